@@ -1,0 +1,17 @@
+import { hash, randomBytes } from 'node:crypto';
+
+import { canonicalJson, type Json } from './json.js';
+
+/** `sha256:` and 64 hex digits. */
+export function digestBytes(data: string | Uint8Array): string {
+  return `sha256:${hash('sha256', data, 'hex')}`;
+}
+
+export function digestJson(value: Json): string {
+  return digestBytes(canonicalJson(value));
+}
+
+/** 128 random bits, in hex so that an id is safe as a file name and as a command's argument. */
+export function randomId(): string {
+  return randomBytes(16).toString('hex');
+}

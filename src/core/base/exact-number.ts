@@ -1,0 +1,72 @@
+/** A decimal as ±0.DIGITS × 10^point, with no leading or trailing zero. Zero has no digits. */
+interface Decimal {
+  readonly negative: boolean;
+  readonly digits: string;
+  readonly point: bigint;
+}
+
+/**
+ * A JSON number whose text a double would change: `9007199254740993`, `1.0`, `1e400`. It keeps
+ * that text, so what is checked and what is forwarded are the same number.
+ */
+export class ExactNumber {
+  constructor(readonly text: string) {}
+}
+
+export type JsonNumber = number | ExactNumber;
+
+export function isNumber(value: unknown): value is JsonNumber {
+  return typeof value === 'number' || value instanceof ExactNumber;
+}
+
+/** The nearest double. Never compare it with a limit; use {@link compareNumbers}. */
+export function toDouble(value: JsonNumber): number {
+  return typeof value === 'number' ? value : Number(value.text);
+}
+
+/** Compares decimal values exactly: negative if `a` is the smaller. */
+export function compareNumbers(a: JsonNumber, b: JsonNumber): number {
+  if (typeof a === 'number' && typeof b === 'number') return a < b ? -1 : Number(a > b);
+  const [x, y] = [toDecimal(a), toDecimal(b)];
+  if (signOf(x) !== signOf(y)) return signOf(x) - signOf(y);
+  if (x.point !== y.point) return x.point < y.point ? -signOf(x) : signOf(x);
+  if (x.digits === y.digits) return 0;
+  return x.digits < y.digits ? -signOf(x) : signOf(x);
+}
+
+/**
+ * ECMAScript's number layout (RFC 8785 §3.2.2.3) applied to the number's own digits. That is the
+ * RFC's form wherever a double holds the value, and keeps apart the values that it would merge.
+ */
+export function canonicalNumber(value: ExactNumber): string {
+  const { negative, digits, point } = toDecimal(value);
+  if (digits === '') return '0';
+  const sign = negative ? '-' : '';
+  if (point > 21n || point <= -6n) {
+    const fraction = digits.length > 1 ? `.${digits.slice(1)}` : '';
+    return `${sign}${digits.charAt(0)}${fraction}e${point > 0n ? '+' : ''}${String(point - 1n)}`;
+  }
+  const at = Number(point);
+  if (at <= 0) return `${sign}0.${'0'.repeat(-at)}${digits}`;
+  if (at >= digits.length) return sign + digits.padEnd(at, '0');
+  return `${sign}${digits.slice(0, at)}.${digits.slice(at)}`;
+}
+
+function signOf({ negative, digits }: Decimal): number {
+  if (digits === '') return 0;
+  return negative ? -1 : 1;
+}
+
+function toDecimal(value: JsonNumber): Decimal {
+  const text = typeof value === 'number' ? String(value) : value.text;
+  const negative = text.startsWith('-');
+  const [mantissa = '', exponent = '0'] = text.slice(Number(negative)).split(/e/i);
+  const [whole = '', fraction = ''] = mantissa.split('.');
+  const all = whole + fraction;
+  const start = all.search(/[1-9]/);
+  if (start < 0) return { negative: false, digits: '', point: 0n };
+  let end = all.length;
+  while (all[end - 1] === '0') end -= 1;
+  const point = BigInt(exponent) + BigInt(whole.length - start);
+  return { negative, digits: all.slice(start, end), point };
+}

@@ -1,0 +1,79 @@
+import { canonicalNumber, ExactNumber } from './exact-number.js';
+
+export type Json = null | boolean | number | string | ExactNumber | readonly Json[] | JsonObject;
+
+/** A member that is `undefined` counts as absent. */
+export interface JsonObject {
+  readonly [key: string]: Json | undefined;
+}
+
+export function isObject(value: unknown): value is JsonObject {
+  return (
+    typeof value === 'object' &&
+    value !== null &&
+    !Array.isArray(value) &&
+    !(value instanceof ExactNumber)
+  );
+}
+
+export function isArray(value: unknown): value is readonly Json[] {
+  return Array.isArray(value);
+}
+
+/** The value if it is an object, else an empty one. */
+export function objectOf(value: Json | undefined): JsonObject {
+  return isObject(value) ? value : {};
+}
+
+/** Looks up a name that came from outside, so `constructor` and `__proto__` find nothing. */
+export function own<T>(
+  record: Readonly<Record<string, T>> | undefined,
+  key: string,
+): T | undefined {
+  return record !== undefined && Object.hasOwn(record, key) ? record[key] : undefined;
+}
+
+/** JSON text with every number's digits as they were read. */
+export function stringifyJson(value: Json, indent = 0): string {
+  if (!holdsExactNumber(value)) return JSON.stringify(value, null, indent);
+  return writeExactly(value, ' '.repeat(indent), indent > 0 ? '\n' : '');
+}
+
+/** The RFC 8785 form, in which equal values have equal text. See {@link canonicalNumber}. */
+export function canonicalJson(value: Json): string {
+  if (typeof value !== 'object' || value === null) return JSON.stringify(value);
+  if (value instanceof ExactNumber) return canonicalNumber(value);
+  if (isArray(value)) return `[${value.map(canonicalJson).join(',')}]`;
+  let text = '';
+  for (const key of Object.keys(value).sort()) {
+    const member = value[key];
+    if (member === undefined) continue;
+    text += `${text === '' ? '' : ','}${JSON.stringify(key)}:${canonicalJson(member)}`;
+  }
+  return `{${text}}`;
+}
+
+export function sameJson(a: Json | undefined, b: Json | undefined): boolean {
+  if (a === b) return true;
+  return a !== undefined && b !== undefined && canonicalJson(a) === canonicalJson(b);
+}
+
+export function holdsExactNumber(value: Json | undefined): boolean {
+  if (typeof value !== 'object' || value === null) return false;
+  if (value instanceof ExactNumber) return true;
+  return (isArray(value) ? value : Object.values(value)).some(holdsExactNumber);
+}
+
+function writeExactly(value: Json, step: string, line: string): string {
+  if (value instanceof ExactNumber) return value.text;
+  if (typeof value !== 'object' || value === null) return JSON.stringify(value);
+  const inner = line + step;
+  const colon = step === '' ? ':' : ': ';
+  const parts = isArray(value)
+    ? value.map((item) => writeExactly(item, step, inner))
+    : Object.entries(value).flatMap(([key, member]) =>
+        member === undefined ? [] : JSON.stringify(key) + colon + writeExactly(member, step, inner),
+      );
+  const body = parts.length === 0 ? '' : inner + parts.join(`,${inner}`) + line;
+  return isArray(value) ? `[${body}]` : `{${body}}`;
+}

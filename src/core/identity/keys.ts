@@ -1,0 +1,80 @@
+import {
+  createPrivateKey,
+  createPublicKey,
+  generateKeyPairSync,
+  type KeyObject,
+} from 'node:crypto';
+import { readFile } from 'node:fs/promises';
+import { join } from 'node:path';
+
+import { calculateJwkThumbprint } from 'jose/jwk/thumbprint';
+import { type Static, Type } from '@sinclair/typebox';
+
+import { AcleError, systemCode } from '../base/errors.js';
+import type { Home } from '../base/home.js';
+import { Shape } from '../base/shape.js';
+import { reasonOf } from '../base/user-file.js';
+import { createFile } from '../base/write-file.js';
+
+/** Every role has its own key, so that no role's signature can stand for another's. */
+export type Role = 'manifest' | 'authority' | 'verifier' | 'issuer' | 'gate' | 'host' | 'admin';
+
+export const PublicJwk = Type.Object({
+  kty: Type.Literal('EC'),
+  crv: Type.Literal('P-256'),
+  x: Type.String(),
+  y: Type.String(),
+});
+export type PublicJwk = Static<typeof PublicJwk>;
+const jwkShape = new Shape(PublicJwk);
+
+export interface PublicKey {
+  /** The RFC 7638 thumbprint. */
+  readonly id: string;
+  readonly jwk: PublicJwk;
+  readonly publicKey: KeyObject;
+}
+
+export interface SigningKey extends PublicKey {
+  readonly privateKey: KeyObject;
+}
+
+/** A role's key from the home, made on first use. Racing processes end up with the same one. */
+export async function homeKey(home: Home, role: Role): Promise<SigningKey> {
+  const path = join(await home.folder('keys'), `${role}.pem`);
+  try {
+    return await signingKey(createPrivateKey(await readFile(path)));
+  } catch (error) {
+    if (systemCode(error) !== 'ENOENT') {
+      const cause = `Can't use the ${role} key ${path}: ${reasonOf(error)}.`;
+      const advice = 'Restore it from a backup, or move it away to have a new one made.';
+      throw new AcleError('input_unreadable', `${cause} ${advice}`);
+    }
+  }
+  const { privateKey } = await generateKey();
+  await createFile(path, privateKey.export({ type: 'pkcs8', format: 'pem' }), 0o600);
+  return signingKey(createPrivateKey(await readFile(path)));
+}
+
+export async function generateKey(): Promise<SigningKey> {
+  // Through PEM, since exporting a freshly generated KeyObject as a JWK can deadlock Node.
+  const { privateKey } = generateKeyPairSync('ec', {
+    namedCurve: 'P-256',
+    publicKeyEncoding: { type: 'spki', format: 'pem' },
+    privateKeyEncoding: { type: 'pkcs8', format: 'pem' },
+  });
+  return signingKey(createPrivateKey(privateKey));
+}
+
+/** @throws if the value is not a P-256 public key */
+export async function importPublicKey(value: unknown): Promise<PublicKey> {
+  if (!jwkShape.matches(value)) throw new Error('not a P-256 key');
+  const jwk = { kty: value.kty, crv: value.crv, x: value.x, y: value.y };
+  const publicKey = createPublicKey({ key: jwk, format: 'jwk' });
+  return { id: await calculateJwkThumbprint(jwk), jwk, publicKey };
+}
+
+async function signingKey(privateKey: KeyObject): Promise<SigningKey> {
+  const jwk = createPublicKey(privateKey).export({ format: 'jwk' });
+  return { ...(await importPublicKey(jwk)), privateKey };
+}

@@ -1,0 +1,68 @@
+import type { Boundary, PolicyRef } from '../policy/boundary.js';
+
+/** What one call asks to use up. */
+export interface Claim {
+  /** The manifest's name. State is kept apart for each. */
+  readonly server: string;
+  readonly principal: string;
+  /** Identifies this call, for {@link Ledger.settle}. */
+  readonly call: string;
+  readonly boundary: Boundary;
+  /** Absent for a low-risk call. `after` is what {@link Ledger.progress} gave at issuance. */
+  readonly lease?: {
+    readonly id: string;
+    readonly expiresAt: number;
+    readonly after: readonly string[];
+  };
+}
+
+/** Revoking a subject or a workload voids the leases issued for it up to that moment. */
+export type Revocation =
+  | { readonly lease: string }
+  | { readonly subject: string }
+  /** A workload's digest or an instance's id. */
+  | { readonly workload: string };
+
+export interface LeaseFacts {
+  readonly id: string;
+  readonly subject: string;
+  readonly workload: string;
+  readonly instance: string;
+  readonly issuedAt: number;
+}
+
+/** All state that admission reads or uses up. Times are milliseconds since the epoch. */
+export interface Ledger {
+  /** Marks a proof as used until `expiresAt`, in one step. False if it already was. */
+  useProof(id: string, expiresAt: number): Promise<boolean>;
+
+  /**
+   * For each of the boundary's workflow steps, a digest of the steps that came before it.
+   * Consumes nothing.
+   *
+   * @throws `out_of_order` or `budget_exhausted` if the claim could not be consumed now
+   */
+  progress(claim: Omit<Claim, 'call' | 'lease'>): Promise<string[]>;
+
+  /**
+   * Uses up the lease's call, the budgets and the workflow steps: all of them or none.
+   *
+   * @throws `lease_spent`, `budget_exhausted` or `out_of_order`
+   */
+  consume(claim: Claim): Promise<void>;
+
+  /** Records how a consumed call ended. Only a success lets the next workflow step follow. */
+  settle(claim: Claim, succeeded: boolean): Promise<void>;
+
+  revoke(server: string, revocation: Revocation): Promise<void>;
+  revocationOf(server: string, lease: LeaseFacts): Promise<Revocation | undefined>;
+
+  /**
+   * Raises the highest version seen of a policy. `owner` is `provider`, or a Host's principal.
+   *
+   * @throws `policy_downgrade` if a higher one was seen
+   */
+  notePolicy(server: string, owner: string, policy: PolicyRef): Promise<void>;
+
+  close(): Promise<void>;
+}

@@ -1,0 +1,97 @@
+import { type Static, type TArray, type TOptional, type TString, Type } from '@sinclair/typebox';
+
+import type { JsonObject } from '../base/json.js';
+import { AnyObject, closed, Digest, mapOf, oneOf } from '../base/shape.js';
+import { Risk } from './risk.js';
+
+function list(description: string): TOptional<TArray<TString>> {
+  return Type.Optional(Type.Array(Type.String({ minLength: 1 }), { description }));
+}
+
+/** A tool, prompt or resource template exactly as the server lists it. */
+const Definition = Type.Unsafe<JsonObject>({
+  ...Type.Object({}),
+  description: 'Exactly as the server lists it, unknown fields included.',
+});
+
+const pinned = {
+  definition: Definition,
+  alternates: Type.Optional(
+    Type.Array(Definition, {
+      description: 'Other forms that the server lists, in another revision or to another client.',
+    }),
+  ),
+  varies: Type.Optional(
+    Type.Array(oneOf(['description', 'title']), {
+      description: 'Text that may differ at run time. Clients still see the signed text.',
+    }),
+  ),
+};
+
+const Pinned = closed(pinned);
+export type Pinned = Static<typeof Pinned>;
+
+export const Operation = oneOf(['read', 'write', 'delete', 'execute', 'admin']);
+export type Operation = Static<typeof Operation>;
+
+const ToolProfile = closed({
+  ...pinned,
+  risk: Risk,
+  operation: Type.Optional(Operation),
+  object: Type.Optional(
+    Type.String({
+      pattern: '^/',
+      description: 'A JSON Pointer to the argument that names what the call acts on.',
+    }),
+  ),
+  data: list('The classes of data that the tool handles, such as "financial".'),
+  endpoints: list('HOST:PORT, open only while an admitted call to this tool runs.'),
+  reads: list('Paths that the tool may read.'),
+  writes: list('Paths that the tool may read and write.'),
+  effects: Type.Optional(mapOf(Type.Integer({ minimum: 0 }), 'Side effects for each call.')),
+  outputSchema: Type.Optional(AnyObject),
+});
+export type ToolProfile = Static<typeof ToolProfile>;
+
+const Workload = closed(
+  {
+    files: Type.Array(Type.String({ minLength: 1 }), { minItems: 1 }),
+    digest: Digest,
+    package: Type.Optional(
+      closed(
+        { registry: oneOf(['npm', 'pypi']), name: Type.String(), version: Type.String() },
+        'The exact release that `npx` or `uvx` installs.',
+      ),
+    ),
+  },
+  "The server's code. A manifest of a remote server has none.",
+);
+export type DeclaredWorkload = Static<typeof Workload>;
+
+const Server = closed(
+  {
+    endpoints: list('HOST:PORT, open at any time.'),
+    blocked: list('Endpoints that the server tries and works without. Refused, and end nothing.'),
+    reads: list("Paths that the server may read. ${name} is the operator's to bind."),
+    writes: list('Paths that the server may read and write.'),
+    env: list('Names of the environment variables that the server may receive.'),
+    secrets: Type.Optional(mapOf(closed({ endpoints: Type.Array(Type.String()) }))),
+  },
+  'What the server is allowed at any time.',
+);
+
+export const Manifest = closed({
+  $schema: Type.Optional(Type.String()),
+  format: Type.Literal(1),
+  name: Type.String({ pattern: '^[A-Za-z0-9.-]+/[A-Za-z0-9._-]+$', maxLength: 200 }),
+  version: Type.String({ minLength: 1, maxLength: 255 }),
+  description: Type.Optional(Type.String()),
+  revisions: list('The MCP revisions that the server answered in when the manifest was drafted.'),
+  workload: Type.Optional(Workload),
+  server: Type.Optional(Server),
+  instructions: Type.Optional(Type.String({ description: "The server's text for the model." })),
+  tools: mapOf(ToolProfile, 'By name.'),
+  prompts: Type.Optional(mapOf(Pinned, 'By name.')),
+  resourceTemplates: Type.Optional(mapOf(Pinned, 'By URI template.')),
+});
+export type Manifest = Static<typeof Manifest>;
