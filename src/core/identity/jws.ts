@@ -1,0 +1,116 @@
+import { sign, verify } from 'node:crypto';
+
+import type { Static, TSchema } from '@sinclair/typebox';
+
+import { AcleError, type ErrorCode } from '../base/errors.js';
+import { isObject, type JsonObject, stringifyJson } from '../base/json.js';
+import { parseJson } from '../base/parse-json.js';
+import { Shape } from '../base/shape.js';
+import { quote } from '../base/text.js';
+import type { PublicKey, SigningKey } from './keys.js';
+
+/** The keys that are trusted for one role, by thumbprint. */
+export interface KeySet {
+  get(id: string): PublicKey | undefined;
+}
+
+export function keySet(...keys: readonly PublicKey[]): KeySet {
+  return new Map(keys.map((key) => [key.id, key]));
+}
+
+/**
+ * One kind of ES256 compact JWS, with its own `typ` (RFC 8725 §3.11). Kinds that are signed or
+ * checked on every call use `node:crypto`, which takes about half the time of WebCrypto.
+ */
+export class TokenKind<T extends TSchema> {
+  readonly #shape: Shape<T>;
+
+  constructor(
+    readonly typ: string,
+    claims: T,
+    private readonly noun: string,
+    private readonly code: ErrorCode,
+  ) {
+    this.#shape = new Shape(claims);
+  }
+
+  /** `keyHeader` says how the verifier finds the key. */
+  sign(claims: Static<T> & JsonObject, key: SigningKey, keyHeader?: JsonObject): string {
+    const header = { alg: 'ES256', typ: this.typ, ...(keyHeader ?? { kid: key.id }) };
+    const signed = `${encode(header)}.${encode(claims)}`;
+    const options = { key: key.privateKey, dsaEncoding: 'ieee-p1363' } as const;
+    return `${signed}.${sign('sha256', Buffer.from(signed), options).toString('base64url')}`;
+  }
+
+  /** Checks type, signature and shape. What the claims say, expiry included, is not checked. */
+  verify(jws: string, keys: KeySet): Static<T> {
+    const { kid } = this.header(jws);
+    const key = typeof kid === 'string' ? keys.get(kid) : undefined;
+    if (key === undefined) throw this.#refuse('was signed by a key that is not trusted for it');
+    return this.verifyWith(jws, key);
+  }
+
+  /** The protected header, once its algorithm and type are known to be this kind's. */
+  header(jws: string): JsonObject {
+    const header = this.#decode(this.#segments(jws)[0]);
+    const { alg, typ, crit } = header;
+    if (alg !== 'ES256') throw this.#refuse('is not signed with ES256');
+    if (typ !== this.typ) {
+      const actual = typeof typ === 'string' ? quote(typ, 40) : 'missing';
+      throw this.#refuse(`is another kind of token: its typ is ${actual}, not "${this.typ}"`);
+    }
+    if (crit !== undefined) throw this.#refuse('demands a header extension that is unknown');
+    return header;
+  }
+
+  /** For a caller that took the key from {@link header}. */
+  verifyWith(jws: string, { publicKey }: PublicKey): Static<T> {
+    const [header, payload, encoded] = this.#segments(jws);
+    const signature = Buffer.from(encoded, 'base64url');
+    const options = { key: publicKey, dsaEncoding: 'ieee-p1363' } as const;
+    // Node decodes base64url leniently, which would let a changed last character pass.
+    const valid =
+      signature.toString('base64url') === encoded &&
+      verify('sha256', Buffer.from(`${header}.${payload}`), options, signature);
+    if (!valid) throw this.#refuse('was altered: its signature does not match');
+    return this.#claims(payload);
+  }
+
+  /** The claims with no check of the signature: for display, never for a decision. */
+  peek(jws: string): Static<T> {
+    this.header(jws);
+    return this.#claims(this.#segments(jws)[1]);
+  }
+
+  #claims(segment: string): Static<T> {
+    const claims = this.#decode(segment);
+    if (this.#shape.matches(claims)) return claims;
+    throw this.#refuse(`has claims that this acle can't read (${this.#shape.explain(claims)})`);
+  }
+
+  #segments(jws: string): [string, string, string] {
+    const [header, payload, signature, extra] = jws.split('.', 4);
+    if (header && payload && signature !== undefined && extra === undefined) {
+      return [header, payload, signature];
+    }
+    throw this.#refuse('is not a compact JWS: three base64url parts joined by dots');
+  }
+
+  #decode(segment: string): JsonObject {
+    try {
+      const value = parseJson(Buffer.from(segment, 'base64url').toString());
+      if (isObject(value)) return value;
+    } catch {
+      // Refused below, without the parser's words, which would quote the token.
+    }
+    throw this.#refuse('is damaged: a part of it is not a JSON object');
+  }
+
+  #refuse(why: string): AcleError {
+    return new AcleError(this.code, `The ${this.noun} ${why}.`);
+  }
+}
+
+function encode(value: JsonObject): string {
+  return Buffer.from(stringifyJson(value)).toString('base64url');
+}
