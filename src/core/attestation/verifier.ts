@@ -1,0 +1,80 @@
+import { LRUCache } from 'lru-cache';
+
+import type { Clock } from '../base/clock.js';
+import { randomId } from '../base/digest.js';
+import { AcleError } from '../base/errors.js';
+import { quote } from '../base/text.js';
+import type { SigningKey } from '../identity/keys.js';
+import type { Policy } from '../policy/load.js';
+import { workloadRefusal } from '../policy/settings.js';
+import { APPRAISAL } from './appraisal.js';
+import { bindingOf, type Evidence, type EvidenceChecker } from './evidence.js';
+
+const NONCE_LIFETIME_MS = 60_000;
+const APPRAISAL_LIFETIME_MS = 300_000;
+
+export interface Verifier {
+  /** A nonce that is good for one piece of evidence. */
+  challenge(): Promise<string>;
+  /** A signed appraisal. Evidence that does not hold up is an error, not a verdict. */
+  appraise(evidence: Evidence): Promise<string>;
+}
+
+export interface VerifierOptions {
+  readonly key: SigningKey;
+  /** The only kinds of evidence that are accepted. */
+  readonly checkers: readonly EvidenceChecker[];
+  readonly policy: () => Policy;
+  readonly clock: Clock;
+}
+
+export class LocalVerifier implements Verifier {
+  readonly #issuedAt = new LRUCache<string, number>({ max: 10_000 });
+
+  constructor(private readonly options: VerifierOptions) {}
+
+  challenge(): Promise<string> {
+    const nonce = randomId();
+    this.#issuedAt.set(nonce, this.options.clock());
+    return Promise.resolve(nonce);
+  }
+
+  async appraise({ kind, nonce, claims, proof }: Evidence): Promise<string> {
+    const issuedAt = this.#redeem(nonce);
+    const checker = this.options.checkers.find((candidate) => candidate.kind === kind);
+    if (checker === undefined) {
+      const message = `This Verifier does not accept ${quote(kind, 20)} evidence.`;
+      throw new AcleError('assurance_too_low', message);
+    }
+    await checker.check(proof, bindingOf(nonce, claims));
+
+    // However well the gate is attested, that says nothing of a server that it did not launch.
+    const evidence = claims.code === undefined ? 'none' : checker.kind;
+    const policy = this.options.policy();
+    const { code: digest, confinement } = claims;
+    const reason = workloadRefusal(policy, { digest, evidence, confinement });
+    return APPRAISAL.sign(
+      {
+        format: 1,
+        nonce,
+        iat: issuedAt / 1000,
+        exp: (issuedAt + APPRAISAL_LIFETIME_MS) / 1000,
+        workload: claims,
+        evidence,
+        policy: policy.ref,
+        verdict: reason === undefined ? 'pass' : 'fail',
+        reason,
+      },
+      this.options.key,
+    );
+  }
+
+  #redeem(nonce: string): number {
+    const issuedAt = this.#issuedAt.get(nonce);
+    this.#issuedAt.delete(nonce);
+    if (issuedAt === undefined || this.options.clock() - issuedAt > NONCE_LIFETIME_MS) {
+      throw new AcleError('appraisal_stale', "The evidence's nonce is unknown, used or too old.");
+    }
+    return issuedAt;
+  }
+}
