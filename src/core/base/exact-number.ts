@@ -52,6 +52,17 @@ export function canonicalNumber(value: ExactNumber): string {
   return `${sign}${digits.slice(0, at)}.${digits.slice(at)}`;
 }
 
+/** Whether `value` is a whole number of `step`s, in decimal: 0.3 is a multiple of 0.1. */
+export function isMultipleOf(value: JsonNumber, step: JsonNumber): boolean {
+  const [x, y] = [toDecimal(value), toDecimal(step)];
+  if (x.digits === '' || y.digits === '') return x.digits === '';
+  const zeros = x.point - BigInt(x.digits.length) - (y.point - BigInt(y.digits.length));
+  if (zeros < 0n) return false;
+  // A step of n digits has under 4n factors of 2 or 5, so further zeros change nothing.
+  const useful = BigInt(4 * y.digits.length);
+  return (BigInt(x.digits) * 10n ** (zeros < useful ? zeros : useful)) % BigInt(y.digits) === 0n;
+}
+
 function signOf({ negative, digits }: Decimal): number {
   if (digits === '') return 0;
   return negative ? -1 : 1;

@@ -1,0 +1,46 @@
+import { isUtf8 } from 'node:buffer';
+
+const MIN_RUN = 24;
+const RUN = /[\w+/-]*(?:(?<=[\w+/-]{60})\r?\n[\w+/-]+){0,4096}={0,2}/y;
+const IN_ALPHABET = Uint8Array.from({ length: 128 }, (_, code) =>
+  Number(/[\w+/-]/.test(String.fromCharCode(code))),
+);
+
+interface Encoded {
+  readonly start: number;
+  readonly end: number;
+  readonly decoded: string;
+}
+
+/** The runs of base64 or hex that decode to text. */
+export function findEncoded(text: string): Encoded[] {
+  const found: Encoded[] = [];
+  for (let start = 0; start + MIN_RUN <= text.length;) {
+    // Looking from the far end lets most of ordinary text be jumped over.
+    let at = start + MIN_RUN - 1;
+    while (
+      at >= start &&
+      IN_ALPHABET[text.charCodeAt(at) & 0x7f] === 1 &&
+      text.charCodeAt(at) < 128
+    )
+      at -= 1;
+    if (at >= start) {
+      start = at + 1;
+      continue;
+    }
+    RUN.lastIndex = start;
+    RUN.test(text);
+    const end = RUN.lastIndex;
+    const decoded = decode(text.slice(start, end));
+    if (decoded !== undefined) found.push({ start, end, decoded });
+    start = end;
+  }
+  return found;
+}
+
+function decode(run: string): string | undefined {
+  const bytes = Buffer.from(run, /^[\da-f]+$/i.test(run) ? 'hex' : 'base64');
+  // A word that follows wrapped base64 spoils the end, so the start decides.
+  const isText = isUtf8(bytes) || bytes.subarray(0, 16).every((byte) => byte >= 9 && byte < 127);
+  return isText ? bytes.toString() : undefined;
+}

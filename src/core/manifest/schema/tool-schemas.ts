@@ -1,0 +1,142 @@
+import { AcleError, messageOf } from '../../base/errors.js';
+import { isArray, isObject, type Json, type JsonObject, own } from '../../base/json.js';
+import { childPointer } from '../../base/pointer.js';
+import { printable, quote } from '../../base/text.js';
+import type { Manifest } from '../format.js';
+import { scanText } from '../scan/scan.js';
+import { TooCostly, withDeadline } from './deadline.js';
+import type { SchemaNode } from './graph.js';
+import { findLookAlike, findUndeclared } from './members.js';
+import { type Fault, Validator } from './validator.js';
+
+/** Holds calls and results to the signed schemas, each compiled when it is first needed. */
+export class ToolSchemas {
+  /** A string says why the schema can't be used. */
+  readonly #compiled = new WeakMap<JsonObject, Validator | string>();
+
+  constructor(private readonly manifest: Manifest) {}
+
+  /** `definition` is the signed form in use. The arguments are never changed. */
+  checkArguments(tool: string, definition: JsonObject, args: JsonObject): void {
+    const schema = definition['inputSchema'];
+    if (schema == null) return;
+    const validator = this.#compile(schema);
+    if (typeof validator === 'string')
+      throw unusable('arguments_invalid', tool, 'input', validator);
+    const fault = inTime(() => findLookAlike(validator, args) ?? validator.fault(args));
+    if (!fault) return;
+    const pointer = shownPointer(fault);
+    const cause = `The arguments of ${quote(tool)} don't fit its signed input schema`;
+    const message = `${cause}: ${pointer || 'the whole'} ${fault.cause}. Correct them and call again.`;
+    throw new AcleError('arguments_invalid', message, { tool, pointer });
+  }
+
+  /** `result` is a finished call's: not a task, nor a request for input. */
+  checkResult(tool: string, definition: JsonObject, result: JsonObject): void {
+    const schema = this.#outputSchema(tool, definition);
+    if (schema == null || result['isError'] === true) return;
+    const validator = this.#compile(schema);
+    if (typeof validator === 'string') throw unusable('output_invalid', tool, 'output', validator);
+    const content = result['structuredContent'];
+    const fault =
+      content === undefined ? { path: [], cause: 'is missing' } : outputFault(validator, content);
+    if (!fault) return;
+    const pointer = `/structuredContent${shownPointer(fault)}`;
+    const cause = `${quote(tool)} ran, but its result doesn't fit the signed output schema`;
+    const advice =
+      'If the result is honest, run "acle manifest learn" and sign the manifest again.';
+    const message = `${cause}: ${pointer} ${fault.cause}. ${advice}`;
+    throw new AcleError('output_invalid', message, { tool, pointer });
+  }
+
+  /** The schemas that can't be compiled. Only their own tools are refused. */
+  problems(): { tool: string; problem: string }[] {
+    return Object.entries(this.manifest.tools).flatMap(
+      ([tool, { definition, alternates = [] }]) => {
+        const problems = [definition, ...alternates].flatMap((form) => [
+          ...this.#problem('input', form['inputSchema']),
+          ...this.#problem('output', this.#outputSchema(tool, form)),
+        ]);
+        return [...new Set(problems)].map((problem) => ({ tool, problem }));
+      },
+    );
+  }
+
+  #problem(kind: Kind, schema: Json | undefined): string[] {
+    const compiled = schema == null ? undefined : this.#compile(schema);
+    return typeof compiled === 'string' ? [`its ${kind} schema can't be used: ${compiled}`] : [];
+  }
+
+  #outputSchema(tool: string, definition: JsonObject): Json | undefined {
+    return own(this.manifest.tools, tool)?.outputSchema ?? definition['outputSchema'];
+  }
+
+  #compile(schema: Json): Validator | string {
+    if (!isObject(schema)) return 'it is not an object';
+    let compiled = this.#compiled.get(schema);
+    if (compiled === undefined) this.#compiled.set(schema, (compiled = compile(schema)));
+    return compiled;
+  }
+}
+
+type Kind = 'input' | 'output';
+
+/** The validator, or why there can be none. */
+export function compile(schema: JsonObject): Validator | string {
+  try {
+    return new Validator(schema);
+  } catch (error) {
+    if (error instanceof RangeError) return 'it is too large or nested too deeply';
+    return printable(messageOf(error).slice(0, 300));
+  }
+}
+
+export function outputFault(
+  validator: Validator,
+  content: Json,
+  node: SchemaNode = validator.root,
+): Fault | undefined {
+  const hasParts = isObject(content) || isArray(content);
+  return inTime(
+    () =>
+      validator.fault(content, node) ??
+      (hasParts ? findUndeclared(validator, content, node) : undefined),
+  );
+}
+
+function inTime(check: () => Fault | undefined): Fault | undefined {
+  try {
+    return withDeadline(check);
+  } catch (error) {
+    if (error instanceof TooCostly) return { path: [], cause: `is refused: ${error.message}` };
+    if (error instanceof RangeError) return { path: [], cause: 'is nested too deeply to check' };
+    throw error;
+  }
+}
+
+function unusable(
+  code: 'arguments_invalid' | 'output_invalid',
+  tool: string,
+  kind: Kind,
+  why: string,
+): AcleError {
+  const advice =
+    kind === 'input'
+      ? "Ask the server's author to correct it."
+      : 'The tool ran. Run "acle manifest learn" to draft a schema in its place.';
+  return new AcleError(
+    code,
+    `The ${kind} schema of ${quote(tool)} can't be used: ${why}. ${advice}`,
+    { tool },
+  );
+}
+
+/** A key may be a secret or a message for the model, so only one that reads as a name is shown. */
+export function readsAsName(key: string): boolean {
+  return /^\S{0,31}$/.test(key) && scanText(key).length === 0;
+}
+
+function shownPointer({ path }: Fault): string {
+  const keys = path.length > 12 ? [...path.slice(0, 6), '…', ...path.slice(-5)] : path;
+  return keys.map((key) => (readsAsName(key) ? printable(key) : '…')).reduce(childPointer, '');
+}
