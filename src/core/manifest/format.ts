@@ -80,10 +80,23 @@ const Server = closed(
   'What the server is allowed at any time.',
 );
 
+const Waiver = closed(
+  {
+    rule: Type.String({ minLength: 1 }),
+    at: Type.String({ pattern: '^/', description: "The finding's JSON Pointer, exactly." }),
+    reason: Type.String({ pattern: '\\S' }),
+  },
+  'A lint finding that the author stands by. Operators still see it, with the reason.',
+);
+
 export const Manifest = closed({
   $schema: Type.Optional(Type.String()),
   format: Type.Literal(1),
-  name: Type.String({ pattern: '^[A-Za-z0-9.-]+/[A-Za-z0-9._-]+$', maxLength: 200 }),
+  name: Type.String({
+    pattern: '^[A-Za-z0-9.-]+/[A-Za-z0-9._-]+$',
+    maxLength: 200,
+    description: 'A namespace, a slash and a name, such as "com.example/files".',
+  }),
   version: Type.String({ minLength: 1, maxLength: 255 }),
   description: Type.Optional(Type.String()),
   revisions: list('The MCP revisions that the server answered in when the manifest was drafted.'),
@@ -93,5 +106,6 @@ export const Manifest = closed({
   tools: mapOf(ToolProfile, 'By name.'),
   prompts: Type.Optional(mapOf(Pinned, 'By name.')),
   resourceTemplates: Type.Optional(mapOf(Pinned, 'By URI template.')),
+  waivers: Type.Optional(Type.Array(Waiver)),
 });
 export type Manifest = Static<typeof Manifest>;

@@ -1,0 +1,134 @@
+import { AcleError } from '../base/errors.js';
+import { type JsonObject, objectOf, own, sameJson } from '../base/json.js';
+import type { DeclaredWorkload, Manifest, Pinned, ToolProfile } from './format.js';
+import { higherRisk, type Risk } from './risk.js';
+
+/** What a server listed in one protocol era, to a client with one set of capabilities. */
+export interface Listing {
+  revision: string;
+  instructions?: string;
+  tools: JsonObject[];
+  prompts: JsonObject[];
+  resourceTemplates: JsonObject[];
+}
+
+type Server = NonNullable<Manifest['server']>;
+
+interface DraftInput {
+  name: string;
+  version: string;
+  description?: string;
+  listings: readonly Listing[];
+  workload?: DeclaredWorkload;
+  server: Server;
+  lowestRisk: Risk;
+}
+
+/** Pins the union of the listings. Other forms of one definition become its `alternates`. */
+export function draftManifest(input: DraftInput): Manifest {
+  const { name, version, description, listings, workload, server, lowestRisk } = input;
+  const instructions = listings.find((listing) => listing.instructions)?.instructions;
+  const prompts = pin(listings, 'prompts', 'name');
+  const templates = pin(listings, 'resourceTemplates', 'uriTemplate');
+  return {
+    format: 1,
+    name,
+    version,
+    ...(description !== undefined && { description }),
+    revisions: [...new Set(listings.map(({ revision }) => revision))],
+    ...(workload && { workload }),
+    server,
+    ...(instructions !== undefined && { instructions }),
+    tools: mapValues(pin(listings, 'tools', 'name'), (tool) => draftTool(tool, lowestRisk)),
+    ...(Object.keys(prompts).length > 0 && { prompts }),
+    ...(Object.keys(templates).length > 0 && { resourceTemplates: templates }),
+  };
+}
+
+/**
+ * Takes what the server and its code say from the new draft, and keeps what the author declared:
+ * name, version, permissions, risks and waivers. The draft's `server` lists add to the old ones.
+ */
+export function refreshManifest(old: Manifest, drafted: Manifest): Manifest {
+  const { revisions, workload, instructions, prompts, resourceTemplates: templates } = drafted;
+  return {
+    ...old,
+    revisions,
+    workload,
+    server: mergeServer(old.server ?? {}, drafted.server ?? {}),
+    instructions,
+    tools: repin(old.tools, drafted.tools),
+    prompts: prompts && repin(old.prompts, prompts),
+    resourceTemplates: templates && repin(old.resourceTemplates, templates),
+  };
+}
+
+function pin(
+  listings: readonly Listing[],
+  kind: 'tools' | 'prompts' | 'resourceTemplates',
+  field: string,
+): Record<string, Pinned> {
+  const found = new Map<string, Pinned>();
+  for (const form of listings.flatMap((listing) => listing[kind])) {
+    const key = form[field];
+    if (typeof key !== 'string') {
+      const cause = `One of the server's ${kind} has no "${field}", so it can't be pinned.`;
+      throw new AcleError('server_failed', `${cause} Fix the server's list.`);
+    }
+    const pinned = found.get(key);
+    if (!pinned) found.set(key, { definition: form });
+    else if (!formsOf(pinned).some((known) => sameJson(known, form))) {
+      (pinned.alternates ??= []).push(form);
+    }
+  }
+  return Object.fromEntries(found);
+}
+
+export function formsOf({ definition, alternates = [] }: Pinned): JsonObject[] {
+  return [definition, ...alternates];
+}
+
+function draftTool(pinned: Pinned, lowestRisk: Risk): ToolProfile {
+  const annotated = formsOf(pinned).map(annotatedRisk).reduce(higherRisk);
+  return {
+    ...pinned,
+    risk: higherRisk(annotated, lowestRisk),
+    ...(annotated !== 'high' && { operation: annotated === 'low' ? 'read' : 'write' }),
+    endpoints: [],
+    reads: [],
+    writes: [],
+  };
+}
+
+/** In MCP a tool counts as destructive unless it says otherwise. */
+function annotatedRisk(definition: JsonObject): Risk {
+  const { readOnlyHint, destructiveHint } = objectOf(definition['annotations']);
+  if (readOnlyHint === true) return 'low';
+  return destructiveHint === false ? 'medium' : 'high';
+}
+
+function repin<T extends Pinned>(
+  old: Record<string, T> | undefined,
+  drafted: Record<string, T>,
+): Record<string, T> {
+  return mapValues(drafted, (fresh, key) => {
+    const kept = own(old, key);
+    return kept ? { ...kept, definition: fresh.definition, alternates: fresh.alternates } : fresh;
+  });
+}
+
+function mergeServer(old: Server, drafted: Server): Server {
+  const merged = { ...old };
+  for (const key of ['endpoints', 'blocked', 'reads', 'writes', 'env'] as const) {
+    if (drafted[key]?.length) merged[key] = [...new Set([...(old[key] ?? []), ...drafted[key]])];
+  }
+  if (drafted.secrets) merged.secrets = { ...drafted.secrets, ...old.secrets };
+  return merged;
+}
+
+function mapValues<A, B>(
+  record: Record<string, A>,
+  change: (value: A, key: string) => B,
+): Record<string, B> {
+  return Object.fromEntries(Object.entries(record).map(([key, item]) => [key, change(item, key)]));
+}

@@ -1,0 +1,85 @@
+import { AcleError } from '../base/errors.js';
+import type { Home } from '../base/home.js';
+import type { JsonObject } from '../base/json.js';
+import { quote } from '../base/text.js';
+import { authenticate, authenticateAs, type Intact } from './authenticate.js';
+import type { Manifest } from './format.js';
+import { describeRelease, readSigned, type Release, type Signed } from './reference.js';
+import { describeSigner, keyAnchor, parsePublicKey } from './signer.js';
+import { accepted, revocations } from './store.js';
+
+const VERIFIED = Symbol('verified');
+
+/** A manifest that passed every check. Only this module can make one. */
+export interface VerifiedManifest {
+  readonly [VERIFIED]: true;
+  readonly manifest: Manifest;
+  /** Of the file's bytes. */
+  readonly digest: string;
+  readonly bytes: Uint8Array;
+  /** JSON text. */
+  readonly bundle: string;
+  /** For display. */
+  readonly signer: string;
+  /** The absolute paths that were read. */
+  readonly files: string[];
+}
+
+/** Loads a file or NAME@VERSION that this home signed, or trusts and has accepted. */
+export async function loadManifest(reference: string, home: Home): Promise<VerifiedManifest> {
+  return admit(await readSigned(reference, home), home);
+}
+
+/** Like {@link loadManifest}, for the bytes that a gate published. */
+export async function admitManifest(
+  bytes: Uint8Array,
+  bundle: string,
+  source: string,
+  home: Home,
+): Promise<VerifiedManifest> {
+  return admit({ bytes, bundle, source }, home);
+}
+
+/** Verifies against exactly one signer, offline and with no home. `key` is PEM. */
+export async function verifyManifest(
+  bytes: Uint8Array,
+  bundle: string,
+  signer: { key: string } | { identity: string; issuer: string; trustedRoot?: JsonObject },
+): Promise<VerifiedManifest> {
+  const anchor =
+    'key' in signer
+      ? keyAnchor(parsePublicKey(signer.key, 'The key'))
+      : {
+          signer: { identity: signer.identity, issuer: signer.issuer },
+          trustedRoot: signer.trustedRoot,
+        };
+  return verified(await authenticateAs({ bytes, bundle, source: 'the manifest' }, anchor));
+}
+
+export function revokedError(release: Release, reason: string): AcleError {
+  const cause = `${describeRelease(release)} was revoked: ${quote(reason, 500)}.`;
+  return new AcleError('manifest_revoked', `${cause} Accept a version that is not revoked.`);
+}
+
+async function admit(signed: Signed, home: Home): Promise<VerifiedManifest> {
+  const authentic = await authenticate(signed, home);
+  const { manifest, digest, own } = authentic;
+  const revocation = await revocations.get(home, digest);
+  if (revocation) throw revokedError(manifest, revocation.reason);
+  if (own) return verified(authentic);
+  const pinned = await accepted.get(home, manifest.name);
+  if (pinned?.digest === digest) return verified(authentic);
+
+  const other =
+    pinned?.version === manifest.version ? 'another file' : quote(pinned?.version ?? '');
+  const cause = `${describeRelease(manifest)} has not been accepted${pinned ? `; ${other} has` : ''}.`;
+  const reference = signed.files ? signed.source : describeRelease(manifest);
+  const advice = `Review it with "acle manifest accept ${reference}".`;
+  throw new AcleError('manifest_unaccepted', `${cause} ${advice}`);
+}
+
+function verified(intact: Intact): VerifiedManifest {
+  const { manifest, digest, bytes, bundle, files = [], signature } = intact;
+  const signer = describeSigner(signature.signer);
+  return { [VERIFIED]: true, manifest, digest, bytes, bundle, signer, files };
+}

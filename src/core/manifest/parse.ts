@@ -1,0 +1,115 @@
+import { AcleError, messageOf } from '../base/errors.js';
+import { type Fault, faultError, jsonLocator, requireShape } from '../base/faults.js';
+import { objectOf, stringifyJson } from '../base/json.js';
+import { childPointer } from '../base/pointer.js';
+import { Shape } from '../base/shape.js';
+import { quote } from '../base/text.js';
+import { decodeText, parseUserJson } from '../base/user-file.js';
+import { normaliseEndpoint } from './endpoint.js';
+import { Manifest, type Pinned } from './format.js';
+import { packageFileFault, pathFault } from './paths.js';
+
+/** Real tool lists run to 76 KB; the rest is room for long lists of files. */
+export const MAX_MANIFEST_BYTES = 4 * 1024 * 1024;
+
+const shape = new Shape(Manifest);
+
+type Check = (item: string) => string | undefined;
+
+/** Reads a manifest, with its endpoints in their one spelling. It says nothing of who wrote it. */
+export async function parseManifest(bytes: Uint8Array, source: string): Promise<Manifest> {
+  if (bytes.length > MAX_MANIFEST_BYTES) {
+    const cause = `${source} is over the ${MAX_MANIFEST_BYTES} bytes that a manifest may have.`;
+    throw new AcleError('manifest_invalid', `${cause} Check that it is the right file.`);
+  }
+  const text = decodeText(bytes, source);
+  const value = await parseUserJson(text, source, 'manifest_invalid');
+  const { format } = objectOf(value);
+  if (typeof format === 'number' && format > 1) {
+    const cause = `${source} has manifest format ${format}, and this acle reads only format 1.`;
+    throw new AcleError('manifest_invalid', `${cause} Upgrade acle.`);
+  }
+  const locate = async (pointer: string): Promise<string> =>
+    `${source}:${(await jsonLocator(text))(pointer)}`;
+  const manifest = await requireShape(shape, value, 'manifest_invalid', locate);
+  const [fault] = faultsOf(manifest);
+  if (fault) throw faultError('manifest_invalid', await locate(fault.pointer), fault);
+  for (const [, list] of endpointLists(manifest)) {
+    list?.splice(0, list.length, ...new Set(list.map(normaliseEndpoint)));
+  }
+  return manifest;
+}
+
+export function formatManifest(manifest: Manifest): string {
+  return `${stringifyJson(manifest, 2)}\n`;
+}
+
+/** What the schema can't express. */
+function* faultsOf(manifest: Manifest): Generator<Fault> {
+  const { server, workload, tools, prompts, resourceTemplates } = manifest;
+  for (const [at, list] of endpointLists(manifest)) yield* itemFaults(at, list, endpointFault);
+  for (const [at, { reads, writes }] of scopes(manifest)) {
+    yield* itemFaults(`${at}/reads`, reads, pathFault);
+    yield* itemFaults(`${at}/writes`, writes, pathFault);
+  }
+  yield* itemFaults('/workload/files', workload?.files, packageFileFault);
+  yield* itemFaults('/server/env', server?.env, variableFault);
+  for (const name of Object.keys(server?.secrets ?? {})) {
+    const message = variableFault(name);
+    if (message) yield { pointer: '/server/secrets', message };
+  }
+  yield* keyFaults('/tools', tools, 'name');
+  yield* keyFaults('/prompts', prompts, 'name');
+  yield* keyFaults('/resourceTemplates', resourceTemplates, 'uriTemplate');
+}
+
+function scopes({ server = {}, tools }: Manifest): [string, NonNullable<Manifest['server']>][] {
+  const named = Object.entries(tools).map(([name, tool]) => ({ name, tool }));
+  return [
+    ['/server', server],
+    ...named.map(({ name, tool }): [string, typeof server] => [childPointer('/tools', name), tool]),
+  ];
+}
+
+function* endpointLists(manifest: Manifest): Generator<[string, string[] | undefined]> {
+  for (const [at, { endpoints }] of scopes(manifest)) yield [`${at}/endpoints`, endpoints];
+  yield ['/server/blocked', manifest.server?.blocked];
+  for (const [name, { endpoints }] of Object.entries(manifest.server?.secrets ?? {})) {
+    yield [`${childPointer('/server/secrets', name)}/endpoints`, endpoints];
+  }
+}
+
+function* itemFaults(at: string, list: string[] | undefined, check: Check): Generator<Fault> {
+  for (const [index, item] of (list ?? []).entries()) {
+    const message = check(item);
+    if (message !== undefined) yield { pointer: childPointer(at, index), message };
+  }
+}
+
+function* keyFaults(
+  at: string,
+  entries: Record<string, Pinned> | undefined,
+  field: string,
+): Generator<Fault> {
+  for (const [key, { definition, alternates = [] }] of Object.entries(entries ?? {})) {
+    if ([definition, ...alternates].some((form) => form[field] !== key)) {
+      const message = `Each definition here must have the ${field} ${quote(key)}. Make them agree.`;
+      yield { pointer: childPointer(at, key), message };
+    }
+  }
+}
+
+function endpointFault(endpoint: string): string | undefined {
+  try {
+    normaliseEndpoint(endpoint);
+    return undefined;
+  } catch (error) {
+    return messageOf(error);
+  }
+}
+
+/** The message leaves the text out, since `NAME=secret` is the likely mistake. */
+function variableFault(name: string): string | undefined {
+  if (/^[A-Za-z_][\w.-]*$/.test(name)) return undefined;
+  return "Give only a variable's name, such as LOG_LEVEL. Its value is the operator's to set.";
+}

@@ -1,0 +1,69 @@
+import { existsSync } from 'node:fs';
+import { resolve } from 'node:path';
+
+import { AcleError } from '../base/errors.js';
+import type { Home } from '../base/home.js';
+import { printable } from '../base/text.js';
+import { readUserFile, readUserText } from '../base/user-file.js';
+import { accepted, type Copy, pulled } from './store.js';
+
+/** A manifest's bytes and bundle as they were found, unchecked. */
+export interface Signed {
+  readonly bytes: Uint8Array;
+  readonly bundle: string;
+  /** Names it in messages. */
+  readonly source: string;
+  /** The absolute paths that were read, if it came from files. */
+  readonly files?: string[];
+}
+
+export interface Release {
+  readonly name: string;
+  readonly version: string;
+}
+
+export function bundlePathOf(path: string): string {
+  return `${path}.sigstore.json`;
+}
+
+export function describeRelease({ name, version }: Release): string {
+  return printable(`${name}@${version}`);
+}
+
+/** The parts of NAME@VERSION. A file of that name comes first. */
+export function parseRelease(reference: string): Release | undefined {
+  const [, name, version] = /^(\w[A-Za-z0-9.-]*\/[\w.-]+)@(.+)$/.exec(reference) ?? [];
+  return name && version && !existsSync(reference) ? { name, version } : undefined;
+}
+
+/** Reads a file and its bundle, or NAME@VERSION from the home. It never uses the network. */
+export async function readSigned(reference: string, home: Home): Promise<Signed> {
+  const release = parseRelease(reference);
+  if (!release) return readSignedFile(reference);
+  const copy = await findCopy(release, home);
+  if (copy) return signedCopy(copy);
+  const advice = `Run "acle manifest accept ${describeRelease(release)} --registry URL".`;
+  const cause = `${describeRelease(release)} is no file, and has not been pulled or accepted.`;
+  throw new AcleError('manifest_unaccepted', `${cause} ${advice}`);
+}
+
+export async function findCopy(release: Release, home: Home): Promise<Copy | undefined> {
+  const pinned = await accepted.get(home, release.name);
+  return pinned?.version === release.version ? pinned : pulled.get(home, describeRelease(release));
+}
+
+export function signedCopy(copy: Copy): Signed {
+  const { manifest, bundle } = copy;
+  return { bytes: Buffer.from(manifest, 'base64'), bundle, source: describeRelease(copy) };
+}
+
+export async function readManifestFile(path: string): Promise<Buffer> {
+  return readUserFile(path, 'manifest', 'Check the path, or draft one with "acle manifest init".');
+}
+
+export async function readSignedFile(path: string): Promise<Signed> {
+  const bytes = await readManifestFile(path);
+  const advice = `Sign the manifest with "acle manifest sign ${path}", or get its author's bundle.`;
+  const bundle = await readUserText(bundlePathOf(path), 'signature bundle', advice);
+  return { bytes, bundle, source: path, files: [resolve(path), resolve(bundlePathOf(path))] };
+}

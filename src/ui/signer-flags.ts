@@ -1,0 +1,53 @@
+import { Flags } from '@oclif/core';
+
+import { AcleError } from '../core/base/errors.js';
+import { readUserText } from '../core/base/user-file.js';
+import { type Anchor, keyAnchor, parsePublicKey } from '../core/manifest/signer.js';
+
+export const trustedRootFlag = {
+  'trusted-root': Flags.string({
+    description: "A Sigstore instance's trusted_root.json. The default is the public one's.",
+    helpValue: 'FILE',
+  }),
+};
+
+/** The flags that name one signer. */
+export const signerFlags = {
+  key: Flags.string({
+    description: "The signer's public key: a PEM file, or its sha256:… fingerprint.",
+    helpValue: 'PEM',
+    exclusive: ['identity', 'issuer', 'trusted-root'],
+  }),
+  identity: Flags.string({
+    description: "A keyless signer's exact identity: an email address or a workflow's URL.",
+    dependsOn: ['issuer'],
+  }),
+  issuer: Flags.string({
+    description: 'The exact OIDC issuer of that identity.',
+    helpValue: 'URL',
+    dependsOn: ['identity'],
+  }),
+  ...trustedRootFlag,
+};
+
+type SignerFlags = Partial<Record<keyof typeof signerFlags, string>>;
+
+/** The signer that the flags name, if they name one. */
+export async function anchorFrom(flags: SignerFlags): Promise<Anchor | undefined> {
+  const { key, identity, issuer, 'trusted-root': root } = flags;
+  if (key !== undefined) {
+    if (/^sha256:[0-9a-f]{64}$/.test(key)) return { signer: { key } };
+    return keyAnchor(parsePublicKey(await readUserText(key, 'public key'), key));
+  }
+  if (identity && issuer) {
+    return { signer: { identity, issuer }, trustedRoot: await trustedRootFrom(flags) };
+  }
+  if ((identity ?? issuer ?? root) === undefined) return undefined;
+  throw new AcleError('usage', 'A keyless signer needs values for both --identity and --issuer.');
+}
+
+export async function trustedRootFrom(flags: SignerFlags): Promise<Anchor['trustedRoot']> {
+  const path = flags['trusted-root'];
+  if (path === undefined) return undefined;
+  return (await import('../core/manifest/certificate.js')).readTrustedRoot(path);
+}

@@ -1,0 +1,17 @@
+import { Ajv } from 'ajv';
+import { expect, test } from 'vitest';
+
+import { Manifest } from '../src/core/manifest/format.js';
+
+/** Every published format. After adding or changing one, run `npm run schemas`. */
+const FORMATS = [
+  // File name, title, schema.
+  ['manifest', 'acle manifest', Manifest],
+] as const;
+
+test.each(FORMATS)('schemas/%s.schema.json is valid and current', async (name, title, format) => {
+  const schema = { $schema: 'http://json-schema.org/draft-07/schema#', title, ...format };
+  const text = `${JSON.stringify(schema, null, 2)}\n`;
+  expect(new Ajv().validateSchema(JSON.parse(text))).toBe(true);
+  await expect(text).toMatchFileSnapshot(`../schemas/${name}.schema.json`);
+});
