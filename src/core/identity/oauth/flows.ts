@@ -1,0 +1,74 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+
+import * as oauth from 'oauth4webapi';
+
+import { AcleError } from '../../base/errors.js';
+import { referredUrl } from './address.js';
+import { endpointOf, stringsOf } from './discovery.js';
+import type { Tokens } from './login-file.js';
+import type { RedirectListener } from './redirect-listener.js';
+import { oauthError } from './request.js';
+import type { TokenEndpoint } from './token-endpoint.js';
+
+export const DEVICE_GRANT = 'urn:ietf:params:oauth:grant-type:device_code';
+
+/** Sends the user to a page, where they may have to type or confirm a code. */
+export type Visit = (page: URL, code?: string) => void;
+
+/** The authorization code flow with PKCE (RFC 7636). */
+export async function browserFlow(
+  endpoint: TokenEndpoint,
+  listener: RedirectListener,
+  visit: Visit,
+): Promise<Tokens> {
+  const { provider, client, scopes } = endpoint.terms;
+  const page = endpointOf(provider, 'authorization_endpoint', 'Choose another --flow.');
+  // Entra supports PKCE and lists no methods, so only a list without S256 is a refusal.
+  if (!stringsOf(provider.code_challenge_methods_supported ?? ['S256']).includes('S256')) {
+    throw new AcleError('protocol_mismatch', 'The provider lacks PKCE. Choose another --flow.');
+  }
+  const verifier = oauth.generateRandomCodeVerifier();
+  const query = {
+    ...endpoint.request,
+    response_type: 'code',
+    client_id: client.id,
+    redirect_uri: listener.uri,
+    state: listener.state,
+    code_challenge: await oauth.calculatePKCECodeChallenge(verifier),
+    code_challenge_method: 'S256',
+    // OpenID Connect Core section 11.
+    ...(scopes.includes('offline_access') && { prompt: 'consent' }),
+  };
+  for (const [name, value] of Object.entries(query)) page.searchParams.set(name, value);
+  visit(page);
+  const answer = await listener.answer();
+  oauth.validateAuthResponse(provider, { client_id: client.id }, answer, listener.state);
+  return endpoint.grant('authorization_code', {
+    code: answer.get('code') ?? '',
+    redirect_uri: listener.uri,
+    code_verifier: verifier,
+  });
+}
+
+/** RFC 8628. */
+export async function deviceFlow(endpoint: TokenEndpoint, visit: Visit): Promise<Tokens> {
+  const { provider } = endpoint.terms;
+  endpointOf(provider, 'device_authorization_endpoint', 'Choose another --flow.');
+  const device = await endpoint.authorizeDevice();
+  const page = device.verification_uri_complete ?? device.verification_uri;
+  visit(referredUrl(page, 'verification page', new URL(provider.issuer)), device.user_code);
+
+  const deadline = performance.now() + device.expires_in * 1000;
+  let seconds = Math.min(Math.max(device.interval ?? 5, 1), 60);
+  while (performance.now() < deadline) {
+    await sleep(seconds * 1000);
+    try {
+      return await endpoint.grant(DEVICE_GRANT, { device_code: device.device_code });
+    } catch (error) {
+      const name = oauthError(error)?.name;
+      if (name === 'slow_down') seconds += 5;
+      else if (name !== 'authorization_pending') throw error;
+    }
+  }
+  throw new AcleError('timeout', 'The code expired before it was confirmed. Log in again.');
+}

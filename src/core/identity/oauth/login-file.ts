@@ -1,0 +1,83 @@
+import { readFile } from 'node:fs/promises';
+import { join } from 'node:path';
+
+import { type Static, Type } from '@sinclair/typebox';
+
+import { digestBytes } from '../../base/digest.js';
+import { AcleError, systemCode } from '../../base/errors.js';
+import type { Home } from '../../base/home.js';
+import { objectOf } from '../../base/json.js';
+import { oneOf, Shape } from '../../base/shape.js';
+import { parseUserJson, reasonOf } from '../../base/user-file.js';
+import { replaceFile } from '../../base/write-file.js';
+import { serverName } from './address.js';
+
+const FORMAT = 1;
+
+export const FLOWS = ['browser', 'device', 'client-credentials'] as const;
+export type Flow = (typeof FLOWS)[number];
+
+const Client = Type.Object({
+  id: Type.String(),
+  secret: Type.Optional(Type.String()),
+  authentication: oneOf(['none', 'client_secret_basic', 'client_secret_post']),
+});
+export type Client = Static<typeof Client>;
+
+const Tokens = Type.Object({
+  // It goes into a header as it is.
+  access: Type.String({ pattern: '^[\\x21-\\x7e]+$' }),
+  scheme: oneOf(['Bearer', 'DPoP']),
+  refresh: Type.Optional(Type.String()),
+  obtainedAt: Type.Number(),
+  expiresAt: Type.Optional(Type.Number()),
+});
+export type Tokens = Static<typeof Tokens>;
+
+/** The endpoints are kept, so that a server can't later redirect the refresh token elsewhere. */
+const Login = Type.Object({
+  format: Type.Literal(FORMAT),
+  server: Type.String(),
+  resource: Type.String(),
+  provider: Type.Object({
+    issuer: Type.String(),
+    token_endpoint: Type.String(),
+    revocation_endpoint: Type.Optional(Type.String()),
+  }),
+  client: Client,
+  flow: oneOf(FLOWS),
+  scopes: Type.Array(Type.String()),
+  dpop: Type.Boolean(),
+  tokens: Tokens,
+});
+export type Login = Static<typeof Login>;
+const loginShape = new Shape(Login);
+
+export function loginPath(home: Home, server: URL): string {
+  return join(home.root, 'logins', `${digestBytes(serverName(server)).slice(-64)}.json`);
+}
+
+export async function readLogin(path: string): Promise<Login | undefined> {
+  const text = await readFile(path, 'utf8').catch((error: unknown) => {
+    if (systemCode(error) === 'ENOENT') return undefined;
+    const cause = `Can't read the login ${path}: ${reasonOf(error)}.`;
+    throw new AcleError('input_unreadable', `${cause} Fix that, or run "acle login" again.`);
+  });
+  if (text === undefined) return undefined;
+  const value = await parseUserJson(text, path).catch(() => undefined);
+  const { format } = objectOf(value);
+  if (typeof format === 'number' && format > FORMAT) {
+    throw new AcleError('input_invalid', `${path} was written by a newer acle. Upgrade acle.`);
+  }
+  if (loginShape.matches(value)) return value;
+  throw new AcleError('input_invalid', `The login ${path} is damaged. Run "acle login" again.`);
+}
+
+export async function writeLogin(path: string, login: Omit<Login, 'format'>): Promise<void> {
+  const stored = { format: FORMAT, ...login };
+  if (!loginShape.matches(stored)) {
+    const cause = `The provider's answer is unusable (${loginShape.explain(stored)}).`;
+    throw new AcleError('protocol_mismatch', `${cause} Tell the provider's operator.`);
+  }
+  await replaceFile(path, `${JSON.stringify(stored, null, 2)}\n`, 0o600);
+}

@@ -1,0 +1,142 @@
+import { existsSync } from 'node:fs';
+import { rm } from 'node:fs/promises';
+
+import type { AuthorizationServer } from 'oauth4webapi';
+
+import { AcleError } from '../../base/errors.js';
+import type { Home } from '../../base/home.js';
+import { withLock } from '../../base/lock.js';
+import type { Log } from '../../base/log.js';
+import { quote } from '../../base/text.js';
+import { referredUrl, secureUrl, serverName } from './address.js';
+import { knownClient, registerClient } from './client.js';
+import { discoverProvider, endpointOf, stringsOf } from './discovery.js';
+import { browserFlow, deviceFlow, type Visit } from './flows.js';
+import { type Flow, type Login, loginPath, readLogin, writeLogin } from './login-file.js';
+import { discoverResource, type ProtectedResource } from './protected-resource.js';
+import { listenForRedirect } from './redirect-listener.js';
+import { providerFailure } from './request.js';
+import { TokenEndpoint } from './token-endpoint.js';
+
+export interface LoginRequest {
+  readonly server: URL;
+  readonly flow: Flow;
+  /** The provider that the user expects. Without it, the server's first is taken. */
+  readonly issuer?: string;
+  readonly clientId?: string;
+  readonly clientSecret?: string;
+  readonly scopes?: readonly string[];
+  readonly dpop?: boolean;
+  readonly redirectPort?: number;
+  readonly visit: Visit;
+}
+
+type NewLogin = Omit<Login, 'format'>;
+
+/** Gets tokens for a server and stores them. A login that fails leaves an earlier one as it was. */
+export async function logIn(home: Home, request: LoginRequest): Promise<NewLogin> {
+  const resource = await discoverResource(request.server);
+  const provider = await discoverProvider(chooseIssuer(resource, request));
+  const endpoints = keptEndpoints(provider);
+  const { tokens, client, scopes, dpop } = await authorize(home, request, resource, provider);
+  if (dpop && tokens.scheme !== 'DPoP') {
+    const advice = 'Turn on DPoP at the provider, or leave out --dpop.';
+    throw new AcleError('token_invalid', `The provider did not bind the token to a key. ${advice}`);
+  }
+  const server = serverName(request.server);
+  const terms = { resource: resource.resource, provider: endpoints, client, scopes, dpop };
+  const login = { server, flow: request.flow, ...terms, tokens };
+  await home.folder('logins');
+  const path = loginPath(home, request.server);
+  await withLock(path, () => writeLogin(path, login));
+  return login;
+}
+
+/** Forgets a login, and asks the provider to revoke it. Gives nothing if there was none. */
+export async function logOut(
+  home: Home,
+  server: URL,
+  log: Log,
+): Promise<{ revoked: boolean } | undefined> {
+  const path = loginPath(home, server);
+  if (!existsSync(path)) return undefined;
+  const login = await withLock(path, async () => {
+    const found = await readLogin(path).catch(() => undefined);
+    await rm(path, { force: true });
+    return found;
+  });
+  if (!login?.provider.revocation_endpoint) return { revoked: false };
+  try {
+    const endpoint = await TokenEndpoint.open(home, login, Date.now);
+    await endpoint.revoke(login.tokens.refresh ?? login.tokens.access);
+    return { revoked: true };
+  } catch (error) {
+    log.warn(providerFailure(error, 'a revocation', 'End the session at the provider.').message);
+    return { revoked: false };
+  }
+}
+
+function chooseIssuer({ issuers }: ProtectedResource, request: LoginRequest): URL {
+  const { server, issuer, clientSecret } = request;
+  if (issuer !== undefined) return secureUrl(issuer, '--oauth-issuer');
+  const named = issuers.find((candidate) => /^https?:/i.test(candidate));
+  if (named === undefined) {
+    const cause = `${serverName(server)} names no OAuth provider.`;
+    const advice = 'For a gate without --oauth-issuer, "acle token" prints a token.';
+    throw new AcleError('usage', `${cause} ${advice}`);
+  }
+  // Otherwise a server could name a provider of its own, and be sent the secret.
+  if (clientSecret !== undefined) {
+    const cause = 'A client secret goes only to a provider that you name.';
+    const advice = `The server names ${quote(named)}; if that is right, pass it as --oauth-issuer.`;
+    throw new AcleError('usage', `${cause} ${advice}`);
+  }
+  return referredUrl(named, 'provider', server);
+}
+
+function keptEndpoints(provider: AuthorizationServer): Login['provider'] {
+  const checked = (name: 'token_endpoint' | 'revocation_endpoint'): string =>
+    endpointOf(provider, name, "Check the gate's --oauth-issuer.").href;
+  return {
+    issuer: provider.issuer,
+    token_endpoint: checked('token_endpoint'),
+    ...(provider.revocation_endpoint && { revocation_endpoint: checked('revocation_endpoint') }),
+  };
+}
+
+async function authorize(
+  home: Home,
+  request: LoginRequest,
+  { resource, scopes: wanted, needsDpop }: ProtectedResource,
+  provider: AuthorizationServer,
+): Promise<Pick<Login, 'client' | 'scopes' | 'dpop' | 'tokens'>> {
+  const { flow, clientId, visit } = request;
+  const scopes = [...(request.scopes ?? defaultScopes(wanted, provider, flow))];
+  const dpop = needsDpop || request.dpop === true;
+  const listener =
+    flow === 'browser' ? await listenForRedirect(request.redirectPort ?? 0) : undefined;
+  try {
+    const client = clientId
+      ? knownClient(provider, clientId, request.clientSecret)
+      : await registerClient(provider, scopes, listener?.uri);
+    const terms = { resource, provider, client, scopes, dpop };
+    const endpoint = await TokenEndpoint.open(home, terms, Date.now);
+    if (listener) return { ...terms, tokens: await browserFlow(endpoint, listener, visit) };
+    if (flow === 'device') return { ...terms, tokens: await deviceFlow(endpoint, visit) };
+    return { ...terms, tokens: await endpoint.clientCredentials() };
+  } catch (error) {
+    throw providerFailure(error, 'a token', "Check the client's settings there, and log in again.");
+  } finally {
+    listener?.close();
+  }
+}
+
+/** Many providers give a refresh token only for `offline_access`, which no server asks for. */
+function defaultScopes(
+  wanted: readonly string[],
+  provider: AuthorizationServer,
+  flow: Flow,
+): Iterable<string> {
+  const offline = stringsOf(provider.scopes_supported).includes('offline_access');
+  return offline && flow !== 'client-credentials' ? new Set([...wanted, 'offline_access']) : wanted;
+}

@@ -1,0 +1,81 @@
+import { decodeJwt, decodeProtectedHeader } from 'jose';
+
+import type { Clock } from '../../base/clock.js';
+import { AcleError } from '../../base/errors.js';
+import { isObject, type Json, type JsonObject, own } from '../../base/json.js';
+import { valueAt } from '../../base/pointer.js';
+import { Shape } from '../../base/shape.js';
+import type { TokenAuthority, VerifiedToken } from '../access-token.js';
+import { principalId } from '../principal.js';
+import { secureUrl } from './address.js';
+import { stringsOf } from './discovery.js';
+import { ProviderKeys } from './provider-keys.js';
+import { OauthSettings } from './settings.js';
+import * as checks from './token-checks.js';
+
+const settingsShape = new Shape(OauthSettings);
+
+/** Accepts one provider's JWT access tokens. The provider is first contacted for the first token. */
+export function oidcAuthority(
+  settings: OauthSettings,
+  audience: string,
+  clock: Clock,
+): TokenAuthority {
+  checkSettings(settings);
+  const { issuer, audiences = [audience] } = settings;
+  const keys = new ProviderKeys(issuer, clock);
+
+  async function verify(token: string): Promise<VerifiedToken> {
+    const { header, claims } = decode(token);
+    checks.checkAlgorithm(header);
+    checks.checkType(header, claims, settings.strictType);
+    checks.checkIssuer(claims, settings);
+    if (!(await keys.signed(token))) {
+      throw checks.refusal("has a signature that none of the provider's keys made. Log in again.");
+    }
+    checks.checkAudience(claims, audiences);
+    const expiresAt = checks.checkLifetime(claims, clock(), settings);
+    const subject = checks.checkSubject(claims);
+    const client = checks.checkClient(claims, settings.clients);
+    const boundKey = checks.checkBinding(claims);
+    // Last, since this refusal tells the caller that nothing else is wrong.
+    const scopes = checks.checkScopes(claims, settings);
+
+    const groups = stringsOf([claim(claims, settings.groupsClaim ?? 'groups')].flat());
+    const [tenant] = stringsOf([claim(claims, settings.tenantClaim ?? 'tid')]);
+    const id = principalId(issuer, subject);
+    const principal = { id, issuer, subject, client, scopes, groups, tenant };
+    return { principal, expiresAt, boundKey };
+  }
+
+  return { issuer, scopes: settings.advertisedScopes ?? settings.scopes, verify };
+}
+
+function checkSettings(settings: unknown): void {
+  if (!settingsShape.matches(settings)) {
+    const cause = `The OAuth settings are wrong at ${settingsShape.explain(settings)}.`;
+    throw new AcleError('usage', `${cause} Correct the --oauth flags, or "oauth" in acle.yaml.`);
+  }
+  const { search, hash, pathname } = secureUrl(settings.issuer, '--oauth-issuer');
+  if (search || hash || pathname.includes('/.well-known/')) {
+    const advice = 'Give the "issuer" value from the provider\'s metadata.';
+    throw new AcleError('usage', `--oauth-issuer takes no query or /.well-known/ path. ${advice}`);
+  }
+}
+
+/** Nothing that this gives is trusted until the signature over the same text has been checked. */
+function decode(token: string): { header: JsonObject; claims: JsonObject } {
+  try {
+    const header: unknown = decodeProtectedHeader(token);
+    const claims: unknown = decodeJwt(token);
+    if (isObject(header) && isObject(claims)) return { header, claims };
+  } catch {
+    // Refused below.
+  }
+  const advice = 'Have the provider issue JWT access tokens for this gate, and log in again.';
+  throw checks.refusal(`is not a signed JWT. ${advice}`);
+}
+
+function claim(claims: JsonObject, name: string): Json | undefined {
+  return name.startsWith('/') ? valueAt(claims, name) : own(claims, name);
+}
