@@ -2,11 +2,14 @@ import { Ajv } from 'ajv';
 import { expect, test } from 'vitest';
 
 import { Manifest } from '../src/core/manifest/format.js';
+import { HostPolicy, ProviderPolicy } from '../src/core/policy/format.js';
 
 /** Every published format. After adding or changing one, run `npm run schemas`. */
 const FORMATS = [
   // File name, title, schema.
   ['manifest', 'acle manifest', Manifest],
+  ['host-policy', 'acle Host policy', HostPolicy],
+  ['provider-policy', 'acle provider policy', ProviderPolicy],
 ] as const;
 
 test.each(FORMATS)('schemas/%s.schema.json is valid and current', async (name, title, format) => {

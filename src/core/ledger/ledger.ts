@@ -31,9 +31,25 @@ export interface LeaseFacts {
   readonly issuedAt: number;
 }
 
+/** An operator's decision to accept a lower version of a policy again. */
+export interface PolicyReset {
+  readonly owner: 'host' | 'provider';
+  readonly id: string;
+  /** The version that becomes the highest seen. */
+  readonly to: number;
+  readonly by: string;
+  readonly reason: string;
+}
+
+export type RecordedReset = PolicyReset & { readonly from: number; readonly at: number };
+
 /** All state that admission reads or uses up. Times are milliseconds since the epoch. */
 export interface Ledger {
-  /** Marks a proof as used until `expiresAt`, in one step. False if it already was. */
+  /**
+   * Marks a proof as used until `expiresAt`, in one step. False if it already was.
+   *
+   * @throws `limit_exceeded` rather than forget a proof that is still good
+   */
   useProof(id: string, expiresAt: number): Promise<boolean>;
 
   /**
@@ -47,11 +63,14 @@ export interface Ledger {
   /**
    * Uses up the lease's call, the budgets and the workflow steps: all of them or none.
    *
-   * @throws `lease_spent`, `budget_exhausted` or `out_of_order`
+   * @throws `lease_spent`, `lease_expired`, `budget_exhausted` or `out_of_order`
    */
   consume(claim: Claim): Promise<void>;
 
-  /** Records how a consumed call ended. Only a success lets the next workflow step follow. */
+  /**
+   * Records how a consumed call ended. Only a success lets the next workflow step follow. Every
+   * consumed call is settled, and before its caller hears the result.
+   */
   settle(claim: Claim, succeeded: boolean): Promise<void>;
 
   revoke(server: string, revocation: Revocation): Promise<void>;
@@ -60,9 +79,20 @@ export interface Ledger {
   /**
    * Raises the highest version seen of a policy. `owner` is `provider`, or a Host's principal.
    *
+   * @returns a warning for the operator if a provider that once had a policy now has none
    * @throws `policy_downgrade` if a higher one was seen
    */
-  notePolicy(server: string, owner: string, policy: PolicyRef): Promise<void>;
+  notePolicy(server: string, owner: string, policy: PolicyRef): Promise<string | undefined>;
+
+  /**
+   * Lowers the highest version seen, for the provider or for every Host, and records it for good.
+   *
+   * @throws `usage` if no higher version was seen
+   */
+  resetPolicy(server: string, reset: PolicyReset): Promise<RecordedReset>;
+
+  /** Oldest first. */
+  policyResets(server: string): Promise<RecordedReset[]>;
 
   close(): Promise<void>;
 }

@@ -6,33 +6,68 @@ import { Risk } from '../manifest/risk.js';
 import { Confinement, EvidenceKind } from './assurance.js';
 
 /** Names one version of one policy. */
-export const PolicyRef = closed({ id: Type.String(), version: Type.Integer(), digest: Digest });
+export const PolicyRef = closed({
+  id: Type.String({ pattern: '^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$' }),
+  version: Type.Integer({ minimum: 0, maximum: Number.MAX_SAFE_INTEGER }),
+  digest: Digest,
+});
 export type PolicyRef = Static<typeof PolicyRef>;
 
 /** Where a term comes from, in words that a denial can quote. */
-const Rule = Type.String();
+const Rule = Type.String({ maxLength: 2000 });
+
+/** Starts with `host:` or `provider:`. Only the provider's own boundary can bring in the latter. */
+const Key = Type.String({ pattern: '^(host|provider):[!-~]{1,300}$' });
+
+/** The longest that the ledger is asked to remember anything. */
+export const MAX_WINDOW_MS = 366 * 86_400_000;
+const Window = Type.Integer({ minimum: 1, maximum: MAX_WINDOW_MS });
+const Count = Type.Integer({ minimum: 0, maximum: Number.MAX_SAFE_INTEGER });
 
 const ArgumentBound = closed({ pointer: Type.String(), bound: AnyObject, rule: Rule });
+export type ArgumentBound = Static<typeof ArgumentBound>;
 
 /** A draw on one principal's allowance over a sliding window. */
 const Charge = closed({
   /** Tells this allowance from the principal's others. */
-  key: Type.String(),
-  amount: Type.Integer({ minimum: 0 }),
-  limit: Type.Integer({ minimum: 0 }),
-  windowMs: Type.Integer({ minimum: 1 }),
+  key: Key,
+  amount: Count,
+  limit: Count,
+  windowMs: Window,
   rule: Rule,
 });
+export type Charge = Static<typeof Charge>;
 
 /** A call's place in one workflow. */
 const Step = closed({
-  workflow: Type.String(),
+  workflow: Key,
   index: Type.Integer({ minimum: 0 }),
   steps: Type.Array(Type.String()),
   /** Covers the arguments that every step must share. */
   same: Digest,
+  /** What the workflow runs on. Absent unless the manifest names an object for every step. */
+  object: Type.Optional(AnyJson),
+  /** How long the next step may wait. */
+  withinMs: Window,
   rule: Rule,
 });
+export type Step = Static<typeof Step>;
+
+/** The rule that set each term. A term that is not here is the manifest's or its risk class's. */
+const Reasons = Type.Partial(
+  closed({
+    risk: Rule,
+    exact: Rule,
+    calls: Rule,
+    downstream: Rule,
+    receipt: Rule,
+    lifetime: Rule,
+    evidence: Rule,
+    confinement: Rule,
+    freshness: Rule,
+  }),
+);
+export type Reasons = Static<typeof Reasons>;
 
 /** All that one call may do (the paper's equation 1). It travels in lease requests and leases. */
 export const Boundary = closed({
@@ -61,5 +96,11 @@ export const Boundary = closed({
     confinement: Confinement,
     freshnessMs: Type.Integer({ minimum: 0 }),
   }),
+  why: Type.Optional(Reasons),
 });
 export type Boundary = Static<typeof Boundary>;
+
+/** Whether a call may change what it acts on, and so interrupts a workflow on that object. */
+export function isChange({ operation, effects }: Boundary): boolean {
+  return operation !== 'read' || Object.values(effects).some((count) => count > 0);
+}

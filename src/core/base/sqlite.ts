@@ -1,0 +1,136 @@
+import { closeSync, openSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+
+import type Libsql from 'libsql';
+
+import { AcleError, messageOf, systemCode } from './errors.js';
+import { reasonOf } from './user-file.js';
+
+const BUSY_MS = 10_000;
+
+/** libsql cuts text at a NUL when reading it back, so store other people's text as JSON. */
+export type SqlValue = string | number | null;
+
+/** One SQLite file that many processes may have open. A commit is on disk when it returns. */
+export class Database {
+  readonly #statements = new Map<string, Libsql.Statement>();
+
+  private constructor(
+    private readonly path: string,
+    private readonly connection: Libsql.Database,
+  ) {}
+
+  /**
+   * Opens the file, making it at mode 0600 if it is missing. `migrations[n]` is the SQL that takes
+   * format n to n + 1, so the list only ever grows. A file of a newer format is refused.
+   */
+  static async open(path: string, migrations: readonly string[]): Promise<Database> {
+    const { default: Connection } = await import('libsql');
+    let database: Database | undefined;
+    try {
+      createPrivately(path);
+      database = new Database(path, new Connection(path));
+      await database.#configure();
+      database.#migrate(migrations);
+      return database;
+    } catch (error) {
+      database?.close();
+      throw failure(path, error);
+    }
+  }
+
+  /** Every row of a query. `Row` is the caller's word for what its own schema holds. */
+  all<Row>(sql: string, ...values: SqlValue[]): Row[] {
+    // Never libsql's `get`: it leaves the query open, which hides other processes' later commits.
+    return this.#guarded(() => this.#prepared(sql).all(values) as Row[]);
+  }
+
+  /** Runs one statement, and gives the number of rows that it changed. */
+  run(sql: string, ...values: SqlValue[]): number {
+    return this.#guarded(() => this.#prepared(sql).run(values).changes);
+  }
+
+  /** Runs synchronous work holding the write lock. If it throws, none of it happened. */
+  transaction<T>(work: () => T): T {
+    this.#execute('BEGIN IMMEDIATE');
+    try {
+      const result = work();
+      this.#execute('COMMIT');
+      return result;
+    } catch (error) {
+      if (this.connection.inTransaction) this.#execute('ROLLBACK');
+      throw error;
+    }
+  }
+
+  close(): void {
+    this.#statements.clear();
+    if (this.connection.open) this.connection.close();
+  }
+
+  async #configure(): Promise<void> {
+    this.connection.exec(`PRAGMA busy_timeout = ${BUSY_MS}`);
+    for (let waited = 0; ; waited += 20) {
+      try {
+        this.connection.exec('PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL');
+        return;
+      } catch (error) {
+        // SQLite doesn't wait for the lock when two processes turn a new file to WAL at once.
+        if (!systemCode(error)?.startsWith('SQLITE_BUSY') || waited >= BUSY_MS) throw error;
+        await sleep(20);
+      }
+    }
+  }
+
+  #migrate(migrations: readonly string[]): void {
+    const format = (): number =>
+      this.all<{ user_version: number }>('PRAGMA user_version')[0]?.user_version ?? 0;
+    if (format() === migrations.length) return;
+    this.transaction(() => {
+      if (format() > migrations.length) {
+        const message = `${this.path} was written by a newer acle. Upgrade acle to use it.`;
+        throw new AcleError('input_invalid', message);
+      }
+      for (const sql of migrations.slice(format())) this.#execute(sql);
+      this.#execute(`PRAGMA user_version = ${migrations.length}`);
+    });
+  }
+
+  #prepared(sql: string): Libsql.Statement {
+    const statement = this.#statements.get(sql) ?? this.connection.prepare(sql);
+    this.#statements.set(sql, statement);
+    return statement;
+  }
+
+  #execute(sql: string): void {
+    this.#guarded(() => this.connection.exec(sql));
+  }
+
+  #guarded<T>(work: () => T): T {
+    try {
+      return work();
+    } catch (error) {
+      throw failure(this.path, error);
+    }
+  }
+}
+
+/** Exclusive, because closing a descriptor of a file in use would drop this process's locks. */
+function createPrivately(path: string): void {
+  try {
+    closeSync(openSync(path, 'wx', 0o600));
+  } catch (error) {
+    if (systemCode(error) === 'EEXIST') return;
+    const message = `Can't create ${path}: ${reasonOf(error)}. Fix that or choose another path.`;
+    throw new AcleError('input_unreadable', message);
+  }
+}
+
+function failure(path: string, error: unknown): AcleError {
+  if (error instanceof AcleError) return error;
+  const advice = systemCode(error)?.startsWith('SQLITE_BUSY')
+    ? 'Another process holds it; try again.'
+    : 'Check the disk and its permissions, or restore the file from a backup.';
+  const message = `The database ${path} failed: ${messageOf(error)}. ${advice}`;
+  return new AcleError('internal', message, {}, { cause: error });
+}

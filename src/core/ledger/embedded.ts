@@ -1,0 +1,189 @@
+import { join } from 'node:path';
+
+import type { Clock } from '../base/clock.js';
+import { digestBytes } from '../base/digest.js';
+import type { Home } from '../base/home.js';
+import { Database } from '../base/sqlite.js';
+import { isChange, type PolicyRef } from '../policy/boundary.js';
+import { checkCharge, checkLeaseUse, spendsOf } from './budgets.js';
+import type {
+  Claim,
+  LeaseFacts,
+  Ledger,
+  PolicyReset,
+  RecordedReset,
+  Revocation,
+} from './ledger.js';
+import { MIGRATIONS, Tables } from './tables.js';
+import { UseCounts } from './use-counts.js';
+import { droppedWarning, isNewest, versionToReset } from './versions.js';
+import {
+  checkStep,
+  endStep,
+  interrupts,
+  isOpen,
+  type Run,
+  runKey,
+  takeStep,
+  targetsOf,
+} from './workflows.js';
+
+/** How many unexpired proofs, and how many used leases, one gate process tracks. */
+const CAPACITY = 1_000_000;
+
+/**
+ * The ledger of a gate that shares state only with the other processes of its home. Proofs and
+ * lease use stay in memory, since a lease dies with its gate process. All else is in SQLite.
+ */
+export async function openEmbeddedLedger(
+  home: Home,
+  clock: Clock,
+  capacity: number = CAPACITY,
+): Promise<Ledger> {
+  const database = await Database.open(join(await home.folder('ledger'), 'ledger.db'), MIGRATIONS);
+  return new EmbeddedLedger(database, () => Math.floor(clock()), capacity);
+}
+
+/* eslint-disable @typescript-eslint/require-await -- Never yielding is what makes each atomic. */
+class EmbeddedLedger implements Ledger {
+  readonly #tables: Tables;
+  readonly #proofs: UseCounts;
+  readonly #leases: UseCounts;
+
+  constructor(
+    private readonly database: Database,
+    private readonly clock: Clock,
+    capacity: number,
+  ) {
+    this.#tables = new Tables(database);
+    this.#proofs = new UseCounts('proofs', capacity, clock);
+    this.#leases = new UseCounts('leases', capacity, clock);
+  }
+
+  async useProof(id: string, expiresAt: number): Promise<boolean> {
+    // The caller chose the id, and with it how much memory it would take.
+    const key = digestBytes(id);
+    if (this.#proofs.uses(key, expiresAt) !== 0) return false;
+    this.#proofs.add(key, expiresAt);
+    return true;
+  }
+
+  async progress(claim: Omit<Claim, 'call' | 'lease'>): Promise<string[]> {
+    const { steps, charges } = claim.boundary;
+    const now = this.clock();
+    const after = steps.map((step) => checkStep(step, this.#tables.run(claim, runKey(step)), now));
+    for (const charge of charges) checkCharge(charge, this.#tables.spends(claim, charge.key), now);
+    return after;
+  }
+
+  async consume(claim: Claim): Promise<void> {
+    const { boundary, lease } = claim;
+    if (lease) checkLeaseUse(boundary, this.#leases.uses(lease.id, lease.expiresAt));
+    if (boundary.charges.length + boundary.steps.length > 0 || this.#victims(claim).length > 0) {
+      this.database.transaction(() => {
+        const now = this.clock();
+        this.#tables.dropExpired(claim.server, now);
+        this.#takeSteps(claim, now);
+        this.#spend(claim, now);
+        this.#interrupt(claim);
+      });
+    }
+    if (lease) this.#leases.add(lease.id, lease.expiresAt);
+  }
+
+  async settle(claim: Claim, succeeded: boolean): Promise<void> {
+    const { server, call, boundary } = claim;
+    // A run may have begun while this change was under way, and so have seen the old object.
+    if (boundary.steps.length === 0 && this.#victims(claim).length === 0) return;
+    this.database.transaction(() => {
+      for (const step of boundary.steps) {
+        const key = runKey(step);
+        const run = endStep(this.#tables.run(claim, key), { call, step, succeeded }, this.clock());
+        if (run) this.#tables.putRun(server, key, run, isOpen(run, step));
+      }
+      this.#interrupt(claim);
+    });
+  }
+
+  async revoke(server: string, revocation: Revocation): Promise<void> {
+    this.#tables.addRevocation(server, revocation, this.clock());
+  }
+
+  async revocationOf(server: string, lease: LeaseFacts): Promise<Revocation | undefined> {
+    const { id, subject, workload, instance } = lease;
+    const candidates = [{ lease: id }, { subject }, { workload }, { workload: instance }];
+    return this.#tables
+      .revocations(server, candidates)
+      .find(({ revocation, at }) => 'lease' in revocation || lease.issuedAt <= at)?.revocation;
+  }
+
+  async notePolicy(server: string, owner: string, policy: PolicyRef): Promise<string | undefined> {
+    const seen = this.#tables.seen(server, owner);
+    if (isNewest(server, owner, policy, seen)) {
+      this.database.transaction(() => {
+        // Asked again under the lock, as another process may have seen a higher one meanwhile.
+        if (isNewest(server, owner, policy, this.#tables.seen(server, owner))) {
+          this.#tables.putSeen(server, owner, policy);
+        }
+      });
+    }
+    return droppedWarning(owner, policy, seen);
+  }
+
+  async resetPolicy(server: string, reset: PolicyReset): Promise<RecordedReset> {
+    return this.database.transaction(() => {
+      const { owner } = reset;
+      const seen =
+        owner === 'host' ? this.#tables.seenOfHosts(server) : this.#tables.seen(server, owner);
+      const recorded = { ...reset, from: versionToReset(server, reset, seen), at: this.clock() };
+      this.#tables.addReset(server, recorded);
+      return recorded;
+    });
+  }
+
+  async policyResets(server: string): Promise<RecordedReset[]> {
+    return this.#tables.resets(server);
+  }
+
+  async close(): Promise<void> {
+    this.database.close();
+  }
+
+  #takeSteps(claim: Claim, now: number): void {
+    for (const step of claim.boundary.steps) {
+      const key = runKey(step);
+      const before = this.#tables.run(claim, key);
+      const run = takeStep(claim, step, before, now);
+      if (before === undefined) this.#tables.checkRoom('runs', claim);
+      this.#tables.putRun(claim.server, key, run, isOpen(run, step));
+    }
+  }
+
+  #spend(claim: Claim, now: number): void {
+    for (const charge of claim.boundary.charges) {
+      const spends = this.#tables.spends(claim, charge.key);
+      checkCharge(charge, spends, now);
+      if (spends.length === 0 && charge.key.startsWith('host:')) {
+        this.#tables.checkRoom('spends', claim);
+      }
+    }
+    for (const [key, spend] of spendsOf(claim.boundary.charges, now)) {
+      this.#tables.addSpend(claim, key, spend);
+    }
+  }
+
+  #interrupt(claim: Claim): void {
+    for (const { key, run } of this.#victims(claim)) {
+      this.#tables.putRun(claim.server, key, { ...run, state: 'interrupted' }, false);
+    }
+  }
+
+  /** The runs that a call would interrupt. It only reads, and for a read does not even that. */
+  #victims(claim: Claim): { key: string; run: Run }[] {
+    if (!isChange(claim.boundary)) return [];
+    const open = this.#tables.openRuns(claim.server, this.clock());
+    if (open.length === 0) return open;
+    const targets = targetsOf(claim.boundary.object?.value);
+    return open.filter(({ run }) => interrupts(claim, targets, run));
+  }
+}

@@ -1,0 +1,124 @@
+import { AcleError } from '../base/errors.js';
+import type { Database } from '../base/sqlite.js';
+import type { Spend } from './budgets.js';
+import type { Claim, RecordedReset, Revocation } from './ledger.js';
+import type { Seen } from './versions.js';
+import type { Run } from './workflows.js';
+
+/** Of one principal's unexpired runs, and of its budgets. A Host can invent both. */
+const MAX_PER_PRINCIPAL = 10_000;
+
+export const MIGRATIONS = [
+  `CREATE TABLE spends (
+     server TEXT, principal TEXT, key TEXT, expiresAt INTEGER, amount INTEGER NOT NULL,
+     PRIMARY KEY (server, principal, key, expiresAt)) STRICT, WITHOUT ROWID;
+   CREATE INDEX spends_expiry ON spends (expiresAt);
+   CREATE TABLE runs (
+     server TEXT, principal TEXT, key TEXT,
+     open INTEGER NOT NULL, expiresAt INTEGER NOT NULL, run TEXT NOT NULL,
+     PRIMARY KEY (server, principal, key)) STRICT, WITHOUT ROWID;
+   CREATE INDEX runs_open ON runs (server, open, expiresAt);
+   CREATE TABLE revocations (
+     server TEXT, key TEXT, at INTEGER NOT NULL,
+     PRIMARY KEY (server, key)) STRICT, WITHOUT ROWID;
+   CREATE TABLE policies (
+     server TEXT, owner TEXT, id TEXT, version INTEGER NOT NULL,
+     PRIMARY KEY (server, owner, id)) STRICT, WITHOUT ROWID;
+   CREATE TABLE resets (server TEXT NOT NULL, reset TEXT NOT NULL) STRICT;`,
+];
+
+type Scope = Pick<Claim, 'server' | 'principal'>;
+
+/** The embedded ledger's SQL. It decides nothing, and opens no transaction of its own. */
+export class Tables {
+  constructor(private readonly database: Database) {}
+
+  spends({ server, principal }: Scope, key: string): Spend[] {
+    const sql = `SELECT amount, expiresAt FROM spends
+      WHERE server = ? AND principal = ? AND key = ?`;
+    return this.database.all<Spend>(sql, server, principal, key);
+  }
+
+  addSpend({ server, principal }: Scope, key: string, { amount, expiresAt }: Spend): void {
+    const sql = `INSERT INTO spends VALUES (?, ?, ?, ?, ?)
+      ON CONFLICT DO UPDATE SET amount = amount + excluded.amount`;
+    this.database.run(sql, server, principal, key, expiresAt, amount);
+  }
+
+  run({ server, principal }: Scope, key: string): Run | undefined {
+    const sql = 'SELECT run FROM runs WHERE server = ? AND principal = ? AND key = ?';
+    const [row] = this.database.all<{ run: string }>(sql, server, principal, key);
+    return row && (JSON.parse(row.run) as Run);
+  }
+
+  /** Everyone's runs that a later step could still follow, with their keys. */
+  openRuns(server: string, now: number): { key: string; run: Run }[] {
+    const sql = 'SELECT key, run FROM runs WHERE server = ? AND open = 1 AND expiresAt > ?';
+    const rows = this.database.all<{ key: string; run: string }>(sql, server, now);
+    return rows.map(({ key, run }) => ({ key, run: JSON.parse(run) as Run }));
+  }
+
+  putRun(server: string, key: string, run: Run, open: boolean): void {
+    const row = [server, run.principal, key, Number(open), run.expiresAt, JSON.stringify(run)];
+    this.database.run('REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?)', ...row);
+  }
+
+  /** @throws `limit_exceeded` if the principal can have no further key in the table */
+  checkRoom(table: 'spends' | 'runs', { server, principal }: Scope): void {
+    const sql = `SELECT count(DISTINCT key) AS keys FROM ${table}
+      WHERE server = ? AND principal = ?`;
+    const [row] = this.database.all<{ keys: number }>(sql, server, principal);
+    if ((row?.keys ?? 0) < MAX_PER_PRINCIPAL) return;
+    const what = table === 'runs' ? 'workflow runs' : 'budgets';
+    const cause = `This caller has ${MAX_PER_PRINCIPAL} ${what} in the ledger, which is the limit.`;
+    throw new AcleError('limit_exceeded', `${cause} Try again when some have expired.`);
+  }
+
+  dropExpired(server: string, now: number): void {
+    this.database.run('DELETE FROM spends WHERE expiresAt <= ?', now);
+    const sql = 'DELETE FROM runs WHERE server = ? AND open IN (0, 1) AND expiresAt <= ?';
+    this.database.run(sql, server, now);
+  }
+
+  addRevocation(server: string, revocation: Revocation, at: number): void {
+    const sql = `INSERT INTO revocations VALUES (?, ?, ?)
+      ON CONFLICT DO UPDATE SET at = max(at, excluded.at)`;
+    this.database.run(sql, server, JSON.stringify(revocation), at);
+  }
+
+  /** Those of the candidates that were made, and when each was last made. */
+  revocations(server: string, candidates: Revocation[]): { revocation: Revocation; at: number }[] {
+    const keys = candidates.map((candidate) => JSON.stringify(candidate));
+    const sql = `SELECT key, at FROM revocations
+      WHERE server = ? AND key IN (${keys.map(() => '?').join()})`;
+    const rows = this.database.all<{ key: string; at: number }>(sql, server, ...keys);
+    return rows.map(({ key, at }) => ({ revocation: JSON.parse(key) as Revocation, at }));
+  }
+
+  seen(server: string, owner: string): Seen[] {
+    const sql = 'SELECT id, version FROM policies WHERE server = ? AND owner = ?';
+    return this.database.all<Seen>(sql, server, owner);
+  }
+
+  seenOfHosts(server: string): Seen[] {
+    const sql = "SELECT id, version FROM policies WHERE server = ? AND owner != 'provider'";
+    return this.database.all<Seen>(sql, server);
+  }
+
+  putSeen(server: string, owner: string, { id, version }: Seen): void {
+    this.database.run('REPLACE INTO policies VALUES (?, ?, ?, ?)', server, owner, id, version);
+  }
+
+  addReset(server: string, reset: RecordedReset): void {
+    const sql = `UPDATE policies SET version = min(version, ?)
+      WHERE server = ? AND id = ? AND (owner = 'provider') = ?`;
+    this.database.run(sql, reset.to, server, reset.id, Number(reset.owner === 'provider'));
+    this.database.run('INSERT INTO resets VALUES (?, ?)', server, JSON.stringify(reset));
+  }
+
+  resets(server: string): RecordedReset[] {
+    const sql = 'SELECT reset FROM resets WHERE server = ? ORDER BY rowid';
+    const rows = this.database.all<{ reset: string }>(sql, server);
+    return rows.map(({ reset }) => JSON.parse(reset) as RecordedReset);
+  }
+}

@@ -1,0 +1,56 @@
+import type { Clock } from '../base/clock.js';
+import { AcleError } from '../base/errors.js';
+
+/** How often each short-lived token was used. It forgets one only once that one has expired. */
+export class UseCounts {
+  readonly #counts = new Map<string, number>();
+  /** Ids by the second at whose start they have all expired. */
+  readonly #expiring = new Map<number, { ids: string[]; latest: number }>();
+  #sweptAt = 0;
+  #forgottenUpTo = -Infinity;
+
+  constructor(
+    private readonly what: string,
+    private readonly capacity: number,
+    private readonly clock: Clock,
+  ) {}
+
+  /**
+   * Undefined if the count may have been forgotten, as when the clock was set back or a request
+   * waited past its token's expiry.
+   *
+   * @throws `limit_exceeded` if the id is new and there is no room for it
+   */
+  uses(id: string, expiresAt: number): number | undefined {
+    this.#sweep();
+    const count = this.#counts.get(id);
+    if (count !== undefined) return count;
+    if (!(expiresAt > this.#forgottenUpTo)) return undefined;
+    if (this.#counts.size < this.capacity) return 0;
+    const cause = `The gate is tracking ${this.capacity} ${this.what}, which is all that it can.`;
+    throw new AcleError('limit_exceeded', `${cause} Try again in a minute.`);
+  }
+
+  add(id: string, expiresAt: number): void {
+    const count = this.#counts.get(id) ?? 0;
+    this.#counts.set(id, count + 1);
+    if (count > 0) return;
+    const second = Math.floor(expiresAt / 1000) + 1;
+    const batch = this.#expiring.get(second) ?? { ids: [], latest: expiresAt };
+    batch.ids.push(id);
+    batch.latest = Math.max(batch.latest, expiresAt);
+    this.#expiring.set(second, batch);
+  }
+
+  #sweep(): void {
+    const now = Math.floor(this.clock() / 1000);
+    if (now === this.#sweptAt) return;
+    this.#sweptAt = now;
+    for (const [second, { ids, latest }] of this.#expiring) {
+      if (second > now) continue;
+      for (const id of ids) this.#counts.delete(id);
+      this.#expiring.delete(second);
+      this.#forgottenUpTo = Math.max(this.#forgottenUpTo, latest);
+    }
+  }
+}

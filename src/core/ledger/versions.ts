@@ -1,0 +1,61 @@
+import { AcleError } from '../base/errors.js';
+import { quote, suggest } from '../base/text.js';
+import type { PolicyRef } from '../policy/boundary.js';
+import { BUILT_IN } from '../policy/policy.js';
+import type { PolicyReset } from './ledger.js';
+
+/** A Host names its own policies, so it must not be able to fill the ledger with them. */
+const MAX_POLICIES = 1000;
+
+/** The highest version seen of one policy. */
+export interface Seen {
+  readonly id: string;
+  readonly version: number;
+}
+
+/**
+ * Whether a version is the highest yet. The same version with other content is no downgrade: a
+ * lease binds the digest, so the edit voids the leases issued before it.
+ *
+ * @throws `policy_downgrade`
+ */
+export function isNewest(server: string, owner: string, policy: PolicyRef, seen: Seen[]): boolean {
+  const { id, version } = policy;
+  const highest = seen.find((other) => other.id === id)?.version ?? 0;
+  if (version < highest) {
+    const [whose, flag] = owner === 'provider' ? [owner, ''] : ['host', ' --host'];
+    const reset = `acle policy reset ${id} --server ${server} --to ${version}${flag} --reason WHY`;
+    const cause = `The ${whose} policy ${id} is at version ${version}, but ${highest} was in force.`;
+    const nextStep = `Give it a version above ${highest}, or have the gate's operator run "${reset}".`;
+    throw new AcleError('policy_downgrade', `${cause} ${nextStep}`, { id, version, highest });
+  }
+  if (highest === 0 && version > 0 && seen.length >= MAX_POLICIES) {
+    const cause = `${MAX_POLICIES} policy ids have been used with ${server}.`;
+    throw new AcleError('limit_exceeded', `${cause} Use one of them again.`);
+  }
+  return version > highest;
+}
+
+/** Running with no policy is the operator's choice, but it should not happen unnoticed. */
+export function droppedWarning(owner: string, policy: PolicyRef, seen: Seen[]): string | undefined {
+  if (owner !== 'provider' || policy.id !== BUILT_IN || seen.length === 0) return undefined;
+  const earlier = seen.map(({ id, version }) => `${id} version ${version}`).join(', ');
+  return `No provider policy is in force, though this server has run under ${earlier}. If that is a mistake, pass --policy.`;
+}
+
+/**
+ * The version that a reset lowers.
+ *
+ * @throws `usage` if there is none above the one asked for
+ */
+export function versionToReset(server: string, reset: PolicyReset, seen: Seen[]): number {
+  const { owner, id, to } = reset;
+  const highest = Math.max(0, ...seen.filter((one) => one.id === id).map((one) => one.version));
+  if (highest > to) return highest;
+  const near = suggest(id, new Set(seen.map((one) => one.id)));
+  const message =
+    highest === 0
+      ? `No ${owner} policy ${quote(id)} has been used with ${quote(server)} in this ledger.${near || ' Check the id, --server and --host.'}`
+      : `The highest version seen of ${id} is ${highest}, so version ${to} needs no reset.`;
+  throw new AcleError('usage', message);
+}

@@ -1,0 +1,58 @@
+import { digestJson } from '../base/digest.js';
+import { AcleError } from '../base/errors.js';
+import { type JsonObject, sameJson } from '../base/json.js';
+import { valueAt } from '../base/pointer.js';
+import { Shape } from '../base/shape.js';
+import { printable, quote } from '../base/text.js';
+import type { ArgumentBound, Boundary } from './boundary.js';
+import { Bound } from './format.js';
+import { showValue } from './show-value.js';
+import { breachOf, findValues } from './value-bound.js';
+
+const boundShape = new Shape(Bound);
+
+/** Holds a call to a boundary's tool, object, argument bounds and exact arguments. */
+export function checkBoundary(boundary: Boundary, tool: string, args: JsonObject): void {
+  if (tool !== boundary.tool) {
+    const cause = `The lease is for ${quote(boundary.tool)}, not ${quote(tool)}.`;
+    throw outOfBounds("the lease's tool", cause, 'Get a lease for this tool.');
+  }
+  if (boundary.object) {
+    const { pointer, value } = boundary.object;
+    const actual = valueAt(args, pointer);
+    if (!sameJson(actual, value)) {
+      const [leased, given] = [showValue(pointer, value), showValue(pointer, actual)];
+      const cause = `The lease is for ${printable(pointer)} ${leased}, not ${given}.`;
+      throw outOfBounds("the lease's object", cause, 'Get a lease for this object.');
+    }
+  }
+  for (const bound of boundary.bounds) checkBound(bound, args);
+  if (boundary.exact !== undefined && boundary.exact !== digestJson(args)) {
+    const rule = boundary.why?.exact ?? "the lease's exact arguments";
+    throw outOfBounds(rule, 'The lease is for other arguments.', 'Get a lease for these.');
+  }
+}
+
+/** A boundary's bound as this version understands it. One that it doesn't is never skipped. */
+export function readBound({ bound, rule }: ArgumentBound): Bound {
+  // `caller` is replaced by the caller's own claim when a boundary is compiled.
+  if (boundShape.matches(bound) && bound.caller === undefined) return bound;
+  const message = `A bound of ${printable(rule)} is not one that this acle knows. Upgrade acle.`;
+  throw new AcleError('policy_conflict', message, { rule });
+}
+
+export function outOfBounds(rule: string, cause: string, nextStep: string): AcleError {
+  return new AcleError('out_of_bounds', `${cause} Rule: ${printable(rule)}. ${nextStep}`, { rule });
+}
+
+function checkBound(entry: ArgumentBound, args: JsonObject): void {
+  const bound = readBound(entry);
+  for (const found of findValues(args, entry.pointer)) {
+    const breach = breachOf(bound, found);
+    if (breach === undefined) continue;
+    const pointer = printable(found.pointer.slice(0, 200));
+    const value = found.value === undefined ? '' : ` ${showValue(found.pointer, found.value)}`;
+    const cause = `The argument ${pointer}${value} ${breach.reason}.`;
+    throw outOfBounds(entry.rule, cause, 'Change the argument, or the rule.').with({ pointer });
+  }
+}

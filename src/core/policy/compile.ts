@@ -1,0 +1,130 @@
+import { digestJson } from '../base/digest.js';
+import { childPointer, valueAt } from '../base/pointer.js';
+import { printable, quote } from '../base/text.js';
+import type { Principal } from '../identity/principal.js';
+import type { Manifest, ToolProfile } from '../manifest/format.js';
+import { type Boundary, isChange } from './boundary.js';
+import { outOfBounds } from './bounds.js';
+import { applyBudget } from './budget.js';
+import { alwaysApplies, applies, bindToCaller, type Call } from './conditions.js';
+import { parseDuration } from './duration.js';
+import { listOf, type Terms } from './format.js';
+import { applyRiskTable, MANY_CALLS, narrow, noteReason, RISK_TABLE } from './narrow.js';
+import type { Policy } from './policy.js';
+import { operationOf, profileOf } from './profile.js';
+import type { Rule } from './rules.js';
+
+/**
+ * Refines the manifest's terms for a tool by one policy and one call. The bounds are gathered,
+ * not checked. Calls that one reusable lease can serve get equal boundaries.
+ *
+ * @throws `tool_undeclared`, `out_of_bounds` for a denied call, `budget_exhausted` for a budget
+ *   too small for even one
+ */
+export function compileBoundary(policy: Policy, manifest: Manifest, call: Call): Boundary {
+  const draft = declaredBoundary(profileOf(manifest, call.tool), call);
+  const { workload } = policy.document;
+  if (workload) applyLimits(draft, workload, (term) => policy.cite(`/workload/${term}`));
+  for (const rule of policy.rules.get(call.tool) ?? []) {
+    if (applies(rule, call)) applyRule(draft, policy, rule, call);
+  }
+  for (const { same, onObject, ...step } of policy.steps.get(call.tool) ?? []) {
+    const shared = Object.fromEntries(same.map((at) => [at, valueAt(call.arguments, at)]));
+    const object = onObject ? { object: draft.object?.value ?? null } : {};
+    draft.steps.push({ ...step, ...object, same: digestJson(shared) });
+  }
+  const personal = draft.steps[0]?.rule ?? draft.approval[policy.owner];
+  if (personal !== undefined) {
+    narrow(draft, { risk: 'medium' }, () => personal);
+    bindExactly(draft, call, personal);
+  }
+  // Only a lease brings a receipt, and only a lease carries a Host's terms to the gate.
+  const leased = policy.owner === 'host' ? gateEnforcedRule(draft) : draft.why?.receipt;
+  if (leased !== undefined) narrow(draft, { risk: 'medium' }, () => leased);
+  if (draft.risk === 'high') bindExactly(draft, call, draft.why?.risk);
+  applyRiskTable(draft);
+  return draft;
+}
+
+/** False if the policy denies this caller the tool whatever the arguments. */
+export function mayCall(policy: Policy, tool: string, principal: Principal): boolean {
+  const rules = policy.rules.get(tool) ?? [];
+  return !rules.some((rule) => rule.terms.deny && alwaysApplies(rule, tool, principal));
+}
+
+function declaredBoundary(profile: ToolProfile, call: Call): Boundary {
+  const draft: Boundary = {
+    tool: call.tool,
+    operation: operationOf(profile),
+    risk: profile.risk,
+    bounds: [],
+    downstream: profile.endpoints ?? [],
+    effects: profile.effects ?? {},
+    calls: MANY_CALLS,
+    charges: [],
+    steps: [],
+    approval: {},
+    receipt: false,
+    lifetimeMs: RISK_TABLE.low.lifetime,
+    assurance: { evidence: 'none', confinement: 'none', freshnessMs: RISK_TABLE.low.freshness },
+  };
+  const pointer = profile.object;
+  if (pointer === undefined) return draft;
+  const value = valueAt(call.arguments, pointer);
+  draft.object = value === undefined ? { pointer } : { pointer, value };
+  // With no object named, the call may act on all of them. For a plain read that is ordinary.
+  if ((value ?? null) === null && (isChange(draft) || profile.data?.length)) {
+    const doubt = `doubt, as the call names no object at ${printable(pointer.slice(0, 200))}`;
+    narrow(draft, { risk: profile.risk === 'low' ? 'medium' : 'high' }, () => doubt);
+  }
+  return draft;
+}
+
+function applyRule(draft: Boundary, policy: Policy, rule: Rule, call: Call): void {
+  const { terms, at } = rule;
+  const cite = (term: string): string => policy.cite(`${at}/${term}`);
+  const byArguments = (terms.when?.arguments ?? terms.unless?.arguments) !== undefined;
+  if (terms.deny) {
+    const cause = `${quote(call.principal.subject)} may not call ${quote(call.tool)}`;
+    const how = byArguments ? ' with these arguments' : '';
+    throw outOfBounds(cite('deny'), `${cause}${how}.`, "Ask the policy's owner.");
+  }
+  applyLimits(draft, terms, cite);
+  for (const [pointer, written] of Object.entries(terms.arguments ?? {})) {
+    const name = cite(childPointer('arguments', pointer));
+    const bound = bindToCaller(written, call.principal);
+    if (bound === undefined) {
+      const cause = `The token has no usable subject or tenant to bound ${printable(pointer)} by.`;
+      throw outOfBounds(name, cause, 'Use a token that has one.');
+    }
+    draft.bounds.push({ pointer, bound, rule: name });
+  }
+  const pool = `${policy.owner}:${policy.ref.id}:${rule.pool}`;
+  for (const budget of listOf(terms.budget)) applyBudget(draft, budget, pool, cite('budget'));
+  if (terms.approval) draft.approval[policy.owner] ??= cite('approval');
+  // These terms would be wrong for other arguments, so their lease must serve no others.
+  if (byArguments && (terms.arguments ?? terms.budget ?? terms.endpoints)) {
+    bindExactly(draft, call, policy.cite(at));
+  }
+}
+
+function applyLimits(draft: Boundary, terms: Terms, cite: (term: string) => string): void {
+  const { risk, endpoints: downstream, receipt, evidence, confinement } = terms;
+  const lifetime = terms.lifetime === undefined ? undefined : parseDuration(terms.lifetime);
+  const freshness = terms.freshness === undefined ? undefined : parseDuration(terms.freshness);
+  narrow(draft, { risk, downstream, receipt, lifetime, evidence, confinement, freshness }, (term) =>
+    cite(term === 'downstream' ? 'endpoints' : term),
+  );
+}
+
+function bindExactly(draft: Boundary, call: Call, rule: string | undefined): void {
+  if (draft.exact !== undefined) return;
+  draft.exact = digestJson(call.arguments);
+  noteReason(draft, 'exact', rule);
+  narrow(draft, { calls: 1 }, () => rule);
+}
+
+function gateEnforcedRule({ charges, why = {} }: Boundary): string | undefined {
+  const { downstream, receipt, evidence, confinement, freshness } = why;
+  return charges[0]?.rule ?? downstream ?? receipt ?? evidence ?? confinement ?? freshness;
+}

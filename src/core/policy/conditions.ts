@@ -1,0 +1,81 @@
+import type { JsonObject } from '../base/json.js';
+import type { Principal } from '../identity/principal.js';
+import { type Bound, type Condition, listOf } from './format.js';
+import { pathAmbiguity } from './path-bound.js';
+import { namesAny, type Rule } from './rules.js';
+import { breachOf, findValues } from './value-bound.js';
+
+export interface Call {
+  readonly tool: string;
+  readonly arguments: JsonObject;
+  readonly principal: Principal;
+}
+
+/** A rule only ever narrows, so in doubt it applies: `when` must surely fail, `unless` surely hold. */
+export function applies(rule: Rule, call: Call): boolean {
+  const { when, unless } = rule.terms;
+  if (when && !(mayBeCaller(when, call.principal) && mayBeArguments(when, call))) return false;
+  if (unless === undefined || !rule.exemptible.includes(call.tool)) return true;
+  return !(isCaller(unless, call.principal) && areArguments(unless, call));
+}
+
+/** Whether a rule applies to this caller and tool whatever the arguments are. */
+export function alwaysApplies(rule: Rule, tool: string, principal: Principal): boolean {
+  const { when, unless } = rule.terms;
+  if (when && (when.arguments || !mayBeCaller(when, principal))) return false;
+  return !(unless && rule.exemptible.includes(tool) && isCaller(unless, principal));
+}
+
+/** A bound with the caller's claims filled in, or nothing if the token has no fit claim. */
+export function bindToCaller(bound: Bound, principal: Principal): Bound | undefined {
+  const { caller, ...bare } = bound;
+  if (caller !== undefined) {
+    if (!principal[caller]) return undefined;
+    bare.equals = principal[caller];
+  }
+  if (bound.under === undefined) return bare;
+  const folders = listOf(bound.under).flatMap((folder) => bindFolder(folder, principal) ?? []);
+  return folders.length === 0 ? undefined : { ...bare, under: folders };
+}
+
+function bindFolder(folder: string, { subject, tenant }: Principal): string | undefined {
+  if (!folder.includes('$')) return folder;
+  const segments = folder.split('/').map((segment) => {
+    if (segment !== '$subject' && segment !== '$tenant') return segment;
+    const claim = (segment === '$subject' ? subject : tenant) ?? '';
+    // A claim such as `..` or `a/b` would name someone else's folder.
+    return /^\.*$|[/$*]/.test(claim) ? undefined : claim;
+  });
+  const bound = segments.join('/');
+  return segments.includes(undefined) || pathAmbiguity(bound) ? undefined : bound;
+}
+
+function isCaller(condition: Condition, principal: Principal): boolean {
+  return (
+    namesAny(condition.subject, [principal.subject]) &&
+    namesAny(condition.group, principal.groups) &&
+    namesAny(condition.scope, principal.scopes) &&
+    namesAny(condition.tenant, listOf(principal.tenant))
+  );
+}
+
+/** A token that names no tenant could be any tenant's. */
+function mayBeCaller(condition: Condition, principal: Principal): boolean {
+  const unknown = condition.tenant !== undefined && principal.tenant === undefined;
+  return isCaller(unknown ? { ...condition, tenant: undefined } : condition, principal);
+}
+
+function areArguments(condition: Condition, call: Call): boolean {
+  return Object.entries(condition.arguments ?? {}).every(([pointer, written]) => {
+    const bound = bindToCaller(written, call.principal);
+    return bound && findValues(call.arguments, pointer).every((found) => !breachOf(bound, found));
+  });
+}
+
+function mayBeArguments(condition: Condition, call: Call): boolean {
+  return Object.entries(condition.arguments ?? {}).every(([pointer, written]) => {
+    const bound = bindToCaller(written, call.principal);
+    if (bound === undefined) return true;
+    return findValues(call.arguments, pointer).some((found) => !breachOf(bound, found)?.certain);
+  });
+}

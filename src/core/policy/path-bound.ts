@@ -1,0 +1,57 @@
+import { quote } from '../base/text.js';
+import { type Breach, doubtful, outside } from './breach.js';
+
+/** Spellings that some servers decode, expand or trim into another path than the one checked. */
+const AMBIGUITIES: readonly (readonly [RegExp, string])[] = [
+  [/^$/, 'is empty'],
+  [/\p{Cc}/u, 'holds a control character'],
+  [/\\/, 'holds a backslash'],
+  [/%(25)*(2e|2f|5c|00)/i, 'holds an encoded dot, slash or NUL'],
+  [/^(\.\/+)*[~$\s"']/, 'starts with a character that servers expand or strip'],
+  [/^[^/]*:/, 'starts with a drive or a scheme'],
+];
+
+/** What makes a path unreadable whatever the folder, if anything does. */
+export function pathAmbiguity(path: string): string | undefined {
+  const found = AMBIGUITIES.find(([spelling]) => spelling.test(path));
+  if (found) return found[1];
+  const disguised = segmentsOf(path).some(
+    (segment) => segment !== '..' && /(^|[/\\])[\s"']*\.\.[\s"']*($|[/\\;])/.test(fold(segment)),
+  );
+  return disguised ? 'holds a segment that could be read as ".."' : undefined;
+}
+
+/** Compares whole segments of the text. It never looks at a disk, so it follows no symlink. */
+export function pathBreach(folders: readonly string[], path: string): Breach | undefined {
+  const wanted = (): string => `under ${folders.map((folder) => quote(folder)).join(' or ')}`;
+  const ambiguity = pathAmbiguity(path);
+  if (ambiguity !== undefined) return doubtful(`${ambiguity}, so it may not be ${wanted()}`);
+  if (folders.some((folder) => isUnder(folder, path))) return undefined;
+  if (folders.some((folder) => folder.startsWith('/') !== path.startsWith('/'))) {
+    return doubtful(
+      `is not ${path.startsWith('/') ? 'a relative' : 'an absolute'} path ${wanted()}`,
+    );
+  }
+  const mayReach =
+    segmentsOf(path).includes('..') ||
+    folders.some((folder) => isUnder(fold(folder), fold(path).replace(/[\s"']+$/, '')));
+  return (mayReach ? doubtful : outside)(`is not ${wanted()}`);
+}
+
+/** `..` may move about inside the folder, but never leave it: outside, a symlink could bend it. */
+export function isUnder(folder: string, path: string): boolean {
+  if (folder.startsWith('/') !== path.startsWith('/')) return false;
+  const [root, segments] = [segmentsOf(folder), segmentsOf(path)];
+  if (!root.every((segment, index) => segment === segments[index])) return false;
+  let depth = 0;
+  return segments.slice(root.length).every((segment) => (depth += segment === '..' ? -1 : 1) >= 0);
+}
+
+function segmentsOf(path: string): string[] {
+  return path.split('/').filter((segment) => segment !== '' && segment !== '.');
+}
+
+/** As a file system that ignores case and Unicode form would see it. */
+function fold(text: string): string {
+  return text.normalize('NFKC').toLowerCase();
+}

@@ -1,0 +1,44 @@
+import { createRequire } from 'node:module';
+
+import type * as Re2 from 're2js';
+
+import { messageOf } from '../base/errors.js';
+import { quote } from '../base/text.js';
+import { type Breach, doubtful, outside } from './breach.js';
+
+/** Matching is linear in the text, but also in the pattern, which a Host may have chosen. */
+const MAX_STATES = 5000;
+const MAX_WORK = 20_000_000;
+const MAX_CACHED = 256;
+
+const compiled = new Map<string, Re2.RE2JS>();
+
+/** Why a pattern can't be used, if it can't. */
+export function patternFault(pattern: string): string | undefined {
+  try {
+    return compile(pattern).programSize() > MAX_STATES ? 'it is too large' : undefined;
+  } catch (error) {
+    return messageOf(error);
+  }
+}
+
+export function patternBreach(pattern: string, text: string): Breach | undefined {
+  const program = compile(pattern);
+  if (program.programSize() * text.length > MAX_WORK) {
+    return doubtful(`is too long to match against ${quote(pattern)}`);
+  }
+  if (program.testExact(text)) return undefined;
+  // `.` stops at a line break, which must not be a way past a condition such as `.*DROP.*`.
+  return (text.includes('\n') ? doubtful : outside)(`does not match ${quote(pattern)}`);
+}
+
+function compile(pattern: string): Re2.RE2JS {
+  const known = compiled.get(pattern);
+  if (known) return known;
+  // Loaded on first use, and by `require` because checking a bound is synchronous.
+  const { RE2JS } = createRequire(import.meta.url)('re2js') as typeof Re2;
+  const program = RE2JS.compile(pattern);
+  if (compiled.size >= MAX_CACHED) compiled.clear();
+  compiled.set(pattern, program);
+  return program;
+}

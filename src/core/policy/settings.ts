@@ -1,0 +1,83 @@
+import { own } from '../base/json.js';
+import type { Risk } from '../manifest/risk.js';
+import {
+  type Confinement,
+  confinementMeets,
+  type EvidenceKind,
+  evidenceMeets,
+  type GuardMode,
+} from './assurance.js';
+import type { GuardSettings } from './format.js';
+import type { Policy } from './policy.js';
+
+const GUARDS = ['discovery', 'egress', 'output'] as const;
+
+/** `tool` is undefined between calls. */
+export function guardModes(
+  policy: Policy,
+  tool: string | undefined,
+  risk: Risk,
+): Record<(typeof GUARDS)[number], GuardMode> {
+  const settings = settingsFor(policy, tool, risk);
+  const { discovery = 'enforce', egress = 'enforce', output = 'enforce' } = settings;
+  return { discovery, egress, output };
+}
+
+export function scanSettings(
+  policy: Policy,
+  tool: string | undefined,
+  risk: Risk,
+): { action: 'flag' | 'redact' | 'withhold'; waived: readonly string[] } {
+  const { scan = 'flag', waive = [] } = settingsFor(policy, tool, risk);
+  return { action: scan, waived: waive };
+}
+
+/** Every guard set to `observe` and every waived scan rule: `egress`, `output for tool fetch`. */
+export function relaxedGuards(policy: Policy): string[] {
+  const { guards = {} } = policy.document;
+  const relaxed = (settings: GuardSettings, where: string): string[] =>
+    [
+      ...GUARDS.filter((guard) => settings[guard] === 'observe'),
+      ...(settings.waive ?? []).map((id) => `scan rule ${id}`),
+    ].map((name) => name + where);
+  return [
+    ...relaxed(guards, ''),
+    ...Object.entries(guards.risks ?? {}).flatMap(([risk, at]) => relaxed(at, ` at ${risk} risk`)),
+    ...Object.entries(guards.tools ?? {}).flatMap(([tool, at]) => relaxed(at, ` for tool ${tool}`)),
+  ].sort();
+}
+
+/** Whether the policy names a JSON-RPC method that MCP doesn't define. */
+export function allowsMethod(policy: Policy, method: string): boolean {
+  return policy.document.methods?.includes(method) ?? false;
+}
+
+/** Why the policy won't have this workload serve at all, if it won't. */
+export function workloadRefusal(
+  policy: Policy,
+  state: { digest: string | undefined; evidence: EvidenceKind; confinement: Confinement },
+): string | undefined {
+  const { digests, evidence = 'none', confinement = 'none' } = policy.document.workload ?? {};
+  const refusal = (term: string, cause: string): string =>
+    `${cause}. Rule: ${policy.cite(`/workload/${term}`)}.`;
+  if (!evidenceMeets(state.evidence, evidence)) {
+    return refusal('evidence', `The workload's evidence is ${state.evidence}, not ${evidence}`);
+  }
+  if (!confinementMeets(state.confinement, confinement)) {
+    const cause = `The workload's confinement is ${state.confinement}, not ${confinement}`;
+    return refusal('confinement', cause);
+  }
+  if (digests && !digests.includes(state.digest ?? '')) {
+    return refusal(
+      'digests',
+      `The workload's code (${state.digest ?? 'unmeasured'}) is not listed`,
+    );
+  }
+  return undefined;
+}
+
+function settingsFor(policy: Policy, tool: string | undefined, risk: Risk): GuardSettings {
+  const { guards } = policy.document;
+  if (guards === undefined) return {};
+  return { ...guards, ...guards.risks?.[risk], ...(tool !== undefined && own(guards.tools, tool)) };
+}
