@@ -1,0 +1,17 @@
+import { basename, join } from 'node:path';
+
+import { relativePath } from '../disk.js';
+import { PACKAGE, type Program } from '../program.js';
+
+/** A compiled server is one file. The system's shared libraries are not measured. */
+export function nativeProgram(entry: string, args: readonly string[]): Program {
+  return {
+    entry,
+    draft: () => Promise.resolve({ files: [basename(entry)], about: { name: basename(entry) } }),
+    runtime: ({ root }) =>
+      Promise.resolve({
+        dependencies: [],
+        argv: (copy) => [join(copy, PACKAGE, relativePath(root, entry)), ...args],
+      }),
+  };
+}

@@ -1,0 +1,120 @@
+import { basename, dirname, join, posix } from 'node:path';
+
+import { type JsonObject, objectOf } from '../../../../src/core/base/json.js';
+import { ancestors, commonFolder, filesUnder, inSlices, isFolder, jsonOf } from '../../disk.js';
+import { realPath, relativePath, stringOf } from '../../disk.js';
+import { DEPENDENCIES, type Dependency, PACKAGE, type Runtime } from '../../program.js';
+import { isPrivate } from '../selection.js';
+import { type Imports, packageName } from './imports.js';
+
+type Wanted = Imports['packages'];
+type Closure = Required<Pick<Runtime, 'dependencies' | 'dependencyLinks' | 'links' | 'wiring'>>;
+
+/** Source maps are a third of a typical node_modules, and nothing runs them. */
+const UNUSED = /^(node_modules|\.git)$|\.[cm]?[jt]s\.map$/;
+
+/** `link` is where Node finds the package, and `real` is where it then reads it. */
+interface Found {
+  readonly name: string;
+  readonly link: string;
+  readonly real: string;
+}
+
+export function declaredPackages(from: string, descriptor: JsonObject): Wanted {
+  return ['dependencies', 'optionalDependencies', 'peerDependencies']
+    .flatMap((field) => Object.keys(objectOf(descriptor[field])))
+    .filter((name) => packageName(`${name}/`) === name)
+    .map((name) => ({ name, from }));
+}
+
+/**
+ * The installed packages that the code can reach, and no others. The copy keeps their places
+ * relative to each other, so hoisted, nested, pnpm and workspace layouts resolve as they did.
+ */
+export async function packageClosure(root: string, wanted: Wanted): Promise<Closure> {
+  const direct = wanted.flatMap(({ name, from }) => findPackage(name, from) ?? []);
+  const folders = new Set(direct.map(({ real }) => real).filter((real) => real !== root));
+  const packages = new Map<string, { descriptor: JsonObject; needs: Found[] }>();
+  await inSlices(folders, (folder) => {
+    const descriptor = jsonOf(join(folder, 'package.json'));
+    const needs = declaredPackages(folder, descriptor)
+      .flatMap(({ name }) => findPackage(name, folder) ?? [])
+      .filter(({ real }) => real !== root);
+    packages.set(folder, { descriptor, needs });
+    for (const { real } of needs) folders.add(real);
+  });
+
+  const edges = [...packages.values()].flatMap(({ needs }) => needs);
+  const holders = [...folders, ...edges.map(({ link }) => link)].map(holderOf);
+  const base = commonFolder(holders[0] ?? root, holders);
+  const dependencies: Dependency[] = [];
+  await inSlices(packages, ([folder, { descriptor }]) => {
+    dependencies.push(dependencyAt(folder, descriptor, base));
+  });
+  const label = (folder: string): string => {
+    const { name, version } = packages.get(folder)?.descriptor ?? {};
+    return JSON.stringify([name, version]);
+  };
+  // Code often imports a hoisted package that only one of its dependencies declares.
+  const hoisted = edges.flatMap(({ name }) => findPackage(name, root) ?? []);
+  const visible = [...hoisted.filter(({ real }) => folders.has(real)), ...direct];
+  return {
+    dependencies,
+    dependencyLinks: linksBetween(edges, base),
+    links: linksFromCode(visible, root, base),
+    wiring: [
+      ...direct.map(({ name, real }) => `${name} ${label(real)}`),
+      ...[...packages].flatMap(([folder, { needs }]) =>
+        needs.map(({ name, real }) => `${label(folder)} ${name} ${label(real)}`),
+      ),
+    ],
+  };
+}
+
+export function findPackage(name: string, from: string): Found | undefined {
+  for (const folder of ancestors(from)) {
+    const modules = join(folder, 'node_modules');
+    if (basename(folder) === 'node_modules' || !isFolder(join(modules, name))) continue;
+    const real = realPath(join(modules, name));
+    if (real !== undefined) return { name, link: join(modules, name), real };
+  }
+  return undefined;
+}
+
+/** The folder above a package's node_modules, or above the package if it is in none. */
+function holderOf(folder: string): string {
+  return dirname(ancestors(folder).find((at) => basename(at) === 'node_modules') ?? folder);
+}
+
+function dependencyAt(folder: string, descriptor: JsonObject, base: string): Dependency {
+  const place = `${relativePath(base, folder)}/`;
+  // A workspace or a linked package is someone's checkout, with all that checkouts collect.
+  const installed = place.split('/').includes('node_modules');
+  const skip = (name: string): boolean => UNUSED.test(name) || (!installed && isPrivate(name));
+  return {
+    name: stringOf(descriptor['name']) ?? basename(folder),
+    version: stringOf(descriptor['version']) ?? '(no version)',
+    place,
+    files: filesUnder(folder, skip).map((path) => ({
+      path: place + path,
+      source: `${folder}/${path}`,
+    })),
+  };
+}
+
+function linksBetween(edges: readonly Found[], base: string): Map<string, string> {
+  const linked = edges.filter(({ link, real }) => link !== real);
+  return new Map(
+    linked.map(({ link, real }) => [relativePath(base, link), relativePath(dirname(link), real)]),
+  );
+}
+
+function linksFromCode(visible: readonly Found[], root: string, base: string): Map<string, string> {
+  return new Map(
+    visible.map(({ name, real }) => {
+      const link = `node_modules/${name}`;
+      const target = real === root ? PACKAGE : `${DEPENDENCIES}/${relativePath(base, real)}`;
+      return [link, posix.relative(`/${posix.dirname(link)}`, `/${target}`)];
+    }),
+  );
+}

@@ -1,0 +1,144 @@
+import { dirname, join, resolve } from 'node:path';
+import { fileURLToPath, pathToFileURL } from 'node:url';
+
+import { AcleError } from '../../../../src/core/base/errors.js';
+import { quote } from '../../../../src/core/base/text.js';
+import { isFolder, jsonOf, namesIn, realPath, relativePath, stringOf } from '../../disk.js';
+import { type Code, type Interpreter, PACKAGE } from '../../program.js';
+import type { Program, Runtime, Surroundings } from '../../program.js';
+import { findScript, runTool, unsupported } from '../executable.js';
+import { draftNodeFiles } from './files.js';
+import { packageName, resolveFile } from './imports.js';
+import { nodeNeeds } from './runtime.js';
+
+const PRELOAD = /^(-r|--require|--import|--loader|--experimental-loader)$/;
+const INLINE = /^(-|-e|-p|-pe|-i|--eval|--print|--interactive|--run|--test|--watch(-path)?)$/;
+const TAKES_VALUE = new RegExp(
+  '^(-C|--(conditions|env-file(-if-exists)?|title|disable-warning|dns-result-order|input-type' +
+    '|unhandled-rejections|max-http-header-size|icu-data-dir|openssl-config|redirect-warnings))$',
+);
+
+/** A module that a flag loads before the script: a file of the server's own, or a package. */
+interface Preload {
+  readonly flag: string;
+  readonly specifier: string;
+  readonly file: string | undefined;
+}
+
+interface CommandLine {
+  readonly flags: readonly string[];
+  readonly preloads: readonly Preload[];
+  readonly entry: string;
+  readonly args: readonly string[];
+}
+
+/** `node [flags] script [arguments]` */
+export async function nodeProgram(
+  node: string,
+  words: readonly string[],
+  surroundings: Surroundings,
+): Promise<Program> {
+  const line = parse(words, surroundings.cwd);
+  const interpreter = await nodeInterpreter(node, surroundings);
+  const preloaded = line.preloads.flatMap(({ file }) => file ?? []);
+  return {
+    entry: line.entry,
+    draft: (leaveOut) => draftNodeFiles(line.entry, preloaded, leaveOut, surroundings.log),
+    runtime: async (code) => ({
+      ...(await runtimeOf(line, code, node, surroundings)),
+      interpreter,
+    }),
+  };
+}
+
+export async function nodeInterpreter(path: string, { cwd }: Surroundings): Promise<Interpreter> {
+  const version =
+    path === process.execPath
+      ? process.version
+      : await runTool(path, ['--version'], { cwd, env: {} });
+  const lib = resolve(path, '../../lib');
+  const library = namesIn(lib).find((name) => name.startsWith('libnode.'));
+  return {
+    name: 'node',
+    version: version.trim().replace(/^v/, ''),
+    path,
+    library: library && join(lib, library),
+  };
+}
+
+function parse(words: readonly string[], cwd: string): CommandLine {
+  const rest = [...words];
+  const flags: string[] = [];
+  const preloads: Preload[] = [];
+  while (rest[0]?.startsWith('-')) {
+    const word = rest.shift() ?? '';
+    if (word === '--') break;
+    const [flag = '', attached] = word.split(/=(.*)/s);
+    if (INLINE.test(flag)) {
+      throw unsupported(`"node ${flag}"`, 'Put the server in a file and use "-- node FILE".');
+    }
+    if (PRELOAD.test(flag)) preloads.push(preloadOf(flag, attached ?? rest.shift() ?? '', cwd));
+    else flags.push(word, ...(TAKES_VALUE.test(word) ? rest.splice(0, 1) : []));
+  }
+  const [script, ...args] = rest;
+  if (script === undefined) throw unsupported('node with no script', 'Use "-- node FILE".');
+  return { flags, preloads, entry: scriptAt(script, cwd), args };
+}
+
+function scriptAt(name: string, cwd: string): string {
+  const path = resolve(cwd, name);
+  const main = isFolder(path) ? stringOf(jsonOf(join(path, 'package.json'))['main']) : undefined;
+  return findScript(resolveFile(resolve(path, main ?? '')) ?? name, cwd);
+}
+
+function preloadOf(flag: string, specifier: string, cwd: string): Preload {
+  if (packageName(specifier) !== undefined) return { flag, specifier, file: undefined };
+  const path = specifier.startsWith('file:///') ? fileURLToPath(specifier) : specifier;
+  return { flag, specifier, file: scriptAt(path, cwd) };
+}
+
+async function runtimeOf(
+  { flags, preloads, entry, args }: CommandLine,
+  code: Code,
+  node: string,
+  { cwd }: Surroundings,
+): Promise<Runtime> {
+  const starts = [entry, ...preloads.flatMap(({ file }) => file ?? [])];
+  const wanted = preloads
+    .flatMap(({ specifier, file }) => (file ? [] : (packageName(specifier) ?? [])))
+    .map((name) => ({ name, from: realPath(cwd) ?? dirname(entry) }));
+  const needs = await nodeNeeds(code, starts, wanted);
+  // Node would look for a preloaded module from the working folder. A stub looks from the copy.
+  const stubs = preloads.map((preload, index) => stubFor(preload, index, code));
+  return {
+    ...needs,
+    texts: new Map([...needs.texts, ...stubs.map(({ path, text }) => [path, text] as const)]),
+    wiring: [...needs.wiring, ...stubs.map(({ text }) => text)],
+    argv: (copy) => [
+      node,
+      ...flags,
+      ...stubs.flatMap(({ flag, path }) => [
+        flag,
+        path.endsWith('.cjs') ? join(copy, path) : pathToFileURL(join(copy, path)).href,
+      ]),
+      join(copy, PACKAGE, relativePath(code.root, entry)),
+      ...args,
+    ],
+  };
+}
+
+function stubFor(
+  { flag, specifier, file }: Preload,
+  index: number,
+  { root, files }: Code,
+): { flag: string; path: string; text: string } {
+  const own = file && relativePath(root, file);
+  if (own !== undefined && !files.includes(own)) {
+    const cause = `${flag} loads ${quote(specifier)}, which is not among the manifest's files.`;
+    throw new AcleError('workload_mismatch', `${cause} Use the command that it was drafted for.`);
+  }
+  const target = JSON.stringify(own === undefined ? specifier : `./${PACKAGE}/${own}`);
+  return flag === '-r' || flag === '--require'
+    ? { flag, path: `preload-${index}.cjs`, text: `require(${target});\n` }
+    : { flag, path: `preload-${index}.mjs`, text: `export * from ${target};\n` };
+}

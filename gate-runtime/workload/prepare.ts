@@ -1,0 +1,148 @@
+import { basename, dirname, isAbsolute, join, resolve } from 'node:path';
+
+import { digestJson } from '../../src/core/base/digest.js';
+import { AcleError } from '../../src/core/base/errors.js';
+import { printable } from '../../src/core/base/text.js';
+import type { DeclaredWorkload, Manifest } from '../../src/core/manifest/format.js';
+import { locateCode, measureCode } from './code.js';
+import { isFolder, isWithin, realPath } from './disk.js';
+import { findProgram } from './launchers/command.js';
+import { type Change, changesBetween, describeChange, Lock, type Pins } from './lock.js';
+import type { About, Program, Surroundings } from './program.js';
+import { stage, type Staged } from './stage.js';
+import { digestListing } from './store/contents.js';
+import type { Workload } from './workload.js';
+
+export type { Surroundings } from './program.js';
+
+/**
+ * Measures the server that a command runs, for a new manifest. Nothing is locked yet.
+ * @param leaveOut absolute paths that are not code: the manifest, its bundle and write folders
+ */
+export async function draftWorkload(
+  command: readonly string[],
+  surroundings: Surroundings,
+  leaveOut: readonly string[],
+): Promise<{ declared: DeclaredWorkload; workload: Workload; about: About }> {
+  const { home, declaredPaths = leaveOut.filter(isFolder) } = surroundings;
+  const program = await findProgram(command, surroundings, undefined);
+  const ownState = isWithin(home.root, program.entry) ? [] : [home.root];
+  const { files, about } = await program.draft([...leaveOut.map(followLinks), ...ownState]);
+  const code = locateCode(program.entry, files);
+  const digest = digestListing(await measureCode(code, home));
+  const around = { ...surroundings, declaredPaths: declaredPaths.map(followLinks) };
+  const restage = (): Promise<Staged> => stage(program, code, digest, around);
+  const workload = workloadOf(digest, await restage(), restage, 'Run the command again.');
+  const { release } = program;
+  const declared = { files: [...code.files], digest, ...(release && { package: release }) };
+  return { declared, workload, about };
+}
+
+/**
+ * Measures the server that a command runs, and holds it to the manifest and the operator's lock.
+ * @throws `workload_mismatch`, naming what differs
+ */
+export async function prepareWorkload(
+  command: readonly string[],
+  manifest: Manifest,
+  surroundings: Surroundings,
+): Promise<Workload> {
+  const { digest, restage, lock } = await inspect(command, manifest, surroundings);
+  const staged = await restage();
+  const words = ['acle', 'lock', 'accept', '--manifest', surroundings.manifestPath ?? 'MANIFEST'];
+  const accept = [...words, '--', ...command].map(shellWord).join(' ');
+  const advice = `If you expected that, accept it with:\n  ${accept}`;
+  refuseChanges(await lock.compare(staged.pins), advice);
+  return workloadOf(digest, staged, restage, `${advice}\nThen start acle again.`);
+}
+
+/** Pins the dependencies and interpreter as they are now. Changed code is still refused. */
+export async function acceptRuntime(
+  command: readonly string[],
+  manifest: Manifest,
+  surroundings: Surroundings,
+  { dryRun }: { readonly dryRun: boolean },
+): Promise<{ changes: Change[]; pins: Pins }> {
+  const { restage, lock } = await inspect(command, manifest, surroundings);
+  const { pins } = await restage();
+  const changes = lock.changesTo(pins);
+  if (!dryRun) await lock.replace(pins);
+  return { changes, pins };
+}
+
+async function inspect(
+  command: readonly string[],
+  manifest: Manifest,
+  surroundings: Surroundings,
+): Promise<{ digest: string; restage: () => Promise<Staged>; lock: Lock }> {
+  const { name, version, workload } = manifest;
+  if (workload === undefined) {
+    const cause = `The manifest of ${printable(name)} describes a remote server and signs no code.`;
+    throw new AcleError('workload_mismatch', `${cause} Use --url, or draft one for this command.`);
+  }
+  const { home, declaredPaths = literalPaths(manifest) } = surroundings;
+  const program: Program = await findProgram(command, surroundings, workload);
+  const code = locateCode(program.entry, workload.files);
+  const around = { ...surroundings, declaredPaths: declaredPaths.map(followLinks) };
+  return {
+    digest: workload.digest,
+    restage: () => stage(program, code, workload.digest, around),
+    lock: await Lock.of({ name, version, code: workload.digest, entry: program.entry }, home),
+  };
+}
+
+function workloadOf(
+  digest: string,
+  { pins, confined, unconfined }: Staged,
+  restage: () => Promise<Staged>,
+  advice: string,
+): Workload {
+  const check = async (): Promise<void> => {
+    const now = await restage();
+    refuseChanges(changesBetween(pins, now.pins), advice);
+    // The same bytes in other places make another copy, and this one was then not checked.
+    if (digestJson({ ...now.unconfined }) === digestJson({ ...unconfined })) return;
+    const cause = "The server's files were rearranged on disk since they were measured.";
+    throw new AcleError('workload_mismatch', `${cause} Start acle again.`);
+  };
+  return { digest, runtimeDigest: digestJson(pins), confined, unconfined, confirm: batched(check) };
+}
+
+/** Callers share a check, but only one that starts after they asked. */
+function batched(check: () => Promise<void>): () => Promise<void> {
+  let running: Promise<unknown> = Promise.resolve();
+  let waiting: Promise<void> | undefined;
+  return () => {
+    waiting ??= running.then(() => {
+      waiting = undefined;
+      return check();
+    });
+    running = waiting.catch(() => undefined);
+    return waiting;
+  };
+}
+
+function refuseChanges(changes: readonly Change[], advice: string): void {
+  if (changes.length === 0) return;
+  const lines = changes.slice(0, 10).map(describeChange);
+  if (changes.length > 10) lines.push(`and ${changes.length - 10} more`);
+  const cause = "The server's dependencies or interpreter are not the ones that were pinned:";
+  const message = `${[cause, ...lines].join('\n  ')}\n${advice}`;
+  throw new AcleError('workload_mismatch', message, { changes });
+}
+
+function literalPaths({ server = {}, tools }: Manifest): string[] {
+  return [server, ...Object.values(tools)]
+    .flatMap(({ reads = [], writes = [] }) => [...reads, ...writes])
+    .filter((path) => isAbsolute(path) && !path.includes('${'));
+}
+
+/** The real path, also of a file that doesn't exist yet. */
+function followLinks(path: string): string {
+  const full = resolve(path);
+  return realPath(full) ?? join(realPath(dirname(full)) ?? dirname(full), basename(full));
+}
+
+function shellWord(word: string): string {
+  return /^[\w@%+=:,./-]+$/.test(word) ? word : `'${printable(word).replaceAll("'", `'\\''`)}'`;
+}

@@ -1,0 +1,91 @@
+import type { Home } from '../../src/core/base/home.js';
+import type { Log } from '../../src/core/base/log.js';
+import type { DeclaredWorkload } from '../../src/core/manifest/format.js';
+import type { Compiler, SourceFile } from './store/contents.js';
+
+export interface Surroundings {
+  readonly home: Home;
+  readonly cwd: string;
+  /** The operator's environment. It finds programs and reaches installers, never the server. */
+  readonly env: NodeJS.ProcessEnv;
+  readonly log: Log;
+  /**
+   * The declared reads and writes, as absolute paths. One that lies in the server's package also
+   * appears at its place beside the copied code. The default is the manifest's literal paths.
+   */
+  readonly declaredPaths?: readonly string[];
+  /** The manifest's file, for the `acle lock accept` command that a refusal prints. */
+  readonly manifestPath?: string;
+}
+
+export type Release = NonNullable<DeclaredWorkload['package']>;
+
+export interface About {
+  readonly name?: string;
+  readonly version?: string;
+  readonly description?: string;
+}
+
+/** The server's own files, which the manifest covers. */
+export interface Code {
+  readonly root: string;
+  /** Relative to the root, with forward slashes. */
+  readonly files: readonly string[];
+}
+
+/** In the code's private copy: the folder of the manifest's files. */
+export const PACKAGE = 'package';
+/** In the code's private copy: a link to the private copy of the dependencies. */
+export const DEPENDENCIES = 'dependencies';
+
+export interface Draft {
+  readonly files: readonly string[];
+  readonly about: About;
+}
+
+/** What a command line runs. Finding that out runs none of the server's code. */
+export interface Program {
+  /** The real path of the file that starts the server. */
+  readonly entry: string;
+  readonly release?: Release;
+  /** Proposes the files that a manifest should list. */
+  draft(leaveOut: readonly string[]): Promise<Draft>;
+  /** Looks afresh at what the code needs on this machine. */
+  runtime(code: Code): Promise<Runtime>;
+}
+
+export interface Dependency {
+  readonly name: string;
+  readonly version: string;
+  /** The part of its files' paths that only says where it was installed. */
+  readonly place: string;
+  readonly files: readonly SourceFile[];
+}
+
+export interface Interpreter {
+  readonly name: string;
+  readonly version: string;
+  readonly path: string;
+  /** The shared library that holds the interpreter proper, if the executable is only a stub. */
+  readonly library?: string;
+  /** Its own folders of third-party packages, which the sandbox must not show. */
+  readonly hidden?: readonly string[];
+}
+
+export interface Runtime {
+  readonly interpreter?: Interpreter;
+  readonly dependencies: readonly Dependency[];
+  /** Facts outside any measured file that decide which code loads. The lock pins them. */
+  readonly wiring?: readonly string[];
+  /** Symbolic links in the dependencies' copy. */
+  readonly dependencyLinks?: ReadonlyMap<string, string>;
+  /** Symbolic links and generated files in the code's copy. */
+  readonly links?: ReadonlyMap<string, string>;
+  readonly texts?: ReadonlyMap<string, string>;
+  readonly compiler?: Compiler;
+  /** A folder of the code's copy that goes first on PATH. */
+  readonly bin?: string;
+  readonly env?: Readonly<Record<string, string>>;
+  /** The command line, given where the code's copy is. */
+  argv(copy: string): string[];
+}

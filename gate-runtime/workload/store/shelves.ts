@@ -1,0 +1,73 @@
+import { mkdirSync, rmSync, utimesSync, writeFileSync } from 'node:fs';
+import { rename, rm } from 'node:fs/promises';
+import { join } from 'node:path';
+
+import { randomId } from '../../../src/core/base/digest.js';
+import { systemCode } from '../../../src/core/base/errors.js';
+import type { Home } from '../../../src/core/base/home.js';
+import { namesIn, statOf } from '../disk.js';
+
+const DAY_MS = 86_400_000;
+const USERS = '.users';
+
+/** The folders under `workloads/` in the home, and how many days each keeps what goes unused. */
+const DAYS_KEPT = { drafts: 1, copies: 7, altered: 30, notes: 30, installs: 90 } as const;
+
+export function shelf(home: Home, name: keyof typeof DAYS_KEPT): string {
+  const path = join(home.root, 'workloads', name);
+  mkdirSync(path, { recursive: true, mode: 0o700 });
+  return path;
+}
+
+/** Lends an empty folder in which to build something that is then published by renaming it. */
+export async function withDraft<T>(home: Home, build: (draft: string) => Promise<T>): Promise<T> {
+  const draft = join(shelf(home, 'drafts'), randomId());
+  mkdirSync(draft);
+  try {
+    return await build(draft);
+  } finally {
+    await rm(draft, { recursive: true, force: true });
+  }
+}
+
+/** Moves a finished draft into place. False if something is there already. */
+export async function publish(draft: string, place: string): Promise<boolean> {
+  try {
+    await rename(draft, place);
+    return true;
+  } catch (error) {
+    if (statOf(place) || systemCode(error) === 'ENOTEMPTY') return false;
+    throw error;
+  }
+}
+
+/** Marks a copy or an install as used now, and as needed for as long as this process lives. */
+export function hold(place: string): void {
+  const users = join(place, USERS);
+  mkdirSync(users, { recursive: true });
+  writeFileSync(join(users, String(process.pid)), '');
+  for (const pid of namesIn(users)) if (!isRunning(pid)) rmSync(join(users, pid), { force: true });
+  const now = new Date();
+  utimesSync(place, now, now);
+}
+
+/** Removes what has gone unused. It runs whenever a copy is made, so growth pays for it. */
+export async function prune(home: Home): Promise<void> {
+  for (const [name, days] of Object.entries(DAYS_KEPT)) {
+    const folder = join(home.root, 'workloads', name);
+    for (const place of namesIn(folder).map((entry) => join(folder, entry))) {
+      const idleMs = Date.now() - (statOf(place)?.mtimeMs ?? Infinity);
+      if (idleMs < days * DAY_MS || namesIn(join(place, USERS)).some(isRunning)) continue;
+      // Moved away first, so that nobody finds half of it. Another process may be doing the same.
+      await withDraft(home, (bin) => rename(place, join(bin, 'unused'))).catch(() => undefined);
+    }
+  }
+}
+
+function isRunning(pid: string): boolean {
+  try {
+    return process.kill(Number(pid), 0);
+  } catch (error) {
+    return systemCode(error) === 'EPERM';
+  }
+}
