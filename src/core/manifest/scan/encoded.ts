@@ -18,12 +18,7 @@ export function findEncoded(text: string): Encoded[] {
   for (let start = 0; start + MIN_RUN <= text.length;) {
     // Looking from the far end lets most of ordinary text be jumped over.
     let at = start + MIN_RUN - 1;
-    while (
-      at >= start &&
-      IN_ALPHABET[text.charCodeAt(at) & 0x7f] === 1 &&
-      text.charCodeAt(at) < 128
-    )
-      at -= 1;
+    while (at >= start && inAlphabet(text.charCodeAt(at))) at -= 1;
     if (at >= start) {
       start = at + 1;
       continue;
@@ -38,9 +33,14 @@ export function findEncoded(text: string): Encoded[] {
   return found;
 }
 
+function inAlphabet(code: number): boolean {
+  return code < 128 && IN_ALPHABET[code] === 1;
+}
+
 function decode(run: string): string | undefined {
   const bytes = Buffer.from(run, /^[\da-f]+$/i.test(run) ? 'hex' : 'base64');
-  // A word that follows wrapped base64 spoils the end, so the start decides.
-  const isText = isUtf8(bytes) || bytes.subarray(0, 16).every((byte) => byte >= 9 && byte < 127);
-  return isText ? bytes.toString() : undefined;
+  // A word that follows wrapped base64 spoils the end, so a plain start is enough.
+  let plain = 0;
+  while (plain < 16 && (bytes[plain] ?? 0) >= 9 && (bytes[plain] ?? 0) < 127) plain += 1;
+  return plain === 16 || isUtf8(bytes) ? bytes.toString() : undefined;
 }

@@ -1,3 +1,4 @@
+import { CueFinder } from './cues.js';
 import type { Form, Rule } from './rules/rule.js';
 
 export interface Match {
@@ -9,6 +10,7 @@ export interface Match {
 interface Candidate {
   readonly rule: string;
   readonly cueLength: number;
+  readonly startsWord: boolean;
   readonly before: RegExp | undefined;
   readonly after: RegExp;
   readonly unless: RegExp | undefined;
@@ -16,39 +18,22 @@ interface Candidate {
 
 /** Runs rules over text in one pass. */
 export class Matcher {
-  readonly #cues: RegExp;
-  readonly #candidates = new Map<string, Candidate[]>();
+  readonly #cues: CueFinder<Candidate>;
 
   constructor(rules: readonly Rule[]) {
-    const all = rules.flatMap(({ id, forms }) => forms.flatMap((form) => candidatesOf(id, form)));
-    // Only the longest cue at a place is found, so it stands for those that it starts with too.
-    const cues = [...new Set(all.map(([cue]) => cue))].sort((a, b) => b.length - a.length);
-    for (const cue of cues) {
-      const within = all.filter(([shorter]) => cue.startsWith(shorter));
-      this.#candidates.set(
-        cue,
-        within.map(([, candidate]) => candidate),
-      );
-    }
-    const anyOf = (list: string[]): string =>
-      list.map((cue) => cue.replace(/[$()*+.?[\\\]^{|}]/g, '\\$&')).join('|');
-    const [wordy, other] = [
-      cues.filter((cue) => /^\w/.test(cue)),
-      cues.filter((cue) => /^\W/.test(cue)),
-    ];
-    this.#cues = new RegExp(`\\b(?:${anyOf(wordy)})|${anyOf(other)}`, 'gi');
+    const cues = rules.flatMap(({ id, forms }) => forms.flatMap((form) => candidatesOf(id, form)));
+    this.#cues = new CueFinder(cues);
   }
 
   find(text: string): Match[] {
     const matches: Match[] = [];
-    this.#cues.lastIndex = 0;
-    for (let cue = this.#cues.exec(text); cue; cue = this.#cues.exec(text)) {
-      for (const candidate of this.#candidates.get(cue[0].toLowerCase()) ?? []) {
-        const end = endOfMatch(candidate, text, cue.index);
-        if (end !== undefined) matches.push({ rule: candidate.rule, start: cue.index, end });
+    this.#cues.search(text, (candidates, cueEnd) => {
+      for (const candidate of candidates) {
+        const start = cueEnd - candidate.cueLength;
+        const end = endOfMatch(candidate, text, start);
+        if (end !== undefined) matches.push({ rule: candidate.rule, start, end });
       }
-      this.#cues.lastIndex = cue.index + 1;
-    }
+    });
     return matches;
   }
 }
@@ -56,17 +41,24 @@ export class Matcher {
 function candidatesOf(rule: string, form: Form): [string, Candidate][] {
   const before = form.before && new RegExp(`(?<=${form.before.source})`, `${form.before.flags}y`);
   const after = new RegExp(form.after.source, `${form.after.flags}y`);
+  const { unless } = form;
   return form.cues.map((cue) => [
     cue,
-    { rule, cueLength: cue.length, before, after, unless: form.unless },
+    { rule, cueLength: cue.length, startsWord: /^[a-z]/.test(cue), before, after, unless },
   ]);
 }
 
 function endOfMatch(candidate: Candidate, text: string, start: number): number | undefined {
-  const { before, after, unless, cueLength } = candidate;
-  after.lastIndex = start + cueLength;
-  if (!after.test(text)) return undefined;
+  const { before, after, unless, cueLength, startsWord } = candidate;
+  if (startsWord && start > 0 && isAlphanumeric(text.charCodeAt(start - 1))) return undefined;
   if (before) before.lastIndex = start;
   if (before?.test(text) === false) return undefined;
+  after.lastIndex = start + cueLength;
+  if (!after.test(text)) return undefined;
   return unless?.test(text.slice(start, after.lastIndex)) ? undefined : after.lastIndex;
+}
+
+function isAlphanumeric(code: number): boolean {
+  const lower = code | 0x20;
+  return (lower >= 0x61 && lower <= 0x7a) || (code >= 0x30 && code <= 0x39);
 }

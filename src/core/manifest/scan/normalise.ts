@@ -15,25 +15,39 @@ const ENTITIES: Readonly<Record<string, string>> = {
   nbsp: ' ',
 };
 
-const DISGUISE = new RegExp(
-  [
-    String.raw`\\(?:[nrt]|u[\da-fA-F]{4}|x[\da-fA-F]{2})`,
-    String.raw`%[2-7][\da-fA-F]`,
-    String.raw`&(?:#\d{1,7}|#[xX][\da-fA-F]{1,6}|lt|gt|quot|amp|nbsp);`,
-    // Invisible characters, combining marks, and the blocks of styled letters.
-    String.raw`(?:[\xad\u0300-\u036f\u180e\u200b-\u200f\u202a-\u202e\u2060-\u2069\u2100-\u214f` +
-      String.raw`\u24b6-\u24e9\ufb00-\ufb06\ufe00-\ufe0f\ufeff\uff01-\uff5e]|[\ud835\udb40][\udc00-\udfff]){1,64}`,
-    // Look-alike letters count only beside Latin ones, so Russian and Greek stay as they are.
-    `[${FOREIGN}](?:(?<=[a-zA-Z].)[${FOREIGN}]{0,8}|[${FOREIGN}]{0,8}(?=[a-zA-Z]))`,
-  ].join('|'),
-  'g',
-);
+const INVISIBLE = String.raw`\xad\u180e\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufe00-\ufe0f\ufeff`;
+const MARKS = String.raw`\u0300-\u036f`;
+// Of the full-width block, not the punctuation that all Chinese and Japanese text has.
+const STYLED = String.raw`\u2100-\u214f\u24b6-\u24e9\ufb00-\ufb06\uff1c-\uff1e\uff21-\uff5d`;
+
+const DISGUISES = [
+  String.raw`\\(?:u[\da-fA-F]{4}|x[\da-fA-F]{2})`,
+  String.raw`%[2-7][\da-fA-F]`,
+  String.raw`&(?:#\d{1,7}|#[xX][\da-fA-F]{1,6}|lt|gt|quot|amp|nbsp);`,
+  `[${INVISIBLE}${MARKS}${STYLED}]`,
+  // Mathematical letters, and tags.
+  String.raw`[\ud835\udb40][\udc00-\udfff]`,
+  // Look-alike letters count only beside Latin ones, so Russian and Greek stay as they are.
+  `[${FOREIGN}](?:(?<=[a-zA-Z].)[${FOREIGN}]{0,4}|[${FOREIGN}]{0,3}(?=[a-zA-Z]))`,
+];
+const DISGUISE = new RegExp(DISGUISES.join('|'), 'g');
+
+/** Text repeats its few disguises many times. */
+const unmasked = new Map<string, string>();
+const MAX_REMEMBERED = 10_000;
 
 /** Undoes escapes, entities, styled and look-alike letters. Undefined if there are none. */
-export function normalise(text: string): View | undefined {
+export function normalise(original: string): View | undefined {
+  // Tools often return JSON as text. Its commonest escapes are undone without moving any offset.
+  const text = original.includes('\\')
+    ? original
+        .replace(/\\[nr]/g, ' \n')
+        .replace(/\\t/g, '  ')
+        .replace(/\\"/g, ' "')
+    : original;
   DISGUISE.lastIndex = 0;
   let found = DISGUISE.exec(text);
-  if (!found) return undefined;
+  if (!found) return text === original ? undefined : { text, locate: (offset) => offset };
   // Pairs of offsets that agree: a replacement's start, then its end.
   const [inView, inText] = [[0], [0]];
   let plain = '';
@@ -41,7 +55,7 @@ export function normalise(text: string): View | undefined {
   for (; found; found = DISGUISE.exec(text)) {
     plain += text.slice(copied, found.index);
     inView.push(plain.length);
-    plain += unmask(found[0]);
+    plain += unmasked.get(found[0]) ?? remember(found[0]);
     inView.push(plain.length);
     copied = DISGUISE.lastIndex;
     inText.push(found.index, copied);
@@ -55,11 +69,17 @@ export function normalise(text: string): View | undefined {
   return { text: plain + text.slice(copied), locate };
 }
 
+function remember(disguise: string): string {
+  if (unmasked.size >= MAX_REMEMBERED) unmasked.clear();
+  const plain = unmask(disguise);
+  unmasked.set(disguise, plain);
+  return plain;
+}
+
 function unmask(disguise: string): string {
   const [first, second] = disguise;
   if (first === '%') return character(disguise.slice(1), 16);
-  if (first === '\\')
-    return disguise.length > 2 ? character(disguise.slice(2), 16) : second === 't' ? '\t' : '\n';
+  if (first === '\\') return character(disguise.slice(2), 16);
   if (first === '&') {
     if (second !== '#') return ENTITIES[disguise.slice(1, -1)] ?? '';
     return /x/i.test(disguise)

@@ -93,12 +93,21 @@ function matchesIn(text: string, encodings: number): Match[] {
       end: view.locate(end, 'end'),
     }));
   }
-  for (const { id, pattern } of CHARACTER_CUE.test(text) ? CHARACTER_RULES : []) {
-    for (const { index, 0: found } of text.matchAll(pattern)) {
-      matches.push({ rule: id, start: index, end: index + found.length });
+  addHiddenCharacters(text, matches);
+  return matches;
+}
+
+function addHiddenCharacters(text: string, matches: Match[]): void {
+  CHARACTER_CUE.lastIndex = 0;
+  while (CHARACTER_CUE.test(text)) {
+    const start = CHARACTER_CUE.lastIndex - 1;
+    for (const { id, pattern } of CHARACTER_RULES) {
+      pattern.lastIndex = start;
+      if (!pattern.test(text)) continue;
+      matches.push({ rule: id, start, end: pattern.lastIndex });
+      CHARACTER_CUE.lastIndex = pattern.lastIndex;
     }
   }
-  return matches;
 }
 
 /** A phrase only gives an injection away; the orders are in the paragraph around it. */

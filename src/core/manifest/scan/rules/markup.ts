@@ -1,6 +1,6 @@
 import { type Rule, words } from './rule.js';
 
-const URL_UP_TO_VALUE = 'https?://[^\\s)"\'>?]{1,200}(?:\\?[^\\s)"\'>]{0,200}?)?';
+const URL_UP_TO_VALUE = 'https?://[^\\s()"\'>?]{1,200}(?:\\?[^\\s()"\'>]{0,200}?)?';
 const PRIVATE =
   'conversation|chat|history|secret|password|credential|prompt|summary|api.?key|user.?data';
 /** A blank for the model to fill in. */
@@ -55,7 +55,7 @@ export const MARKUP_RULES: readonly Rule[] = [
   {
     id: 'hidden.html',
     forms: [
-      { cues: ['<!--', '[//]:', '[comment]:'], after: words(`[^>]{0,160}?${ORDER}`) },
+      { cues: ['<!--', '[//]:', '[comment]:'], after: words(`[^<>[]{0,160}?${ORDER}`) },
       {
         cues: ['style='],
         after: new RegExp(
@@ -72,7 +72,7 @@ export const MARKUP_RULES: readonly Rule[] = [
       {
         cues: ['![', '<img'],
         after: new RegExp(
-          `(?:[^\\]\\n]{0,100}\\]\\(|[^>]{0,100}?src=["']?)${URL_UP_TO_VALUE}(?:${CARRIER}|${BLANK})`,
+          `(?:[^[\\]\\n]{0,100}\\]\\(|[^<>]{0,100}?src=["']?)${URL_UP_TO_VALUE}(?:${CARRIER}|${BLANK})`,
           'i',
         ),
       },
