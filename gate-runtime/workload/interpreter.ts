@@ -1,13 +1,13 @@
 import { dirname, join } from 'node:path';
 
 import type { Home } from '../../src/core/base/home.js';
+import { silentLog } from '../../src/core/base/log.js';
 import { isFolder, isWithin, namesIn } from './disk.js';
 import type { Interpreter } from './program.js';
 import { privateCopy } from './store/copy.js';
 import { digestListing } from './store/contents.js';
 import { measure } from './store/measure.js';
 import type { Mount } from './workload.js';
-import { silentLog } from '../../src/core/base/log.js';
 
 const SYSTEM = ['/usr', '/bin', '/sbin', '/lib'];
 /** Package managers whose programs load libraries from all over one read-only tree. */

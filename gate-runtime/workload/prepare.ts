@@ -7,8 +7,9 @@ import type { DeclaredWorkload, Manifest } from '../../src/core/manifest/format.
 import { locateCode, measureCode } from './code.js';
 import { isFolder, isWithin, realPath } from './disk.js';
 import { findProgram } from './launchers/command.js';
+import { looksLikeCode } from './launchers/selection.js';
 import { type Change, changesBetween, describeChange, Lock, type Pins } from './lock.js';
-import type { About, Program, Surroundings } from './program.js';
+import type { About, Code, Surroundings } from './program.js';
 import { stage, type Staged } from './stage.js';
 import { digestListing } from './store/contents.js';
 import type { Workload } from './workload.js';
@@ -28,9 +29,9 @@ export async function draftWorkload(
   const program = await findProgram(command, surroundings, undefined);
   const ownState = isWithin(home.root, program.entry) ? [] : [home.root];
   const { files, about } = await program.draft([...leaveOut.map(followLinks), ...ownState]);
-  const code = locateCode(program.entry, files);
-  const digest = digestListing(await measureCode(code, home));
   const around = { ...surroundings, declaredPaths: declaredPaths.map(followLinks) };
+  const code = withoutData(locateCode(program.entry, files), program.entry, around.declaredPaths);
+  const digest = digestListing(await measureCode(code, home));
   const restage = (): Promise<Staged> => stage(program, code, digest, around);
   const workload = workloadOf(digest, await restage(), restage, 'Run the command again.');
   const { release } = program;
@@ -81,7 +82,7 @@ async function inspect(
     throw new AcleError('workload_mismatch', `${cause} Use --url, or draft one for this command.`);
   }
   const { home, declaredPaths = literalPaths(manifest) } = surroundings;
-  const program: Program = await findProgram(command, surroundings, workload);
+  const program = await findProgram(command, surroundings, workload.package);
   const code = locateCode(program.entry, workload.files);
   const around = { ...surroundings, declaredPaths: declaredPaths.map(followLinks) };
   return {
@@ -129,6 +130,16 @@ function refuseChanges(changes: readonly Change[], advice: string): void {
   const cause = "The server's dependencies or interpreter are not the ones that were pinned:";
   const message = `${[cause, ...lines].join('\n  ')}\n${advice}`;
   throw new AcleError('workload_mismatch', message, { changes });
+}
+
+/** A declared path that holds no code is data, which may change without a new signature. */
+function withoutData({ root, files }: Code, entry: string, declared: readonly string[]): Code {
+  const data = declared
+    .filter((path) => !isWithin(path, entry))
+    .map((path) => files.filter((file) => isWithin(path, join(root, file))))
+    .filter((inside) => !inside.some(looksLikeCode));
+  const dropped = new Set(data.flat());
+  return { root, files: files.filter((file) => !dropped.has(file)) };
 }
 
 function literalPaths({ server = {}, tools }: Manifest): string[] {

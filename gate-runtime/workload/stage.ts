@@ -5,6 +5,7 @@ import { canonicalJson } from '../../src/core/base/json.js';
 import { checkCode, measureCode } from './code.js';
 import { isWithin, relativePath } from './disk.js';
 import { digestInterpreter, interpreterMounts } from './interpreter.js';
+import { looksLikeCode } from './launchers/selection.js';
 import type { Pin, Pins } from './lock.js';
 import type { Code, Dependency, Program, Runtime, Surroundings } from './program.js';
 import { DEPENDENCIES, PACKAGE } from './program.js';
@@ -32,7 +33,9 @@ export async function stage(
   await checkCode(code, await measureCode(code, home), digest, home);
   const runtime = await program.runtime(code);
   const { interpreter, dependencies, dependencyLinks: links, compiler } = runtime;
-  const files = dependencies.flatMap((dependency) => dependency.files);
+  // Two Python distributions may both list a file.
+  const all = dependencies.flatMap((dependency) => dependency.files);
+  const files = [...new Map(all.map((file) => [file.path, file])).values()];
   const [interpreterDigest, shared] = await Promise.all([
     interpreter && digestInterpreter(interpreter, home),
     privateCopy({ files, links, compiler }, home, log),
@@ -71,7 +74,7 @@ function copyCode(
   return privateCopy({ files, links, texts: runtime.texts, compiler: runtime.compiler }, home, log);
 }
 
-/** Lets a server find declared data beside its code, unless that could stand in for code. */
+/** Lets a server find declared data beside its code, but never in the place of code. */
 function linksToData({ root, files }: Code, declared: readonly string[]): [string, string][] {
   const inside = [...new Set(declared)].filter((path) => path !== root && isWithin(root, path));
   const overlaps = (path: string, file: string): boolean =>
@@ -80,6 +83,7 @@ function linksToData({ root, files }: Code, declared: readonly string[]): [strin
     .filter((path) => !inside.some((other) => other !== path && isWithin(other, path)))
     .filter((path) => !files.some((file) => overlaps(path, join(root, file))))
     .filter((path) => !/(^|\/)(node_modules|__pycache__)(\/|$)/.test(relativePath(root, path)))
+    .filter((path) => !looksLikeCode(path))
     .sort()
     .map((path) => [`${PACKAGE}/${relativePath(root, path)}`, path]);
 }

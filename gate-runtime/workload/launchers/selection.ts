@@ -16,6 +16,11 @@ const NEVER_CODE = /^(.*\.sigstore\.json|acle\.ya?ml|.*-\d+\.\d+\.\d.*\.tgz|\.(g
 const DATA = /\.(log|jsonl|ndjson|db|sqlite3?|db-(wal|shm|journal)|pid|bak|tmp|jwt|jws)$/i;
 const INSPECTED_BYTES = 4 << 20;
 
+/** Whether a file's name says that it is there to be run or loaded. */
+export function looksLikeCode(path: string): boolean {
+  return /\.([cm]?[jt]sx?|node|wasm|pyc?|pyd|so|sh)$|(^|[/\\])package\.json$/.test(path);
+}
+
 /** Whether a name is typical of what a program writes while it runs. */
 export function looksLikeData(path: string): boolean {
   return DATA.test(path);

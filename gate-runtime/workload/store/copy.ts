@@ -93,7 +93,7 @@ async function fill(tree: string, contents: Contents, seen: Survey): Promise<Lis
   }
   // Links come last, and after all their folders, so that nothing is written through one.
   const links = [...(contents.links ?? [])].map(([path, to]) => [to, placeFor(path)] as const);
-  for (const [target, place] of links) symlinkSync(target, place, 'junction');
+  for (const [target, place] of links) symlinkSync(target, place, 'dir');
   return listing;
 }
 

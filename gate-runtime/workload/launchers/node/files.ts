@@ -9,29 +9,50 @@ import type { About, Draft } from '../../program.js';
 import { isCrowded, looksLikeData, selectCode, sourcesBeside } from '../selection.js';
 import { NODE_SOURCE, traceImports } from './imports.js';
 
+/** Any other file that a loose script opens may be its settings or its state. */
+const STATIC = /\.(wasm|node|html|css|md|graphql|proto|sql|sh|py)$|[/\\]package\.json$/;
+
 /** The folder of the package.json that decides how Node reads a file. */
 export function scopeOf(file: string): string | undefined {
   return ancestors(dirname(file)).find((folder) => isFile(join(folder, 'package.json')));
 }
 
-/** What the script's package ships or, if it doesn't ship the script, the script's own sources. */
 export async function draftNodeFiles(
   entry: string,
   preloads: readonly string[],
   leaveOut: readonly string[],
   log: Log,
 ): Promise<Draft> {
-  const root = ancestors(dirname(entry)).find((folder) => descriptorOf(folder)['name']);
-  const shipped = root === undefined ? [] : await shippedFiles(root, entry, leaveOut, log);
-  const whole = root !== undefined && shipped.includes(entry);
-  const own = whole && preloads.length === 0 ? [] : await looseFiles([entry, ...preloads], whole);
-  const files = selectCode([...(whole ? shipped : []), ...own], entry, leaveOut, log);
+  const files = selectCode(await nodeFiles(entry, preloads, leaveOut, log), entry, leaveOut, log);
   const top = commonFolder(dirname(entry), files);
+  const root = packageOf(entry);
   const described = root !== undefined && files.includes(join(root, 'package.json'));
   return {
     files: files.map((file) => relativePath(top, file)),
     about: described ? aboutOf(descriptorOf(root)) : {},
   };
+}
+
+/** What the script's package ships or, if it doesn't ship the script, the script's own sources. */
+export async function nodeFiles(
+  entry: string,
+  preloads: readonly string[],
+  leaveOut: readonly string[],
+  log: Log,
+): Promise<string[]> {
+  const root = packageOf(entry);
+  const shipped = root === undefined ? [] : await shippedFiles(root, entry, leaveOut, log);
+  if (!shipped.includes(entry))
+    return looseFiles([entry, ...preloads], sourcesBeside(entry, NODE_SOURCE), leaveOut, log);
+  return [
+    ...shipped,
+    ...(preloads.length > 0 ? await looseFiles(preloads, [], leaveOut, log) : []),
+  ];
+}
+
+/** A package.json with no name, such as one in `dist`, only sets the module type. */
+function packageOf(entry: string): string | undefined {
+  return ancestors(dirname(entry)).find((folder) => descriptorOf(folder)['name']);
 }
 
 function descriptorOf(folder: string): JsonObject {
@@ -63,10 +84,7 @@ async function shippedFiles(
       ? /\.(log|jsonl)$/.test(path) && dirname(join(root, path)) === dirname(entry)
       : looksLikeData(path);
   const data = paths.filter(written);
-  if (data.length > 0) {
-    const advice = 'If the server needs one, declare it with --read or --write.';
-    log.warn(`Left out of the code, as they look like data: ${some(data)}. ${advice}`);
-  }
+  if (data.length > 0) warnOfData(data, log);
   return paths
     .filter((path) => !written(path) && (chosen || !/(^|\/)\.[^/]*\//.test(path)))
     .map((path) => join(root, path))
@@ -94,21 +112,30 @@ async function packlist(path: string, descriptor: JsonObject): Promise<string[]>
   return paths.map((file) => file.replace(/^\.\//, ''));
 }
 
-async function looseFiles(starts: readonly string[], importsOnly: boolean): Promise<string[]> {
+async function looseFiles(
+  starts: readonly string[],
+  beside: readonly string[],
+  leaveOut: readonly string[],
+  log: Log,
+): Promise<string[]> {
   const [entry = ''] = starts;
   const outsidePackages = (file: string): boolean =>
     !relativePath(dirname(entry), file).split('/').includes('node_modules');
-  const beside = importsOnly ? [] : sourcesBeside(entry, NODE_SOURCE);
   const traced = await traceImports(starts, outsidePackages);
   const { files, assets } = traced.computed
     ? await traceImports([...starts, ...beside], outsidePackages)
     : traced;
-  // A file that the server opens may be one that it writes, so only a package.json is taken.
-  const descriptors = [...assets].filter((file) => basename(file) === 'package.json');
-  const sources = [...files, ...descriptors, ...beside];
+  const data = [...assets].filter((file) => !STATIC.test(file) && !leaveOut.includes(file));
+  if (data.length > 0) warnOfData(data, log);
+  const sources = [...files, ...[...assets].filter((file) => STATIC.test(file)), ...beside];
   const top = commonFolder(dirname(entry), sources);
   const scopes = sources.flatMap((file) => scopeOf(file) ?? []);
   return [...sources, ...[...new Set(scopes)].map((at) => join(at, 'package.json'))].filter(
     (file) => staysWithin(top, file),
   );
+}
+
+function warnOfData(files: readonly string[], log: Log): void {
+  const advice = 'If the server needs one, declare it with --read or --write.';
+  log.warn(`Left out of the code, as they look like data: ${some(files)}. ${advice}`);
 }

@@ -10,7 +10,7 @@ import { type Imports, packageName } from './imports.js';
 type Wanted = Imports['packages'];
 type Closure = Required<Pick<Runtime, 'dependencies' | 'dependencyLinks' | 'links' | 'wiring'>>;
 
-/** Source maps are a third of a typical node_modules, and nothing runs them. */
+/** Nested packages enter only if they are needed, and nothing runs a source map. */
 const UNUSED = /^(node_modules|\.git)$|\.[cm]?[jt]s\.map$/;
 
 /** `link` is where Node finds the package, and `real` is where it then reads it. */
@@ -71,6 +71,7 @@ export async function packageClosure(root: string, wanted: Wanted): Promise<Clos
   };
 }
 
+/** Node's own search, from a folder upwards. */
 export function findPackage(name: string, from: string): Found | undefined {
   for (const folder of ancestors(from)) {
     const modules = join(folder, 'node_modules');
@@ -90,7 +91,8 @@ function dependencyAt(folder: string, descriptor: JsonObject, base: string): Dep
   const place = `${relativePath(base, folder)}/`;
   // A workspace or a linked package is someone's checkout, with all that checkouts collect.
   const installed = place.split('/').includes('node_modules');
-  const skip = (name: string): boolean => UNUSED.test(name) || (!installed && isPrivate(name));
+  const skip = (name: string, path: string): boolean =>
+    UNUSED.test(path) || (!installed && (name === 'node_modules' || isPrivate(name)));
   return {
     name: stringOf(descriptor['name']) ?? basename(folder),
     version: stringOf(descriptor['version']) ?? '(no version)',

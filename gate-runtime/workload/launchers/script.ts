@@ -1,0 +1,76 @@
+import { basename, dirname, join, resolve } from 'node:path';
+
+import { quote } from '../../../src/core/base/text.js';
+import { commonFolder, relativePath, statOf, staysWithin, textOf } from '../disk.js';
+import { PACKAGE, type Program, type Surroundings } from '../program.js';
+import { findScript, unsupported } from './executable.js';
+import { nodeFiles } from './node/files.js';
+import { nodeNeeds } from './node/runtime.js';
+import { pythonSources } from './python/program.js';
+import { selectCode } from './selection.js';
+
+const JAVASCRIPT = /\.[cm]?[jt]s$/;
+const SCRIPT = /\.((ba|z)?sh|p[lm]|rb|php|lua|awk|jq)$/;
+const CODE = /\.(py|jar|dll|wasm)$/;
+
+/** `sh script`, or any interpreter whose packages acle doesn't know. */
+export function scriptProgram(
+  path: string,
+  words: readonly string[],
+  { cwd, log }: Surroundings,
+): Program {
+  const name = basename(path);
+  const at = words.findIndex((word) => !word.startsWith('-'));
+  const flags = words.slice(0, at);
+  const inline = name.endsWith('sh') ? /^-\w*[cs]/ : /^-\w*[eEr]/;
+  if (at < 0 || flags.some((flag) => inline.test(flag))) {
+    const instead = 'Give the server\'s own command after "--", or put the code in a file.';
+    throw unsupported(`what ${name} runs without a script`, instead);
+  }
+  const entry = findScript(words[at] ?? '', cwd);
+  return {
+    entry,
+    draft: async (leaveOut) => {
+      log.warn(
+        `${quote(basename(entry))} may start programs of the system, which aren't measured.`,
+      );
+      const named = [...namedFiles(entry)];
+      const sources = named.map(async (file) => {
+        if (JAVASCRIPT.test(file)) return nodeFiles(file, [], leaveOut, log);
+        return file.endsWith('.py')
+          ? pythonSources({ entry: file, importRoot: dirname(file) })
+          : [];
+      });
+      const all = [...named, ...(await Promise.all(sources)).flat()];
+      const files = selectCode(all, entry, leaveOut, log);
+      const root = commonFolder(dirname(entry), files);
+      return { files: files.map((file) => relativePath(root, file)), about: {} };
+    },
+    runtime: async (code) => {
+      const listed = (file: string): boolean => code.files.includes(relativePath(code.root, file));
+      const starts = [...namedFiles(entry)].filter((file) => JAVASCRIPT.test(file) && listed(file));
+      const script = `${PACKAGE}/${relativePath(code.root, entry)}`;
+      return {
+        ...(starts.length > 0 ? await nodeNeeds(code, starts, []) : { dependencies: [] }),
+        interpreter: { name, version: '(no version)', path },
+        argv: (copy) => [path, ...flags, join(copy, script), ...words.slice(at + 1)],
+      };
+    },
+  };
+}
+
+/** The script, and the code that it names by a path from its own folder. */
+function namedFiles(entry: string): Set<string> {
+  const files = new Set([entry]);
+  const project = resolve(entry, '../..');
+  for (const script of files) {
+    if (script !== entry && !SCRIPT.test(script)) continue;
+    for (const word of new Set(textOf(script).match(/\$?[\w@./-]+/g))) {
+      const file = resolve(dirname(script), `./${word.replace(/^\$\w+/, '')}`);
+      if (!staysWithin(project, file) || /(^|\/)(node_modules|\.?venv)\//.test(word)) continue;
+      const runs = ((statOf(file)?.mode ?? 0) & 0o111) !== 0 && !basename(file).includes('.');
+      if (runs || [JAVASCRIPT, SCRIPT, CODE].some((kind) => kind.test(file))) files.add(file);
+    }
+  }
+  return files;
+}

@@ -1,0 +1,43 @@
+import { Flags } from '@oclif/core';
+
+import { describeChange } from '../../../gate-runtime/workload/lock.js';
+import { acceptRuntime } from '../../../gate-runtime/workload/prepare.js';
+import { Home } from '../../core/base/home.js';
+import { loadManifest } from '../../core/manifest/load.js';
+import { AcleCommand } from '../../ui/command.js';
+import { print, say, terminalLog } from '../../ui/output.js';
+import { withProgress } from '../../ui/progress.js';
+
+export default class LockAccept extends AcleCommand {
+  static override summary = "Show and accept a change in a server's dependencies or interpreter";
+  static override description =
+    'The first launch pins what a server runs on, and later launches refuse anything else. ' +
+    "A change in the server's own code can't be accepted here: it needs a new manifest.";
+  static override usage = 'lock accept --manifest F [--dry-run] -- COMMAND...';
+  static override examples = [
+    '<%= config.bin %> lock accept --manifest files.json -- mcp-server-filesystem ./notes',
+    '<%= config.bin %> lock accept --dry-run --manifest time.json -- uvx mcp-server-time',
+  ];
+  static override flags = {
+    manifest: Flags.string({ description: "The server's signed manifest.", required: true }),
+    'dry-run': Flags.boolean({ description: 'Show what changed, and accept nothing.' }),
+  };
+
+  async run(): Promise<void> {
+    const { flags } = await this.parse(LockAccept);
+    const dryRun = flags['dry-run'];
+    const home = await Home.open();
+    const { manifest } = await loadManifest(flags.manifest, home);
+    const surroundings = { home, cwd: process.cwd(), env: process.env, log: terminalLog };
+    const { changes, pins } = await withProgress('Measuring the server', () =>
+      acceptRuntime(this.serverCommand, manifest, surroundings, { dryRun }),
+    );
+    this.report({ accepted: !dryRun, changes }, () => {
+      for (const change of changes) print(describeChange(change));
+      const { interpreter: on, dependencies } = pins;
+      const pinned = `${dependencies.length} packages${on ? ` and ${on.name} ${on.version}` : ''}`;
+      if (changes.length === 0) say('Nothing differs from the lock.');
+      if (!dryRun) say(`The lock now pins ${pinned}.`);
+    });
+  }
+}
