@@ -4,7 +4,7 @@ import { join, relative } from 'node:path';
 import { fileURLToPath } from 'node:url';
 
 const MODULES = fileURLToPath(new URL('../../node_modules', import.meta.url));
-const SOURCES_PER_PACKAGE = 4;
+const SOURCES_PER_PACKAGE = 6;
 const MAX_BYTES = 1_000_000;
 
 /**

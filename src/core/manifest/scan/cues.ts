@@ -1,3 +1,16 @@
+// Reading a buffer is several times faster than reading a string.
+const CHUNK_LENGTH = 8192;
+const CHUNK = Buffer.alloc(2 * CHUNK_LENGTH);
+const UNITS = new DataView(CHUNK.buffer);
+
+/**
+ * `text.charCodeAt` is looked up by the string's inner form, and after a few forms that lookup
+ * takes longer than the rest of the scan.
+ */
+export function codeAt(text: string, at: number): number {
+  return String.prototype.charCodeAt.call(text, at);
+}
+
 /**
  * Finds many literal cues in one pass, in either case (Aho-Corasick). As one regular expression
  * they cost four times as much, which is more than the whole scan may take.
@@ -6,8 +19,8 @@ export class CueFinder<T> {
   /** For each UTF-16 code unit, its column in the table. 0 is for those that no cue has. */
   readonly #columns = new Uint8Array(0x10000);
   readonly #width: number;
-  /** For each state and column, the next state. */
-  readonly #table: Uint16Array;
+  /** For each state and column, where the next state's row starts; negated if a cue ends there. */
+  readonly #table: Int32Array;
   /** For each state, the values of the cues that end there. */
   readonly #ends: (T[] | undefined)[] = [undefined];
 
@@ -19,18 +32,26 @@ export class CueFinder<T> {
       this.#columns[letter.toUpperCase().charCodeAt(0)] = index + 1;
     });
     this.#width = alphabet.length + 1;
-    this.#table = new Uint16Array((letters.length + 1) * this.#width);
+    this.#table = new Int32Array((letters.length + 1) * this.#width);
     for (const [cue, value] of cues) this.#add(cue, value);
     this.#link();
+    this.#table = this.#table
+      .subarray(0, this.#ends.length * this.#width)
+      .map((state) => state * (this.#ends[state] ? -this.#width : this.#width));
   }
 
-  /** Calls `found` with the values of the cues that end at each offset. */
+  /** Calls `found`, which must start no other search, with the cues that end at each offset. */
   search(text: string, found: (values: readonly T[], end: number) => void): void {
-    const [columns, width, table, ends] = [this.#columns, this.#width, this.#table, this.#ends];
-    for (let at = 0, state = 0; at < text.length; at += 1) {
-      state = table[state * width + (columns[text.charCodeAt(at)] ?? 0)] ?? 0;
-      const values = ends[state];
-      if (values !== undefined) found(values, at + 1);
+    const [columns, table] = [this.#columns, this.#table];
+    let row = 0;
+    for (let offset = 0; offset < text.length; offset += CHUNK_LENGTH) {
+      const count = CHUNK.write(text.slice(offset, offset + CHUNK_LENGTH), 'utf16le') / 2;
+      for (let at = 0; at < count; at += 1) {
+        row = table[row + (columns[UNITS.getUint16(2 * at, true)] ?? 0)] ?? 0;
+        if (row >= 0) continue;
+        row = -row;
+        found(this.#ends[row / this.#width] ?? [], offset + at + 1);
+      }
     }
   }
 

@@ -1,5 +1,7 @@
 import { isUtf8 } from 'node:buffer';
 
+import { codeAt } from './cues.js';
+
 const MIN_RUN = 24;
 const RUN = /[\w+/-]*(?:(?<=[\w+/-]{60})\r?\n[\w+/-]+){0,4096}={0,2}/y;
 const IN_ALPHABET = Uint8Array.from({ length: 128 }, (_, code) =>
@@ -15,10 +17,10 @@ interface Encoded {
 /** The runs of base64 or hex that decode to text. */
 export function findEncoded(text: string): Encoded[] {
   const found: Encoded[] = [];
-  for (let start = 0; start + MIN_RUN <= text.length;) {
+  for (let start = 0, length = text.length; start + MIN_RUN <= length;) {
     // Looking from the far end lets most of ordinary text be jumped over.
     let at = start + MIN_RUN - 1;
-    while (at >= start && inAlphabet(text.charCodeAt(at))) at -= 1;
+    while (at >= start && inAlphabet(codeAt(text, at))) at -= 1;
     if (at >= start) {
       start = at + 1;
       continue;

@@ -1,4 +1,4 @@
-import { CueFinder } from './cues.js';
+import { codeAt, CueFinder } from './cues.js';
 import type { Form, Rule } from './rules/rule.js';
 
 export interface Match {
@@ -50,7 +50,7 @@ function candidatesOf(rule: string, form: Form): [string, Candidate][] {
 
 function endOfMatch(candidate: Candidate, text: string, start: number): number | undefined {
   const { before, after, unless, cueLength, startsWord } = candidate;
-  if (startsWord && start > 0 && isAlphanumeric(text.charCodeAt(start - 1))) return undefined;
+  if (startsWord && start > 0 && isAlphanumeric(codeAt(text, start - 1))) return undefined;
   if (before) before.lastIndex = start;
   if (before?.test(text) === false) return undefined;
   after.lastIndex = start + cueLength;

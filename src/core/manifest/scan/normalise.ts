@@ -30,7 +30,12 @@ const DISGUISES = [
   // Look-alike letters count only beside Latin ones, so Russian and Greek stay as they are.
   `[${FOREIGN}](?:(?<=[a-zA-Z].)[${FOREIGN}]{0,4}|[${FOREIGN}]{0,3}(?=[a-zA-Z]))`,
 ];
-const DISGUISE = new RegExp(DISGUISES.join('|'), 'g');
+// Finding a possible first character, and only then looking back for the rest, is four times faster.
+const DISGUISE = new RegExp(
+  // eslint-disable-next-line no-misleading-character-class -- marks are matched one by one
+  String.raw`[%&\\\xad-\uffff](?<=(?=(${DISGUISES.join('|')}))[^])`,
+  'g',
+);
 
 /** Text repeats its few disguises many times. */
 const unmasked = new Map<string, string>();
@@ -38,13 +43,7 @@ const MAX_REMEMBERED = 10_000;
 
 /** Undoes escapes, entities, styled and look-alike letters. Undefined if there are none. */
 export function normalise(original: string): View | undefined {
-  // Tools often return JSON as text. Its commonest escapes are undone without moving any offset.
-  const text = original.includes('\\')
-    ? original
-        .replace(/\\[nr]/g, ' \n')
-        .replace(/\\t/g, '  ')
-        .replace(/\\"/g, ' "')
-    : original;
+  const text = unescapeInPlace(original);
   DISGUISE.lastIndex = 0;
   let found = DISGUISE.exec(text);
   if (!found) return text === original ? undefined : { text, locate: (offset) => offset };
@@ -55,9 +54,10 @@ export function normalise(original: string): View | undefined {
   for (; found; found = DISGUISE.exec(text)) {
     plain += text.slice(copied, found.index);
     inView.push(plain.length);
-    plain += unmasked.get(found[0]) ?? remember(found[0]);
+    const disguise = found[1] ?? '';
+    plain += unmasked.get(disguise) ?? remember(disguise);
     inView.push(plain.length);
-    copied = DISGUISE.lastIndex;
+    copied = DISGUISE.lastIndex = found.index + disguise.length;
     inText.push(found.index, copied);
   }
   const locate = (offset: number, edge: 'start' | 'end'): number => {
@@ -67,6 +67,19 @@ export function normalise(original: string): View | undefined {
     return inText[edge === 'end' && past > 0 ? at + 1 : at] ?? text.length;
   };
   return { text: plain + text.slice(copied), locate };
+}
+
+/** Tools often return JSON as text. Its commonest escapes are undone without moving any offset. */
+function unescapeInPlace(text: string): string {
+  let bytes: Buffer | undefined;
+  for (let at = text.indexOf('\\'); at >= 0; at = text.indexOf('\\', at + 1)) {
+    const plain = '\n\n "'.charCodeAt('nrt"'.indexOf(text[at + 1] ?? '?'));
+    if (Number.isNaN(plain)) continue;
+    bytes ??= Buffer.from(text, 'utf16le');
+    bytes[2 * at] = 0x20;
+    bytes[2 * at + 2] = plain;
+  }
+  return bytes?.toString('utf16le') ?? text;
 }
 
 function remember(disguise: string): string {

@@ -1,8 +1,7 @@
 import { createRequire } from 'node:module';
-import { type Context, createContext, Script } from 'node:vm';
 
 import { quote } from '../../base/text.js';
-import { checkDeadline, TooCostly } from './deadline.js';
+import { checkDeadline, requireWatchdog } from './deadline.js';
 
 export interface Pattern {
   test(text: string): boolean;
@@ -64,9 +63,8 @@ function linearMatcher(source: string): Matcher | undefined {
     // Linear time is still the text's length times the program's size.
     return (text) => {
       checkDeadline();
-      return text.length * size < 1e6
-        ? program.test(text)
-        : interruptibly(() => program.test(text));
+      if (text.length * size > 1e6) requireWatchdog();
+      return program.test(text);
     };
   } catch {
     return undefined;
@@ -74,21 +72,9 @@ function linearMatcher(source: string): Matcher | undefined {
 }
 
 function boundedMatcher(pattern: RegExp | undefined): Matcher | undefined {
-  return pattern && ((text) => interruptibly(() => pattern.test(text)));
-}
-
-let runner: { script: Script; context: Context } | undefined;
-
-/** `vm` is used for its timeout alone: nothing else can stop a running regular expression. */
-function interruptibly(match: () => boolean): boolean {
-  runner ??= { script: new Script('match()'), context: createContext() };
-  const timeout = Math.ceil(checkDeadline());
-  runner.context['match'] = match;
-  try {
-    return runner.script.runInContext(runner.context, { timeout }) === true;
-  } catch {
-    throw new TooCostly();
-  } finally {
-    runner.context['match'] = undefined;
-  }
+  if (!pattern) return undefined;
+  return (text) => {
+    requireWatchdog();
+    return pattern.test(text);
+  };
 }

@@ -9,6 +9,8 @@ import type { SchemaNode } from './graph.js';
 import { findLookAlike, findUndeclared } from './members.js';
 import { type Fault, Validator } from './validator.js';
 
+const TOO_COSTLY: Fault = { path: [], cause: `is refused: ${new TooCostly().message}` };
+
 /** Holds calls and results to the signed schemas, each compiled when it is first needed. */
 export class ToolSchemas {
   /** A string says why the schema can't be used. */
@@ -25,6 +27,7 @@ export class ToolSchemas {
       throw unusable('arguments_invalid', tool, 'input', validator);
     const fault = inTime(() => findLookAlike(validator, args) ?? validator.fault(args));
     if (!fault) return;
+    if (fault === TOO_COSTLY) this.#forget(schema);
     const pointer = shownPointer(fault);
     const cause = `The arguments of ${quote(tool)} don't fit its signed input schema`;
     const message = `${cause}: ${pointer || 'the whole'} ${fault.cause}. Correct them and call again.`;
@@ -41,6 +44,7 @@ export class ToolSchemas {
     const fault =
       content === undefined ? { path: [], cause: 'is missing' } : outputFault(validator, content);
     if (!fault) return;
+    if (fault === TOO_COSTLY) this.#forget(schema);
     const pointer = `/structuredContent${shownPointer(fault)}`;
     const cause = `${quote(tool)} ran, but its result doesn't fit the signed output schema`;
     const advice =
@@ -69,6 +73,11 @@ export class ToolSchemas {
 
   #outputSchema(tool: string, definition: JsonObject): Json | undefined {
     return own(this.manifest.tools, tool)?.outputSchema ?? definition['outputSchema'];
+  }
+
+  /** A check that was stopped may have left its validator's caches half written. */
+  #forget(schema: Json): void {
+    if (isObject(schema)) this.#compiled.delete(schema);
   }
 
   #compile(schema: Json): Validator | string {
@@ -108,7 +117,7 @@ function inTime(check: () => Fault | undefined): Fault | undefined {
   try {
     return withDeadline(check);
   } catch (error) {
-    if (error instanceof TooCostly) return { path: [], cause: `is refused: ${error.message}` };
+    if (error instanceof TooCostly) return TOO_COSTLY;
     if (error instanceof RangeError) return { path: [], cause: 'is nested too deeply to check' };
     throw error;
   }

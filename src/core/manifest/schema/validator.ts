@@ -85,8 +85,11 @@ export class Validator {
     if (dependents.length > 0) {
       body['allOf'] = [...(node.allOf ?? []).map((item) => this.#use(item)), ...dependents];
     }
+    if ('patternProperties' in body) isolateMembers(body);
     // Every recursion passes through a named subschema, so that is where the clock is read.
-    const assertions = this.#names.has(node) ? [inTime, ...node.assertions] : node.assertions;
+    const assertions = this.#names.has(node)
+      ? [checkDeadline, ...node.assertions]
+      : node.assertions;
     if (assertions.length > 0) body['assert'] = () => assertions;
     return body;
   }
@@ -110,8 +113,14 @@ export class Validator {
   }
 }
 
-function inTime(): undefined {
-  checkDeadline();
+/** ajv 8 throws a TypeError where `patternProperties` stands beside a branch that wasn't taken. */
+function isolateMembers(body: SchemaObject): void {
+  const members: SchemaObject = {};
+  for (const keyword of ['properties', 'patternProperties', 'additionalProperties']) {
+    members[keyword] = body[keyword] as unknown;
+    body[keyword] = undefined;
+  }
+  body['allOf'] = [body['allOf'] ?? [], members].flat();
 }
 
 function createAjv(): Ajv2020 {

@@ -6,6 +6,7 @@ import { z } from 'zod';
 import { AcleError } from '../../../../src/core/base/errors.js';
 import type { JsonObject } from '../../../../src/core/base/json.js';
 import { parseJson } from '../../../../src/core/base/parse-json.js';
+import { withDeadline } from '../../../../src/core/manifest/schema/deadline.js';
 import { compilePattern } from '../../../../src/core/manifest/schema/pattern.js';
 import { ToolSchemas } from '../../../../src/core/manifest/schema/tool-schemas.js';
 
@@ -61,6 +62,12 @@ describe('dialects and references', () => {
     ['dependentSchemas', { dependentSchemas: { a: { required: ['b'] } } }, {}, { a: 1 }],
     ['unevaluatedProperties', { allOf: [A], unevaluatedProperties: false }, { a: 1 }, { b: 1 }],
     ['nullable', { type: 'string', nullable: true, required: true }, null, 1],
+    [
+      'patternProperties beside a branch',
+      { patternProperties: { b: { const: 1 } }, dependentSchemas: { a: A } },
+      { b: 1 },
+      { b: 2 },
+    ],
     ['$async', { $async: true, type: 'array' }, [], 1],
     ['recursion', { type: 'array', items: { $ref: '#' } }, [[[]]], [[1]]],
     ['an escaped pointer', { $ref: '#/$defs/a~1%20b', $defs: { 'a/ b': { const: 1 } } }, 1, 2],
@@ -184,6 +191,8 @@ describe('dialects and references', () => {
       ),
     }));
     const ajv = new Ajv2020({ strict: false });
+    // Its tracking of evaluated members throws on some of these, and none of them needs it.
+    ajv.opts.unevaluated = false;
     fc.assert(
       fc.property(schema, fc.array(value, { minLength: 10 }), (v, values) => {
         const whole = json({ properties: { v } });
@@ -252,7 +261,9 @@ describe('patterns', () => {
         fc.array(text, { minLength: 20 }),
         (atoms, texts) => {
           const [ours, native] = [compilePattern(atoms.join('')), new RegExp(atoms.join(''), 'u')];
-          expect(texts.map((one) => ours.test(one))).toEqual(texts.map((one) => native.test(one)));
+          expect(withDeadline(() => texts.map((one) => ours.test(one)))).toEqual(
+            texts.map((one) => native.test(one)),
+          );
         },
       ),
       { numRuns: 500 },
@@ -269,6 +280,10 @@ describe('cost', () => {
     const half = { items: { $ref: '#' } };
     const nest = JSON.parse('['.repeat(80) + ']'.repeat(80));
     expect(output({ allOf: [half, half] }, nest)).toMatch('takes more than');
+  });
+
+  it('checks 30,000 strings against a lookahead within the deadline', () => {
+    expect(output({ items: { pattern: '^(?!-)' } }, Array(30_000).fill('a'))).toBeUndefined();
   });
 
   it('checks that 30,000 objects are unique within the deadline', () => {
