@@ -27,6 +27,9 @@ export function toDouble(value: JsonNumber): number {
 /** Compares decimal values exactly: negative if `a` is the smaller. */
 export function compareNumbers(a: JsonNumber, b: JsonNumber): number {
   if (typeof a === 'number' && typeof b === 'number') return a < b ? -1 : Number(a > b);
+  // An infinity has no digits, and would otherwise be read as zero.
+  if (a === Infinity || b === -Infinity) return 1;
+  if (a === -Infinity || b === Infinity) return -1;
   const [x, y] = [toDecimal(a), toDecimal(b)];
   if (signOf(x) !== signOf(y)) return signOf(x) - signOf(y);
   if (x.point !== y.point) return x.point < y.point ? -signOf(x) : signOf(x);

@@ -13,6 +13,7 @@ import {
 import { type TypeCheck, TypeCompiler, type ValueError } from '@sinclair/typebox/compiler';
 
 import type { Json, JsonObject } from './json.js';
+import { printable } from './text.js';
 
 /** One of acle's own formats: a TypeBox schema that gives the type and checks it at the edge. */
 export class Shape<T extends TSchema> {
@@ -32,7 +33,9 @@ export class Shape<T extends TSchema> {
   /** The first fault in a few words, for values that a program sent. */
   explain(value: unknown): string {
     const fault = this.#check().Errors(value).First();
-    return fault ? `${fault.path.slice(0, 200) || 'the value'}: ${fault.message}` : 'valid';
+    return fault
+      ? `${printable(fault.path.slice(0, 200)) || 'the value'}: ${fault.message}`
+      : 'valid';
   }
 
   #check(): TypeCheck<T> {

@@ -1,4 +1,4 @@
-import { link, open, realpath, rename, rm, writeFile } from 'node:fs/promises';
+import { link, open, realpath, rename, rm, stat, writeFile } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 
 import { randomId } from './digest.js';
@@ -7,10 +7,14 @@ import { reasonOf } from './user-file.js';
 
 type Content = string | Uint8Array;
 
-/** Writes a file whole or not at all. A symbolic link is followed, and stays a link. */
-export async function replaceFile(path: string, content: Content, mode = 0o644): Promise<void> {
+/**
+ * Writes a file whole or not at all. A symbolic link is followed, and stays a link. With no `mode`,
+ * a file that was private stays private.
+ */
+export async function replaceFile(path: string, content: Content, mode?: number): Promise<void> {
   const target = await realpath(path).catch(() => path);
-  await publish(target, content, mode, (draft) => rename(draft, target));
+  const old = await stat(target).catch(() => ({ mode: 0o644 }));
+  await publish(target, content, mode ?? old.mode & 0o777, (draft) => rename(draft, target));
 }
 
 /** Creates a file whole unless it exists; of racing processes exactly one gets `true`. */
@@ -36,7 +40,7 @@ async function publish<T>(
   mode: number,
   move: (draft: string) => Promise<T>,
 ): Promise<T> {
-  const draft = join(dirname(path), `.${basename(path).slice(0, 100)}.${randomId()}`);
+  const draft = join(dirname(path), `.${basename(path).slice(0, 50)}.${randomId()}`);
   try {
     const file = await open(draft, 'wx', mode);
     try {

@@ -2,6 +2,7 @@ import { isIP } from 'node:net';
 import { domainToASCII } from 'node:url';
 
 import { AcleError } from '../base/errors.js';
+import { own } from '../base/json.js';
 import { quote } from '../base/text.js';
 
 /*
@@ -35,7 +36,7 @@ export function normaliseEndpoint(typed: string): string {
   if (host === undefined) {
     throw refuse('has no valid host. Write api.example.com:443, *.example.com:443 or [::1]:8080');
   }
-  const port = rawPort ?? SCHEME_PORTS[scheme?.toLowerCase() ?? ''];
+  const port = rawPort ?? own(SCHEME_PORTS, scheme?.toLowerCase() ?? '');
   if (port === undefined) throw refuse(`has no port. For HTTPS, write ${host}:443`);
   if (Number(port) < 1 || Number(port) > 65_535) throw refuse('needs a port from 1 to 65535');
   const endpoint = `${host}:${Number(port)}`;
@@ -67,6 +68,8 @@ export function intersectEndpoints(a: readonly string[], b: readonly string[]): 
 
 function normaliseHost(raw: string): string | undefined {
   if (raw === '*') return raw;
+  // A URL parser would cut the name at a backslash, drop white space and decode a percent sign.
+  if (/[\\%\s]/.test(raw)) return undefined;
   if (raw.startsWith('[')) {
     return URL.canParse(`http://${raw}`) ? new URL(`http://${raw}`).hostname : undefined;
   }
