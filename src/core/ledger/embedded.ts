@@ -5,6 +5,7 @@ import { digestBytes } from '../base/digest.js';
 import type { Home } from '../base/home.js';
 import { Database } from '../base/sqlite.js';
 import { isChange, type PolicyRef } from '../policy/boundary.js';
+import { BUILT_IN } from '../policy/policy.js';
 import { checkCharge, checkLeaseUse, spendsOf } from './budgets.js';
 import type {
   Claim,
@@ -14,7 +15,7 @@ import type {
   RecordedReset,
   Revocation,
 } from './ledger.js';
-import { MIGRATIONS, Tables } from './tables.js';
+import { type KeyedRun, MIGRATIONS, Tables } from './tables.js';
 import { UseCounts } from './use-counts.js';
 import { droppedWarning, isNewest, versionToReset } from './versions.js';
 import {
@@ -22,7 +23,6 @@ import {
   endStep,
   interrupts,
   isOpen,
-  type Run,
   runKey,
   takeStep,
   targetsOf,
@@ -82,7 +82,7 @@ class EmbeddedLedger implements Ledger {
     if (boundary.charges.length + boundary.steps.length > 0 || this.#victims(claim).length > 0) {
       this.database.transaction(() => {
         const now = this.clock();
-        this.#tables.dropExpired(claim.server, now);
+        this.#tables.dropExpired(now);
         this.#takeSteps(claim, now);
         this.#spend(claim, now);
         this.#interrupt(claim);
@@ -118,6 +118,9 @@ class EmbeddedLedger implements Ledger {
   }
 
   async notePolicy(server: string, owner: string, policy: PolicyRef): Promise<string | undefined> {
+    // Admission asks on every call, and nearly always about the version that it asked about last.
+    if (policy.id === BUILT_IN && owner !== 'provider') return undefined;
+    if (this.#tables.hasSeen(server, owner, policy)) return undefined;
     const seen = this.#tables.seen(server, owner);
     if (isNewest(server, owner, policy, seen)) {
       this.database.transaction(() => {
@@ -179,11 +182,11 @@ class EmbeddedLedger implements Ledger {
   }
 
   /** The runs that a call would interrupt. It only reads, and for a read does not even that. */
-  #victims(claim: Claim): { key: string; run: Run }[] {
-    if (!isChange(claim.boundary)) return [];
-    const open = this.#tables.openRuns(claim.server, this.clock());
-    if (open.length === 0) return open;
-    const targets = targetsOf(claim.boundary.object?.value);
+  #victims(claim: Claim): KeyedRun[] {
+    const { server, boundary } = claim;
+    if (!isChange(boundary) || !this.#tables.hasOpenRuns(server, this.clock())) return [];
+    const targets = targetsOf(boundary.object?.value);
+    const open = this.#tables.openRuns(server, targets, this.clock());
     return open.filter(({ run }) => interrupts(claim, targets, run));
   }
 }

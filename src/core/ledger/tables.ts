@@ -15,9 +15,11 @@ export const MIGRATIONS = [
    CREATE INDEX spends_expiry ON spends (expiresAt);
    CREATE TABLE runs (
      server TEXT, principal TEXT, key TEXT,
-     open INTEGER NOT NULL, expiresAt INTEGER NOT NULL, run TEXT NOT NULL,
+     -- NULL once no step can follow; else the one target, '' for none or '*' for several.
+     target TEXT, expiresAt INTEGER NOT NULL, run TEXT NOT NULL,
      PRIMARY KEY (server, principal, key)) STRICT, WITHOUT ROWID;
-   CREATE INDEX runs_open ON runs (server, open, expiresAt);
+   CREATE INDEX runs_open ON runs (server, target) WHERE target IS NOT NULL;
+   CREATE INDEX runs_expiry ON runs (expiresAt);
    CREATE TABLE revocations (
      server TEXT, key TEXT, at INTEGER NOT NULL,
      PRIMARY KEY (server, key)) STRICT, WITHOUT ROWID;
@@ -26,6 +28,11 @@ export const MIGRATIONS = [
      PRIMARY KEY (server, owner, id)) STRICT, WITHOUT ROWID;
    CREATE TABLE resets (server TEXT NOT NULL, reset TEXT NOT NULL) STRICT;`,
 ];
+
+export interface KeyedRun {
+  readonly key: string;
+  readonly run: Run;
+}
 
 type Scope = Pick<Claim, 'server' | 'principal'>;
 
@@ -51,15 +58,33 @@ export class Tables {
     return row && (JSON.parse(row.run) as Run);
   }
 
-  /** Everyone's runs that a later step could still follow, with their keys. */
-  openRuns(server: string, now: number): { key: string; run: Run }[] {
-    const sql = 'SELECT key, run FROM runs WHERE server = ? AND open = 1 AND expiresAt > ?';
-    const rows = this.database.all<{ key: string; run: string }>(sql, server, now);
+  /** Whether anyone has a run that a later step could still follow. */
+  hasOpenRuns(server: string, now: number): boolean {
+    const sql = `SELECT 1 FROM runs INDEXED BY runs_open
+      WHERE server = ? AND target IS NOT NULL AND expiresAt > ? LIMIT 1`;
+    return this.database.all(sql, server, now).length > 0;
+  }
+
+  /** The open runs, or with `targets` at least those that are on one of them or on nothing. */
+  openRuns(server: string, targets: readonly string[], now: number): KeyedRun[] {
+    const near = targets.length > 0 ? [JSON.stringify([...targets, '', '*'])] : [];
+    const sql = `SELECT key, run FROM runs INDEXED BY runs_open
+      WHERE server = ? AND target IS NOT NULL AND expiresAt > ?
+      ${near.length > 0 ? 'AND target IN (SELECT value FROM json_each(?))' : ''}`;
+    const rows = this.database.all<{ key: string; run: string }>(sql, server, now, ...near);
     return rows.map(({ key, run }) => ({ key, run: JSON.parse(run) as Run }));
   }
 
   putRun(server: string, key: string, run: Run, open: boolean): void {
-    const row = [server, run.principal, key, Number(open), run.expiresAt, JSON.stringify(run)];
+    const target = run.targets.length > 1 ? '*' : (run.targets[0] ?? '');
+    const row = [
+      server,
+      run.principal,
+      key,
+      open ? target : null,
+      run.expiresAt,
+      JSON.stringify(run),
+    ];
     this.database.run('REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?)', ...row);
   }
 
@@ -74,10 +99,9 @@ export class Tables {
     throw new AcleError('limit_exceeded', `${cause} Try again when some have expired.`);
   }
 
-  dropExpired(server: string, now: number): void {
+  dropExpired(now: number): void {
     this.database.run('DELETE FROM spends WHERE expiresAt <= ?', now);
-    const sql = 'DELETE FROM runs WHERE server = ? AND open IN (0, 1) AND expiresAt <= ?';
-    this.database.run(sql, server, now);
+    this.database.run('DELETE FROM runs WHERE expiresAt <= ?', now);
   }
 
   addRevocation(server: string, revocation: Revocation, at: number): void {
@@ -98,6 +122,12 @@ export class Tables {
   seen(server: string, owner: string): Seen[] {
     const sql = 'SELECT id, version FROM policies WHERE server = ? AND owner = ?';
     return this.database.all<Seen>(sql, server, owner);
+  }
+
+  /** Whether exactly this version is the highest seen. */
+  hasSeen(server: string, owner: string, { id, version }: Seen): boolean {
+    const sql = 'SELECT 1 FROM policies WHERE server = ? AND owner = ? AND id = ? AND version = ?';
+    return this.database.all(sql, server, owner, id, version).length > 0;
   }
 
   seenOfHosts(server: string): Seen[] {

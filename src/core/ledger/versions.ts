@@ -25,8 +25,8 @@ export function isNewest(server: string, owner: string, policy: PolicyRef, seen:
   if (version < highest) {
     const [whose, flag] = owner === 'provider' ? [owner, ''] : ['host', ' --host'];
     const reset = `acle policy reset ${id} --server ${server} --to ${version}${flag} --reason WHY`;
-    const cause = `The ${whose} policy ${id} is at version ${version}, but ${highest} was in force.`;
-    const nextStep = `Give it a version above ${highest}, or have the gate's operator run "${reset}".`;
+    const cause = `The ${whose} policy ${id} is version ${version}, but ${highest} was in force.`;
+    const nextStep = `Raise its version, or have the gate's operator run "${reset}".`;
     throw new AcleError('policy_downgrade', `${cause} ${nextStep}`, { id, version, highest });
   }
   if (highest === 0 && version > 0 && seen.length >= MAX_POLICIES) {
@@ -40,7 +40,8 @@ export function isNewest(server: string, owner: string, policy: PolicyRef, seen:
 export function droppedWarning(owner: string, policy: PolicyRef, seen: Seen[]): string | undefined {
   if (owner !== 'provider' || policy.id !== BUILT_IN || seen.length === 0) return undefined;
   const earlier = seen.map(({ id, version }) => `${id} version ${version}`).join(', ');
-  return `No provider policy is in force, though this server has run under ${earlier}. If that is a mistake, pass --policy.`;
+  const cause = `No provider policy is in force, though this server has run under ${earlier}.`;
+  return `${cause} If that is a mistake, pass --policy.`;
 }
 
 /**
@@ -52,10 +53,11 @@ export function versionToReset(server: string, reset: PolicyReset, seen: Seen[])
   const { owner, id, to } = reset;
   const highest = Math.max(0, ...seen.filter((one) => one.id === id).map((one) => one.version));
   if (highest > to) return highest;
+  if (highest > 0) {
+    const cause = `The highest version seen of ${id} is ${highest}`;
+    throw new AcleError('usage', `${cause}, so version ${to} needs no reset.`);
+  }
+  const cause = `No ${owner} policy ${quote(id)} has been used with ${quote(server)} here.`;
   const near = suggest(id, new Set(seen.map((one) => one.id)));
-  const message =
-    highest === 0
-      ? `No ${owner} policy ${quote(id)} has been used with ${quote(server)} in this ledger.${near || ' Check the id, --server and --host.'}`
-      : `The highest version seen of ${id} is ${highest}, so version ${to} needs no reset.`;
-  throw new AcleError('usage', message);
+  throw new AcleError('usage', cause + (near || ' Check the id, --server and --host.'));
 }

@@ -7,7 +7,7 @@ import { patternFault } from './pattern-bound.js';
 import { hasUnclearPath, isBelow, urlAmbiguity } from './url-bound.js';
 import { breachOf } from './value-bound.js';
 
-/** Why a bound can't be evaluated, if it can't. Both a policy file and a Host's request are asked. */
+/** Why a bound from a policy file or a Host's request can't be evaluated, if it can't. */
 export function boundFault({ under, url, pattern }: Bound): string | undefined {
   for (const folder of listOf(under)) {
     const plain = folder.replace(/(?<=^|\/)\$(subject|tenant)(?=\/|$)/g, 'name');

@@ -24,7 +24,11 @@ export const MAX_WINDOW_MS = 366 * 86_400_000;
 const Window = Type.Integer({ minimum: 1, maximum: MAX_WINDOW_MS });
 const Count = Type.Integer({ minimum: 0, maximum: Number.MAX_SAFE_INTEGER });
 
-const ArgumentBound = closed({ pointer: Type.String(), bound: AnyObject, rule: Rule });
+const ArgumentBound = closed({
+  pointer: Type.String({ pattern: '^/', maxLength: 1000 }),
+  bound: AnyObject,
+  rule: Rule,
+});
 export type ArgumentBound = Static<typeof ArgumentBound>;
 
 /** A draw on one principal's allowance over a sliding window. */

@@ -5,11 +5,14 @@ import { valueAt } from '../base/pointer.js';
 import { Shape } from '../base/shape.js';
 import { printable, quote } from '../base/text.js';
 import type { ArgumentBound, Boundary } from './boundary.js';
+import { doubtful } from './breach.js';
 import { Bound } from './format.js';
-import { showValue } from './show-value.js';
+import { MAX_WORK, patternWork } from './pattern-bound.js';
+import { showPointer, showValue } from './show-value.js';
 import { breachOf, findValues } from './value-bound.js';
 
 const boundShape = new Shape(Bound);
+const TOO_LONG = doubtful('brings more text than can be matched against patterns');
 
 /** Holds a call to a boundary's tool, object, argument bounds and exact arguments. */
 export function checkBoundary(boundary: Boundary, tool: string, args: JsonObject): void {
@@ -26,7 +29,8 @@ export function checkBoundary(boundary: Boundary, tool: string, args: JsonObject
       throw outOfBounds("the lease's object", cause, 'Get a lease for this object.');
     }
   }
-  for (const bound of boundary.bounds) checkBound(bound, args);
+  const work = { left: MAX_WORK };
+  for (const bound of boundary.bounds) checkBound(bound, args, work);
   if (boundary.exact !== undefined && boundary.exact !== digestJson(args)) {
     const rule = boundary.why?.exact ?? "the lease's exact arguments";
     throw outOfBounds(rule, 'The lease is for other arguments.', 'Get a lease for these.');
@@ -45,12 +49,16 @@ export function outOfBounds(rule: string, cause: string, nextStep: string): Acle
   return new AcleError('out_of_bounds', `${cause} Rule: ${printable(rule)}. ${nextStep}`, { rule });
 }
 
-function checkBound(entry: ArgumentBound, args: JsonObject): void {
+/** `work` is shared by all of a call's patterns, so many short texts cost no more than one long. */
+function checkBound(entry: ArgumentBound, args: JsonObject, work: { left: number }): void {
   const bound = readBound(entry);
   for (const found of findValues(args, entry.pointer)) {
-    const breach = breachOf(bound, found);
+    if (bound.pattern !== undefined && typeof found.value === 'string') {
+      work.left -= patternWork(bound.pattern, found.value);
+    }
+    const breach = work.left < 0 ? TOO_LONG : breachOf(bound, found);
     if (breach === undefined) continue;
-    const pointer = printable(found.pointer.slice(0, 200));
+    const pointer = showPointer(entry.pointer, found.pointer);
     const value = found.value === undefined ? '' : ` ${showValue(found.pointer, found.value)}`;
     const cause = `The argument ${pointer}${value} ${breach.reason}.`;
     throw outOfBounds(entry.rule, cause, 'Change the argument, or the rule.').with({ pointer });

@@ -8,11 +8,11 @@ import { outOfBounds } from './bounds.js';
 import { applyBudget } from './budget.js';
 import { alwaysApplies, applies, bindToCaller, type Call } from './conditions.js';
 import { parseDuration } from './duration.js';
-import { listOf, type Terms } from './format.js';
+import type { Terms } from './format.js';
 import { applyRiskTable, MANY_CALLS, narrow, noteReason, RISK_TABLE } from './narrow.js';
 import type { Policy } from './policy.js';
 import { operationOf, profileOf } from './profile.js';
-import type { Rule } from './rules.js';
+import { itemsAt, type Rule } from './rules.js';
 
 /**
  * Refines the manifest's terms for a tool by one policy and one call. The bounds are gathered,
@@ -100,7 +100,9 @@ function applyRule(draft: Boundary, policy: Policy, rule: Rule, call: Call): voi
     draft.bounds.push({ pointer, bound, rule: name });
   }
   const pool = `${policy.owner}:${policy.ref.id}:${rule.pool}`;
-  for (const budget of listOf(terms.budget)) applyBudget(draft, budget, pool, cite('budget'));
+  for (const [place, budget] of itemsAt(`${at}/budget`, terms.budget)) {
+    applyBudget(draft, budget, pool, policy.cite(place));
+  }
   if (terms.approval) draft.approval[policy.owner] ??= cite('approval');
   // These terms would be wrong for other arguments, so their lease must serve no others.
   if (byArguments && (terms.arguments ?? terms.budget ?? terms.endpoints)) {

@@ -11,7 +11,7 @@ export interface Call {
   readonly principal: Principal;
 }
 
-/** A rule only ever narrows, so in doubt it applies: `when` must surely fail, `unless` surely hold. */
+/** A rule only narrows, so it applies unless `when` surely fails or `unless` surely holds. */
 export function applies(rule: Rule, call: Call): boolean {
   const { when, unless } = rule.terms;
   if (when && !(mayBeCaller(when, call.principal) && mayBeArguments(when, call))) return false;

@@ -20,11 +20,13 @@ import { PolicyRef } from './boundary.js';
 export type Owner = 'host' | 'provider';
 
 function optional<T extends TSchema>(schema: T, description: string): TOptional<T> {
-  return Type.Optional<T, true>({ ...schema, description }, true) as TOptional<T>;
+  return Type.Optional({ ...schema, description }) as TOptional<T>;
 }
 
 function oneOrMore<T extends TSchema>(item: T): TUnion<[T, TArray<T>]> {
-  return Type.Union([item, Type.Array(item, { minItems: 1 })]) as TUnion<[T, TArray<T>]>;
+  return Type.Union([item, Type.Array(item, { minItems: 1, maxItems: 1000 })]) as TUnion<
+    [T, TArray<T>]
+  >;
 }
 
 /** The items of a field that takes one value or a list. */
@@ -42,7 +44,7 @@ const Duration = Type.String({ examples: ['200ms', '30s', '10m', '1h', '7d'] });
 /** What one argument must be. Every member that is given must hold. */
 export const Bound = closed({
   equals: optional(AnyJson, 'Exactly this value.'),
-  oneOf: optional(Type.Array(AnyJson, { minItems: 1 }), 'One of these values.'),
+  oneOf: optional(Type.Array(AnyJson, { minItems: 1, maxItems: 10_000 }), 'One of these values.'),
   caller: optional(oneOf(['subject', 'tenant']), "Equal to this claim of the caller's token."),
   min: optional(Limit, 'A number no lower than this.'),
   max: optional(Limit, 'A number no higher than this.'),

@@ -69,7 +69,7 @@ function hostBounds(asked: Boundary, provided: Boundary): ArgumentBound[] {
   }
   for (const entry of added) {
     const bound = readBound(entry);
-    const fault = entry.pointer.startsWith('/') ? boundFault(bound) : 'It has no pointer.';
+    const fault = boundFault(bound);
     if (fault !== undefined) throw malformed(`has a bound that can't be checked (${fault})`);
     const rival = provided.bounds.find(
       (other) => other.pointer === entry.pointer && areDisjoint(bound, readBound(other)),
@@ -97,6 +97,10 @@ function hostSteps(asked: Boundary, provided: Boundary): Step[] {
   }
   if (added.some(({ steps, index }) => steps[index] !== asked.tool)) {
     throw malformed("names another tool's step");
+  }
+  const object = provided.object?.value ?? null;
+  if (added.some((step) => step.object !== undefined && !sameJson(step.object, object))) {
+    throw malformed('names a step on another object');
   }
   return added;
 }
@@ -126,7 +130,7 @@ function checkEndpoints(added: readonly string[]): void {
   }
 }
 
-function conflict(what: string, first: string, second: string, nextStep: string): AcleError {
+export function conflict(what: string, first: string, second: string, nextStep: string): AcleError {
   const cause = `Two rules disagree on ${what}: ${printable(first)}, and ${printable(second)}.`;
   return new AcleError('policy_conflict', `${cause} ${nextStep}`, { rules: [first, second] });
 }

@@ -1,6 +1,8 @@
 import { quote } from '../base/text.js';
 import { type Breach, doubtful, outside } from './breach.js';
 
+const MAX_LENGTH = 4096;
+
 /** Spellings that some servers decode, expand or trim into another path than the one checked. */
 const AMBIGUITIES: readonly (readonly [RegExp, string])[] = [
   [/^$/, 'is empty'],
@@ -13,6 +15,7 @@ const AMBIGUITIES: readonly (readonly [RegExp, string])[] = [
 
 /** What makes a path unreadable whatever the folder, if anything does. */
 export function pathAmbiguity(path: string): string | undefined {
+  if (path.length > MAX_LENGTH) return `is longer than ${MAX_LENGTH} characters`;
   const found = AMBIGUITIES.find(([spelling]) => spelling.test(path));
   if (found) return found[1];
   const disguised = segmentsOf(path).some(
@@ -34,7 +37,7 @@ export function pathBreach(folders: readonly string[], path: string): Breach | u
   }
   const mayReach =
     segmentsOf(path).includes('..') ||
-    folders.some((folder) => isUnder(fold(folder), fold(path).replace(/[\s"']+$/, '')));
+    folders.some((folder) => isUnder(fold(folder), fold(path).trimEnd()));
   return (mayReach ? doubtful : outside)(`is not ${wanted()}`);
 }
 

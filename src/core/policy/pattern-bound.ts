@@ -8,7 +8,7 @@ import { type Breach, doubtful, outside } from './breach.js';
 
 /** Matching is linear in the text, but also in the pattern, which a Host may have chosen. */
 const MAX_STATES = 5000;
-const MAX_WORK = 20_000_000;
+export const MAX_WORK = 20_000_000;
 const MAX_CACHED = 256;
 
 const compiled = new Map<string, Re2.RE2JS>();
@@ -22,12 +22,16 @@ export function patternFault(pattern: string): string | undefined {
   }
 }
 
+/** The most steps that matching can take. {@link MAX_WORK} of them take up to about a second. */
+export function patternWork(pattern: string, text: string): number {
+  return compile(pattern).programSize() * text.length;
+}
+
 export function patternBreach(pattern: string, text: string): Breach | undefined {
-  const program = compile(pattern);
-  if (program.programSize() * text.length > MAX_WORK) {
+  if (patternWork(pattern, text) > MAX_WORK) {
     return doubtful(`is too long to match against ${quote(pattern)}`);
   }
-  if (program.testExact(text)) return undefined;
+  if (compile(pattern).testExact(text)) return undefined;
   // `.` stops at a line break, which must not be a way past a condition such as `.*DROP.*`.
   return (text.includes('\n') ? doubtful : outside)(`does not match ${quote(pattern)}`);
 }

@@ -1,15 +1,20 @@
 import { digestJson } from '../base/digest.js';
 import { childPointer } from '../base/pointer.js';
 import type { Manifest } from '../manifest/format.js';
-import type { Condition, PolicyDocument, Terms } from './format.js';
-import { listOf } from './format.js';
+import { type Condition, listOf, type PolicyDocument, type Terms } from './format.js';
 import { operationOf, profileOf } from './profile.js';
 
-/** One entry of `tools` or `rules`. */
-export interface Rule {
+/** One item of `tools` or `rules`. */
+export interface Entry {
   readonly terms: Terms;
   /** Where it is in the file, as a JSON Pointer. */
   readonly at: string;
+  /** The tool that it is listed under. */
+  readonly tool?: string;
+}
+
+/** An entry as it bears on one manifest. */
+export interface Rule extends Entry {
   /** The tools that it can apply to. */
   readonly tools: readonly string[];
   /** Those for which its `unless` can hold. */
@@ -18,8 +23,23 @@ export interface Rule {
   readonly pool: string;
 }
 
+export function entriesOf({ rules = [], tools = {} }: PolicyDocument): Entry[] {
+  return [
+    ...itemsAt('/rules', rules).map(([at, terms]) => ({ terms, at })),
+    ...Object.entries(tools).flatMap(([tool, entry]) =>
+      itemsAt(childPointer('/tools', tool), entry).map(([at, terms]) => ({ terms, at, tool })),
+    ),
+  ];
+}
+
+/** The items of a field that takes one value or a list, each with its pointer. */
+export function itemsAt<T>(at: string, value: T | T[] | undefined): [string, T][] {
+  return listOf(value).map((item, index) => [Array.isArray(value) ? `${at}/${index}` : at, item]);
+}
+
 export function rulesOf(document: PolicyDocument, manifest: Manifest): Rule[] {
-  const rule = (terms: Terms, at: string, tool?: string): Rule => {
+  return entriesOf(document).map((entry) => {
+    const { tool, terms } = entry;
     const { when = {}, unless } = terms;
     const candidates = Object.keys(manifest.tools).filter(
       (name) => (tool ?? name) === name && selects(when, manifest, name),
@@ -27,17 +47,8 @@ export function rulesOf(document: PolicyDocument, manifest: Manifest): Rule[] {
     const exemptible = candidates.filter((name) => unless && selects(unless, manifest, name));
     const alwaysExempt = unless && !looksAtCall(unless) ? exemptible : [];
     const tools = candidates.filter((name) => !alwaysExempt.includes(name));
-    return { terms, at, tools, exemptible, pool: digestJson({ tool, when, unless }).slice(-32) };
-  };
-  return [
-    ...(document.rules ?? []).map((terms, index) => rule(terms, `/rules/${index}`)),
-    ...Object.entries(document.tools ?? {}).flatMap(([tool, entry]) => {
-      const at = childPointer('/tools', tool);
-      return Array.isArray(entry)
-        ? entry.map((terms, index) => rule(terms, childPointer(at, index), tool))
-        : [rule(entry, at, tool)];
-    }),
-  ];
+    return { ...entry, tools, exemptible, pool: digestJson({ tool, when, unless }).slice(-32) };
+  });
 }
 
 /** The part of a condition that the manifest alone decides. */

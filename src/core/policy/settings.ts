@@ -1,4 +1,5 @@
 import { own } from '../base/json.js';
+import { childPointer } from '../base/pointer.js';
 import type { Risk } from '../manifest/risk.js';
 import {
   type Confinement,
@@ -7,7 +8,7 @@ import {
   evidenceMeets,
   type GuardMode,
 } from './assurance.js';
-import type { GuardSettings } from './format.js';
+import type { GuardSettings, PolicyDocument } from './format.js';
 import type { Policy } from './policy.js';
 
 const GUARDS = ['discovery', 'egress', 'output'] as const;
@@ -34,17 +35,27 @@ export function scanSettings(
 
 /** Every guard set to `observe` and every waived scan rule: `egress`, `output for tool fetch`. */
 export function relaxedGuards(policy: Policy): string[] {
-  const { guards = {} } = policy.document;
-  const relaxed = (settings: GuardSettings, where: string): string[] =>
-    [
-      ...GUARDS.filter((guard) => settings[guard] === 'observe'),
-      ...(settings.waive ?? []).map((id) => `scan rule ${id}`),
-    ].map((name) => name + where);
+  return guardSections(policy.document)
+    .flatMap(({ settings, where }) => [
+      ...GUARDS.filter((guard) => settings[guard] === 'observe').map((guard) => guard + where),
+      ...(settings.waive ?? []).map((id) => `scan rule ${id}${where}`),
+    ])
+    .sort();
+}
+
+/** Each place under `guards` that holds settings: its pointer, and its reach in words. */
+export function guardSections({
+  guards = {},
+}: PolicyDocument): { at: string; where: string; settings: GuardSettings }[] {
   return [
-    ...relaxed(guards, ''),
-    ...Object.entries(guards.risks ?? {}).flatMap(([risk, at]) => relaxed(at, ` at ${risk} risk`)),
-    ...Object.entries(guards.tools ?? {}).flatMap(([tool, at]) => relaxed(at, ` for tool ${tool}`)),
-  ].sort();
+    { at: '/guards', where: '', settings: guards },
+    ...Object.entries(guards.risks ?? {}).map(([risk, settings]) => {
+      return { at: `/guards/risks/${risk}`, where: ` at ${risk} risk`, settings };
+    }),
+    ...Object.entries(guards.tools ?? {}).map(([tool, settings]) => {
+      return { at: childPointer('/guards/tools', tool), where: ` for tool ${tool}`, settings };
+    }),
+  ];
 }
 
 /** Whether the policy names a JSON-RPC method that MCP doesn't define. */

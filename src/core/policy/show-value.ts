@@ -1,17 +1,21 @@
 import { isArray, isObject, type Json, stringifyJson } from '../base/json.js';
-import { quote } from '../base/text.js';
+import { printable, quote } from '../base/text.js';
+import { looksLikeCredential } from '../manifest/scan/scan.js';
 
 const LIMIT = 120;
-const SECRET_NAME =
-  /pass(w|phrase|code|$)|pwd|secret|token$|credential|authoriz|cookie|(api|private|access).?key|\b(pin|otp)$/i;
+const SECRET_NAMES = [
+  /pass(w|phrase|code|$)|pwd|secret|token$|credential|authoriz|cookie/i,
+  /(api|private|access).?key|\b(pin|otp)$/i,
+];
 
 /** Each keeps its first group and hides the rest. */
 const SECRET_TEXT = [
-  /(:\/\/)[^/\s]*(?=@|$(?<=:[^/\s]*[^\d/\s][^/\s]*))/g,
+  // A URL's user and password, and its query.
+  /(:\/\/)\S*(?=@)/g,
   /(:\/\/[^?#\s]*[?#]).+/gs,
   /\b((?:bearer|basic) +)\S+/gi,
-  /((?:pass\w*|pwd|secret|token|key)["']? *[=: ] *)\S+/gi,
-  /(-----BEGIN).*/gs,
+  /((?:passw\w*|pwd|secret|token|key)["']? *[=: ] *)\S+/gi,
+  // A long run of letters and digits.
   /(^|[^\w+-])(?=[\w+-]*\d)(?=[\w+-]*[A-Za-z])(?=[\w+-]*[A-Za-z\d]{16})[\w+-]{20,}/g,
 ];
 
@@ -21,13 +25,20 @@ const SECRET_TEXT = [
  */
 export function showValue(pointer: string, value: Json | undefined): string {
   if (value === undefined) return '(absent)';
-  if (SECRET_NAME.test(pointer)) return '(hidden)';
+  if (SECRET_NAMES.some((name) => name.test(pointer.slice(-LIMIT)))) return '(hidden)';
   if (isArray(value)) return `(a list of ${value.length})`;
   if (isObject(value)) return '(an object)';
   if (typeof value !== 'string') return stringifyJson(value).replace(/(?<=^.{40}).+/, '…');
-  const start = value.slice(0, 4 * LIMIT);
-  return quote(
-    SECRET_TEXT.reduce((text, secret) => text.replace(secret, '$1***'), start),
-    LIMIT,
-  );
+  const shown = withoutSecrets(value.slice(0, 4 * LIMIT));
+  return looksLikeCredential(shown) ? '(hidden)' : quote(shown, LIMIT);
+}
+
+/** Where a bound's pointer led. The keys that a `*` stood for are the caller's text. */
+export function showPointer(written: string, found: string): string {
+  const start = found.slice(0, 2 * LIMIT);
+  return printable(found === written ? start : withoutSecrets(start));
+}
+
+function withoutSecrets(text: string): string {
+  return SECRET_TEXT.reduce((rest, secret) => rest.replace(secret, '$1***'), text);
 }

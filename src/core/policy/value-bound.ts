@@ -1,5 +1,13 @@
 import { compareNumbers, isNumber } from '../base/exact-number.js';
-import { isArray, isObject, type Json, own, sameJson, stringifyJson } from '../base/json.js';
+import {
+  canonicalJson,
+  isArray,
+  isObject,
+  type Json,
+  own,
+  sameJson,
+  stringifyJson,
+} from '../base/json.js';
 import { childPointer, pointerSegments, valueAt } from '../base/pointer.js';
 import { type Breach, doubtful, outside } from './breach.js';
 import { type Bound, listOf } from './format.js';
@@ -7,6 +15,8 @@ import { pathBreach } from './path-bound.js';
 import { patternBreach } from './pattern-bound.js';
 import { showValue } from './show-value.js';
 import { urlBreach } from './url-bound.js';
+
+const choiceSets = new WeakMap<readonly Json[], ReadonlySet<string>>();
 
 /** One place in the arguments. `value` is undefined if nothing is there. */
 export interface Found {
@@ -65,7 +75,7 @@ function choiceBreach(
   pointer: string,
   value: Json,
 ): Breach | undefined {
-  if (choices === undefined || choices.some((choice) => sameJson(choice, value))) return undefined;
+  if (choices === undefined || isAmong(choices, value)) return undefined;
   const shown = choices.slice(0, 8).map((choice) => showValue(pointer, choice));
   const reason = `is not ${shown.join(' or ')}${choices.length > 8 ? ' or the like' : ''}`;
   // Many servers take "true" for true, "7" for 7 and "Prod " for "prod".
@@ -73,6 +83,14 @@ function choiceBreach(
     (choice) => kindOf(choice) !== kindOf(value) || loosely(choice) === loosely(value),
   );
   return (mistakable ? doubtful : outside)(reason);
+}
+
+/** By a set, as both the choices and the items of a list that they bound may be many. */
+function isAmong(choices: readonly Json[], value: Json): boolean {
+  if (choices.length === 1) return sameJson(choices[0], value);
+  const set = choiceSets.get(choices) ?? new Set(choices.map(canonicalJson));
+  choiceSets.set(choices, set);
+  return set.has(canonicalJson(value));
 }
 
 function rangeBreach({ min, max }: Bound, value: Json): Breach | undefined {

@@ -1,0 +1,111 @@
+import type { Fault } from '../base/faults.js';
+import { objectOf } from '../base/json.js';
+import { childPointer } from '../base/pointer.js';
+import { quote, suggest } from '../base/text.js';
+import { intersectEndpoints } from '../manifest/endpoint.js';
+import type { Manifest } from '../manifest/format.js';
+import { argumentFault } from './argument-schema.js';
+import type { Bound, Condition, PolicyDocument, Terms } from './format.js';
+import { profileOf } from './profile.js';
+import { itemsAt, type Rule, rulesOf } from './rules.js';
+
+type Faults = Generator<Fault, void>;
+
+/** What a policy names that the manifest doesn't have. Such a rule would silently do nothing. */
+export function* fitFaults(document: PolicyDocument, manifest: Manifest): Faults {
+  const sections = { '/tools': document.tools, '/guards/tools': document.guards?.tools };
+  for (const [at, tools] of Object.entries(sections)) {
+    for (const tool of Object.keys(tools ?? {})) {
+      yield* toolFaults(manifest, tool, childPointer(at, tool));
+    }
+  }
+  for (const rule of rulesOf(document, manifest)) yield* ruleFaults(rule, manifest);
+  for (const [name, { steps, same }] of Object.entries(document.workflows ?? {})) {
+    const at = childPointer('/workflows', name);
+    for (const [pointer, tool] of itemsAt(`${at}/steps`, steps)) {
+      yield* toolFaults(manifest, tool, pointer);
+    }
+    const known = steps.filter((tool) => Object.hasOwn(manifest.tools, tool));
+    for (const [pointer, shared] of itemsAt(`${at}/same`, same)) {
+      for (const message of misfits(manifest, known, shared)) yield { pointer, message };
+    }
+  }
+}
+
+function* ruleFaults({ terms, at, tools, exemptible }: Rule, manifest: Manifest): Faults {
+  yield* conditionFaults(terms.when, `${at}/when`, tools, manifest);
+  yield* conditionFaults(terms.unless, `${at}/unless`, exemptible, manifest);
+  // A list of the only tools allowed may well name them all, until the next release adds one.
+  if (tools.length + exemptible.length === 0) {
+    yield { pointer: at, message: 'This rule selects no tool. Correct its conditions.' };
+  }
+  yield* boundsFaults(terms.arguments, `${at}/arguments`, tools, manifest);
+  const profiles = tools.map((tool) => profileOf(manifest, tool));
+  const effects = new Set(profiles.flatMap((profile) => Object.keys(profile.effects ?? {})));
+  for (const [place, budget] of itemsAt(`${at}/budget`, terms.budget)) {
+    for (const effect of Object.keys(budget.effects ?? {}).filter((name) => !effects.has(name))) {
+      const advice = suggest(effect, effects) || ' Limit "calls" instead.';
+      const message = `The manifest declares no effect ${quote(effect)} here.${advice}`;
+      yield { pointer: childPointer(`${place}/effects`, effect), message };
+    }
+  }
+  const declared = [...new Set(profiles.flatMap((profile) => profile.endpoints ?? []))];
+  for (const [pointer, endpoint] of itemsAt(`${at}/endpoints`, terms.endpoints)) {
+    if (intersectEndpoints([endpoint], declared).length > 0) continue;
+    const advice = suggest(endpoint, declared) || " A policy can only close a tool's endpoints.";
+    yield { pointer, message: `The manifest doesn't give the tool ${quote(endpoint)}.${advice}` };
+  }
+}
+
+function* conditionFaults(
+  condition: Condition | undefined,
+  at: string,
+  tools: readonly string[],
+  manifest: Manifest,
+): Faults {
+  if (condition === undefined) return;
+  for (const [pointer, tool] of itemsAt(`${at}/tool`, condition.tool)) {
+    yield* toolFaults(manifest, tool, pointer);
+  }
+  const classes = new Set(Object.values(manifest.tools).flatMap(({ data }) => data ?? []));
+  for (const [pointer, name] of itemsAt(`${at}/data`, condition.data)) {
+    if (classes.has(name)) continue;
+    const advice = suggest(name, classes) || " Name one from a tool's data in the manifest.";
+    yield { pointer, message: `No tool handles ${quote(name)} data.${advice}` };
+  }
+  yield* boundsFaults(condition.arguments, `${at}/arguments`, tools, manifest);
+}
+
+function* boundsFaults(
+  bounds: Terms['arguments'],
+  at: string,
+  tools: readonly string[],
+  manifest: Manifest,
+): Faults {
+  for (const [pointer, bound] of Object.entries(bounds ?? {})) {
+    const messages = misfits(manifest, tools, pointer, bound);
+    // An argument that may be left out need not be one that every selected tool has.
+    if ((bound.optional || bound.absent) && messages.length < tools.length) continue;
+    for (const message of messages) yield { pointer: childPointer(at, pointer), message };
+  }
+}
+
+function misfits(
+  manifest: Manifest,
+  tools: readonly string[],
+  pointer: string,
+  bound?: Bound,
+): string[] {
+  return tools.flatMap((tool) => {
+    const schema = objectOf(profileOf(manifest, tool).definition['inputSchema']);
+    return argumentFault(tool, schema, pointer, bound) ?? [];
+  });
+}
+
+function* toolFaults(manifest: Manifest, tool: string, pointer: string): Faults {
+  if (Object.hasOwn(manifest.tools, tool)) return;
+  const advice = tool.includes('*')
+    ? ' Put a rule for many tools under "rules".'
+    : suggest(tool, Object.keys(manifest.tools)) || ' Check that this policy is for that manifest.';
+  yield { pointer, message: `${manifest.name} has no tool ${quote(tool)}.${advice}` };
+}

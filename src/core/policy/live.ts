@@ -1,0 +1,44 @@
+import { messageOf } from '../base/errors.js';
+import type { Log } from '../base/log.js';
+import type { Policy } from './policy.js';
+
+/** The policy in force in a long-running process. */
+export class LivePolicy {
+  #reloading: Promise<unknown> = Promise.resolve();
+
+  /** `load` reads the file and has the ledger note its version, so a downgrade fails it too. */
+  static async open(load: () => Promise<Policy>, log: Log): Promise<LivePolicy> {
+    return new LivePolicy(await load(), load, log);
+  }
+
+  private constructor(
+    private policy: Policy,
+    private readonly load: () => Promise<Policy>,
+    private readonly log: Log,
+  ) {}
+
+  get current(): Policy {
+    return this.policy;
+  }
+
+  /** Whether the file was taken. If it wasn't, the log says why and the old policy stays. */
+  reload(): Promise<boolean> {
+    // One at a time, or a slow read of an older file could finish last.
+    const outcome = this.#reloading.then(() => this.#replace());
+    this.#reloading = outcome;
+    return outcome;
+  }
+
+  async #replace(): Promise<boolean> {
+    const name = ({ owner, ref }: Policy): string =>
+      `The ${owner} policy ${ref.id}, version ${ref.version},`;
+    try {
+      this.policy = await this.load();
+      this.log.info(`${name(this.policy)} is in force.`);
+      return true;
+    } catch (error) {
+      this.log.warn(`${messageOf(error)} ${name(this.policy)} stays in force.`);
+      return false;
+    }
+  }
+}

@@ -1,0 +1,23 @@
+import { faultError } from '../base/faults.js';
+import { Shape } from '../base/shape.js';
+import { readYaml, type YamlFile } from '../base/yaml.js';
+import type { Manifest } from '../manifest/format.js';
+import { fitFaults } from './fit.js';
+import { type Owner, type PolicyDocument, ProviderPolicy } from './format.js';
+import { policyFaults } from './lint.js';
+
+/** A Host's file is read by the wider shape too, so that a provider's section is named as such. */
+const fileShape = new Shape(ProviderPolicy);
+
+/** Reads and checks a policy file. With no manifest, the names in it go unchecked. */
+export async function readPolicy(
+  path: string,
+  owner: Owner,
+  manifest: Manifest | undefined,
+): Promise<YamlFile<PolicyDocument>> {
+  const file = await readYaml(path, `${owner} policy`, fileShape);
+  const [ownFault] = policyFaults(file.value, owner);
+  const [fault] = ownFault || !manifest ? [ownFault] : fitFaults(file.value, manifest);
+  if (fault) throw faultError('input_invalid', file.placeOf(fault.pointer), fault);
+  return file;
+}

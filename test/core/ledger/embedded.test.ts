@@ -1,0 +1,109 @@
+import { copyFileSync, statSync } from 'node:fs';
+import { join } from 'node:path';
+import { pathToFileURL } from 'node:url';
+
+import { execa } from 'execa';
+import { describe, expect, test } from 'vitest';
+
+import { Home } from '../../../src/core/base/home.js';
+import { openEmbeddedLedger } from '../../../src/core/ledger/embedded.js';
+import { compileBoundary } from '../../../src/core/policy/compile.js';
+import { loadPolicy } from '../../../src/core/policy/load.js';
+import { ROOT, scratch } from '../../support/cli.js';
+import { caller, callOf, DESK, outcome, policyOf, PolicyPath } from '../../support/policy.js';
+import { ledgerContract } from './contract.js';
+
+describe('the contract', async () => {
+  const home = await Home.open(scratch());
+  ledgerContract((clock) => openEmbeddedLedger(home, clock));
+});
+
+async function gateOf(body: string, home: Home, clock = Date.now, capacity?: number) {
+  const policies = { provider: await policyOf(body), host: await policyOf('', 'host') };
+  return new PolicyPath(DESK, policies, await openEmbeddedLedger(home, clock, capacity), clock);
+}
+
+test('processes that race for a new ledger share one budget', async () => {
+  const policy = await policyOf('tools: { read: { budget: { calls: 25, per: 1h } } }');
+  const boundary = compileBoundary(policy, DESK, callOf('read'));
+  const built = (path: string) => pathToFileURL(join(ROOT, 'dist/src/core', path)).href;
+  const script = `
+    const { Home } = await import('${built('base/home.js')}');
+    const { openEmbeddedLedger } = await import('${built('ledger/embedded.js')}');
+    const ledger = await openEmbeddedLedger(await Home.open(), Date.now);
+    const claim = { server: 's', principal: 'p', call: 'c', boundary: ${JSON.stringify(boundary)} };
+    for (let n = 0; n < 20; n += 1) {
+      console.log(await ledger.consume(claim).then(() => 'ok', (error) => error.code));
+    }`;
+  const options = { env: { ACLE_HOME: scratch() }, lines: true } as const;
+  const start = () => execa(process.execPath, ['--input-type=module', '-e', script], options);
+  const codes = (await Promise.all([1, 2, 3, 4].map(start))).flatMap(({ stdout }) => stdout);
+  expect(codes.sort()).toEqual([...Array(55).fill('budget_exhausted'), ...Array(25).fill('ok')]);
+});
+
+test('a call with no budget or step writes nothing', async () => {
+  const home = await Home.open(scratch());
+  const gate = await gateOf('workflows: { w: { steps: [validate, update] } }', home);
+  const { ledger, policies } = gate;
+  const written = () => statSync(join(home.root, 'ledger/ledger.db-wal')).size;
+  const empty = written();
+  await gate.call(callOf('validate', { id: 'T-1' }));
+  await ledger.notePolicy(DESK.name, 'provider', policies.provider.ref);
+  const before = written();
+  await gate.call(callOf('read', { path: '/a' }));
+  await gate.call(callOf('retitle', { id: 'T-2' }));
+  await gate.call(callOf('purge', {}, caller('bo')));
+  await ledger.useProof('p', Date.now() + 1000);
+  await ledger.notePolicy(DESK.name, 'provider', policies.provider.ref);
+  expect([before > empty, written()]).toEqual([true, before]);
+});
+
+test('when full it refuses, and forgets only what has expired', async () => {
+  let now = 1_000_000;
+  const gate = await gateOf('', await Home.open(scratch()), () => now, 1);
+  const { ledger } = gate;
+  await ledger.useProof('a', now + 60_000);
+  await gate.call(callOf('purge'));
+  expect(await outcome(() => ledger.useProof('b', now + 60_000))).toBe('limit_exceeded');
+  expect(await outcome(() => gate.call(callOf('purge')))).toBe('limit_exceeded');
+  expect(await ledger.useProof('a', now + 60_000)).toBe(false);
+  now += 61_000;
+  await gate.call(callOf('purge'));
+  expect(await ledger.useProof('b', now + 60_000)).toBe(true);
+  // A clock that is set back doesn't bring the forgotten proof to life.
+  now -= 61_000;
+  expect(await ledger.useProof('a', now + 60_000)).toBe(false);
+});
+
+test('editing a limit keeps what was spent', async () => {
+  const home = await Home.open(scratch());
+  const call = async (calls: number) => {
+    const gate = await gateOf(`tools: { read: { budget: { calls: ${calls}, per: 1h } } }`, home);
+    return outcome(() => gate.call(callOf('read')));
+  };
+  expect([await call(1), await call(2), await call(2)]).toEqual(['ok', 'ok', 'budget_exhausted']);
+});
+
+test('a ledger of format 1 still holds its state', async () => {
+  const home = await Home.open(scratch());
+  const vector = (name: string) => join(ROOT, 'test/vectors', name);
+  copyFileSync(vector('ledger/format-1.db'), join(await home.folder('ledger'), 'ledger.db'));
+  const clock = () => 1_800_000_000_000;
+  const ledger = await openEmbeddedLedger(home, clock);
+  const provider = await loadPolicy(vector('policy/format-1.yaml'), 'provider', DESK);
+  const gate = new PolicyPath(DESK, { provider, host: await policyOf('', 'host') }, ledger, clock);
+  const [validate, update] = ['validate', 'update'].map((tool) =>
+    callOf(tool, { id: 'T-1', amount: 1 }),
+  );
+  // It was saved after three of the four updates allowed, and a validation for the fourth.
+  await gate.call(update);
+  await gate.call(validate);
+  expect(await outcome(() => gate.call(update))).toBe('budget_exhausted');
+  const lease = { id: 'l', subject: 'bo', workload: 'w', instance: 'i', issuedAt: 0 };
+  expect(await ledger.revocationOf(DESK.name, lease)).toEqual({ subject: 'bo' });
+  const older = { ...provider.ref, version: 2 };
+  expect(await outcome(() => ledger.notePolicy(DESK.name, 'provider', older))).toBe(
+    'policy_downgrade',
+  );
+  expect(await ledger.policyResets(DESK.name)).toMatchObject([{ from: 4, to: 3 }]);
+});
