@@ -16,7 +16,7 @@ export const signerFlags = {
   key: Flags.string({
     description: "The signer's public key: a PEM file, or its sha256:… fingerprint.",
     helpValue: 'PEM',
-    exclusive: ['identity', 'issuer', 'trusted-root'],
+    exclusive: ['identity', 'issuer'],
   }),
   identity: Flags.string({
     description: "A keyless signer's exact identity: an email address or a workflow's URL.",
@@ -34,7 +34,7 @@ type SignerFlags = Partial<Record<keyof typeof signerFlags, string>>;
 
 /** The signer that the flags name, if they name one. */
 export async function anchorFrom(flags: SignerFlags): Promise<Anchor | undefined> {
-  const { key, identity, issuer, 'trusted-root': root } = flags;
+  const { key, identity, issuer } = flags;
   if (key !== undefined) {
     if (/^sha256:[0-9a-f]{64}$/.test(key)) return { signer: { key } };
     return keyAnchor(parsePublicKey(await readUserText(key, 'public key'), key));
@@ -42,7 +42,7 @@ export async function anchorFrom(flags: SignerFlags): Promise<Anchor | undefined
   if (identity && issuer) {
     return { signer: { identity, issuer }, trustedRoot: await trustedRootFrom(flags) };
   }
-  if ((identity ?? issuer ?? root) === undefined) return undefined;
+  if ((identity ?? issuer) === undefined) return undefined;
   throw new AcleError('usage', 'A keyless signer needs values for both --identity and --issuer.');
 }
 

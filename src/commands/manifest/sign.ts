@@ -1,20 +1,40 @@
 import { Args } from '@oclif/core';
 
-import { Home } from '../../core/base/home.js';
-import { homeKey } from '../../core/identity/keys.js';
+import { lintManifest, requireClean } from '../../core/manifest/lint/lint.js';
+import { parseManifest } from '../../core/manifest/parse.js';
+import { describeRelease, readManifestFile } from '../../core/manifest/reference.js';
 import { signManifestFile } from '../../core/manifest/sign.js';
+import { describeSigner } from '../../core/manifest/signer.js';
 import { AcleCommand } from '../../ui/command.js';
+import { showFindings } from '../../ui/manifest-views.js';
 import { print } from '../../ui/output.js';
+import { withProgress } from '../../ui/progress.js';
+import { attestFrom, signingFlags } from '../../ui/signing-flags.js';
 
 export default class Sign extends AcleCommand {
-  static override summary = 'Sign a manifest, writing FILE.sigstore.json beside it.';
-  static override examples = ['<%= config.bin %> manifest sign files.json'];
-  static override args = { file: Args.string({ required: true }) };
+  static override summary = 'Lint and sign a manifest, writing FILE.sigstore.json beside it.';
+  static override examples = [
+    '<%= config.bin %> manifest sign files.json',
+    '<%= config.bin %> manifest sign files.json --key cosign.key',
+    '<%= config.bin %> manifest sign files.json --keyless',
+  ];
+  static override args = { file: Args.string({ description: 'The manifest.', required: true }) };
+  static override flags = signingFlags;
 
   async run(): Promise<void> {
-    const { args } = await this.parse(Sign);
-    const key = await homeKey(await Home.open(), 'manifest');
-    const { bundlePath, digest } = await signManifestFile(args.file, key);
-    this.report({ bundle: bundlePath, digest }, () => print(`Signed. Wrote ${bundlePath}`));
+    const { args, flags } = await this.parse(Sign);
+    const manifest = await parseManifest(await readManifestFile(args.file), args.file);
+    const findings = lintManifest(manifest);
+    if (!this.json) showFindings(findings, process.stderr);
+    requireClean(findings, args.file);
+    const attest = await attestFrom(flags);
+    const {
+      bundlePath: bundle,
+      digest,
+      signer,
+    } = await withProgress('Signing', () => signManifestFile(args.file, attest));
+    this.report({ bundle, digest, signer, findings }, () => {
+      print(`Signed ${describeRelease(manifest)} as ${describeSigner(signer)}\nWrote ${bundle}`);
+    });
   }
 }

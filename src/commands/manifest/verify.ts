@@ -1,29 +1,96 @@
-import { Args } from '@oclif/core';
+import { Args, Flags } from '@oclif/core';
 
+import { AcleError } from '../../core/base/errors.js';
 import { Home } from '../../core/base/home.js';
+import { readUserFile, readUserText } from '../../core/base/user-file.js';
 import { authenticate, authenticateAs } from '../../core/manifest/authenticate.js';
-import { describeRelease, readSigned } from '../../core/manifest/reference.js';
+import type { Manifest } from '../../core/manifest/format.js';
+import { describeRelease } from '../../core/manifest/reference.js';
 import { describeSigner } from '../../core/manifest/signer.js';
+import {
+  fetchNpmProvenance,
+  type Provenance,
+  verifyProvenance,
+} from '../../core/registry/provenance.js';
+import { resolveSigned } from '../../core/registry/resolve.js';
 import { AcleCommand } from '../../ui/command.js';
 import { print } from '../../ui/output.js';
-import { anchorFrom, signerFlags } from '../../ui/signer-flags.js';
+import { withProgress } from '../../ui/progress.js';
+import { optionalRegistry } from '../../ui/registry-flags.js';
+import { anchorFrom, signerFlags, trustedRootFrom } from '../../ui/signer-flags.js';
+
+const helpGroup = 'PROVENANCE';
 
 export default class Verify extends AcleCommand {
   static override summary = "Check a manifest's signature and signer, offline.";
-  static override examples = ['<%= config.bin %> manifest verify files.json --key author.pem'];
-  static override args = { manifest: Args.string({ required: true }) };
-  static override flags = signerFlags;
+  static override description = 'With no signer given, it must be one that this home trusts.';
+  static override examples = [
+    '<%= config.bin %> manifest verify files.json --key author.pem',
+    '<%= config.bin %> manifest verify files.json --identity dev@example.com --issuer https://accounts.google.com',
+  ];
+  static override args = {
+    manifest: Args.string({ description: 'A file, or NAME@VERSION.', required: true }),
+  };
+  static override flags = {
+    ...signerFlags,
+    registry: optionalRegistry,
+    provenance: Flags.boolean({
+      description: "Also fetch the npm package's provenance, and tie it to the manifest's code.",
+      helpGroup,
+    }),
+    tarball: Flags.string({
+      description: 'Do that offline, for this package tarball.',
+      helpValue: 'FILE',
+      dependsOn: ['attestation'],
+      helpGroup,
+    }),
+    attestation: Flags.string({
+      description: "The tarball's SLSA provenance, as a Sigstore bundle.",
+      helpValue: 'FILE',
+      dependsOn: ['tarball'],
+      helpGroup,
+    }),
+  };
 
   async run(): Promise<void> {
     const { args, flags } = await this.parse(Verify);
     const [home, anchor] = [await Home.open(), await anchorFrom(flags)];
-    const signed = await readSigned(args.manifest, home);
+    const signed = await withProgress('Reading', () =>
+      resolveSigned(args.manifest, flags.registry, home),
+    );
     const { manifest, digest, signature } = await (anchor
       ? authenticateAs(signed, anchor)
       : authenticate(signed, home));
-    const { signer } = signature;
-    this.report({ name: manifest.name, version: manifest.version, digest, signer }, () => {
-      print(`Verified ${describeRelease(manifest)}, signed by ${describeSigner(signer)}`);
+    const provenance =
+      flags.provenance || flags.tarball !== undefined
+        ? await withProgress('Checking provenance', () => requireProvenance(manifest, flags))
+        : undefined;
+    const { name, version } = manifest;
+    this.report({ name, version, digest, signer: signature.signer, provenance }, () => {
+      print(`Verified ${describeRelease(manifest)}, signed by ${describeSigner(signature.signer)}`);
+      if (provenance) print(`Its code was built by ${describeSigner(provenance.builder)}`);
     });
   }
+}
+
+async function requireProvenance(
+  { workload }: Manifest,
+  flags: { tarball?: string; attestation?: string; 'trusted-root'?: string },
+): Promise<Provenance> {
+  const { tarball, attestation } = flags;
+  const release = workload?.package?.registry === 'npm' ? workload.package : undefined;
+  const attested =
+    tarball !== undefined && attestation !== undefined
+      ? {
+          tarball: await readUserFile(tarball, 'tarball'),
+          bundle: await readUserText(attestation, 'attestation'),
+        }
+      : release && (await fetchNpmProvenance(release, process.env));
+  if (workload && attested)
+    return verifyProvenance(workload, attested, await trustedRootFrom(flags));
+  const cause = release
+    ? 'npm has no provenance for the package.'
+    : 'The manifest pins no npm package.';
+  const advice = 'If you have its SLSA provenance, pass --tarball and --attestation.';
+  throw new AcleError('provenance_invalid', `${cause} ${advice}`);
 }

@@ -15,6 +15,7 @@ const EXIT_STATUS = {
   manifest_rollback: 3,
   manifest_revoked: 3,
   manifest_widened: 3,
+  manifest_changed: 3,
   lint_failed: 3,
   provenance_invalid: 3,
   publish_refused: 3,

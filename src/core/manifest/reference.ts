@@ -30,10 +30,14 @@ export function describeRelease({ name, version }: Release): string {
   return printable(`${name}@${version}`);
 }
 
-/** The parts of NAME@VERSION. A file of that name comes first. */
+export function splitRelease(text: string): Release | undefined {
+  const [, name, version] = /^(\w[A-Za-z0-9.-]*\/[\w.-]+)@(.+)$/.exec(text) ?? [];
+  return name && version ? { name, version } : undefined;
+}
+
+/** The release that a reference names, unless a file has that name. */
 export function parseRelease(reference: string): Release | undefined {
-  const [, name, version] = /^(\w[A-Za-z0-9.-]*\/[\w.-]+)@(.+)$/.exec(reference) ?? [];
-  return name && version && !existsSync(reference) ? { name, version } : undefined;
+  return existsSync(reference) ? undefined : splitRelease(reference);
 }
 
 /** Reads a file and its bundle, or NAME@VERSION from the home. It never uses the network. */

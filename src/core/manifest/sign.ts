@@ -5,10 +5,10 @@ import { digestBytes } from '../base/digest.js';
 import type { JsonObject } from '../base/json.js';
 import { replaceFile } from '../base/write-file.js';
 import type { SigningKey } from '../identity/keys.js';
-import { IN_TOTO, MANIFEST_PREDICATE, preAuthEncoding } from './bundle.js';
+import { IN_TOTO, MANIFEST_PREDICATE, openBundle, preAuthEncoding } from './bundle.js';
 import { parseManifest } from './parse.js';
 import { bundlePathOf, readManifestFile } from './reference.js';
-import { toPem } from './signer.js';
+import { type Signer, toPem } from './signer.js';
 
 /** A file, and what a signature on it is to mean. */
 export interface Subject {
@@ -24,14 +24,15 @@ export type Attest = (subject: Subject) => Promise<string>;
 export async function signManifestFile(
   path: string,
   key: SigningKey | Attest,
-): Promise<{ bundlePath: string; digest: string }> {
+): Promise<{ bundlePath: string; digest: string; signer: Signer }> {
   const bytes = await readManifestFile(path);
   await parseManifest(bytes, path);
   const attest = typeof key === 'function' ? key : attestWithKey(key);
   const bundle = await attest({ name: basename(path), bytes, predicateType: MANIFEST_PREDICATE });
+  const { signer } = await openBundle(bundle, path, []);
   const bundlePath = bundlePathOf(path);
   await replaceFile(bundlePath, bundle);
-  return { bundlePath, digest: digestBytes(bytes) };
+  return { bundlePath, digest: digestBytes(bytes), signer };
 }
 
 export function attestWithKey(key: Pick<SigningKey, 'privateKey' | 'publicKey'>): Attest {

@@ -1,0 +1,91 @@
+import { Args, Flags } from '@oclif/core';
+
+import { AcleError } from '../../core/base/errors.js';
+import { Home } from '../../core/base/home.js';
+import { acceptManifest } from '../../core/manifest/accept.js';
+import { requireClean } from '../../core/manifest/lint/lint.js';
+import { grantsOf } from '../../core/manifest/permissions.js';
+import { describeRelease } from '../../core/manifest/reference.js';
+import { describeSigner } from '../../core/manifest/signer.js';
+import { type Review, reviewManifest } from '../../core/registry/review.js';
+import { askYes, canAsk } from '../../ui/ask.js';
+import { AcleCommand } from '../../ui/command.js';
+import { showChanges, showFindings, showPermissions } from '../../ui/manifest-views.js';
+import { print, terminalLog as log } from '../../ui/output.js';
+import { withProgress } from '../../ui/progress.js';
+import { trustedRootFlag, trustedRootFrom } from '../../ui/signer-flags.js';
+
+export default class Accept extends AcleCommand {
+  static override summary = "Review someone else's manifest, and pin its digest.";
+  static override description =
+    'One version of a name is accepted at a time. On a terminal it asks first; a script that ' +
+    'runs it has said yes, and can pass --digest to say to what.';
+  static override examples = [
+    '<%= config.bin %> manifest accept files.json',
+    '<%= config.bin %> manifest accept com.example/files@1.2.0 --registry https://registry.example',
+  ];
+  static override args = {
+    manifest: Args.string({ description: 'A file, or NAME@VERSION.', required: true }),
+  };
+  static override flags = {
+    registry: Flags.string({
+      description: 'Where it is published. Gates ask there whether it is revoked.',
+      helpValue: 'URL',
+    }),
+    digest: Flags.string({ description: 'Accept it only if it has this sha256:… digest.' }),
+    yes: Flags.boolean({ char: 'y', description: "Don't ask." }),
+    'dry-run': Flags.boolean({ description: 'Show the review, and accept nothing.' }),
+    'allow-rollback': Flags.boolean({ description: 'Accept a version below the accepted one.' }),
+    'allow-lint-errors': Flags.boolean({ description: 'Accept it despite unwaived lint errors.' }),
+    ...trustedRootFlag,
+  };
+
+  async run(): Promise<void> {
+    const { args, flags } = await this.parse(Accept);
+    const [home, trustedRoot] = [await Home.open(), await trustedRootFrom(flags)];
+    const rollback = flags['allow-rollback'] ? 'allow' : 'refuse';
+    const review = await withProgress('Checking the manifest', () =>
+      reviewManifest(args.manifest, home, { registry: flags.registry, rollback, trustedRoot, log }),
+    );
+    const { intact, registry, changes, findings, provenance } = review;
+    const { manifest, digest, signature } = intact;
+    const release = describeRelease(manifest);
+    if (flags.digest !== undefined && flags.digest !== digest) {
+      const cause = `${release} has the digest ${digest}, not the one given.`;
+      throw new AcleError('manifest_changed', `${cause} Review it again with --dry-run.`);
+    }
+    if (!this.json) showReview(review);
+    if (!flags['allow-lint-errors']) {
+      requireClean(findings, release, 'If you have read them and agree, pass --allow-lint-errors.');
+    }
+    const accepted = !flags['dry-run'];
+    if (accepted && !flags.yes && !this.json && canAsk() && !(await askYes(`Accept ${release}?`))) {
+      throw new AcleError('manifest_unaccepted', `${release} was not accepted. Nothing changed.`);
+    }
+    if (accepted) await acceptManifest(intact, registry, home, rollback);
+    const { name, version } = manifest;
+    const permissions = grantsOf(manifest).map((grant) => ({ ...grant }));
+    const facts = { name, version, digest, signer: signature.signer, registry, provenance };
+    this.report({ accepted, ...facts, permissions, changes, findings }, () => {
+      print(accepted ? `Accepted ${release}.` : 'Nothing was accepted.');
+    });
+  }
+}
+
+function showReview({ intact, registry, replaces, changes, findings, provenance }: Review): void {
+  print(describeRelease(intact.manifest));
+  print(`  digest    ${intact.digest}`);
+  print(`  signer    ${describeSigner(intact.signature.signer)}`);
+  print(
+    `  built by  ${provenance ? describeSigner(provenance.builder) : 'unknown: no verified provenance'}`,
+  );
+  print(`  registry  ${registry ?? 'none, so no revocation will reach its gates'}\n`);
+  if (replaces) {
+    print(`Compared with the accepted ${describeRelease(replaces)}:`);
+    showChanges(changes);
+    print('');
+  }
+  showPermissions(intact.manifest);
+  print('');
+  showFindings(findings, process.stdout);
+}

@@ -1,0 +1,76 @@
+import { dirname, join } from 'node:path';
+
+import { Args, Flags } from '@oclif/core';
+
+import { stringifyJson } from '../core/base/json.js';
+import { checkIntegrity } from '../core/manifest/authenticate.js';
+import { lintManifest, requireClean } from '../core/manifest/lint/lint.js';
+import { describeRelease, readSignedFile } from '../core/manifest/reference.js';
+import { describeSigner } from '../core/manifest/signer.js';
+import { RegistryClient } from '../core/registry/client.js';
+import { publish } from '../core/registry/publish.js';
+import { AcleCommand } from '../ui/command.js';
+import { showFindings } from '../ui/manifest-views.js';
+import { print, terminalLog } from '../ui/output.js';
+import { withProgress } from '../ui/progress.js';
+import { credentialFlags, credentialsFrom, requiredRegistry } from '../ui/registry-flags.js';
+
+const OUTCOMES = {
+  published: 'Published',
+  unchanged: 'Already published:',
+  'dry-run': 'Would publish',
+};
+
+export default class Publish extends AcleCommand {
+  static override summary = 'Publish a signed manifest to a registry.';
+  static override description =
+    'An acle registry stores the manifest and its bundle. The MCP registry gets a server.json ' +
+    'that points to where you host them. Running it again after a failure is safe.';
+  static override examples = [
+    '<%= config.bin %> publish files.json --registry https://registry.example',
+    '<%= config.bin %> publish files.json --registry https://registry.modelcontextprotocol.io --manifest-url https://example.com/files.json --dry-run',
+  ];
+  static override args = { file: Args.string({ description: 'The manifest.', required: true }) };
+  static override flags = {
+    registry: requiredRegistry,
+    'dry-run': Flags.boolean({ description: 'Check and show everything, and change nothing.' }),
+    'manifest-url': Flags.string({
+      description: 'Where you host the manifest, with its bundle at URL.sigstore.json.',
+      helpValue: 'URL',
+      helpGroup: 'MCP REGISTRY',
+    }),
+    'server-json': Flags.string({
+      description: 'The server.json to update or write. The default is beside the manifest.',
+      helpValue: 'FILE',
+      helpGroup: 'MCP REGISTRY',
+    }),
+    ...credentialFlags,
+  };
+
+  async run(): Promise<void> {
+    const { args, flags } = await this.parse(Publish);
+    const intact = await checkIntegrity(await readSignedFile(args.file), []);
+    const { manifest, digest, signature } = intact;
+    const findings = lintManifest(manifest);
+    if (!this.json) showFindings(findings, process.stderr);
+    requireClean(findings, args.file);
+    const publication = {
+      intact,
+      findings,
+      registry: new RegistryClient(flags.registry),
+      manifestUrl: flags['manifest-url'],
+      serverJsonPath: flags['server-json'] ?? join(dirname(args.file), 'server.json'),
+      credentials: await credentialsFrom(flags),
+      dryRun: flags['dry-run'],
+      log: terminalLog,
+    };
+    const published = await withProgress('Publishing', () => publish(publication));
+    const { name, version } = manifest;
+    this.report({ name, version, digest, signer: signature.signer, ...published, findings }, () => {
+      print(`${OUTCOMES[published.outcome]} ${describeRelease(manifest)}`);
+      print(`  digest  ${digest}\n  signer  ${describeSigner(signature.signer)}`);
+      print(`  POST    ${published.request}`);
+      if (flags['dry-run'] && published.server) print(stringifyJson(published.server, 2));
+    });
+  }
+}

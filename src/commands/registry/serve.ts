@@ -1,0 +1,62 @@
+import { once } from 'node:events';
+import { join } from 'node:path';
+
+import { Flags } from '@oclif/core';
+
+import { Home } from '../../core/base/home.js';
+import { checkNamespace, trustedSigners } from '../../core/manifest/trust.js';
+import { parseListenAddress } from '../../core/mcp/http/listen.js';
+import { RegistryStore } from '../../core/registry/store.js';
+import { serveRegistry } from '../../services/registry/server.js';
+import { AcleCommand } from '../../ui/command.js';
+import { print, terminalLog } from '../../ui/output.js';
+import { trustedRootFlag, trustedRootFrom } from '../../ui/signer-flags.js';
+
+export default class Serve extends AcleCommand {
+  static override summary = 'Host a registry of signed manifests.';
+  static override description =
+    'Anyone who can reach it may publish, and a name belongs to its first signer, unless you ' +
+    'restrict that. It speaks plain HTTP: beyond one machine, put it behind a TLS proxy.';
+  static override examples = [
+    '<%= config.bin %> registry serve --listen 127.0.0.1:8080',
+    "<%= config.bin %> registry serve --namespace 'com.example/*' --trusted-only",
+  ];
+  static override flags = {
+    listen: Flags.string({
+      description: 'Where to listen.',
+      helpValue: 'HOST:PORT',
+      default: '127.0.0.1:0',
+    }),
+    database: Flags.string({
+      description: 'The SQLite file. The default is in the home.',
+      helpValue: 'FILE',
+    }),
+    namespace: Flags.string({ description: 'Take only these names.', multiple: true }),
+    'trusted-only': Flags.boolean({
+      description: 'Take only the signers of "acle trust list", each for its namespace.',
+      exclusive: ['trusted-root'],
+    }),
+    ...trustedRootFlag,
+  };
+
+  async run(): Promise<void> {
+    const { flags } = await this.parse(Serve);
+    const [home, address] = [await Home.open(), parseListenAddress(flags.listen)];
+    const { namespace: namespaces = [] } = flags;
+    namespaces.forEach(checkNamespace);
+    const signers = flags['trusted-only'] ? () => trustedSigners(home) : undefined;
+    const rules = { namespaces, signers, trustedRoot: await trustedRootFrom(flags) };
+    const store = await RegistryStore.open(
+      flags.database ?? join(await home.folder('registry'), 'registry.db'),
+    );
+    try {
+      const registry = await serveRegistry(store, rules, address, terminalLog);
+      const stopped = Promise.race([once(process, 'SIGINT'), once(process, 'SIGTERM')]);
+      this.report({ url: registry.url }, () => print(registry.url));
+      await stopped;
+      await registry.close();
+    } finally {
+      store.close();
+    }
+  }
+}

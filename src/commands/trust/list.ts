@@ -1,0 +1,35 @@
+import { Home } from '../../core/base/home.js';
+import { describeRelease } from '../../core/manifest/reference.js';
+import { describeSigner } from '../../core/manifest/signer.js';
+import { accepted } from '../../core/manifest/store.js';
+import { trustedSigners } from '../../core/manifest/trust.js';
+import { AcleCommand } from '../../ui/command.js';
+import { print } from '../../ui/output.js';
+
+export default class List extends AcleCommand {
+  static override summary = 'List the trusted signers and the accepted manifests.';
+  static override examples = ['<%= config.bin %> trust list'];
+
+  async run(): Promise<void> {
+    await this.parse(List);
+    const home = await Home.open();
+    const signers = (await trustedSigners(home)).map(({ namespace, signer, trustedRoot }) => ({
+      namespace,
+      signer,
+      ownRoot: trustedRoot !== undefined,
+    }));
+    const manifests = (await accepted.list(home))
+      .map(({ name, version, digest, registry }) => ({ name, version, digest, registry }))
+      .sort((a, b) => a.name.localeCompare(b.name, 'en'));
+    this.report({ signers, accepted: manifests }, () => {
+      print(`Trusted signers, besides this home's own key:${signers.length > 0 ? '' : ' none'}`);
+      for (const { namespace, signer, ownRoot } of signers) {
+        print(`  ${namespace}  ${describeSigner(signer)}${ownRoot ? ', under its own root' : ''}`);
+      }
+      print(`Accepted manifests:${manifests.length > 0 ? '' : ' none'}`);
+      for (const it of manifests) {
+        print(`  ${describeRelease(it)}  ${it.digest}  ${it.registry ?? 'no registry'}`);
+      }
+    });
+  }
+}

@@ -1,0 +1,26 @@
+/** Waivers name a rule by its id, so an id never changes. */
+export const LINT_RULES = {
+  'model-instruction': 'Text gives the model orders, beyond saying what a tool does.',
+  'hidden-text': 'Text holds characters that a model reads and a reviewer does not see.',
+  'foreign-tool': "Text refers to another server's tools.",
+  'fishing-parameter': 'A parameter asks for secrets or for the conversation.',
+  'wider-than-annotated': "A tool's permissions are wider than its annotations suggest.",
+  'any-host': 'Any public host may be contacted.',
+  'embedded-credential': 'Text holds what looks like a credential.',
+  'unusable-schema': "A schema can't be compiled, so calls to its tool will be refused.",
+  'stale-waiver': 'A waiver matches no finding.',
+} as const;
+
+export type LintRule = keyof typeof LINT_RULES;
+
+export type Level = 'error' | 'warning';
+
+export type LintFinding = Readonly<{
+  rule: LintRule;
+  level: Level;
+  pointer: string;
+  /** Safe to print. */
+  message: string;
+  /** The author's reason, if the signed manifest waives it. */
+  waived?: string;
+}>;

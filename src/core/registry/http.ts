@@ -1,0 +1,141 @@
+import type { Dispatcher } from 'undici';
+
+import { AcleError, messageOf } from '../base/errors.js';
+import { type Json, type JsonObject, objectOf, stringifyJson } from '../base/json.js';
+import { VERSION } from '../base/package.js';
+import { parseJson } from '../base/parse-json.js';
+import { quote } from '../base/text.js';
+import { isLoopbackHost } from '../mcp/http/listen.js';
+
+const TIMEOUT_MS = 20_000;
+const MAX_BYTES = 16 * 1024 * 1024;
+const MAX_REDIRECTS = 5;
+
+export interface Outgoing {
+  readonly method?: 'POST' | 'PATCH';
+  readonly body?: JsonObject;
+  readonly bearer?: string;
+  readonly maxBytes?: number;
+  /** For the whole exchange, so a peer that trickles bytes can't stretch it. */
+  readonly timeoutMs?: number;
+}
+
+export interface Answer {
+  readonly url: URL;
+  readonly status: number;
+  readonly bytes: Buffer;
+}
+
+let proxy: Dispatcher | undefined;
+
+/** One bounded exchange. Only a plain GET follows redirects, so no credential is sent on. */
+export async function exchange(url: URL, outgoing: Outgoing = {}): Promise<Answer> {
+  const { method, bearer, maxBytes = MAX_BYTES, timeoutMs = TIMEOUT_MS } = outgoing;
+  const signal = AbortSignal.timeout(timeoutMs);
+  try {
+    for (let at = url, hops = 0; hops <= MAX_REDIRECTS; hops += 1) {
+      const { statusCode: status, headers, body } = await send(at, outgoing, signal);
+      const { location } = headers;
+      const moved = status >= 300 && status < 400 && typeof location === 'string';
+      if (!moved || method || bearer) {
+        return {
+          url,
+          status,
+          bytes: await readAtMost(body, status === 200 ? maxBytes : MAX_BYTES, url),
+        };
+      }
+      await body.dump();
+      at = followable(location, at);
+    }
+    throw new Error('it redirects too many times');
+  } catch (error) {
+    if (error instanceof AcleError) throw error;
+    const advice = 'Check the URL and the network, then try again.';
+    throw signal.aborted
+      ? new AcleError('timeout', `${shown(url)} didn't answer within ${timeoutMs} ms. ${advice}`)
+      : new AcleError(
+          'unreachable',
+          `Can't reach ${shown(url)}: ${quote(messageOf(error))}. ${advice}`,
+        );
+  }
+}
+
+/** A URL that `source` handed out. It can't lead off HTTPS, or name this machine from afar. */
+export function followable(reference: string, source: URL): URL {
+  const url = URL.canParse(reference, source.href) ? new URL(reference, source) : undefined;
+  if (url && !url.username && !url.password && /^https?:$/.test(url.protocol)) {
+    const allowed = isLoopbackHost(url.hostname)
+      ? isLoopbackHost(source.hostname)
+      : url.protocol === 'https:';
+    if (allowed || url.origin === source.origin) return url;
+  }
+  const cause = `${shown(source)} points to ${quote(reference.split('?')[0] ?? '')}`;
+  throw new AcleError(
+    'protocol_mismatch',
+    `${cause}, which is no remote HTTPS URL. Tell its owner.`,
+  );
+}
+
+/** A URL that a user typed. It is stored and shown, so it may hold no password. */
+export function parseUrl(text: string, flag: string): URL {
+  const url = URL.canParse(text) ? new URL(text) : undefined;
+  if (url && /^https?:$/.test(url.protocol) && !url.username && !url.password) return url;
+  throw new AcleError('usage', `${flag} must be an https:// or http:// URL with no user name.`);
+}
+
+export function isConfidential(url: URL): boolean {
+  return url.protocol === 'https:' || isLoopbackHost(url.hostname);
+}
+
+export function jsonOf({ bytes }: Answer): Json | undefined {
+  try {
+    return parseJson(bytes.toString());
+  } catch {
+    return undefined;
+  }
+}
+
+/** An answer's status, with the explanation that a registry puts in its JSON. */
+export function describeAnswer(answer: Answer): string {
+  const { error, detail, errors } = objectOf(jsonOf(answer));
+  const parts = [error, detail, errors && stringifyJson(errors)];
+  const said = parts.filter((part) => typeof part === 'string').join(' ');
+  return `${shown(answer.url)} answered HTTP ${answer.status}${said && `: ${quote(said, 600)}`}`;
+}
+
+/** Without its query, which may hold a signed token. */
+export function shown(url: URL): string {
+  return url.origin + url.pathname;
+}
+
+async function send(
+  url: URL,
+  { method, body, bearer }: Outgoing,
+  signal: AbortSignal,
+): Promise<Dispatcher.ResponseData> {
+  const { EnvHttpProxyAgent, request } = await import('undici');
+  return request(url, {
+    method: method ?? 'GET',
+    headers: {
+      'user-agent': `acle/${VERSION}`,
+      ...(body && { 'content-type': 'application/json' }),
+      ...(bearer && { authorization: `Bearer ${bearer}` }),
+    },
+    body: body && stringifyJson(body),
+    signal,
+    ...(!isLoopbackHost(url.hostname) && { dispatcher: (proxy ??= new EnvHttpProxyAgent()) }),
+  });
+}
+
+async function readAtMost(body: AsyncIterable<Buffer>, limit: number, url: URL): Promise<Buffer> {
+  const chunks: Buffer[] = [];
+  let size = 0;
+  for await (const chunk of body) {
+    if ((size += chunk.length) > limit) {
+      const cause = `${shown(url)} sent more than the ${limit} bytes expected.`;
+      throw new AcleError('limit_exceeded', `${cause} Check the URL, or tell its owner.`);
+    }
+    chunks.push(chunk);
+  }
+  return Buffer.concat(chunks);
+}

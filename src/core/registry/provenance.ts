@@ -1,0 +1,104 @@
+import { hash } from 'node:crypto';
+
+import { digestBytes, digestJson } from '../base/digest.js';
+import { AcleError, messageOf } from '../base/errors.js';
+import { isArray, type JsonObject, objectOf, stringifyJson } from '../base/json.js';
+import { valueAt } from '../base/pointer.js';
+import { quote } from '../base/text.js';
+import { openBundle } from '../manifest/bundle.js';
+import type { DeclaredWorkload } from '../manifest/format.js';
+import type { Signer } from '../manifest/signer.js';
+import { describeAnswer, exchange, followable, jsonOf, parseUrl } from './http.js';
+
+const SLSA = /^https:\/\/slsa\.dev\/provenance\/v(1|0\.2)$/;
+const MAX_TARBALL_BYTES = 256 * 1024 * 1024;
+
+/** A package's tarball, and the Sigstore bundle that says how it was built. */
+export interface Attested {
+  readonly tarball: Buffer;
+  readonly bundle: string;
+}
+
+/** Who built the manifest's code. Whether that is the right builder is the reader's to judge. */
+export type Provenance = Readonly<{ builder: Signer }>;
+
+/** A release's provenance from the npm registry, or nothing if it was published without. */
+export async function fetchNpmProvenance(
+  { name, version }: { name: string; version: string },
+  env: NodeJS.ProcessEnv,
+): Promise<Attested | undefined> {
+  const configured =
+    env['npm_config_registry'] ?? env['NPM_CONFIG_REGISTRY'] ?? 'https://registry.npmjs.org';
+  const registry = parseUrl(configured.replace(/\/?$/, '/'), 'npm_config_registry');
+  const [id, release] = [
+    encodeURIComponent(name).replace(/^%40/, '@'),
+    encodeURIComponent(version),
+  ];
+  const fetchOk = async (url: URL, maxBytes?: number): ReturnType<typeof exchange> => {
+    const answer = await exchange(url, { maxBytes, ...(maxBytes && { timeoutMs: 120_000 }) });
+    if (answer.status === 200) return answer;
+    throw new AcleError('unreachable', `${describeAnswer(answer)}. Check npm_config_registry.`);
+  };
+  const dist = objectOf(
+    valueAt(jsonOf(await fetchOk(new URL(`./${id}/${release}`, registry))), '/dist'),
+  );
+  if (dist['attestations'] === undefined || typeof dist['tarball'] !== 'string') return undefined;
+  const path = `-/npm/v1/attestations/${id}@${release}`;
+  const { attestations } = objectOf(jsonOf(await fetchOk(new URL(path, registry))));
+  const found = (isArray(attestations) ? attestations : [])
+    .map(objectOf)
+    .find(({ predicateType }) => typeof predicateType === 'string' && SLSA.test(predicateType));
+  if (!found) return undefined;
+  const { bytes } = await fetchOk(followable(dist['tarball'], registry), MAX_TARBALL_BYTES);
+  return { tarball: bytes, bundle: stringifyJson(found['bundle'] ?? null) };
+}
+
+/** Checks each link: a certified builder signed this tarball, whose files are the manifest's. */
+export async function verifyProvenance(
+  workload: DeclaredWorkload,
+  { tarball, bundle }: Attested,
+  trustedRoot: JsonObject | undefined,
+): Promise<Provenance> {
+  const { certifiedSigner } = await import('../manifest/certificate.js');
+  try {
+    const signature = await openBundle(bundle, 'the package', []);
+    const builder = await certifiedSigner(signature, trustedRoot);
+    const { predicateType, subject } = signature.statement;
+    if (!SLSA.test(predicateType)) throw new Error(`It is ${quote(predicateType)}, not SLSA.`);
+    const attested = ['sha512', 'sha256'].some((algorithm) => {
+      const hex = hash(algorithm, tarball, 'hex');
+      return subject.some(({ digest }) => digest[algorithm] === hex);
+    });
+    if (!attested) throw new Error('It is about another tarball.');
+    if ((await digestPacked(tarball, workload.files)) !== workload.digest) {
+      throw new Error("The tarball's files are not the code that the manifest signs.");
+    }
+    return { builder };
+  } catch (error) {
+    const cause = `The package's provenance doesn't hold. ${messageOf(error)}`;
+    throw new AcleError('provenance_invalid', `${cause} Ask its author before running it.`);
+  }
+}
+
+/** `workload.digest` of a tarball's files, below its top folder. Nothing is written to disk. */
+async function digestPacked(tarball: Buffer, files: readonly string[]): Promise<string> {
+  const { Parser } = await import('tar');
+  const wanted = new Set(files);
+  const listing = new Map<string, string>();
+  const parser = new Parser({
+    strict: true,
+    onReadEntry: (entry) => {
+      const path = entry.path.slice(entry.path.indexOf('/') + 1);
+      const chunks: Buffer[] = [];
+      if (!wanted.has(path)) entry.resume();
+      else
+        entry
+          .on('data', (chunk) => chunks.push(chunk))
+          .on('end', () => listing.set(path, digestBytes(Buffer.concat(chunks))));
+    },
+  });
+  await new Promise((resolve, reject) => {
+    parser.on('end', resolve).on('error', reject).end(tarball);
+  });
+  return digestJson(Object.fromEntries(listing));
+}

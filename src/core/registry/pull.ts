@@ -1,0 +1,63 @@
+import { digestBytes } from '../base/digest.js';
+import { AcleError } from '../base/errors.js';
+import type { Home } from '../base/home.js';
+import { sameJson } from '../base/json.js';
+import { decodeText } from '../base/user-file.js';
+import { copyOf } from '../manifest/accept.js';
+import { checkIntegrity, homeSigners, type Intact } from '../manifest/authenticate.js';
+import { bundlePathOf, describeRelease, type Release, type Signed } from '../manifest/reference.js';
+import { pulled } from '../manifest/store.js';
+import type { RegistryClient } from './client.js';
+import { type Entry, type Pointer, requirePointer } from './entry.js';
+import { exchange, followable, shown } from './http.js';
+
+export const MAX_BUNDLE_BYTES = 256 * 1024;
+
+/** Fetches a manifest, checks that it is whole and is the one listed, and keeps a copy. */
+export async function pullManifest(
+  registry: RegistryClient,
+  release: Release,
+  home: Home,
+): Promise<{ intact: Intact; entry: Entry }> {
+  const entry = await registry.get(release);
+  const pointer = requirePointer(entry);
+  const source = describeRelease(entry.server);
+  const signed = await download(followable(pointer.url, registry.url), pointer, source);
+  const intact = await checkIntegrity(signed, await homeSigners(home));
+  const refuse = (cause: string): AcleError =>
+    new AcleError('signature_invalid', `${source} ${cause}. Tell the registry's operator.`);
+  if (describeRelease(intact.manifest) !== source) {
+    throw refuse(`is listed with the manifest of ${describeRelease(intact.manifest)}`);
+  }
+  if (!sameJson(intact.signature.signer, pointer.signer)) {
+    throw refuse('is not signed by the signer that the registry lists');
+  }
+  await pulled.put(home, source, copyOf(intact, registry.url.href));
+  return { intact, entry };
+}
+
+/** The manifest at a URL, if it has this digest, and the bundle beside it. */
+export async function download(
+  url: URL,
+  { digest, size }: Pick<Pointer, 'digest' | 'size'>,
+  source: string,
+): Promise<Signed> {
+  const bytes = await fetchFile(url, size).catch((error: unknown) => {
+    if (error instanceof AcleError && error.code === 'limit_exceeded') return undefined;
+    throw error;
+  });
+  if (!bytes || digestBytes(bytes) !== digest) {
+    const cause = `${shown(url)} serves other bytes than the manifest ${digest}.`;
+    throw new AcleError('signature_invalid', `${cause} Its author must upload the signed file.`);
+  }
+  const bundleUrl = Object.assign(new URL(url), { pathname: bundlePathOf(url.pathname) });
+  const bundle = decodeText(await fetchFile(bundleUrl, MAX_BUNDLE_BYTES), shown(bundleUrl));
+  return { bytes, bundle, source };
+}
+
+async function fetchFile(url: URL, maxBytes: number): Promise<Buffer> {
+  const { status, bytes } = await exchange(url, { maxBytes });
+  if (status === 200) return bytes;
+  const advice = 'The manifest and its .sigstore.json must both be there, and public.';
+  throw new AcleError('unreachable', `${shown(url)} answered HTTP ${status}. ${advice}`);
+}

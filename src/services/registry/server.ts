@@ -1,0 +1,139 @@
+import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
+
+import { type Static, type TSchema, Type } from '@sinclair/typebox';
+
+import { AcleError, asAcleError, type ErrorCode } from '../../core/base/errors.js';
+import { type JsonObject, stringifyJson } from '../../core/base/json.js';
+import type { Log } from '../../core/base/log.js';
+import { closed, Shape } from '../../core/base/shape.js';
+import { parseUserJson } from '../../core/base/user-file.js';
+import { SignedNotice } from '../../core/manifest/notice.js';
+import { MAX_MANIFEST_BYTES } from '../../core/manifest/parse.js';
+import { listen, type ListenAddress } from '../../core/mcp/http/listen.js';
+import { Intake, type IntakeRules } from '../../core/registry/intake.js';
+import type { RegistryStore } from '../../core/registry/store.js';
+import { readServers } from './read-api.js';
+
+/** Room for the largest manifest in base64, and its bundle. */
+const MAX_UPLOAD_BYTES = MAX_MANIFEST_BYTES * 1.5;
+
+const STATUS: Partial<Record<ErrorCode, number>> = {
+  signer_untrusted: 403,
+  publish_refused: 409,
+  manifest_revoked: 409,
+  limit_exceeded: 413,
+};
+
+const uploadShape = new Shape(closed({ manifest: Type.String(), bundle: Type.String() }));
+const noticeShape = new Shape(SignedNotice);
+
+export interface RunningRegistry {
+  readonly url: string;
+  close(): Promise<void>;
+}
+
+type Reply = JsonObject | Buffer | undefined;
+
+/** Serves a store over HTTP. An upload is acknowledged only once it is on disk. */
+export async function serveRegistry(
+  store: RegistryStore,
+  rules: IntakeRules,
+  address: ListenAddress,
+  log: Log,
+): Promise<RunningRegistry> {
+  const intake = new Intake(store, rules);
+  const server = createServer({ requestTimeout: 60_000 }, (request, response) => {
+    route(request, store, intake).then(
+      (reply) => send(response, reply ? 200 : 404, reply ?? { error: 'Not found' }),
+      (error: unknown) => {
+        const { code, message, exitStatus } = asAcleError(error);
+        if (exitStatus === 4) log.warn(message);
+        if (exitStatus === 4)
+          send(response, 500, { error: 'The registry failed. Its log says why.' });
+        else send(response, STATUS[code] ?? 400, { error: message, code });
+      },
+    );
+  });
+  const url = `http://${await listen(server, address)}`;
+  const close = (): Promise<void> =>
+    new Promise((resolve) => server.close(() => resolve()).closeAllConnections());
+  return { url, close };
+}
+
+async function route(
+  request: IncomingMessage,
+  store: RegistryStore,
+  intake: Intake,
+): Promise<Reply> {
+  const { path, params } = targetOf(request);
+  const [root, second, ...rest] = path;
+  const isRead = request.method === 'GET' || request.method === 'HEAD';
+  if (isRead && (root === 'v0.1' || root === 'v0') && second === 'servers') {
+    return readServers(store, rest, params);
+  }
+  if (root !== 'acle' || second !== 'v1') return undefined;
+  const resource = rest.join('/');
+  if (isRead) return resource === '' ? { format: 1 } : readFile(store, resource);
+  if (request.method !== 'POST') return undefined;
+  if (resource === 'manifests') {
+    const { manifest, bundle } = await readUpload(request, uploadShape);
+    return intake.addManifest(Buffer.from(manifest, 'base64'), bundle);
+  }
+  if (resource !== 'notices') return undefined;
+  await intake.addNotice(await readUpload(request, noticeShape));
+  return {};
+}
+
+function targetOf({ url = '/' }: IncomingMessage): { path: string[]; params: URLSearchParams } {
+  try {
+    const { pathname, searchParams } = new URL(url, 'http://registry');
+    return {
+      path: pathname.split('/').filter(Boolean).map(decodeURIComponent),
+      params: searchParams,
+    };
+  } catch {
+    throw new AcleError('usage', 'The URL is malformed. Percent-encode the name and the version.');
+  }
+}
+
+function readFile(store: RegistryStore, resource: string): Buffer | undefined {
+  const [, digest, isBundle] =
+    /^manifests\/(sha256:[0-9a-f]{64})(\.sigstore\.json)?$/.exec(resource) ?? [];
+  const files = digest === undefined ? undefined : store.files(digest);
+  return files && Buffer.from(isBundle ? files.bundle : files.manifest, 'base64');
+}
+
+async function readUpload<T extends TSchema>(
+  request: IncomingMessage,
+  shape: Shape<T>,
+): Promise<Static<T>> {
+  // A web page can't send this type to another site unasked.
+  if (!request.headers['content-type']?.startsWith('application/json')) {
+    throw new AcleError('usage', 'Send the upload as application/json.');
+  }
+  const chunks: Buffer[] = [];
+  let size = 0;
+  // The excess is read and dropped, so that the sender gets the answer and not a reset.
+  for await (const chunk of request as AsyncIterable<Buffer>) {
+    if ((size += chunk.length) <= MAX_UPLOAD_BYTES) chunks.push(chunk);
+  }
+  if (size > MAX_UPLOAD_BYTES) {
+    throw new AcleError('limit_exceeded', `An upload may have ${MAX_UPLOAD_BYTES} bytes at most.`);
+  }
+  const value = await parseUserJson(Buffer.concat(chunks).toString(), 'The upload');
+  if (shape.matches(value)) return value;
+  throw new AcleError(
+    'usage',
+    `The upload is malformed (${shape.explain(value)}). Use "acle publish".`,
+  );
+}
+
+function send(response: ServerResponse, status: number, body: JsonObject | Buffer): void {
+  response.writeHead(status, {
+    'content-type': 'application/json',
+    'x-content-type-options': 'nosniff',
+    // A cached answer would hide a revocation.
+    'cache-control': 'no-cache',
+  });
+  response.end(Buffer.isBuffer(body) ? body : stringifyJson(body));
+}

@@ -1,0 +1,39 @@
+import { createInterface } from 'node:readline';
+import { Writable } from 'node:stream';
+
+import { AcleError } from '../core/base/errors.js';
+import { printable } from '../core/base/text.js';
+
+export function canAsk(): boolean {
+  return process.stdin.isTTY && process.stderr.isTTY;
+}
+
+/** Anything but a yes is a no. */
+export async function askYes(question: string): Promise<boolean> {
+  return /^y(es)?$/i.test((await readLine(`${question} [y/N] `, process.stderr)).trim());
+}
+
+/** From ACLE_KEY_PASSPHRASE, or typed without an echo. Never a flag, which `ps` would show. */
+export async function askPassphrase(path: string): Promise<string> {
+  const given = process.env['ACLE_KEY_PASSPHRASE'];
+  if (given !== undefined) return given;
+  if (!canAsk()) throw new AcleError('usage', `${path} is encrypted. Set ACLE_KEY_PASSPHRASE.`);
+  process.stderr.write(printable(`Passphrase for ${path}: `));
+  const passphrase = await readLine(
+    '',
+    new Writable({ write: (_chunk, _encoding, done) => done() }),
+  );
+  process.stderr.write('\n');
+  return passphrase;
+}
+
+function readLine(prompt: string, output: NodeJS.WritableStream): Promise<string> {
+  const lines = createInterface({ input: process.stdin, output, terminal: true });
+  return new Promise((resolve, reject) => {
+    lines.on('close', () => reject(new AcleError('cancelled', 'Cancelled. Nothing was changed.')));
+    lines.question(printable(prompt), (answer) => {
+      resolve(answer);
+      lines.close();
+    });
+  });
+}
