@@ -2,11 +2,14 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 
 import { Home } from '../../src/core/base/home.js';
-import { homeKey } from '../../src/core/identity/keys.js';
+import { generateKey, homeKey } from '../../src/core/identity/keys.js';
+import { MANIFEST_PREDICATE } from '../../src/core/manifest/bundle.js';
 import type { Manifest } from '../../src/core/manifest/format.js';
 import { loadManifest } from '../../src/core/manifest/load.js';
 import { formatManifest } from '../../src/core/manifest/parse.js';
-import { signManifestFile } from '../../src/core/manifest/sign.js';
+import { type Attest, attestWithKey, signManifestFile } from '../../src/core/manifest/sign.js';
+import { keyAnchor } from '../../src/core/manifest/signer.js';
+import { trustSigner } from '../../src/core/manifest/trust.js';
 import { scratch } from './cli.js';
 
 /** A small valid manifest, with `changes` laid over its top level. */
@@ -26,4 +29,20 @@ export async function signedManifest(manifest = sampleManifest(), given?: Home) 
   writeFileSync(path, formatManifest(manifest));
   await signManifestFile(path, await homeKey(home, 'manifest'));
   return { home, path, verified: await loadManifest(path, home) };
+}
+
+/** A manifest's bytes and bundle, in memory. */
+export async function signWith(attest: Attest, manifest = sampleManifest()) {
+  const bytes = Buffer.from(formatManifest(manifest));
+  const bundle = await attest({ name: 'fx.json', bytes, predicateType: MANIFEST_PREDICATE });
+  return { bytes, bundle, source: 'fx.json' };
+}
+
+/** An author with a key of their own, and an operator's home that trusts them for com.example/*. */
+export async function trustedAuthor() {
+  const [key, home] = [await generateKey(), await Home.open(scratch())];
+  const [attest, anchor] = [attestWithKey(key), keyAnchor(key.publicKey)];
+  await trustSigner(home, { namespace: 'com.example/*', ...anchor });
+  const sign = (changes?: Partial<Manifest>) => signWith(attest, sampleManifest(changes));
+  return { home, attest, anchor, sign };
 }

@@ -1,0 +1,34 @@
+import { join } from 'node:path';
+
+import { afterAll } from 'vitest';
+
+import { silentLog } from '../../src/core/base/log.js';
+import { RegistryClient } from '../../src/core/registry/client.js';
+import type { IntakeRules } from '../../src/core/registry/intake.js';
+import { RegistryStore } from '../../src/core/registry/store.js';
+import { serveRegistry } from '../../src/services/registry/server.js';
+import { scratch } from './cli.js';
+
+const closers: (() => Promise<void>)[] = [];
+afterAll(async () => {
+  for (const close of closers) await close();
+});
+
+/** A real acle registry in this process. */
+export async function startRegistry(rules: Partial<IntakeRules> = {}) {
+  const store = await RegistryStore.open(join(scratch(), 'registry.db'));
+  const address = { host: '127.0.0.1', port: 0 };
+  const { url, close } = await serveRegistry(
+    store,
+    { namespaces: [], ...rules },
+    address,
+    silentLog,
+  );
+  closers.push(() => close().then(() => store.close()));
+  const client = new RegistryClient(url);
+  const upload = ({ bytes, bundle }: { bytes: Uint8Array; bundle: string }) =>
+    client.submit('acle/v1/manifests', {
+      body: { manifest: Buffer.from(bytes).toString('base64'), bundle },
+    });
+  return { url, close, store, client, upload };
+}
