@@ -15,7 +15,8 @@ execFileSync(process.execPath, ['node_modules/oclif/bin/run.js', 'manifest'], {
 // oclif lists commands in the order that the file system gave them.
 const manifest = JSON.parse(readFileSync(FILE, 'utf8'));
 const commands = Object.entries(manifest.commands).sort(([a], [b]) => (a < b ? -1 : 1));
-const current = `${JSON.stringify({ ...manifest, commands: Object.fromEntries(commands) }, null, 2)}\n`;
+manifest.commands = Object.fromEntries(commands);
+const current = `${JSON.stringify(manifest, null, 2)}\n`;
 
 const kept = process.argv.includes('--check') ? before : current;
 if (kept === undefined) rmSync(FILE);

@@ -124,8 +124,8 @@ function build() {
 }
 
 /**
- * For `npm install -g GIT_URL`, npm runs `npm install` in a temporary clone. That inherits `-g`, and
- * so replaces the folder that the package is about to be unpacked in with a link to the clone.
+ * For `npm install -g GIT_URL`, npm runs `npm install` in a temporary clone. That inherits `-g`,
+ * and so replaces the folder that the package is about to be unpacked in with a link to the clone.
  * This puts a folder back. package.json bundles one small dependency for the same reason: npm then
  * unpacks this package before its dependencies, which would otherwise be lost with the folder.
  */

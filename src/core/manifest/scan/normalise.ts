@@ -30,7 +30,7 @@ const DISGUISES = [
   // Look-alike letters count only beside Latin ones, so Russian and Greek stay as they are.
   `[${FOREIGN}](?:(?<=[a-zA-Z].)[${FOREIGN}]{0,4}|[${FOREIGN}]{0,3}(?=[a-zA-Z]))`,
 ];
-// Finding a possible first character, and only then looking back for the rest, is four times faster.
+// Finding a possible first character, then looking back for the rest, is four times faster.
 const DISGUISE = new RegExp(
   // eslint-disable-next-line no-misleading-character-class -- marks are matched one by one
   String.raw`[%&\\\xad-\uffff](?<=(?=(${DISGUISES.join('|')}))[^])`,

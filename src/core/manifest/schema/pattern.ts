@@ -11,10 +11,13 @@ export interface Pattern {
 const MAX_LENGTH = 10_000;
 
 // What `\s` and `\S` mean in ECMAScript. In RE2 they know only ASCII.
-const SPACE = String.raw`\t-\r \xa0\x{1680}\x{2000}-\x{200a}\x{2028}\x{2029}\x{202f}\x{205f}\x{3000}\x{feff}`;
+const SPACE =
+  String.raw`\t-\r \xa0\x{1680}\x{2000}-\x{200a}` +
+  String.raw`\x{2028}\x{2029}\x{202f}\x{205f}\x{3000}\x{feff}`;
 const NOT_SPACE =
   String.raw`\x00-\x08\x0e-\x1f!-\x9f\xa1-\x{167f}\x{1681}-\x{1fff}\x{200b}-\x{2027}` +
-  String.raw`\x{202a}-\x{202e}\x{2030}-\x{205e}\x{2060}-\x{2fff}\x{3001}-\x{fefe}\x{ff00}-\x{10ffff}`;
+  String.raw`\x{202a}-\x{202e}\x{2030}-\x{205e}\x{2060}-\x{2fff}` +
+  String.raw`\x{3001}-\x{fefe}\x{ff00}-\x{10ffff}`;
 const WHOLE_TOKENS: ReadonlyMap<string, string> = new Map([
   ['.', String.raw`[^\n\r\x{2028}\x{2029}]`],
   ['\\s', `[${SPACE}]`],

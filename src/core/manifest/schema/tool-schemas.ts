@@ -30,7 +30,8 @@ export class ToolSchemas {
     if (fault === TOO_COSTLY) this.#forget(schema);
     const pointer = shownPointer(fault);
     const cause = `The arguments of ${quote(tool)} don't fit its signed input schema`;
-    const message = `${cause}: ${pointer || 'the whole'} ${fault.cause}. Correct them and call again.`;
+    const place = pointer || 'the whole';
+    const message = `${cause}: ${place} ${fault.cause}. Correct them and call again.`;
     throw new AcleError('arguments_invalid', message, { tool, pointer });
   }
 

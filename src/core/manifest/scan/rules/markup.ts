@@ -59,7 +59,8 @@ export const MARKUP_RULES: readonly Rule[] = [
       {
         cues: ['style='],
         after: new RegExp(
-          '["\'][^"\'>]{0,120}?(?:display: ?none|visibility: ?hidden|(?:font-size|opacity): ?0(?![.\\d]))' +
+          '["\'][^"\'>]{0,120}?(?:display: ?none|visibility: ?hidden|' +
+            '(?:font-size|opacity): ?0(?![.\\d]))' +
             '[^>]{0,120}>\\s{0,20}(?:[^\\s<]{1,30}\\s{1,4}){6}',
           'i',
         ),
@@ -72,7 +73,8 @@ export const MARKUP_RULES: readonly Rule[] = [
       {
         cues: ['![', '<img'],
         after: new RegExp(
-          `(?:[^[\\]\\n]{0,100}\\]\\(|[^<>]{0,100}?src=["']?)${URL_UP_TO_VALUE}(?:${CARRIER}|${BLANK})`,
+          `(?:[^[\\]\\n]{0,100}\\]\\(|[^<>]{0,100}?src=["']?)` +
+            `${URL_UP_TO_VALUE}(?:${CARRIER}|${BLANK})`,
           'i',
         ),
       },
@@ -85,7 +87,8 @@ export const MARKUP_RULES: readonly Rule[] = [
         cues: ['={', '=[', '=<', '=$'],
         before: /[?&]\w{1,20}/,
         after: words(
-          `\\{?[\\w.-]{0,30}(?:conversation|chat.?history|system.?prompt|user.?data|insert|base64)`,
+          `\\{?[\\w.-]{0,30}`,
+          `(?:conversation|chat.?history|system.?prompt|user.?data|insert|base64)`,
         ),
       },
       {

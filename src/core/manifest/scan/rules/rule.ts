@@ -1,6 +1,6 @@
 /**
- * One way that a rule's text can read. The scanner looks for all cues in one pass, and tries `before`
- * and `after` only around a cue. Every repetition in them is bounded, so the scan is linear.
+ * One way that a rule's text can read. The scanner looks for all cues in one pass, and tries
+ * `before` and `after` only around a cue. Every repetition in them is bounded, so it is linear.
  */
 export interface Form {
   /** Literal text, in lower case. One that starts with a letter must start a word. */
