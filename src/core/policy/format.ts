@@ -1,5 +1,6 @@
 import {
   Kind,
+  OptionalKind,
   type Static,
   type TArray,
   type TOptional,
@@ -20,7 +21,7 @@ import { PolicyRef } from './boundary.js';
 export type Owner = 'host' | 'provider';
 
 function optional<T extends TSchema>(schema: T, description: string): TOptional<T> {
-  return Type.Optional({ ...schema, description }) as TOptional<T>;
+  return { ...schema, description, [OptionalKind]: 'Optional' };
 }
 
 function oneOrMore<T extends TSchema>(item: T): TUnion<[T, TArray<T>]> {
@@ -106,7 +107,6 @@ const Workflow = closed({
   same: optional(Type.Array(Word), 'Arguments, by JSON Pointer, that every step must share.'),
   within: optional(Duration, 'How long each step waits for the next. The default is 1h.'),
 });
-export type Workflow = Static<typeof Workflow>;
 
 const guardSettings = {
   discovery: optional(GuardMode, 'Whether a changed tool is quarantined or only logged.'),

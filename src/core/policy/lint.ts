@@ -1,5 +1,6 @@
 import { messageOf } from '../base/errors.js';
 import type { Fault } from '../base/faults.js';
+import { isArray, isObject, type Json } from '../base/json.js';
 import { childPointer } from '../base/pointer.js';
 import { quote, suggest } from '../base/text.js';
 import { normaliseEndpoint } from '../manifest/endpoint.js';
@@ -21,6 +22,8 @@ import { entriesOf, itemsAt } from './rules.js';
 import { guardSections } from './settings.js';
 
 type Faults = Generator<Fault, void>;
+
+const PASTED = /^[‘“„]|[\u00a0\u200b\u202f\ufeff]/;
 
 /** What a well-formed policy says that could not take effect, whatever the manifest. */
 export function* policyFaults(document: PolicyDocument, owner: Owner): Faults {
@@ -75,6 +78,21 @@ function* conditionFaults(condition: Condition | undefined, at: string): Faults 
     yield { pointer: at, message: 'This condition is empty. Fill it in or remove it.' };
   }
   yield* boundsFaults(condition.arguments, `${at}/arguments`);
+  for (const [pointer, scope] of itemsAt(`${at}/scope`, condition.scope)) {
+    if (scope.includes(' ')) yield { pointer, message: 'A scope holds no space. Write a list.' };
+  }
+  yield* pastedFaults(condition, at);
+}
+
+/** A condition that a word processor has touched looks right, never matches, and denies no one. */
+function* pastedFaults(value: Json | undefined, at: string): Faults {
+  if (isObject(value) || isArray(value)) {
+    for (const [key, item] of Object.entries(value))
+      yield* pastedFaults(item, childPointer(at, key));
+  } else if (typeof value === 'string' && PASTED.test(value)) {
+    const message = `${quote(value)} has a curly quote or an invisible character. Type it again.`;
+    yield { pointer: at, message };
+  }
 }
 
 function* boundsFaults(bounds: Terms['arguments'], at: string): Faults {
