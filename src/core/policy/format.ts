@@ -25,9 +25,7 @@ function optional<T extends TSchema>(schema: T, description: string): TOptional<
 }
 
 function oneOrMore<T extends TSchema>(item: T): TUnion<[T, TArray<T>]> {
-  return Type.Union([item, Type.Array(item, { minItems: 1, maxItems: 1000 })]) as TUnion<
-    [T, TArray<T>]
-  >;
+  return Type.Union<[T, TArray<T>]>([item, Type.Array(item, { minItems: 1, maxItems: 1000 })]);
 }
 
 /** The items of a field that takes one value or a list. */
