@@ -2,7 +2,7 @@ import type { Static, TSchema } from '@sinclair/typebox';
 import { type ValueError, ValueErrorType } from '@sinclair/typebox/errors';
 
 import { AcleError, type ErrorCode } from './errors.js';
-import { isObject, objectOf } from './json.js';
+import { isObject } from './json.js';
 import { pointerSegments } from './pointer.js';
 import type { Shape } from './shape.js';
 import { printable, quote, suggest } from './text.js';
@@ -63,7 +63,8 @@ function describe(errors: readonly ValueError[]): Fault {
   const key = pointerSegments(error.path).at(-1) ?? '';
   switch (error.type) {
     case ValueErrorType.ObjectAdditionalProperties: {
-      const known = isObject(error.schema) ? Object.keys(objectOf(error.schema['properties'])) : [];
+      const members: unknown = error.schema['properties'];
+      const known = isObject(members) ? Object.keys(members) : [];
       const advice = suggest(key, known) || ` The keys here are ${known.join(', ')}.`;
       return { pointer: error.path, message: `The key ${quote(key)} is unknown.${advice}` };
     }

@@ -120,7 +120,8 @@ function redactText(text: string, waived: readonly string[]): string {
     if (start >= copied) {
       const lead = text.slice(copied, start);
       const paragraph = lead.split(/(?<=\n\r?\n)/).at(-1) ?? '';
-      kept += `${isWhole ? lead : lead.slice(0, lead.length - paragraph.length)}[redacted: ${rule}]`;
+      kept += isWhole ? lead : lead.slice(0, lead.length - paragraph.length);
+      kept += `[redacted: ${rule}]`;
     }
     const rest = isWhole ? 0 : text.slice(end).search(/\r?\n\r?\n|$/);
     copied = end + rest;
