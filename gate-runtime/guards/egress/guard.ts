@@ -1,0 +1,240 @@
+import { isIP, type Socket } from 'node:net';
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
+
+import { LRUCache } from 'lru-cache';
+
+import { messageOf, systemCode } from '../../../src/core/base/errors.js';
+import type { Log } from '../../../src/core/base/log.js';
+import { printable } from '../../../src/core/base/text.js';
+import { splitEndpoint } from '../../../src/core/manifest/endpoint.js';
+import type { GuardMode } from '../../../src/core/policy/assurance.js';
+import { joinEndpoint } from './address.js';
+import { decide, mentions, type Terms } from './decide.js';
+import { dial, findRoute, type Routing } from './dial.js';
+import { type Attempt, Suspicions } from './journal.js';
+import { Refusal } from './refusal.js';
+import { StubDns } from './stub-dns.js';
+import { Tunnel, type Warden } from './tunnel.js';
+import { Windows } from './windows.js';
+
+export type { Attempt, Routing };
+
+/** The gate's descriptors are shared by all instances, so one may not use them up. */
+const CONNECTION_LIMIT = 512;
+/** More than the kernel queues, since the event loop accepts one connection a turn. */
+const DRAIN_TURNS = 600;
+const RESOLVE_WAIT_MS = 2000;
+
+export interface EgressOptions {
+  readonly always: readonly string[];
+  readonly blocked: readonly string[];
+  /** The mode between calls. */
+  readonly mode: GuardMode;
+  readonly routing: Routing;
+  /** Told of each distinct attempt once, during a call or between calls. */
+  onAttempt(attempt: Attempt): void;
+  /** Holds an undeclared connection until answered. True lets it through as `observed`. */
+  ask?(endpoint: string): Promise<boolean>;
+  readonly log: Log;
+}
+
+export interface EgressWindow {
+  /** `exact` is whether no other window overlapped this one. */
+  close(): Promise<{ contacted: string[]; attempts: Attempt[]; exact: boolean }>;
+}
+
+/** Where the workload aimed. The address is lost if it reset the connection at once. */
+export interface Destination {
+  readonly address: string | undefined;
+  readonly port: number;
+  /** For the sandbox's loopback: whether the workload itself has come to listen there. */
+  readonly isOwn?: () => boolean;
+}
+
+/** The only network of one instance. The sandbox hands it each lookup, connection and datagram. */
+export class EgressGuard {
+  readonly #windows: Windows;
+  readonly #dns = new StubDns();
+  readonly #suspicions = new Suspicions();
+  readonly #connections = new Map<Socket, Tunnel | undefined>();
+  readonly #resolving = new Set<Promise<unknown>>();
+  readonly #answers = new LRUCache<string, Promise<boolean>>({ max: 1024 });
+  readonly #reached = new LRUCache<string, true>({ max: 1024 });
+  readonly #logged = new Set<string>();
+  #events = 0;
+
+  constructor(private readonly options: EgressOptions) {
+    this.#windows = new Windows(options);
+  }
+
+  /** The endpoints that are open at any time. */
+  get always(): readonly string[] {
+    return this.options.always;
+  }
+
+  declares(address: string, port: number): boolean {
+    return decide(joinEndpoint(address, port), this.#windows.terms).kind === 'declared';
+  }
+
+  /** Opens a call's endpoints until the window is closed. */
+  open(endpoints: readonly string[], mode: GuardMode): EgressWindow {
+    const call = this.#windows.begin(endpoints, mode);
+    for (const tunnel of this.#connections.values()) tunnel?.thaw();
+    return {
+      close: async () => {
+        await this.#drain();
+        this.#suspicions.settleAll();
+        this.#windows.end(call);
+        const contacted = [...call.contacted].sort();
+        return { contacted, attempts: call.attempts.list(), exact: call.exact };
+      },
+    };
+  }
+
+  /** Answers a DNS query. An undeclared name is reported by its connection, if one follows. */
+  lookup(query: Buffer): Buffer | undefined {
+    this.#events += 1;
+    const report = this.#windows.reporter();
+    const answer = this.#dns.answer(query);
+    if (answer === undefined) report('127.0.0.1:53', 'a malformed DNS query');
+    const name = answer?.name;
+    if (name !== undefined && !mentions(this.#windows.terms, name) && !this.#reached.has(name)) {
+      this.#suspicions.raise(name, () => report(name, 'a lookup of an undeclared name'));
+    }
+    return answer?.reply;
+  }
+
+  /** UDP is never carried. */
+  datagram(address: string, port: number): void {
+    const endpoint = joinEndpoint(this.#arrive(address), port);
+    const { kind } = decide(endpoint, this.#windows.terms);
+    // Browsers try QUIC to a site that is open to them, and fall back on TCP.
+    if (kind === 'declared' && port === 443) return;
+    this.#windows.reporter()(endpoint, 'UDP', kind === 'blocked' ? kind : undefined);
+  }
+
+  connection(socket: Socket, { address, port, isOwn }: Destination): void {
+    socket.on('error', () => undefined);
+    const host = this.#arrive(address ?? 'unknown.invalid');
+    const report = this.#windows.reporter();
+    if (address === undefined) {
+      socket.destroy();
+      const { open, blocked } = this.#windows.terms;
+      const mayBeHonest = [...open, ...blocked].some((it) => splitEndpoint(it).port === port);
+      if (!mayBeHonest) report(joinEndpoint(host, port), 'a connection reset at once');
+      return;
+    }
+    const { kind, endpoint } = decide(joinEndpoint(host, port), this.#windows.terms);
+    const refuse = (): void => {
+      socket.resetAndDestroy();
+      if (kind === 'blocked') report(endpoint, 'on the blocked list', kind);
+      else if (isOwn === undefined) report(endpoint, 'not declared', 'violation');
+      else {
+        this.#suspicions.raise(endpoint, () => {
+          if (!isOwn()) report(endpoint, 'not declared', 'violation');
+        });
+      }
+    };
+    if (kind === 'blocked' || (kind === 'undeclared' && !this.options.ask)) refuse();
+    else if (!this.#hold(socket)) socket.resetAndDestroy();
+    else if (kind === 'declared' || !this.options.ask) this.#carry(socket, endpoint, false);
+    else void this.#ask(endpoint).then((yes) => (yes ? this.#carry(socket, endpoint, true) : refuse()));
+  }
+
+  /** Ends every connection, once the workload is gone. */
+  async release(): Promise<void> {
+    await this.#drain();
+    this.#suspicions.settleAll();
+    for (const socket of this.#connections.keys()) socket.destroy();
+  }
+
+  #arrive(address: string): string {
+    this.#events += 1;
+    const host = this.#dns.hostAt(address);
+    this.#suspicions.drop(host);
+    return host;
+  }
+
+  #hold(socket: Socket): boolean {
+    if (this.#connections.size >= CONNECTION_LIMIT) {
+      this.#warnOnce(`The server has ${CONNECTION_LIMIT} connections open, so more are refused.`);
+      return false;
+    }
+    this.#connections.set(socket, undefined);
+    socket.once('close', () => this.#connections.delete(socket));
+    return true;
+  }
+
+  #ask(endpoint: string): Promise<boolean> {
+    const asking = async (): Promise<boolean> => (await this.options.ask?.(endpoint)) === true;
+    const answer = this.#answers.get(endpoint) ?? asking().catch(() => false);
+    this.#answers.set(endpoint, answer);
+    return answer;
+  }
+
+  #carry(socket: Socket, endpoint: string, isApproved: boolean): void {
+    if (socket.destroyed) return;
+    const { host } = splitEndpoint(endpoint);
+    if (isIP(host) === 0) this.#reached.set(host, true);
+    this.#connections.set(socket, new Tunnel(socket, endpoint, this.#warden(endpoint, isApproved)));
+  }
+
+  #warden(endpoint: string, isApproved: boolean): Warden {
+    const windows = this.#windows;
+    let judged: { terms: Terms; isOpen: boolean } | undefined;
+    let noted: Terms | undefined;
+    let report = windows.reporter();
+    const note = (): void => {
+      if (noted !== windows.terms) windows.contact(endpoint);
+      noted = windows.terms;
+    };
+    note();
+    return {
+      isOpen: () => {
+        if (judged?.terms !== windows.terms) {
+          const { kind } = decide(endpoint, windows.terms);
+          const isOpen = isApproved || kind === 'declared' || kind === 'observed';
+          judged = { terms: windows.terms, isOpen };
+        }
+        return judged.isOpen;
+      },
+      moved: (passes) => {
+        if (noted !== windows.terms) report = windows.reporter();
+        if (passes) note();
+      },
+      dial: async (signal) => {
+        const isDeclared = decide(endpoint, windows.terms).kind === 'declared';
+        const route = findRoute(endpoint, isDeclared, this.options.routing);
+        this.#resolving.add(route);
+        return dial(await route.finally(() => this.#resolving.delete(route)), signal);
+      },
+      failed: (error) => {
+        const isBlocked = decide(endpoint, windows.terms).kind === 'blocked';
+        if (error instanceof Refusal) report(endpoint, error.message, isBlocked ? 'blocked' : undefined);
+        this.#warnOnce(`No connection to ${endpoint}: ${systemCode(error) ?? messageOf(error)}.`);
+      },
+    };
+  }
+
+  /**
+   * Whatever the server did before it answered is already queued in the kernel, so it has all been
+   * seen once a whole turn of the event loop brings nothing new.
+   */
+  async #drain(): Promise<void> {
+    await nextTurn();
+    for (let turn = 0, seen = -1; seen !== this.#events && turn < DRAIN_TURNS; turn += 1) {
+      seen = this.#events;
+      await nextTurn();
+    }
+    if (this.#resolving.size === 0) return;
+    const patience = sleep(RESOLVE_WAIT_MS, undefined, { ref: false });
+    await Promise.race([Promise.allSettled(this.#resolving), patience]);
+    await nextTurn();
+  }
+
+  #warnOnce(message: string): void {
+    if (this.#logged.has(message) || this.#logged.size >= 100) return;
+    this.#logged.add(message);
+    this.options.log.warn(printable(message));
+  }
+}

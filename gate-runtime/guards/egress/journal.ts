@@ -1,0 +1,60 @@
+export interface Attempt {
+  /** HOST:PORT, or a bare name for a lookup. */
+  readonly endpoint: string;
+  readonly reason: string;
+  /** `blocked` means that it is on the manifest's blocked list. */
+  readonly verdict: 'violation' | 'observed' | 'blocked';
+}
+
+/** Time for a lookup to be followed by its connection, or for a server to begin listening. */
+const GRACE_MS = 1000;
+const LIMIT = 256;
+
+/** Distinct attempts. Each verdict has its own bound, so that no flood can hide a violation. */
+export class AttemptSet {
+  readonly #byVerdict = {
+    violation: new Map<string, Attempt>(),
+    observed: new Map<string, Attempt>(),
+    blocked: new Map<string, Attempt>(),
+  };
+
+  /** Whether the attempt is new and was kept. */
+  add(attempt: Attempt): boolean {
+    const known = this.#byVerdict[attempt.verdict];
+    const key = `${attempt.endpoint} ${attempt.reason}`;
+    if (known.has(key) || known.size >= LIMIT) return false;
+    known.set(key, attempt);
+    return true;
+  }
+
+  list(): Attempt[] {
+    return Object.values(this.#byVerdict).flatMap((known) => [...known.values()]);
+  }
+}
+
+/** Attempts that what happens next may explain. Each is settled when its grace ends, or earlier. */
+export class Suspicions {
+  readonly #pending = new Map<string, { timer: NodeJS.Timeout; settle: () => void }>();
+
+  raise(key: string, settle: () => void): void {
+    if (this.#pending.has(key)) return;
+    if (this.#pending.size >= LIMIT) this.settleAll();
+    const timer = setTimeout(() => {
+      this.drop(key);
+      settle();
+    }, GRACE_MS);
+    this.#pending.set(key, { timer: timer.unref(), settle });
+  }
+
+  drop(key: string): void {
+    clearTimeout(this.#pending.get(key)?.timer);
+    this.#pending.delete(key);
+  }
+
+  settleAll(): void {
+    for (const [key, { settle }] of this.#pending) {
+      this.drop(key);
+      settle();
+    }
+  }
+}

@@ -1,0 +1,84 @@
+import { quote } from '../../../src/core/base/text.js';
+import { spellingsOf } from './address.js';
+import { serverNames, startsHandshake } from './client-hello.js';
+import { HEAD_LIMIT, HttpRequests } from './http-requests.js';
+import { Refusal } from './refusal.js';
+
+const NOTHING = Buffer.alloc(0);
+
+/** Both are as lax as the laxest web server, so that whatever one might serve is checked. */
+const MAY_BE_HTTP = /^\s*(?:[\w!#$%&'*+.^`|~-]+(?:[ \t\v\f\r][^\n]*)?)?$/;
+const IS_HTTP = /^\s*[\w!#$%&'*+.^`|~-]+[ \t\v\f\r][^\n]*\sHTTP\/[^\n]*\n/i;
+
+export type Protocol = 'unknown' | 'tls' | 'http' | 'other';
+
+/**
+ * Holds the bytes that a workload sends to the host that it connected to. One address often serves
+ * many sites, and the TLS server name or the HTTP `Host` picks among them.
+ */
+export class NameCheck {
+  #protocol: Protocol = 'unknown';
+  #opening: Buffer = NOTHING;
+  #forwarded = 0;
+  #hasReply = false;
+  readonly #requests = new HttpRequests((name) => this.#check('HTTP Host', name));
+
+  constructor(private readonly host: string) {}
+
+  get protocol(): Protocol {
+    return this.#protocol;
+  }
+
+  /**
+   * The bytes that may now be forwarded.
+   * @throws {Refusal}
+   */
+  outbound(chunk: Buffer): Buffer {
+    if (this.#protocol === 'http') return this.#requests.push(chunk);
+    if (this.#protocol !== 'unknown') return chunk;
+    const opening = Buffer.concat([this.#opening, chunk]);
+    const cleared = startsHandshake(opening) ? this.#openTls(opening) : this.#openPlain(opening);
+    const fresh = cleared.subarray(this.#forwarded);
+    this.#forwarded += fresh.length;
+    return fresh;
+  }
+
+  /** Only the first reply can switch protocols: later, an echoed body could pose as that reply. */
+  inbound(chunk: Buffer): void {
+    if (this.#hasReply) return;
+    this.#hasReply = true;
+    const switched = chunk.toString('latin1', 0, 12) === 'HTTP/1.1 101';
+    if (this.#protocol === 'http' && switched) this.#protocol = 'other';
+  }
+
+  #openTls(opening: Buffer): Buffer {
+    const names = serverNames(opening);
+    if (names === 'incomplete' && opening.length <= HEAD_LIMIT) {
+      this.#opening = opening;
+      return NOTHING;
+    }
+    if (typeof names === 'string') throw new Refusal('a TLS hello that cannot be read');
+    for (const name of names) this.#check('TLS server name', name);
+    this.#protocol = 'tls';
+    return opening;
+  }
+
+  #openPlain(opening: Buffer): Buffer {
+    const text = opening.toString('latin1');
+    if (IS_HTTP.test(text) && !text.startsWith('PRI * HTTP/2.0\r\n')) {
+      this.#protocol = 'http';
+      return this.#requests.push(opening);
+    }
+    if (!MAY_BE_HTTP.test(text)) this.#protocol = 'other';
+    else if (opening.length > HEAD_LIMIT) throw new Refusal('a request line with no end');
+    // An unfinished line goes on, since other protocols wait for an answer to one.
+    else this.#opening = opening;
+    return opening;
+  }
+
+  #check(what: string, name: string): void {
+    const plain = name.toLowerCase().replace(/^\[(.*)\]$|\.$/, '$1');
+    if (spellingsOf(this.host).includes(plain)) return;
+    throw new Refusal(`its ${what} is ${quote(name, 80)}`);
+  }
+}

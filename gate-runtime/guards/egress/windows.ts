@@ -1,0 +1,77 @@
+import type { GuardMode } from '../../../src/core/policy/assurance.js';
+import { decide, type Terms } from './decide.js';
+import { type Attempt, AttemptSet } from './journal.js';
+
+const CONTACT_LIMIT = 1024;
+
+/** What one call opened, and what happened while it ran. */
+export interface CallRecord {
+  readonly endpoints: readonly string[];
+  readonly mode: GuardMode;
+  readonly contacted: Set<string>;
+  readonly attempts: AttemptSet;
+  exact: boolean;
+}
+
+interface Standing {
+  readonly always: readonly string[];
+  readonly blocked: readonly string[];
+  readonly mode: GuardMode;
+  onAttempt(attempt: Attempt): void;
+}
+
+/** Reports an attempt under the mode, and to the calls, of the moment at which it was made. */
+export type Report = (endpoint: string, reason: string, verdict?: Attempt['verdict']) => void;
+
+/** The calls in flight in one instance. What is open is the union of what they open. */
+export class Windows {
+  readonly #calls = new Set<CallRecord>();
+  readonly #told = new AttemptSet();
+  #terms: Terms | undefined;
+
+  constructor(private readonly standing: Standing) {}
+
+  /** The same object until a call begins or ends. */
+  get terms(): Terms {
+    if (this.#terms) return this.#terms;
+    const { always, blocked, mode } = this.standing;
+    const calls = [...this.#calls];
+    const modes = calls.length === 0 ? [mode] : calls.map((call) => call.mode);
+    const open = [...always, ...calls.flatMap((call) => call.endpoints)];
+    return (this.#terms = { open, blocked, observing: modes.includes('observe') });
+  }
+
+  begin(endpoints: readonly string[], mode: GuardMode): CallRecord {
+    const exact = this.#calls.size === 0;
+    for (const other of this.#calls) other.exact = false;
+    const call = { endpoints, mode, exact, contacted: new Set<string>(), attempts: new AttemptSet() };
+    this.#calls.add(call);
+    this.#terms = undefined;
+    return call;
+  }
+
+  end(call: CallRecord): void {
+    this.#calls.delete(call);
+    this.#terms = undefined;
+  }
+
+  /** Notes that data may flow to an endpoint, and that it was only observed if nothing declares it. */
+  contact(endpoint: string): void {
+    for (const { contacted } of this.#calls) {
+      if (contacted.size < CONTACT_LIMIT) contacted.add(endpoint);
+    }
+    if (decide(endpoint, this.terms).kind !== 'declared') {
+      this.reporter()(endpoint, 'not declared', 'observed');
+    }
+  }
+
+  reporter(): Report {
+    const calls = [...this.#calls];
+    const usual = this.terms.observing ? 'observed' : 'violation';
+    return (endpoint, reason, verdict = usual) => {
+      const attempt = { endpoint, reason, verdict };
+      for (const call of calls) call.attempts.add(attempt);
+      if (this.#told.add(attempt)) this.standing.onAttempt(attempt);
+    };
+  }
+}

@@ -1,0 +1,51 @@
+import { homedir } from 'node:os';
+import { join } from 'node:path';
+
+export type Client = 'Claude Desktop' | 'Claude Code' | 'Cursor' | 'VS Code' | 'Codex';
+
+/** A file in which an MCP client lists the servers that it starts. It may not exist. */
+export interface ClientConfig {
+  readonly client: Client;
+  readonly path: string;
+  readonly scope: 'user' | 'project';
+}
+
+export interface Account {
+  readonly home: string;
+  readonly env: NodeJS.ProcessEnv;
+  readonly platform: NodeJS.Platform;
+}
+
+export function userConfigs(
+  account: Account = { home: homedir(), env: process.env, platform: process.platform },
+): ClientConfig[] {
+  const { home, env } = account;
+  const settings = settingsFolder(account);
+  return configs('user', [
+    ['Claude Desktop', join(settings, 'Claude', 'claude_desktop_config.json')],
+    ['Claude Code', join(env['CLAUDE_CONFIG_DIR'] || home, '.claude.json')],
+    ['Cursor', join(home, '.cursor', 'mcp.json')],
+    ['VS Code', join(settings, 'Code', 'User', 'mcp.json')],
+    ['VS Code', join(settings, 'Code', 'User', 'settings.json')],
+    ['Codex', join(env['CODEX_HOME'] || join(home, '.codex'), 'config.toml')],
+  ]);
+}
+
+export function projectConfigs(project: string): ClientConfig[] {
+  return configs('project', [
+    ['Claude Code', join(project, '.mcp.json')],
+    ['Cursor', join(project, '.cursor', 'mcp.json')],
+    ['VS Code', join(project, '.vscode', 'mcp.json')],
+    ['Codex', join(project, '.codex', 'config.toml')],
+  ]);
+}
+
+function configs(scope: ClientConfig['scope'], rows: [Client, string][]): ClientConfig[] {
+  return rows.map(([client, path]) => ({ client, path, scope }));
+}
+
+function settingsFolder({ home, env, platform }: Account): string {
+  if (platform === 'darwin') return join(home, 'Library', 'Application Support');
+  if (platform === 'win32') return env['APPDATA'] || join(home, 'AppData', 'Roaming');
+  return env['XDG_CONFIG_HOME'] || join(home, '.config');
+}

@@ -1,0 +1,139 @@
+import type { ChildProcess } from 'node:child_process';
+import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
+import { text } from 'node:stream/consumers';
+import { setTimeout as sleep } from 'node:timers/promises';
+
+import { AcleError } from '../../src/core/base/errors.js';
+import { quote } from '../../src/core/base/text.js';
+import { splitEndpoint } from '../../src/core/manifest/endpoint.js';
+import { endOf, escalate, identityCheck, isRunning, orUndefined, pipeOf, signal } from './child.js';
+import type { Launch } from './launch.js';
+import { exceeded } from './limits.js';
+import { Listeners } from './listeners.js';
+import { Loopback } from './loopback.js';
+import { FD, NO_CAPTURE, spawnSandbox } from './namespace.js';
+import { CAPTURE_PORT } from './network.js';
+import { entryAt } from './paths.js';
+import type { Plan } from './plan.js';
+import type { WorkloadProcess } from './process.js';
+import { findProgram, setupFailure } from './programs.js';
+import { traceFiles } from './trace.js';
+
+const SETUP_LIMIT_MS = 30_000;
+const WATCH_MS = 1000;
+
+/** A sandbox that is complete, and waits for the word to start the server. */
+interface Sandbox {
+  readonly child: ChildProcess;
+  /** The host's id for its first process, with which all the others end. */
+  readonly init: number;
+  readonly captures: boolean;
+  readonly loopback: Loopback;
+  readonly ended: Promise<string>;
+}
+
+export async function launchConfined(launch: Launch, plan: Plan): Promise<WorkloadProcess> {
+  const sandbox = await build(launch, plan, findProgram('nft') !== undefined);
+  const { child, init, loopback } = sandbox;
+  const [stdin, stdout, stderr] = [pipeOf(child, 0), pipeOf(child, 1), pipeOf(child, 2)];
+  let hasServed = false;
+  const children = orUndefined(() => readFileSync(`/proc/${init}/task/${init}/children`, 'latin1'));
+  const server = parseInt(children ?? '', 10) || init;
+  const isSame = identityCheck(server, () => hasServed || stdout.bytesRead > 0);
+  const kill = (): void => void (isRunning(child) && signal(init, 'SIGKILL'));
+  const terminate = (): void => void (isRunning(child) && signal(-init, 'SIGTERM'));
+  const ended = watch(sandbox, launch, plan, kill);
+  pipeOf(child, FD.control).end('\n');
+  return {
+    ...{ stdin, stdout, stderr, ended, kill },
+    confinement: sandbox.captures && plan.isFiltered ? 'full' : 'partial',
+    isUnchanged: () => isRunning(child) && isSame(),
+    connect: async () => {
+      if (launch.port === undefined) throw new AcleError('internal', 'The server has no port.');
+      const socket = await loopback.connect(launch.port);
+      hasServed = true;
+      return socket;
+    },
+    stop: () => {
+      const closeInput = launch.port === undefined ? [() => stdin.end()] : [];
+      return escalate(ended, [...closeInput, terminate, kill]);
+    },
+  };
+}
+
+async function build(launch: Launch, plan: Plan, captures: boolean): Promise<Sandbox> {
+  const { egress, onFile, port: served } = launch;
+  const listenOn = captures ? [CAPTURE_PORT] : directPorts(launch);
+  const child = spawnSandbox({ ...plan, listenOn, captures, served });
+  const loopback = new Loopback(child.pid ?? 0);
+  const listeners = new Listeners(child, egress, loopback);
+  const ended = endOf(child).then(async (how) => {
+    loopback.close();
+    await egress.release();
+    listeners.close();
+    for (const unread of [FD.control, FD.trace]) pipeOf(child, unread).resume();
+    return how;
+  });
+  const program = launch.workload.confined.argv[0] ?? '';
+  if (onFile) traceFiles(pipeOf(child, FD.trace), { program, layout: plan.layout, onFile });
+
+  const complaints = pipeOf(child, 2);
+  // Node throws away what nobody is reading when a child exits.
+  const hold = (): undefined => undefined;
+  complaints.on('readable', hold);
+  const init = await readiness(child, ended);
+  if (init !== undefined && listeners.count === listenOn.length + 2) {
+    complaints.off('readable', hold);
+    return { child, init, captures, loopback, ended };
+  }
+  if (child.pid !== undefined) signal(-child.pid, 'SIGKILL');
+  const said = await Promise.race([text(complaints), sleep(WATCH_MS, '', { ref: false })]);
+  await ended;
+  if (child.exitCode === NO_CAPTURE && captures) return build(launch, plan, false);
+  throw setupFailure(said);
+}
+
+/** The id of the sandbox's first process, or undefined if the set-up failed. */
+async function readiness(child: ChildProcess, ended: Promise<string>): Promise<number | undefined> {
+  const info = once(pipeOf(child, FD.info), 'readable').then(() => text(pipeOf(child, FD.info)));
+  const ready = Promise.all([info, once(pipeOf(child, FD.control), 'data')]).then(
+    ([json]) => Number(/"child-pid": *(\d+)/.exec(json)?.[1]) || undefined,
+    () => undefined,
+  );
+  const late = sleep(SETUP_LIMIT_MS, undefined, { ref: false });
+  return Promise.race([ready, ended.then(() => undefined), late]);
+}
+
+/** Without nftables, only the ports that are listened on lead to the gate. */
+function directPorts({ egress, port, log }: Launch): number[] {
+  const ports = new Set([80, 443, ...egress.always.map((it) => splitEndpoint(it).port)]);
+  if (port !== undefined) ports.delete(port);
+  const effect = `ports other than ${[...ports].join(', ')} are closed, and attempts on them unseen`;
+  log.warn(`nftables can't be used, so ${effect}. Run "acle doctor".`);
+  return [...ports];
+}
+
+/** Checks what the kernel can't, once a second, and gives the words for how the workload ended. */
+async function watch(sandbox: Sandbox, launch: Launch, plan: Plan, kill: () => void): Promise<string> {
+  const absent = new Set(plan.absent);
+  const noticeConfigs = (): void => {
+    for (const path of [...absent].filter((it) => entryAt(it))) {
+      absent.delete(path);
+      const advice = 'MCP clients start the programs that it names, so check who wrote it.';
+      launch.log.warn(`${quote(path, 400)} appeared in a folder that the server writes. ${advice}`);
+    }
+  };
+  let limit: string | undefined;
+  const check = async (): Promise<void> => {
+    noticeConfigs();
+    limit ??= await exceeded(`/proc/${sandbox.init}/root/proc`, plan.limits);
+    if (limit !== undefined) kill();
+    else if (isRunning(sandbox.child)) timer.refresh();
+  };
+  const timer = setTimeout(() => void check(), WATCH_MS).unref();
+  const how = await sandbox.ended;
+  clearTimeout(timer);
+  noticeConfigs();
+  return limit === undefined ? how : `was ended for passing ${limit}`;
+}

@@ -1,0 +1,70 @@
+import { statSync } from 'node:fs';
+import { homedir } from 'node:os';
+import { isAbsolute } from 'node:path';
+
+import { AcleError, systemCode } from '../../src/core/base/errors.js';
+import { quote } from '../../src/core/base/text.js';
+import { reasonOf } from '../../src/core/base/user-file.js';
+import type { Launch } from './launch.js';
+import { follow, isWithin, isWithinAny } from './paths.js';
+
+const KERNEL_VIEWS = ['/proc', '/dev'];
+
+/** The declared paths, with every link followed. */
+export interface Declared {
+  readonly reads: readonly string[];
+  readonly writes: readonly string[];
+  /** The links by which the manifest names them. */
+  readonly links: readonly string[];
+}
+
+export function checkDeclared({ reads, writes, home, log }: Launch): Declared {
+  const all = [...reads, ...writes];
+  all.forEach(checkExists);
+  const realOf = (paths: readonly string[]): string[] => [
+    ...new Set(paths.map((path) => follow(path).real)),
+  ];
+  const writable = realOf(writes);
+  for (const path of all) checkDestination(path, writable, home.root);
+  const wide = writable.find((path) => isWithin(follow(homedir()).real, path));
+  if (wide !== undefined) {
+    const risk = 'so the server can change your shell start-up files and keys';
+    log.warn(`The write path ${quote(wide)} covers your home folder, ${risk}. Narrow it.`);
+  }
+  return {
+    reads: realOf(reads).filter((path) => !isWithinAny(path, writable)),
+    writes: writable,
+    links: [...new Set(all.flatMap((path) => follow(path).links))],
+  };
+}
+
+function checkExists(path: string): void {
+  if (!isAbsolute(path)) throw refuse(path, 'is not absolute. Give the whole path');
+  try {
+    statSync(path);
+  } catch (error) {
+    const cause =
+      systemCode(error) === 'ENOENT' ? 'does not exist' : `can't be used: ${reasonOf(error)}`;
+    const message = `The declared path ${quote(path, 400)} ${cause}.`;
+    throw new AcleError('input_unreadable', `${message} Create it, or declare another.`);
+  }
+}
+
+function checkDestination(path: string, writable: readonly string[], home: string): void {
+  const { real, links } = follow(path);
+  if (isWithin(real, home)) throw refuse(path, "is in acle's own home. Declare another");
+  if (isWithinAny(real, KERNEL_VIEWS)) {
+    throw refuse(path, "can't be shared: the sandbox has its own /proc and /dev. Remove it");
+  }
+  // An earlier instance may have planted such a link, to be handed its target at this launch.
+  const planted = links.find((link) => isWithinAny(link, writable));
+  const own = writable.filter((folder) => planted !== undefined && isWithin(planted, folder));
+  if (planted !== undefined && !isWithinAny(real, own)) {
+    const cause = `leads out through ${quote(planted, 400)}, a link that the server can change`;
+    throw refuse(path, `${cause}. If you mean ${quote(real, 400)}, declare that`);
+  }
+}
+
+function refuse(path: string, why: string): AcleError {
+  return new AcleError('input_invalid', `The declared path ${quote(path, 400)} ${why}.`);
+}

@@ -1,0 +1,41 @@
+import { readdir, readFile } from 'node:fs/promises';
+
+export interface ResourceLimits {
+  /** Of all the workload's processes together, not counting files that they map. */
+  readonly memoryMb: number;
+  /** Threads count, as they do for the kernel. A browser uses several hundred. */
+  readonly processes: number;
+  /** For each private folder, such as /tmp. They are held in memory. */
+  readonly tmpMb: number;
+}
+
+export const DEFAULT_LIMITS: ResourceLimits = { memoryMb: 4096, processes: 2048, tmpMb: 1024 };
+
+/**
+ * What the kernel enforces at once, as options of prlimit. The data limit is for one process and
+ * counts memory that is mapped but untouched, such as threads' stacks, so it has room to spare.
+ */
+export function kernelLimits({ memoryMb, processes }: ResourceLimits): string[] {
+  const dataBytes = (2 * memoryMb + 512) * 2 ** 20;
+  return [`--data=${dataBytes}`, `--nproc=${processes}`, '--core=0'];
+}
+
+/**
+ * The limit that the processes in a sandbox's /proc exceed together, in words. Only a cgroup could
+ * enforce that, and an ordinary user may have none. The kernel also exempts root from `--nproc`.
+ */
+export async function exceeded(proc: string, limits: ResourceLimits): Promise<string | undefined> {
+  const ids = (await readdir(proc).catch(() => [])).filter((name) => /^\d+$/.test(name));
+  const tooMany = `its limit of ${limits.processes} processes and threads`;
+  if (ids.length > limits.processes) return tooMany;
+  let [threads, kilobytes] = [0, 0];
+  for (const id of ids) {
+    const status = await readFile(`${proc}/${id}/status`, 'latin1').catch(() => '');
+    const field = (name: string): number =>
+      Number(new RegExp(`^${name}:\\s*(\\d+)`, 'm').exec(status)?.[1] ?? 0);
+    threads += field('Threads');
+    kilobytes += field('RssAnon') + field('RssShmem') + field('VmSwap');
+  }
+  if (threads > limits.processes) return tooMany;
+  return kilobytes > limits.memoryMb * 1024 ? `its limit of ${limits.memoryMb} MB` : undefined;
+}

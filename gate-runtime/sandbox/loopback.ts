@@ -1,0 +1,123 @@
+import { type ChildProcess, execFile, spawn } from 'node:child_process';
+import { readFileSync } from 'node:fs';
+import { Socket } from 'node:net';
+
+import { CAPTURE_PORT } from './network.js';
+import { needProgram } from './programs.js';
+
+type Transport = 'tcp' | 'udp';
+
+/** How /proc/net writes the state of a listening TCP socket and of an unconnected UDP one. */
+const WAITING = { tcp: '0A', udp: '07' };
+const PORT_LIMIT = 256;
+const RELAY_LIMIT = 128;
+
+/** Connects inside the sandbox's network and hands over the socket. It ends when the gate does. */
+const CONNECT_SCRIPT = `
+const attempt = (id, port, [host, ...others]) => {
+  const socket = require('net').connect(port, host, () => process.send(id, socket));
+  socket.pause().on('error', () => (others.length ? attempt(id, port, others) : process.send(id)));
+};
+process.on('message', (request) => attempt(...request)).on('disconnect', () => process.exit());`;
+
+/** The workload's own loopback ports: an HTTP server's, and those on which it talks to itself. */
+export class Loopback {
+  readonly #exempt = new Map<string, Promise<void>>();
+  readonly #waiting = new Map<unknown, (socket: unknown) => void>();
+  #connector: ChildProcess | undefined;
+  #requests = 0;
+  #relays = 0;
+  #isClosed = false;
+
+  /** `pid` is any process in the sandbox's network. */
+  constructor(private readonly pid: number) {}
+
+  /** It reads the kernel's socket tables, which takes a few milliseconds. */
+  isListening(transport: Transport, port: number): boolean {
+    if (port === CAPTURE_PORT) return false;
+    const hex = port.toString(16).toUpperCase().padStart(4, '0');
+    const row = new RegExp(`^ *\\d+: \\w+:${hex} \\w+:0000 ${WAITING[transport]} `, 'm');
+    return [transport, `${transport}6`].some((table) => row.test(this.#table(table)));
+  }
+
+  /** Stops capturing a port, so that later traffic to it stays inside. */
+  exempt(transport: Transport, port: number): Promise<void> {
+    const element = `${transport} . ${port}`;
+    const known = this.#exempt.get(element);
+    if (known || this.#exempt.size >= PORT_LIMIT) return known ?? Promise.resolve();
+    const adding = new Promise<void>((done) => {
+      const command = [needProgram('nft'), `add element inet acle own { ${element} }`];
+      execFile(needProgram('nsenter'), this.#enter(command), { env: {} }, () => done());
+    }).catch(() => undefined);
+    this.#exempt.set(element, adding);
+    return adding;
+  }
+
+  /** Completes a connection that was captured before its port was known to be the workload's. */
+  relay(socket: Socket, address: string, port: number): void {
+    socket.on('error', () => undefined);
+    if (this.#relays >= RELAY_LIMIT) return void socket.destroy();
+    this.#relays += 1;
+    socket.allowHalfOpen = true;
+    socket.once('close', () => (this.#relays -= 1));
+    const join = (peer: Socket): void => {
+      peer.allowHalfOpen = true;
+      peer.on('error', () => socket.destroy());
+      if (socket.destroyed) peer.destroy();
+      socket.once('close', () => peer.destroySoon());
+      socket.pipe(peer).pipe(socket);
+    };
+    this.exempt('tcp', port)
+      .then(() => this.connect(port, [address]))
+      .then(join, () => socket.destroy());
+  }
+
+  connect(port: number, addresses = ['127.0.0.1', '::1']): Promise<Socket> {
+    return new Promise((resolve, reject) => {
+      const refused = new Error(`Nothing listens on port ${port} in the sandbox.`);
+      const settle = (socket: unknown): void =>
+        socket instanceof Socket
+          ? resolve(socket)
+          : reject(Object.assign(refused, { code: 'ECONNREFUSED' }));
+      if (this.#isClosed) return settle(undefined);
+      const id = (this.#requests += 1);
+      this.#waiting.set(id, settle);
+      (this.#connector ??= this.#startConnector()).send([id, port, addresses]);
+    });
+  }
+
+  close(): void {
+    this.#isClosed = true;
+    this.#connector?.kill('SIGKILL');
+  }
+
+  #startConnector(): ChildProcess {
+    const command = this.#enter([process.execPath, '-e', CONNECT_SCRIPT]);
+    const stdio = ['ignore', 'ignore', 'ignore', 'ipc'] as const;
+    const child = spawn(needProgram('nsenter'), command, { stdio: [...stdio], env: {}, cwd: '/' });
+    const abandon = (): void => {
+      if (this.#connector === child) this.#connector = undefined;
+      for (const settle of this.#waiting.values()) settle(undefined);
+      this.#waiting.clear();
+    };
+    return child
+      .on('error', abandon)
+      .on('exit', abandon)
+      .on('message', (id, socket) => {
+        this.#waiting.get(id)?.(socket);
+        this.#waiting.delete(id);
+      });
+  }
+
+  #enter(command: readonly string[]): string[] {
+    return ['--target', `${this.pid}`, '--user', '--net', '--preserve-credentials', ...command];
+  }
+
+  #table(name: string): string {
+    try {
+      return readFileSync(`/proc/${this.pid}/net/${name}`, 'latin1');
+    } catch {
+      return '';
+    }
+  }
+}

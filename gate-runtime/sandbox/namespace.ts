@@ -1,0 +1,101 @@
+import { type ChildProcess, spawn, type StdioOptions } from 'node:child_process';
+import { openSync, readdirSync, readFileSync } from 'node:fs';
+
+import { ISOLATION } from './bwrap.js';
+import { orUndefined, pipeOf } from './child.js';
+import { LISTEN_SCRIPT } from './listeners.js';
+import { captureRules, ROUTES } from './network.js';
+import { findProgram, needProgram } from './programs.js';
+
+/** The descriptors that the set-up inherits. From `data` on, each carries a file for bwrap. */
+export const FD = { ipc: 3, options: 4, control: 5, info: 6, trace: 7, data: 8 } as const;
+
+/** The status with which the set-up says that the kernel took no nftables rules. */
+export const NO_CAPTURE = 97;
+
+const CLOSE_ON_EXEC = 0o2000000;
+
+/**
+ * Prepares the network and then becomes bwrap. Root owns the host's device files even without
+ * capabilities and could change their modes, so it gets them through a read-only mount.
+ */
+const SETUP_SCRIPT = `
+"$node" -e "$listen" $ports </dev/null >/dev/null ${FD.control}>&- ${FD.info}>&- &
+exec ${FD.ipc}>&-
+[ -z "$mount" ] || "$mount" -o remount,bind,ro /dev || exit
+echo "$routes" | "$ip" -batch - 2>/dev/null || "$ip" link set lo up || exit
+[ -z "$nft" ] || echo "$rules" | "$nft" -f - || exit ${NO_CAPTURE}
+wait $! || exit
+exec "$@"`;
+
+/**
+ * Runs inside the finished sandbox, and starts the server only when the gate answers. By then the
+ * kernel is set to end the sandbox with the gate, so a gate killed at any moment leaves nothing.
+ */
+const START_SCRIPT = `echo >&${FD.control} && read -r _ <&${FD.control} &&
+exec "$@" ${FD.control}>&- ${FD.trace}>&-`;
+
+export interface Setup {
+  /** Run in the sandbox. */
+  readonly command: readonly string[];
+  /** Runs bwrap, if not empty. */
+  readonly tracer: readonly string[];
+  /** For bwrap. They hold the server's variables, so they travel by pipe and not in argv. */
+  readonly options: readonly string[];
+  readonly data: readonly (string | Buffer)[];
+  readonly listenOn: readonly number[];
+  readonly captures: boolean;
+  readonly served: number | undefined;
+}
+
+/** Starts the chain unshare, sh, bwrap, which is one process throughout. */
+export function spawnSandbox(setup: Setup): ChildProcess {
+  const isRoot = process.getuid?.() === 0;
+  const env = {
+    node: process.execPath,
+    listen: LISTEN_SCRIPT,
+    ports: setup.listenOn.join(' '),
+    mount: isRoot ? needProgram('mount') : '',
+    ip: needProgram('ip'),
+    routes: ROUTES,
+    nft: setup.captures ? (findProgram('nft') ?? '') : '',
+    rules: captureRules(setup.served),
+    PATH: '/usr/bin:/bin',
+  };
+  const argv = [
+    ...['--user', '--map-root-user', '--net', ...(isRoot ? ['--mount'] : [])],
+    ...['/bin/sh', '-c', SETUP_SCRIPT, 'sandbox', ...setup.tracer],
+    ...[needProgram('bwrap'), ...ISOLATION, '--info-fd', `${FD.info}`, '--args', `${FD.options}`],
+    ...['--', '/bin/sh', '-c', START_SCRIPT, 'server', ...setup.command],
+  ];
+  const stdio = descriptors(FD.data + setup.data.length);
+  // Its own process group keeps Ctrl-C away from it, so that the gate can stop the server in order.
+  const child = spawn(needProgram('unshare'), argv, { env, stdio, cwd: '/', detached: true });
+  child.on('error', () => undefined);
+  const options = setup.options.map((word) => `${word}\0`).join('');
+  pipeOf(child, FD.options).end(options).resume();
+  setup.data.forEach((content, index) => pipeOf(child, FD.data + index).end(content).resume());
+  return child;
+}
+
+let strays: { numbers: number[]; devNull: number } | undefined;
+
+/** A descriptor that acle's own parent left open would reach the server, so it is covered. */
+function descriptors(count: number): StdioOptions {
+  strays ??= { numbers: inheritable(), devNull: openSync('/dev/null', 'r') };
+  const { numbers, devNull } = strays;
+  return Array.from({ length: Math.max(count, ...numbers.map((n) => n + 1)) }, (_, n) => {
+    if (n < count) return n === FD.ipc ? 'ipc' : 'pipe';
+    return numbers.includes(n) ? devNull : 'ignore';
+  });
+}
+
+function inheritable(): number[] {
+  return readdirSync('/proc/self/fdinfo')
+    .filter((name) => {
+      const info = orUndefined(() => readFileSync(`/proc/self/fdinfo/${name}`, 'latin1'));
+      const flags = /^flags:\s*(\d+)/m.exec(info ?? '')?.[1];
+      return flags !== undefined && (parseInt(flags, 8) & CLOSE_ON_EXEC) === 0;
+    })
+    .map(Number);
+}

@@ -1,0 +1,50 @@
+import { AcleError } from '../../src/core/base/errors.js';
+import { quote } from '../../src/core/base/text.js';
+import { mountOptions } from './bwrap.js';
+import type { Declared } from './declared.js';
+import { confinedEnvironment } from './environment.js';
+import type { Launch } from './launch.js';
+import { DEFAULT_LIMITS, kernelLimits, type ResourceLimits } from './limits.js';
+import { type Layout, planMounts } from './mounts.js';
+import { FD, type Setup } from './namespace.js';
+import { entryAt, isWithinAny } from './paths.js';
+import { needSystemProgram } from './programs.js';
+import { protect } from './protected.js';
+import { seccompFilter } from './seccomp.js';
+import { tracerCommand } from './trace.js';
+
+/** All that is decided about a sandbox before any process starts. */
+export interface Plan extends Pick<Setup, 'command' | 'tracer' | 'options' | 'data'> {
+  readonly layout: Layout;
+  readonly limits: ResourceLimits;
+  readonly isFiltered: boolean;
+  /** Client configurations whose creation can be noticed but not prevented. */
+  readonly absent: readonly string[];
+}
+
+export function planSandbox(launch: Launch, declared: Declared): Plan {
+  const { argv, cwd, env, mounts } = launch.workload.confined;
+  const limits = { ...DEFAULT_LIMITS, ...launch.limits };
+  const { readOnly, absent } = protect(declared.writes, launch.loaded);
+  for (const path of declared.writes.filter((it) => isWithinAny(it, readOnly))) {
+    const why = 'it belongs to acle, to a file that the gate loaded or to a client';
+    launch.log.warn(`The write path ${quote(path, 400)} stays read-only: ${why}.`);
+  }
+  const layout = { declared, readOnly, hidden: launch.home.root, code: mounts, cwd };
+  const data: (string | Buffer)[] = [];
+  const descriptorOf = (content: string | Buffer): number => FD.data + data.push(content) - 1;
+  const unixSockets = [...declared.reads, ...declared.writes].every((it) => entryAt(it)?.isFile());
+  const filter = seccompFilter({ unixSockets });
+  const options = [
+    ...mountOptions(planMounts(layout), limits.tmpMb * 2 ** 20, descriptorOf),
+    ...(filter ? ['--seccomp', `${descriptorOf(filter)}`] : []),
+    ...Object.entries(confinedEnvironment(env, launch.env)).flatMap((it) => ['--setenv', ...it]),
+    ...['--chdir', cwd],
+  ];
+  if ([...options, ...argv].some((word) => word.includes('\0'))) {
+    throw new AcleError('input_invalid', "The server's command or a path holds a NUL. Remove it.");
+  }
+  const command = [needSystemProgram('prlimit'), ...kernelLimits(limits), '--', ...argv];
+  const tracer = launch.onFile ? tracerCommand(FD.trace) : [];
+  return { command, tracer, options, data, layout, limits, absent, isFiltered: Boolean(filter) };
+}

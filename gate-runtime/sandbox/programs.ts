@@ -1,0 +1,79 @@
+import { accessSync, constants } from 'node:fs';
+import { delimiter, isAbsolute, join } from 'node:path';
+
+import { AcleError } from '../../src/core/base/errors.js';
+import { printableLines } from '../../src/core/base/text.js';
+
+/** The Debian and Ubuntu package of each program. */
+const PACKAGES = {
+  bwrap: 'bubblewrap',
+  ip: 'iproute2',
+  nft: 'nftables',
+  strace: 'strace',
+  unshare: 'util-linux',
+  nsenter: 'util-linux',
+  prlimit: 'util-linux',
+  mount: 'mount',
+} as const;
+export type Program = keyof typeof PACKAGES;
+
+const SYSTEM_FOLDERS = ['/usr/bin', '/bin', '/usr/sbin', '/sbin'];
+
+const APPARMOR_FIX = `If this is Ubuntu 23.10 or later, AppArmor restricts user namespaces. To allow \
+them for unshare, save this as /etc/apparmor.d/acle and run "sudo apparmor_parser -r /etc/apparmor.d/acle":
+  abi <abi/4.0>,
+  profile acle-unshare /usr/bin/unshare flags=(unconfined) { userns, }
+In a container, allow user namespaces. Elsewhere, check "sysctl user.max_user_namespaces".`;
+
+/**
+ * Looks on PATH and in the system's folders, since sbin is off an ordinary user's PATH. These
+ * programs run unconfined, so those that npm and npx put on PATH from packages are passed over.
+ */
+export function findProgram(name: Program): string | undefined {
+  const folders = (process.env['PATH'] ?? '')
+    .split(delimiter)
+    .filter((folder) => isAbsolute(folder) && !folder.includes('/node_modules/'));
+  return [...folders, ...SYSTEM_FOLDERS].map((folder) => join(folder, name)).find(isExecutable);
+}
+
+export function needProgram(name: Program): string {
+  const path = findProgram(name);
+  if (path === undefined) throw unavailable(`${name} is not installed.`, installAdvice(name));
+  return path;
+}
+
+/** The system's own copy, for a program that runs inside the sandbox. */
+export function needSystemProgram(name: Program): string {
+  const path = SYSTEM_FOLDERS.map((folder) => join(folder, name)).find(isExecutable);
+  return path ?? needProgram(name);
+}
+
+export function installAdvice(name: Program): string {
+  return `Install it; on Debian and Ubuntu, run "sudo apt-get install ${PACKAGES[name]}".`;
+}
+
+/** Explains what the sandbox's programs printed when they failed. */
+export function setupFailure(stderr: string): AcleError {
+  const why = printableLines(stderr.trim().slice(-1000)) || 'it ended without a word.';
+  if (/Unknown option/.test(why)) return unavailable(why, 'Install bubblewrap 0.8 or later.');
+  if (/mount proc/.test(why)) {
+    return unavailable(why, 'In Docker, add "--security-opt systempaths=unconfined".');
+  }
+  const isDenied = /RTM_NEWADDR|[ug]id.map|unshare|namespace|Operation not permitted/.test(why);
+  return unavailable(why, isDenied ? APPARMOR_FIX : 'Run "acle doctor" to try each layer.');
+}
+
+export function unavailable(why: string, fix: string): AcleError {
+  const choice = 'Or pass --unconfined to run the server with no limits on files or network.';
+  const message = `The sandbox can't start: ${why}\n${fix}\n${choice}`;
+  return new AcleError('sandbox_unavailable', message, { why, fix });
+}
+
+function isExecutable(path: string): boolean {
+  try {
+    accessSync(path, constants.X_OK);
+    return true;
+  } catch {
+    return false;
+  }
+}

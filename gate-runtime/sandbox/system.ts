@@ -1,0 +1,37 @@
+import { readdirSync } from 'node:fs';
+import { homedir } from 'node:os';
+
+export const HOSTNAME = 'sandbox';
+export const USER = { name: 'server', id: 1000 } as const;
+
+const PROGRAMS = ['/usr', '/bin', '/sbin', '/lib', '/lib32', '/lib64', '/libx32'];
+
+/** What libraries need of /etc. None of it holds a key or names a user or a network. */
+const SETTINGS = [
+  ...['alternatives', 'ld.so.cache', 'ld.so.conf', 'ld.so.conf.d', 'os-release', 'debian_version'],
+  ...['localtime', 'timezone', 'locale.alias', 'mime.types', 'protocols', 'services', 'fonts'],
+  ...['ssl/certs', 'ssl/cert.pem', 'ssl/openssl.cnf', 'ca-certificates', 'crypto-policies'],
+  ...['pki/ca-trust', 'pki/tls/certs', 'pki/tls/cert.pem', 'pki/tls/openssl.cnf', 'pki/java'],
+].map((name) => `/etc/${name}`);
+
+/** Debian keeps parts of these runtimes in /etc. */
+const RUNTIME_SETTINGS = /^(?:java|python3|chromium)/;
+
+/** The host's paths that every sandbox can read. Some won't exist. */
+export function systemPaths(): string[] {
+  const runtimes = readdirSync('/etc').filter((name) => RUNTIME_SETTINGS.test(name));
+  const processors = '/sys/devices/system/cpu';
+  return [...PROGRAMS, ...SETTINGS, ...runtimes.map((name) => `/etc/${name}`), processors];
+}
+
+/** The sandbox's own versions of the files that would describe the host. */
+export function systemFiles(): [path: string, content: string][] {
+  const { name, id } = USER;
+  return [
+    ['/etc/resolv.conf', 'nameserver 127.0.0.1\nsearch .\n'],
+    ['/etc/hosts', `127.0.0.1 localhost ${HOSTNAME}\n`],
+    ['/etc/nsswitch.conf', 'passwd: files\ngroup: files\nhosts: files dns\n'],
+    ['/etc/passwd', `${name}:x:${id}:${id}::${homedir()}:/bin/sh\n`],
+    ['/etc/group', `${name}:x:${id}:\n`],
+  ];
+}

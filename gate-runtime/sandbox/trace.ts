@@ -1,0 +1,107 @@
+import { dirname, resolve } from 'node:path';
+import { createInterface } from 'node:readline';
+import type { Readable } from 'node:stream';
+
+import { LRUCache } from 'lru-cache';
+
+import { trustPaths } from './environment.js';
+import type { Layout } from './mounts.js';
+import { entryAt, follow, isWithinAny } from './paths.js';
+import { needProgram } from './programs.js';
+import { systemFiles, systemPaths } from './system.js';
+
+export interface FileAccess {
+  readonly path: string;
+  readonly mode: 'read' | 'write';
+  readonly allowed: boolean;
+}
+
+interface Call {
+  readonly paths: readonly string[];
+  readonly mode: FileAccess['mode'];
+  readonly succeeded: boolean;
+}
+
+const LINE = /^(\d+) +(\w+)\((.*)\) += (-?\d+)/;
+/** A path, after the folder that it is relative to if the call takes one. */
+const PATH = /(?:<((?:\\x\w\w)*)>, )?"((?:\\x\w\w)*)"/g;
+const WORKING_FOLDER = /AT_FDCWD<((?:\\x\w\w)*)>/;
+const CHANGES = /^(?:creat|mkdir|mknod|rmdir|unlink|rename|link|symlink|truncate|[fl]?ch[mo]|f?utim)/;
+const OPENS_TO_WRITE = /O_WRONLY|O_RDWR|O_CREAT|O_TRUNC/;
+
+/**
+ * strace runs outside the sandbox, where the server can't reach it, and as a grandchild, so that
+ * bwrap is still the gate's child. It writes each call whole, with every string in hexadecimal.
+ */
+export function tracerCommand(descriptor: number): string[] {
+  const what = ['-e', 'trace=%file', '-e', 'status=successful,failed', '-e', 'signal=none'];
+  const how = ['-D', '-f', '--seccomp-bpf', '-qq', '-y', '-xx', '-o', `|cat >&${descriptor}`];
+  return [needProgram('strace'), ...what, ...how];
+}
+
+/** Reports each distinct access that the server makes after `program` has been started. */
+export function traceFiles(
+  output: Readable,
+  { program, layout, onFile }: { program: string; layout: Layout; onFile(it: FileAccess): void },
+): void {
+  const judge = judgeFor(layout);
+  const folders = new LRUCache<string, string>({ max: 4096 });
+  const seen = new LRUCache<string, true>({ max: 50_000 });
+  let hasStarted = false;
+  createInterface({ input: output }).on('line', (line) => {
+    const [, pid = '', name = '', args = '', result] = LINE.exec(line) ?? [];
+    const shown = WORKING_FOLDER.exec(args)?.[1];
+    if (hasStarted && shown !== undefined) folders.set(pid, decode(shown));
+    const call = readCall(name, args, folders.get(pid) ?? layout.cwd, result !== '-1');
+    hasStarted ||= name === 'execve' && call.paths[0] === resolve(program);
+    if (!hasStarted) return;
+    if (name === 'chdir' && call.succeeded) folders.set(pid, call.paths[0] ?? layout.cwd);
+    for (const path of call.paths) {
+      const key = `${call.mode} ${path}`;
+      const access = seen.has(key) ? undefined : judge(path, call);
+      if (access === undefined) continue;
+      seen.set(key, true);
+      onFile(access);
+    }
+  });
+}
+
+function readCall(name: string, args: string, cwd: string, succeeded: boolean): Call {
+  const strings = [...args.matchAll(PATH)];
+  // Other strings are a program's arguments, a link's text or an attribute's value.
+  const count = /^(?:rename|link)/.test(name) ? 2 : 1;
+  const named = name.startsWith('symlink') ? strings.slice(1) : strings.slice(0, count);
+  const paths = named
+    .filter(([, , path]) => path !== '' && name !== 'getcwd')
+    .map(([, folder, path = '']) => resolve(folder ? decode(folder) : cwd, decode(path)));
+  const mode = CHANGES.test(name) || OPENS_TO_WRITE.test(args) ? 'write' : 'read';
+  return { paths, mode, succeeded };
+}
+
+/** An access is worth reporting if it is to a declared path, or if declaring one would change it. */
+function judgeFor(layout: Layout): (path: string, call: Call) => FileAccess | undefined {
+  const { declared, readOnly, hidden, code } = layout;
+  const system = [...systemPaths(), ...systemFiles().map(([path]) => path), ...trustPaths()];
+  const isCode = (path: string): boolean =>
+    code.some(
+      ({ source, target }) =>
+        isWithinAny(path, [target]) && entryAt(source + path.slice(target.length)) !== undefined,
+    );
+  return (path, { mode, succeeded }) => {
+    if (path === '/tmp' || isWithinAny(path, ['/proc', '/dev', '/sys', ...system])) return undefined;
+    if (isCode(path)) return undefined;
+    const { real } = follow(path);
+    const writable = isWithinAny(real, declared.writes) && !isWithinAny(real, readOnly);
+    const readable = isWithinAny(real, [...declared.reads, ...declared.writes]);
+    if (readable) {
+      return { path, mode, allowed: !isWithinAny(real, [hidden]) && (mode === 'read' || writable) };
+    }
+    const isScratch = succeeded || dirname(path) === '/tmp';
+    const wouldWork = mode === 'read' ? !succeeded && entryAt(real) : !isScratch;
+    return wouldWork ? { path, mode, allowed: false } : undefined;
+  };
+}
+
+function decode(escaped: string): string {
+  return Buffer.from(escaped.replaceAll('\\x', ''), 'hex').toString();
+}
