@@ -1,0 +1,32 @@
+import type { EvidenceChecker } from '../evidence.js';
+import type { Enrolments } from './enrolment-file.js';
+import { attestationKey } from './public-area.js';
+import { PCRS, readQuote, verifyQuote } from './quote.js';
+import { refusal } from './wire.js';
+
+/** Accepts quotes from any enrolled TPM or, given a key's id, from that one alone. */
+export function tpmChecker(enrolments: Enrolments, only?: string): EvidenceChecker {
+  return {
+    kind: 'tpm',
+    async check(proof, binding) {
+      const quote = readQuote(proof);
+      const key = attestationKey(quote.key);
+      const enrolment = (only ?? key.id) === key.id ? await enrolments.get(key.id) : undefined;
+      if (!enrolment) {
+        const advice = only ? `If the TPM was replaced on purpose, ${reEnrol(only)}` : 'Enrol it.';
+        throw refusal(`The quote is from a key that is not enrolled. ${advice}`);
+      }
+      const values = verifyQuote(quote, key, binding);
+      const changed = PCRS.filter((pcr) => values[pcr] !== enrolment.pcrs[pcr]?.toLowerCase());
+      if (changed.length > 0) {
+        const cause = `PCR ${changed.join(', ')} changed since the TPM was enrolled.`;
+        throw refusal(`${cause} If the machine was updated on purpose, ${reEnrol(key.id)}`);
+      }
+    },
+  };
+}
+
+/** Callers see this, so it leaves out where the home is. */
+function reEnrol(id: string): string {
+  return `delete tpm/${id}.json in the Verifier's home and restart the gate to enrol it again.`;
+}
