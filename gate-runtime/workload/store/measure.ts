@@ -12,6 +12,9 @@ import { keepNote, readNote } from './notes.js';
 /** Larger files are hashed off the main thread. */
 const LARGE_BYTES = 4 << 20;
 
+/** Those under way, so that servers starting together hash their interpreter once. */
+const largeDigests = new Map<string, Promise<string>>();
+
 /** What `stat` says of some files. While it stays the same, so do their bytes. */
 export interface Survey {
   readonly files: readonly (SourceFile & { readonly size: number; readonly mode: number })[];
@@ -69,7 +72,10 @@ export async function measure(sources: readonly SourceFile[], home: Home): Promi
   if (known) return known;
   const listing = new Map<string, string>();
   for (const { path, source } of seen.files.filter(({ size }) => size >= LARGE_BYTES)) {
-    listing.set(path, await digestLargeFile(source));
+    const key = `${seen.fingerprint} ${source}`;
+    const digest = largeDigests.get(key) ?? digestLargeFile(source);
+    if (seen.settled) largeDigests.set(key, digest);
+    listing.set(path, await digest.finally(() => largeDigests.delete(key)));
   }
   await inSlices(seen.files, ({ path, source }) => {
     if (!listing.has(path)) listing.set(path, digestBytes(readSource(source)));

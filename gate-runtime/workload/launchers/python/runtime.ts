@@ -70,9 +70,11 @@ export async function pythonRuntime(start: PythonStart, code: Code): Promise<Run
 async function dependenciesOf(start: PythonStart, code: Code): Promise<Dependency[]> {
   const installed = installedIn(start.environment.sites);
   const owner = start.owner === undefined ? undefined : installed.get(start.owner);
-  const direct = start.dedicated
+  const declared = owner ? closureOf([owner], installed) : [];
+  const others = start.dedicated
     ? [...installed.values()]
-    : [...(owner ? [owner] : []), ...(await providersOf(await importsOf(start, code), installed))];
+    : await providersOf(await importsOf(start, code), installed);
+  const direct = [...(owner ? [owner] : []), ...others.filter((it) => !declared.includes(it))];
   const dependencies: Dependency[] = [];
   await inSlices(closureOf(direct, installed), (distribution) => {
     const { name, version, metadataFiles } = distribution;

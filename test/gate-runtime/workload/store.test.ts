@@ -1,0 +1,90 @@
+import { chmodSync, existsSync, readdirSync, renameSync, rmSync } from 'node:fs';
+import { statSync, utimesSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+
+import { describe, expect, it } from 'vitest';
+
+import { failure, runUnconfined, Site } from '../../support/workloads.js';
+
+const COMMAND = ['node', 's.js'];
+const server = () =>
+  new Site({
+    's.js': 'console.log(require("dep"));',
+    'node_modules/dep/index.js': 'module.exports = "one";',
+  });
+const copies = (site: Site) => {
+  const shelf = join(site.homeFolder, 'workloads', 'copies');
+  return readdirSync(shelf).map((id) => join(shelf, id));
+};
+
+describe('the private copy', () => {
+  it('has read-only files of its own, in folders that their owner can empty', async () => {
+    const site = server();
+    const script = (await site.draft(COMMAND)).workload.unconfined.argv[1]!;
+    expect(script.startsWith(site.homeFolder)).toBe(true);
+    expect(statSync(script).mode & 0o222).toBe(0);
+    expect(statSync(script).nlink).toBe(1);
+    expect(statSync(dirname(script)).mode & 0o700).toBe(0o700);
+  });
+
+  it('is made once when many ask at the same time', async () => {
+    const site = server();
+    const drafts = await Promise.all(Array.from({ length: 8 }, () => site.draft(COMMAND)));
+    expect(new Set(drafts.map(({ workload }) => workload.unconfined.argv[1])).size).toBe(1);
+    expect(copies(site)).toHaveLength(2);
+    expect(readdirSync(join(site.homeFolder, 'workloads', 'drafts'))).toEqual([]);
+    expect(site.warnings).toEqual([]);
+  });
+
+  it('shares its dependencies with another version of the code', async () => {
+    const site = server();
+    await site.draft(COMMAND);
+    site.write({ 's.js': 'require("dep");' });
+    await site.draft(COMMAND);
+    expect(copies(site)).toHaveLength(3);
+  });
+
+  it.each([
+    ['an edited file', 'dependencies/node_modules/dep/index.js'],
+    ['an added file', 'node_modules/dep.js'],
+  ])('is made again after %s', async (_, path) => {
+    const site = server();
+    const { workload } = await site.draft(COMMAND);
+    const file = join(workload.unconfined.argv[1]!, '../..', path);
+    if (existsSync(file)) chmodSync(file, 0o644);
+    writeFileSync(file, 'module.exports = "two";');
+    expect(await runUnconfined(workload)).toBe('two');
+    await workload.confirm();
+    expect(await runUnconfined(workload)).toBe('one');
+    expect(site.warnings.join()).toMatch(/was altered/);
+  });
+
+  it('is made again after it was deleted', async () => {
+    const site = server();
+    const { workload } = await site.draft(COMMAND);
+    rmSync(join(site.homeFolder, 'workloads'), { recursive: true });
+    await workload.confirm();
+    expect(await runUnconfined(workload)).toBe('one');
+  });
+
+  it('is not launched once the originals would make another', async () => {
+    const site = server();
+    const { workload } = await site.draft(COMMAND);
+    chmodSync(site.path('s.js'), 0o755);
+    await expect(workload.confirm()).rejects.toMatchObject(
+      failure('workload_mismatch', /Start acle again/),
+    );
+  });
+
+  it('goes when it is long unused, unless a running process holds it', async () => {
+    const site = server();
+    await site.draft(COMMAND);
+    const [held, left] = copies(site) as [string, string];
+    const neverAPid = '4999999';
+    renameSync(join(left, '.users', String(process.pid)), join(left, '.users', neverAPid));
+    for (const copy of [held, left]) utimesSync(copy, 1, 1);
+    site.write({ 'other/s.js': '' });
+    await site.draft(['node', 'other/s.js']);
+    expect([existsSync(held), existsSync(left)]).toEqual([true, false]);
+  });
+});
