@@ -1,0 +1,92 @@
+import { type Static, Type } from '@sinclair/typebox';
+
+import { checkAssurance, verifyAppraisal } from '../attestation/appraisal.js';
+import type { Clock } from '../base/clock.js';
+import { randomId } from '../base/digest.js';
+import { AcleError } from '../base/errors.js';
+import { closed } from '../base/shape.js';
+import type { TokenAuthority } from '../identity/access-token.js';
+import type { KeySet } from '../identity/jws.js';
+import type { SigningKey } from '../identity/keys.js';
+import type { VerifiedManifest } from '../manifest/load.js';
+import type { Policy } from '../policy/load.js';
+import { LEASE, leaseIssuerName } from './lease.js';
+import { agreeBoundary, approvalOwed, LeaseRequest } from './request.js';
+
+/** The message from gate to Issuer: the Host's request, and what only the gate can know. */
+export const Application = closed({
+  request: LeaseRequest,
+  token: Type.String(),
+  /** The thumbprint of the key that the Host proved. */
+  sender: Type.String(),
+  appraisal: Type.String(),
+  after: Type.Array(Type.String()),
+  /** An administrator approved these exact arguments. */
+  approved: Type.Boolean(),
+});
+export type Application = Static<typeof Application>;
+
+export interface Issuer {
+  /** A signed lease. */
+  issue(application: Application): Promise<string>;
+}
+
+export interface IssuerOptions {
+  readonly key: SigningKey;
+  /** The gate's URL. */
+  readonly audience: string;
+  readonly authority: TokenAuthority;
+  readonly verifierKeys: KeySet;
+  readonly signed: VerifiedManifest;
+  readonly policy: () => Policy;
+  readonly clock: Clock;
+}
+
+export class LocalIssuer implements Issuer {
+  constructor(private readonly options: IssuerOptions) {}
+
+  async issue({ request, token, sender, approved, after, ...rest }: Application): Promise<string> {
+    const { key, audience, authority, verifierKeys, signed, clock } = this.options;
+    const { principal, boundKey = sender } = await authority.verify(token);
+    if (boundKey !== sender) {
+      throw new AcleError('sender_mismatch', 'The access token is bound to another key.');
+    }
+
+    const policy = this.options.policy();
+    const boundary = agreeBoundary(request, principal, policy, signed.manifest);
+    const rule = approvalOwed(boundary, request);
+    if (rule !== undefined && !approved) {
+      throw new AcleError('approval_required', `${rule} demands approval.`, { rule });
+    }
+
+    const now = clock();
+    const appraisal = verifyAppraisal(rest.appraisal, verifierKeys, now);
+    checkAssurance(appraisal, boundary.assurance, policy.ref);
+    const { name, code, instance, manifest } = appraisal.claims.workload;
+    if (manifest !== signed.digest) {
+      const why = "The appraised workload runs under another manifest than the Issuer's.";
+      throw new AcleError('workload_mismatch', why);
+    }
+
+    return LEASE.sign(
+      {
+        format: 1,
+        iss: leaseIssuerName(key.id),
+        sub: principal.subject,
+        sub_iss: principal.issuer,
+        aud: audience,
+        jti: randomId(),
+        iat: now / 1000,
+        exp: (now + boundary.lifetimeMs) / 1000,
+        cnf: { jkt: sender },
+        workload: { name, code, instance, state: appraisal.state },
+        appraisal: appraisal.digest,
+        manifest,
+        boundary,
+        after,
+        policies: { host: request.policy, provider: policy.ref },
+      },
+      key,
+    );
+  }
+}

@@ -1,0 +1,26 @@
+import { isObject, type JsonObject, objectOf } from '../base/json.js';
+
+/** acle's additions to MCP. */
+export const META_LEASE = 'acle/lease';
+export const META_RECEIPT = 'acle/receipt';
+export const META_FINDINGS = 'acle/findings';
+export const LEASE_METHOD = 'acle/lease';
+export const APPROVAL_PENDING = 'notifications/acle/approval_pending';
+
+export function metaText(body: JsonObject | undefined, key: string): string | undefined {
+  const value = objectOf(body?.['_meta'])[key];
+  return typeof value === 'string' ? value : undefined;
+}
+
+/** A workload never sees an `acle/*` key, and can't send one. */
+export function withoutAcleMeta(body: JsonObject): JsonObject {
+  return withoutMeta(body, (key) => key.slice(0, 5).toLowerCase() === 'acle/');
+}
+
+/** A `_meta` that this empties is dropped. */
+export function withoutMeta(body: JsonObject, unwanted: (key: string) => boolean): JsonObject {
+  const meta = body['_meta'];
+  if (!isObject(meta) || !Object.keys(meta).some(unwanted)) return body;
+  const kept = Object.entries(meta).filter(([key]) => !unwanted(key));
+  return { ...body, _meta: kept.length === 0 ? undefined : Object.fromEntries(kept) };
+}

@@ -1,0 +1,110 @@
+import { AcleError } from '../base/errors.js';
+import type { Log } from '../base/log.js';
+import {
+  type Answer,
+  idKey,
+  isRequestId,
+  type Notification,
+  type Request,
+  type Response,
+  response,
+} from './message.js';
+import { INVALID_REQUEST, RpcError, toRpcError } from './rpc-error.js';
+
+/** Carries a server's requests and notifications to a client. */
+export type Outlet = (message: Request | Notification) => void;
+
+/** One request while it is open. An AbortController would cost more than the call's checks. */
+export class Exchange {
+  #cancelled = false;
+  #onCancel: (() => void) | undefined;
+
+  /** `emit` sends what belongs to this request, ahead of its answer. */
+  constructor(readonly emit: Outlet) {}
+
+  cancel(): void {
+    this.#cancelled = true;
+    this.#onCancel?.();
+  }
+
+  get cancelled(): boolean {
+    return this.#cancelled;
+  }
+
+  /** Sets what a cancellation does at this stage of the work. @throws if it is too late to start */
+  onCancel(action: () => void): void {
+    if (this.#cancelled) throw cancellation();
+    this.#onCancel = action;
+  }
+}
+
+export function cancellation(): AcleError {
+  return new AcleError('cancelled', 'The caller cancelled the request.');
+}
+
+/** The server's side of one client's MCP traffic, whatever carries it. A gate has one; so has a Host. */
+export interface Conversation<Context> {
+  answer(request: Request, exchange: Exchange, context: Context): Promise<Answer>;
+  accept(message: Notification | Response, context: Context): Promise<void>;
+  close(): Promise<void>;
+}
+
+/** A conversation with JSON-RPC's bookkeeping: open ids, cancellation, failures as answers. */
+export class Session<Context> {
+  readonly #open = new Map<string, Exchange>();
+
+  constructor(
+    private readonly conversation: Conversation<Context>,
+    private readonly log: Log,
+  ) {}
+
+  get busy(): boolean {
+    return this.#open.size > 0;
+  }
+
+  /** Never rejects. A cancelled request has no response. */
+  async request(
+    request: Request,
+    exchange: Exchange,
+    context: Context,
+  ): Promise<Response | undefined> {
+    const key = idKey(request.id);
+    if (this.#open.has(key)) {
+      const clash = new RpcError(INVALID_REQUEST, 'A request with this id is still open.');
+      return response(request.id, { error: toRpcError(clash) });
+    }
+    this.#open.set(key, exchange);
+    let answer: Answer;
+    try {
+      answer = await this.conversation.answer(request, exchange, context);
+    } catch (failure) {
+      this.#logUnexpected(failure);
+      answer = { error: toRpcError(failure) };
+    }
+    this.#open.delete(key);
+    return exchange.cancelled ? undefined : response(request.id, answer);
+  }
+
+  /** Never rejects. */
+  async accept(message: Notification | Response, context: Context): Promise<void> {
+    if (message.kind === 'notification' && message.method === 'notifications/cancelled') {
+      const id = message.params?.['requestId'];
+      if (isRequestId(id)) this.#open.get(idKey(id))?.cancel();
+      return;
+    }
+    await this.conversation.accept(message, context).catch((failure: unknown) => {
+      this.#logUnexpected(failure);
+    });
+  }
+
+  async close(): Promise<void> {
+    for (const exchange of this.#open.values()) exchange.cancel();
+    await this.conversation.close();
+  }
+
+  #logUnexpected(failure: unknown): void {
+    if (failure instanceof RpcError) return;
+    if (failure instanceof AcleError && failure.code !== 'internal') return;
+    this.log.warn(`Unexpected failure: ${String(failure)}`);
+  }
+}

@@ -1,0 +1,131 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+
+import { objectOf } from '../../base/json.js';
+import type { Log } from '../../base/log.js';
+import { type Conversation, Exchange, type Outlet, Session } from '../conversation.js';
+import { type Message, parseMessage, type Request, type Response } from '../message.js';
+import { statelessProfile } from '../revision.js';
+import * as rpc from '../rpc-error.js';
+import { checkHeaders, type InputSchemas, REVISION_HEADER, SESSION_HEADER } from './headers.js';
+import { readBody, refusal, sendFailure } from './incoming.js';
+import { Reply } from './reply.js';
+import { type HttpSession, Sessions, type SessionLimits } from './sessions.js';
+
+/** An authenticated request. */
+export interface Visitor<Context> {
+  /** Sessions belong to this, so a refreshed token keeps them and a stranger's can't take them. */
+  readonly owner: string;
+  context(body: Buffer): Context;
+}
+
+export interface EndpointOptions<Context> {
+  /** Runs before the body is read. @throws HttpRefusal */
+  authenticate(request: IncomingMessage): Promise<Visitor<Context>>;
+  /** With no outlet, the conversation is one request, outside any session. */
+  converse(outlet: Outlet | undefined, revision: string | undefined): Conversation<Context>;
+  readonly inputSchemas: InputSchemas;
+  readonly limits: SessionLimits & { readonly messageBytes: number };
+  readonly log: Log;
+}
+
+/** The server's side of Streamable HTTP, for both eras. */
+export class McpEndpoint<Context> {
+  readonly #sessions: Sessions<Context>;
+
+  constructor(private readonly options: EndpointOptions<Context>) {
+    this.#sessions = new Sessions(options.limits);
+  }
+
+  /** Never rejects. */
+  async handle(request: IncomingMessage, out: ServerResponse): Promise<void> {
+    let message: Message | undefined;
+    try {
+      const visitor = await this.options.authenticate(request);
+      if (request.method !== 'POST') {
+        await this.#handleSession(request, out, visitor.owner);
+        return;
+      }
+      if (!/^application\/json\s*(;|$)/i.test(request.headers['content-type'] ?? '')) {
+        throw refusal(415, 'Send the message with Content-Type: application/json.');
+      }
+      const body = await readBody(request, this.options.limits.messageBytes);
+      message = parseMessage(body);
+      const context = visitor.context(body);
+      if (message.kind === 'request') {
+        await this.#answer(message, request, out, visitor.owner, context);
+      } else {
+        await this.#sessionOf(request, visitor.owner)?.session.accept(message, context);
+        out.writeHead(202).end();
+      }
+    } catch (error) {
+      sendFailure(out, error, message?.kind === 'request' ? message.id : null);
+    }
+  }
+
+  close(): Promise<void> {
+    return this.#sessions.closeAll();
+  }
+
+  async #answer(
+    message: Request,
+    request: IncomingMessage,
+    out: ServerResponse,
+    owner: string,
+    context: Context,
+  ): Promise<void> {
+    checkHeaders(request.headers, message, this.options.inputSchemas);
+    const stateless = statelessProfile(message.params) !== undefined;
+    const revision = request.headers[REVISION_HEADER]?.toString();
+    const begin = (outlet?: Outlet): Session<Context> =>
+      new Session(this.options.converse(outlet, revision), this.options.log);
+
+    const opened =
+      message.method === 'initialize' && !stateless ? this.#sessions.open(owner, begin) : undefined;
+    if (opened) out.setHeader(SESSION_HEADER, opened.id);
+    const kept = opened ?? (stateless ? undefined : this.#sessionOf(request, owner));
+    const session = kept?.session ?? begin();
+
+    const reply = new Reply(out);
+    const exchange = new Exchange((related) => reply.send(related));
+    // Only the stateless era makes a disconnect a cancellation.
+    if (stateless) out.once('close', () => out.writableFinished || exchange.cancel());
+    const response = await session.request(message, exchange, context);
+    if (opened && response?.answer.result === undefined) {
+      if (!out.headersSent) out.removeHeader(SESSION_HEADER);
+      await this.#sessions.close(opened);
+    }
+    reply.end(response, stateless && response ? statelessStatus(response) : 200);
+    if (!kept) await session.close();
+  }
+
+  async #handleSession(request: IncomingMessage, out: ServerResponse, owner: string): Promise<void> {
+    const kept = this.#sessionOf(request, owner);
+    if (kept && request.method === 'GET') {
+      const reply = new Reply(out);
+      out.once('close', kept.listen(reply));
+    } else if (kept && request.method === 'DELETE') {
+      await this.#sessions.close(kept);
+      out.writeHead(200).end();
+    } else {
+      throw refusal(405, 'Outside a session, only POST is served.', { allow: 'POST' });
+    }
+  }
+
+  #sessionOf(request: IncomingMessage, owner: string): HttpSession<Context> | undefined {
+    const id = request.headers[SESSION_HEADER];
+    if (id === undefined) return undefined;
+    const kept = this.#sessions.find(id.toString(), owner);
+    if (kept === undefined) throw refusal(404, 'There is no such session. Initialize again.');
+    return kept;
+  }
+}
+
+const BAD_REQUEST = [rpc.HEADER_MISMATCH, rpc.MISSING_CAPABILITY, rpc.UNSUPPORTED_REVISION];
+
+/** The stateless era ties some errors to a status, and a 400 tells a client to try the older era. */
+function statelessStatus({ answer: { error } }: Response): number {
+  if (error === undefined) return 200;
+  if (error['code'] === rpc.METHOD_NOT_FOUND) return 404;
+  if (BAD_REQUEST.some((code) => code === error['code'])) return 400;
+  return objectOf(error['data'])['code'] === 'protocol_mismatch' ? 400 : 200;
+}

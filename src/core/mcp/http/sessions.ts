@@ -1,0 +1,96 @@
+import { randomId } from '../../base/digest.js';
+import { AcleError } from '../../base/errors.js';
+import type { Outlet, Session } from '../conversation.js';
+import type { Message } from '../message.js';
+import { HttpRefusal } from './incoming.js';
+import type { Reply } from './reply.js';
+
+/** How many messages wait for a client that has not opened its stream yet. */
+const MAX_WAITING = 100;
+
+export interface SessionLimits {
+  readonly sessions: number;
+}
+
+/** A session of the session era, with the stream for messages that belong to no request. */
+export class HttpSession<Context> {
+  readonly id = randomId();
+  readonly session: Session<Context>;
+  #stream: Reply | undefined;
+  readonly #waiting: Message[] = [];
+
+  constructor(
+    readonly owner: string,
+    begin: (outlet: Outlet) => Session<Context>,
+  ) {
+    this.session = begin((message) => {
+      if (this.#stream) this.#stream.send(message);
+      else if (this.#waiting.push(message) > MAX_WAITING) this.#waiting.shift();
+    });
+  }
+
+  get inUse(): boolean {
+    return this.#stream !== undefined || this.session.busy;
+  }
+
+  /** A newer stream replaces the older. Returns what to call when the stream has closed. */
+  listen(stream: Reply): () => void {
+    this.#stream?.end();
+    this.#stream = stream;
+    stream.open();
+    for (const message of this.#waiting.splice(0)) stream.send(message);
+    return () => {
+      stream.end();
+      if (this.#stream === stream) this.#stream = undefined;
+    };
+  }
+
+  async close(): Promise<void> {
+    this.#stream?.end();
+    await this.session.close();
+  }
+}
+
+/** Many clients never end their session, so at the limit the one longest unused makes room. */
+export class Sessions<Context> {
+  /** In order of last use. */
+  readonly #byId = new Map<string, HttpSession<Context>>();
+
+  constructor(private readonly limits: SessionLimits) {}
+
+  open(owner: string, begin: (outlet: Outlet) => Session<Context>): HttpSession<Context> {
+    if (this.#byId.size >= this.limits.sessions) this.#makeRoom(owner);
+    const opened = new HttpSession(owner, begin);
+    this.#byId.set(opened.id, opened);
+    return opened;
+  }
+
+  /** A stranger's guess and an unknown id look alike. */
+  find(id: string, owner: string): HttpSession<Context> | undefined {
+    const kept = this.#byId.get(id);
+    if (kept?.owner !== owner) return undefined;
+    this.#byId.delete(id);
+    this.#byId.set(id, kept);
+    return kept;
+  }
+
+  async close(kept: HttpSession<Context>): Promise<void> {
+    this.#byId.delete(kept.id);
+    await kept.close();
+  }
+
+  async closeAll(): Promise<void> {
+    await Promise.all([...this.#byId.values()].map((kept) => this.close(kept)));
+  }
+
+  /** The newcomer's own sessions go first, so that one caller can't push out the others. */
+  #makeRoom(owner: string): void {
+    const unused = [...this.#byId.values()].filter((kept) => !kept.inUse);
+    const oldest = unused.find((kept) => kept.owner === owner) ?? unused[0];
+    if (oldest === undefined) {
+      const why = `${this.limits.sessions} sessions are in use. Raise limits.sessions.`;
+      throw new HttpRefusal(503, new AcleError('limit_exceeded', why));
+    }
+    void this.close(oldest);
+  }
+}

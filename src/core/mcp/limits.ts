@@ -1,0 +1,39 @@
+import { type Static, type TInteger, Type } from '@sinclair/typebox';
+
+import { closed } from '../base/shape.js';
+
+function limit(description: string): TInteger {
+  return Type.Integer({ minimum: 1, description });
+}
+
+/** The `limits` of `acle.yaml`. A refusal names the one that it ran into. */
+export const Limits = closed({
+  messageBytes: limit('The largest JSON-RPC message, in either direction.'),
+  sessions: limit('How many sessions are kept.'),
+  instances: limit('How many instances run at once.'),
+  idleSeconds: limit('How long an unused instance keeps running.'),
+  startSeconds: limit('How long a server may take to answer its first request.'),
+  silenceSeconds: limit('How long a call may go with no answer or progress.'),
+  callSeconds: limit('How long a call or a task may take in all.'),
+  approvalSeconds: limit('How long a call waits for approval before it is denied.'),
+  relistSeconds: limit("How often a server's tools are compared with the signed ones."),
+  proofWindowSeconds: limit("How far a proof's time may lie from the gate's."),
+  memoryMb: limit('The memory of one instance.'),
+  processes: limit('The processes and threads of one instance.'),
+});
+export type Limits = Static<typeof Limits>;
+
+export const DEFAULT_LIMITS: Limits = {
+  messageBytes: 64 * 1024 * 1024,
+  sessions: 1000,
+  instances: 32,
+  idleSeconds: 900,
+  startSeconds: 60,
+  silenceSeconds: 600,
+  callSeconds: 3600,
+  approvalSeconds: 120,
+  relistSeconds: 30,
+  proofWindowSeconds: 60,
+  memoryMb: 4096,
+  processes: 1024,
+};

@@ -1,0 +1,150 @@
+import { isUtf8 } from 'node:buffer';
+
+import { isNumber, type JsonNumber } from '../base/exact-number.js';
+import { isArray, isObject, type Json, type JsonObject, stringifyJson } from '../base/json.js';
+import { parseJson, RefusedJson } from '../base/parse-json.js';
+import { lookalikeFinder } from './lookalike.js';
+import { INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR, RpcError } from './rpc-error.js';
+
+export type RequestId = string | JsonNumber;
+
+export interface Notification {
+  readonly kind: 'notification';
+  readonly method: string;
+  readonly params?: JsonObject;
+}
+
+export interface Request {
+  readonly kind: 'request';
+  readonly id: RequestId;
+  readonly method: string;
+  readonly params?: JsonObject;
+}
+
+/** How a request ended. */
+export type Answer =
+  | { readonly result: JsonObject; readonly error?: undefined }
+  | { readonly error: JsonObject; readonly result?: undefined };
+
+export interface Response {
+  readonly kind: 'response';
+  readonly id: RequestId | null;
+  readonly answer: Answer;
+}
+
+export type Message = Request | Notification | Response;
+
+/** Text that is not one acceptable JSON-RPC message. `id` is there if it could be read. */
+export class MalformedMessage extends RpcError {
+  constructor(
+    code: number,
+    message: string,
+    readonly id: RequestId | null = null,
+    readonly isResponse = false,
+  ) {
+    super(code, message);
+  }
+}
+
+const envelopeLookalike = lookalikeFinder(['jsonrpc', 'id', 'method', 'params', 'result', 'error']);
+const paramsLookalike = lookalikeFinder([
+  ...['name', 'arguments', 'uri', 'ref', '_meta'],
+  ...['task', 'taskId', 'requestState', 'inputResponses', 'requestId'],
+]);
+
+/**
+ * Reads one message. It refuses whatever two parsers could read differently, and keeps only the
+ * members that JSON-RPC defines, so what is written out again is what was checked.
+ *
+ * @throws MalformedMessage
+ */
+export function parseMessage(input: string | Buffer): Message {
+  const text = input.toString();
+  if (typeof input !== 'string' && !isUtf8(input)) throw unreadable(text, 'it is not UTF-8');
+  let value: Json;
+  try {
+    value = parseJson(text);
+  } catch (error) {
+    throw unreadable(text, error instanceof RefusedJson ? error.message : undefined);
+  }
+  return toMessage(value);
+}
+
+export function toMessage(value: Json): Message {
+  if (isArray(value)) {
+    throw new MalformedMessage(INVALID_REQUEST, 'Batches are refused. Send one message at a time.');
+  }
+  if (!isObject(value) || value['jsonrpc'] !== '2.0') {
+    throw malformed(value, 'it is not a JSON-RPC 2.0 object');
+  }
+  const lookalike = envelopeLookalike(value);
+  if (lookalike !== undefined) throw malformed(value, lookalike);
+  return value['method'] === undefined ? toResponse(value) : toCall(value);
+}
+
+export function writeMessage(message: Message): string {
+  return stringifyJson(toWire(message));
+}
+
+export function toWire(message: Message): JsonObject {
+  if (message.kind === 'response') return { jsonrpc: '2.0', id: message.id, ...message.answer };
+  const id = message.kind === 'request' ? message.id : undefined;
+  return { jsonrpc: '2.0', id, method: message.method, params: message.params };
+}
+
+export function notification(method: string, params?: JsonObject): Notification {
+  return { kind: 'notification', method, params };
+}
+
+export function response(id: RequestId | null, answer: Answer): Response {
+  return { kind: 'response', id, answer };
+}
+
+export function isRequestId(value: unknown): value is RequestId {
+  return typeof value === 'string' || isNumber(value);
+}
+
+/** A map key in which `7` and `"7"` differ. */
+export function idKey(id: RequestId): string {
+  return stringifyJson(id);
+}
+
+function toCall(value: JsonObject): Request | Notification {
+  const { id, method, result, error } = value;
+  const params = value['params'] ?? undefined;
+  if (typeof method !== 'string') throw malformed(value, 'its method is not a string');
+  if (result !== undefined || error !== undefined) throw malformed(value, 'it asks and answers');
+  if (params !== undefined && !isObject(params)) {
+    throw malformed(value, 'its params are not an object', INVALID_PARAMS);
+  }
+  const lookalike = params && paramsLookalike(params);
+  if (lookalike !== undefined) throw malformed(value, lookalike, INVALID_PARAMS);
+  if (id === undefined) return { kind: 'notification', method, params };
+  if (!isRequestId(id)) throw malformed(value, 'its id is neither a string nor a number');
+  return { kind: 'request', id, method, params };
+}
+
+/** Some servers send `"error": null` beside a result, or the reverse. */
+function toResponse(value: JsonObject): Response {
+  const { id, result = null, error = null } = value;
+  if (isRequestId(id) && isObject(result) && error === null) return response(id, { result });
+  if (isObject(error) && result === null) return response(isRequestId(id) ? id : null, { error });
+  throw malformed(value, 'it has neither a method nor exactly one of result and error');
+}
+
+function malformed(value: Json, why: string, code = INVALID_REQUEST): MalformedMessage {
+  const { id, method, result, error } = isObject(value) ? value : ({} as JsonObject);
+  const isResponse = method === undefined && (result !== undefined || error !== undefined);
+  const message = `The message is refused: ${why}.`;
+  return new MalformedMessage(code, message, isRequestId(id) ? id : null, isResponse);
+}
+
+/** Text that is JSON but was refused still has an id, and whoever waits on it should be told. */
+function unreadable(text: string, why: string | undefined): MalformedMessage {
+  try {
+    if (why !== undefined) return malformed(JSON.parse(text) as Json, why);
+  } catch {
+    // Not JSON either.
+  }
+  return new MalformedMessage(PARSE_ERROR, 'The message is not valid JSON.');
+}

@@ -1,0 +1,78 @@
+import { isObject, type JsonObject, objectOf } from '../base/json.js';
+import { quote } from '../base/text.js';
+import { INVALID_PARAMS, RpcError, UNSUPPORTED_REVISION } from './rpc-error.js';
+
+/*
+ * MCP has two eras. In the session era a client sends `initialize` once; in the stateless era each
+ * request carries its revision and capabilities. acle carries both and never translates.
+ */
+
+export const SESSION_REVISIONS: readonly string[] = [
+  '2025-11-25',
+  '2025-06-18',
+  '2025-03-26',
+  '2024-11-05',
+];
+export const LATEST_SESSION_REVISION = '2025-11-25';
+export const STATELESS_REVISION = '2026-07-28';
+
+export const META_REVISION = 'io.modelcontextprotocol/protocolVersion';
+export const META_CAPABILITIES = 'io.modelcontextprotocol/clientCapabilities';
+export const META_SUBSCRIPTION = 'io.modelcontextprotocol/subscriptionId';
+const META_CLIENT = 'io.modelcontextprotocol/clientInfo';
+
+/** What a server is told of its client. It may list other tools to another. */
+export interface ClientProfile {
+  readonly revision: string;
+  readonly capabilities: JsonObject;
+  readonly info: JsonObject | undefined;
+}
+
+export function isStateless({ revision }: Pick<ClientProfile, 'revision'>): boolean {
+  return revision === STATELESS_REVISION;
+}
+
+/** The revision that a request of the stateless era names. */
+export function statedRevision(params: JsonObject | undefined): string | undefined {
+  const revision = objectOf(params?.['_meta'])[META_REVISION];
+  return typeof revision === 'string' ? revision : undefined;
+}
+
+/** The profile in a request of the stateless era, or nothing if the request is not of that era. */
+export function statelessProfile(params: JsonObject | undefined): ClientProfile | undefined {
+  const revision = statedRevision(params);
+  if (revision === undefined) return undefined;
+  if (revision !== STATELESS_REVISION) {
+    const data = { supported: [STATELESS_REVISION], requested: revision };
+    throw new RpcError(UNSUPPORTED_REVISION, `Unsupported revision ${quote(revision, 20)}.`, data);
+  }
+  const { [META_CAPABILITIES]: capabilities, [META_CLIENT]: info } = objectOf(params?.['_meta']);
+  if (!isObject(capabilities)) {
+    throw new RpcError(INVALID_PARAMS, `The request's _meta lacks ${META_CAPABILITIES}.`);
+  }
+  return { revision, capabilities, info: isObject(info) ? info : undefined };
+}
+
+/** The profile in `initialize`. For a revision that acle doesn't know, it offers its newest. */
+export function sessionProfile(params: JsonObject | undefined): ClientProfile {
+  const { protocolVersion: asked, capabilities, clientInfo } = params ?? {};
+  return {
+    revision: SESSION_REVISIONS.find((known) => known === asked) ?? LATEST_SESSION_REVISION,
+    capabilities: objectOf(capabilities),
+    info: isObject(clientInfo) ? clientInfo : undefined,
+  };
+}
+
+/** The params of a request that acle itself makes on a client's behalf. */
+export function paramsFor(profile: ClientProfile, params: JsonObject = {}): JsonObject {
+  if (!isStateless(profile)) return params;
+  return withMeta(params, {
+    [META_REVISION]: profile.revision,
+    [META_CAPABILITIES]: profile.capabilities,
+    [META_CLIENT]: profile.info,
+  });
+}
+
+export function withMeta(body: JsonObject | undefined, members: JsonObject): JsonObject {
+  return { ...body, _meta: { ...objectOf(body?.['_meta']), ...members } };
+}

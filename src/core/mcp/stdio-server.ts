@@ -1,0 +1,59 @@
+import type { Readable, Writable } from 'node:stream';
+
+import type { Log } from '../base/log.js';
+import { type Conversation, Exchange, type Outlet, Session } from './conversation.js';
+import { splitLines } from './lines.js';
+import { MalformedMessage, type Message, parseMessage, response, writeMessage } from './message.js';
+import { INVALID_REQUEST, RpcError, toRpcError } from './rpc-error.js';
+
+/** After the input ends, how long open requests may still take, as in `echo … | server`. */
+const DRAIN_MS = 10_000;
+
+export interface StdioOptions {
+  readonly input: Readable;
+  readonly output: Writable;
+  readonly maxMessageBytes: number;
+  readonly log: Log;
+}
+
+/** Serves one conversation on stdio, until the client closes its end. */
+export async function serveStdio(
+  open: (outlet: Outlet) => Conversation<void>,
+  { input, output, maxMessageBytes, log }: StdioOptions,
+): Promise<void> {
+  const send = (message: Message | undefined): void => {
+    if (message) output.write(`${writeMessage(message)}\n`);
+  };
+  const session = new Session(open(send), log);
+  const pending = new Set<Promise<void>>();
+
+  const line = (bytes: Buffer): void => {
+    try {
+      const message = parseMessage(bytes);
+      const work =
+        message.kind === 'request'
+          ? session.request(message, new Exchange(send)).then(send)
+          : session.accept(message);
+      pending.add(work);
+      void work.then(() => pending.delete(work));
+    } catch (error) {
+      if (!(error instanceof MalformedMessage)) throw error;
+      if (!error.isResponse) send(response(error.id, { error: toRpcError(error) }));
+    }
+  };
+  const overflow = (): void => {
+    const why = `A message is over ${maxMessageBytes} bytes. Raise limits.messageBytes.`;
+    send(response(null, { error: toRpcError(new RpcError(INVALID_REQUEST, why)) }));
+  };
+
+  const feed = splitLines(maxMessageBytes, { line, overflow });
+  await new Promise((resolve) => {
+    input.on('data', feed).once('end', resolve).once('close', resolve).once('error', resolve);
+  });
+  feed(Buffer.from('\n'));
+  await new Promise((resolve) => {
+    const timer = setTimeout(resolve, DRAIN_MS);
+    void Promise.all(pending).then(resolve).then(() => clearTimeout(timer));
+  });
+  await session.close();
+}

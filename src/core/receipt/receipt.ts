@@ -1,0 +1,79 @@
+import { type Static, Type } from '@sinclair/typebox';
+
+import { Isolation } from '../attestation/evidence.js';
+import { digestBytes, digestJson } from '../base/digest.js';
+import { canonicalJson, type JsonObject, objectOf } from '../base/json.js';
+import { closed, Digest, mapOf } from '../base/shape.js';
+import { TokenKind } from '../identity/jws.js';
+import { Risk } from '../manifest/risk.js';
+import { META_RECEIPT, withoutMeta } from '../mcp/acle-meta.js';
+import type { Answer, Notification, Request } from '../mcp/message.js';
+import { Confinement, EvidenceKind } from '../policy/assurance.js';
+
+const Text = Type.String();
+
+/** Members that a later acle adds are ignored, so that this one can still check its receipts. */
+const ReceiptClaims = Type.Object({
+  format: Type.Literal(1),
+  /** The gate's URL. */
+  iss: Text,
+  sub: Text,
+  jti: Text,
+  iat: Type.Number(),
+  tool: Text,
+  risk: Risk,
+  /** `ok`, `tool_error`, or the code of what stopped the call. */
+  outcome: Text,
+  lease: Type.Optional(closed({ id: Text, digest: Digest })),
+  request: Digest,
+  /** Absent if the answer was withheld or never came. */
+  result: Type.Optional(Digest),
+  stream: Type.Optional(Digest),
+  appraisal: Digest,
+  manifest: Digest,
+  workload: Type.Object({ name: Text, code: Type.Optional(Digest), instance: Text }),
+  evidence: EvidenceKind,
+  confinement: Confinement,
+  isolation: Isolation,
+  relaxed: Type.Array(Text),
+  /** Absent where there is no confinement, since nothing could be seen. */
+  egress: Type.Optional(
+    Type.Object({
+      contacted: Type.Array(Text),
+      attempts: Type.Array(Type.Object({ endpoint: Text, reason: Text, verdict: Text })),
+      /** False if other calls ran at the same time, and may have made these connections. */
+      exact: Type.Boolean(),
+    }),
+  ),
+  /** As the manifest declares them. */
+  effects: mapOf(Type.Integer()),
+  findings: Type.Array(Type.Object({ rule: Text, pointer: Text })),
+  audit: closed({ chain: Text, seq: Type.Integer(), hash: Digest }),
+});
+export type ReceiptClaims = Static<typeof ReceiptClaims>;
+
+export const RECEIPT = new TokenKind(
+  'acle-receipt+jwt',
+  ReceiptClaims,
+  'receipt',
+  'receipt_invalid',
+);
+
+export function requestDigest(tool: string, args: JsonObject): string {
+  return digestJson({ name: tool, arguments: args });
+}
+
+/** Covers the answer as the caller gets it, but for the receipt that travels in it. */
+export function answerDigest({ result, error }: Answer): string {
+  const body = withoutMeta(result ?? error, (key) => key === META_RECEIPT);
+  const bare = Object.keys(objectOf(body['_meta'])).length === 0 ? { ...body, _meta: undefined } : body;
+  return digestJson(result ? { result: bare } : { error: bare });
+}
+
+/** The next link in the hash chain over what a call sent ahead of its answer. */
+export function extendStream(
+  previous: string | undefined,
+  { method, params }: Request | Notification,
+): string {
+  return digestBytes((previous ?? '') + canonicalJson({ method, params }));
+}
