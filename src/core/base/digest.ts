@@ -1,4 +1,4 @@
-import { hash, randomBytes } from 'node:crypto';
+import { hash, randomUUID } from 'node:crypto';
 
 import { canonicalJson, type Json } from './json.js';
 
@@ -11,7 +11,7 @@ export function digestJson(value: Json): string {
   return digestBytes(canonicalJson(value));
 }
 
-/** 128 random bits, in hex so that an id is safe as a file name and as a command's argument. */
+/** An unguessable id that is safe as a file name and as a command's argument. */
 export function randomId(): string {
-  return randomBytes(16).toString('hex');
+  return randomUUID();
 }

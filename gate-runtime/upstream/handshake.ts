@@ -1,0 +1,87 @@
+import { AcleError } from '../../src/core/base/errors.js';
+import { isArray, isObject, type JsonObject } from '../../src/core/base/json.js';
+import { VERSION } from '../../src/core/base/package.js';
+import { quote } from '../../src/core/base/text.js';
+import { type Answer, notification } from '../../src/core/mcp/message.js';
+import {
+  type ClientProfile,
+  isStateless,
+  paramsFor,
+  SESSION_REVISIONS,
+} from '../../src/core/mcp/revision.js';
+import { errorText } from '../../src/core/mcp/rpc-error.js';
+import type { Peer } from './peer.js';
+
+const MAX_PAGES = 1000;
+
+/** A server's answer to `initialize` or `server/discover`. */
+export interface Greeting {
+  /** The revision that the server chose. */
+  readonly revision: string;
+  readonly result: JsonObject;
+}
+
+/** Opens the conversation in the client's own era, with the client's own capabilities. */
+export async function greet(peer: Peer, profile: ClientProfile): Promise<Greeting> {
+  if (isStateless(profile)) {
+    const answer = await peer.request('server/discover', paramsFor(profile));
+    const offered = answer.result?.['supportedVersions'];
+    if (answer.result && isArray(offered) && offered.includes(profile.revision)) {
+      return { revision: profile.revision, result: answer.result };
+    }
+    throw noCommonRevision(profile, answer.error ? errorText(answer.error) : 'it is not offered');
+  }
+  const { result, error } = await peer.request('initialize', {
+    protocolVersion: profile.revision,
+    capabilities: profile.capabilities,
+    clientInfo: profile.info ?? { name: 'acle', version: VERSION },
+  });
+  if (error) throw noCommonRevision(profile, errorText(error));
+  const revision = SESSION_REVISIONS.find((known) => known === result['protocolVersion']);
+  if (revision === undefined) throw noCommonRevision(profile, 'it chose one that acle does not know');
+  peer.send(notification('notifications/initialized'));
+  return { revision, result };
+}
+
+export function noCommonRevision({ revision }: ClientProfile, why: string): AcleError {
+  const cause = `The client speaks MCP ${revision} and the server does not: ${quote(why, 300)}.`;
+  const advice = 'acle does not translate between revisions, so upgrade the older of the two.';
+  return new AcleError('protocol_mismatch', `${cause} ${advice}`, { ran: false });
+}
+
+/** The lists that a manifest pins. */
+export const LISTS = {
+  tools: { method: 'tools/list', key: 'name', noun: 'tool' },
+  prompts: { method: 'prompts/list', key: 'name', noun: 'prompt' },
+  resourceTemplates: { method: 'resources/templates/list', key: 'uriTemplate', noun: 'template' },
+} as const;
+export type ListKind = keyof typeof LISTS;
+
+export interface Listed {
+  /** The raw entries of every page. */
+  readonly entries: JsonObject[];
+  /** The first page, or the error that the server gave in its place. */
+  readonly answer: Answer;
+}
+
+/** The one way that a list is read, both for signing and for serving. */
+export async function readList(peer: Peer, profile: ClientProfile, kind: ListKind): Promise<Listed> {
+  const { method, key } = LISTS[kind];
+  const entries: JsonObject[] = [];
+  const cursors = new Set<string>();
+  let first: Answer | undefined;
+  for (let cursor: string | undefined; ; ) {
+    const answer = await peer.request(method, paramsFor(profile, { cursor }));
+    if (answer.error) return { entries: [], answer };
+    first ??= answer;
+    const { [kind]: page, nextCursor } = answer.result;
+    for (const entry of isArray(page) ? page : []) {
+      if (isObject(entry) && typeof entry[key] === 'string') entries.push(entry);
+    }
+    if (typeof nextCursor !== 'string' || nextCursor === '') return { entries, answer: first };
+    if (cursors.has(nextCursor) || cursors.size === MAX_PAGES) {
+      throw new AcleError('server_failed', `The pages of the server's ${method} never end.`);
+    }
+    cursors.add((cursor = nextCursor));
+  }
+}

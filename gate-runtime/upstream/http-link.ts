@@ -1,0 +1,183 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+
+import { AcleError, asAcleError } from '../../src/core/base/errors.js';
+import { objectOf } from '../../src/core/base/json.js';
+import type { HttpRequest, HttpResponse } from '../../src/core/mcp/http/client.js';
+import {
+  type InputSchemas,
+  mirrorHeaders,
+  REVISION_HEADER,
+  SESSION_HEADER,
+} from '../../src/core/mcp/http/headers.js';
+import {
+  idKey,
+  type Message,
+  type Request,
+  type RequestId,
+  writeMessage,
+} from '../../src/core/mcp/message.js';
+import { statedRevision } from '../../src/core/mcp/revision.js';
+import type { HttpServer } from './http-server.js';
+import type { Link, LinkEvents } from './link.js';
+import { receive } from './receive.js';
+import { SseLink } from './sse-link.js';
+
+const RECONNECT_MS = 1000;
+const GOODBYE_MS = 1000;
+
+/** The stream on which one request's answer is awaited. */
+interface Awaited {
+  readonly request: Request;
+  abort?: () => void;
+  lastEventId?: string;
+  retryMs?: number;
+}
+
+/** Streamable HTTP, in either era. If `initialize` finds the older HTTP+SSE, it hands over. */
+export class HttpLink implements Link {
+  readonly #awaited = new Map<string, Awaited>();
+  #sessionHeaders: Record<string, string> = {};
+  #older: SseLink | undefined;
+  /** Requests wait for `initialized` to arrive, since two POSTs have no order. */
+  #ready: Promise<unknown> = Promise.resolve();
+  #closed = false;
+
+  constructor(
+    private readonly server: HttpServer,
+    private readonly schemas: InputSchemas,
+    private readonly events: LinkEvents,
+  ) {}
+
+  send(message: Message): void {
+    if (this.#older) {
+      this.#older.send(message);
+    } else if (message.kind === 'request') {
+      const awaited = { request: message };
+      this.#awaited.set(idKey(message.id), awaited);
+      this.#ready
+        .then(() => this.#ask(awaited))
+        .catch((error: unknown) => this.events.failed(asAcleError(error), message.id))
+        .finally(() => this.#awaited.delete(idKey(message.id)));
+    } else {
+      const sent = this.#post(message, {}).catch(() => undefined);
+      if (message.kind === 'response' || message.method !== 'notifications/initialized') return;
+      this.#ready = sent;
+      void sent.then(() => this.#listen());
+    }
+  }
+
+  abandon(id: RequestId): boolean {
+    const awaited = this.#awaited.get(idKey(id));
+    this.#awaited.delete(idKey(id));
+    awaited?.abort?.();
+    return statedRevision(awaited?.request.params) !== undefined;
+  }
+
+  async close(): Promise<void> {
+    this.#closed = true;
+    if (this.#sessionHeaders[SESSION_HEADER] !== undefined) {
+      const goodbye = this.server.send({ method: 'DELETE', headers: this.#sessionHeaders });
+      await Promise.race([goodbye, sleep(GOODBYE_MS, undefined, { ref: false })]).catch(() => false);
+    }
+    await this.server.close();
+  }
+
+  async #ask(awaited: Awaited): Promise<void> {
+    const { request } = awaited;
+    const isOpen = (): boolean => this.#awaited.has(idKey(request.id)) && !this.#closed;
+    if (!isOpen()) return;
+    const handlers = this.#handlers(awaited);
+    const hadSession = this.#sessionHeaders[SESSION_HEADER] !== undefined;
+    let response = await this.#post(request, handlers);
+    if (hadSession && response.status === 404) {
+      this.#sessionEnded(request.id);
+      return;
+    }
+    if (response.body.length > 0) this.#receive(response.body, response.status, request.id);
+
+    // In 2025-11-25 a server may close the stream and have the client come back for the rest.
+    while (isOpen() && awaited.lastEventId !== undefined && response.status === 200) {
+      await sleep(Math.max(awaited.retryMs ?? RECONNECT_MS, 50));
+      response = await this.#get({ 'last-event-id': awaited.lastEventId }, handlers);
+    }
+    if (!isOpen()) return;
+    if (request.method !== 'initialize' || ![400, 404, 405].includes(response.status)) {
+      throw this.server.refusal(response);
+    }
+    this.#older = await SseLink.open(this.server, this.events).catch(() => {
+      throw this.server.refusal(response);
+    });
+    this.#older.send(request);
+  }
+
+  /** A 404 for the session means that the server has restarted and did not run the request. */
+  #sessionEnded(id: RequestId): void {
+    const why = 'The server no longer knows its session, so it has restarted.';
+    this.#sessionHeaders = {};
+    this.events.failed(new AcleError('workload_mismatch', why, { ran: false }), id);
+    this.events.closed(new AcleError('workload_mismatch', why));
+  }
+
+  #handlers(awaited: Awaited): Partial<HttpRequest> {
+    const { id, method } = awaited.request;
+    return {
+      onStart: (abort) => (awaited.abort = abort),
+      onHead: (_status, { [SESSION_HEADER]: session }) => {
+        if (method !== 'initialize' || typeof session !== 'string') return;
+        this.#sessionHeaders[SESSION_HEADER] = session;
+      },
+      onRetry: (ms) => (awaited.retryMs = ms),
+      onEvent: ({ id: eventId, event = 'message', data }) => {
+        awaited.lastEventId = eventId ?? awaited.lastEventId;
+        if (event === 'message' && data !== '') this.#receive(data, 200, id);
+      },
+    };
+  }
+
+  #receive(text: Buffer | string, status: number, origin: RequestId | undefined): void {
+    const message = (received: Message): void => {
+      if (received.kind !== 'response') {
+        this.events.message(received, origin);
+        return;
+      }
+      // An HTTP error's body may have no id, but can only be about the request that it answers.
+      const id = status === 200 ? received.id : origin;
+      const awaited = id === null || id === undefined ? undefined : this.#awaited.get(idKey(id));
+      if (awaited === undefined || status === 401 || status === 403) return;
+      this.#awaited.delete(idKey(awaited.request.id));
+      const { protocolVersion } = objectOf(received.answer.result);
+      if (awaited.request.method === 'initialize' && typeof protocolVersion === 'string') {
+        this.#sessionHeaders[REVISION_HEADER] = protocolVersion;
+      }
+      this.events.message({ ...received, id: awaited.request.id });
+    };
+    receive(text, { ...this.events, message }, () => undefined);
+  }
+
+  /** The stream for messages that belong to no request. A server need not offer one. */
+  async #listen(): Promise<void> {
+    const onEvent: HttpRequest['onEvent'] = ({ event = 'message', data }) => {
+      if (event === 'message' && data !== '') this.#receive(data, 200, undefined);
+    };
+    while (!this.#closed) {
+      const response = await this.#get({}, { onEvent }).catch(() => undefined);
+      if (response && (response.status !== 200 || response.body.length > 0)) return;
+      await sleep(RECONNECT_MS, undefined, { ref: false });
+    }
+  }
+
+  #post(message: Message, handlers: Partial<HttpRequest>): Promise<HttpResponse> {
+    const headers = {
+      'content-type': 'application/json',
+      accept: 'application/json, text/event-stream',
+      ...this.#sessionHeaders,
+      ...(message.kind === 'response' ? {} : mirrorHeaders(message, this.schemas)),
+    };
+    return this.server.send({ ...handlers, method: 'POST', headers, body: writeMessage(message) });
+  }
+
+  #get(extra: Record<string, string>, handlers: Partial<HttpRequest>): Promise<HttpResponse> {
+    const headers = { accept: 'text/event-stream', ...this.#sessionHeaders, ...extra };
+    return this.server.send({ ...handlers, method: 'GET', headers });
+  }
+}

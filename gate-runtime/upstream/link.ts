@@ -1,0 +1,19 @@
+import type { AcleError } from '../../src/core/base/errors.js';
+import type { Message, RequestId } from '../../src/core/mcp/message.js';
+
+/** Carries messages to one server and back. */
+export interface Link {
+  send(message: Message): void;
+  /** Nobody waits for this request any more. True if that alone told the server to cancel it. */
+  abandon(id: RequestId): boolean;
+  close(): Promise<void>;
+}
+
+export interface LinkEvents {
+  /** `origin` is the request on whose stream the message came, where the transport can tell. */
+  message(message: Message, origin?: RequestId): void;
+  /** One request, or with no id every open one, will get no answer. */
+  failed(error: AcleError, id?: RequestId): void;
+  /** The link is gone for good. */
+  closed(error: AcleError): void;
+}

@@ -1,0 +1,170 @@
+import { AcleError } from '../../src/core/base/errors.js';
+import { type JsonObject, objectOf } from '../../src/core/base/json.js';
+import { cancellation, type Exchange } from '../../src/core/mcp/conversation.js';
+import type { Limits } from '../../src/core/mcp/limits.js';
+import {
+  type Answer,
+  type Message,
+  type Notification,
+  notification,
+  type Request,
+  type RequestId,
+} from '../../src/core/mcp/message.js';
+import { META_SUBSCRIPTION, withMeta } from '../../src/core/mcp/revision.js';
+import type { Link, LinkEvents } from './link.js';
+
+/** Whoever a request is made for. */
+export interface Asker {
+  /** The id that the caller gave the request. */
+  readonly id: RequestId;
+  /** Stands for the caller's session. */
+  readonly session: object;
+  readonly exchange: Pick<Exchange, 'onCancel'>;
+  /** Takes the server's messages about this request, with the caller's own ids restored. */
+  related(message: Request | Notification): void;
+}
+
+interface Open {
+  readonly method: string;
+  readonly asker: Asker | undefined;
+  readonly progressToken: JsonObject[string];
+  readonly startedAt: number;
+  heardAt: number;
+  resolve(answer: Answer): void;
+  reject(error: AcleError): void;
+}
+
+export interface PeerEvents {
+  /** A message that names no request. `askers` are those with a request open, oldest first. */
+  unprompted(message: Request | Notification, askers: readonly Asker[]): void;
+  closed(error: AcleError): void;
+}
+
+const SWEEP_MS = 250;
+
+/**
+ * The gate's side of JSON-RPC with one server. Every request gets a fresh id and progress token,
+ * so callers that share a server can't collide, and an answer reaches only its asker.
+ */
+export class Peer {
+  readonly #link: Link;
+  readonly #open = new Map<unknown, Open>();
+  readonly #sweep = setInterval(() => this.#expire(), SWEEP_MS).unref();
+  #nextId = 1;
+  #closed: AcleError | undefined;
+
+  constructor(
+    connect: (events: LinkEvents) => Link,
+    private readonly limits: Limits,
+    private readonly events: PeerEvents,
+  ) {
+    this.#link = connect({
+      message: (message, origin) => this.#receive(message, origin),
+      failed: (error, id) => this.#fail(error, id),
+      closed: (error) => void this.close(error),
+    });
+  }
+
+  /** A failure's `details.ran` is false only if the request is known not to have arrived. */
+  request(method: string, params: JsonObject | undefined, asker?: Asker): Promise<Answer> {
+    return new Promise((resolve, reject) => {
+      if (this.#closed) throw this.#closed.with({ ran: false });
+      const id = this.#nextId++;
+      asker?.exchange.onCancel(() => this.#giveUp(id, cancellation()));
+      const { progressToken } = objectOf(params?.['_meta']);
+      const now = performance.now();
+      const times = { startedAt: now, heardAt: now };
+      this.#open.set(id, { method, asker, progressToken, ...times, resolve, reject });
+      const sent = progressToken === undefined ? params : withMeta(params, { progressToken: id });
+      this.#link.send({ kind: 'request', id, method, params: sent });
+    });
+  }
+
+  /** For notifications, and for responses to the server's own requests. */
+  send(message: Exclude<Message, Request>): void {
+    if (!this.#closed) this.#link.send(message);
+  }
+
+  /** Fails every open request with `reason`. */
+  async close(reason: AcleError): Promise<void> {
+    if (this.#closed) return;
+    this.#closed = reason;
+    clearInterval(this.#sweep);
+    this.#fail(reason);
+    this.events.closed(reason);
+    await this.#link.close();
+  }
+
+  #receive(message: Message, origin: RequestId | undefined): void {
+    if (this.#closed) return;
+    if (message.kind === 'response') {
+      // An answer that nobody waits for is dropped.
+      const open = this.#take(message.id);
+      open?.resolve(restoreSubscription(message.answer, open));
+      return;
+    }
+    const { params } = message;
+    const progress = message.method === 'notifications/progress';
+    const subscription = objectOf(params?.['_meta'])[META_SUBSCRIPTION];
+    const named = progress ? params?.['progressToken'] : subscription;
+    const open = this.#open.get(named ?? origin);
+    if (open?.asker === undefined) {
+      if (named === undefined) this.events.unprompted(message, this.#askers());
+      return;
+    }
+    if (progress && open.progressToken === undefined) return;
+    open.heardAt = performance.now();
+    let restored = params;
+    if (progress) restored = { ...params, progressToken: open.progressToken };
+    if (subscription !== undefined) restored = withMeta(restored, { [META_SUBSCRIPTION]: open.asker.id });
+    open.asker.related({ ...message, params: restored });
+  }
+
+  #askers(): Asker[] {
+    return [...this.#open.values()].flatMap(({ method, asker }) =>
+      asker === undefined || method === 'subscriptions/listen' ? [] : asker,
+    );
+  }
+
+  #take(id: unknown): Open | undefined {
+    const open = this.#open.get(id);
+    this.#open.delete(id);
+    return open;
+  }
+
+  #fail(error: AcleError, id?: RequestId): void {
+    const { sent, ...details } = error.details;
+    const failure = new AcleError(error.code, error.message, { ran: sent ?? true, ...details });
+    for (const key of id === undefined ? [...this.#open.keys()] : [id]) this.#take(key)?.reject(failure);
+  }
+
+  #giveUp(id: number, error: AcleError): void {
+    if (!this.#open.has(id)) return;
+    this.#fail(error, id);
+    if (this.#link.abandon(id)) return;
+    this.send(notification('notifications/cancelled', { requestId: id, reason: error.message }));
+  }
+
+  #expire(): void {
+    const now = performance.now();
+    const { silenceSeconds, callSeconds } = this.limits;
+    for (const [id, { method, startedAt, heardAt }] of this.#open) {
+      if (method === 'subscriptions/listen') continue;
+      if (now - startedAt > callSeconds * 1000) {
+        this.#giveUp(Number(id), tooSlow(`took over ${callSeconds} s`, 'callSeconds'));
+      } else if (now - heardAt > silenceSeconds * 1000) {
+        this.#giveUp(Number(id), tooSlow(`was silent for ${silenceSeconds} s`, 'silenceSeconds'));
+      }
+    }
+  }
+}
+
+function restoreSubscription(answer: Answer, { asker, method }: Open): Answer {
+  if (method !== 'subscriptions/listen' || !answer.result || !asker) return answer;
+  return { result: withMeta(answer.result, { [META_SUBSCRIPTION]: asker.id }) };
+}
+
+function tooSlow(what: string, setting: keyof Limits): AcleError {
+  const advice = `If it needs longer, raise limits.${setting}.`;
+  return new AcleError('timeout', `The server ${what}, so the request was cancelled. ${advice}`);
+}

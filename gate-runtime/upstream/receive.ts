@@ -1,0 +1,30 @@
+import { AcleError } from '../../src/core/base/errors.js';
+import { MalformedMessage, parseMessage, type RequestId } from '../../src/core/mcp/message.js';
+import type { LinkEvents } from './link.js';
+
+/**
+ * Takes in one line or event from a server. A malformed response fails the request that it
+ * answers; anything else that is not JSON-RPC goes to `stray` and is never forwarded.
+ */
+export function receive(
+  text: Buffer | string,
+  events: LinkEvents,
+  stray: (text: string) => void,
+  origin?: RequestId,
+): void {
+  let message;
+  try {
+    // As a string, so that a stray byte in a result becomes U+FFFD, as it does in any client.
+    message = parseMessage(text.toString());
+  } catch (error) {
+    if (!(error instanceof MalformedMessage)) throw error;
+    if (error.isResponse && error.id !== null) {
+      const why = `The server's answer is malformed. ${error.message}`;
+      events.failed(new AcleError('output_invalid', why), error.id);
+    } else {
+      stray(text.toString());
+    }
+    return;
+  }
+  events.message(message, origin);
+}

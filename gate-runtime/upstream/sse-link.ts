@@ -1,0 +1,51 @@
+import { AcleError, asAcleError } from '../../src/core/base/errors.js';
+import type { HttpRequest } from '../../src/core/mcp/http/client.js';
+import { type Message, writeMessage } from '../../src/core/mcp/message.js';
+import type { HttpServer } from './http-server.js';
+import type { LinkEvents } from './link.js';
+import { receive } from './receive.js';
+
+/** The HTTP+SSE transport of 2024-11-05: one stream for all answers, and a URL to post to. */
+export class SseLink {
+  #ready: Promise<unknown> = Promise.resolve();
+
+  private constructor(
+    private readonly server: HttpServer,
+    private readonly postUrl: URL,
+    private readonly events: LinkEvents,
+  ) {}
+
+  static open(server: HttpServer, events: LinkEvents): Promise<SseLink> {
+    return new Promise((resolve, reject) => {
+      let link: SseLink | undefined;
+      const end = (error: AcleError): void => (link ? events.closed(error) : reject(error));
+      const onEvent: HttpRequest['onEvent'] = ({ event = 'message', data }) => {
+        if (event === 'message' && data !== '') receive(data, events, () => undefined);
+        if (event !== 'endpoint' || link) return;
+        const url = URL.canParse(data, server.url.href) ? new URL(data, server.url) : undefined;
+        // The operator's credentials go with every POST, so they must not be sent elsewhere.
+        if (url?.origin === server.url.origin) resolve((link = new SseLink(server, url, events)));
+        else end(new AcleError('server_failed', 'The server names another origin to post to.'));
+      };
+      server.send({ method: 'GET', headers: { accept: 'text/event-stream' }, onEvent }).then(
+        () => end(new AcleError('server_failed', 'The server closed its event stream.')),
+        (error: unknown) => end(asAcleError(error)),
+      );
+    });
+  }
+
+  send(message: Message): void {
+    const headers = { 'content-type': 'application/json' };
+    const body = writeMessage(message);
+    const sent = this.#ready
+      .then(async () => {
+        const response = await this.server.send({ url: this.postUrl, method: 'POST', headers, body });
+        if (response.status >= 300) throw this.server.refusal(response);
+      })
+      .catch((error: unknown) => {
+        if (message.kind === 'request') this.events.failed(asAcleError(error), message.id);
+      });
+    // Two POSTs have no order, and a request must not overtake `initialized`.
+    if (message.kind === 'notification') this.#ready = sent;
+  }
+}

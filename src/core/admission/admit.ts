@@ -1,0 +1,111 @@
+import type { Appraisal } from '../attestation/appraisal.js';
+import { randomId } from '../base/digest.js';
+import type { JsonObject } from '../base/json.js';
+import type { Principal } from '../identity/principal.js';
+import type { Lease } from '../lease/lease.js';
+import type { Claim } from '../ledger/ledger.js';
+import type { Boundary } from '../policy/boundary.js';
+import { checkBounds, unleasedBoundary } from './check-bounds.js';
+import { checkDiscovery } from './check-discovery.js';
+import { checkLease, checkSameLease, checkStanding } from './check-lease.js';
+import { checkSender } from './check-sender.js';
+import { type Caller, checkToken } from './check-token.js';
+import { checkWorkload, leasedInstance } from './check-workload.js';
+import type { Credentials, Instances, Presented, Serving, ToolCall, Trust } from './context.js';
+
+/*
+ * The order of admission. Any failure denies, and no setting removes a step.
+ */
+
+declare const permit: unique symbol;
+
+/** The permit to forward one call. Only {@link admit} makes one. */
+export interface Admitted<I extends Serving> {
+  readonly [permit]: true;
+  readonly principal: Principal;
+  readonly tool: string;
+  readonly arguments: JsonObject;
+  readonly lease: Lease | undefined;
+  readonly instance: I;
+  readonly appraisal: Appraisal;
+  readonly definition: JsonObject;
+  readonly boundary: Boundary;
+  readonly claim: Claim;
+}
+
+/** 1. Token. Every request passes this, before its body is read. */
+export function authenticate(credentials: Credentials, trust: Trust): Promise<Caller> {
+  return checkToken(credentials, trust);
+}
+
+export async function admit<I extends Serving>(
+  caller: Caller,
+  call: ToolCall,
+  instances: Instances<I>,
+  trust: Trust,
+): Promise<Admitted<I>> {
+  const { principal } = caller;
+
+  // 2. Lease. Only a low-risk call may come without one, and is then held to the policy's terms.
+  const lease =
+    call.lease === undefined ? undefined : await checkLease(call.lease, principal, trust);
+  const granted = lease?.claims.boundary ?? unleasedBoundary(call, principal, trust);
+
+  // 3. Sender.
+  if (lease) await checkSender(caller, call, lease, trust);
+
+  // 4. Workload.
+  const instance = lease ? leasedInstance(lease, instances) : await instances.obtain(call.tool);
+  const appraisal = await checkWorkload(instance, lease, granted, call.arrivedAt, trust);
+
+  // 5. Discovery.
+  const definition = await checkDiscovery(call.tool, lease, instance, trust);
+
+  // 6. Bounds.
+  const boundary = checkBounds({ call, principal, lease, granted, definition, appraisal }, trust);
+
+  // 7. State: checked and used up in one step, and before forwarding. The paper does it after
+  // execution, which lets concurrent replays through.
+  const claim = claimOf(principal, boundary, lease, trust);
+  await trust.ledger.consume(claim);
+
+  // 8. Execution under the guards, and the receipt, follow in the gate.
+  const { tool, arguments: args } = call;
+  const facts = { principal, tool, arguments: args, lease, instance, appraisal, definition };
+  return { ...facts, boundary, claim } as Admitted<I>;
+}
+
+/**
+ * A later request of an admitted call: a round of input, or a task's. It stays under the lease
+ * that admitted the call, which may have expired by now, and consumes nothing more.
+ */
+export async function readmit(
+  caller: Caller,
+  presented: Presented,
+  { lease, instance, boundary, tool }: Admitted<Serving>,
+  trust: Trust,
+): Promise<void> {
+  if (lease) {
+    checkSameLease(presented.lease, lease);
+    await checkStanding(lease, caller.principal, trust);
+    await checkSender(caller, presented, lease, trust);
+  }
+  await checkWorkload(instance, lease, boundary, presented.arrivedAt, trust);
+  await checkDiscovery(tool, lease, instance, trust);
+}
+
+function claimOf(
+  principal: Principal,
+  boundary: Boundary,
+  lease: Lease | undefined,
+  { signed }: Trust,
+): Claim {
+  const { claims } = lease ?? {};
+  return {
+    server: signed.manifest.name,
+    principal: principal.id,
+    call: randomId(),
+    boundary,
+    lease: claims && { id: claims.jti, expiresAt: claims.exp * 1000, after: claims.after },
+  };
+}

@@ -1,0 +1,61 @@
+import { type Appraisal, checkAssurance } from '../attestation/appraisal.js';
+import { AcleError } from '../base/errors.js';
+import type { JsonObject } from '../base/json.js';
+import { quote } from '../base/text.js';
+import type { Principal } from '../identity/principal.js';
+import type { Lease } from '../lease/lease.js';
+import type { Boundary } from '../policy/boundary.js';
+import { checkBoundary } from '../policy/bounds.js';
+import { compileBoundary } from '../policy/compile.js';
+import { intersectBoundaries } from '../policy/intersect.js';
+import type { ToolCall, Trust } from './context.js';
+
+/** The provider's terms for a call that has no lease. @throws unless they let it go without */
+export function unleasedBoundary(call: ToolCall, principal: Principal, trust: Trust): Boundary {
+  const boundary = providerBoundary(call, principal, trust);
+  if (boundary.risk === 'low') return boundary;
+  const cause = `This call of ${quote(call.tool)} is ${boundary.risk} risk, so it needs a lease.`;
+  const advice = 'Call through "acle invoke" or "acle connect", which get one.';
+  throw new AcleError('lease_required', `${cause} ${advice}`, { risk: boundary.risk });
+}
+
+interface Checked {
+  readonly call: ToolCall;
+  readonly principal: Principal;
+  readonly lease: Lease | undefined;
+  readonly granted: Boundary;
+  readonly definition: JsonObject;
+  readonly appraisal: Appraisal;
+}
+
+/** The call is within what was granted and fits the signed schema. Returns what it is held to. */
+export function checkBounds(checked: Checked, trust: Trust): Boundary {
+  const { call, lease, granted, definition } = checked;
+  checkBoundary(granted, call.tool, call.arguments);
+  const boundary = lease ? heldToPolicy(checked, trust) : granted;
+  trust.schemas.checkArguments(call.tool, definition, call.arguments);
+  return boundary;
+}
+
+/** A reusable lease was issued for one call, and policy may say more about this one's arguments. */
+function heldToPolicy({ call, principal, granted, appraisal }: Checked, trust: Trust): Boundary {
+  const boundary = intersectBoundaries(granted, providerBoundary(call, principal, trust));
+  const asksMore =
+    boundary.risk !== granted.risk ||
+    boundary.exact !== granted.exact ||
+    boundary.steps.length !== granted.steps.length ||
+    boundary.approval.provider !== granted.approval.provider ||
+    boundary.assurance.freshnessMs < granted.assurance.freshnessMs;
+  if (asksMore) {
+    const cause = 'Policy asks more of a call with these arguments than this lease was issued for.';
+    throw new AcleError('lease_required', `${cause} Ask for a lease for these arguments.`);
+  }
+  checkBoundary(boundary, call.tool, call.arguments);
+  checkAssurance(appraisal, boundary.assurance, trust.policy().ref);
+  return boundary;
+}
+
+function providerBoundary(call: ToolCall, principal: Principal, trust: Trust): Boundary {
+  const { tool, arguments: args } = call;
+  return compileBoundary(trust.policy(), trust.signed.manifest, { tool, arguments: args, principal });
+}

@@ -1,0 +1,18 @@
+import { AcleError } from '../base/errors.js';
+import type { JsonObject } from '../base/json.js';
+import type { Lease } from '../lease/lease.js';
+import type { Serving, Trust } from './context.js';
+
+/** The caller, the gate and the live server all mean the same tool. Returns its definition. */
+export async function checkDiscovery(
+  tool: string,
+  lease: Lease | undefined,
+  instance: Serving,
+  { signed }: Trust,
+): Promise<JsonObject> {
+  if (lease && lease.claims.manifest !== signed.digest) {
+    const why = 'The lease was issued for another manifest. Ask for a new one.';
+    throw new AcleError('lease_invalid', why);
+  }
+  return instance.definitionOf(tool);
+}

@@ -1,0 +1,57 @@
+import { LRUCache } from 'lru-cache';
+
+import type { Clock } from '../base/clock.js';
+import { AcleError } from '../base/errors.js';
+import type { TokenAuthority, VerifiedToken } from '../identity/access-token.js';
+import type { Principal } from '../identity/principal.js';
+import type { VerifiedProof } from '../identity/proof.js';
+import { checkProof } from './check-proof.js';
+import type { Credentials, Trust } from './context.js';
+
+/** Whoever presented a valid access token. */
+export interface Caller {
+  readonly principal: Principal;
+  readonly token: string;
+  readonly credentials: Credentials;
+  /** Present if the token is bound to a key, whose proof was then checked and used up already. */
+  readonly proof: VerifiedProof | undefined;
+}
+
+export async function checkToken(credentials: Credentials, trust: Trust): Promise<Caller> {
+  const [, scheme, token] = /^(Bearer|DPoP) +(\S+)$/i.exec(credentials.authorization ?? '') ?? [];
+  if (scheme === undefined || token === undefined) {
+    const advice = 'Get one with "acle token" or "acle login".';
+    throw new AcleError('token_invalid', `The request has no access token. ${advice}`);
+  }
+  const { principal, boundKey } = await trust.authority.verify(token);
+  if (boundKey === undefined) return { principal, token, credentials, proof: undefined };
+
+  // RFC 9449 §7.2: the token's binding decides whether a proof is needed, not the caller.
+  if (scheme.toLowerCase() !== 'dpop') {
+    const why = 'The access token is bound to a key. Send it with the DPoP scheme and a proof.';
+    throw new AcleError('token_invalid', why);
+  }
+  const proof = await checkProof(credentials, token, trust, (candidate) => {
+    if (candidate.key === boundKey) return;
+    throw new AcleError('sender_mismatch', 'The access token is bound to another key.');
+  });
+  return { principal, token, credentials, proof };
+}
+
+/** How long a token is believed without its authority's keys being consulted again. */
+const RECHECK_MS = 60_000;
+
+export function cachedAuthority(authority: TokenAuthority, clock: Clock): TokenAuthority {
+  const known = new LRUCache<string, { verified: VerifiedToken; until: number }>({ max: 5000 });
+  return {
+    issuer: authority.issuer,
+    scopes: authority.scopes,
+    async verify(token) {
+      const entry = known.get(token);
+      if (entry && clock() < entry.until) return entry.verified;
+      const verified = await authority.verify(token);
+      known.set(token, { verified, until: Math.min(verified.expiresAt, clock() + RECHECK_MS) });
+      return verified;
+    },
+  };
+}

@@ -1,0 +1,59 @@
+import type { Appraisal } from '../attestation/appraisal.js';
+import type { Clock } from '../base/clock.js';
+import type { JsonObject } from '../base/json.js';
+import type { TokenAuthority } from '../identity/access-token.js';
+import type { KeySet } from '../identity/jws.js';
+import type { Ledger } from '../ledger/ledger.js';
+import type { VerifiedManifest } from '../manifest/load.js';
+import type { ToolSchemas } from '../manifest/schema/tool-schemas.js';
+import type { Policy } from '../policy/load.js';
+
+/** What the gate trusts. It comes in apart from what a caller presents. */
+export interface Trust {
+  /** The gate's URL, then its other spellings on this machine. */
+  readonly urls: readonly [string, ...string[]];
+  readonly authority: TokenAuthority;
+  readonly issuerKeys: KeySet;
+  readonly signed: VerifiedManifest;
+  readonly schemas: ToolSchemas;
+  readonly policy: () => Policy;
+  readonly ledger: Ledger;
+  readonly clock: Clock;
+  readonly proofWindowMs: number;
+}
+
+/** What an HTTP request presents, before its body is read. */
+export interface Credentials {
+  readonly method: string;
+  readonly authorization: string | undefined;
+  readonly proof: string | undefined;
+}
+
+/** What a request's body presents. */
+export interface Presented {
+  readonly body: Uint8Array;
+  readonly lease: string | undefined;
+  readonly arrivedAt: number;
+}
+
+export interface ToolCall extends Presented {
+  readonly tool: string;
+  readonly arguments: JsonObject;
+}
+
+/** One launch of the workload, as admission sees it. */
+export interface Serving {
+  readonly id: string;
+  /** It is alive, and is still the process that was launched. */
+  isUnchanged(): boolean;
+  appraisal(maxAgeMs: number, arrivedAt: number): Promise<Appraisal>;
+  /** The signed definition that the live tool equals. @throws `tool_drifted` or `tool_undeclared` */
+  definitionOf(tool: string): Promise<JsonObject>;
+}
+
+/** The instances that may serve this caller. */
+export interface Instances<I extends Serving> {
+  /** It never launches one: a lease that names a dead instance is void. */
+  leased(id: string): I | undefined;
+  obtain(tool: string): Promise<I>;
+}
