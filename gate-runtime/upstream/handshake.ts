@@ -1,5 +1,5 @@
 import { AcleError } from '../../src/core/base/errors.js';
-import { isArray, isObject, type JsonObject } from '../../src/core/base/json.js';
+import { isArray, isObject, type JsonObject, objectOf } from '../../src/core/base/json.js';
 import { VERSION } from '../../src/core/base/package.js';
 import { quote } from '../../src/core/base/text.js';
 import { type Answer, notification } from '../../src/core/mcp/message.js';
@@ -56,6 +56,12 @@ export const LISTS = {
   resourceTemplates: { method: 'resources/templates/list', key: 'uriTemplate', noun: 'template' },
 } as const;
 export type ListKind = keyof typeof LISTS;
+
+/** Tools are always asked for, since some servers serve them without saying so. */
+export function offers(greeting: JsonObject, kind: ListKind): boolean {
+  const capability = kind === 'resourceTemplates' ? 'resources' : kind;
+  return kind === 'tools' || objectOf(greeting['capabilities'])[capability] !== undefined;
+}
 
 export interface Listed {
   /** The raw entries of every page. */

@@ -1,5 +1,6 @@
-import { type JsonObject, sameJson } from '../base/json.js';
-import type { Pinned } from './format.js';
+import { type JsonObject, own, sameJson } from '../base/json.js';
+import type { InputSchemas } from '../mcp/http/headers.js';
+import type { Manifest, Pinned } from './format.js';
 
 /** The revision that brought each field. A server may leave it out for an older client. */
 const INTRODUCED: Readonly<Record<string, string>> = {
@@ -30,4 +31,8 @@ export function signedForm(
 function without(definition: JsonObject, fields: readonly string[]): JsonObject {
   if (fields.every((field) => definition[field] === undefined)) return definition;
   return Object.fromEntries(Object.entries(definition).filter(([key]) => !fields.includes(key)));
+}
+
+export function inputSchemasOf({ tools }: Manifest): InputSchemas {
+  return (tool) => own(tools, tool)?.definition['inputSchema'];
 }

@@ -14,6 +14,12 @@ import { INVALID_REQUEST, RpcError, toRpcError } from './rpc-error.js';
 /** Carries a server's requests and notifications to a client. */
 export type Outlet = (message: Request | Notification) => void;
 
+/** A session's way to its client, for messages that belong to no request. */
+export interface Channel {
+  readonly send: Outlet;
+  isListening(): boolean;
+}
+
 /** One request while it is open. An AbortController would cost more than the call's checks. */
 export class Exchange {
   #cancelled = false;

@@ -35,5 +35,5 @@ export const DEFAULT_LIMITS: Limits = {
   relistSeconds: 30,
   proofWindowSeconds: 60,
   memoryMb: 4096,
-  processes: 1024,
+  processes: 2048,
 };

@@ -76,3 +76,10 @@ export function paramsFor(profile: ClientProfile, params: JsonObject = {}): Json
 export function withMeta(body: JsonObject | undefined, members: JsonObject): JsonObject {
   return { ...body, _meta: { ...objectOf(body?.['_meta']), ...members } };
 }
+
+/** How acle itself speaks to a server that offers `revisions`: as a plain client, in the older era. */
+export function defaultProfile(revisions: readonly string[] = []): ClientProfile {
+  const statelessOnly = revisions.length > 0 && revisions.every((r) => r === STATELESS_REVISION);
+  const revision = statelessOnly ? STATELESS_REVISION : LATEST_SESSION_REVISION;
+  return { revision, capabilities: {}, info: undefined };
+}

@@ -1,17 +1,23 @@
 import { digestJson } from '../base/digest.js';
 import { isObject, type JsonObject, objectOf } from '../base/json.js';
 import type { Answer } from './message.js';
+import { statedRevision } from './revision.js';
 
 /* One tool call may span several requests: as a task, or in rounds of `input_required`. */
 
-/** The id of the task that a server made in place of a result, in either era. */
-export function createdTask(result: JsonObject | undefined): string | undefined {
-  const task = result?.['resultType'] === 'task' ? result : objectOf(result?.['task']);
-  return typeof task['taskId'] === 'string' ? task['taskId'] : undefined;
+/**
+ * The id of the task that a call became. Only what the client will take for a task counts, so a
+ * final result can't slip past the output guard by looking like one.
+ */
+export function createdTask(params: JsonObject, result: JsonObject | undefined): string | undefined {
+  let task: JsonObject | undefined;
+  if (statedRevision(params) !== undefined) task = result?.['resultType'] === 'task' ? result : {};
+  else if (params['task'] !== undefined) task = objectOf(result?.['task']);
+  return typeof task?.['taskId'] === 'string' ? task['taskId'] : undefined;
 }
 
-export function needsInput(result: JsonObject | undefined): result is JsonObject {
-  return result?.['resultType'] === 'input_required';
+export function needsInput(params: JsonObject, result: JsonObject | undefined): boolean {
+  return statedRevision(params) !== undefined && result?.['resultType'] === 'input_required';
 }
 
 export function hasEnded(task: JsonObject): boolean {

@@ -1,7 +1,7 @@
 import type { Readable, Writable } from 'node:stream';
 
 import type { Log } from '../base/log.js';
-import { type Conversation, Exchange, type Outlet, Session } from './conversation.js';
+import { type Channel, type Conversation, Exchange, Session } from './conversation.js';
 import { splitLines } from './lines.js';
 import { MalformedMessage, type Message, parseMessage, response, writeMessage } from './message.js';
 import { INVALID_REQUEST, RpcError, toRpcError } from './rpc-error.js';
@@ -18,13 +18,13 @@ export interface StdioOptions {
 
 /** Serves one conversation on stdio, until the client closes its end. */
 export async function serveStdio(
-  open: (outlet: Outlet) => Conversation<void>,
+  open: (channel: Channel) => Conversation<void>,
   { input, output, maxMessageBytes, log }: StdioOptions,
 ): Promise<void> {
   const send = (message: Message | undefined): void => {
     if (message) output.write(`${writeMessage(message)}\n`);
   };
-  const session = new Session(open(send), log);
+  const session = new Session(open({ send, isListening: () => true }), log);
   const pending = new Set<Promise<void>>();
 
   const line = (bytes: Buffer): void => {

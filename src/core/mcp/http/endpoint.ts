@@ -2,7 +2,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 
 import { objectOf } from '../../base/json.js';
 import type { Log } from '../../base/log.js';
-import { type Conversation, Exchange, type Outlet, Session } from '../conversation.js';
+import { type Channel, type Conversation, Exchange, Session } from '../conversation.js';
 import { type Message, parseMessage, type Request, type Response } from '../message.js';
 import { statelessProfile } from '../revision.js';
 import * as rpc from '../rpc-error.js';
@@ -21,8 +21,8 @@ export interface Visitor<Context> {
 export interface EndpointOptions<Context> {
   /** Runs before the body is read. @throws HttpRefusal */
   authenticate(request: IncomingMessage): Promise<Visitor<Context>>;
-  /** With no outlet, the conversation is one request, outside any session. */
-  converse(outlet: Outlet | undefined, revision: string | undefined): Conversation<Context>;
+  /** With no channel, the conversation is one request, outside any session. */
+  converse(channel: Channel | undefined, revision: string | undefined): Conversation<Context>;
   readonly inputSchemas: InputSchemas;
   readonly limits: SessionLimits & { readonly messageBytes: number };
   readonly log: Log;
@@ -76,8 +76,8 @@ export class McpEndpoint<Context> {
     checkHeaders(request.headers, message, this.options.inputSchemas);
     const stateless = statelessProfile(message.params) !== undefined;
     const revision = request.headers[REVISION_HEADER]?.toString();
-    const begin = (outlet?: Outlet): Session<Context> =>
-      new Session(this.options.converse(outlet, revision), this.options.log);
+    const begin = (channel?: Channel): Session<Context> =>
+      new Session(this.options.converse(channel, revision), this.options.log);
 
     const opened =
       message.method === 'initialize' && !stateless ? this.#sessions.open(owner, begin) : undefined;

@@ -1,6 +1,6 @@
 import { randomId } from '../../base/digest.js';
 import { AcleError } from '../../base/errors.js';
-import type { Outlet, Session } from '../conversation.js';
+import type { Channel, Session } from '../conversation.js';
 import type { Message } from '../message.js';
 import { HttpRefusal } from './incoming.js';
 import type { Reply } from './reply.js';
@@ -21,11 +21,14 @@ export class HttpSession<Context> {
 
   constructor(
     readonly owner: string,
-    begin: (outlet: Outlet) => Session<Context>,
+    begin: (channel: Channel) => Session<Context>,
   ) {
-    this.session = begin((message) => {
-      if (this.#stream) this.#stream.send(message);
-      else if (this.#waiting.push(message) > MAX_WAITING) this.#waiting.shift();
+    this.session = begin({
+      send: (message) => {
+        if (this.#stream) this.#stream.send(message);
+        else if (this.#waiting.push(message) > MAX_WAITING) this.#waiting.shift();
+      },
+      isListening: () => this.#stream !== undefined,
     });
   }
 
@@ -58,7 +61,7 @@ export class Sessions<Context> {
 
   constructor(private readonly limits: SessionLimits) {}
 
-  open(owner: string, begin: (outlet: Outlet) => Session<Context>): HttpSession<Context> {
+  open(owner: string, begin: (channel: Channel) => Session<Context>): HttpSession<Context> {
     if (this.#byId.size >= this.limits.sessions) this.#makeRoom(owner);
     const opened = new HttpSession(owner, begin);
     this.#byId.set(opened.id, opened);

@@ -1,0 +1,209 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+
+import type { Admitted } from '../../src/core/admission/admit.js';
+import { digestBytes } from '../../src/core/base/digest.js';
+import { AcleError, asAcleError } from '../../src/core/base/errors.js';
+import type { JsonObject } from '../../src/core/base/json.js';
+import { META_RECEIPT, withoutAcleMeta } from '../../src/core/mcp/acle-meta.js';
+import type { Answer, Request } from '../../src/core/mcp/message.js';
+import { withMeta } from '../../src/core/mcp/revision.js';
+import { guardModes } from '../../src/core/policy/settings.js';
+import {
+  answerDigest,
+  extendStream,
+  RECEIPT,
+  type ReceiptClaims,
+  requestDigest,
+} from '../../src/core/receipt/receipt.js';
+import type { Attempt, EgressWindow } from '../guards/egress/guard.js';
+import { OutputGuard } from '../guards/output.js';
+import { reportFindings } from './findings.js';
+import type { Instance } from './instance.js';
+import type { Runtime } from './runtime.js';
+import { checkAttempts } from './violation.js';
+import type { Visit } from './visit.js';
+
+/** A server that is told to cancel gets this long to wind down before its endpoints close. */
+const WIND_DOWN_MS = 2000;
+
+/** One admitted call, from its intent to its receipt, over however many requests it spans. */
+export class Call {
+  readonly output: OutputGuard;
+  readonly #request: string;
+  #window: EgressWindow | undefined;
+  readonly #egress = { contacted: new Set<string>(), attempts: new Array<Attempt>(), exact: true };
+  #stream: string | undefined;
+  #ending: Promise<Answer> | undefined;
+
+  constructor(
+    readonly admitted: Admitted<Instance>,
+    private readonly runtime: Runtime,
+    private readonly onEnd: () => void,
+  ) {
+    this.output = new OutputGuard(runtime.trust.policy(), admitted.tool, admitted.boundary.risk);
+    this.#request = requestDigest(admitted.tool, admitted.arguments);
+    admitted.instance.uses += 1;
+  }
+
+  get hasEnded(): boolean {
+    return this.#ending !== undefined;
+  }
+
+  /** Logs the call before it runs. A high-risk one waits until that is on disk. */
+  async recordIntent(): Promise<void> {
+    const { claim, principal, tool, boundary, lease, instance } = this.admitted;
+    const { audit } = this.runtime;
+    audit.append('intent', {
+      call: claim.call,
+      subject: principal.subject,
+      tool,
+      risk: boundary.risk,
+      lease: lease?.claims.jti,
+      instance: instance.id,
+      request: this.#request,
+    });
+    if (boundary.risk === 'high') await audit.sync();
+  }
+
+  /** Opens the call's endpoints. They stay open until {@link pause} or the end. */
+  resume(): void {
+    const { instance, boundary, tool } = this.admitted;
+    const { egress } = guardModes(this.runtime.trust.policy(), tool, boundary.risk);
+    this.#window ??= instance.egress.open(boundary.downstream, egress);
+  }
+
+  /** Closes them. @throws `egress_undeclared` if the server reached for any other meanwhile */
+  async pause(): Promise<void> {
+    const window = this.#window;
+    this.#window = undefined;
+    const seen = await window?.close();
+    for (const endpoint of seen?.contacted ?? []) this.#egress.contacted.add(endpoint);
+    this.#egress.attempts.push(...(seen?.attempts ?? []));
+    this.#egress.exact &&= seen?.exact ?? true;
+    checkAttempts(this.#egress.attempts);
+  }
+
+  /** Forwards one of the call's requests. What the server streams meanwhile is chained. */
+  forward({ id, method, params }: Request, { client, exchange, relay }: Visit): Promise<Answer> {
+    const { instance } = this.admitted;
+    const emit = (message: Parameters<typeof exchange.emit>[0]): void => {
+      // Only `tools/call` itself is chained: a task's requests may overlap, and so have no order.
+      if (method === 'tools/call') this.#stream = extendStream(this.#stream, message);
+      exchange.emit(message);
+    };
+    return instance.peer.request(method, params && withoutAcleMeta(params), {
+      id,
+      session: client,
+      exchange,
+      related: (message) => {
+        if (this.#isUnchanged()) relay.related(instance, message, { client, emit, output: this.output });
+      },
+    });
+  }
+
+  /** Guards an answer that leaves the call open. */
+  interim(result: JsonObject): JsonObject {
+    this.output.checkInterim(result);
+    return this.output.screen(result);
+  }
+
+  /** Guards the final answer and signs for it. A call ends once: later tries get that ending. */
+  finish(answer: Answer): Promise<Answer> {
+    return (this.#ending ??= this.#guard(answer).then(
+      (guarded) => this.#succeed(guarded),
+      (error: unknown) => this.#fail(asAcleError(error).with({ ran: true })),
+    ));
+  }
+
+  /** Ends the call with a failure, which gets a receipt if the tool ran. */
+  abort(error: unknown): Promise<Answer> {
+    return (this.#ending ??= this.#fail(asAcleError(error)));
+  }
+
+  async #guard(answer: Answer): Promise<Answer> {
+    await this.pause();
+    if (this.#stream !== undefined && !this.#isUnchanged()) throw changedMidCall();
+    const { schemas } = this.runtime.trust;
+    if (answer.result) this.output.checkResult(schemas, this.admitted.definition, answer.result);
+    return this.output.screenAnswer(answer);
+  }
+
+  async #succeed(answer: Answer): Promise<Answer> {
+    const outcome = answer.result && answer.result['isError'] !== true ? 'ok' : 'tool_error';
+    const owed = this.admitted.boundary.receipt;
+    const receipt = await this.#conclude(outcome, owed, owed ? answerDigest(answer) : undefined);
+    if (receipt === undefined) return answer;
+    const signed = withMeta(answer.result ?? answer.error, { [META_RECEIPT]: receipt });
+    return answer.result ? { result: signed } : { error: signed };
+  }
+
+  async #fail(cause: AcleError): Promise<never> {
+    const ran = cause.details['ran'] === true;
+    if (ran && (cause.code === 'cancelled' || cause.code === 'timeout')) {
+      const window = this.#window;
+      this.#window = undefined;
+      this.#egress.exact = false;
+      void sleep(WIND_DOWN_MS, undefined, { ref: false }).then(() => window?.close());
+    }
+    // A server that dies of a blocked connection has still tried to make it.
+    const error = await this.pause().then(() => cause, asAcleError);
+    const receipt = await this.#conclude(error.code, ran, undefined);
+    throw error.with({ ran, receipt });
+  }
+
+  async #conclude(outcome: string, sign: boolean, result: string | undefined): Promise<string | undefined> {
+    const { audit, trust, receiptKey } = this.runtime;
+    const { claim, instance } = this.admitted;
+    instance.uses -= 1;
+    this.onEnd();
+    reportFindings(this.runtime, this.output, { call: claim.call });
+    try {
+      await trust.ledger.settle(claim, outcome === 'ok');
+      const contacted = this.#egress.contacted.size > 0 ? [...this.#egress.contacted] : undefined;
+      const place = audit.append('outcome', { call: claim.call, outcome, result, contacted });
+      return sign ? RECEIPT.sign({ ...this.#facts(), outcome, result, audit: place }, receiptKey) : undefined;
+    } catch (error) {
+      throw asAcleError(error).with({ ran: true });
+    }
+  }
+
+  #facts(): Omit<ReceiptClaims, 'outcome' | 'audit'> {
+    const { principal, claim, tool, boundary, lease, appraisal } = this.admitted;
+    const { name, code, instance, manifest, confinement, isolation, relaxed } = appraisal.claims.workload;
+    const { contacted, attempts, exact } = this.#egress;
+    return {
+      format: 1,
+      iss: this.runtime.trust.urls[0],
+      sub: principal.subject,
+      jti: claim.call,
+      iat: this.runtime.trust.clock() / 1000,
+      tool,
+      risk: boundary.risk,
+      lease: lease && { id: lease.claims.jti, digest: digestBytes(lease.jws) },
+      request: this.#request,
+      stream: this.#stream,
+      appraisal: appraisal.digest,
+      manifest,
+      workload: { name, code, instance },
+      evidence: appraisal.claims.evidence,
+      confinement,
+      isolation,
+      relaxed,
+      egress: confinement === 'none' ? undefined : { contacted: [...contacted], attempts, exact },
+      effects: boundary.effects,
+      findings: this.output.findings,
+    };
+  }
+
+  #isUnchanged(): boolean {
+    const { instance } = this.admitted;
+    if (instance.isUnchanged()) return true;
+    void instance.end(changedMidCall(), 'kill');
+    return false;
+  }
+}
+
+function changedMidCall(): AcleError {
+  const why = 'The workload ended or changed in the middle of the call, so its output was dropped.';
+  return new AcleError('workload_mismatch', why);
+}

@@ -1,0 +1,97 @@
+import { admit, readmit } from '../../src/core/admission/admit.js';
+import type { Instances } from '../../src/core/admission/context.js';
+import { AcleError, asAcleError } from '../../src/core/base/errors.js';
+import { isObject, type JsonObject } from '../../src/core/base/json.js';
+import type { Answer, Request } from '../../src/core/mcp/message.js';
+import { INVALID_PARAMS, RpcError } from '../../src/core/mcp/rpc-error.js';
+import { createdTask, isNextRound, needsInput, roundKey } from '../../src/core/mcp/spanning.js';
+import { Call } from './call.js';
+import type { Instance } from './instance.js';
+import { OpenCalls } from './open-calls.js';
+import type { Pool } from './pool.js';
+import type { Runtime } from './runtime.js';
+import type { Tasks } from './tasks.js';
+import type { Visit } from './visit.js';
+
+/** `tools/call`: the only path by which a tool runs. */
+export class Calls {
+  /** Calls that answered `input_required`. */
+  readonly #waiting: OpenCalls<{ call: Call }>;
+
+  constructor(
+    private readonly runtime: Runtime,
+    private readonly pool: Pool,
+    private readonly tasks: Tasks,
+  ) {
+    this.#waiting = new OpenCalls(runtime.limits);
+  }
+
+  async serve(request: Request, visit: Visit): Promise<Answer> {
+    const { params = {} } = request;
+    const resumed = isNextRound(params) ? await this.#resume(params, visit) : undefined;
+    const call = resumed ?? (await this.#admit(params, visit));
+    let answer: Answer;
+    try {
+      if (!resumed) await call.recordIntent();
+      call.resume();
+      answer = await call.forward(request, visit);
+    } catch (error) {
+      return call.abort(resumed ? asAcleError(error).with({ ran: true }) : error);
+    }
+    const task = createdTask(params, answer.result);
+    if (!answer.result || (task === undefined && !needsInput(params, answer.result))) {
+      return call.finish(answer);
+    }
+    try {
+      if (task !== undefined) return { result: await this.tasks.add(task, call, answer.result, visit) };
+      await call.pause();
+      const result = call.interim(answer.result);
+      this.#waiting.add(waitingKey(visit, roundKey(params, result)), { call });
+      return { result };
+    } catch (error) {
+      return call.abort(asAcleError(error).with({ ran: true }));
+    }
+  }
+
+  close(): Promise<void> {
+    return this.#waiting.close();
+  }
+
+  async #admit(params: JsonObject, { caller, presented, seat, client }: Visit): Promise<Call> {
+    const { name: tool } = params;
+    const args = params['arguments'] ?? {};
+    if (typeof tool !== 'string' || !isObject(args)) {
+      throw new RpcError(INVALID_PARAMS, 'tools/call takes a name and an object of arguments.');
+    }
+    const { pool, runtime } = this;
+    let obtained: Instance | undefined;
+    const instances: Instances<Instance> = {
+      leased: (id) => pool.leased(seat, id),
+      obtain: async (name) => (obtained = await pool.obtain(seat, name)),
+    };
+    try {
+      const admitted = await admit(caller, { ...presented, tool, arguments: args }, instances, runtime.trust);
+      const instance = client.use(admitted.instance);
+      return new Call(admitted, runtime, () => pool.release(instance, 'used'));
+    } catch (error) {
+      if (obtained) pool.release(obtained, 'unused');
+      throw error;
+    }
+  }
+
+  /** Input with no state to go with it may just as well open a new call. */
+  async #resume(params: JsonObject, visit: Visit): Promise<Call | undefined> {
+    const key = waitingKey(visit, roundKey(params, params));
+    const waiting = this.#waiting.find(key);
+    if (waiting === undefined && params['requestState'] === undefined) return undefined;
+    if (waiting) await readmit(visit.caller, visit.presented, waiting.call.admitted, this.runtime.trust);
+    // Taken only now, and in one step, so that a round runs once and a refused one costs nothing.
+    if (waiting && this.#waiting.take(key, waiting)) return waiting.call;
+    const cause = 'No call with this tool, these arguments and this lease is waiting for input.';
+    throw new AcleError('out_of_bounds', `${cause} A next round can change none of them.`);
+  }
+}
+
+function waitingKey({ caller, presented }: Visit, round: string): string {
+  return `${caller.principal.id} ${presented.lease ?? ''} ${round}`;
+}

@@ -1,0 +1,133 @@
+import type { Caller } from '../../src/core/admission/check-token.js';
+import { AcleError } from '../../src/core/base/errors.js';
+import { quote } from '../../src/core/base/text.js';
+import { META_LEASE, metaText } from '../../src/core/mcp/acle-meta.js';
+import type { Channel, Conversation, Exchange } from '../../src/core/mcp/conversation.js';
+import type { Answer, Notification, Request, Response } from '../../src/core/mcp/message.js';
+import {
+  type ClientProfile,
+  isStateless,
+  sessionProfile,
+  statelessProfile,
+} from '../../src/core/mcp/revision.js';
+import { METHOD_NOT_FOUND, RpcError } from '../../src/core/mcp/rpc-error.js';
+import { allowsMethod } from '../../src/core/policy/settings.js';
+import { noCommonRevision } from '../upstream/handshake.js';
+import type { Calls } from './calls.js';
+import { Client } from './client.js';
+import type { Leasing } from './leasing.js';
+import { CLIENT_NOTIFICATIONS, type MethodRule, NAMED_BY_POLICY, ruleFor } from './methods.js';
+import type { Pool, Seat } from './pool.js';
+import type { Relay } from './relay.js';
+import type { Requests } from './requests.js';
+import type { Runtime } from './runtime.js';
+import type { Tasks } from './tasks.js';
+import type { Visit } from './visit.js';
+
+/** A server may ask things of a client that declares one of these. */
+const ANSWERABLE = ['sampling', 'elicitation', 'roots'];
+
+/** An authenticated HTTP request. */
+export interface Arrival {
+  readonly caller: Caller;
+  readonly body: Uint8Array;
+  readonly arrivedAt: number;
+}
+
+export interface GateParts {
+  readonly runtime: Runtime;
+  readonly pool: Pool;
+  readonly relay: Relay;
+  readonly calls: Calls;
+  readonly tasks: Tasks;
+  readonly leasing: Leasing;
+  readonly requests: Requests;
+}
+
+/** The gate's side of one session, or of one request outside any. It sends each method its way. */
+export class GateConversation implements Conversation<Arrival> {
+  readonly #client: Client;
+  #profile: ClientProfile;
+
+  /** Until `initialize`, and outside a session, the client has `revision` and no capabilities. */
+  constructor(
+    private readonly parts: GateParts,
+    channel: Channel | undefined,
+    revision: string | undefined,
+  ) {
+    this.#client = new Client(channel);
+    this.#profile = sessionProfile({ protocolVersion: revision });
+  }
+
+  async answer(request: Request, exchange: Exchange, arrival: Arrival): Promise<Answer> {
+    const { caller, body, arrivedAt } = arrival;
+    const { calls, tasks, leasing, requests, relay } = this.parts;
+    try {
+      const seat = this.#seat(request, caller);
+      const rule = this.#rule(request.method, seat.profile);
+      const presented = { body, arrivedAt, lease: metaText(request.params, META_LEASE) };
+      const visit: Visit = { caller, presented, seat, client: this.#client, exchange, relay };
+      if (rule.admits === 'admission') return await calls.serve(request, visit);
+      if (rule.admits === 'sameCall') return await tasks.serve(request, visit);
+      if (rule.admits === 'proof') return await leasing.serve(request, visit);
+      return await requests.serve(request, rule, visit);
+    } catch (error) {
+      if (error instanceof AcleError && error.details['ran'] !== true) {
+        this.#recordDenial(error, request, caller);
+      }
+      throw error;
+    }
+  }
+
+  accept(message: Notification | Response): Promise<void> {
+    const policy = this.parts.runtime.trust.policy();
+    if (message.kind === 'response') {
+      this.#client.respond(message);
+    } else if (CLIENT_NOTIFICATIONS.includes(message.method)) {
+      this.#client.notify(message);
+    } else if (ruleFor(message.method) === undefined && allowsMethod(policy, message.method)) {
+      this.#client.notify(message);
+    }
+    return Promise.resolve();
+  }
+
+  close(): Promise<void> {
+    this.#client.closed = true;
+    if (this.#client.hasSession) this.parts.pool.dismiss(this.#client);
+    return Promise.resolve();
+  }
+
+  #seat({ method, params }: Request, { principal }: Caller): Seat {
+    const stateless = statelessProfile(params);
+    if (!stateless && method === 'initialize') this.#profile = sessionProfile(params);
+    const profile = stateless ?? this.#profile;
+
+    // The definitions of an era that was not signed are not known to be the signed ones.
+    const { revisions } = this.parts.runtime.trust.signed.manifest;
+    if (revisions?.every((revision) => isStateless({ revision }) !== isStateless(profile))) {
+      throw noCommonRevision(profile, `its manifest names only ${revisions.join(' and ')}`);
+    }
+    const answerable = !stateless && ANSWERABLE.some((name) => name in profile.capabilities);
+    return { principal: principal.id, profile, owner: answerable ? this.#client : undefined };
+  }
+
+  #rule(method: string, profile: ClientProfile): MethodRule {
+    const rule = ruleFor(method);
+    const era = isStateless(profile) ? 'stateless' : 'session';
+    if (rule && (rule.era ?? era) === era) return rule;
+    if (!rule && allowsMethod(this.parts.runtime.trust.policy(), method)) return NAMED_BY_POLICY;
+    const advice = rule ? '' : ' To carry it, name it under "methods" in the provider policy.';
+    const message = `MCP ${profile.revision} has no method ${quote(method)}.${advice}`;
+    throw new RpcError(METHOD_NOT_FOUND, message, { code: 'method_refused', ran: false });
+  }
+
+  /** The message may quote an argument, so only the code and the rule are kept. */
+  #recordDenial({ code, details }: AcleError, { method, params }: Request, caller: Caller): void {
+    if (code === 'cancelled' || code === 'protocol_mismatch') return;
+    const { audit, trafficLog } = this.parts.runtime;
+    const { subject } = caller.principal;
+    const tool = typeof params?.['name'] === 'string' ? params['name'].slice(0, 200) : undefined;
+    trafficLog.info(`Denied ${quote(tool ?? method)} to ${quote(subject)}: ${code}.`);
+    audit.append('denial', { subject, method, tool, code, rule: details['rule'] });
+  }
+}

@@ -1,0 +1,106 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+
+import { authenticate } from '../../src/core/admission/admit.js';
+import { AcleError } from '../../src/core/base/errors.js';
+import { inputSchemasOf } from '../../src/core/manifest/pinned.js';
+import { McpEndpoint, type Visitor } from '../../src/core/mcp/http/endpoint.js';
+import { checkSite, refusal, sendFailure } from '../../src/core/mcp/http/incoming.js';
+import { sendJson } from '../../src/core/mcp/http/reply.js';
+import { defaultProfile } from '../../src/core/mcp/revision.js';
+import type { GateKeys } from '../../src/core/receipt/gate-keys.js';
+import { Approvals } from './approvals.js';
+import { Calls } from './calls.js';
+import { type Arrival, GateConversation, type GateParts } from './conversation.js';
+import { Leasing } from './leasing.js';
+import { Pool } from './pool.js';
+import { challenge, publishedDocuments } from './published.js';
+import { Relay } from './relay.js';
+import { Requests } from './requests.js';
+import type { Runtime } from './runtime.js';
+import { Tasks } from './tasks.js';
+
+/** The only way to one workload. */
+export class Gate {
+  readonly approvals: Approvals;
+  readonly #parts: GateParts;
+  readonly #endpoint: McpEndpoint<Arrival>;
+  readonly #documents: ReturnType<typeof publishedDocuments>;
+  readonly #hosts: ReadonlySet<string>;
+  readonly #paths: ReadonlySet<string>;
+
+  constructor(
+    private readonly runtime: Runtime,
+    keys: GateKeys,
+  ) {
+    const tasks = new Tasks(runtime);
+    const relay = new Relay(runtime, tasks);
+    const pool = new Pool(runtime, relay);
+    this.approvals = new Approvals(runtime);
+    this.#parts = {
+      runtime,
+      pool,
+      relay,
+      tasks,
+      calls: new Calls(runtime, pool, tasks),
+      leasing: new Leasing(runtime, pool, this.approvals),
+      requests: new Requests(runtime, pool, tasks),
+    };
+    this.#endpoint = new McpEndpoint({
+      authenticate: (request) => this.#authenticate(request),
+      converse: (channel, revision) => new GateConversation(this.#parts, channel, revision),
+      inputSchemas: inputSchemasOf(runtime.trust.signed.manifest),
+      limits: runtime.limits,
+      log: runtime.log,
+    });
+    const urls = runtime.trust.urls.map((url) => new URL(url));
+    this.#documents = publishedDocuments(runtime.trust, keys);
+    this.#hosts = new Set(urls.map(({ host }) => host));
+    this.#paths = new Set(urls.map(({ pathname }) => pathname));
+  }
+
+  /** Launches the workload and has it appraised, so that a fault shows now and not at a call. */
+  async warm(): Promise<void> {
+    const { signed, clock } = this.runtime.trust;
+    const instance = await this.#parts.pool.warm(defaultProfile(signed.manifest.revisions));
+    await instance.appraisal(0, clock());
+  }
+
+  handle(request: IncomingMessage, out: ServerResponse): void {
+    try {
+      checkSite(request, (host) => this.#hosts.has(host.toLowerCase()));
+      // With or without a last slash, and never by a redirect, which would lose the token.
+      const path = (request.url ?? '').replace(/\/?(\?.*)?$/s, '');
+      const document = request.method === 'GET' ? this.#documents.get(path) : undefined;
+      if (this.#paths.has(path)) void this.#endpoint.handle(request, out);
+      else if (document) sendJson(out, 200, document);
+      else throw refusal(404, `There is nothing here. The gate is ${this.runtime.trust.urls[0]}.`);
+    } catch (error) {
+      sendFailure(out, error, null);
+    }
+  }
+
+  /** Appraisals name the policy that they were made under, so a new policy needs new ones. */
+  policyChanged(): void {
+    for (const instance of this.#parts.pool.instances()) instance.forgetAppraisal();
+  }
+
+  async close(): Promise<void> {
+    const { pool, calls, tasks } = this.#parts;
+    await Promise.all([pool.close(), calls.close(), tasks.close()]);
+    await this.#endpoint.close();
+  }
+
+  async #authenticate({ method = '', headers }: IncomingMessage): Promise<Visitor<Arrival>> {
+    const { trust } = this.runtime;
+    const { authorization, dpop } = headers;
+    const credentials = { method, authorization, proof: dpop?.toString() };
+    try {
+      const caller = await authenticate(credentials, trust);
+      // A request has arrived when its body has: a slow sender gains no older appraisal.
+      const context = (body: Buffer): Arrival => ({ caller, body, arrivedAt: trust.clock() });
+      return { owner: caller.principal.id, context };
+    } catch (error) {
+      throw error instanceof AcleError ? challenge(error, credentials, trust) : error;
+    }
+  }
+}

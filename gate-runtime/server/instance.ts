@@ -1,0 +1,214 @@
+import type { Serving } from '../../src/core/admission/context.js';
+import type { Appraisal } from '../../src/core/attestation/appraisal.js';
+import { Appraiser } from '../../src/core/attestation/appraiser.js';
+import type { WorkloadClaims } from '../../src/core/attestation/evidence.js';
+import { digestJson, randomId } from '../../src/core/base/digest.js';
+import { AcleError, asAcleError } from '../../src/core/base/errors.js';
+import { type JsonObject, own } from '../../src/core/base/json.js';
+import { inputSchemasOf } from '../../src/core/manifest/pinned.js';
+import type { Notification, Request } from '../../src/core/mcp/message.js';
+import type { ClientProfile } from '../../src/core/mcp/revision.js';
+import { guardModes, relaxedGuards } from '../../src/core/policy/settings.js';
+import { Catalog, type Drift } from '../guards/discovery.js';
+import { type Attempt, EgressGuard } from '../guards/egress/guard.js';
+import { greet, type Greeting, type ListKind, readList } from '../upstream/handshake.js';
+import { openUpstream, type Upstream, withinStart } from '../upstream/open.js';
+import type { Asker, Peer } from '../upstream/peer.js';
+import type { Client } from './client.js';
+import type { Permissions } from './permissions.js';
+import type { Runtime } from './runtime.js';
+import { violation } from './violation.js';
+
+export interface InstanceEvents {
+  unprompted(instance: Instance, message: Request | Notification, askers: readonly Asker[]): void;
+}
+
+/** One launch of the workload, or one link to a remote server. It never comes back once ended. */
+export class Instance implements Serving {
+  readonly id = randomId();
+  readonly egress: EgressGuard;
+  /** The sessions that have used it. */
+  readonly clients = new Set<Client>();
+  /** Settles with the reason, as soon as the instance serves no more. */
+  readonly ended: Promise<AcleError>;
+  /** How many requests and unfinished calls it has. */
+  uses = 0;
+
+  readonly #appraiser: Appraiser;
+  readonly #catalogs = new Map<ListKind, Catalog>();
+  #upstream: Upstream | undefined;
+  #greeting: Greeting | undefined;
+  #reason: AcleError | undefined;
+  #announceEnd: (reason: AcleError) => void = () => undefined;
+
+  constructor(
+    readonly profile: ClientProfile,
+    private readonly permissions: Permissions,
+    private readonly runtime: Runtime,
+  ) {
+    const { server = {} } = runtime.trust.signed.manifest;
+    this.ended = new Promise((resolve) => (this.#announceEnd = resolve));
+    this.#appraiser = new Appraiser(() => this.#measure(), runtime.attestation);
+    this.egress = new EgressGuard({
+      always: server.endpoints ?? [],
+      blocked: server.blocked ?? [],
+      mode: guardModes(runtime.trust.policy(), undefined, 'low').egress,
+      routing: runtime.routing,
+      onAttempt: (attempt) => this.#onAttempt(attempt),
+      log: runtime.log,
+    });
+  }
+
+  /** Launches the server and greets it. Its tools are compared meanwhile; a first call waits. */
+  async start(events: InstanceEvents): Promise<this> {
+    const { source, limits, log, trafficLog, trust, audit } = this.runtime;
+    try {
+      const upstream = await openUpstream(source, {
+        ...this.permissions,
+        egress: this.egress,
+        name: trust.signed.manifest.name,
+        inputSchemas: inputSchemasOf(trust.signed.manifest),
+        limits,
+        log,
+        serverLog: trafficLog,
+        events: {
+          unprompted: (message, askers) => events.unprompted(this, message, askers),
+          closed: (reason) => void this.end(reason, 'kill'),
+        },
+      });
+      this.#upstream = upstream;
+      if (this.#reason) throw this.#reason;
+      audit.append('launch', { ...this.#measure(), revision: this.profile.revision });
+      this.#greeting = await withinStart(greet(upstream.peer, this.profile), upstream, limits);
+    } catch (error) {
+      const reason = this.#reason ?? asAcleError(error);
+      await this.end(reason, 'kill');
+      throw reason.with({ ran: false });
+    }
+    this.catalog('tools').refresh().catch(() => undefined);
+    return this;
+  }
+
+  get peer(): Peer {
+    return this.#started(this.#upstream).peer;
+  }
+
+  get greeting(): Greeting {
+    return this.#started(this.#greeting);
+  }
+
+  get isReady(): boolean {
+    return this.#greeting !== undefined && this.#reason === undefined;
+  }
+
+  isUnchanged(): boolean {
+    return this.#reason === undefined && this.#upstream?.isUnchanged() === true;
+  }
+
+  appraisal(maxAgeMs: number, arrivedAt: number): Promise<Appraisal> {
+    return this.#appraiser.fresh(maxAgeMs, arrivedAt);
+  }
+
+  forgetAppraisal(): void {
+    this.#appraiser.forget();
+  }
+
+  definitionOf(tool: string): Promise<JsonObject> {
+    return this.catalog('tools')
+      .definitionOf(tool)
+      .catch((error: unknown) => Promise.reject(asAcleError(error).with({ ran: false })));
+  }
+
+  catalog(kind: ListKind): Catalog {
+    const { signed, policy } = this.runtime.trust;
+    const modeOf = (name: string): string => {
+      const tool = kind === 'tools' ? own(signed.manifest.tools, name) : undefined;
+      return guardModes(policy(), tool && name, tool?.risk ?? 'low').discovery;
+    };
+    const catalog =
+      this.#catalogs.get(kind) ??
+      new Catalog({
+        kind,
+        pinned: signed.manifest[kind] ?? {},
+        revision: this.greeting.revision,
+        read: () => readList(this.peer, this.profile, kind),
+        observed: (name) => modeOf(name) === 'observe',
+        onDrift: (drift) => this.#onDrift(drift),
+      });
+    this.#catalogs.set(kind, catalog);
+    return catalog;
+  }
+
+  /** Fails whatever is in flight with `reason`. Every lease that names the instance is now void. */
+  async end(reason: AcleError, how: 'stop' | 'kill'): Promise<void> {
+    const first = this.#reason === undefined;
+    if (first) {
+      this.#reason = reason;
+      this.#announceEnd(reason);
+      if (this.#upstream) this.#record('end', { reason: reason.code });
+      if (this.#greeting && reason.code === 'server_failed') {
+        this.runtime.trafficLog.warn(reason.message);
+      }
+    }
+    // A second reason comes from the first one's own shutdown, and must not turn it into a kill.
+    if (first || this.#greeting === undefined) await this.#upstream?.end(reason, how);
+  }
+
+  #measure(): WorkloadClaims {
+    const { source, trust, isolation, routing } = this.runtime;
+    const { reads, writes } = this.permissions;
+    const launched = source.kind === 'launched' ? source : undefined;
+    const launch = digestJson({
+      url: source.kind === 'remote' ? source.url.origin + source.url.pathname : undefined,
+      argv: launched?.workload.confined.argv,
+      runtime: launched?.workload.runtimeDigest,
+      env: Object.keys(launched?.env ?? {}).sort(),
+      resolve: Object.fromEntries(routing.resolve),
+      reads,
+      writes,
+    });
+    return {
+      name: trust.signed.manifest.name,
+      instance: this.id,
+      manifest: trust.signed.digest,
+      code: launched?.workload.digest,
+      launch,
+      confinement: this.#started(this.#upstream).confinement,
+      isolation,
+      relaxed: relaxedGuards(trust.policy()),
+    };
+  }
+
+  #onAttempt(attempt: Attempt): void {
+    const { log, trafficLog } = this.runtime;
+    this.#record('egress', { ...attempt });
+    if (attempt.verdict === 'violation') {
+      const error = violation([attempt]);
+      (this.uses > 0 ? trafficLog : log).warn(error.message);
+      void this.end(error, 'kill');
+    } else if (attempt.verdict === 'observed') {
+      log.warn(`The server reached for ${attempt.endpoint}, which is undeclared and only observed.`);
+    } else {
+      trafficLog.info(`Refused ${attempt.endpoint}, which the manifest lists as blocked.`);
+    }
+  }
+
+  #onDrift({ kind, name, fields, description }: Drift): void {
+    this.#record('drift', { kind, name: name.slice(0, 200), fields });
+    this.runtime.log.warn(description);
+  }
+
+  /** What has happened already can't be denied for want of room in the log. */
+  #record(event: string, facts: JsonObject): void {
+    try {
+      this.runtime.audit.append(event, { instance: this.id, ...facts });
+    } catch (error) {
+      this.runtime.log.warn(asAcleError(error).message);
+    }
+  }
+
+  #started<T>(part: T | undefined): T {
+    if (part === undefined) throw new AcleError('internal', 'The instance has not started.');
+    return part;
+  }
+}

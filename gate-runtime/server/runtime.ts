@@ -1,0 +1,32 @@
+import type { Trust } from '../../src/core/admission/context.js';
+import type { Attestation } from '../../src/core/attestation/appraiser.js';
+import type { Isolation } from '../../src/core/attestation/evidence.js';
+import type { Log } from '../../src/core/base/log.js';
+import type { SigningKey } from '../../src/core/identity/keys.js';
+import type { Issuer } from '../../src/core/lease/issuer.js';
+import type { Limits } from '../../src/core/mcp/limits.js';
+import type { AuditChain } from '../audit/chain.js';
+import type { Routing } from '../guards/egress/guard.js';
+import type { Source } from '../upstream/open.js';
+
+/** All that a gate is handed. It makes none of this itself. */
+export interface Runtime {
+  readonly trust: Trust;
+  readonly attestation: Attestation;
+  readonly issuer: Issuer;
+  readonly receiptKey: SigningKey;
+  readonly audit: AuditChain;
+
+  readonly source: Source;
+  /** The values of the manifest's `${name}`s. */
+  readonly vars: ReadonlyMap<string, string>;
+  readonly routing: Routing;
+  readonly isolation: Isolation;
+  /** Whether different principals may be served by one instance. */
+  readonly shareInstances: boolean;
+  readonly limits: Limits;
+
+  readonly log: Log;
+  /** For what a one-off caller has no use for: denials, and whatever the server prints. */
+  readonly trafficLog: Log;
+}

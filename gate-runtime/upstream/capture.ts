@@ -1,0 +1,113 @@
+import { AcleError } from '../../src/core/base/errors.js';
+import type { JsonObject } from '../../src/core/base/json.js';
+import { silentLog } from '../../src/core/base/log.js';
+import type { Listing } from '../../src/core/manifest/draft.js';
+import { type Answer, type Request, response } from '../../src/core/mcp/message.js';
+import {
+  type ClientProfile,
+  LATEST_SESSION_REVISION,
+  STATELESS_REVISION,
+} from '../../src/core/mcp/revision.js';
+import { METHOD_NOT_FOUND } from '../../src/core/mcp/rpc-error.js';
+import { greet, type ListKind, offers, readList } from './handshake.js';
+import { type Opening, openUpstream, type Source, type Upstream, withinStart } from './open.js';
+
+/** Servers list more tools to a client that can do more. */
+const CAPABLE: JsonObject = {
+  sampling: { tools: {} },
+  elicitation: { form: {}, url: {} },
+  roots: { listChanged: true },
+};
+const CAPABILITIES: Readonly<Record<string, JsonObject>> = {
+  [LATEST_SESSION_REVISION]: {
+    ...CAPABLE,
+    tasks: { requests: { sampling: { createMessage: {} }, elicitation: { create: {} } } },
+  },
+  [STATELESS_REVISION]: { ...CAPABLE, extensions: { 'io.modelcontextprotocol/tasks': {} } },
+};
+
+/** Some older servers meet `server/discover` with silence. It gets this long, or three starts. */
+const PROBE_SECONDS = 3;
+
+export interface Captured {
+  readonly listings: Listing[];
+  /** The server's `serverInfo`. */
+  readonly about: JsonObject[string];
+}
+
+type Open = () => Omit<Opening, 'events'>;
+
+/** Lists a server in both eras, to a plain client and to a capable one, each in a fresh launch. */
+export async function captureListings(source: Source, opening: Open): Promise<Captured> {
+  const startedAt = Date.now();
+  const older = await captureEra(source, opening, LATEST_SESSION_REVISION).catch(unlessOtherEra);
+  if (older instanceof AcleError) {
+    const only = await captureEra(source, opening, STATELESS_REVISION).catch(unlessOtherEra);
+    if (only instanceof AcleError) throw older;
+    return only;
+  }
+  const startSeconds = Math.max(PROBE_SECONDS, Math.ceil(((Date.now() - startedAt) * 1.5) / 1000));
+  const probing: Open = () => {
+    const usual = opening();
+    return { ...usual, serverLog: silentLog, limits: { ...usual.limits, startSeconds } };
+  };
+  const newer = await captureEra(source, probing, STATELESS_REVISION).catch(() => undefined);
+  return { about: older.about, listings: [...older.listings, ...(newer?.listings ?? [])] };
+}
+
+/** What a server of the other era would answer, over stdio or HTTP. */
+function unlessOtherEra(error: unknown): AcleError {
+  if (!(error instanceof AcleError)) throw error;
+  if (error.code === 'protocol_mismatch' || error.details['status'] === 400) return error;
+  throw error;
+}
+
+async function captureEra(source: Source, opening: Open, revision: string): Promise<Captured> {
+  const as = (capabilities: JsonObject = {}): Promise<Captured> =>
+    captureAs(source, opening(), { revision, capabilities, info: undefined });
+  const plain = await as();
+  const capable = await as(CAPABILITIES[revision]);
+  return { about: plain.about, listings: [...plain.listings, ...capable.listings] };
+}
+
+async function captureAs(
+  source: Source,
+  opening: Omit<Opening, 'events'>,
+  profile: ClientProfile,
+): Promise<Captured> {
+  const upstream: Upstream = await openUpstream(source, {
+    ...opening,
+    events: {
+      unprompted: (message) => {
+        if (message.kind === 'request') upstream.peer.send(response(message.id, decline(message)));
+      },
+      closed: () => undefined,
+    },
+  });
+  try {
+    return await withinStart(list(upstream, profile), upstream, opening.limits);
+  } finally {
+    await upstream.end(new AcleError('cancelled', 'The listing is complete.'), 'stop');
+  }
+}
+
+async function list({ peer }: Upstream, profile: ClientProfile): Promise<Captured> {
+  const { revision, result } = await greet(peer, profile);
+  const entries = async (kind: ListKind): Promise<JsonObject[]> =>
+    offers(result, kind) ? (await readList(peer, profile, kind)).entries : [];
+  const { instructions } = result;
+  const listing = {
+    revision,
+    instructions: typeof instructions === 'string' ? instructions : undefined,
+    tools: await entries('tools'),
+    prompts: await entries('prompts'),
+    resourceTemplates: await entries('resourceTemplates'),
+  };
+  return { listings: [listing], about: result['serverInfo'] };
+}
+
+function decline({ method }: Request): Answer {
+  if (method === 'ping') return { result: {} };
+  if (method === 'roots/list') return { result: { roots: [] } };
+  return { error: { code: METHOD_NOT_FOUND, message: 'acle is only listing this server.' } };
+}

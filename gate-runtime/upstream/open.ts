@@ -1,0 +1,153 @@
+import type { Socket } from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
+
+import { AcleError, asAcleError } from '../../src/core/base/errors.js';
+import type { Log } from '../../src/core/base/log.js';
+import type { InputSchemas } from '../../src/core/mcp/http/headers.js';
+import type { Limits } from '../../src/core/mcp/limits.js';
+import type { Confinement } from '../../src/core/policy/assurance.js';
+import { type Launch, launchWorkload } from '../sandbox/launch.js';
+import type { WorkloadProcess } from '../sandbox/process.js';
+import { HttpServer, type RemoteCredentials } from './http-server.js';
+import type { Link, LinkEvents } from './link.js';
+import { Peer, type PeerEvents } from './peer.js';
+import { ServerOutput } from './server-output.js';
+import { stdioLink } from './stdio-link.js';
+
+/** A server that the gate launches. With `port` it speaks HTTP at `path`, and otherwise stdio. */
+export interface LaunchedSource
+  extends Pick<Launch, 'workload' | 'env' | 'home' | 'loaded' | 'sandbox' | 'port' | 'onFile'> {
+  readonly kind: 'launched';
+  readonly path: string;
+}
+
+export interface RemoteSource {
+  readonly kind: 'remote';
+  readonly url: URL;
+  readonly credentials: RemoteCredentials;
+}
+
+export type Source = LaunchedSource | RemoteSource;
+
+export interface Opening extends Pick<Launch, 'reads' | 'writes' | 'egress' | 'log'> {
+  /** Labels what the server prints, which goes to `serverLog`. */
+  readonly name: string;
+  readonly serverLog: Log;
+  readonly inputSchemas: InputSchemas;
+  readonly limits: Limits;
+  readonly events: PeerEvents;
+}
+
+/** One launch of a server, or one link to a remote one. */
+export interface Upstream {
+  readonly peer: Peer;
+  readonly confinement: Confinement;
+  isUnchanged(): boolean;
+  /** An error for a server that misbehaved as `what` says, with what it last printed. */
+  failure(what: string): AcleError;
+  /** Fails open requests with `reason`, and lets the server exit or kills it. */
+  end(reason: AcleError, how: 'stop' | 'kill'): Promise<void>;
+}
+
+type Connect = (events: LinkEvents) => Link;
+
+/** How long the last words of a server that has exited may take to arrive. */
+const LAST_OUTPUT_MS = 30;
+
+export async function openUpstream(source: Source, opening: Opening): Promise<Upstream> {
+  if (source.kind === 'launched') return launch(source, opening);
+  const connect = await httpLinks(source.url, opening, source.credentials);
+  const peer = new Peer(connect, opening.limits, opening.events);
+  return {
+    peer,
+    confinement: 'none',
+    isUnchanged: () => true,
+    failure: (what) => new AcleError('server_failed', `The server at ${source.url.host} ${what}.`),
+    end: (reason) => peer.close(reason),
+  };
+}
+
+/** Fails `work` if the server takes longer over it than a server may take to start. */
+export async function withinStart<T>(
+  work: Promise<T>,
+  upstream: Pick<Upstream, 'failure'>,
+  { startSeconds }: Limits,
+): Promise<T> {
+  let timer: NodeJS.Timeout | undefined;
+  const late = new Promise<never>((_, reject) => {
+    const what = `did not answer within ${startSeconds} s (limits.startSeconds)`;
+    timer = setTimeout(() => reject(upstream.failure(what)), startSeconds * 1000);
+  });
+  return Promise.race([work, late]).finally(() => clearTimeout(timer));
+}
+
+async function launch(source: LaunchedSource, opening: Opening): Promise<Upstream> {
+  const { reads, writes, egress, limits, log } = opening;
+  await source.workload.confirm();
+  const resources = { memoryMb: limits.memoryMb, processes: limits.processes };
+  const running = await launchWorkload({ ...source, reads, writes, egress, limits: resources, log });
+  const output = new ServerOutput(opening.name, Object.values(source.env), opening.serverLog);
+  output.watch(running.stderr);
+  const exited = running.ended.then(async (how) => sleep(LAST_OUTPUT_MS, how));
+
+  let connect: Connect = (events) => stdioLink(running, output, limits.messageBytes, events);
+  if (source.port !== undefined) {
+    output.watch(running.stdout);
+    await listening(running, source.port, exited, output, limits);
+    const url = new URL(source.path, `http://127.0.0.1:${source.port}`);
+    connect = await httpLinks(url, opening, undefined, () => running.connect());
+  }
+  const peer = new Peer(connect, limits, opening.events);
+  void exited.then((how) => peer.close(output.failure(how)));
+  return {
+    peer,
+    confinement: running.confinement,
+    isUnchanged: () => running.isUnchanged(),
+    failure: (what) => output.failure(what),
+    async end(reason, how) {
+      if (how === 'kill') running.kill();
+      await peer.close(reason);
+      await running.stop();
+    },
+  };
+}
+
+async function listening(
+  running: WorkloadProcess,
+  port: number,
+  exited: Promise<string>,
+  output: ServerOutput,
+  { startSeconds }: Limits,
+): Promise<void> {
+  for (const until = Date.now() + startSeconds * 1000; Date.now() < until; ) {
+    const socket = await running.connect().catch(() => undefined);
+    socket?.destroy();
+    if (socket) return;
+    const how = await Promise.race([exited, sleep(25)]);
+    if (typeof how === 'string') throw output.failure(how);
+  }
+  running.kill();
+  throw output.failure(`was not listening on port ${port} after ${startSeconds} s`);
+}
+
+/** undici is loaded only for a server that speaks HTTP. */
+async function httpLinks(
+  url: URL,
+  { limits, inputSchemas }: Opening,
+  credentials: RemoteCredentials | undefined,
+  dial?: () => Promise<Socket>,
+): Promise<Connect> {
+  const { HttpClient } = await import('../../src/core/mcp/http/client.js');
+  const { HttpLink } = await import('./http-link.js');
+  const client = new HttpClient(
+    limits.messageBytes,
+    dial &&
+      ((_target, done) => {
+        dial().then(
+          (socket) => done(null, socket),
+          (error: unknown) => done(asAcleError(error), null),
+        );
+      }),
+  );
+  return (events) => new HttpLink(new HttpServer(url, client, credentials), inputSchemas, events);
+}
