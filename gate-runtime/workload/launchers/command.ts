@@ -17,7 +17,7 @@ const NODE = /^node(js)?$/;
 const PYTHON = /^(python|pypy)[\d.]*t?$/;
 const OTHER_INTERPRETER = /^((ba|da|z|k|a)?sh|perl|ruby|php|lua)[\d.]*$/;
 
-/** Programs that run code named in their arguments. Measuring them would measure the wrong thing. */
+/** Programs that run code named in their arguments, so that their own files say nothing. */
 const RUNNERS: readonly (readonly [RegExp, string])[] = [
   [/^(docker|podman|nerdctl) /, 'Start the container yourself and use --url.'],
   [/^env /, 'Set variables with --env NAME=VALUE, and name the command itself.'],

@@ -5,12 +5,14 @@ import type { Log } from '../../../src/core/base/log.js';
 import { some } from '../code.js';
 import { isWithin, jsonOf, namesIn, realPath, statOf, staysWithin, textOf } from '../disk.js';
 
-const SECRET = new RegExp(
-  String.raw`^(\.env(?!.*\.(example|sample|template)$)(\..*|rc)?|.*\.(env|p12|pfx|jks|kdbx)` +
-    String.raw`|\.(npmrc|netrc|pypirc|pgpass|git-credentials|mcp\.json)|id_(rsa|dsa|ecdsa|ed25519)` +
-    String.raw`|(\.?credentials|token|secrets?|client_secret.*|service.account.*)\.(json|ya?ml|toml))$`,
-  'i',
-);
+const SECRET_NAMES = [
+  /\.env(?!.*\.(example|sample|template)$)(\..*|rc)?/,
+  /.*\.(env|p12|pfx|jks|kdbx)/,
+  /\.(npmrc|netrc|pypirc|pgpass|git-credentials|mcp\.json)/,
+  /id_(rsa|dsa|ecdsa|ed25519)/,
+  /(\.?credentials|token|secrets?|client_secret.*|service.account.*)\.(json|ya?ml|toml)/,
+];
+const SECRET = new RegExp(`^(${SECRET_NAMES.map(({ source }) => source).join('|')})$`, 'i');
 /** acle's own files, what `npm pack` leaves behind, and what npm renames when it unpacks. */
 const NEVER_CODE = /^(.*\.sigstore\.json|acle\.ya?ml|.*-\d+\.\d+\.\d.*\.tgz|\.(git|npm)ignore)$/;
 const DATA = /\.(log|jsonl|ndjson|db|sqlite3?|db-(wal|shm|journal)|pid|bak|tmp|jwt|jws)$/i;

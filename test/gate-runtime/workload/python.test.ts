@@ -10,7 +10,7 @@ const PYTHON = 'env/bin/python';
 const FX = {
   'fx/__init__.py': `import importlib.util, sys, rates
 def main():
-    found = [name for name in ("deep", "e" + "xtra", "linter", "other") if importlib.util.find_spec(name)]
+    found = filter(importlib.util.find_spec, ["deep", "extra", "linter", "other"])
     print(*found, *sys.argv[1:])`,
   'fx/__main__.py': 'from fx import main\nmain()',
   'fx/table.json': '{}',

@@ -1,4 +1,4 @@
-import { basename, dirname, join } from 'node:path';
+import { dirname, join } from 'node:path';
 
 import { isArray, isObject, type JsonObject } from '../../../../src/core/base/json.js';
 import type { Log } from '../../../../src/core/base/log.js';
