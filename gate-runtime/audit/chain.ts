@@ -11,12 +11,13 @@ import { reasonOf } from '../../src/core/base/user-file.js';
 
 const syncData = promisify(fdatasync);
 
-export interface Place {
+// eslint-disable-next-line @typescript-eslint/consistent-type-definitions -- It must be a JsonObject.
+export type Place = {
   readonly chain: string;
   readonly seq: number;
   /** The digest of the entry's line, which the next entry holds as `prev`. */
   readonly hash: string;
-}
+};
 
 /**
  * One gate process's audit log: JSON Lines, each holding the digest of the line before. Every
