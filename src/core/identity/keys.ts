@@ -17,7 +17,16 @@ import { reasonOf } from '../base/user-file.js';
 import { createFile } from '../base/write-file.js';
 
 /** Every role has its own key, so that no role's signature can stand for another's. */
-export type Role = 'manifest' | 'authority' | 'verifier' | 'issuer' | 'gate' | 'host' | 'admin';
+export const ROLES = [
+  'manifest',
+  'authority',
+  'verifier',
+  'issuer',
+  'gate',
+  'host',
+  'admin',
+] as const;
+export type Role = (typeof ROLES)[number];
 
 export const PublicJwk = Type.Object({
   kty: Type.Literal('EC'),
@@ -41,7 +50,7 @@ export interface SigningKey extends PublicKey {
 
 /** A role's key from the home, made on first use. Racing processes end up with the same one. */
 export async function homeKey(home: Home, role: Role): Promise<SigningKey> {
-  const path = join(await home.folder('keys'), `${role}.pem`);
+  const path = await keyPath(home, role);
   try {
     return await signingKey(createPrivateKey(await readFile(path)));
   } catch (error) {
@@ -54,6 +63,14 @@ export async function homeKey(home: Home, role: Role): Promise<SigningKey> {
   const { privateKey } = await generateKey();
   await createFile(path, privateKey.export({ type: 'pkcs8', format: 'pem' }), 0o600);
   return signingKey(createPrivateKey(await readFile(path)));
+}
+
+export async function keyPath(home: Home, role: Role): Promise<string> {
+  return join(await home.folder('keys'), `${role}.pem`);
+}
+
+export function publicPem({ publicKey }: PublicKey): string {
+  return publicKey.export({ type: 'spki', format: 'pem' }).toString();
 }
 
 export async function generateKey(): Promise<SigningKey> {

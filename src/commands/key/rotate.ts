@@ -1,0 +1,48 @@
+import { Args, Flags } from '@oclif/core';
+
+import { Home } from '../../core/base/home.js';
+import { rotateKey } from '../../core/identity/key-rotation.js';
+import { type Role, ROLES } from '../../core/identity/keys.js';
+import { AcleCommand } from '../../ui/command.js';
+import { say } from '../../ui/output.js';
+
+const NEXT_STEP: Readonly<Record<Role, string>> = {
+  manifest: 'Sign your manifests again, and give others the output of "acle key show".',
+  authority: 'Restart the gate. Tokens from "acle token" then need to be made again.',
+  verifier: 'Have a separate gate and Issuer trust the new key, then restart the Verifier.',
+  issuer: 'Have a separate gate trust the new key, then restart the Issuer.',
+  gate: 'Have Hosts and a separate Verifier and Issuer trust the new key, then restart the gate.',
+  host: 'Get new leases, and repeat each "acle login --dpop".',
+  admin: 'Restart the gate.',
+};
+
+export default class Rotate extends AcleCommand {
+  static override summary = "Replace one of this home's keys.";
+  static override description =
+    'The old public half stays in "acle key show --gate", so old receipts still verify. ' +
+    'A running process keeps its key until it is restarted.';
+
+  static override examples = [
+    '<%= config.bin %> key rotate gate',
+    '<%= config.bin %> key rotate issuer --compromised',
+  ];
+
+  static override args = {
+    role: Args.custom<Role>({ options: [...ROLES] })({ required: true, description: 'Whose key.' }),
+  };
+
+  static override flags = {
+    compromised: Flags.boolean({ description: 'Do not keep the old public half.' }),
+  };
+
+  async run(): Promise<void> {
+    const { args, flags } = await this.parse(Rotate);
+    const { role } = args;
+    const reason = flags.compromised ? 'compromised' : 'routine';
+    const { retired, current } = await rotateKey(await Home.open(), role, reason);
+    this.report({ role, id: current.id, retired: retired.id, reason }, () => {
+      say(`The ${role} key is now ${current.id}. ${NEXT_STEP[role]}`);
+      if (flags.compromised) say(`Run "acle trust remove" wherever ${retired.id} is trusted.`);
+    });
+  }
+}
