@@ -1,13 +1,14 @@
+import { once } from 'node:events';
 import { join } from 'node:path';
 
-import { afterAll } from 'vitest';
+import { afterAll, onTestFinished } from 'vitest';
 
 import { silentLog } from '../../src/core/base/log.js';
 import { RegistryClient } from '../../src/core/registry/client.js';
 import type { IntakeRules } from '../../src/core/registry/intake.js';
 import { RegistryStore } from '../../src/core/registry/store.js';
 import { serveRegistry } from '../../src/services/registry/server.js';
-import { scratch } from './cli.js';
+import { scratch, type User } from './cli.js';
 
 const closers: (() => Promise<void>)[] = [];
 afterAll(async () => {
@@ -31,4 +32,13 @@ export async function startRegistry(rules: Partial<IntakeRules> = {}) {
       body: { manifest: Buffer.from(bytes).toString('base64'), bundle },
     });
   return { url, close, store, client, upload };
+}
+
+/** `acle registry serve` as a process, which ends with the test. */
+export async function spawnRegistry(user: User, ...flags: string[]) {
+  const child = user.run(['registry', 'serve', ...flags]);
+  onTestFinished(() => void child.kill('SIGKILL'));
+  const failed = child.then(({ stderr }) => Promise.reject(new Error(`registry: ${stderr}`)));
+  const [line] = await Promise.race([once(child.stdout, 'data'), failed]);
+  return { child, url: String(line).trim() };
 }
