@@ -2,34 +2,57 @@ import { Args } from '@oclif/core';
 
 import { AcleError } from '../../core/base/errors.js';
 import { Home } from '../../core/base/home.js';
+import { parseUserJson, readUserText } from '../../core/base/user-file.js';
+import {
+  describePin,
+  keysForRole,
+  pinKeys,
+  type TrustedRole,
+} from '../../core/identity/trusted-keys.js';
 import { describeSigner } from '../../core/manifest/signer.js';
 import { trustSigner } from '../../core/manifest/trust.js';
 import { AcleCommand } from '../../ui/command.js';
 import { print } from '../../ui/output.js';
+import { roleFlags } from '../../ui/role-flags.js';
 import { anchorFrom, signerFlags } from '../../ui/signer-flags.js';
 
 export default class Add extends AcleCommand {
-  static override summary = 'Trust a signer for the manifests of one namespace.';
+  static override summary = "Trust a signer for one namespace's manifests, or pin a role's keys.";
+  static override description = 'What was trusted before stays trusted until "acle trust remove".';
   static override examples = [
     "<%= config.bin %> trust add 'com.example/*' --key author.pem",
     '<%= config.bin %> trust add com.example/files --identity dev@example.com --issuer https://accounts.google.com',
+    '<%= config.bin %> trust add --role gate --url https://gate.example.com/mcp gate.jwks',
+    '<%= config.bin %> trust add --role verifier verifier.jwks',
   ];
   static override args = {
-    namespace: Args.string({
-      description: "One name, 'com.example/*', or '*' for all.",
+    subject: Args.string({
+      description: "A namespace: one name, 'com.example/*' or '*'. With --role, a JWKS file.",
       required: true,
+      ignoreStdin: true,
     }),
   };
-  static override flags = signerFlags;
+  static override flags = { ...signerFlags, ...roleFlags };
 
   async run(): Promise<void> {
     const { args, flags } = await this.parse(Add);
-    const [{ namespace }, anchor] = [args, await anchorFrom(flags)];
-    if (!anchor)
-      throw new AcleError('usage', 'Name the signer: --key, or --identity and --issuer.');
+    if (flags.role) return this.#pin(args.subject, flags.role, flags.url);
+    const [namespace, anchor] = [args.subject, await anchorFrom(flags)];
+    if (!anchor) {
+      const advice = 'For a file of keys, give --role.';
+      throw new AcleError('usage', `Name the signer: --key, or --identity and --issuer. ${advice}`);
+    }
     await trustSigner(await Home.open(), { namespace, ...anchor });
     this.report({ namespace, signer: anchor.signer }, () => {
       print(`Trusting ${describeSigner(anchor.signer)} for ${namespace}`);
+    });
+  }
+
+  async #pin(path: string, role: TrustedRole, url: string | undefined): Promise<void> {
+    const jwks = await parseUserJson(await readUserText(path, 'JWKS'), path);
+    const keys = await pinKeys(await Home.open(), role, await keysForRole(jwks, role, path), url);
+    this.report({ keys }, () => {
+      for (const pin of keys) print(`Trusting the ${describePin(pin)}`);
     });
   }
 }

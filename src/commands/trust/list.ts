@@ -1,4 +1,5 @@
 import { Home } from '../../core/base/home.js';
+import { describePin, listPins } from '../../core/identity/trusted-keys.js';
 import { describeRelease } from '../../core/manifest/reference.js';
 import { describeSigner } from '../../core/manifest/signer.js';
 import { accepted } from '../../core/manifest/store.js';
@@ -7,7 +8,7 @@ import { AcleCommand } from '../../ui/command.js';
 import { print } from '../../ui/output.js';
 
 export default class List extends AcleCommand {
-  static override summary = 'List the trusted signers and the accepted manifests.';
+  static override summary = 'List the trusted signers, the pinned keys and the accepted manifests.';
   static override examples = ['<%= config.bin %> trust list'];
 
   async run(): Promise<void> {
@@ -21,11 +22,14 @@ export default class List extends AcleCommand {
     const manifests = (await accepted.list(home))
       .map(({ name, version, digest, registry }) => ({ name, version, digest, registry }))
       .sort((a, b) => a.name.localeCompare(b.name, 'en'));
-    this.report({ signers, accepted: manifests }, () => {
+    const keys = await listPins(home);
+    this.report({ signers, keys, accepted: manifests }, () => {
       print(`Trusted signers, besides this home's own key:${signers.length > 0 ? '' : ' none'}`);
       for (const { namespace, signer, ownRoot } of signers) {
         print(`  ${namespace}  ${describeSigner(signer)}${ownRoot ? ', under its own root' : ''}`);
       }
+      print(`Pinned keys:${keys.length > 0 ? '' : ' none'}`);
+      for (const pin of keys) print(`  ${describePin(pin)}`);
       print(`Accepted manifests:${manifests.length > 0 ? '' : ' none'}`);
       for (const it of manifests) {
         print(`  ${describeRelease(it)}  ${it.digest}  ${it.registry ?? 'no registry'}`);

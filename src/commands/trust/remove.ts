@@ -1,38 +1,62 @@
-import { Args } from '@oclif/core';
+import { Args, Flags } from '@oclif/core';
 
 import { AcleError } from '../../core/base/errors.js';
 import { Home } from '../../core/base/home.js';
 import { sameJson } from '../../core/base/json.js';
 import { quote } from '../../core/base/text.js';
+import {
+  describePin,
+  listPins,
+  type TrustedRole,
+  unpinKey,
+} from '../../core/identity/trusted-keys.js';
 import { describeSigner } from '../../core/manifest/signer.js';
 import { distrustSigner, trustedSigners } from '../../core/manifest/trust.js';
 import { AcleCommand } from '../../ui/command.js';
 import { print } from '../../ui/output.js';
+import { roleFlags } from '../../ui/role-flags.js';
 import { anchorFrom, signerFlags } from '../../ui/signer-flags.js';
 
 const { key, identity, issuer } = signerFlags;
 
 export default class Remove extends AcleCommand {
-  static override summary = 'Stop trusting one signer, or all, for a namespace.';
-  static override description = 'Their manifests no longer load. Restart the gates that run one.';
+  static override summary = "Stop trusting a namespace's signers or a role's keys: one, or all.";
+  static override description = 'Restart the gates and services that have already loaded them.';
   static override examples = [
     "<%= config.bin %> trust remove 'com.example/*'",
     "<%= config.bin %> trust remove 'com.example/*' --key old.pem",
+    '<%= config.bin %> trust remove --role gate --url https://gate.example.com/mcp',
+    '<%= config.bin %> trust remove --role issuer --kid KEY_ID',
   ];
   static override args = {
-    namespace: Args.string({ description: 'As it was added.', required: true }),
+    namespace: Args.string({ description: 'As it was added.', ignoreStdin: true }),
   };
-  static override flags = { key, identity, issuer };
+  static override flags = {
+    key,
+    identity,
+    issuer,
+    ...roleFlags,
+    kid: Flags.string({
+      description: 'With --role: only this key, as "acle trust list" names it.',
+      helpValue: 'ID',
+      dependsOn: ['role'],
+    }),
+  };
 
   async run(): Promise<void> {
     const { args, flags } = await this.parse(Remove);
+    const { namespace: named } = args;
+    if (flags.role && named === undefined) return this.#unpin(flags.role, flags.url, flags.kid);
+    if (flags.role || named === undefined) {
+      throw new AcleError('usage', 'Give either a namespace or --role. See "acle trust list".');
+    }
     const [home, anchor] = [await Home.open(), await anchorFrom(flags)];
     const entries = (await trustedSigners(home)).filter(
       ({ namespace, signer }) =>
-        namespace === args.namespace && (!anchor || sameJson(signer, anchor.signer)),
+        namespace === named && (!anchor || sameJson(signer, anchor.signer)),
     );
     if (entries.length === 0) {
-      const cause = `No such signer is trusted for ${quote(args.namespace)}.`;
+      const cause = `No such signer is trusted for ${quote(named)}.`;
       throw new AcleError('usage', `${cause} See "acle trust list".`);
     }
     for (const entry of entries) await distrustSigner(home, entry);
@@ -41,6 +65,21 @@ export default class Remove extends AcleCommand {
       for (const { namespace, signer } of removed) {
         print(`No longer trusting ${describeSigner(signer)} for ${namespace}`);
       }
+    });
+  }
+
+  async #unpin(role: TrustedRole, url?: string, kid?: string): Promise<void> {
+    if (role === 'gate' && (url ?? kid) === undefined) {
+      throw new AcleError('usage', 'Say which gate: add --url URL or --kid ID.');
+    }
+    const home = await Home.open();
+    const removed = (await listPins(home, role, url)).filter(({ id }) => id === (kid ?? id));
+    if (removed.length === 0) {
+      throw new AcleError('usage', `No such ${role} key is pinned. See "acle trust list".`);
+    }
+    for (const pin of removed) await unpinKey(home, pin);
+    this.report({ removed }, () => {
+      for (const pin of removed) print(`No longer trusting the ${describePin(pin)}`);
     });
   }
 }

@@ -4,12 +4,12 @@ import { join } from 'node:path';
 
 import type { Static, TSchema } from '@sinclair/typebox';
 
-import { AcleError, systemCode } from '../base/errors.js';
-import type { Home } from '../base/home.js';
-import { type JsonObject, objectOf, stringifyJson } from '../base/json.js';
-import { Shape } from '../base/shape.js';
-import { parseUserJson, reasonOf } from '../base/user-file.js';
-import { replaceFile } from '../base/write-file.js';
+import { AcleError, systemCode } from './errors.js';
+import type { Home } from './home.js';
+import { type JsonObject, objectOf, stringifyJson } from './json.js';
+import { Shape } from './shape.js';
+import { parseUserJson, reasonOf } from './user-file.js';
+import { replaceFile } from './write-file.js';
 
 const FORMAT = 1;
 

@@ -1,0 +1,114 @@
+import { type Static, Type } from '@sinclair/typebox';
+
+import { AcleError } from '../base/errors.js';
+import type { Home } from '../base/home.js';
+import { canonicalJson, isArray, type Json, objectOf } from '../base/json.js';
+import { Records } from '../base/records.js';
+import { oneOf } from '../base/shape.js';
+import { quote } from '../base/text.js';
+import { importPublicKey, PublicJwk, type PublicKey } from './keys.js';
+import { serverName } from './oauth/address.js';
+
+/** A `client` is a gate or an Issuer that may call this home's Verifier or Issuer service. */
+export const TRUSTED_ROLES = ['gate', 'verifier', 'issuer', 'client'] as const;
+export type TrustedRole = (typeof TRUSTED_ROLES)[number];
+
+/** The values of `acle_role` in a JWKS that each role takes. */
+const STATED_ROLES: Readonly<Record<TrustedRole, readonly Json[]>> = {
+  gate: ['gate'],
+  verifier: ['verifier'],
+  issuer: ['issuer'],
+  client: ['gate', 'issuer', 'client'],
+};
+
+const Pin = Type.Object({
+  role: oneOf(TRUSTED_ROLES),
+  /** The one gate that a key of that role speaks for. */
+  url: Type.Optional(Type.String()),
+  id: Type.String(),
+  jwk: PublicJwk,
+});
+export type Pin = Static<typeof Pin>;
+
+const pins = new Records(['trust', 'keys'], Pin);
+
+/** The pinned keys of a role. With no `url`, the role `gate` gives the keys of every gate. */
+export async function trustedKeys(
+  home: Home,
+  role: TrustedRole,
+  url?: string,
+): Promise<PublicKey[]> {
+  const found = await listPins(home, role, url);
+  return Promise.all(
+    found.map(({ jwk, id }) =>
+      importPublicKey(jwk).catch(() => {
+        const advice = `Remove it with "acle trust remove --role ${role} --kid ID".`;
+        throw new AcleError('input_invalid', `The pinned key ${quote(id)} is damaged. ${advice}`);
+      }),
+    ),
+  );
+}
+
+export async function listPins(home: Home, role?: TrustedRole, url?: string): Promise<Pin[]> {
+  const gate = url === undefined ? undefined : gateName(url);
+  return (await pins.list(home))
+    .filter((pin) => pin.role === (role ?? pin.role) && pin.url === (gate ?? pin.url))
+    .sort((a, b) => keyOf(a).localeCompare(keyOf(b), 'en'));
+}
+
+/** Adds to the keys pinned so far, so what a rotated key signed can still be verified. */
+export async function pinKeys(
+  home: Home,
+  role: TrustedRole,
+  keys: readonly PublicKey[],
+  url?: string,
+): Promise<Pin[]> {
+  if (role === 'gate' && url === undefined) {
+    throw new AcleError('usage', "A gate's keys are pinned for its URL. Add --url URL.");
+  }
+  if (role !== 'gate' && url !== undefined) {
+    throw new AcleError('usage', "Only a gate's keys are pinned for a URL. Leave out --url.");
+  }
+  const scope = url === undefined ? { role } : { role, url: gateName(url) };
+  const added = keys.map(({ id, jwk }) => ({ ...scope, id, jwk }));
+  for (const pin of added) await pins.put(home, keyOf(pin), pin);
+  return added;
+}
+
+export async function unpinKey(home: Home, pin: Pin): Promise<void> {
+  await pins.remove(home, keyOf(pin));
+}
+
+/** The keys of a JWKS that state this role, or none. A `kid` is computed, never believed. */
+export async function keysForRole(
+  jwks: Json,
+  role: TrustedRole,
+  source: string,
+): Promise<PublicKey[]> {
+  const refuse = (why: string): AcleError =>
+    new AcleError('input_invalid', `${source} ${why}. Use what "acle key show --gate" prints.`);
+  const { keys } = objectOf(jwks);
+  if (!isArray(keys)) throw refuse('is not a JWKS: it has no list "keys"');
+  if (keys.some((key) => 'd' in objectOf(key))) throw refuse('holds a private key');
+  const fitting = keys.filter((key) =>
+    STATED_ROLES[role].includes(objectOf(key)['acle_role'] ?? role),
+  );
+  if (fitting.length === 0) throw refuse(`holds no key for the role ${role}`);
+  return Promise.all(fitting.map(importPublicKey)).catch(() => {
+    throw refuse('holds a key that is not a valid P-256 key');
+  });
+}
+
+export function describePin({ role, url, id }: Pin): string {
+  return `${role} key ${id}${url === undefined ? '' : ` for ${url}`}`;
+}
+
+function gateName(url: string): string {
+  if (/^https?:\/\//i.test(url) && URL.canParse(url)) return serverName(new URL(url));
+  const advice = 'Write it like https://gate.example.com/mcp.';
+  throw new AcleError('usage', `${quote(url)} is not a gate's URL. ${advice}`);
+}
+
+function keyOf({ role, url, id }: Pin): string {
+  return canonicalJson([role, url ?? '', id]);
+}
