@@ -30,17 +30,23 @@ async function registryOf(versions: number) {
   const store = await RegistryStore.open(join(folder, `${versions}.db`));
   const intake = new Intake(store, { namespaces: [] });
   for (let n = 0; n < versions; n += 1) {
-    const tools = { convert: { definition: { name: 'convert', description: 'Converts.' }, risk: 'low' } };
+    const tools = {
+      convert: { definition: { name: 'convert', description: 'Converts.' }, risk: 'low' },
+    };
     const [name, version] = [nameOf(Math.floor(n / VERSIONS_EACH)), `1.${n % VERSIONS_EACH}.0`];
     const bytes = Buffer.from(JSON.stringify({ format: 1, name, version, tools }));
-    await intake.addManifest(bytes, await attest({ name, bytes, predicateType: MANIFEST_PREDICATE }));
+    await intake.addManifest(
+      bytes,
+      await attest({ name, bytes, predicateType: MANIFEST_PREDICATE }),
+    );
   }
   const address = { host: '127.0.0.1', port: 0 };
   const { url, close } = await serveRegistry(store, { namespaces: [] }, address, silentLog);
   return { client: new RegistryClient(url), names: versions / VERSIONS_EACH, close };
 }
 
-const search = (client: RegistryClient, text: string) => searchRegistry(client, text, { limit: 50 }, home);
+const search = (client: RegistryClient, text: string) =>
+  searchRegistry(client, text, { limit: 50 }, home);
 const WORK: Record<string, (client: RegistryClient, n: number) => Promise<unknown>> = {
   'search, one match': (client, n) => search(client, wordOf(n)),
   'search, full name': (client, n) => search(client, nameOf(n)),
@@ -63,10 +69,16 @@ for (const [label, work] of Object.entries(WORK)) {
   }
   const [small, large] = times.map((list) => list.sort((a, b) => a - b)[list.length >> 1]);
   const round = (value: number) => Number(value.toFixed(2));
-  rows[label] = { '1,000 versions': round(small), '10,000 versions': round(large), ratio: round(large / small) };
+  rows[label] = {
+    '1,000 versions': round(small),
+    '10,000 versions': round(large),
+    ratio: round(large / small),
+  };
   if (large > 2 * small) process.exitCode = 1;
 }
-console.log(`Median ms of ${ROUNDS}; Node ${process.version}, ${cpus().length} × ${cpus()[0].model}`);
+console.log(
+  `Median ms of ${ROUNDS}; Node ${process.version}, ${cpus().length} × ${cpus()[0].model}`,
+);
 console.table(rows);
 for (const { close } of registries) await close();
 rmSync(folder, { recursive: true });

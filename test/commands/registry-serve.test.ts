@@ -26,7 +26,9 @@ test('kill -9 during publishes loses no acknowledged version, and leaves none in
   const { servers } = await (await fetch(`${url}/v0.1/servers/com.example%2Ffx/versions`)).json();
   const stored: string[] = [];
   for (const { server } of servers) {
-    stored.push((await pullManifest(new RegistryClient(url), server, home)).intact.manifest.version);
+    stored.push(
+      (await pullManifest(new RegistryClient(url), server, home)).intact.manifest.version,
+    );
   }
   expect(stored).toEqual(expect.arrayContaining(acknowledged));
 });

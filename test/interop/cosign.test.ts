@@ -24,13 +24,29 @@ describe.skipIf(lacks('micromamba'))('programs from conda-forge', () => {
   async function author() {
     const user = new User();
     const env = { COSIGN_PASSWORD: 'passphrase', HOME: user.cwd };
-    const cosign = (...args: string[]) => execa(join(bin, 'cosign'), args, { cwd: user.cwd, env, all: true });
+    const cosign = (...args: string[]) =>
+      execa(join(bin, 'cosign'), args, { cwd: user.cwd, env, all: true });
     writeFileSync(user.path('fx.json'), formatManifest(sampleManifest()));
     await cosign('trusted-root', 'create', '--out', 'root.json');
     await cosign('signing-config', 'create', '--out', 'config.json');
     await cosign('generate-key-pair');
-    const common = ['--bundle', 'fx.json.sigstore.json', '--type', MANIFEST_PREDICATE, '--trusted-root', 'root.json'];
-    const verify = (key: string) => cosign('verify-blob-attestation', ...common, '--key', key, '--insecure-ignore-tlog', 'fx.json');
+    const common = [
+      '--bundle',
+      'fx.json.sigstore.json',
+      '--type',
+      MANIFEST_PREDICATE,
+      '--trusted-root',
+      'root.json',
+    ];
+    const verify = (key: string) =>
+      cosign(
+        'verify-blob-attestation',
+        ...common,
+        '--key',
+        key,
+        '--insecure-ignore-tlog',
+        'fx.json',
+      );
     return { user, cosign, common, verify };
   }
 
@@ -47,25 +63,44 @@ describe.skipIf(lacks('micromamba'))('programs from conda-forge', () => {
 
   test("acle signs with cosign's encrypted key", async () => {
     const { user, verify } = await author();
-    await user.must(['manifest', 'sign', 'fx.json', '--key', 'cosign.key'], { env: { ACLE_KEY_PASSPHRASE: 'passphrase' } });
+    await user.must(['manifest', 'sign', 'fx.json', '--key', 'cosign.key'], {
+      env: { ACLE_KEY_PASSPHRASE: 'passphrase' },
+    });
     expect((await verify('cosign.pub')).all).toContain('Verified OK');
   });
 
   test("acle verifies cosign's bundle", async () => {
     const { user, cosign, common } = await author();
     writeFileSync(user.path('predicate.json'), '{}');
-    await cosign('attest-blob', ...common, '--key', 'cosign.key', '--predicate', 'predicate.json', '--signing-config', 'config.json', '--yes', 'fx.json');
-    expect(await user.json(['manifest', 'verify', 'fx.json'])).toMatchObject({ code: 'signer_untrusted' });
+    await cosign(
+      'attest-blob',
+      ...common,
+      '--key',
+      'cosign.key',
+      '--predicate',
+      'predicate.json',
+      '--signing-config',
+      'config.json',
+      '--yes',
+      'fx.json',
+    );
+    expect(await user.json(['manifest', 'verify', 'fx.json'])).toMatchObject({
+      code: 'signer_untrusted',
+    });
     await user.must(['manifest', 'verify', 'fx.json', '--key', 'cosign.pub']);
     await user.must(['trust', 'add', 'com.example/*', '--key', 'cosign.pub']);
     expect(await user.json(['manifest', 'accept', 'fx.json'])).toMatchObject({ accepted: true });
   });
 
   test('actionlint passes the release workflow', async () => {
-    const { exitCode, stdout } = await execa(join(bin, 'actionlint'), [join(ROOT, 'templates/github-workflow.yml')], {
-      env: { PATH: `${bin}:${process.env.PATH}` },
-      reject: false,
-    });
+    const { exitCode, stdout } = await execa(
+      join(bin, 'actionlint'),
+      [join(ROOT, 'templates/github-workflow.yml')],
+      {
+        env: { PATH: `${bin}:${process.env.PATH}` },
+        reject: false,
+      },
+    );
     expect({ exitCode, stdout }).toEqual({ exitCode: 0, stdout: '' });
   });
 });

@@ -12,7 +12,10 @@ import { pythonEnv } from '../support/tools.js';
 
 /** Lists what a server offers, and calls nothing. */
 async function lintErrors(command: string, args: string[] = []) {
-  const client = new Client({ name: 'lint', version: '1' }, { capabilities: { sampling: {}, elicitation: {} } });
+  const client = new Client(
+    { name: 'lint', version: '1' },
+    { capabilities: { sampling: {}, elicitation: {} } },
+  );
   await client.connect(new StdioClientTransport({ command, args, stderr: 'ignore' }));
   const { prompts, resources } = client.getServerCapabilities() ?? {};
   const listing = {
@@ -24,7 +27,13 @@ async function lintErrors(command: string, args: string[] = []) {
   } as Listing;
   await client.close();
   expect(listing.tools.length).toBeGreaterThan(0);
-  const manifest = draftManifest({ name: 'a/b', version: '1', listings: [listing], server: {}, lowestRisk: 'low' });
+  const manifest = draftManifest({
+    name: 'a/b',
+    version: '1',
+    listings: [listing],
+    server: {},
+    lowestRisk: 'low',
+  });
   return lintManifest(manifest).filter(({ level }) => level === 'error');
 }
 
