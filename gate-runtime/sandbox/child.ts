@@ -58,7 +58,9 @@ export function signal(pid: number, name: NodeJS.Signals): void {
  */
 export function identityCheck(pid: number, hasSpoken: () => boolean): () => boolean {
   const startTime = (): string | undefined =>
-    readFileSync(`/proc/${pid}/stat`, 'latin1').replace(/^.*\) /s, '').split(' ')[19];
+    readFileSync(`/proc/${pid}/stat`, 'latin1')
+      .replace(/^.*\) /s, '')
+      .split(' ')[19];
   const started = orUndefined(startTime);
   let program: string | undefined;
   return () => {

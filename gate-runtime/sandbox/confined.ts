@@ -12,12 +12,13 @@ import type { Launch } from './launch.js';
 import { exceeded } from './limits.js';
 import { Listeners } from './listeners.js';
 import { Loopback } from './loopback.js';
+import { checkMounted } from './mounted.js';
 import { FD, NO_CAPTURE, spawnSandbox } from './namespace.js';
 import { CAPTURE_PORT } from './network.js';
 import { entryAt } from './paths.js';
 import type { Plan } from './plan.js';
 import type { WorkloadProcess } from './process.js';
-import { findProgram, setupFailure } from './programs.js';
+import { setupFailure } from './programs.js';
 import { traceFiles } from './trace.js';
 
 const SETUP_LIMIT_MS = 30_000;
@@ -34,7 +35,7 @@ interface Sandbox {
 }
 
 export async function launchConfined(launch: Launch, plan: Plan): Promise<WorkloadProcess> {
-  const sandbox = await build(launch, plan, findProgram('nft') !== undefined);
+  const sandbox = await build(launch, plan, plan.programs.find('nft') !== undefined);
   const { child, init, loopback } = sandbox;
   const [stdin, stdout, stderr] = [pipeOf(child, 0), pipeOf(child, 1), pipeOf(child, 2)];
   let hasServed = false;
@@ -44,6 +45,12 @@ export async function launchConfined(launch: Launch, plan: Plan): Promise<Worklo
   const kill = (): void => void (isRunning(child) && signal(init, 'SIGKILL'));
   const terminate = (): void => void (isRunning(child) && signal(-init, 'SIGTERM'));
   const ended = watch(sandbox, launch, plan, kill);
+  try {
+    checkMounted(init, plan.shared);
+  } catch (error) {
+    kill();
+    throw error;
+  }
   pipeOf(child, FD.control).end('\n');
   return {
     ...{ stdin, stdout, stderr, ended, kill },
@@ -66,7 +73,7 @@ async function build(launch: Launch, plan: Plan, captures: boolean): Promise<San
   const { egress, onFile, port: served } = launch;
   const listenOn = captures ? [CAPTURE_PORT] : directPorts(launch);
   const child = spawnSandbox({ ...plan, listenOn, captures, served });
-  const loopback = new Loopback(child.pid ?? 0);
+  const loopback = new Loopback(child.pid ?? 0, plan.programs);
   const listeners = new Listeners(child, egress, loopback);
   const ended = endOf(child).then(async (how) => {
     loopback.close();
@@ -96,9 +103,16 @@ async function build(launch: Launch, plan: Plan, captures: boolean): Promise<San
 
 /** The id of the sandbox's first process, or undefined if the set-up failed. */
 async function readiness(child: ChildProcess, ended: Promise<string>): Promise<number | undefined> {
-  const info = once(pipeOf(child, FD.info), 'readable').then(() => text(pipeOf(child, FD.info)));
-  const ready = Promise.all([info, once(pipeOf(child, FD.control), 'data')]).then(
-    ([json]) => Number(/"child-pid": *(\d+)/.exec(json)?.[1]) || undefined,
+  // strace holds this pipe open too, so its end can't be waited for.
+  const init = new Promise<number>((resolve) => {
+    let json = '';
+    pipeOf(child, FD.info).on('data', (chunk: Buffer) => {
+      const pid = /"child-pid": *(\d+)\D/.exec((json += chunk.toString()))?.[1];
+      if (pid !== undefined) resolve(Number(pid));
+    });
+  });
+  const ready = Promise.all([init, once(pipeOf(child, FD.control), 'data')]).then(
+    ([pid]) => pid,
     () => undefined,
   );
   const late = sleep(SETUP_LIMIT_MS, undefined, { ref: false });
@@ -115,7 +129,12 @@ function directPorts({ egress, port, log }: Launch): number[] {
 }
 
 /** Checks what the kernel can't, once a second, and gives the words for how the workload ended. */
-async function watch(sandbox: Sandbox, launch: Launch, plan: Plan, kill: () => void): Promise<string> {
+async function watch(
+  sandbox: Sandbox,
+  launch: Launch,
+  plan: Plan,
+  kill: () => void,
+): Promise<string> {
   const absent = new Set(plan.absent);
   const noticeConfigs = (): void => {
     for (const path of [...absent].filter((it) => entryAt(it))) {

@@ -14,18 +14,22 @@ const KERNEL_VIEWS = ['/proc', '/dev'];
 export interface Declared {
   readonly reads: readonly string[];
   readonly writes: readonly string[];
+  /** What this instance or any other of the server's may write. */
+  readonly changeable: readonly string[];
   /** The links by which the manifest names them. */
   readonly links: readonly string[];
 }
 
-export function checkDeclared({ reads, writes, home, log }: Launch): Declared {
+export function checkDeclared(launch: Launch): Declared {
+  const { reads, writes, othersWrite = [], home, log } = launch;
   const all = [...reads, ...writes];
   all.forEach(checkExists);
   const realOf = (paths: readonly string[]): string[] => [
     ...new Set(paths.map((path) => follow(path).real)),
   ];
   const writable = realOf(writes);
-  for (const path of all) checkDestination(path, writable, home.root);
+  const changeable = realOf([...writes, ...othersWrite]);
+  for (const path of all) checkDestination(path, changeable, home.root);
   const wide = writable.find((path) => isWithin(follow(homedir()).real, path));
   if (wide !== undefined) {
     const risk = 'so the server can change your shell start-up files and keys';
@@ -34,6 +38,7 @@ export function checkDeclared({ reads, writes, home, log }: Launch): Declared {
   return {
     reads: realOf(reads).filter((path) => !isWithinAny(path, writable)),
     writes: writable,
+    changeable,
     links: [...new Set(all.flatMap((path) => follow(path).links))],
   };
 }
@@ -57,9 +62,10 @@ function checkDestination(path: string, writable: readonly string[], home: strin
     throw refuse(path, "can't be shared: the sandbox has its own /proc and /dev. Remove it");
   }
   // An earlier instance may have planted such a link, to be handed its target at this launch.
-  const planted = links.find((link) => isWithinAny(link, writable));
-  const own = writable.filter((folder) => planted !== undefined && isWithin(planted, folder));
-  if (planted !== undefined && !isWithinAny(real, own)) {
+  const planted = links.find((link) =>
+    writable.some((folder) => isWithin(link, folder) && !isWithin(real, folder)),
+  );
+  if (planted !== undefined) {
     const cause = `leads out through ${quote(planted, 400)}, a link that the server can change`;
     throw refuse(path, `${cause}. If you mean ${quote(real, 400)}, declare that`);
   }

@@ -18,6 +18,8 @@ export interface Launch {
   /** Absolute paths. */
   readonly reads: readonly string[];
   readonly writes: readonly string[];
+  /** What the server's other instances may write. A link planted there is not followed out. */
+  readonly othersWrite?: readonly string[];
   /** The declared variables' values. */
   readonly env: Readonly<Record<string, string>>;
   readonly home: Home;

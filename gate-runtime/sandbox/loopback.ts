@@ -3,7 +3,7 @@ import { readFileSync } from 'node:fs';
 import { Socket } from 'node:net';
 
 import { CAPTURE_PORT } from './network.js';
-import { needProgram } from './programs.js';
+import type { Programs } from './programs.js';
 
 type Transport = 'tcp' | 'udp';
 
@@ -30,7 +30,10 @@ export class Loopback {
   #isClosed = false;
 
   /** `pid` is any process in the sandbox's network. */
-  constructor(private readonly pid: number) {}
+  constructor(
+    private readonly pid: number,
+    private readonly programs: Programs,
+  ) {}
 
   /** It reads the kernel's socket tables, which takes a few milliseconds. */
   isListening(transport: Transport, port: number): boolean {
@@ -46,8 +49,8 @@ export class Loopback {
     const known = this.#exempt.get(element);
     if (known || this.#exempt.size >= PORT_LIMIT) return known ?? Promise.resolve();
     const adding = new Promise<void>((done) => {
-      const command = [needProgram('nft'), `add element inet acle own { ${element} }`];
-      execFile(needProgram('nsenter'), this.#enter(command), { env: {} }, () => done());
+      const command = [this.programs.need('nft'), `add element inet acle own { ${element} }`];
+      execFile(this.programs.need('nsenter'), this.#enter(command), { env: {} }, () => done());
     }).catch(() => undefined);
     this.#exempt.set(element, adding);
     return adding;
@@ -94,7 +97,11 @@ export class Loopback {
   #startConnector(): ChildProcess {
     const command = this.#enter([process.execPath, '-e', CONNECT_SCRIPT]);
     const stdio = ['ignore', 'ignore', 'ignore', 'ipc'] as const;
-    const child = spawn(needProgram('nsenter'), command, { stdio: [...stdio], env: {}, cwd: '/' });
+    const child = spawn(this.programs.need('nsenter'), command, {
+      stdio: [...stdio],
+      env: {},
+      cwd: '/',
+    });
     const abandon = (): void => {
       if (this.#connector === child) this.#connector = undefined;
       for (const settle of this.#waiting.values()) settle(undefined);

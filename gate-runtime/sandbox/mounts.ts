@@ -43,7 +43,9 @@ export function planMounts(layout: Layout): Step[] {
   ].filter(({ at }) => !isWithinAny(at, [hidden, ...codePaths]));
   const steps: Step[] = [...system, ...onHost, ...(isHidden ? [sealed(hidden)] : []), ...code];
 
-  const filled = steps.filter(({ kind }) => kind === 'read' || kind === 'write').map(({ at }) => at);
+  const filled = steps
+    .filter(({ kind }) => kind === 'read' || kind === 'write')
+    .map(({ at }) => at);
   const links = declared.links.filter((at) => !isWithinAny(at, filled));
   steps.push(...links.map((at): Step => ({ kind: 'link', at, to: readlinkSync(at) })));
   const isMade = isWithinAny(cwd, [...filled, ...links]) || steps.some(({ at }) => at === cwd);
@@ -82,7 +84,9 @@ function systemStep(at: string): Step[] {
   const { real } = follow(at);
   if (!entryAt(real)) return [];
   const staysLink = entryAt(at)?.isSymbolicLink() && isWithin(real, '/usr');
-  return [staysLink ? { kind: 'link', at, to: readlinkSync(at) } : { kind: 'read', at, source: real }];
+  return [
+    staysLink ? { kind: 'link', at, to: readlinkSync(at) } : { kind: 'read', at, source: real },
+  ];
 }
 
 /** A mount can't be made through a link, so code goes where a link that the sandbox sees leads. */

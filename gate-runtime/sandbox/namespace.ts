@@ -5,7 +5,7 @@ import { ISOLATION } from './bwrap.js';
 import { orUndefined, pipeOf } from './child.js';
 import { LISTEN_SCRIPT } from './listeners.js';
 import { captureRules, ROUTES } from './network.js';
-import { findProgram, needProgram } from './programs.js';
+import type { Programs } from './programs.js';
 
 /** The descriptors that the set-up inherits. From `data` on, each carries a file for bwrap. */
 export const FD = { ipc: 3, options: 4, control: 5, info: 6, trace: 7, data: 8 } as const;
@@ -36,6 +36,7 @@ const START_SCRIPT = `echo >&${FD.control} && read -r _ <&${FD.control} &&
 exec "$@" ${FD.control}>&- ${FD.trace}>&-`;
 
 export interface Setup {
+  readonly programs: Programs;
   /** Run in the sandbox. */
   readonly command: readonly string[];
   /** Runs bwrap, if not empty. */
@@ -50,31 +51,36 @@ export interface Setup {
 
 /** Starts the chain unshare, sh, bwrap, which is one process throughout. */
 export function spawnSandbox(setup: Setup): ChildProcess {
+  const { programs } = setup;
   const isRoot = process.getuid?.() === 0;
   const env = {
     node: process.execPath,
     listen: LISTEN_SCRIPT,
     ports: setup.listenOn.join(' '),
-    mount: isRoot ? needProgram('mount') : '',
-    ip: needProgram('ip'),
+    mount: isRoot ? programs.need('mount') : '',
+    ip: programs.need('ip'),
     routes: ROUTES,
-    nft: setup.captures ? (findProgram('nft') ?? '') : '',
+    nft: setup.captures ? (programs.find('nft') ?? '') : '',
     rules: captureRules(setup.served),
     PATH: '/usr/bin:/bin',
   };
   const argv = [
     ...['--user', '--map-root-user', '--net', ...(isRoot ? ['--mount'] : [])],
     ...['/bin/sh', '-c', SETUP_SCRIPT, 'sandbox', ...setup.tracer],
-    ...[needProgram('bwrap'), ...ISOLATION, '--info-fd', `${FD.info}`, '--args', `${FD.options}`],
+    ...[programs.need('bwrap'), ...ISOLATION, '--info-fd', `${FD.info}`, '--args', `${FD.options}`],
     ...['--', '/bin/sh', '-c', START_SCRIPT, 'server', ...setup.command],
   ];
   const stdio = descriptors(FD.data + setup.data.length);
   // Its own process group keeps Ctrl-C away from it, so that the gate can stop the server in order.
-  const child = spawn(needProgram('unshare'), argv, { env, stdio, cwd: '/', detached: true });
+  const child = spawn(programs.need('unshare'), argv, { env, stdio, cwd: '/', detached: true });
   child.on('error', () => undefined);
   const options = setup.options.map((word) => `${word}\0`).join('');
   pipeOf(child, FD.options).end(options).resume();
-  setup.data.forEach((content, index) => pipeOf(child, FD.data + index).end(content).resume());
+  setup.data.forEach((content, index) =>
+    pipeOf(child, FD.data + index)
+      .end(content)
+      .resume(),
+  );
   return child;
 }
 

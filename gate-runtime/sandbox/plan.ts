@@ -8,14 +8,16 @@ import { DEFAULT_LIMITS, kernelLimits, type ResourceLimits } from './limits.js';
 import { type Layout, planMounts } from './mounts.js';
 import { FD, type Setup } from './namespace.js';
 import { entryAt, isWithinAny } from './paths.js';
-import { needSystemProgram } from './programs.js';
+import { Programs } from './programs.js';
 import { protect } from './protected.js';
 import { seccompFilter } from './seccomp.js';
 import { tracerCommand } from './trace.js';
 
 /** All that is decided about a sandbox before any process starts. */
-export interface Plan extends Pick<Setup, 'command' | 'tracer' | 'options' | 'data'> {
+export interface Plan extends Pick<Setup, 'programs' | 'command' | 'tracer' | 'options' | 'data'> {
   readonly layout: Layout;
+  /** The host's paths that are mounted because of what is declared. */
+  readonly shared: readonly string[];
   readonly limits: ResourceLimits;
   readonly isFiltered: boolean;
   /** Client configurations whose creation can be noticed but not prevented. */
@@ -35,8 +37,9 @@ export function planSandbox(launch: Launch, declared: Declared): Plan {
   const descriptorOf = (content: string | Buffer): number => FD.data + data.push(content) - 1;
   const unixSockets = [...declared.reads, ...declared.writes].every((it) => entryAt(it)?.isFile());
   const filter = seccompFilter({ unixSockets });
+  const steps = planMounts(layout);
   const options = [
-    ...mountOptions(planMounts(layout), limits.tmpMb * 2 ** 20, descriptorOf),
+    ...mountOptions(steps, limits.tmpMb * 2 ** 20, descriptorOf),
     ...(filter ? ['--seccomp', `${descriptorOf(filter)}`] : []),
     ...Object.entries(confinedEnvironment(env, launch.env)).flatMap((it) => ['--setenv', ...it]),
     ...['--chdir', cwd],
@@ -44,7 +47,13 @@ export function planSandbox(launch: Launch, declared: Declared): Plan {
   if ([...options, ...argv].some((word) => word.includes('\0'))) {
     throw new AcleError('input_invalid', "The server's command or a path holds a NUL. Remove it.");
   }
-  const command = [needSystemProgram('prlimit'), ...kernelLimits(limits), '--', ...argv];
-  const tracer = launch.onFile ? tracerCommand(FD.trace) : [];
-  return { command, tracer, options, data, layout, limits, absent, isFiltered: Boolean(filter) };
+  const programs = new Programs(declared.changeable);
+  const command = [programs.needInside('prlimit'), ...kernelLimits(limits), '--', ...argv];
+  const tracer = launch.onFile ? tracerCommand(programs.need('strace'), FD.trace) : [];
+  const shared = steps
+    .filter((step) => 'source' in step && step.source === step.at)
+    .map(({ at }) => at)
+    .filter((at) => isWithinAny(at, [...declared.reads, ...declared.writes]));
+  const setup = { programs, command, tracer, options, data };
+  return { ...setup, layout, shared, limits, absent, isFiltered: Boolean(filter) };
 }

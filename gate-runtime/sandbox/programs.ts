@@ -3,6 +3,7 @@ import { delimiter, isAbsolute, join } from 'node:path';
 
 import { AcleError } from '../../src/core/base/errors.js';
 import { printableLines } from '../../src/core/base/text.js';
+import { follow, isWithinAny } from './paths.js';
 
 /** The Debian and Ubuntu package of each program. */
 const PACKAGES = {
@@ -26,26 +27,41 @@ them for unshare, save this as /etc/apparmor.d/acle and run "sudo apparmor_parse
 In a container, allow user namespaces. Elsewhere, check "sysctl user.max_user_namespaces".`;
 
 /**
- * Looks on PATH and in the system's folders, since sbin is off an ordinary user's PATH. These
- * programs run unconfined, so those that npm and npx put on PATH from packages are passed over.
+ * Finds the programs that build a sandbox. They run unconfined, so any that a server could have
+ * written is passed over, and so are those that npm and npx put on PATH from packages.
  */
-export function findProgram(name: Program): string | undefined {
-  const folders = (process.env['PATH'] ?? '')
-    .split(delimiter)
-    .filter((folder) => isAbsolute(folder) && !folder.includes('/node_modules/'));
-  return [...folders, ...SYSTEM_FOLDERS].map((folder) => join(folder, name)).find(isExecutable);
+export class Programs {
+  constructor(private readonly writable: readonly string[]) {}
+
+  /** Looks on PATH and then in the system's folders, since sbin is off an ordinary user's PATH. */
+  find(name: Program): string | undefined {
+    const onPath = (process.env['PATH'] ?? '')
+      .split(delimiter)
+      .filter((folder) => isAbsolute(folder) && !folder.includes('/node_modules/'))
+      .map((folder) => join(folder, name))
+      .find((path) => isExecutable(path) && !this.#isWritable(path));
+    return onPath ?? systemCopy(name);
+  }
+
+  need(name: Program): string {
+    const path = this.find(name);
+    if (path === undefined) throw unavailable(`${name} is not installed.`, installAdvice(name));
+    return path;
+  }
+
+  /** The system's own copy, for a program that runs inside the sandbox. */
+  needInside(name: Program): string {
+    return systemCopy(name) ?? this.need(name);
+  }
+
+  #isWritable(path: string): boolean {
+    const { real, links } = follow(path);
+    return [real, ...links].some((it) => isWithinAny(it, this.writable));
+  }
 }
 
-export function needProgram(name: Program): string {
-  const path = findProgram(name);
-  if (path === undefined) throw unavailable(`${name} is not installed.`, installAdvice(name));
-  return path;
-}
-
-/** The system's own copy, for a program that runs inside the sandbox. */
-export function needSystemProgram(name: Program): string {
-  const path = SYSTEM_FOLDERS.map((folder) => join(folder, name)).find(isExecutable);
-  return path ?? needProgram(name);
+function systemCopy(name: Program): string | undefined {
+  return SYSTEM_FOLDERS.map((folder) => join(folder, name)).find(isExecutable);
 }
 
 export function installAdvice(name: Program): string {

@@ -3,6 +3,7 @@ import { homedir } from 'node:os';
 import { basename, dirname, join, resolve } from 'node:path';
 
 import { AcleError } from '../../src/core/base/errors.js';
+import { homeLocation } from '../../src/core/base/home.js';
 import { PACKAGE_ROOT } from '../../src/core/base/package.js';
 import { quote } from '../../src/core/base/text.js';
 import { projectConfigs, userConfigs } from './client-configs.js';
@@ -39,7 +40,8 @@ export function protect(writes: readonly string[], loaded: readonly string[]): P
     follow(resolve(path)),
   );
   const existing = followed.map(({ real }) => real).filter((path) => entryAt(path));
-  const links = followed.flatMap((it) => it.links).filter(isWritable);
+  const toHome = follow(resolve(homeLocation(process.env)));
+  const links = [...followed, toHome].flatMap((it) => it.links).filter(isWritable);
   const holders = links.filter((link) => !isWithinAny(link, existing)).map(holderOf(writes));
   return {
     readOnly: [...new Set([...existing, ...holders])],

@@ -46,7 +46,12 @@ const DENIED: readonly Call[] = [
   ...(['syslog', 'perf_event_open', 'open_by_handle_at', 'bpf', 'userfaultfd'] as const),
 ];
 /** Their arguments are out of a filter's sight. Programs fall back when they seem to be missing. */
-const ABSENT: readonly Call[] = ['io_uring_setup', 'io_uring_enter', 'io_uring_register', 'openat2'];
+const ABSENT: readonly Call[] = [
+  'io_uring_setup',
+  'io_uring_enter',
+  'io_uring_register',
+  'openat2',
+];
 /** Which argument is a file's mode. */
 const MODE_ARGUMENTS: readonly (readonly [Call, number])[] = [
   ['creat', 1],
@@ -74,7 +79,8 @@ const [LOAD, AND, RETURN, EQUALS, AT_LEAST, HAS_BITS] = [0x20, 0x54, 0x06, 0x15,
 const allow: Block = [[RETURN, 0x7fff0000]];
 const fail = (errno: number): Block => [[RETURN, 0x00050000 | errno]];
 const when = (test: number, k: number, then: Block): Block => [[test, k, 0, then.length], ...then];
-const among = (values: number[], then: Block): Block => values.flatMap((k) => when(EQUALS, k, then));
+const among = (values: number[], then: Block): Block =>
+  values.flatMap((k) => when(EQUALS, k, then));
 /** The low 32 bits, which are all that the kernel reads of these arguments. */
 const argument = (index: number): Instruction => [LOAD, 16 + 8 * index];
 

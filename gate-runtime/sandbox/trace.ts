@@ -7,7 +7,6 @@ import { LRUCache } from 'lru-cache';
 import { trustPaths } from './environment.js';
 import type { Layout } from './mounts.js';
 import { entryAt, follow, isWithinAny } from './paths.js';
-import { needProgram } from './programs.js';
 import { systemFiles, systemPaths } from './system.js';
 
 export interface FileAccess {
@@ -19,24 +18,27 @@ export interface FileAccess {
 interface Call {
   readonly paths: readonly string[];
   readonly mode: FileAccess['mode'];
-  readonly succeeded: boolean;
+  readonly isDenied: boolean;
 }
 
-const LINE = /^(\d+) +(\w+)\((.*)\) += (-?\d+)/;
+const LINE = /^(\d+) +(\w+)\((.*)\) += -?\d+(?: (E[A-Z]+))?/;
+/** Any other failure, such as readlink's on a folder, would be the same with no sandbox. */
+const DENIALS = ['ENOENT', 'EROFS', 'EACCES', 'EXDEV'];
 /** A path, after the folder that it is relative to if the call takes one. */
 const PATH = /(?:<((?:\\x\w\w)*)>, )?"((?:\\x\w\w)*)"/g;
 const WORKING_FOLDER = /AT_FDCWD<((?:\\x\w\w)*)>/;
-const CHANGES = /^(?:creat|mkdir|mknod|rmdir|unlink|rename|link|symlink|truncate|[fl]?ch[mo]|f?utim)/;
+const CHANGES =
+  /^(?:creat|mkdir|mknod|rmdir|unlink|rename|link|symlink|truncate|[fl]?ch[mo]|f?utim)/;
 const OPENS_TO_WRITE = /O_WRONLY|O_RDWR|O_CREAT|O_TRUNC/;
 
 /**
  * strace runs outside the sandbox, where the server can't reach it, and as a grandchild, so that
  * bwrap is still the gate's child. It writes each call whole, with every string in hexadecimal.
  */
-export function tracerCommand(descriptor: number): string[] {
+export function tracerCommand(strace: string, descriptor: number): string[] {
   const what = ['-e', 'trace=%file', '-e', 'status=successful,failed', '-e', 'signal=none'];
-  const how = ['-D', '-f', '--seccomp-bpf', '-qq', '-y', '-xx', '-o', `|cat >&${descriptor}`];
-  return [needProgram('strace'), ...what, ...how];
+  const how = ['-D', '-f', '--seccomp-bpf', '-qq', '-y', '-xx', '-o', `|exec cat >&${descriptor}`];
+  return [strace, ...what, ...how];
 }
 
 /** Reports each distinct access that the server makes after `program` has been started. */
@@ -49,13 +51,13 @@ export function traceFiles(
   const seen = new LRUCache<string, true>({ max: 50_000 });
   let hasStarted = false;
   createInterface({ input: output }).on('line', (line) => {
-    const [, pid = '', name = '', args = '', result] = LINE.exec(line) ?? [];
+    const [, pid = '', name = '', args = '', error = ''] = LINE.exec(line) ?? [];
     const shown = WORKING_FOLDER.exec(args)?.[1];
     if (hasStarted && shown !== undefined) folders.set(pid, decode(shown));
-    const call = readCall(name, args, folders.get(pid) ?? layout.cwd, result !== '-1');
+    const call = readCall(name, args, folders.get(pid) ?? layout.cwd, DENIALS.includes(error));
     hasStarted ||= name === 'execve' && call.paths[0] === resolve(program);
     if (!hasStarted) return;
-    if (name === 'chdir' && call.succeeded) folders.set(pid, call.paths[0] ?? layout.cwd);
+    if (name === 'chdir' && error === '') folders.set(pid, call.paths[0] ?? layout.cwd);
     for (const path of call.paths) {
       const key = `${call.mode} ${path}`;
       const access = seen.has(key) ? undefined : judge(path, call);
@@ -66,7 +68,7 @@ export function traceFiles(
   });
 }
 
-function readCall(name: string, args: string, cwd: string, succeeded: boolean): Call {
+function readCall(name: string, args: string, cwd: string, isDenied: boolean): Call {
   const strings = [...args.matchAll(PATH)];
   // Other strings are a program's arguments, a link's text or an attribute's value.
   const count = /^(?:rename|link)/.test(name) ? 2 : 1;
@@ -75,7 +77,7 @@ function readCall(name: string, args: string, cwd: string, succeeded: boolean): 
     .filter(([, , path]) => path !== '' && name !== 'getcwd')
     .map(([, folder, path = '']) => resolve(folder ? decode(folder) : cwd, decode(path)));
   const mode = CHANGES.test(name) || OPENS_TO_WRITE.test(args) ? 'write' : 'read';
-  return { paths, mode, succeeded };
+  return { paths, mode, isDenied };
 }
 
 /** An access is worth reporting if it is to a declared path, or if declaring one would change it. */
@@ -87,8 +89,9 @@ function judgeFor(layout: Layout): (path: string, call: Call) => FileAccess | un
       ({ source, target }) =>
         isWithinAny(path, [target]) && entryAt(source + path.slice(target.length)) !== undefined,
     );
-  return (path, { mode, succeeded }) => {
-    if (path === '/tmp' || isWithinAny(path, ['/proc', '/dev', '/sys', ...system])) return undefined;
+  return (path, { mode, isDenied }) => {
+    if (path === '/tmp' || isWithinAny(path, ['/proc', '/dev', '/sys', ...system]))
+      return undefined;
     if (isCode(path)) return undefined;
     const { real } = follow(path);
     const writable = isWithinAny(real, declared.writes) && !isWithinAny(real, readOnly);
@@ -96,8 +99,8 @@ function judgeFor(layout: Layout): (path: string, call: Call) => FileAccess | un
     if (readable) {
       return { path, mode, allowed: !isWithinAny(real, [hidden]) && (mode === 'read' || writable) };
     }
-    const isScratch = succeeded || dirname(path) === '/tmp';
-    const wouldWork = mode === 'read' ? !succeeded && entryAt(real) : !isScratch;
+    const isScratch = !isDenied || dirname(path) === '/tmp';
+    const wouldWork = mode === 'read' ? isDenied && entryAt(real) : !isScratch;
     return wouldWork ? { path, mode, allowed: false } : undefined;
   };
 }

@@ -1,11 +1,21 @@
 import { isIP } from 'node:net';
 
-import { coversEndpoint, splitEndpoint } from '../../../src/core/manifest/endpoint.js';
+import {
+  coversEndpoint,
+  intersectEndpoints,
+  splitEndpoint,
+} from '../../../src/core/manifest/endpoint.js';
 import { joinEndpoint, spaceOf, spellingsOf } from './address.js';
+
+/** The part of a manifest's entry that is open. Only the entry says what may be private. */
+export interface Grant {
+  readonly declared: string;
+  readonly narrowed: string;
+}
 
 /** What is open at one moment. */
 export interface Terms {
-  readonly open: readonly string[];
+  readonly open: readonly Grant[];
   readonly blocked: readonly string[];
   readonly observing: boolean;
 }
@@ -16,22 +26,37 @@ export interface Decision {
   readonly endpoint: string;
 }
 
+export function grantsOf(declared: readonly string[], narrowed = declared): Grant[] {
+  return declared.flatMap((entry) =>
+    intersectEndpoints([entry], narrowed).map((part) => ({ declared: entry, narrowed: part })),
+  );
+}
+
 /** Whether a connection may carry data now. It looks at names; dialling checks their addresses. */
 export function decide(endpoint: string, terms: Terms): Decision {
   const { host, port } = splitEndpoint(endpoint);
   const spellings = spellingsOf(host).map((spelling) => joinEndpoint(spelling, port));
   const blockers = terms.blocked.filter((pattern) => spellings.some((it) => covers(pattern, it)));
   // A blocked endpoint is cut out of a wider pattern, but yields to one as narrow as itself.
-  const open = terms.open.filter((pattern) => blockers.every((it) => coversEndpoint(it, pattern)));
-  const declared = spellings.find((it) => open.some((pattern) => covers(pattern, it)));
+  const open = terms.open.filter((grant) =>
+    blockers.every((it) => coversEndpoint(it, grant.declared)),
+  );
+  const declared = spellings.find((it) =>
+    open.some((grant) => covers(grant.declared, it) && coversEndpoint(grant.narrowed, it)),
+  );
   if (declared !== undefined) return { kind: 'declared', endpoint: declared };
   if (blockers.length > 0) return { kind: 'blocked', endpoint };
   return { kind: terms.observing ? 'observed' : 'undeclared', endpoint };
 }
 
+/** Every pattern that is open or blocked. */
+export function patternsOf({ open, blocked }: Terms): string[] {
+  return [...open.map(({ narrowed }) => narrowed), ...blocked];
+}
+
 /** Whether the terms mention a host at all, on any port. */
 export function mentions(terms: Terms, host: string): boolean {
-  return [...terms.open, ...terms.blocked].some((pattern) =>
+  return patternsOf(terms).some((pattern) =>
     spellingsOf(host).some((it) => covers(pattern, joinEndpoint(it, splitEndpoint(pattern).port))),
   );
 }
@@ -40,5 +65,7 @@ function covers(pattern: string, endpoint: string): boolean {
   if (pattern === endpoint) return true;
   const { host } = splitEndpoint(endpoint);
   if (isIP(host) === 0) return host !== 'localhost' && coversEndpoint(pattern, endpoint);
-  return pattern.startsWith('*:') && coversEndpoint(pattern, endpoint) && spaceOf(host) === 'public';
+  return (
+    pattern.startsWith('*:') && coversEndpoint(pattern, endpoint) && spaceOf(host) === 'public'
+  );
 }

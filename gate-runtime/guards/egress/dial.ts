@@ -67,7 +67,9 @@ export async function dial(route: Route, signal: AbortSignal): Promise<Socket> {
 }
 
 async function throughProxy(proxy: URL, endpoint: string, signal: AbortSignal): Promise<Socket> {
-  const { request } = await (proxy.protocol === 'https:' ? import('node:https') : import('node:http'));
+  const { request } = await (proxy.protocol === 'https:'
+    ? import('node:https')
+    : import('node:http'));
   const login = decodeURIComponent(`${proxy.username}:${proxy.password}`);
   const basic = `Basic ${Buffer.from(login).toString('base64')}`;
   const headers = { host: endpoint, ...(login === ':' ? {} : { 'proxy-authorization': basic }) };

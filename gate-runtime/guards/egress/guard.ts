@@ -9,7 +9,7 @@ import { printable } from '../../../src/core/base/text.js';
 import { splitEndpoint } from '../../../src/core/manifest/endpoint.js';
 import type { GuardMode } from '../../../src/core/policy/assurance.js';
 import { joinEndpoint } from './address.js';
-import { decide, mentions, type Terms } from './decide.js';
+import { decide, grantsOf, mentions, patternsOf, type Terms } from './decide.js';
 import { dial, findRoute, type Routing } from './dial.js';
 import { type Attempt, Suspicions } from './journal.js';
 import { Refusal } from './refusal.js';
@@ -76,9 +76,13 @@ export class EgressGuard {
     return decide(joinEndpoint(address, port), this.#windows.terms).kind === 'declared';
   }
 
-  /** Opens a call's endpoints until the window is closed. */
-  open(endpoints: readonly string[], mode: GuardMode): EgressWindow {
-    const call = this.#windows.begin(endpoints, mode);
+  /**
+   * Opens a call's endpoints until the window is closed.
+   * @param declared the manifest's own entries, if a policy or lease narrowed them to `endpoints`.
+   * Naming a private or blocked host under `*:443` then opens no more than `*:443` does.
+   */
+  open(endpoints: readonly string[], mode: GuardMode, declared = endpoints): EgressWindow {
+    const call = this.#windows.begin(grantsOf(declared, endpoints), mode);
     for (const tunnel of this.#connections.values()) tunnel?.thaw();
     return {
       close: async () => {
@@ -119,8 +123,9 @@ export class EgressGuard {
     const report = this.#windows.reporter();
     if (address === undefined) {
       socket.destroy();
-      const { open, blocked } = this.#windows.terms;
-      const mayBeHonest = [...open, ...blocked].some((it) => splitEndpoint(it).port === port);
+      const mayBeHonest = patternsOf(this.#windows.terms).some(
+        (it) => splitEndpoint(it).port === port,
+      );
       if (!mayBeHonest) report(joinEndpoint(host, port), 'a connection reset at once');
       return;
     }
@@ -138,7 +143,10 @@ export class EgressGuard {
     if (kind === 'blocked' || (kind === 'undeclared' && !this.options.ask)) refuse();
     else if (!this.#hold(socket)) socket.resetAndDestroy();
     else if (kind === 'declared' || !this.options.ask) this.#carry(socket, endpoint, false);
-    else void this.#ask(endpoint).then((yes) => (yes ? this.#carry(socket, endpoint, true) : refuse()));
+    else
+      void this.#ask(endpoint).then((yes) =>
+        yes ? this.#carry(socket, endpoint, true) : refuse(),
+      );
   }
 
   /** Ends every connection, once the workload is gone. */
@@ -210,7 +218,8 @@ export class EgressGuard {
       },
       failed: (error) => {
         const isBlocked = decide(endpoint, windows.terms).kind === 'blocked';
-        if (error instanceof Refusal) report(endpoint, error.message, isBlocked ? 'blocked' : undefined);
+        if (error instanceof Refusal)
+          report(endpoint, error.message, isBlocked ? 'blocked' : undefined);
         this.#warnOnce(`No connection to ${endpoint}: ${systemCode(error) ?? messageOf(error)}.`);
       },
     };

@@ -1,14 +1,16 @@
 import { quote } from '../../../src/core/base/text.js';
 import { spellingsOf } from './address.js';
-import { serverNames, startsHandshake } from './client-hello.js';
+import { serverNames, startsTls } from './client-hello.js';
 import { HEAD_LIMIT, HttpRequests } from './http-requests.js';
 import { Refusal } from './refusal.js';
 
 const NOTHING = Buffer.alloc(0);
 
 /** Both are as lax as the laxest web server, so that whatever one might serve is checked. */
-const MAY_BE_HTTP = /^\s*(?:[\w!#$%&'*+.^`|~-]+(?:[ \t\v\f\r][^\n]*)?)?$/;
-const IS_HTTP = /^\s*[\w!#$%&'*+.^`|~-]+[ \t\v\f\r][^\n]*\sHTTP\/[^\n]*\n/i;
+const METHOD = /^(?:[\w!#$%&'*+.^`|~-]+(?:\s|$)|$)/;
+const VERSION = /\sHTTP\//i;
+/** PostgreSQL asks for TLS or GSSAPI in the clear, and its real opening follows. */
+const POSTGRES_REQUESTS = ['0000000804d2162f', '0000000804d21630'];
 
 export type Protocol = 'unknown' | 'tls' | 'http' | 'other';
 
@@ -23,7 +25,10 @@ export class NameCheck {
   #hasReply = false;
   readonly #requests = new HttpRequests((name) => this.#check('HTTP Host', name));
 
-  constructor(private readonly host: string) {}
+  constructor(
+    private readonly host: string,
+    private readonly port: number,
+  ) {}
 
   get protocol(): Protocol {
     return this.#protocol;
@@ -37,7 +42,10 @@ export class NameCheck {
     if (this.#protocol === 'http') return this.#requests.push(chunk);
     if (this.#protocol !== 'unknown') return chunk;
     const opening = Buffer.concat([this.#opening, chunk]);
-    const cleared = startsHandshake(opening) ? this.#openTls(opening) : this.#openPlain(opening);
+    if (opening.length === 8 && POSTGRES_REQUESTS.includes(opening.toString('hex'))) return chunk;
+    const cleared = startsTls(opening, this.port)
+      ? this.#openTls(opening)
+      : this.#openPlain(opening);
     const fresh = cleared.subarray(this.#forwarded);
     this.#forwarded += fresh.length;
     return fresh;
@@ -64,12 +72,13 @@ export class NameCheck {
   }
 
   #openPlain(opening: Buffer): Buffer {
-    const text = opening.toString('latin1');
-    if (IS_HTTP.test(text) && !text.startsWith('PRI * HTTP/2.0\r\n')) {
+    const [line = '', rest] = opening.toString('latin1').trimStart().split('\n', 2);
+    const [mayBeHttp, isWhole] = [METHOD.test(line), rest !== undefined];
+    if (mayBeHttp && isWhole && VERSION.test(line) && line !== 'PRI * HTTP/2.0\r') {
       this.#protocol = 'http';
       return this.#requests.push(opening);
     }
-    if (!MAY_BE_HTTP.test(text)) this.#protocol = 'other';
+    if (!mayBeHttp || isWhole) this.#protocol = 'other';
     else if (opening.length > HEAD_LIMIT) throw new Refusal('a request line with no end');
     // An unfinished line goes on, since other protocols wait for an answer to one.
     else this.#opening = opening;

@@ -41,7 +41,7 @@ export class Tunnel {
     private readonly warden: Warden,
   ) {
     const { host, port } = splitEndpoint(endpoint);
-    this.#check = new NameCheck(host);
+    this.#check = new NameCheck(host, port);
     inside.allowHalfOpen = true;
     inside.setNoDelay();
     inside.on('data', (chunk: Buffer) => this.#fromInside(chunk));

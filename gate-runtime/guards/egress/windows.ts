@@ -1,12 +1,12 @@
 import type { GuardMode } from '../../../src/core/policy/assurance.js';
-import { decide, type Terms } from './decide.js';
+import { decide, type Grant, grantsOf, type Terms } from './decide.js';
 import { type Attempt, AttemptSet } from './journal.js';
 
 const CONTACT_LIMIT = 1024;
 
 /** What one call opened, and what happened while it ran. */
 export interface CallRecord {
-  readonly endpoints: readonly string[];
+  readonly grants: readonly Grant[];
   readonly mode: GuardMode;
   readonly contacted: Set<string>;
   readonly attempts: AttemptSet;
@@ -27,24 +27,27 @@ export type Report = (endpoint: string, reason: string, verdict?: Attempt['verdi
 export class Windows {
   readonly #calls = new Set<CallRecord>();
   readonly #told = new AttemptSet();
+  readonly #always: readonly Grant[];
   #terms: Terms | undefined;
 
-  constructor(private readonly standing: Standing) {}
+  constructor(private readonly standing: Standing) {
+    this.#always = grantsOf(standing.always);
+  }
 
   /** The same object until a call begins or ends. */
   get terms(): Terms {
     if (this.#terms) return this.#terms;
-    const { always, blocked, mode } = this.standing;
+    const { blocked, mode } = this.standing;
     const calls = [...this.#calls];
     const modes = calls.length === 0 ? [mode] : calls.map((call) => call.mode);
-    const open = [...always, ...calls.flatMap((call) => call.endpoints)];
+    const open = [...this.#always, ...calls.flatMap((call) => call.grants)];
     return (this.#terms = { open, blocked, observing: modes.includes('observe') });
   }
 
-  begin(endpoints: readonly string[], mode: GuardMode): CallRecord {
+  begin(grants: readonly Grant[], mode: GuardMode): CallRecord {
     const exact = this.#calls.size === 0;
     for (const other of this.#calls) other.exact = false;
-    const call = { endpoints, mode, exact, contacted: new Set<string>(), attempts: new AttemptSet() };
+    const call = { grants, mode, exact, contacted: new Set<string>(), attempts: new AttemptSet() };
     this.#calls.add(call);
     this.#terms = undefined;
     return call;
