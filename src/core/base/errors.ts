@@ -45,6 +45,7 @@ const EXIT_STATUS = {
   output_suspicious: 3,
   data_flow_violation: 3,
   receipt_invalid: 3,
+  audit_invalid: 3,
   limit_exceeded: 3,
 
   // Something is unreachable or broken.
