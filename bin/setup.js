@@ -25,6 +25,9 @@ const PACKAGES = [
   { group: 'test', name: 'redis-server', programs: ['redis-server'] },
   { group: 'test', name: 'python3-venv', probe: ['python3', '-c', 'import ensurepip'] },
   { group: 'test', name: 'tmux', programs: ['tmux'] },
+  { group: 'test', name: 'openssl', programs: ['openssl'] },
+  { group: 'test', name: 'default-jre-headless', programs: ['java'] },
+  { group: 'test', name: 'maven', programs: ['mvn'] },
 ];
 
 const ROOT = dirname(dirname(fileURLToPath(import.meta.url)));

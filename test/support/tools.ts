@@ -57,7 +57,7 @@ export async function condaPrograms(...specs: string[]) {
  * Virtualenvs and conda prefixes can't be moved, so each is built in place under a lock, and
  * counts only once it is marked complete.
  */
-async function installOnce(
+export async function installOnce(
   kind: string,
   specs: string[],
   install: (folder: string) => Promise<void>,

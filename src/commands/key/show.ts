@@ -1,9 +1,10 @@
 import { Flags } from '@oclif/core';
 
+import { AcleError } from '../../core/base/errors.js';
 import { Home } from '../../core/base/home.js';
-import { stringifyJson } from '../../core/base/json.js';
+import { type JsonObject, stringifyJson } from '../../core/base/json.js';
 import { publishedKeys } from '../../core/identity/key-rotation.js';
-import { homeKey, publicPem, ROLES } from '../../core/identity/keys.js';
+import { homeKey, type PublicKey, publicPem, type Role, ROLES } from '../../core/identity/keys.js';
 import { toJwks } from '../../core/receipt/gate-keys.js';
 import { AcleCommand } from '../../ui/command.js';
 import { print } from '../../ui/output.js';
@@ -14,7 +15,7 @@ export default class Show extends AcleCommand {
   static override examples = [
     '<%= config.bin %> key show > author.pem',
     '<%= config.bin %> key show --gate > gate.jwks',
-    '<%= config.bin %> key show --role verifier > verifier.pem',
+    '<%= config.bin %> key show --role verifier --jwks > verifier.jwks',
   ];
 
   static override flags = {
@@ -23,17 +24,17 @@ export default class Show extends AcleCommand {
       exclusive: ['role'],
     }),
     role: Flags.option({ options: ROLES, description: "Print this role's key in use, as PEM." })(),
+    jwks: Flags.boolean({
+      description: 'With the role gate, issuer or verifier: print a JWKS for "acle trust add".',
+      dependsOn: ['role'],
+    }),
   };
 
   async run(): Promise<void> {
     const { flags } = await this.parse(Show);
     const home = await Home.open();
-    if (flags.gate) {
-      const jwks = toJwks({
-        gate: await publishedKeys(home, 'gate'),
-        issuer: await publishedKeys(home, 'issuer'),
-        verifier: await publishedKeys(home, 'verifier'),
-      });
+    if (flags.gate || flags.jwks) {
+      const jwks = await jwksOf(home, flags.role);
       this.report(jwks, () => print(stringifyJson(jwks, 2)));
       return;
     }
@@ -42,4 +43,14 @@ export default class Show extends AcleCommand {
     const pem = publicPem(key);
     this.report({ role, id: key.id, pem, jwk: key.jwk }, () => print(pem.trimEnd()));
   }
+}
+
+async function jwksOf(home: Home, only: Role | undefined): Promise<JsonObject> {
+  if (only !== undefined && !['gate', 'issuer', 'verifier'].includes(only)) {
+    throw new AcleError('usage', `The ${only} key is not pinned from a JWKS. Leave out --jwks.`);
+  }
+  const keysOf = async (role: Role): Promise<PublicKey[]> =>
+    role === (only ?? role) ? publishedKeys(home, role) : [];
+  const [gate, issuer] = [await keysOf('gate'), await keysOf('issuer')];
+  return toJwks({ gate, issuer, verifier: await keysOf('verifier') });
 }

@@ -5,10 +5,11 @@ import { randomId } from '../base/digest.js';
 import { AcleError } from '../base/errors.js';
 import { quote } from '../base/text.js';
 import type { SigningKey } from '../identity/keys.js';
+import type { VerifiedManifest } from '../manifest/load.js';
 import type { Policy } from '../policy/load.js';
 import { workloadRefusal } from '../policy/settings.js';
 import { APPRAISAL } from './appraisal.js';
-import { bindingOf, type Evidence, type EvidenceChecker } from './evidence.js';
+import { bindingOf, type Evidence, type EvidenceChecker, type WorkloadClaims } from './evidence.js';
 
 const NONCE_LIFETIME_MS = 60_000;
 const APPRAISAL_LIFETIME_MS = 300_000;
@@ -25,6 +26,8 @@ export interface VerifierOptions {
   /** The only kinds of evidence that are accepted. */
   readonly checkers: readonly EvidenceChecker[];
   readonly policy: () => Policy;
+  /** The manifest as the Verifier read it, if the gate is another process and read its own. */
+  readonly signed?: VerifiedManifest;
   readonly clock: Clock;
 }
 
@@ -52,7 +55,8 @@ export class LocalVerifier implements Verifier {
     const evidence = claims.code === undefined ? 'none' : checker.kind;
     const policy = this.options.policy();
     const { code: digest, confinement } = claims;
-    const reason = workloadRefusal(policy, { digest, evidence, confinement });
+    const reason =
+      this.#departure(claims) ?? workloadRefusal(policy, { digest, evidence, confinement });
     return APPRAISAL.sign(
       {
         format: 1,
@@ -67,6 +71,16 @@ export class LocalVerifier implements Verifier {
       },
       this.options.key,
     );
+  }
+
+  #departure({ name, manifest, code }: WorkloadClaims): string | undefined {
+    const { signed } = this.options;
+    if (!signed) return undefined;
+    if (manifest !== signed.digest || name !== signed.manifest.name) {
+      return "It runs under another manifest than the Verifier's. Give both the same --manifest.";
+    }
+    const departs = code !== undefined && code !== signed.manifest.workload?.digest;
+    return departs ? 'Its code is not what the manifest names.' : undefined;
   }
 
   #redeem(nonce: string): number {

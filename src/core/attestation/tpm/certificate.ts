@@ -15,8 +15,8 @@ const EK_CERTIFICATE_USAGE = '2.23.133.8.1';
 export type Endorsers = readonly X509Certificate[] | 'operator';
 
 /** The certificates in a PEM file. Each is trusted as it stands, so no chain is built. */
-export async function readEndorsers(path: string): Promise<X509Certificate[]> {
-  const text = await readUserText(path, 'list of TPM makers');
+export async function readCertificates(path: string, what: string): Promise<X509Certificate[]> {
+  const text = await readUserText(path, what);
   const blocks = text.split(/(?=-----BEGIN )/).filter((part) => part.startsWith('-----BEGIN '));
   const certificates = blocks.flatMap((block) => parse(block.replace(/\s*[\r\n]\s*/g, '\n')) ?? []);
   if (blocks.length > 0 && certificates.length === blocks.length) return certificates;
@@ -33,7 +33,8 @@ export function checkEndorsement(
 ): string | undefined {
   if (endorsers === 'operator') return undefined;
   const certificate = parse(Buffer.from(encoded ?? '', 'base64'));
-  if (!certificate) throw refusal('The TPM has no readable EK certificate, so nobody vouches for it.');
+  if (!certificate)
+    throw refusal('The TPM has no readable EK certificate, so nobody vouches for it.');
   const issuer = issuerOf(certificate);
   const vouches = (authority: X509Certificate): boolean =>
     authority.ca && certificate.checkIssued(authority) && certificate.verify(authority.publicKey);

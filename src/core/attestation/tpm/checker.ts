@@ -13,20 +13,23 @@ export function tpmChecker(enrolments: Enrolments, only?: string): EvidenceCheck
       const key = attestationKey(quote.key);
       const enrolment = (only ?? key.id) === key.id ? await enrolments.get(key.id) : undefined;
       if (!enrolment) {
-        const advice = only ? `If the TPM was replaced on purpose, ${reEnrol(only)}` : 'Enrol it.';
+        const advice = only
+          ? `If the TPM was replaced on purpose, ${reEnrol(only)}`
+          : `To enrol it, ${reEnrol(only)}`;
         throw refusal(`The quote is from a key that is not enrolled. ${advice}`);
       }
       const values = verifyQuote(quote, key, binding);
       const changed = PCRS.filter((pcr) => values[pcr] !== enrolment.pcrs[pcr]?.toLowerCase());
       if (changed.length > 0) {
         const cause = `PCR ${changed.join(', ')} changed since the TPM was enrolled.`;
-        throw refusal(`${cause} If the machine was updated on purpose, ${reEnrol(key.id)}`);
+        throw refusal(`${cause} If the machine was updated on purpose, ${reEnrol(only)}`);
       }
     },
   };
 }
 
 /** Callers see this, so it leaves out where the home is. */
-function reEnrol(id: string): string {
+function reEnrol(id: string | undefined): string {
+  if (id === undefined) return 'run "acle verifier enrol" at the gate, and have it approved.';
   return `delete tpm/${id}.json in the Verifier's home and restart the gate to enrol it again.`;
 }

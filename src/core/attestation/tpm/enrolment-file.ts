@@ -16,7 +16,7 @@ import { Base64, PCRS } from './quote.js';
 const FORMAT = 1;
 const PcrValue = Type.String({ pattern: '^[0-9a-fA-F]{64}$' });
 
-const Enrolment = closed({
+export const Enrolment = closed({
   format: Type.Literal(FORMAT),
   /** What the operator calls this TPM. A local one goes by its TCTI. */
   names: Type.Array(Type.String()),
@@ -30,6 +30,13 @@ const Enrolment = closed({
 });
 export type Enrolment = Static<typeof Enrolment>;
 const enrolmentShape = new Shape(Enrolment);
+
+export const NO_BOOT_WARNING =
+  'This TPM is simulated or measured no boot: its quotes prove nothing about the host.';
+
+export function measuredNoBoot({ pcrs }: Enrolment): boolean {
+  return /^0+$/.test(pcrs[0] ?? '');
+}
 
 /** The TPMs that a Verifier trusts: one file each, named by the attestation key's id. */
 export class Enrolments {
@@ -64,8 +71,12 @@ export class Enrolments {
     const { id } = attestationKey(enrolled.key);
     const known = await this.get(id);
     const enrolment = { ...(known ?? enrolled), names: [...(known?.names ?? []), name] };
-    const text = `${JSON.stringify(enrolment, null, 2)}\n`;
-    await replaceFile(join(this.folder, `${id}.json`), text, 0o600);
+    await this.put(enrolment);
     return enrolment;
+  }
+
+  async put(enrolment: Enrolment): Promise<void> {
+    const path = join(this.folder, `${attestationKey(enrolment.key).id}.json`);
+    await replaceFile(path, `${JSON.stringify(enrolment, null, 2)}\n`, 0o600);
   }
 }

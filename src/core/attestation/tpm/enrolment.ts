@@ -12,7 +12,7 @@ import { Base64, readQuote, verifyQuote } from './quote.js';
 import { refusal } from './wire.js';
 
 /** The first message, from the TPM's machine to the Verifier. */
-const EnrolmentRequest = closed({
+export const EnrolmentRequest = closed({
   format: Type.Literal(1),
   attestationKey: Base64,
   endorsementKey: Base64,
@@ -22,8 +22,8 @@ export type EnrolmentRequest = Static<typeof EnrolmentRequest>;
 const requestShape = new Shape(EnrolmentRequest);
 
 /** The second message, from the Verifier. The third is a quote over {@link answerBinding}. */
-const EnrolmentChallenge = closed({ format: Type.Literal(1), blob: Base64, seed: Base64 });
-type EnrolmentChallenge = Static<typeof EnrolmentChallenge>;
+export const EnrolmentChallenge = closed({ format: Type.Literal(1), blob: Base64, seed: Base64 });
+export type EnrolmentChallenge = Static<typeof EnrolmentChallenge>;
 const challengeShape = new Shape(EnrolmentChallenge);
 
 export interface PendingEnrolment {

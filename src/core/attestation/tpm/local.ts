@@ -7,9 +7,9 @@ import type { Log } from '../../base/log.js';
 import { quote } from '../../base/text.js';
 import type { Attester, EvidenceChecker } from '../evidence.js';
 import { TpmAttester } from './attester.js';
-import { readEndorsers } from './certificate.js';
+import { readCertificates } from './certificate.js';
 import { tpmChecker } from './checker.js';
-import { type Enrolment, Enrolments } from './enrolment-file.js';
+import { type Enrolment, Enrolments, measuredNoBoot, NO_BOOT_WARNING } from './enrolment-file.js';
 import { beginEnrolment } from './enrolment.js';
 import { attestationKey } from './public-area.js';
 
@@ -30,9 +30,7 @@ export async function localTpm(
       join(enrolments.folder, 'enrolling'),
       async () => (await enrolments.named(tcti)) ?? enrol(attester, tcti, enrolments, log),
     ));
-  if (/^(swtpm|mssim|libtpms)/.test(tcti) || /^0+$/.test(enrolment.pcrs[0] ?? '')) {
-    log.warn('This TPM is simulated or measured no boot: its quotes prove nothing about the host.');
-  }
+  if (/^(swtpm|mssim|libtpms)/.test(tcti) || measuredNoBoot(enrolment)) log.warn(NO_BOOT_WARNING);
   return { attester, checker: tpmChecker(enrolments, attestationKey(enrolment.key).id) };
 }
 
@@ -43,7 +41,9 @@ async function enrol(
   log: Log,
 ): Promise<Enrolment> {
   const makers = join(enrolments.folder, 'makers.pem');
-  const endorsers = existsSync(makers) ? await readEndorsers(makers) : 'operator';
+  const endorsers = existsSync(makers)
+    ? await readCertificates(makers, 'list of TPM makers')
+    : 'operator';
   const pending = beginEnrolment(await attester.requestEnrolment(), endorsers, Date.now());
   const answer = await attester.answerEnrolment(pending.challenge);
   const enrolment = await enrolments.add(tcti, pending.finish(answer));

@@ -5,7 +5,7 @@ import { execa } from 'execa';
 import { beforeAll, describe, expect, test, vi } from 'vitest';
 
 import { TpmAttester } from '../../../../src/core/attestation/tpm/attester.js';
-import { readEndorsers } from '../../../../src/core/attestation/tpm/certificate.js';
+import { readCertificates } from '../../../../src/core/attestation/tpm/certificate.js';
 import { tpmChecker } from '../../../../src/core/attestation/tpm/checker.js';
 import { Enrolments } from '../../../../src/core/attestation/tpm/enrolment-file.js';
 import { beginEnrolment } from '../../../../src/core/attestation/tpm/enrolment.js';
@@ -32,7 +32,7 @@ describe.skipIf(lacks(...TPM_PROGRAMS, 'openssl'))('enrolment', () => {
     attester = new TpmAttester(tpm.tcti);
     request = await attester.requestEnrolment();
     otherRequest = await new TpmAttester(other.tcti).requestEnrolment();
-    makers = await readEndorsers(tpm.maker);
+    makers = await readCertificates(tpm.maker, 'makers');
   });
 
   test('three JSON messages enrol a certified TPM with a Verifier elsewhere', async () => {
@@ -168,7 +168,9 @@ describe('the stored formats', () => {
   });
 
   test('a newer enrolment, or one that lacks a PCR, is refused', async () => {
-    await expect(check((text) => text.replace('"format": 1', '"format": 2'))).rejects.toThrow(/newer/);
+    await expect(check((text) => text.replace('"format": 1', '"format": 2'))).rejects.toThrow(
+      /newer/,
+    );
     await expect(check((text) => text.replace(/"7": .*/, ''))).rejects.toThrow(/damaged/);
   });
 });

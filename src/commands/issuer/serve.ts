@@ -1,0 +1,57 @@
+import { Flags } from '@oclif/core';
+
+import { AcleError } from '../../core/base/errors.js';
+import { Home } from '../../core/base/home.js';
+import { readOauthSettings } from '../../core/identity/oauth/settings-file.js';
+import { parseListenAddress } from '../../core/mcp/http/listen.js';
+import { issuerService } from '../../services/issuer/service.js';
+import { listenFor } from '../../services/signed-api/listener.js';
+import { loadTerms } from '../../services/signed-api/terms.js';
+import { AcleCommand } from '../../ui/command.js';
+import { oauthFlags, oauthFrom } from '../../ui/oauth-flags.js';
+import { print, terminalLog as log } from '../../ui/output.js';
+import { serveUntilStopped, serviceFlags, tlsFrom } from '../../ui/service-flags.js';
+
+export default class Serve extends AcleCommand {
+  static override summary = "Issue one gate's leases, as a service of its own.";
+  static override description =
+    'It serves the keys that "acle trust add --role client" pinned, and believes the ' +
+    'appraisals of those that "acle trust add --role verifier" pinned.';
+
+  static override examples = [
+    '<%= config.bin %> issuer serve --manifest manifest.json --gate https://gate.example.com/mcp ' +
+      '--oauth-issuer https://id.example.com --listen 0.0.0.0:8442 --tls-cert tls.pem --tls-key tls.key',
+  ];
+
+  static override flags = {
+    ...serviceFlags,
+    gate: Flags.string({
+      description: "The gate's URL: its --public-url, if it has one.",
+      helpValue: 'URL',
+      required: true,
+    }),
+    ...oauthFlags,
+    config: Flags.string({
+      description: 'A copy of the gate\'s acle.yaml, of which only "oauth" is read.',
+      helpValue: 'F',
+      helpGroup: 'OAUTH',
+    }),
+  };
+
+  async run(): Promise<void> {
+    const { flags } = await this.parse(Serve);
+    const [home, address] = [await Home.open(), parseListenAddress(flags.listen)];
+    const saved = flags.config === undefined ? undefined : await readOauthSettings(flags.config);
+    const { issuer, ...checks } = { ...saved, ...oauthFrom(flags) };
+    if (issuer === undefined) {
+      const cause = "A separate Issuer can't check the tokens of a gate's built-in authority.";
+      throw new AcleError('usage', `${cause} Give both the same --oauth-issuer.`);
+    }
+    const terms = await loadTerms(home, flags, log);
+    const setup = { home, gate: flags.gate, oauth: { issuer, ...checks }, clock: Date.now, log };
+    const service = await issuerService({ ...terms, ...setup });
+    const listener = await listenFor(service, address, tlsFrom(flags));
+    const { url } = listener;
+    await serveUntilStopped(listener, terms.policy, () => this.report({ url }, () => print(url)));
+  }
+}

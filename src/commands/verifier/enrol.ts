@@ -1,0 +1,41 @@
+import { Flags } from '@oclif/core';
+
+import { TpmAttester } from '../../core/attestation/tpm/attester.js';
+import { Home } from '../../core/base/home.js';
+import { accessTo } from '../../services/signed-api/access.js';
+import { RemoteVerifier } from '../../services/verifier/client.js';
+import { AcleCommand } from '../../ui/command.js';
+import { print, say } from '../../ui/output.js';
+import { withProgress } from '../../ui/progress.js';
+
+export default class Enrol extends AcleCommand {
+  static override summary = "Ask a separate Verifier to enrol this machine's TPM.";
+  static override description =
+    "Run it with the gate's ACLE_HOME, and again after an update changes the PCRs. It prints " +
+    'an id for "acle verifier approve".';
+
+  static override examples = [
+    '<%= config.bin %> verifier enrol --verifier https://verifier.example.com --tpm device:/dev/tpmrm0',
+  ];
+
+  static override flags = {
+    verifier: Flags.string({ description: 'The Verifier.', helpValue: 'URL', required: true }),
+    tpm: Flags.string({ description: 'The TPM.', helpValue: 'TCTI', required: true }),
+    'service-ca': Flags.string({
+      description: "PEM certificates to trust for TLS, in place of the system's.",
+      helpValue: 'F',
+    }),
+  };
+
+  async run(): Promise<void> {
+    const { flags } = await this.parse(Enrol);
+    const tpm = new TpmAttester(flags.tpm);
+    const place = { url: flags.verifier, ca: flags['service-ca'] };
+    const access = await accessTo(await Home.open(), 'verifier', place, Date.now);
+    const id = await withProgress('Enrolling', () => new RemoteVerifier(access).enrol(tpm));
+    this.report({ id }, () => {
+      print(id);
+      say(`Now run "acle verifier approve ${id}" in the Verifier's home.`);
+    });
+  }
+}

@@ -1,0 +1,41 @@
+import { Flags } from '@oclif/core';
+
+import { readCertificates } from '../../core/attestation/tpm/certificate.js';
+import { Home } from '../../core/base/home.js';
+import { parseListenAddress } from '../../core/mcp/http/listen.js';
+import { listenFor } from '../../services/signed-api/listener.js';
+import { loadTerms } from '../../services/signed-api/terms.js';
+import { verifierService } from '../../services/verifier/service.js';
+import { AcleCommand } from '../../ui/command.js';
+import { print, terminalLog as log } from '../../ui/output.js';
+import { serveUntilStopped, serviceFlags, tlsFrom } from '../../ui/service-flags.js';
+
+export default class Serve extends AcleCommand {
+  static override summary = "Appraise a gate's evidence, as a service of its own.";
+  static override description = 'It serves the gates that "acle trust add --role client" pinned.';
+  static override examples = [
+    '<%= config.bin %> verifier serve --manifest manifest.json --policy policy.yaml',
+    '<%= config.bin %> verifier serve --manifest manifest.json --tpm-makers makers.pem ' +
+      '--listen 0.0.0.0:8441 --tls-cert tls.pem --tls-key tls.key',
+  ];
+
+  static override flags = {
+    ...serviceFlags,
+    'tpm-makers': Flags.string({
+      description: 'PEM certificates of the authorities whose TPMs may ask to be enrolled.',
+      helpValue: 'F',
+    }),
+  };
+
+  async run(): Promise<void> {
+    const { flags } = await this.parse(Serve);
+    const [home, address] = [await Home.open(), parseListenAddress(flags.listen)];
+    const file = flags['tpm-makers'];
+    const makers = file === undefined ? [] : await readCertificates(file, 'list of TPM makers');
+    const terms = await loadTerms(home, flags, log);
+    const service = await verifierService({ ...terms, home, makers, clock: Date.now, log });
+    const listener = await listenFor(service, address, tlsFrom(flags));
+    const { url } = listener;
+    await serveUntilStopped(listener, terms.policy, () => this.report({ url }, () => print(url)));
+  }
+}

@@ -1,0 +1,12 @@
+import { Type } from '@sinclair/typebox';
+
+import { Shape } from '../../base/shape.js';
+import { readYaml } from '../../base/yaml.js';
+import { OauthSettings } from './settings.js';
+
+const fileShape = new Shape(Type.Object({ oauth: OauthSettings }));
+
+/** The `oauth` section of a gate's acle.yaml. The rest of the file is the gate's to check. */
+export async function readOauthSettings(path: string): Promise<OauthSettings> {
+  return (await readYaml(path, 'configuration', fileShape)).value.oauth;
+}

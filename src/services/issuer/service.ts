@@ -1,0 +1,51 @@
+import { cachedAuthority } from '../../core/admission/check-token.js';
+import type { Clock } from '../../core/base/clock.js';
+import type { Home } from '../../core/base/home.js';
+import type { Log } from '../../core/base/log.js';
+import { publishedKeys } from '../../core/identity/key-rotation.js';
+import { homeKey } from '../../core/identity/keys.js';
+import { secureUrl, serverName } from '../../core/identity/oauth/address.js';
+import { oidcAuthority } from '../../core/identity/oauth/provider.js';
+import type { OauthSettings } from '../../core/identity/oauth/settings.js';
+import { PinnedKeys } from '../../core/identity/pinned-keys.js';
+import { LocalIssuer } from '../../core/lease/issuer.js';
+import { DEFAULT_LIMITS } from '../../core/mcp/limits.js';
+import type { Policy } from '../../core/policy/load.js';
+import { toJwks } from '../../core/receipt/gate-keys.js';
+import { Service } from '../signed-api/server.js';
+import type { Terms } from '../signed-api/terms.js';
+import { ISSUE } from './routes.js';
+
+/** The largest message that a gate takes by default, and room for the token and the appraisal. */
+const MAX_REQUEST_BYTES = DEFAULT_LIMITS.messageBytes + (1 << 20);
+
+export interface IssuerSetup extends Terms {
+  readonly home: Home;
+  /** The URL of the one gate that the leases are for. */
+  readonly gate: string;
+  readonly oauth: OauthSettings;
+  readonly clock: Clock;
+  readonly log: Log;
+}
+
+export async function issuerService(setup: IssuerSetup): Promise<Service> {
+  const { home, signed, clock, log } = setup;
+  const audience = serverName(secureUrl(setup.gate, '--gate'));
+  const authority = cachedAuthority(oidcAuthority(setup.oauth, audience, clock), clock);
+  const key = await homeKey(home, 'issuer');
+  const clients = await PinnedKeys.open(home, 'client', clock);
+  const verifierKeys = await PinnedKeys.open(home, 'verifier', clock);
+  const policy = (): Policy => setup.policy.current;
+  const issuer = new LocalIssuer({ key, audience, authority, verifierKeys, signed, policy, clock });
+  return new Service({
+    name: 'Issuer',
+    keyId: key.id,
+    jwks: toJwks({ gate: [], issuer: await publishedKeys(home, 'issuer'), verifier: [] }),
+    handlers: [ISSUE.servedBy(async (application) => ({ lease: await issuer.issue(application) }))],
+    clients,
+    needs: [verifierKeys],
+    maxBytes: MAX_REQUEST_BYTES,
+    clock,
+    log,
+  });
+}

@@ -1,0 +1,32 @@
+import type { Home } from '../../core/base/home.js';
+import type { Log } from '../../core/base/log.js';
+import { openEmbeddedLedger } from '../../core/ledger/embedded.js';
+import { loadManifest, type VerifiedManifest } from '../../core/manifest/load.js';
+import { LivePolicy } from '../../core/policy/live.js';
+import { loadPolicy, type Policy } from '../../core/policy/load.js';
+
+/** What a service judges by. It reads both itself, and takes neither from the gate. */
+export interface Terms {
+  readonly signed: VerifiedManifest;
+  readonly policy: LivePolicy;
+}
+
+export async function loadTerms(
+  home: Home,
+  files: { readonly manifest: string; readonly policy?: string },
+  log: Log,
+): Promise<Terms> {
+  const signed = await loadManifest(files.manifest, home);
+  const load = async (): Promise<Policy> => {
+    const policy = await loadPolicy(files.policy, 'provider', signed.manifest);
+    const ledger = await openEmbeddedLedger(home, Date.now);
+    try {
+      const warning = await ledger.notePolicy(signed.manifest.name, 'provider', policy.ref);
+      if (warning !== undefined) log.warn(warning);
+    } finally {
+      await ledger.close();
+    }
+    return policy;
+  };
+  return { signed, policy: await LivePolicy.open(load, log) };
+}

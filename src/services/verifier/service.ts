@@ -1,0 +1,84 @@
+import type { X509Certificate } from 'node:crypto';
+
+import { LRUCache } from 'lru-cache';
+
+import { softwareChecker } from '../../core/attestation/evidence.js';
+import { holdForApproval } from '../../core/attestation/tpm/approval.js';
+import { tpmChecker } from '../../core/attestation/tpm/checker.js';
+import { Enrolments } from '../../core/attestation/tpm/enrolment-file.js';
+import { beginEnrolment, type PendingEnrolment } from '../../core/attestation/tpm/enrolment.js';
+import { LocalVerifier } from '../../core/attestation/verifier.js';
+import type { Clock } from '../../core/base/clock.js';
+import { randomId } from '../../core/base/digest.js';
+import { AcleError } from '../../core/base/errors.js';
+import type { Home } from '../../core/base/home.js';
+import type { Log } from '../../core/base/log.js';
+import { publishedKeys } from '../../core/identity/key-rotation.js';
+import { homeKey } from '../../core/identity/keys.js';
+import { PinnedKeys } from '../../core/identity/pinned-keys.js';
+import type { Policy } from '../../core/policy/load.js';
+import { toJwks } from '../../core/receipt/gate-keys.js';
+import type { Handler } from '../signed-api/route.js';
+import { Service } from '../signed-api/server.js';
+import type { Terms } from '../signed-api/terms.js';
+import { APPRAISE, BEGIN_ENROLMENT, CHALLENGE, FINISH_ENROLMENT } from './routes.js';
+
+const MAX_REQUEST_BYTES = 1 << 20;
+const ENROLMENT_MS = 300_000;
+
+export interface VerifierSetup extends Terms {
+  readonly home: Home;
+  /** The authorities whose EK certificates count. With none, no TPM can ask to be enrolled. */
+  readonly makers: readonly X509Certificate[];
+  readonly clock: Clock;
+  readonly log: Log;
+}
+
+export async function verifierService(setup: VerifierSetup): Promise<Service> {
+  const { home, signed, clock, log } = setup;
+  const key = await homeKey(home, 'verifier');
+  const clients = await PinnedKeys.open(home, 'client', clock);
+  const checkers = [softwareChecker(clients), tpmChecker(await Enrolments.open(home))];
+  const policy = (): Policy => setup.policy.current;
+  const verifier = new LocalVerifier({ key, checkers, policy, signed, clock });
+  return new Service({
+    name: 'Verifier',
+    keyId: key.id,
+    jwks: toJwks({ gate: [], issuer: [], verifier: await publishedKeys(home, 'verifier') }),
+    handlers: [
+      CHALLENGE.servedBy(async () => ({ nonce: await verifier.challenge() })),
+      APPRAISE.servedBy(async (evidence) => ({ appraisal: await verifier.appraise(evidence) })),
+      ...enrolmentHandlers(setup),
+    ],
+    clients,
+    needs: [],
+    maxBytes: MAX_REQUEST_BYTES,
+    clock,
+    log,
+  });
+}
+
+function enrolmentHandlers({ home, makers, clock, log }: VerifierSetup): Handler[] {
+  const sessions = new LRUCache<string, PendingEnrolment>({ max: 100, ttl: ENROLMENT_MS });
+  const begin = BEGIN_ENROLMENT.servedBy((request) => {
+    if (makers.length === 0) {
+      const advice = 'Start it with --tpm-makers FILE.';
+      throw new AcleError('signer_untrusted', `The Verifier trusts no TPM maker. ${advice}`);
+    }
+    const [session, pending] = [randomId(), beginEnrolment(request, makers, clock())];
+    sessions.set(session, pending);
+    return Promise.resolve({ session, challenge: pending.challenge });
+  });
+  const finish = FINISH_ENROLMENT.servedBy(async ({ session, answer }) => {
+    const pending = sessions.get(session);
+    sessions.delete(session);
+    if (!pending) {
+      const why = 'The enrolment is unknown, used or too old. Run "acle verifier enrol" again.';
+      throw new AcleError('appraisal_stale', why);
+    }
+    const request = await holdForApproval(home, pending.finish(answer));
+    log.info(`A TPM asks to be enrolled. Review it with "acle verifier approve": ${request}`);
+    return { request };
+  });
+  return [begin, finish];
+}
