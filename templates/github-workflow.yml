@@ -51,9 +51,10 @@ jobs:
           sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - name: Check for drift
         run: |
-          cp "$MANIFEST" "$RUNNER_TEMP/live.json"
-          npx --no -- acle manifest init --update --out "$RUNNER_TEMP/live.json" -- node "$SERVER_ENTRY"
-          npx --no -- acle manifest diff "$MANIFEST" "$RUNNER_TEMP/live.json" --fail-on change
+          cp "$MANIFEST" "$RUNNER_TEMP/committed.json"
+          npx --no -- acle manifest init --update --out "$MANIFEST" -- node "$SERVER_ENTRY"
+          npx --no -- acle manifest diff "$RUNNER_TEMP/committed.json" "$MANIFEST" --fail-on change
+          cp "$RUNNER_TEMP/committed.json" "$MANIFEST"
       - name: Lint
         run: npx --no -- acle manifest lint "$MANIFEST"
       - name: Sign

@@ -2,8 +2,9 @@ import { dirname, join } from 'node:path';
 
 import { Args, Flags } from '@oclif/core';
 
+import { Home } from '../core/base/home.js';
 import { stringifyJson } from '../core/base/json.js';
-import { checkIntegrity } from '../core/manifest/authenticate.js';
+import { checkIntegrity, homeSigners } from '../core/manifest/authenticate.js';
 import { lintManifest, requireClean } from '../core/manifest/lint/lint.js';
 import { describeRelease, readSignedFile } from '../core/manifest/reference.js';
 import { describeSigner } from '../core/manifest/signer.js';
@@ -49,13 +50,15 @@ export default class Publish extends AcleCommand {
 
   async run(): Promise<void> {
     const { args, flags } = await this.parse(Publish);
-    const intact = await checkIntegrity(await readSignedFile(args.file), []);
+    const known = await homeSigners(await Home.open());
+    const intact = await checkIntegrity(await readSignedFile(args.file), known);
     const { manifest, digest, signature } = intact;
     const findings = lintManifest(manifest);
     if (!this.json) showFindings(findings, process.stderr);
     requireClean(findings, args.file);
     const publication = {
       intact,
+      known,
       findings,
       registry: new RegistryClient(flags.registry),
       manifestUrl: flags['manifest-url'],
@@ -70,7 +73,9 @@ export default class Publish extends AcleCommand {
       print(`${OUTCOMES[published.outcome]} ${describeRelease(manifest)}`);
       print(`  digest  ${digest}\n  signer  ${describeSigner(signature.signer)}`);
       print(`  POST    ${published.request}`);
-      if (flags['dry-run'] && published.server) print(stringifyJson(published.server, 2));
+      if (!flags['dry-run']) return;
+      const upload = `  with    ${args.file} (${intact.bytes.length} bytes) and its bundle`;
+      print(published.server ? stringifyJson(published.server, 2) : upload);
     });
   }
 }

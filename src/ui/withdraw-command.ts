@@ -1,8 +1,10 @@
 import { Args, Flags } from '@oclif/core';
 
 import { AcleError } from '../core/base/errors.js';
+import { Home } from '../core/base/home.js';
 import { MAX_REASON_LENGTH, type Notice } from '../core/manifest/notice.js';
 import { describeRelease, splitRelease } from '../core/manifest/reference.js';
+import { revocations } from '../core/manifest/store.js';
 import { RegistryClient } from '../core/registry/client.js';
 import { withdraw } from '../core/registry/withdraw.js';
 import { AcleCommand } from './command.js';
@@ -42,6 +44,9 @@ export abstract class WithdrawCommand extends AcleCommand {
         credentials,
       }),
     );
+    // The author's own gates need no acceptance, so they poll no registry.
+    if (signed && status === 'revoked')
+      await revocations.put(await Home.open(), digest, { reason });
     this.report({ ...release, digest, status, signed }, () => {
       const how = signed ? 'a signed notice' : "the registry's status; it holds no signed notices";
       print(`${describeRelease(release)} is ${status}, by ${how}.`);

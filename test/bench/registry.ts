@@ -3,6 +3,7 @@ import { hash } from 'node:crypto';
 import { mkdtempSync, rmSync } from 'node:fs';
 import { cpus, tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
 
 import { Home } from '../../src/core/base/home.js';
 import { silentLog } from '../../src/core/base/log.js';
@@ -16,23 +17,42 @@ import { searchRegistry } from '../../src/core/registry/search.js';
 import { RegistryStore } from '../../src/core/registry/store.js';
 import { serveRegistry } from '../../src/services/registry/server.js';
 
-const ROUNDS = Number(process.argv[2] ?? 200);
 const VERSIONS_EACH = 5;
+const MAX_RATIO = 2;
 
-const folder = mkdtempSync(join(tmpdir(), 'acle-bench-'));
-const home = await Home.open(join(folder, 'home'));
-const attest = attestWithKey(await generateKey());
 const wordOf = (n: number) => hash('sha256', String(n)).slice(0, 10);
 const nameOf = (n: number) => `com.example/server-${wordOf(n)}`;
 
+type Registry = Awaited<ReturnType<typeof registryOf>>;
+type Work = (client: RegistryClient, n: number) => Promise<unknown>;
+
+/** Median milliseconds with 1,000 and with 10,000 versions stored. `met`: no ratio is above 2. */
+export async function benchRegistry(rounds = 200) {
+  const folder = mkdtempSync(join(tmpdir(), 'acle-bench-'));
+  const registries: Registry[] = [];
+  try {
+    for (const versions of [1000, 10_000]) registries.push(await registryOf(versions, folder));
+    const rows = [];
+    for (const [work, run] of Object.entries(workOf(await Home.open(join(folder, 'home'))))) {
+      const [ms1000, ms10000] = await medians(registries, run, rounds);
+      rows.push({ work, ms1000, ms10000, ratio: ms10000 / ms1000 });
+    }
+    return { rows, met: rows.every(({ ratio }) => ratio <= MAX_RATIO) };
+  } finally {
+    for (const { close, store } of registries) await close().then(() => store.close());
+    rmSync(folder, { recursive: true });
+  }
+}
+
 /** A registry on loopback, filled through its real intake. */
-async function registryOf(versions: number) {
+async function registryOf(versions: number, folder: string) {
   const store = await RegistryStore.open(join(folder, `${versions}.db`));
   const intake = new Intake(store, { namespaces: [] });
+  const attest = attestWithKey(await generateKey());
+  const tools = {
+    convert: { definition: { name: 'convert', description: 'Converts.' }, risk: 'low' },
+  };
   for (let n = 0; n < versions; n += 1) {
-    const tools = {
-      convert: { definition: { name: 'convert', description: 'Converts.' }, risk: 'low' },
-    };
     const [name, version] = [nameOf(Math.floor(n / VERSIONS_EACH)), `1.${n % VERSIONS_EACH}.0`];
     const bytes = Buffer.from(JSON.stringify({ format: 1, name, version, tools }));
     await intake.addManifest(
@@ -42,43 +62,46 @@ async function registryOf(versions: number) {
   }
   const address = { host: '127.0.0.1', port: 0 };
   const { url, close } = await serveRegistry(store, { namespaces: [] }, address, silentLog);
-  return { client: new RegistryClient(url), names: versions / VERSIONS_EACH, close };
+  return { client: new RegistryClient(url), names: versions / VERSIONS_EACH, store, close };
 }
 
-const search = (client: RegistryClient, text: string) =>
-  searchRegistry(client, text, { limit: 50 }, home);
-const WORK: Record<string, (client: RegistryClient, n: number) => Promise<unknown>> = {
-  'search, one match': (client, n) => search(client, wordOf(n)),
-  'search, full name': (client, n) => search(client, nameOf(n)),
-  'search, all match': (client) => search(client, 'example'),
-  'search, no match': (client) => search(client, 'nothing'),
-  pull: (client, n) => pullManifest(client, { name: nameOf(n), version: 'latest' }, home),
-};
+function workOf(home: Home): Record<string, Work> {
+  const search = async (client: RegistryClient, text: string, expected: number) => {
+    const { hits } = await searchRegistry(client, text, { limit: 50 }, home);
+    if (hits.length !== expected) throw new Error(`"${text}" found ${hits.length} servers`);
+  };
+  return {
+    'search, one match': (client, n) => search(client, wordOf(n), 1),
+    'search, full name': (client, n) => search(client, nameOf(n), 1),
+    'search, all match': (client) => search(client, 'example', 50),
+    'search, no match': (client) => search(client, 'nothing', 0),
+    'search, two letters, no match': (client) => search(client, 'zq', 0),
+    pull: (client, n) => pullManifest(client, { name: nameOf(n), version: 'latest' }, home),
+  };
+}
 
-const registries = [await registryOf(1000), await registryOf(10_000)];
-const rows: Record<string, object> = {};
-for (const [label, work] of Object.entries(WORK)) {
+/** In turns, so that a busy moment slows both registries alike. */
+async function medians(registries: Registry[], work: Work, rounds: number) {
   const times = registries.map((): number[] => []);
-  // In turns, so that a busy moment slows both alike.
-  for (let round = 0; round < ROUNDS; round += 1) {
+  for (let round = 0; round < rounds; round += 1) {
     for (const [index, { client, names }] of registries.entries()) {
       const start = performance.now();
       await work(client, (round * 7919) % names);
       times[index].push(performance.now() - start);
     }
   }
-  const [small, large] = times.map((list) => list.sort((a, b) => a - b)[list.length >> 1]);
-  const round = (value: number) => Number(value.toFixed(2));
-  rows[label] = {
-    '1,000 versions': round(small),
-    '10,000 versions': round(large),
-    ratio: round(large / small),
-  };
-  if (large > 2 * small) process.exitCode = 1;
+  return times.map((list) => list.sort((a, b) => a - b)[list.length >> 1]);
 }
-console.log(
-  `Median ms of ${ROUNDS}; Node ${process.version}, ${cpus().length} × ${cpus()[0].model}`,
-);
-console.table(rows);
-for (const { close } of registries) await close();
-rmSync(folder, { recursive: true });
+
+if (process.argv[1] === fileURLToPath(import.meta.url)) {
+  const rounds = Number(process.argv[2] ?? 200);
+  const { rows, met } = await benchRegistry(rounds);
+  console.log(
+    `Medians of ${rounds}; Node ${process.version}, ${cpus().length} × ${cpus()[0].model}`,
+  );
+  for (const { work, ms1000, ms10000, ratio } of rows) {
+    const [small, large] = [ms1000, ms10000].map((ms) => `${ms.toFixed(2).padStart(7)} ms`);
+    console.log(`${work.padEnd(30)} ${small} → ${large}  ${ratio.toFixed(2)}×`);
+  }
+  if (!met) process.exitCode = 1;
+}

@@ -9,9 +9,11 @@ import { homeKey } from '../../src/core/identity/keys.js';
 import { MANIFEST_PREDICATE } from '../../src/core/manifest/bundle.js';
 import { formatManifest } from '../../src/core/manifest/parse.js';
 import { toPem } from '../../src/core/manifest/signer.js';
+import { trustedSigners } from '../../src/core/manifest/trust.js';
 import { ROOT, User } from '../support/cli.js';
 import { sampleManifest } from '../support/manifests.js';
 import { lacks } from '../support/programs.js';
+import { startRegistry } from '../support/registry.js';
 import { condaPrograms } from '../support/tools.js';
 
 describe.skipIf(lacks('micromamba'))('programs from conda-forge', () => {
@@ -90,6 +92,10 @@ describe.skipIf(lacks('micromamba'))('programs from conda-forge', () => {
     await user.must(['manifest', 'verify', 'fx.json', '--key', 'cosign.pub']);
     await user.must(['trust', 'add', 'com.example/*', '--key', 'cosign.pub']);
     expect(await user.json(['manifest', 'accept', 'fx.json'])).toMatchObject({ accepted: true });
+    const { url } = await startRegistry({
+      signers: async () => trustedSigners(await Home.open(user.home)),
+    });
+    expect((await user.must(['publish', 'fx.json', '--registry', url])).outcome).toBe('published');
   });
 
   test('actionlint passes the release workflow', async () => {

@@ -110,7 +110,7 @@ describe('reads', async () => {
     expect((await get(`${url}/v0.1/servers/com.example%2Ffx/versions`)).metadata.count).toBe(3);
   });
 
-  test.each(['', '&search=EXAMP', '&search=e'])(
+  test.each(['', '&search=EXAMP', '&search=e', '&search=XA'])(
     'pages give each version once (%j)',
     async (query) => {
       const seen: string[] = [];
@@ -126,6 +126,13 @@ describe('reads', async () => {
         cursor = metadata.nextCursor;
       }
       expect([seen.length, new Set(seen).size]).toEqual([5, 5]);
+    },
+  );
+
+  test.each(['%22', 'ax', '%1F', '%00', '%F0%9F%98%80'])(
+    'a short search for %s finds none',
+    async (text) => {
+      expect((await get(`${url}/v0.1/servers?search=${text}`)).metadata.count).toBe(0);
     },
   );
 

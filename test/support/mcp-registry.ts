@@ -11,7 +11,10 @@ const OFFICIAL = 'io.modelcontextprotocol.registry/official';
  */
 export async function standInMcpRegistry() {
   const state = {
-    entries: [] as { server: Record<string, string>; _meta: Record<string, object> }[],
+    entries: [] as {
+      server: { name: string; version: string; [other: string]: unknown };
+      _meta: Record<string, object>;
+    }[],
     assets: new Map<string, string | Uint8Array>(),
     /** What DNS or /.well-known would hold for example.com. */
     domainKey: undefined as KeyObject | undefined,

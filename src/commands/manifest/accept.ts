@@ -37,6 +37,10 @@ export default class Accept extends AcleCommand {
     'dry-run': Flags.boolean({ description: 'Show the review, and accept nothing.' }),
     'allow-rollback': Flags.boolean({ description: 'Accept a version below the accepted one.' }),
     'allow-lint-errors': Flags.boolean({ description: 'Accept it despite unwaived lint errors.' }),
+    package: Flags.string({
+      description: "Require provenance of this npm package, and that it holds the manifest's code.",
+      helpValue: 'NAME[@VERSION]',
+    }),
     ...trustedRootFlag,
   };
 
@@ -44,8 +48,9 @@ export default class Accept extends AcleCommand {
     const { args, flags } = await this.parse(Accept);
     const [home, trustedRoot] = [await Home.open(), await trustedRootFrom(flags)];
     const rollback = flags['allow-rollback'] ? 'allow' : 'refuse';
+    const source = { registry: flags.registry, npmPackage: flags.package };
     const review = await withProgress('Checking the manifest', () =>
-      reviewManifest(args.manifest, home, { registry: flags.registry, rollback, trustedRoot, log }),
+      reviewManifest(args.manifest, home, { ...source, rollback, trustedRoot, log }),
     );
     const { intact, registry, changes, findings, provenance } = review;
     const { manifest, digest, signature } = intact;

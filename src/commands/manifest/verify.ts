@@ -1,6 +1,5 @@
 import { Args, Flags } from '@oclif/core';
 
-import { AcleError } from '../../core/base/errors.js';
 import { Home } from '../../core/base/home.js';
 import { readUserFile, readUserText } from '../../core/base/user-file.js';
 import { authenticate, authenticateAs } from '../../core/manifest/authenticate.js';
@@ -8,8 +7,9 @@ import type { Manifest } from '../../core/manifest/format.js';
 import { describeRelease } from '../../core/manifest/reference.js';
 import { describeSigner } from '../../core/manifest/signer.js';
 import {
-  fetchNpmProvenance,
   type Provenance,
+  requireNpmProvenance,
+  requireWorkload,
   verifyProvenance,
 } from '../../core/registry/provenance.js';
 import { resolveSigned } from '../../core/registry/resolve.js';
@@ -38,6 +38,12 @@ export default class Verify extends AcleCommand {
       description: "Also fetch the npm package's provenance, and tie it to the manifest's code.",
       helpGroup,
     }),
+    package: Flags.string({
+      description: 'Do that for this npm package, if the manifest pins none.',
+      helpValue: 'NAME[@VERSION]',
+      exclusive: ['tarball'],
+      helpGroup,
+    }),
     tarball: Flags.string({
       description: 'Do that offline, for this package tarball.',
       helpValue: 'FILE',
@@ -62,7 +68,7 @@ export default class Verify extends AcleCommand {
       ? authenticateAs(signed, anchor)
       : authenticate(signed, home));
     const provenance =
-      flags.provenance || flags.tarball !== undefined
+      flags.provenance || (flags.package ?? flags.tarball) !== undefined
         ? await withProgress('Checking provenance', () => requireProvenance(manifest, flags))
         : undefined;
     const { name, version } = manifest;
@@ -74,23 +80,16 @@ export default class Verify extends AcleCommand {
 }
 
 async function requireProvenance(
-  { workload }: Manifest,
-  flags: { tarball?: string; attestation?: string; 'trusted-root'?: string },
+  manifest: Manifest,
+  flags: Partial<Record<'package' | 'tarball' | 'attestation' | 'trusted-root', string>>,
 ): Promise<Provenance> {
-  const { tarball, attestation } = flags;
-  const release = workload?.package?.registry === 'npm' ? workload.package : undefined;
-  const attested =
-    tarball !== undefined && attestation !== undefined
-      ? {
-          tarball: await readUserFile(tarball, 'tarball'),
-          bundle: await readUserText(attestation, 'attestation'),
-        }
-      : release && (await fetchNpmProvenance(release, process.env));
-  if (workload && attested)
-    return verifyProvenance(workload, attested, await trustedRootFrom(flags));
-  const cause = release
-    ? 'npm has no provenance for the package.'
-    : 'The manifest pins no npm package.';
-  const advice = 'If you have its SLSA provenance, pass --tarball and --attestation.';
-  throw new AcleError('provenance_invalid', `${cause} ${advice}`);
+  const [{ tarball, attestation }, trustedRoot] = [flags, await trustedRootFrom(flags)];
+  if (tarball === undefined || attestation === undefined) {
+    return requireNpmProvenance(manifest, flags.package, trustedRoot);
+  }
+  const attested = {
+    tarball: await readUserFile(tarball, 'tarball'),
+    bundle: await readUserText(attestation, 'attestation'),
+  };
+  return verifyProvenance(requireWorkload(manifest), attested, trustedRoot);
 }

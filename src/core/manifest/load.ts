@@ -1,6 +1,7 @@
 import { AcleError } from '../base/errors.js';
 import type { Home } from '../base/home.js';
 import type { JsonObject } from '../base/json.js';
+import { shellWord } from '../base/shell-word.js';
 import { quote } from '../base/text.js';
 import { authenticate, authenticateAs, type Intact } from './authenticate.js';
 import type { Manifest } from './format.js';
@@ -74,7 +75,7 @@ async function admit(signed: Signed, home: Home): Promise<VerifiedManifest> {
     pinned?.version === manifest.version ? 'another file' : quote(pinned?.version ?? '');
   const cause = `${describeRelease(manifest)} has not been accepted${pinned ? `; ${other} has` : ''}.`;
   const reference = signed.files ? signed.source : describeRelease(manifest);
-  const advice = `Review it with "acle manifest accept ${reference}".`;
+  const advice = `Review it with "acle manifest accept ${shellWord(reference)}".`;
   throw new AcleError('manifest_unaccepted', `${cause} ${advice}`);
 }
 

@@ -3,6 +3,7 @@ import { resolve } from 'node:path';
 
 import { AcleError } from '../base/errors.js';
 import type { Home } from '../base/home.js';
+import { shellWord } from '../base/shell-word.js';
 import { printable } from '../base/text.js';
 import { readUserFile, readUserText } from '../base/user-file.js';
 import { accepted, type Copy, pulled } from './store.js';
@@ -46,7 +47,7 @@ export async function readSigned(reference: string, home: Home): Promise<Signed>
   if (!release) return readSignedFile(reference);
   const copy = await findCopy(release, home);
   if (copy) return signedCopy(copy);
-  const advice = `Run "acle manifest accept ${describeRelease(release)} --registry URL".`;
+  const advice = `Run "acle manifest accept ${shellWord(reference)} --registry URL".`;
   const cause = `${describeRelease(release)} is no file, and has not been pulled or accepted.`;
   throw new AcleError('manifest_unaccepted', `${cause} ${advice}`);
 }
@@ -67,7 +68,7 @@ export async function readManifestFile(path: string): Promise<Buffer> {
 
 export async function readSignedFile(path: string): Promise<Signed> {
   const bytes = await readManifestFile(path);
-  const advice = `Sign the manifest with "acle manifest sign ${path}", or get its author's bundle.`;
+  const advice = `Sign the manifest with "acle manifest sign ${shellWord(path)}", or get its author's bundle.`;
   const bundle = await readUserText(bundlePathOf(path), 'signature bundle', advice);
   return { bytes, bundle, source: path, files: [resolve(path), resolve(bundlePathOf(path))] };
 }

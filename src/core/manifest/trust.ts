@@ -3,8 +3,8 @@ import { type Static, Type } from '@sinclair/typebox';
 import { AcleError } from '../base/errors.js';
 import type { Home } from '../base/home.js';
 import { canonicalJson } from '../base/json.js';
-import { quote } from '../base/text.js';
 import { Records } from '../base/records.js';
+import { quote } from '../base/text.js';
 import { Anchor } from './signer.js';
 
 const NAMESPACE = /^(\*|[A-Za-z0-9.-]+\/(\*|[A-Za-z0-9._-]+))$/;

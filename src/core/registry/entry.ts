@@ -2,7 +2,7 @@ import { type Static, Type } from '@sinclair/typebox';
 
 import { AcleError } from '../base/errors.js';
 import { objectOf } from '../base/json.js';
-import { AnyObject, Digest, Shape } from '../base/shape.js';
+import { AnyJson, AnyObject, Digest, Shape } from '../base/shape.js';
 import type { Intact } from '../manifest/authenticate.js';
 import type { LintFinding } from '../manifest/lint/rules.js';
 import { SignedNotice } from '../manifest/notice.js';
@@ -41,6 +41,7 @@ export const Entry = Type.Object({
     name: Type.String(),
     version: Type.String(),
     description: Type.Optional(Type.String()),
+    packages: Type.Optional(AnyJson),
     _meta: Type.Optional(AnyObject),
   }),
   _meta: Type.Optional(

@@ -6,9 +6,10 @@ import { isArray, type JsonObject, objectOf, stringifyJson } from '../base/json.
 import { valueAt } from '../base/pointer.js';
 import { quote } from '../base/text.js';
 import { openBundle } from '../manifest/bundle.js';
-import type { DeclaredWorkload } from '../manifest/format.js';
+import type { DeclaredWorkload, Manifest } from '../manifest/format.js';
 import type { Signer } from '../manifest/signer.js';
 import { describeAnswer, exchange, followable, jsonOf, parseUrl } from './http.js';
+import { chosenRelease } from './npm-release.js';
 
 const SLSA = /^https:\/\/slsa\.dev\/provenance\/v(1|0\.2)$/;
 const MAX_TARBALL_BYTES = 256 * 1024 * 1024;
@@ -51,6 +52,31 @@ export async function fetchNpmProvenance(
   if (!found) return undefined;
   const { bytes } = await fetchOk(followable(dist['tarball'], registry), MAX_TARBALL_BYTES);
   return { tarball: bytes, bundle: stringifyJson(found['bundle'] ?? null) };
+}
+
+/** For someone who insists on provenance: of the package that `spec` names, or the pinned one. */
+export async function requireNpmProvenance(
+  manifest: Manifest,
+  spec: string | undefined,
+  trustedRoot: JsonObject | undefined,
+): Promise<Provenance> {
+  const [workload, release] = [requireWorkload(manifest), chosenRelease(manifest, spec)];
+  if (!release) {
+    throw new AcleError(
+      'provenance_invalid',
+      'The manifest pins no npm package. Name it with --package.',
+    );
+  }
+  const attested = await fetchNpmProvenance(release, process.env);
+  if (attested) return verifyProvenance(workload, attested, trustedRoot);
+  const cause = `npm has no provenance for ${quote(`${release.name}@${release.version}`)}.`;
+  throw new AcleError('provenance_invalid', `${cause} Ask its author to publish with it.`);
+}
+
+export function requireWorkload({ workload }: Manifest): DeclaredWorkload {
+  if (workload) return workload;
+  const cause = 'The manifest pins no code, so no provenance can be tied to it.';
+  throw new AcleError('provenance_invalid', `${cause} Check its signature alone.`);
 }
 
 /** Checks each link: a certified builder signed this tarball, whose files are the manifest's. */

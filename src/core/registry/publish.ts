@@ -8,6 +8,7 @@ import type { Manifest } from '../manifest/format.js';
 import type { LintFinding } from '../manifest/lint/rules.js';
 import { grantsOf } from '../manifest/permissions.js';
 import { describeRelease } from '../manifest/reference.js';
+import type { Anchor } from '../manifest/signer.js';
 import type { RegistryClient } from './client.js';
 import { type Credentials, registryToken } from './credentials.js';
 import { findPointer, pointerTo } from './entry.js';
@@ -20,6 +21,8 @@ const SYSTEM_PATH = /^\/(etc|usr|proc|sys|dev|lib|lib64|bin)(\/|$)|^\/(var\/)?tm
 
 export interface Publication {
   readonly intact: Intact;
+  /** Keys for a bundle that doesn't carry its own, such as cosign's. */
+  readonly known?: readonly Anchor[];
   readonly findings: readonly LintFinding[];
   readonly registry: RegistryClient;
   readonly manifestUrl: string | undefined;
@@ -78,7 +81,7 @@ async function point(publication: Publication): Promise<Published> {
     await readProject(serverJsonPath),
     owner,
   );
-  await tentatively(publication, () => checkHosted(url, intact));
+  await tentatively(publication, () => checkHosted(url, publication));
   const listed = await tentatively(publication, () => isListed(publication));
   const path = 'v0.1/publish';
   const sent = { request: new URL(path, registry.url).href, server };
@@ -103,9 +106,10 @@ function hostedUrl(text: string | undefined): URL {
 }
 
 /** A version can't be replaced, so a pointer that leads to the wrong files would stay wrong. */
-async function checkHosted(url: URL, { digest, bytes, signature }: Intact): Promise<void> {
+async function checkHosted(url: URL, { intact, known = [] }: Publication): Promise<void> {
+  const { digest, bytes, signature } = intact;
   const signed = await download(url, { digest, size: bytes.length }, 'the hosted manifest');
-  if (sameJson((await checkIntegrity(signed, [])).signature.signer, signature.signer)) return;
+  if (sameJson((await checkIntegrity(signed, known)).signature.signer, signature.signer)) return;
   throw new AcleError(
     'signature_invalid',
     'The hosted bundle has another signer. Upload this one.',

@@ -1,3 +1,5 @@
+import { existsSync } from 'node:fs';
+
 import type { Home } from '../base/home.js';
 import type { Intact } from '../manifest/authenticate.js';
 import type { Manifest } from '../manifest/format.js';
@@ -8,7 +10,9 @@ import {
   parseRelease,
   readManifestFile,
   readSigned,
+  type Release,
   type Signed,
+  splitRelease,
 } from '../manifest/reference.js';
 import { accepted, pulled } from '../manifest/store.js';
 import { RegistryClient } from './client.js';
@@ -16,21 +20,22 @@ import { pullManifest } from './pull.js';
 
 /**
  * Reads a file, or NAME@VERSION. That is pulled from the registry if one is given; if not, the
- * home's copy is used, and failing that the registry that the name was last accepted from.
+ * home's copy is used, and failing that the registry that the name was last accepted from, or
+ * ACLE_REGISTRY. With a registry, a bare NAME is its latest version.
  */
 export async function resolveSigned(
   reference: string,
   registry: string | undefined,
   home: Home,
 ): Promise<Signed> {
-  const release = parseRelease(reference);
+  const release = releaseOf(reference, registry);
   if (!release) return readSigned(reference, home);
   const source =
     registry ??
     ((await findCopy(release, home))
       ? undefined
-      : (await accepted.get(home, release.name))?.registry);
-  if (source === undefined) return readSigned(reference, home);
+      : ((await accepted.get(home, release.name))?.registry ?? process.env['ACLE_REGISTRY']));
+  if (!source) return readSigned(reference, home);
   return (await pullManifest(new RegistryClient(source), release, home)).intact;
 }
 
@@ -52,8 +57,13 @@ export async function resolveUnsigned(
   registry: string | undefined,
   home: () => Promise<Home>,
 ): Promise<{ manifest: Manifest; bytes: Uint8Array }> {
-  const bytes = parseRelease(reference)
+  const bytes = releaseOf(reference, registry)
     ? (await resolveSigned(reference, registry, await home())).bytes
     : await readManifestFile(reference);
   return { manifest: await parseManifest(bytes, reference), bytes };
+}
+
+function releaseOf(reference: string, registry: string | undefined): Release | undefined {
+  const isName = registry !== undefined && !reference.endsWith('.json') && !existsSync(reference);
+  return parseRelease(reference) ?? (isName ? splitRelease(`${reference}@latest`) : undefined);
 }

@@ -10,7 +10,14 @@ import { lintManifest } from '../manifest/lint/lint.js';
 import type { LintFinding } from '../manifest/lint/rules.js';
 import { standings } from '../manifest/store.js';
 import { RegistryClient } from './client.js';
-import { fetchNpmProvenance, type Provenance, verifyProvenance } from './provenance.js';
+import { chosenRelease, listedRelease } from './npm-release.js';
+import {
+  type Attested,
+  fetchNpmProvenance,
+  type Provenance,
+  requireNpmProvenance,
+  verifyProvenance,
+} from './provenance.js';
 import { originOf, resolveSigned } from './resolve.js';
 import { askStanding, describeStanding, requireStanding } from './standing.js';
 
@@ -29,6 +36,8 @@ export interface Review {
 interface ReviewOptions {
   readonly registry: string | undefined;
   readonly rollback: 'refuse' | 'allow';
+  /** NAME[@VERSION] of an npm package that must have provenance for the manifest's code. */
+  readonly npmPackage?: string;
   /** For the package's provenance. */
   readonly trustedRoot: JsonObject | undefined;
   readonly log: Log;
@@ -49,7 +58,7 @@ export async function reviewManifest(
   if (registry !== undefined) await checkStanding(intact, registry, home, options.log);
   const replaces = await checkAcceptable(intact, home, options.rollback);
   const changes = replaces ? compareManifests(replaces, manifest) : [];
-  const provenance = await provenanceOf(manifest, options);
+  const provenance = await provenanceOf(manifest, registry, options);
   return { intact, registry, replaces, changes, findings: lintManifest(manifest), provenance };
 }
 
@@ -69,20 +78,32 @@ async function checkStanding(
   if (standing.status !== 'active') log.warn(describeStanding(intact.manifest, standing));
 }
 
-/** Provenance adds to the signature and doesn't replace it, so npm being down is only a warning. */
+/** Provenance adds to the signature, so its absence stops only an operator who asked for it. */
 async function provenanceOf(
-  { workload }: Manifest,
-  { trustedRoot, log }: ReviewOptions,
+  manifest: Manifest,
+  registry: string | undefined,
+  { npmPackage, trustedRoot, log }: ReviewOptions,
 ): Promise<Provenance | undefined> {
-  if (workload?.package?.registry !== 'npm') return undefined;
-  const attested = await fetchNpmProvenance(workload.package, process.env).catch(
-    (error: unknown) => {
-      if (!(error instanceof AcleError)) throw error;
-      log.warn(`The package's provenance was not checked. ${error.message}`);
-      return undefined;
-    },
-  );
+  if (npmPackage !== undefined) return requireNpmProvenance(manifest, npmPackage, trustedRoot);
+  const { workload } = manifest;
+  if (!workload) return undefined;
+  const attested = await findAttested(manifest, registry).catch((error: unknown) => {
+    if (!(error instanceof AcleError)) throw error;
+    log.warn(`The package's provenance was not checked. ${error.message}`);
+    return undefined;
+  });
   return attested && verifyProvenance(workload, attested, trustedRoot);
+}
+
+async function findAttested(
+  manifest: Manifest,
+  registry: string | undefined,
+): Promise<Attested | undefined> {
+  let release = chosenRelease(manifest, undefined);
+  if (!release && registry !== undefined && manifest.workload?.files.includes('package.json')) {
+    release = listedRelease(await new RegistryClient(registry).get(manifest));
+  }
+  return release && fetchNpmProvenance(release, process.env);
 }
 
 function isOutage(error: unknown): error is AcleError {

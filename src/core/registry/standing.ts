@@ -5,7 +5,7 @@ import type { Log } from '../base/log.js';
 import { quote } from '../base/text.js';
 import { homeSigners, isTrusted } from '../manifest/authenticate.js';
 import { revokedError, type VerifiedManifest } from '../manifest/load.js';
-import { openNotice } from '../manifest/notice.js';
+import { openNotice, type SignedNotice } from '../manifest/notice.js';
 import { describeRelease, type Release } from '../manifest/reference.js';
 import { accepted, revocations, type Standing, standings } from '../manifest/store.js';
 import { formatDuration } from '../policy/duration.js';
@@ -156,12 +156,26 @@ async function readStanding(
     const cause = `The registry lists another file as ${release}.`;
     throw new AcleError('signature_invalid', `${cause} Pull it, and compare the two.`);
   }
+  const { status, statusMessage: reason } = entry._meta?.[OFFICIAL_META] ?? {};
   const signed = entry._meta?.[NOTICE_META];
-  if (!signed) {
-    const { status, statusMessage: reason } = entry._meta?.[OFFICIAL_META] ?? {};
-    if (status === 'deleted') return { status: 'withdrawn', reason };
-    return status === 'deprecated' ? { status, reason } : { status: 'active' };
+  if (signed) {
+    try {
+      return await readNotice(signed, { manifest, digest }, home);
+    } catch (error) {
+      // As after a key rotation that this home missed. It must not earn the grace of an outage.
+      if (status !== 'deleted') throw error;
+    }
   }
+  if (status === 'deleted') return { status: 'withdrawn', reason };
+  return status === 'deprecated' ? { status, reason } : { status: 'active' };
+}
+
+async function readNotice(
+  signed: SignedNotice,
+  { manifest, digest }: Subject,
+  home: Home,
+): Promise<Omit<Standing, 'checkedAt'>> {
+  const release = describeRelease(manifest);
   const trusted = await homeSigners(home);
   const { notice, signature } = await openNotice(signed, trusted);
   if (notice.digest === digest && (await isTrusted(signature, manifest.name, trusted))) {

@@ -89,19 +89,12 @@ export class RegistryStore {
 
   /** In the order of publication, which a later insert can't disturb between pages. */
   list({ search, version, updatedSince, includeRevoked, afterId, limit }: Query): Row[] {
-    // A trigram index needs three characters; shorter text is soon found by reading rows.
-    const index =
-      Array.from(search).length < 3
-        ? undefined
-        : version === 'latest'
-          ? 'latest_words'
-          : 'all_words';
+    const words = version === 'latest' ? 'latest_words' : 'all_words';
+    const index = search === '' ? undefined : words;
     const id = index ? `${index}.rowid` : 'id';
     const conditions: [string, SqlValue | undefined][] = [
       [`${id} > CAST(? AS INTEGER)`, afterId],
-      index
-        ? [`${index} MATCH ?`, `"${search.replaceAll('"', '""')}"`]
-        : ['instr(versions.words, ?)', search.toLowerCase()],
+      [`${words} MATCH ?`, index && phraseOf(search)],
       version === 'latest' ? ['latest = ?', 1] : ['version = ?', version],
       ['updated >= ?', updatedSince],
       ['status != ?', includeRevoked ? undefined : 'revoked'],
@@ -124,7 +117,10 @@ export class RegistryStore {
        VALUES (?, ?, ?, ?, ?, ?, ?, ?)`,
       ...[name, version, digest, signer, server, words, published, published],
     );
-    database.run('INSERT INTO all_words (rowid, words) VALUES (last_insert_rowid(), ?)', words);
+    database.run(
+      'INSERT INTO all_words (rowid, words) VALUES (last_insert_rowid(), ?)',
+      indexed(words),
+    );
     database.run('INSERT INTO files VALUES (?, ?, ?)', digest, files.manifest, files.bundle);
     this.#electLatest(name, published);
   }
@@ -157,7 +153,7 @@ export class RegistryStore {
       this.database.run(
         'INSERT INTO latest_words (rowid, words) VALUES (CAST(? AS INTEGER), ?)',
         is.id,
-        is.words,
+        indexed(is.words),
       );
     }
   }
@@ -165,4 +161,23 @@ export class RegistryStore {
   #rows(clause: string, ...values: SqlValue[]): Row[] {
     return this.database.all<Row>(`SELECT * FROM versions ${clause}`, ...values);
   }
+}
+
+/**
+ * A trigram index can't find fewer than three characters. So the text is indexed a second time with
+ * a control character, which no search holds, around each of its characters.
+ */
+function indexed(words: string): string {
+  return words + spaced(words);
+}
+
+function spaced(text: string): string {
+  return ['', ...Array.from(text), ''].join('\x1f');
+}
+
+function phraseOf(search: string): string {
+  const { length } = Array.from(search);
+  const short = length === 2 ? spaced(search).slice(1, -1) : spaced(search);
+  const text = length > 2 ? search : short;
+  return `"${text.replaceAll('"', '""')}"`;
 }

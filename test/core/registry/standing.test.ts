@@ -72,9 +72,13 @@ test("the registry refuses a stranger's notice", async () => {
   });
 });
 
-test("a gate takes no stranger's notice, nor one about another file", async () => {
+test("a stranger's notice, or one about another file, is only the registry's word", async () => {
   const { home, attest, registry, intact } = await running();
-  const plant = async (signer: Attest, digest: string) => {
+  const plant = async (
+    signer: Attest,
+    digest: string,
+    listed: 'revoked' | 'deprecated' = 'revoked',
+  ) => {
     const notice = JSON.stringify({ format: 1, digest, status: 'revoked', reason: 'No.' });
     const bundle = await signer({
       name: 'n',
@@ -83,16 +87,19 @@ test("a gate takes no stranger's notice, nor one about another file", async () =
     });
     registry.store.setNotice(
       registry.store.findDigest(intact.digest)!,
-      'revoked',
+      listed,
       { notice, bundle },
       '2030',
     );
     return askStanding(intact, registry.url, home);
   };
-  await expect(plant((await trustedAuthor()).attest, intact.digest)).rejects.toThrow(
-    /not a trusted signer's/,
-  );
-  await expect(plant(attest, `sha256:${'0'.repeat(64)}`)).rejects.toThrow(/not a trusted signer's/);
+  for (const [signer, digest] of [
+    [(await trustedAuthor()).attest, intact.digest],
+    [attest, `sha256:${'0'.repeat(64)}`],
+  ] as const) {
+    await expect(plant(signer, digest, 'deprecated')).rejects.toThrow(/not a trusted signer's/);
+    expect((await plant(signer, digest)).status).toBe('withdrawn');
+  }
   expect((await loadManifest(RELEASE, home)).digest).toBe(intact.digest);
   expect((await plant(attest, intact.digest)).status).toBe('revoked');
 });
