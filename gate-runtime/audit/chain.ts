@@ -1,115 +1,221 @@
-import { closeSync, fdatasync, fsyncSync, ftruncateSync, openSync, writeSync } from 'node:fs';
-import { join } from 'node:path';
-import { promisify } from 'node:util';
-
 import type { Clock } from '../../src/core/base/clock.js';
-import { digestBytes, randomId } from '../../src/core/base/digest.js';
-import { AcleError } from '../../src/core/base/errors.js';
+import { digestBytes } from '../../src/core/base/digest.js';
+import { AcleError, messageOf } from '../../src/core/base/errors.js';
 import type { Home } from '../../src/core/base/home.js';
 import { type JsonObject, stringifyJson } from '../../src/core/base/json.js';
+import { type Log, silentLog } from '../../src/core/base/log.js';
 import { reasonOf } from '../../src/core/base/user-file.js';
+import { homeKey, type SigningKey } from '../../src/core/identity/keys.js';
+import { auditFolder, dayOf, newChainId, segmentPath } from './files.js';
+import { CHECKPOINT, checkpointLine, MAX_LINE_BYTES, MAX_UNSIGNED, type Place } from './format.js';
+import { mark, openChains, RENEW_MS, unmark } from './markers.js';
+import { recoverChain } from './recovery.js';
+import { Segment } from './segment.js';
 
-const syncData = promisify(fdatasync);
+export interface AuditOptions {
+  /** Hears of crashed chains, torn lines and failures in the background. */
+  readonly log?: Log;
+  /** A file is rotated once it has reached this size. */
+  readonly segmentBytes?: number;
+  /** How long an entry may stay unsigned, and off the disk. */
+  readonly checkpointMs?: number;
+}
 
-// eslint-disable-next-line @typescript-eslint/consistent-type-definitions -- It must be a JsonObject.
-export type Place = {
-  readonly chain: string;
-  readonly seq: number;
-  /** The digest of the entry's line, which the next entry holds as `prev`. */
-  readonly hash: string;
-};
+const DEFAULTS = { log: silentLog, segmentBytes: 64 * 2 ** 20, checkpointMs: 1000 };
 
 /**
  * One gate process's audit log: JSON Lines, each holding the digest of the line before. Every
- * process has its own file, so those that share a home never fork a chain.
+ * process has its own chain, so those that share a home never fork one.
  */
 export class AuditChain {
-  #seq = 0;
-  #hash: string | undefined;
-  #bytes = 0;
-  #closed = false;
-  #syncing: Promise<void> | undefined;
-  #nextSync: Promise<void> | undefined;
+  #segment: Segment;
+  #segments = 1;
+  /** The last rotated file, until it is closed. */
+  #retiring: Promise<void> | undefined;
+  #last: Place | undefined;
+  #unsigned = 0;
+  #closing: Promise<void> | undefined;
+  #tending: Promise<void> | undefined;
+  #failing = false;
+  readonly #timers: NodeJS.Timeout[] = [];
 
   private constructor(
-    private readonly id: string,
-    private readonly path: string,
-    private readonly file: number,
+    readonly id: string,
+    private readonly folder: string,
+    private readonly key: SigningKey,
     private readonly clock: Clock,
-  ) {}
+    private readonly options: Required<AuditOptions>,
+  ) {
+    this.#segment = new Segment(segmentPath(folder, id, 0));
+  }
 
-  static async open(home: Home, about: JsonObject, clock: Clock): Promise<AuditChain> {
-    const id = `${new Date(clock()).toISOString().replace(/[-:]|\.\d+/g, '')}-${randomId()}`;
-    const folder = await home.folder('audit');
-    const path = join(folder, `${id}.jsonl`);
+  /** Begins a chain that the home's gate key signs, and recovers any that crashed. */
+  static async open(
+    home: Home,
+    about: JsonObject,
+    clock: Clock,
+    options: AuditOptions = {},
+  ): Promise<AuditChain> {
+    const [id, folder] = [newChainId(clock()), auditFolder(home)];
+    const [key] = await Promise.all([
+      homeKey(home, 'gate'),
+      home.folder('audit', dayOf(id)),
+      home.folder('audit', 'open'),
+    ]);
     try {
-      const chain = new AuditChain(id, path, openSync(path, 'wx', 0o600), clock);
-      chain.append('start', { format: 1, chain: id, ...about });
-      syncFolder(folder);
+      await mark(folder, id);
+      const chain = new AuditChain(id, folder, key, clock, { ...DEFAULTS, ...options });
+      await chain.#begin(about);
       return chain;
     } catch (error) {
-      throw error instanceof AcleError ? error : unwritable(path, error);
+      throw unwritable(folder, error);
     }
   }
 
   /** Hands an entry to the kernel, so that it survives the gate's death. */
   append(event: string, facts: JsonObject): Place {
-    const time = new Date(this.clock()).toISOString();
-    const line = stringifyJson({ seq: this.#seq, prev: this.#hash, time, event, ...facts });
-    this.#write(Buffer.from(`${line}\n`));
-    this.#hash = digestBytes(line);
-    return { chain: this.id, seq: this.#seq++, hash: this.#hash };
+    if (this.#closing) throw new AcleError('unreachable', 'The gate is shutting down.');
+    try {
+      if (this.#segment.bytes >= this.options.segmentBytes) this.#rotate();
+      // Every file opens with a checkpoint, so it can be verified once older ones are archived.
+      if (this.#segment.bytes === 0 || this.#unsigned >= MAX_UNSIGNED) this.#checkpoint();
+      return this.#entry(event, facts);
+    } catch (error) {
+      throw unwritable(this.#segment.path, error);
+    }
   }
 
   /** Settles when all that was appended is on disk. Callers that wait together share one sync. */
-  sync(): Promise<void> {
-    if (this.#syncing) {
-      const next = (): Promise<void> => {
-        this.#nextSync = undefined;
-        return this.#syncing ?? this.sync();
-      };
-      return (this.#nextSync ??= this.#syncing.then(next, next));
-    }
-    return (this.#syncing = syncData(this.file)
-      .catch((error: unknown) => Promise.reject(unwritable(this.path, error)))
-      .finally(() => (this.#syncing = undefined)));
-  }
-
-  async close(): Promise<void> {
+  async sync(): Promise<void> {
     try {
-      this.append('stop', {});
-      this.#closed = true;
-      await this.sync();
-    } finally {
-      this.#closed = true;
-      closeSync(this.file);
-    }
-  }
-
-  /** A write that fails part-way is taken back, so the chain goes on once there is room again. */
-  #write(bytes: Buffer): void {
-    if (this.#closed) throw new AcleError('unreachable', 'The gate is shutting down.');
-    try {
-      for (let done = 0; done < bytes.length; ) {
-        done += writeSync(this.file, bytes, done, bytes.length - done, this.#bytes + done);
-      }
-      this.#bytes += bytes.length;
+      await (this.#closing ?? Promise.all([this.#retiring, this.#segment.sync()]));
     } catch (error) {
-      ftruncateSync(this.file, this.#bytes);
-      throw unwritable(this.path, error);
+      throw unwritable(this.#segment.path, error);
     }
   }
-}
 
-/** Makes the new file's name durable. Windows can't open a folder, and needs no such step. */
-function syncFolder(folder: string): void {
-  if (process.platform === 'win32') return;
-  const handle = openSync(folder, 'r');
-  fsyncSync(handle);
-  closeSync(handle);
+  /** Whether the last write or timed sync failed, for a readiness check. */
+  get isFailing(): boolean {
+    return this.#failing;
+  }
+
+  close(): Promise<void> {
+    return (this.#closing ??= this.#end().catch((error: unknown) => {
+      throw unwritable(this.#segment.path, error);
+    }));
+  }
+
+  async #begin(about: JsonObject): Promise<void> {
+    try {
+      this.#entry('start', { ...about, format: 1, chain: this.id });
+      this.#checkpoint();
+    } catch (error) {
+      await this.#segment.close();
+      throw error;
+    }
+    await this.#tend();
+    this.#timers.push(
+      setInterval(() => void this.#seal(), this.options.checkpointMs).unref(),
+      setInterval(() => (this.#tending = this.#tend()), RENEW_MS).unref(),
+    );
+  }
+
+  async #end(): Promise<void> {
+    for (const timer of this.#timers) clearInterval(timer);
+    await this.#tending;
+    try {
+      this.#checkpoint(true);
+    } finally {
+      await Promise.all([this.#retiring, this.#segment.close()]);
+    }
+    await unmark(this.folder, this.id);
+  }
+
+  /** After a failure it writes even with nothing to sign, to learn when there is room again. */
+  async #seal(): Promise<void> {
+    try {
+      if (this.#unsigned > 0 || this.#failing) this.#checkpoint();
+      await this.#segment.sync();
+    } catch {
+      // Tried again at the next tick. The calls that need the log are told the cause.
+      this.#failing = true;
+    }
+  }
+
+  /** Renews this chain's marker, and signs for the end of each chain whose writer died. */
+  async #tend(): Promise<void> {
+    const warn = (error: unknown): void =>
+      this.options.log.warn(`Can't recover crashed audit chains yet: ${messageOf(error)}`);
+    try {
+      await mark(this.folder, this.id);
+      for (const [chain, state] of await openChains(this.folder)) {
+        if (state === 'crashed' && chain !== this.id) await this.#recover(chain).catch(warn);
+      }
+    } catch (error) {
+      warn(error);
+    }
+  }
+
+  async #recover(chain: string): Promise<void> {
+    const found = await recoverChain(this.folder, chain);
+    this.append('recovered', found);
+    this.#checkpoint();
+    await this.#segment.sync();
+    await unmark(this.folder, chain);
+    const torn = found['torn'] ? ' Its torn last line was kept aside in a .torn file.' : '';
+    const advice = 'Run "acle audit show --outcome unknown" for calls that it left unfinished.';
+    this.options.log.warn(
+      `The gate of audit chain ${chain} did not stop in order.${torn} ${advice}`,
+    );
+  }
+
+  #rotate(): void {
+    const full = this.#segment;
+    full.finish();
+    this.#segment = new Segment(segmentPath(this.folder, this.id, this.#segments));
+    this.#segments += 1;
+    // Its lines are on disk already. Only its name may not be, which the next file's sync covers.
+    this.#retiring = full.close().catch(() => undefined);
+  }
+
+  #entry(event: string, facts: JsonObject): Place {
+    const head = { seq: this.#nextSeq(), prev: this.#last?.hash, time: this.#time(), event };
+    // Twice, so that these members come first and no fact replaces one.
+    const place = this.#write(stringifyJson({ ...head, ...facts, ...head }));
+    this.#unsigned += 1;
+    return place;
+  }
+
+  #checkpoint(last = false): void {
+    if (this.#last === undefined) return;
+    const claims = { format: 1, ...this.#last, time: this.#time(), last } as const;
+    this.#write(checkpointLine(claims, CHECKPOINT.sign(claims, this.key)));
+    this.#unsigned = 0;
+  }
+
+  #write(line: string): Place {
+    const bytes = Buffer.from(`${line}\n`);
+    if (bytes.length > MAX_LINE_BYTES) {
+      throw new AcleError('limit_exceeded', 'The entry is over 4 MB, too large for the audit log.');
+    }
+    this.#failing = true;
+    this.#segment.write(bytes);
+    this.#failing = false;
+    const hash = digestBytes(bytes.subarray(0, -1));
+    return (this.#last = { chain: this.id, seq: this.#nextSeq(), hash });
+  }
+
+  #nextSeq(): number {
+    return (this.#last?.seq ?? -1) + 1;
+  }
+
+  #time(): string {
+    return new Date(this.clock()).toISOString();
+  }
 }
 
 function unwritable(path: string, error: unknown): AcleError {
+  if (error instanceof AcleError) return error;
   const cause = `Can't write the audit log ${path}: ${reasonOf(error)}.`;
   return new AcleError('unreachable', `${cause} Calls are denied until that is fixed.`);
 }

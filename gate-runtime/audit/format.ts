@@ -1,0 +1,69 @@
+import { type Static, Type } from '@sinclair/typebox';
+
+import { isObject, type JsonObject } from '../../src/core/base/json.js';
+import { Digest } from '../../src/core/base/shape.js';
+import { TokenKind } from '../../src/core/identity/jws.js';
+
+/** No chain has more entries than this in a row without a checkpoint. */
+export const MAX_UNSIGNED = 1000;
+export const MAX_LINE_BYTES = 4 * 2 ** 20;
+
+/** An alias, since an interface would not be assignable to `JsonObject`. */
+export type Place = {
+  readonly chain: string;
+  readonly seq: number;
+  /** The digest of the entry's line, which the next entry holds as `prev`. */
+  readonly hash: string;
+};
+
+export type Entry = JsonObject & {
+  readonly seq: number;
+  readonly time: string;
+  readonly event: string;
+};
+
+/** Signs for the entry at a place, and through `prev` for every one before it. */
+const Checkpoint = Type.Object({
+  format: Type.Literal(1),
+  chain: Type.String(),
+  seq: Type.Integer({ minimum: 0 }),
+  hash: Digest,
+  time: Type.String(),
+  /** The gate stopped in order, and nothing follows. */
+  last: Type.Boolean(),
+});
+export type Checkpoint = Static<typeof Checkpoint>;
+
+export const CHECKPOINT = new TokenKind(
+  'acle-checkpoint+jwt',
+  Checkpoint,
+  'checkpoint',
+  'audit_invalid',
+);
+
+/** All of the line follows from what is signed, so even a chain's last line can't be edited. */
+export function checkpointLine({ seq, hash, time }: Checkpoint, jws: string): string {
+  return JSON.stringify({ seq: seq + 1, prev: hash, time, event: 'checkpoint', jws });
+}
+
+/** Nothing if the line is no entry. */
+export function parseEntry(line: Buffer): Entry | undefined {
+  try {
+    const value: unknown = JSON.parse(line.toString());
+    return isEntry(value) ? value : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+/** A member of an entry, if it is text. */
+export function textOf(entry: JsonObject, name: string): string | undefined {
+  const value = entry[name];
+  return typeof value === 'string' ? value : undefined;
+}
+
+function isEntry(value: unknown): value is Entry {
+  if (!isObject(value)) return false;
+  const { seq, time, event } = value;
+  return Number.isSafeInteger(seq) && typeof time === 'string' && typeof event === 'string';
+}

@@ -1,0 +1,44 @@
+import { AcleError, asAcleError } from '../../src/core/base/errors.js';
+import { readUserText } from '../../src/core/base/user-file.js';
+import type { KeySet } from '../../src/core/identity/jws.js';
+import { RECEIPT } from '../../src/core/receipt/receipt.js';
+import { CHECKPOINT, type Place } from './format.js';
+import type { Witness } from './verify-chain.js';
+
+const KINDS = {
+  checkpoint: {
+    place: (jws: string, keys: KeySet): Place => CHECKPOINT.verify(jws, keys),
+    member: 'jws',
+    origin: 'acle audit checkpoint',
+  },
+  receipt: {
+    place: (jws: string, keys: KeySet): Place => RECEIPT.verify(jws, keys).audit,
+    member: 'receipt',
+    origin: 'acle invoke --json',
+  },
+};
+
+/**
+ * The places that a file's checkpoints or receipts sign for. Each stands on a line of its own, or
+ * in JSON as acle prints it.
+ */
+export async function readWitnesses(
+  path: string,
+  kind: keyof typeof KINDS,
+  keys: KeySet,
+): Promise<Witness[]> {
+  const { place, member, origin } = KINDS[kind];
+  const text = await readUserText(path, kind);
+  const token = new RegExp(`(?:^[ \\t]*"?|"${member}":\\s*")(eyJ[^\\s",]*)`, 'gm');
+  const witnesses = [...text.matchAll(token)].map(([, jws = '']) => {
+    try {
+      const { chain, seq, hash } = place(jws, keys);
+      return { chain, seq, hash, source: `The ${kind} in ${path}` };
+    } catch (error) {
+      const { code, message } = asAcleError(error);
+      throw new AcleError(code, `${path}: ${message} Check the file and --key.`);
+    }
+  });
+  if (witnesses.length > 0) return witnesses;
+  throw new AcleError('input_invalid', `${path} holds no ${kind}. Save what "${origin}" prints.`);
+}

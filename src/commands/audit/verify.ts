@@ -1,0 +1,82 @@
+import { Flags } from '@oclif/core';
+
+import { verifyAudit } from '../../../gate-runtime/audit/verify.js';
+import { readWitnesses } from '../../../gate-runtime/audit/witnesses.js';
+import { AcleError } from '../../core/base/errors.js';
+import { Home } from '../../core/base/home.js';
+import { parseUserJson, readUserText } from '../../core/base/user-file.js';
+import { type KeySet, keySet } from '../../core/identity/jws.js';
+import { homeKey } from '../../core/identity/keys.js';
+import { receiptKeys } from '../../core/receipt/gate-keys.js';
+import { auditFlags, chosenFolder } from '../../ui/audit-flags.js';
+import { AcleCommand } from '../../ui/command.js';
+import { print, warn } from '../../ui/output.js';
+
+const SHOWN = 20;
+const FILES = { multiple: true, helpValue: 'FILE' } as const;
+
+export default class Verify extends AcleCommand {
+  static override summary = 'Check that no audit entry was edited, removed or reordered.';
+  static override description =
+    'Only a checkpoint or receipt that was kept elsewhere proves that the end is all there.';
+  static override examples = [
+    '<%= config.bin %> audit verify',
+    '<%= config.bin %> audit verify --checkpoint checkpoints.txt --receipt call.json',
+    '<%= config.bin %> audit verify --dir backup/audit --key gate.jwks',
+  ];
+  static override flags = {
+    ...auditFlags,
+    key: Flags.string({
+      ...FILES,
+      description: `Keys from "acle key show --gate", in place of this home's.`,
+    }),
+    checkpoint: Flags.string({ ...FILES, description: 'Checkpoints that the log must reach.' }),
+    receipt: Flags.string({ ...FILES, description: 'Receipts whose entries the log must hold.' }),
+    partial: Flags.boolean({ description: 'Accept a log whose older files were archived.' }),
+  };
+
+  async run(): Promise<void> {
+    const { flags } = await this.parse(Verify);
+    const folder = await chosenFolder(flags.dir);
+    const keys = await gateKeys(flags.key);
+    const witnesses = [];
+    for (const kind of ['checkpoint', 'receipt'] as const) {
+      for (const path of flags[kind] ?? []) witnesses.push(await readWitnesses(path, kind, keys));
+    }
+    const options = { keys, witnesses: witnesses.flat(), partial: flags.partial };
+    const report = await verifyAudit(folder, options);
+    const { chains, entries, unsigned, unknown, faults, notes } = report;
+    if (faults.length > 0) {
+      const advice = 'Keep the folder as it is, and compare it with a backup.';
+      const message = ['The audit log does not verify.', ...some(faults), advice].join('\n');
+      throw new AcleError('audit_invalid', message, report);
+    }
+    if (chains === 0) {
+      const advice = "Run this with the gate's ACLE_HOME, or pass --dir.";
+      throw new AcleError('input_unreadable', `There is no audit log in ${folder}. ${advice}`);
+    }
+    this.report(report, () => {
+      for (const note of some(notes)) warn(note);
+      if (unsigned > 0) warn(`Entries at the end that nothing signs for yet: ${unsigned}.`);
+      if (unknown > 0) {
+        warn(`Calls with outcome unknown: ${unknown}. Run "acle audit show --outcome unknown".`);
+      }
+      print(`Verified ${entries} entries in ${chains} chain${chains === 1 ? '' : 's'}.`);
+    });
+  }
+}
+
+async function gateKeys(paths: readonly string[] = []): Promise<KeySet> {
+  if (paths.length === 0) return keySet(await homeKey(await Home.open(), 'gate'));
+  const sets: KeySet[] = [];
+  for (const path of paths) {
+    const jwks = await parseUserJson(await readUserText(path, 'key set'), path);
+    sets.push(await receiptKeys(jwks, path));
+  }
+  return { get: (id) => sets.map((set) => set.get(id)).find(Boolean) };
+}
+
+function some(lines: readonly string[]): readonly string[] {
+  if (lines.length <= SHOWN) return lines;
+  return [...lines.slice(0, SHOWN), `And ${lines.length - SHOWN} more; --json lists them.`];
+}
