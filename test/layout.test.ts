@@ -24,7 +24,9 @@ const CORE = [
 /** Lowest first. A file may import from its own part, and from any part in a lower tier. */
 const TIERS = [
   ...CORE.map((name) => [`src/core/${name}/`]),
-  ['src/ui/', 'src/services/', 'gate-runtime/'],
+  ['gate-runtime/'],
+  ['src/services/'],
+  ['src/ui/'],
   ['src/commands/', 'src/index.ts'],
 ];
 const NOT_IN_THE_GATE = /^(@oclif\/.*|oclif|ink|react|sigstore|@sigstore\/sign)$/;

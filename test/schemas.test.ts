@@ -3,6 +3,7 @@ import { expect, test } from 'vitest';
 
 import { Manifest } from '../src/core/manifest/format.js';
 import { HostPolicy, ProviderPolicy } from '../src/core/policy/format.js';
+import { Config } from '../src/services/gate/settings.js';
 
 /** Every published format. After adding or changing one, run `npm run schemas`. */
 const FORMATS = [
@@ -10,6 +11,7 @@ const FORMATS = [
   ['manifest', 'acle manifest', Manifest],
   ['host-policy', 'acle Host policy', HostPolicy],
   ['provider-policy', 'acle provider policy', ProviderPolicy],
+  ['config', 'acle.yaml', Config],
 ] as const;
 
 test.each(FORMATS)('schemas/%s.schema.json is valid and current', async (name, title, format) => {

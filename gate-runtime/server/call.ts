@@ -191,7 +191,7 @@ export class Call {
       relaxed,
       egress: confinement === 'none' ? undefined : { contacted: [...contacted], attempts, exact },
       effects: boundary.effects,
-      findings: this.output.findings,
+      findings: this.output.findings.map((finding) => ({ ...finding })),
     };
   }
 

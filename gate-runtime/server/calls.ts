@@ -2,6 +2,7 @@ import { admit, readmit } from '../../src/core/admission/admit.js';
 import type { Instances } from '../../src/core/admission/context.js';
 import { AcleError, asAcleError } from '../../src/core/base/errors.js';
 import { isObject, type JsonObject } from '../../src/core/base/json.js';
+import { META_MANIFEST, metaText } from '../../src/core/mcp/acle-meta.js';
 import type { Answer, Request } from '../../src/core/mcp/message.js';
 import { INVALID_PARAMS, RpcError } from '../../src/core/mcp/rpc-error.js';
 import { createdTask, isNextRound, needsInput, roundKey } from '../../src/core/mcp/spanning.js';
@@ -70,7 +71,8 @@ export class Calls {
       obtain: async (name) => (obtained = await pool.obtain(seat, name)),
     };
     try {
-      const admitted = await admit(caller, { ...presented, tool, arguments: args }, instances, runtime.trust);
+      const call = { ...presented, tool, arguments: args, manifest: metaText(params, META_MANIFEST) };
+      const admitted = await admit(caller, call, instances, runtime.trust);
       const instance = client.use(admitted.instance);
       return new Call(admitted, runtime, () => pool.release(instance, 'used'));
     } catch (error) {

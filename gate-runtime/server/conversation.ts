@@ -63,6 +63,7 @@ export class GateConversation implements Conversation<Arrival> {
     const { caller, body, arrivedAt } = arrival;
     const { calls, tasks, leasing, requests, relay } = this.parts;
     try {
+      this.parts.runtime.checkManifest();
       const seat = this.#seat(request, caller);
       const rule = this.#rule(request.method, seat.profile);
       const presented = { body, arrivedAt, lease: metaText(request.params, META_LEASE) };

@@ -11,6 +11,7 @@ import type { GateKeys } from '../../src/core/receipt/gate-keys.js';
 import { Approvals } from './approvals.js';
 import { Calls } from './calls.js';
 import { type Arrival, GateConversation, type GateParts } from './conversation.js';
+import type { Instance } from './instance.js';
 import { Leasing } from './leasing.js';
 import { Pool } from './pool.js';
 import { challenge, publishedDocuments } from './published.js';
@@ -24,13 +25,13 @@ export class Gate {
   readonly approvals: Approvals;
   readonly #parts: GateParts;
   readonly #endpoint: McpEndpoint<Arrival>;
-  readonly #documents: ReturnType<typeof publishedDocuments>;
+  #documents: ReturnType<typeof publishedDocuments>;
   readonly #hosts: ReadonlySet<string>;
   readonly #paths: ReadonlySet<string>;
 
   constructor(
     private readonly runtime: Runtime,
-    keys: GateKeys,
+    private readonly keys: GateKeys,
   ) {
     const tasks = new Tasks(runtime);
     const relay = new Relay(runtime, tasks);
@@ -53,7 +54,7 @@ export class Gate {
       log: runtime.log,
     });
     const urls = runtime.trust.urls.map((url) => new URL(url));
-    this.#documents = publishedDocuments(runtime.trust, keys);
+    this.#documents = publishedDocuments(runtime, keys);
     this.#hosts = new Set(urls.map(({ host }) => host));
     this.#paths = new Set(urls.map(({ pathname }) => pathname));
   }
@@ -65,11 +66,16 @@ export class Gate {
     await instance.appraisal(0, clock());
   }
 
+  /** Whether the request is for one of this gate's own paths. */
+  serves(request: IncomingMessage): boolean {
+    const path = pathOf(request);
+    return this.#paths.has(path) || (path.includes('/mcp') && this.#documents.has(path));
+  }
+
   handle(request: IncomingMessage, out: ServerResponse): void {
     try {
       checkSite(request, (host) => this.#hosts.has(host.toLowerCase()));
-      // With or without a last slash, and never by a redirect, which would lose the token.
-      const path = (request.url ?? '').replace(/\/?(\?.*)?$/s, '');
+      const path = pathOf(request);
       const document = request.method === 'GET' ? this.#documents.get(path) : undefined;
       if (this.#paths.has(path)) void this.#endpoint.handle(request, out);
       else if (document) sendJson(out, 200, document);
@@ -79,8 +85,13 @@ export class Gate {
     }
   }
 
+  instances(): Instance[] {
+    return this.#parts.pool.instances();
+  }
+
   /** Appraisals name the policy that they were made under, so a new policy needs new ones. */
   policyChanged(): void {
+    this.#documents = publishedDocuments(this.runtime, this.keys);
     for (const instance of this.#parts.pool.instances()) instance.forgetAppraisal();
   }
 
@@ -103,4 +114,11 @@ export class Gate {
       throw error instanceof AcleError ? challenge(error, credentials, trust) : error;
     }
   }
+}
+
+/** With or without a last slash, and never by a redirect, which would lose the token. */
+function pathOf({ url = '' }: IncomingMessage): string {
+  const query = url.indexOf('?');
+  const path = query < 0 ? url : url.slice(0, query);
+  return path.endsWith('/') ? path.slice(0, -1) : path;
 }

@@ -1,4 +1,5 @@
 import { checkSender } from '../../src/core/admission/check-sender.js';
+import { checkAssured } from '../../src/core/admission/check-workload.js';
 import {
   agreeBoundary,
   approvalOwed,
@@ -38,8 +39,10 @@ export class Leasing {
     try {
       const definition = await instance.definitionOf(request.name);
       trust.schemas.checkArguments(request.name, definition, request.arguments);
-      const { jws: appraisal } = await instance.appraisal(boundary.assurance.freshnessMs, trust.clock());
-      const lease = await issuer.issue({ request, token, sender, appraisal, after, approved });
+      const appraisal = await instance.appraisal(boundary.assurance.freshnessMs, trust.clock());
+      checkAssured(appraisal, boundary, trust);
+      const facts = { token, sender, appraisal: appraisal.jws, after, approved };
+      const lease = await issuer.issue({ request, ...facts });
       this.pool.hold(instance, trust.clock() + boundary.lifetimeMs);
       return { result: { lease } };
     } catch (error) {

@@ -1,6 +1,6 @@
 import { own } from '../../src/core/base/json.js';
+import type { ListKind } from '../../src/core/manifest/pinned.js';
 import { LEASE_METHOD } from '../../src/core/mcp/acle-meta.js';
-import type { ListKind } from '../upstream/handshake.js';
 
 /*
  * Every method that the gate carries: what admits it, and which guards see what it returns.

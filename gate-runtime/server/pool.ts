@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
-import { AcleError } from '../../src/core/base/errors.js';
+import { AcleError, asAcleError } from '../../src/core/base/errors.js';
 import { canonicalJson } from '../../src/core/base/json.js';
 import { notification } from '../../src/core/mcp/message.js';
 import type { ClientProfile } from '../../src/core/mcp/revision.js';
@@ -53,7 +53,7 @@ export class Pool {
     this.#permissionsOf = permissionsByTool(runtime);
     this.#backOff = new BackOff(runtime.trust.clock);
     this.#timers = [
-      setInterval(() => this.#stopIdle(), SWEEP_MS).unref(),
+      setInterval(() => this.#sweep(), SWEEP_MS).unref(),
       setInterval(() => this.#relist(), runtime.limits.relistSeconds * 1000).unref(),
     ];
   }
@@ -185,7 +185,12 @@ export class Pool {
   }
 
   /** A server may keep state in memory, so it is not idle while a client is still connected. */
-  #stopIdle(): void {
+  #sweep(): void {
+    try {
+      this.runtime.checkManifest();
+    } catch (error) {
+      for (const instance of this.instances()) void instance.end(asAcleError(error), 'kill');
+    }
     const now = this.runtime.trust.clock();
     for (const slot of this.#idle()) {
       const attended = [...slot.instance.clients].some((client) => client.isListening());

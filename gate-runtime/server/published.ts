@@ -3,12 +3,14 @@ import type { AcleError } from '../../src/core/base/errors.js';
 import type { Json } from '../../src/core/base/json.js';
 import { HttpRefusal } from '../../src/core/mcp/http/incoming.js';
 import { type GateKeys, toJwks } from '../../src/core/receipt/gate-keys.js';
+import { caveatsOf } from './caveats.js';
+import type { Runtime } from './runtime.js';
 
 const METADATA = '/.well-known/oauth-protected-resource';
 
 /** What a gate tells anyone, by path: its RFC 9728 metadata, its keys and its signed manifest. */
-export function publishedDocuments(trust: Trust, keys: GateKeys): ReadonlyMap<string, Json> {
-  const { urls, authority, signed } = trust;
+export function publishedDocuments(runtime: Runtime, keys: GateKeys): ReadonlyMap<string, Json> {
+  const { urls, authority, signed } = runtime.trust;
   const metadata = {
     resource: urls[0],
     resource_name: signed.manifest.name,
@@ -19,7 +21,7 @@ export function publishedDocuments(trust: Trust, keys: GateKeys): ReadonlyMap<st
     dpop_signing_alg_values_supported: ['ES256'],
     jwks_uri: `${urls[0]}/keys`,
   };
-  const manifest = { manifest: Buffer.from(signed.bytes).toString('base64'), bundle: signed.bundle };
+  const manifest = { manifest: Buffer.from(signed.bytes).toString('base64'), bundle: signed.bundle, caveats: caveatsOf(runtime) };
   const paths = urls.map((url) => new URL(url).pathname);
   return new Map<string, Json>([
     [METADATA, metadata],

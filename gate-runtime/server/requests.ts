@@ -1,11 +1,11 @@
 import { type JsonObject, objectOf } from '../../src/core/base/json.js';
+import type { ListKind } from '../../src/core/manifest/pinned.js';
 import { withoutAcleMeta } from '../../src/core/mcp/acle-meta.js';
 import type { Answer, Request } from '../../src/core/mcp/message.js';
 import { mayCall } from '../../src/core/policy/compile.js';
 import { RISK_TABLE } from '../../src/core/policy/narrow.js';
 import { guardModes } from '../../src/core/policy/settings.js';
 import { OutputGuard } from '../guards/output.js';
-import type { ListKind } from '../upstream/handshake.js';
 import { reportFindings } from './findings.js';
 import type { Instance } from './instance.js';
 import type { MethodRule } from './methods.js';

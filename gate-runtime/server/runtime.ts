@@ -15,7 +15,9 @@ export interface Runtime {
   readonly attestation: Attestation;
   readonly issuer: Issuer;
   readonly receiptKey: SigningKey;
-  readonly audit: AuditChain;
+  readonly audit: Pick<AuditChain, 'append' | 'sync'>;
+  /** @throws once the manifest's registry has revoked it, or has been silent too long */
+  readonly checkManifest: () => void;
 
   readonly source: Source;
   /** The values of the manifest's `${name}`s. */

@@ -2,6 +2,7 @@ import { AcleError } from '../../src/core/base/errors.js';
 import type { JsonObject } from '../../src/core/base/json.js';
 import { silentLog } from '../../src/core/base/log.js';
 import type { Listing } from '../../src/core/manifest/draft.js';
+import type { ListKind } from '../../src/core/manifest/pinned.js';
 import { type Answer, type Request, response } from '../../src/core/mcp/message.js';
 import {
   type ClientProfile,
@@ -9,7 +10,7 @@ import {
   STATELESS_REVISION,
 } from '../../src/core/mcp/revision.js';
 import { METHOD_NOT_FOUND } from '../../src/core/mcp/rpc-error.js';
-import { greet, type ListKind, offers, readList } from './handshake.js';
+import { greet, offers, readList } from './handshake.js';
 import { type Opening, openUpstream, type Source, type Upstream, withinStart } from './open.js';
 
 /** Servers list more tools to a client that can do more. */

@@ -2,6 +2,7 @@ import { AcleError } from '../../src/core/base/errors.js';
 import { isArray, isObject, type JsonObject, objectOf } from '../../src/core/base/json.js';
 import { VERSION } from '../../src/core/base/package.js';
 import { quote } from '../../src/core/base/text.js';
+import { LISTS, type ListKind } from '../../src/core/manifest/pinned.js';
 import { type Answer, notification } from '../../src/core/mcp/message.js';
 import {
   type ClientProfile,
@@ -48,14 +49,6 @@ export function noCommonRevision({ revision }: ClientProfile, why: string): Acle
   const advice = 'acle does not translate between revisions, so upgrade the older of the two.';
   return new AcleError('protocol_mismatch', `${cause} ${advice}`, { ran: false });
 }
-
-/** The lists that a manifest pins. */
-export const LISTS = {
-  tools: { method: 'tools/list', key: 'name', noun: 'tool' },
-  prompts: { method: 'prompts/list', key: 'name', noun: 'prompt' },
-  resourceTemplates: { method: 'resources/templates/list', key: 'uriTemplate', noun: 'template' },
-} as const;
-export type ListKind = keyof typeof LISTS;
 
 /** Tools are always asked for, since some servers serve them without saying so. */
 export function offers(greeting: JsonObject, kind: ListKind): boolean {

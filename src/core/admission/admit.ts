@@ -59,7 +59,7 @@ export async function admit<I extends Serving>(
   const appraisal = await checkWorkload(instance, lease, granted, call.arrivedAt, trust);
 
   // 5. Discovery.
-  const definition = await checkDiscovery(call.tool, lease, instance, trust);
+  const definition = await checkDiscovery(call, lease, instance, trust);
 
   // 6. Bounds.
   const boundary = checkBounds({ call, principal, lease, granted, definition, appraisal }, trust);
@@ -91,7 +91,7 @@ export async function readmit(
     await checkSender(caller, presented, lease, trust);
   }
   await checkWorkload(instance, lease, boundary, presented.arrivedAt, trust);
-  await checkDiscovery(tool, lease, instance, trust);
+  await checkDiscovery({ tool }, lease, instance, trust);
 }
 
 function claimOf(

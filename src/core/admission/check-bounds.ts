@@ -1,4 +1,4 @@
-import { type Appraisal, checkAssurance } from '../attestation/appraisal.js';
+import type { Appraisal } from '../attestation/appraisal.js';
 import { AcleError } from '../base/errors.js';
 import type { JsonObject } from '../base/json.js';
 import { quote } from '../base/text.js';
@@ -8,6 +8,7 @@ import type { Boundary } from '../policy/boundary.js';
 import { checkBoundary } from '../policy/bounds.js';
 import { compileBoundary } from '../policy/compile.js';
 import { intersectBoundaries } from '../policy/intersect.js';
+import { checkAssured } from './check-workload.js';
 import type { ToolCall, Trust } from './context.js';
 
 /** The provider's terms for a call that has no lease. @throws unless they let it go without */
@@ -16,7 +17,8 @@ export function unleasedBoundary(call: ToolCall, principal: Principal, trust: Tr
   if (boundary.risk === 'low') return boundary;
   const cause = `This call of ${quote(call.tool)} is ${boundary.risk} risk, so it needs a lease.`;
   const advice = 'Call through "acle invoke" or "acle connect", which get one.';
-  throw new AcleError('lease_required', `${cause} ${advice}`, { risk: boundary.risk });
+  const { risk, why: { risk: rule = "the manifest's risk for the tool" } = {} } = boundary;
+  throw new AcleError('lease_required', `${cause} Rule: ${rule}. ${advice}`, { risk, rule });
 }
 
 interface Checked {
@@ -51,7 +53,7 @@ function heldToPolicy({ call, principal, granted, appraisal }: Checked, trust: T
     throw new AcleError('lease_required', `${cause} Ask for a lease for these arguments.`);
   }
   checkBoundary(boundary, call.tool, call.arguments);
-  checkAssurance(appraisal, boundary.assurance, trust.policy().ref);
+  checkAssured(appraisal, boundary, trust);
   return boundary;
 }
 

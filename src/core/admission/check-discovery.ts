@@ -1,11 +1,11 @@
 import { AcleError } from '../base/errors.js';
 import type { JsonObject } from '../base/json.js';
 import type { Lease } from '../lease/lease.js';
-import type { Serving, Trust } from './context.js';
+import type { Serving, ToolCall, Trust } from './context.js';
 
 /** The caller, the gate and the live server all mean the same tool. Returns its definition. */
 export async function checkDiscovery(
-  tool: string,
+  { tool, manifest }: Pick<ToolCall, 'tool' | 'manifest'>,
   lease: Lease | undefined,
   instance: Serving,
   { signed }: Trust,
@@ -13,6 +13,10 @@ export async function checkDiscovery(
   if (lease && lease.claims.manifest !== signed.digest) {
     const why = 'The lease was issued for another manifest. Ask for a new one.';
     throw new AcleError('lease_invalid', why);
+  }
+  if (manifest !== undefined && manifest !== signed.digest) {
+    const why = "The gate now serves another manifest than the caller's. Connect again.";
+    throw new AcleError('manifest_changed', why);
   }
   return instance.definitionOf(tool);
 }

@@ -1,5 +1,5 @@
 import { type Appraisal, checkAssurance } from '../attestation/appraisal.js';
-import { AcleError } from '../base/errors.js';
+import { AcleError, asAcleError } from '../base/errors.js';
 import type { Lease } from '../lease/lease.js';
 import type { Boundary } from '../policy/boundary.js';
 import type { Instances, Serving, Trust } from './context.js';
@@ -14,18 +14,30 @@ export function leasedInstance<I extends Serving>(lease: Lease, instances: Insta
 export async function checkWorkload(
   instance: Serving,
   lease: Lease | undefined,
-  { assurance }: Boundary,
+  boundary: Boundary,
   arrivedAt: number,
   trust: Trust,
 ): Promise<Appraisal> {
-  const appraisal = await instance.appraisal(assurance.freshnessMs, arrivedAt);
+  const appraisal = await instance.appraisal(boundary.assurance.freshnessMs, arrivedAt);
   // After the appraisal, which may have taken a while.
   if (!instance.isUnchanged()) throw mismatch('The workload is not the process that was launched');
   if (lease && appraisal.state !== lease.claims.workload.state) {
     throw mismatch("The workload's state is not the one that the lease was issued for");
   }
-  checkAssurance(appraisal, assurance, trust.policy().ref);
+  checkAssured(appraisal, boundary, trust);
   return appraisal;
+}
+
+/** The appraisal is as strong as the boundary demands. A refusal names the rule that demands it. */
+export function checkAssured(appraisal: Appraisal, boundary: Boundary, trust: Trust): void {
+  try {
+    checkAssurance(appraisal, boundary.assurance, trust.policy().ref);
+  } catch (error) {
+    const { code, message, details } = asAcleError(error);
+    const term = details['rule'];
+    const rule = term === 'evidence' || term === 'confinement' ? boundary.why?.[term] : undefined;
+    throw rule === undefined ? error : new AcleError(code, `${message} Rule: ${rule}.`, { rule });
+  }
 }
 
 function mismatch(why: string): AcleError {

@@ -39,6 +39,8 @@ export interface Presented {
 export interface ToolCall extends Presented {
   readonly tool: string;
   readonly arguments: JsonObject;
+  /** The digest of the manifest that the caller goes by, if it says. */
+  readonly manifest?: string;
 }
 
 /** One launch of the workload, as admission sees it. */

@@ -2,6 +2,14 @@ import { type JsonObject, own, sameJson } from '../base/json.js';
 import type { InputSchemas } from '../mcp/http/headers.js';
 import type { Manifest, Pinned } from './format.js';
 
+/** The lists that a manifest pins. */
+export const LISTS = {
+  tools: { method: 'tools/list', key: 'name', noun: 'tool' },
+  prompts: { method: 'prompts/list', key: 'name', noun: 'prompt' },
+  resourceTemplates: { method: 'resources/templates/list', key: 'uriTemplate', noun: 'template' },
+} as const;
+export type ListKind = keyof typeof LISTS;
+
 /** The revision that brought each field. A server may leave it out for an older client. */
 const INTRODUCED: Readonly<Record<string, string>> = {
   annotations: '2025-03-26',

@@ -3,6 +3,9 @@ import { isObject, type JsonObject, objectOf } from '../base/json.js';
 /** acle's additions to MCP. */
 export const META_LEASE = 'acle/lease';
 export const META_RECEIPT = 'acle/receipt';
+/** The digest of the manifest that the Host has accepted. */
+export const META_MANIFEST = 'acle/manifest';
+export const META_DENIAL = 'acle/denial';
 export const META_FINDINGS = 'acle/findings';
 export const LEASE_METHOD = 'acle/lease';
 export const APPROVAL_PENDING = 'notifications/acle/approval_pending';

@@ -22,25 +22,30 @@ export interface Channel {
 
 /** One request while it is open. An AbortController would cost more than the call's checks. */
 export class Exchange {
-  #cancelled = false;
-  #onCancel: (() => void) | undefined;
-
   /** `emit` sends what belongs to this request, ahead of its answer. */
-  constructor(readonly emit: Outlet) {}
+  constructor(
+    readonly emit: Outlet,
+    private readonly state: { cancelled: boolean; onCancel?: () => void } = { cancelled: false },
+  ) {}
+
+  /** The same request, with another way out for its messages. */
+  through(emit: Outlet): Exchange {
+    return new Exchange(emit, this.state);
+  }
 
   cancel(): void {
-    this.#cancelled = true;
-    this.#onCancel?.();
+    this.state.cancelled = true;
+    this.state.onCancel?.();
   }
 
   get cancelled(): boolean {
-    return this.#cancelled;
+    return this.state.cancelled;
   }
 
   /** Sets what a cancellation does at this stage of the work. @throws if it is too late to start */
   onCancel(action: () => void): void {
-    if (this.#cancelled) throw cancellation();
-    this.#onCancel = action;
+    if (this.state.cancelled) throw cancellation();
+    this.state.onCancel = action;
   }
 }
 

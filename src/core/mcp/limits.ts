@@ -9,6 +9,8 @@ function limit(description: string): TInteger {
 /** The `limits` of `acle.yaml`. A refusal names the one that it ran into. */
 export const Limits = closed({
   messageBytes: limit('The largest JSON-RPC message, in either direction.'),
+  connections: limit('How many connections are open at once.'),
+  requestSeconds: limit('How long a client may take to send one request.'),
   sessions: limit('How many sessions are kept.'),
   instances: limit('How many instances run at once.'),
   idleSeconds: limit('How long an unused instance keeps running.'),
@@ -25,6 +27,8 @@ export type Limits = Static<typeof Limits>;
 
 export const DEFAULT_LIMITS: Limits = {
   messageBytes: 64 * 1024 * 1024,
+  connections: 4096,
+  requestSeconds: 60,
   sessions: 1000,
   instances: 32,
   idleSeconds: 900,

@@ -40,6 +40,13 @@ export function denialIn(error: JsonObject | undefined): AcleError | undefined {
   return new AcleError(isErrorCode(code) ? code : 'internal', errorText(error), details);
 }
 
+/** A gate's error as something to throw: its denial, or the protocol's own error. */
+export function failureIn(error: JsonObject): AcleError | RpcError {
+  const { code, data } = error;
+  const number = typeof code === 'number' ? code : INTERNAL_ERROR;
+  return denialIn(error) ?? new RpcError(number, errorText(error), data);
+}
+
 /** A server's error that can't pass for a denial, whose `ran: false` would invite a retry. */
 export function asServerError(error: JsonObject): JsonObject {
   return sameJson(error['code'], DENIED) ? { ...error, code: INTERNAL_ERROR } : error;

@@ -1,0 +1,94 @@
+import { AcleError } from '../../src/core/base/errors.js';
+import { isArray, type JsonObject, objectOf } from '../../src/core/base/json.js';
+import type { Risk } from '../../src/core/manifest/risk.js';
+import { type Finding, redactJson, scanJson } from '../../src/core/manifest/scan/scan.js';
+import type { ToolSchemas } from '../../src/core/manifest/schema/tool-schemas.js';
+import { META_FINDINGS, withoutAcleMeta } from '../../src/core/mcp/acle-meta.js';
+import { lookalikeFinder } from '../../src/core/mcp/lookalike.js';
+import type { Answer } from '../../src/core/mcp/message.js';
+import { withMeta } from '../../src/core/mcp/revision.js';
+import { asServerError } from '../../src/core/mcp/rpc-error.js';
+import type { Policy } from '../../src/core/policy/load.js';
+import { guardModes, scanSettings } from '../../src/core/policy/settings.js';
+
+const MAX_FINDINGS = 50;
+const resultLookalike = lookalikeFinder(['content', 'structuredContent', 'isError', 'resultType']);
+
+/** The output guard of one call, or of one other request. */
+export class OutputGuard {
+  readonly findings: Finding[] = [];
+  readonly #enforced: boolean;
+  readonly #scan: ReturnType<typeof scanSettings>;
+
+  constructor(
+    policy: Policy,
+    private readonly tool?: string,
+    risk: Risk = 'low',
+  ) {
+    this.#enforced = guardModes(policy, tool, risk).output === 'enforce';
+    this.#scan = scanSettings(policy, tool, risk);
+  }
+
+  /** Scans what is on its way to the model. @throws `output_suspicious` if policy withholds it */
+  screen(sent: JsonObject): JsonObject {
+    const { action, waived } = this.#scan;
+    const body = withoutAcleMeta(sent);
+    const found = scanJson(body, waived);
+    if (found.length === 0) return body;
+    this.#note(found);
+    const rules = [...new Set(found.map(({ rule }) => rule))];
+    if (this.#enforced && action === 'withhold') {
+      const cause = `The server's output was withheld, since it matches ${rules.join(', ')}.`;
+      const advice = 'If it is honest, waive that rule in the provider policy.';
+      throw new AcleError('output_suspicious', `${cause} ${advice}`, { rules });
+    }
+    const kept = this.#enforced && action === 'redact' ? objectOf(redactJson(body, waived)) : body;
+    return withMeta(kept, { [META_FINDINGS]: rules });
+  }
+
+  screenAnswer({ result, error }: Answer): Answer {
+    return result ? { result: this.screen(result) } : { error: this.screen(asServerError(error)) };
+  }
+
+  /** Holds a finished call's result to the signed schema. @throws `output_invalid` */
+  checkResult(schemas: ToolSchemas, definition: JsonObject, result: JsonObject): void {
+    this.#hold(() => {
+      refuseLookalikes(result);
+      schemas.checkResult(this.tool ?? '', definition, result);
+    });
+  }
+
+  /** An answer that leaves its call open may carry no result, since no schema would see it. */
+  checkInterim(result: JsonObject): void {
+    this.#hold(() => {
+      refuseLookalikes(result);
+      const { content = [], structuredContent } = result;
+      if (structuredContent === undefined && isArray(content) && content.length === 0) return;
+      throw invalid('it holds a result although the call has not ended');
+    });
+  }
+
+  #hold(check: () => void): void {
+    try {
+      check();
+    } catch (error) {
+      if (this.#enforced || !(error instanceof AcleError)) throw error;
+      const { pointer } = error.details;
+      this.#note([{ rule: error.code, pointer: typeof pointer === 'string' ? pointer : '' }]);
+    }
+  }
+
+  #note(found: readonly Finding[]): void {
+    this.findings.push(...found.slice(0, MAX_FINDINGS - this.findings.length));
+  }
+}
+
+function refuseLookalikes(result: JsonObject): void {
+  const fault = resultLookalike(result);
+  if (fault !== undefined) throw invalid(fault);
+}
+
+function invalid(why: string): AcleError {
+  const advice = "The tool ran. Tell the server's author.";
+  return new AcleError('output_invalid', `The server's answer is refused: ${why}. ${advice}`);
+}

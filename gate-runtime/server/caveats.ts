@@ -1,0 +1,17 @@
+import { relaxedGuards } from '../../src/core/policy/settings.js';
+import type { Runtime } from './runtime.js';
+
+export const REMOTE_LIMITS =
+  'The server is remote, so acle can neither measure nor confine it: evidence and confinement are "none".';
+export const UNCONFINED_LIMITS =
+  'The server runs unconfined: nothing limits its files or network, and confinement is "none".';
+
+/** What a gate does not enforce on its server, in sentences. Every output repeats them. */
+export function caveatsOf({ source, trust }: Runtime): string[] {
+  const relaxed = relaxedGuards(trust.policy());
+  return [
+    ...(source.kind === 'remote' ? [REMOTE_LIMITS] : []),
+    ...(source.kind === 'launched' && source.sandbox === 'unconfined' ? [UNCONFINED_LIMITS] : []),
+    ...(relaxed.length > 0 ? [`Policy relaxes these guards: ${relaxed.join(', ')}.`] : []),
+  ];
+}

@@ -1,0 +1,67 @@
+import { Flags } from '@oclif/core';
+
+import { Home } from '../core/base/home.js';
+import { type Front, HostConversation, openFront } from '../core/host/conversation.js';
+import { DEFAULT_LIMITS } from '../core/mcp/limits.js';
+import { serveStdio } from '../core/mcp/stdio-server.js';
+import { AcleCommand } from '../ui/command.js';
+import { gateFlags } from '../ui/gate-flags.js';
+import { gateUrlFlag, hostFlags } from '../ui/host-flags.js';
+import { print, say, terminalLog } from '../ui/output.js';
+import { reachGate } from '../ui/reach-gate.js';
+import { stopSignal } from '../ui/signals.js';
+
+/** Long enough for a gate to restart. */
+const PATIENCE_MS = 10_000;
+
+export default class Connect extends AcleCommand {
+  static override summary = 'Be a plain MCP server for any client, with a gate behind it.';
+  static override description =
+    "It does the Host's work on each call: boundary, lease, proof and receipt. It speaks stdio, " +
+    'or with --listen Streamable HTTP on loopback, behind a bearer token.';
+  static override usage = 'connect [--listen H:P] (--gate URL | --manifest F -- COMMAND...)';
+  static override examples = [
+    '<%= config.bin %> connect --manifest files.json -- mcp-server-filesystem /notes',
+    '<%= config.bin %> connect --gate http://127.0.0.1:8080/mcp',
+    '<%= config.bin %> connect --listen 127.0.0.1:9000 --config acle.yaml',
+  ];
+  static override flags = {
+    gate: Flags.string(gateUrlFlag),
+    listen: Flags.string({
+      description: 'Serve HTTP here. Clients send the token of "acle token --gate URL", or the value of ACLE_CONNECT_TOKEN.',
+      helpValue: 'HOST:PORT',
+    }),
+    server: Flags.string({ description: "Which of the configuration's servers.", helpValue: 'NAME', dependsOn: ['config'] }),
+    ...hostFlags,
+    ...gateFlags,
+  };
+
+  async run(): Promise<void> {
+    const { flags } = await this.parse(Connect);
+    const command = this.serverCommand;
+    const reached = await reachGate({ flags, command, trafficLog: terminalLog, patienceMs: PATIENCE_MS });
+    const front = openFront(reached.host, 'as-tool-errors', terminalLog);
+    try {
+      await (flags.listen === undefined ? this.#onStdio(front) : this.#onHttp(front, flags.listen));
+    } finally {
+      await reached.close();
+    }
+  }
+
+  async #onStdio(front: Front): Promise<void> {
+    const { stdin: input, stdout: output } = process;
+    if (input.isTTY) say('This speaks MCP on stdio, for a client to launch. Press Ctrl-C to stop.');
+    const options = { input, output, maxMessageBytes: DEFAULT_LIMITS.messageBytes, log: terminalLog };
+    await Promise.race([serveStdio((channel) => new HostConversation(front, channel), options), stopSignal()]);
+    input.destroy();
+  }
+
+  async #onHttp(front: Front, address: string): Promise<void> {
+    const { serveConnect } = await import('../services/connect.js');
+    const served = await serveConnect(front, address, await Home.open(), process.env['ACLE_CONNECT_TOKEN']);
+    const stopped = stopSignal();
+    this.report({ url: served.url }, () => print(served.url));
+    await stopped;
+    await served.close();
+  }
+}

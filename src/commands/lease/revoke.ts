@@ -1,0 +1,49 @@
+import { Args, Flags } from '@oclif/core';
+
+import { AcleError } from '../../core/base/errors.js';
+import { Home } from '../../core/base/home.js';
+import { parseGateUrl } from '../../core/host/gate-url.js';
+import type { Revocation } from '../../core/ledger/ledger.js';
+import { Admin } from '../../services/admin/client.js';
+import { AcleCommand } from '../../ui/command.js';
+import { gateUrlFlag } from '../../ui/host-flags.js';
+import { readLeaseFile } from '../../ui/lease-file.js';
+import { say } from '../../ui/output.js';
+
+export default class Revoke extends AcleCommand {
+  static override summary = 'Revoke a lease, or all that a subject or a workload has now.';
+  static override description =
+    "It holds from the next call, and needs the gate's own home. The subject may ask for new " +
+    'leases; to stop that, deny it in the provider policy.';
+  static override examples = [
+    '<%= config.bin %> lease revoke a.lease --gate http://127.0.0.1:8080/mcp',
+    '<%= config.bin %> lease revoke --subject ci --gate http://127.0.0.1:8080/mcp',
+  ];
+  static override args = { file: Args.string({ ignoreStdin: true, description: 'A saved lease.' }) };
+  static override flags = {
+    gate: Flags.string({ ...gateUrlFlag, required: true }),
+    id: Flags.string({ description: "A lease's id, as in the audit log." }),
+    subject: Flags.string({ description: 'Every lease of this subject.', helpValue: 'NAME' }),
+    workload: Flags.string({ description: 'Every lease for this code digest or instance id.', helpValue: 'ID' }),
+  };
+
+  async run(): Promise<void> {
+    const { args, flags } = await this.parse(Revoke);
+    const { id, subject, workload } = flags;
+    const saved = args.file === undefined ? undefined : (await readLeaseFile(args.file)).claims.jti;
+    const named: Revocation[] = [
+      ...[saved, id].flatMap((lease) => (lease === undefined ? [] : { lease })),
+      ...(subject === undefined ? [] : [{ subject }]),
+      ...(workload === undefined ? [] : [{ workload }]),
+    ];
+    const [revocation] = named;
+    if (revocation === undefined || named.length > 1) {
+      throw new AcleError('usage', 'Name one thing to revoke: a lease file, --id, --subject or --workload.');
+    }
+    const url = parseGateUrl(flags.gate);
+    const admin = await Admin.open(await Home.open(), url);
+    await admin.revoke(url, revocation).finally(() => admin.close());
+    const what = 'lease' in revocation ? `the lease ${revocation.lease}` : `the leases of ${subject ?? workload ?? ''}`;
+    this.report({ revoked: revocation }, () => say(`Revoked ${what}.`));
+  }
+}

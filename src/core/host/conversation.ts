@@ -1,0 +1,147 @@
+import { AcleError } from '../base/errors.js';
+import type { JsonObject } from '../base/json.js';
+import type { Log } from '../base/log.js';
+import { quote } from '../base/text.js';
+import { APPROVAL_PENDING, LEASE_METHOD, META_DENIAL, withoutAcleMeta } from '../mcp/acle-meta.js';
+import { type Channel, type Conversation, type Exchange, type Outlet } from '../mcp/conversation.js';
+import type { Answer, Notification, Request, Response } from '../mcp/message.js';
+import { sessionProfile, statedRevision, statelessProfile } from '../mcp/revision.js';
+import { INVALID_PARAMS, METHOD_NOT_FOUND, RpcError } from '../mcp/rpc-error.js';
+import { isNextRound } from '../mcp/spanning.js';
+import { ApprovalRounds, canElicit, Elicitations, InputRequired } from './elicited-approval.js';
+import type { GateLink } from './gate-link.js';
+import type { Caller, Host } from './host.js';
+import { listKindOf, signedList } from './signed-lists.js';
+import { Spans } from './spans.js';
+
+const ABOUT_A_TASK = ['tasks/get', 'tasks/result', 'tasks/update', 'tasks/cancel'];
+
+/** What the conversations of one Host share. A stateless client has a new one for each request. */
+export interface Front {
+  readonly host: Host;
+  /** A model reads a tool's error, and most clients show it no other kind. */
+  readonly denials: 'as-tool-errors' | 'as-errors';
+  readonly log: Log;
+  readonly spans: Spans;
+  readonly rounds: ApprovalRounds;
+}
+
+export function openFront(host: Host, denials: Front['denials'], log: Log): Front {
+  return { host, denials, log, spans: new Spans(), rounds: new ApprovalRounds() };
+}
+
+/** A plain MCP server to one client, which does the Host's work on each of its calls. */
+export class HostConversation implements Conversation<unknown> {
+  readonly #link: GateLink;
+  readonly #elicitations = new Elicitations();
+  #capabilities: JsonObject = {};
+
+  constructor(
+    private readonly front: Front,
+    channel: Channel | undefined,
+    revision?: string,
+  ) {
+    this.#link = front.host.link(revision, channel && this.#filtered(channel.send));
+  }
+
+  async answer(request: Request, theirs: Exchange): Promise<Answer> {
+    const { method, params = {} } = request;
+    const exchange = theirs.through(this.#filtered(theirs.emit));
+    try {
+      if (method === 'tools/call') return await this.#call(request, exchange);
+      if (!ABOUT_A_TASK.includes(method)) return await this.#forward(request, exchange);
+      const answer = await this.front.spans.askOfTask(request, this.#link, exchange);
+      if (answer) return answer;
+      throw new RpcError(INVALID_PARAMS, 'There is no such task.');
+    } catch (error) {
+      if (error instanceof InputRequired) return { result: error.result };
+      if (!(error instanceof AcleError) || error.code === 'cancelled') throw error;
+      const tool = params['name'];
+      this.front.log.warn(`${quote(typeof tool === 'string' ? tool : method)} failed: ${error.code}.`);
+      const isResult = method === 'tasks/result' || (method === 'tools/call' && !params['task']);
+      if (isResult && this.front.denials === 'as-tool-errors') return toolError(error, params);
+      throw error;
+    }
+  }
+
+  async accept(message: Notification | Response): Promise<void> {
+    if (message.kind === 'response' && this.#elicitations.take(message)) return;
+    await this.#link.send(message);
+  }
+
+  close(): Promise<void> {
+    return this.#link.close();
+  }
+
+  async #call(request: Request, exchange: Exchange): Promise<Answer> {
+    const { host, spans, rounds } = this.front;
+    let { params = {} } = request;
+    const said = isNextRound(params) ? rounds.take(params) : undefined;
+    if (said !== undefined) params = { ...params, requestState: undefined, inputResponses: undefined };
+
+    const resumed = isNextRound(params) ? spans.resume(params) : undefined;
+    if (resumed) {
+      return spans.settle(resumed, params, await resumed.send(request, this.#link, exchange), this.#link);
+    }
+    if (params['requestState'] !== undefined) {
+      throw new RpcError(INVALID_PARAMS, 'No call of this tool with these arguments has that requestState.');
+    }
+    const caller = { link: this.#link, exchange, confirm: this.#confirmer(params, exchange, said) };
+    const { call, answer } = await host.call({ ...request, params }, caller);
+    return spans.settle(call, params, answer, this.#link);
+  }
+
+  #confirmer(params: JsonObject, exchange: Exchange, said: boolean | undefined): Caller['confirm'] {
+    const stateless = statelessProfile(params);
+    if (said !== undefined) return () => Promise.resolve(said);
+    if (!canElicit(stateless?.capabilities ?? this.#capabilities)) return undefined;
+    if (stateless) return (question) => Promise.reject(this.front.rounds.ask(question, params));
+    return (question) => this.#elicitations.ask(question, exchange);
+  }
+
+  async #forward(request: Request, exchange: Exchange): Promise<Answer> {
+    const { host } = this.front;
+    const { method } = request;
+    if (method === LEASE_METHOD) throw new RpcError(METHOD_NOT_FOUND, 'acle gets leases itself.');
+    const params = request.params && withoutAcleMeta(request.params);
+    const answer = await this.#link.request({ ...request, params }, exchange);
+    const kind = listKindOf(method);
+    if (!answer.result) return answer;
+    if (method === 'initialize') this.#capabilities = sessionProfile(params).capabilities;
+    if (method === 'initialize' || method === 'server/discover') {
+      return { result: { ...answer.result, instructions: host.terms.signed.manifest.instructions } };
+    }
+    if (kind === undefined) return answer;
+    const revision = statedRevision(params) ?? this.#link.revision ?? '';
+    const principal = await host.principal();
+    const listed = signedList(kind, answer.result, revision, host.terms, principal);
+    if (listed.complete) return { result: listed.result };
+    await host.reloadTerms();
+    return { result: signedList(kind, answer.result, revision, host.terms, principal).result };
+  }
+
+  #filtered(send: Outlet): Outlet {
+    return (message) => {
+      const { method, params = {} } = message;
+      if (method === APPROVAL_PENDING) {
+        this.front.log.info('A call waits for approval. Run "acle approve" to see it.');
+      } else if (method.startsWith('notifications/tasks')) {
+        send({ ...message, params: this.front.spans.notified(params, this.#link) });
+      } else {
+        send(message);
+      }
+    };
+  }
+}
+
+function toolError({ code, message, details }: AcleError, params: JsonObject): Answer {
+  const ran = details['ran'] === true;
+  const what = ran ? 'acle failed this call after it reached the tool' : 'acle refused this call, so the tool did not run';
+  const result = {
+    resultType: statedRevision(params) === undefined ? undefined : 'complete',
+    content: [{ type: 'text', text: `${what} (${code}). ${message}` }],
+    isError: true,
+    _meta: { [META_DENIAL]: { ...details, code, ran } },
+  };
+  return { result };
+}

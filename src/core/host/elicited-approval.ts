@@ -1,0 +1,94 @@
+import { LRUCache } from 'lru-cache';
+
+import { randomId } from '../base/digest.js';
+import { type Json, type JsonObject, objectOf, stringifyJson } from '../base/json.js';
+import { printable } from '../base/text.js';
+import type { Exchange } from '../mcp/conversation.js';
+import { DEFAULT_LIMITS } from '../mcp/limits.js';
+import type { Response } from '../mcp/message.js';
+import { roundKey } from '../mcp/spanning.js';
+import { ownRequest } from './gate-link.js';
+import type { Confirmation } from './host.js';
+
+const WAIT_MS = DEFAULT_LIMITS.approvalSeconds * 1000;
+const INPUT = 'acle_approval';
+
+/** Whether a client with these capabilities can show a form. */
+export function canElicit(capabilities: JsonObject): boolean {
+  const { elicitation } = capabilities;
+  const { form, url } = objectOf(elicitation);
+  return elicitation !== undefined && (form !== undefined || url === undefined);
+}
+
+/** In the session era, the Host asks its client while the call waits. */
+export class Elicitations {
+  readonly #open = new Map<unknown, (approved: boolean) => void>();
+
+  ask(question: Confirmation, exchange: Exchange): Promise<boolean> {
+    const request = ownRequest('elicitation/create', formFor(question));
+    return new Promise((resolve) => {
+      const settle = (approved: boolean): void => {
+        clearTimeout(timer);
+        this.#open.delete(request.id);
+        resolve(approved);
+      };
+      exchange.onCancel(() => settle(false));
+      const timer = setTimeout(settle, WAIT_MS, false);
+      this.#open.set(request.id, settle);
+      exchange.emit(request);
+    });
+  }
+
+  /** False if the response is to a request of the server's. */
+  take({ id, answer }: Response): boolean {
+    const settle = this.#open.get(id);
+    settle?.(approves(answer.result));
+    return settle !== undefined;
+  }
+}
+
+/** Thrown through a call of the stateless era, to answer it with a question. */
+export class InputRequired extends Error {
+  constructor(readonly result: JsonObject) {
+    super('The call needs approval.');
+  }
+}
+
+/** In the stateless era, the Host answers `input_required` and the client sends the call again. */
+export class ApprovalRounds {
+  readonly #asked = new LRUCache<string, true>({ max: 1000, ttl: WAIT_MS });
+
+  ask(question: Confirmation, params: JsonObject): InputRequired {
+    const requestState = `acle-${randomId()}`;
+    this.#asked.set(roundKey(params, { requestState }), true);
+    const inputRequests = { [INPUT]: { method: 'elicitation/create', params: formFor(question) } };
+    return new InputRequired({ resultType: 'input_required', inputRequests, requestState });
+  }
+
+  /** The person's answer, if this is the next round of a question about exactly this call. */
+  take(params: JsonObject): boolean | undefined {
+    if (!this.#asked.delete(roundKey(params, params))) return undefined;
+    return approves(objectOf(params['inputResponses'])[INPUT]);
+  }
+}
+
+function formFor({ tool, arguments: args, endpoints, effects, rule }: Confirmation): JsonObject {
+  const counted = Object.entries(effects).map(([name, count]) => `${count} × ${name}`);
+  const lines = [
+    `acle: approve one call of ${tool}?`,
+    `Arguments: ${stringifyJson(args)}`,
+    `Endpoints: ${endpoints.join(', ') || 'none'}`,
+    `Effects: ${counted.join(', ') || 'none declared'}`,
+    `Rule: ${rule}`,
+  ];
+  const approve = { type: 'boolean', title: 'Approve this call', default: false };
+  return {
+    message: lines.map(printable).join('\n'),
+    requestedSchema: { type: 'object', properties: { approve }, required: ['approve'] },
+  };
+}
+
+function approves(result: Json | undefined): boolean {
+  const { action, content } = objectOf(result);
+  return action === 'accept' && objectOf(content)['approve'] === true;
+}

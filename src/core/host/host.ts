@@ -1,0 +1,165 @@
+import { AcleError, type ErrorCode } from '../base/errors.js';
+import { isObject, type JsonObject } from '../base/json.js';
+import type { KeySet } from '../identity/jws.js';
+import type { Principal } from '../identity/principal.js';
+import type { Lease } from '../lease/lease.js';
+import { inputSchemasOf } from '../manifest/pinned.js';
+import type { Exchange, Outlet } from '../mcp/conversation.js';
+import type { Answer, Request } from '../mcp/message.js';
+import { INVALID_PARAMS, RpcError } from '../mcp/rpc-error.js';
+import type { Boundary } from '../policy/boundary.js';
+import { claimedPrincipal } from './claimed-principal.js';
+import { GateLink, type Wire } from './gate-link.js';
+import { Leases } from './leases.js';
+import { OpenCall } from './open-call.js';
+import { hostBoundary, type Terms } from './terms.js';
+
+const MAX_ATTEMPTS = 3;
+
+/** Denials that a new lease may cure. Never `lease_revoked`: that one the caller must hear of. */
+const RENEWABLE: readonly ErrorCode[] = [
+  'lease_required',
+  'lease_expired',
+  'lease_spent',
+  'lease_invalid',
+  'workload_mismatch',
+  'manifest_changed',
+];
+
+/** What a person is asked when Host policy demands approval. */
+export interface Confirmation {
+  readonly tool: string;
+  readonly arguments: JsonObject;
+  readonly endpoints: readonly string[];
+  readonly effects: Readonly<Record<string, number>>;
+  readonly rule: string;
+}
+
+/** The client that a call is made for. */
+export interface Caller {
+  readonly link: GateLink;
+  readonly exchange: Exchange;
+  /** With none, or with no answer from it, the question goes to `acle approve`. */
+  readonly confirm?: (question: Confirmation) => Promise<boolean | undefined>;
+}
+
+export interface HostParts {
+  readonly wire: Wire;
+  readonly gateKeys: KeySet;
+  readonly terms: Terms;
+  /** Checks the gate's manifest again, which a restart may have changed. */
+  reloadTerms(): Promise<Terms>;
+}
+
+/** The Host: compiles a call's boundary, gets its lease, proves its key and checks its receipt. */
+export class Host {
+  #terms: Terms;
+  readonly #leases: Leases;
+  /** The tools for which the provider has asked more than Host policy foresaw. */
+  readonly #raised = new Set<string>();
+  #claimed: { token: string; principal: Principal } | undefined;
+
+  constructor(private readonly parts: HostParts) {
+    this.#terms = parts.terms;
+    this.#leases = new Leases(parts.wire.clock);
+  }
+
+  get terms(): Terms {
+    return this.#terms;
+  }
+
+  link(revision: string | undefined, unprompted?: Outlet): GateLink {
+    const schemas = (tool: string) => inputSchemasOf(this.#terms.signed.manifest)(tool);
+    return new GateLink(this.parts.wire, schemas, revision, unprompted);
+  }
+
+  async principal(): Promise<Principal> {
+    const { value: token } = await this.parts.wire.tokens.token();
+    if (this.#claimed?.token !== token) this.#claimed = { token, principal: claimedPrincipal(token) };
+    return this.#claimed.principal;
+  }
+
+  async reloadTerms(): Promise<void> {
+    this.#terms = await this.parts.reloadTerms();
+  }
+
+  /** A new lease for the `tools/call` with these params. */
+  async lease(params: JsonObject, caller: Caller): Promise<Lease> {
+    return this.#ask(await this.#boundary(params), params, caller);
+  }
+
+  /** Begins a call, with a lease if it needs one. It is sent again only if it did not run. */
+  async call(request: Request, caller: Caller): Promise<{ call: OpenCall; answer: Answer }> {
+    const { params = {} } = request;
+    for (let attempt = 1; ; attempt += 1) {
+      const boundary = await this.#boundary(params);
+      const leased = boundary.risk !== 'low' || this.#raised.has(boundary.tool);
+      const key = leased && boundary.exact === undefined ? this.#leases.keyOf(caller.link, params, boundary) : '';
+      let lease = this.#leases.kept(key);
+      if (leased && lease === undefined) {
+        lease = await this.#ask(boundary, params, caller);
+        if (key !== '') this.#leases.keep(key, lease);
+      }
+      try {
+        return await this.#send(request, boundary, lease, caller);
+      } catch (error) {
+        if (!(error instanceof AcleError)) throw error;
+        const stale = RENEWABLE.includes(error.code) && error.details['ran'] === false;
+        if (lease && (stale || error.code === 'lease_revoked')) this.#leases.drop(key, lease);
+        if (!stale || attempt === MAX_ATTEMPTS) throw error;
+        if (error.code === 'lease_required') this.#raised.add(boundary.tool);
+        if (error.code === 'manifest_changed') await this.reloadTerms();
+      }
+    }
+  }
+
+  /** Begins a call under this lease as it is, and never fetches another. */
+  async callUnder(lease: Lease, request: Request, caller: Caller): Promise<{ call: OpenCall; answer: Answer }> {
+    return this.#send(request, await this.#boundary(request.params ?? {}), lease, caller);
+  }
+
+  close(): Promise<void> {
+    return this.parts.wire.client.close();
+  }
+
+  async #boundary(params: JsonObject): Promise<Boundary> {
+    return hostBoundary(this.#terms, { ...callIn(params), principal: await this.principal() });
+  }
+
+  async #send(
+    request: Request,
+    boundary: Boundary,
+    lease: Lease | undefined,
+    { link, exchange }: Caller,
+  ): Promise<{ call: OpenCall; answer: Answer }> {
+    const owesReceipt = boundary.receipt || lease?.claims.boundary.receipt === true;
+    const facts = { ...callIn(request.params ?? {}), lease, owesReceipt };
+    const call = new OpenCall({ ...facts, manifest: this.#terms.signed.digest }, this.parts.gateKeys);
+    return { call, answer: await call.send(request, link, exchange) };
+  }
+
+  async #ask(boundary: Boundary, params: JsonObject, caller: Caller): Promise<Lease> {
+    const { tool: name, arguments: args } = callIn(params);
+    const confirmed = await this.#confirm(boundary, args, caller);
+    const request = { name, arguments: args, boundary, policy: this.#terms.policy.ref, confirmed };
+    return this.#leases.ask(request, params, caller.link, caller.exchange);
+  }
+
+  async #confirm(boundary: Boundary, args: JsonObject, { confirm }: Caller): Promise<boolean> {
+    const { tool, effects, downstream, approval } = boundary;
+    const { host: rule } = approval;
+    if (rule === undefined) return false;
+    const { endpoints: always = [] } = this.#terms.signed.manifest.server ?? {};
+    const endpoints = [...new Set([...always, ...downstream])];
+    const said = await confirm?.({ tool, arguments: args, endpoints, effects, rule });
+    if (said !== false) return said === true;
+    const message = `This call needs approval, and it was denied. Rule: ${rule}.`;
+    throw new AcleError('approval_required', message, { rule, ran: false });
+  }
+}
+
+function callIn(params: JsonObject): { tool: string; arguments: JsonObject } {
+  const [tool, args] = [params['name'], params['arguments'] ?? {}];
+  if (typeof tool === 'string' && isObject(args)) return { tool, arguments: args };
+  throw new RpcError(INVALID_PARAMS, 'tools/call takes a name and an object of arguments.');
+}

@@ -1,0 +1,50 @@
+import { AcleError } from '../base/errors.js';
+import type { Home } from '../base/home.js';
+import type { JsonObject } from '../base/json.js';
+import type { Principal } from '../identity/principal.js';
+import type { VerifiedManifest } from '../manifest/load.js';
+import type { Boundary } from '../policy/boundary.js';
+import { checkBoundary } from '../policy/bounds.js';
+import { compileBoundary } from '../policy/compile.js';
+import { loadPolicy, type Policy } from '../policy/load.js';
+
+/** The manifest that a Host has accepted, and its own policy for it. */
+export interface Terms {
+  readonly signed: VerifiedManifest;
+  readonly policy: Policy;
+  /** What the gate says that it does not enforce on this server. */
+  readonly caveats: readonly string[];
+}
+
+export async function loadTerms(
+  { signed, caveats }: Omit<Terms, 'policy'>,
+  policyFile: string | undefined,
+  principal: Principal,
+  home: Home,
+): Promise<Terms> {
+  const policy = await loadPolicy(policyFile, 'host', signed.manifest);
+  if (policyFile === undefined) return { signed, policy, caveats };
+  // A low-risk call shows the gate no Host policy, so the Host itself must notice a downgrade.
+  const { openEmbeddedLedger } = await import('../ledger/embedded.js');
+  const ledger = await openEmbeddedLedger(home, Date.now);
+  try {
+    await ledger.notePolicy(signed.manifest.name, principal.id, policy.ref);
+  } finally {
+    await ledger.close();
+  }
+  return { signed, policy, caveats };
+}
+
+/** What Host policy allows of a call. @throws if the call itself is outside that */
+export function hostBoundary(
+  { signed, policy }: Terms,
+  call: { tool: string; arguments: JsonObject; principal: Principal },
+): Boundary {
+  try {
+    const boundary = compileBoundary(policy, signed.manifest, call);
+    checkBoundary(boundary, call.tool, call.arguments);
+    return boundary;
+  } catch (error) {
+    throw error instanceof AcleError ? error.with({ ran: false }) : error;
+  }
+}

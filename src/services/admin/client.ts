@@ -1,0 +1,85 @@
+import type { Pending } from '../../../gate-runtime/server/approvals.js';
+import { AcleError, isErrorCode } from '../../core/base/errors.js';
+import type { Home } from '../../core/base/home.js';
+import { isArray, type JsonObject, objectOf, stringifyJson } from '../../core/base/json.js';
+import { parseUserJson } from '../../core/base/user-file.js';
+import { homeKey, type SigningKey } from '../../core/identity/keys.js';
+import type { Revocation } from '../../core/ledger/ledger.js';
+import { HttpClient } from '../../core/mcp/http/client.js';
+import { adminCredential } from './credential.js';
+import { type Listing, runningGates } from './directory.js';
+
+const MAX_BYTES = 256 * 1024 * 1024;
+const TIMEOUT_MS = 10_000;
+
+export interface Waiting extends Pending {
+  readonly server: string;
+  readonly gate: Listing;
+}
+
+/** Administers the gates that run from one home. */
+export class Admin {
+  readonly #client = new HttpClient(MAX_BYTES);
+
+  private constructor(
+    private readonly home: Home,
+    private readonly key: SigningKey,
+    /** With none, every gate of the home. */
+    private readonly url: URL | undefined,
+  ) {}
+
+  static async open(home: Home, url?: URL): Promise<Admin> {
+    return new Admin(home, await homeKey(home, 'admin'), url);
+  }
+
+  /** @throws `unreachable` if a URL was given and none of the home's gates serves it */
+  async gates(): Promise<Listing[]> {
+    const { url } = this;
+    const gates = (await runningGates(this.home)).filter(({ urls }) => !url || urls.includes(url.href));
+    if (url === undefined || gates.length > 0) return gates;
+    const advice = "Run this on the gate's machine, with the gate's own ACLE_HOME.";
+    throw new AcleError('unreachable', `No gate of this home serves ${url.href}. ${advice}`);
+  }
+
+  /** Oldest first. A gate that has just ended has none. */
+  async pending(): Promise<Waiting[]> {
+    const lists = (await this.gates()).map(async (gate) => {
+      const { pending } = await this.send(gate, 'GET', '/approvals').catch((): JsonObject => ({}));
+      return (isArray(pending) ? pending : []).map((entry) => ({ ...objectOf(entry), gate }) as Waiting);
+    });
+    return (await Promise.all(lists)).flat().sort((a, b) => a.expiresAt - b.expiresAt);
+  }
+
+  async decide({ gate, id }: Waiting, verdict: 'approved' | 'denied'): Promise<void> {
+    await this.send(gate, 'POST', '/approvals', { id, verdict });
+  }
+
+  /** Gates of one URL share a ledger, so one of them is enough. */
+  async revoke(url: URL, revocation: Revocation): Promise<void> {
+    const gates = (await this.gates()).filter(({ urls }) => urls.includes(url.href));
+    for (const gate of gates.slice(0, 1)) {
+      await this.send(gate, 'POST', '/revocations', { url: url.href, revocation });
+    }
+  }
+
+  async send(gate: Listing, method: 'GET' | 'POST', path: string, body?: JsonObject): Promise<JsonObject> {
+    let timer: NodeJS.Timeout | undefined;
+    const response = await this.#client
+      .send({
+        url: new URL(path, gate.admin),
+        method,
+        headers: { authorization: `Bearer ${adminCredential(gate.id, this.key, Date.now())}` },
+        body: body && stringifyJson(body),
+        onStart: (abort) => (timer = setTimeout(abort, TIMEOUT_MS)),
+      })
+      .finally(() => clearTimeout(timer));
+    const answer = objectOf(await parseUserJson(response.body.toString(), gate.admin, 'unreachable'));
+    const { ok, code, message } = answer;
+    if (ok === true) return answer;
+    throw new AcleError(isErrorCode(code) ? code : 'unreachable', typeof message === 'string' ? message : `${gate.admin} is no gate.`);
+  }
+
+  close(): Promise<void> {
+    return this.#client.close();
+  }
+}

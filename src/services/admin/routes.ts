@@ -1,0 +1,51 @@
+import { Type } from '@sinclair/typebox';
+
+import { AcleError } from '../../core/base/errors.js';
+import type { Json, JsonObject } from '../../core/base/json.js';
+import { closed, oneOf, Shape } from '../../core/base/shape.js';
+import { quote } from '../../core/base/text.js';
+import type { Served } from '../gate/served.js';
+
+const Name = Type.String({ minLength: 1, maxLength: 500 });
+const decisionShape = new Shape(closed({ id: Name, verdict: oneOf(['approved', 'denied']) }));
+const revokingShape = new Shape(
+  closed({
+    url: Type.String(),
+    revocation: Type.Union([closed({ lease: Name }), closed({ subject: Name }), closed({ workload: Name })]),
+  }),
+);
+
+export type Route = (body: Json) => JsonObject | Promise<JsonObject>;
+
+/** What the holder of the admin credential may do, by `METHOD /path`. */
+export function adminRoutes(servers: readonly Served[]): Record<string, Route> {
+  return {
+    'GET /approvals': () => ({
+      pending: servers.flatMap(({ gate, signed }) =>
+        gate.approvals.pending().map((pending) => ({ ...pending, server: signed.manifest.name })),
+      ),
+    }),
+
+    'POST /approvals': (body) => {
+      if (!decisionShape.matches(body)) throw malformed(decisionShape.explain(body));
+      if (servers.some(({ gate }) => gate.approvals.decide(body.id, body.verdict))) return {};
+      const advice = 'It has expired or was decided already. Run "acle approve --list".';
+      throw new AcleError('usage', `No call waits under the id ${quote(body.id)}. ${advice}`);
+    },
+
+    'POST /revocations': async (body) => {
+      if (!revokingShape.matches(body)) throw malformed(revokingShape.explain(body));
+      const served = servers.find(({ runtime }) => runtime.trust.urls.includes(body.url));
+      if (served === undefined) throw new AcleError('usage', `This gate does not serve ${quote(body.url)}.`);
+      const { trust, audit } = served.runtime;
+      await trust.ledger.revoke(served.signed.manifest.name, body.revocation);
+      audit.append('revocation', body.revocation);
+      await audit.sync();
+      return {};
+    },
+  };
+}
+
+function malformed(why: string): AcleError {
+  return new AcleError('input_invalid', `The admin request is malformed: ${why}.`);
+}

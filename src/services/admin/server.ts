@@ -1,0 +1,56 @@
+import type { IncomingMessage } from 'node:http';
+
+import { randomId } from '../../core/base/digest.js';
+import { AcleError, asAcleError } from '../../core/base/errors.js';
+import { type JsonObject, own } from '../../core/base/json.js';
+import { parseUserJson } from '../../core/base/user-file.js';
+import { homeKey } from '../../core/identity/keys.js';
+import { readBody } from '../../core/mcp/http/incoming.js';
+import { sendJson } from '../../core/mcp/http/reply.js';
+import { openListener } from '../gate/listener.js';
+import type { Served, Shared } from '../gate/served.js';
+import { checkAdminCredential } from './credential.js';
+import { announce } from './directory.js';
+import { adminRoutes } from './routes.js';
+
+const MAX_BODY_BYTES = 16 * 1024;
+
+/** The admin routes, on a listener of their own. */
+export async function serveAdmin(
+  address: string | undefined,
+  servers: readonly Served[],
+  { home, limits }: Shared,
+): Promise<{ url: string; close(): Promise<void> }> {
+  const [id, key, routes] = [randomId(), await homeKey(home, 'admin'), adminRoutes(servers)];
+  const answer = async (request: IncomingMessage): Promise<JsonObject> => {
+    checkAdminCredential(request.headers.authorization, id, key, Date.now());
+    const route = own(routes, `${request.method ?? ''} ${request.url ?? ''}`);
+    if (route === undefined) throw new AcleError('usage', 'There is no such admin route.');
+    const body = (await readBody(request, MAX_BODY_BYTES)).toString();
+    return route(body === '' ? null : await parseUserJson(body, 'The request'));
+  };
+
+  const listener = await openListener(address ?? '0', undefined, limits);
+  listener.serve((request, out) => {
+    answer(request).then(
+      (data) => sendJson(out, 200, { ok: true, ...data }),
+      (error: unknown) => {
+        const { code, message, exitStatus } = asAcleError(error);
+        const status = code === 'token_invalid' ? 401 : exitStatus === 4 ? 503 : 400;
+        sendJson(out, status, { ok: false, code, message });
+      },
+    );
+  });
+  const urls = servers.flatMap(({ runtime }) => runtime.trust.urls);
+  const withdraw = await announce(home, { id, admin: listener.origin, urls }).catch((error: unknown) => {
+    listener.close();
+    throw error;
+  });
+  return {
+    url: listener.origin,
+    close: () => {
+      listener.close();
+      return withdraw();
+    },
+  };
+}

@@ -1,0 +1,63 @@
+import { dirname, resolve } from 'node:path';
+
+import { AcleError } from '../../core/base/errors.js';
+import { isObject } from '../../core/base/json.js';
+import { Shape } from '../../core/base/shape.js';
+import { readYaml } from '../../core/base/yaml.js';
+import { splitRelease } from '../../core/manifest/reference.js';
+import { roleSettingsFrom } from './role-settings.js';
+import { Config, type ServerSettings, type Settings } from './settings.js';
+
+const configShape = new Shape(Config);
+
+/** Reads `acle.yaml`. Its relative paths start at its own folder. */
+export async function readConfig(path: string): Promise<Settings> {
+  const { value, placeOf } = await readYaml(path, 'configuration', configShape);
+  const folder = dirname(resolve(path));
+  const { format: _format, servers, tls, hostPolicy, ...rest } = value;
+  const single = (['manifest', 'command', 'url'] as const).find((key) => rest[key] !== undefined);
+  if (servers && single) {
+    const advice = 'Move it under one of the servers.';
+    throw new AcleError('input_invalid', `${placeOf(`/${single}`)}: "${single}" can't stand beside "servers". ${advice}`);
+  }
+  return {
+    ...rest,
+    ...located(folder, { cwd: '.', ...rest }),
+    hostPolicy: hostPolicy && resolve(folder, hostPolicy),
+    tls: tls && { cert: resolve(folder, tls.cert), key: resolve(folder, tls.key) },
+    servers: servers && mapValues(servers, (server) => located(folder, server)),
+  };
+}
+
+/** `over` wins, member by member where both hold a map. What is undefined there is not set. */
+export function overlay<T extends object>(under: T, over: T): T {
+  const merged = new Map<string, unknown>(Object.entries(under));
+  for (const [key, value] of Object.entries(over)) {
+    const old = merged.get(key);
+    if (value !== undefined) merged.set(key, isObject(old) && isObject(value) ? overlay(old, value) : value);
+  }
+  return Object.fromEntries(merged) as T;
+}
+
+/** Each server by its name. The only server of a gate has the empty name. */
+export function serversOf({ servers, ...shared }: Settings): [string, ServerSettings][] {
+  if (servers === undefined) return [['', shared]];
+  return Object.entries(servers).map(([name, own]) => [name, overlay<ServerSettings>(shared, own)]);
+}
+
+function located(folder: string, server: ServerSettings): ServerSettings {
+  const { manifest, policy, cwd, vars } = server;
+  const from = (path: string): string => (path === '' || path.startsWith('~') ? path : resolve(folder, path));
+  return {
+    ...server,
+    ...roleSettingsFrom(folder, server),
+    manifest: manifest && (splitRelease(manifest) ? manifest : from(manifest)),
+    policy: policy && from(policy),
+    cwd: cwd && from(cwd),
+    vars: vars && mapValues(vars, from),
+  };
+}
+
+function mapValues<A, B>(map: Record<string, A>, change: (value: A) => B): Record<string, B> {
+  return Object.fromEntries(Object.entries(map).map(([key, value]) => [key, change(value)]));
+}

@@ -1,0 +1,116 @@
+import { basename, resolve } from 'node:path';
+
+import { EgressGuard } from '../../../gate-runtime/guards/egress/guard.js';
+import { captureListings } from '../../../gate-runtime/upstream/capture.js';
+import type { Source } from '../../../gate-runtime/upstream/open.js';
+import { draftWorkload } from '../../../gate-runtime/workload/prepare.js';
+import type { About } from '../../../gate-runtime/workload/program.js';
+import type { Home } from '../../core/base/home.js';
+import { objectOf } from '../../core/base/json.js';
+import { type Log, silentLog } from '../../core/base/log.js';
+import { draftManifest } from '../../core/manifest/draft.js';
+import { normaliseEndpoint } from '../../core/manifest/endpoint.js';
+import type { DeclaredWorkload, Manifest } from '../../core/manifest/format.js';
+import { bindPaths } from '../../core/manifest/paths.js';
+import { bundlePathOf } from '../../core/manifest/reference.js';
+import type { Risk } from '../../core/manifest/risk.js';
+import { DEFAULT_LIMITS } from '../../core/mcp/limits.js';
+import type { TargetSettings } from './settings.js';
+import { commandOf, launchOf, remoteOf, routingOf } from './target.js';
+
+export interface Drafting {
+  readonly target: TargetSettings;
+  /** What the server is allowed while it is listed, and in the draft. */
+  readonly server: NonNullable<Manifest['server']>;
+  /** The defaults come from the server's package, or else from what it says of itself. */
+  readonly name?: string;
+  readonly version?: string;
+  /** Where the manifest will be saved, so that it is not taken for a part of the code. */
+  readonly out: string;
+  readonly lowestRisk: Risk;
+  readonly home: Home;
+  readonly log: Log;
+}
+
+interface Found {
+  readonly source: Source;
+  readonly declared?: DeclaredWorkload;
+  readonly about?: About;
+}
+
+/**
+ * Runs a server in its sandbox, lists it and drafts its manifest. The undeclared endpoints that it
+ * tried meanwhile were refused, and are in `blocked` and in the draft.
+ */
+export async function draftFromServer(drafting: Drafting): Promise<{ manifest: Manifest; blocked: string[] }> {
+  const { target, server, lowestRisk, log } = drafting;
+  const vars = new Map(Object.entries(target.vars ?? {}));
+  const [reads, writes] = [bindPaths(server.reads ?? [], vars), bindPaths(server.writes ?? [], vars)];
+  const routing = routingOf(target);
+  const { source, declared, about } = await find(drafting, reads, writes);
+
+  const tried = new Set<string>();
+  const { listings, about: said } = await captureListings(source, () => ({
+    ...{ reads, writes, name: 'server', limits: DEFAULT_LIMITS, inputSchemas: () => undefined },
+    ...{ log: once(log), serverLog: silentLog },
+    egress: new EgressGuard({
+      ...{ always: server.endpoints ?? [], blocked: server.blocked ?? [], mode: 'enforce', routing, log },
+      onAttempt: ({ endpoint, verdict }) => verdict === 'violation' && tried.add(endpoint),
+    }),
+  }));
+
+  const blocked = asEndpoints([...tried]);
+  const { name: calledItself, version: saidVersion } = objectOf(said);
+  const manifest = draftManifest({
+    name: drafting.name ?? localName(about?.name ?? calledItself),
+    version: drafting.version ?? about?.version ?? (typeof saidVersion === 'string' && saidVersion ? saidVersion : '0.0.0'),
+    description: about?.description,
+    listings,
+    workload: declared,
+    server: { ...server, blocked: [...(server.blocked ?? []), ...blocked] },
+    lowestRisk,
+  });
+  return { manifest, blocked };
+}
+
+async function find({ target, server, out, home, log }: Drafting, reads: string[], writes: string[]): Promise<Found> {
+  const command = commandOf(target);
+  if (command === undefined) return { source: await remoteOf(target, home) };
+  const cwd = target.cwd ?? process.cwd();
+  const surroundings = { home, cwd, env: process.env, log, declaredPaths: [...reads, ...writes] };
+  const leaveOut = [resolve(out), resolve(bundlePathOf(out)), ...writes];
+  const { workload, declared, about } = await draftWorkload(command, surroundings, leaveOut);
+  const source = { ...launchOf(target, server.env ?? [], home, log), workload, loaded: [] };
+  return { source, declared, about };
+}
+
+/** A lookup that no connection followed has no port. HTTPS is the likeliest. */
+function asEndpoints(tried: readonly string[]): string[] {
+  const hasPort = (attempt: string): boolean => /:\d+$/.test(attempt);
+  const lookups = tried.filter((name) => !tried.some((other) => other.startsWith(`${name}:`)));
+  return [...new Set(lookups.flatMap((attempt) => {
+    try {
+      return normaliseEndpoint(hasPort(attempt) ? attempt : `${attempt}:443`);
+    } catch {
+      return [];
+    }
+  }))].sort();
+}
+
+function localName(given: unknown): string {
+  const name = typeof given === 'string' ? basename(given).replace(/[^\w.-]+/g, '-').slice(0, 100) : '';
+  return `local/${name || 'server'}`;
+}
+
+const said = new WeakMap<Log, Set<string>>();
+
+/** The server is launched several times, and each launch would repeat the same warnings. */
+function once(log: Log): Log {
+  const seen = said.get(log) ?? new Set<string>();
+  said.set(log, seen);
+  const isNew = (message: string): boolean => !seen.has(message) && Boolean(seen.add(message));
+  return {
+    info: (message) => isNew(message) && log.info(message),
+    warn: (message) => isNew(message) && log.warn(message),
+  };
+}

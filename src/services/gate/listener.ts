@@ -1,0 +1,72 @@
+import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
+
+import { AcleError, messageOf } from '../../core/base/errors.js';
+import { quote } from '../../core/base/text.js';
+import { readUserFile } from '../../core/base/user-file.js';
+import { listen, localSpellings, parseListenAddress } from '../../core/mcp/http/listen.js';
+import type { Limits } from '../../core/mcp/limits.js';
+import type { Settings } from './settings.js';
+
+/** Longer than a proxy's usual 60 s, so that it is never the gate that closes a reused connection. */
+const KEEP_ALIVE_MS = 75_000;
+const HEADERS_MS = 10_000;
+
+export type Handler = (request: IncomingMessage, out: ServerResponse) => void;
+
+export interface Listener {
+  /** What was bound, as `http://HOST:PORT`. */
+  readonly origin: string;
+  /** Until this is called, requests are told to come back. */
+  serve(handler: Handler): void;
+  /** Takes no new connections. Open ones carry on. */
+  stopAccepting(): void;
+  close(): void;
+}
+
+export async function openListener(address: string, tls: Settings['tls'], limits: Limits): Promise<Listener> {
+  let handler: Handler = (_request, out) => out.writeHead(503, { 'retry-after': '1' }).end();
+  const server = await makeServer(tls, limits);
+  server.on('request', (request, out) => handler(request, out));
+  server.maxConnections = limits.connections;
+  const bound = await listen(server, parseListenAddress(address));
+  return {
+    origin: `${tls ? 'https' : 'http'}://${bound}`,
+    serve: (given) => (handler = given),
+    stopAccepting: () => server.close(),
+    close: () => server.close().closeAllConnections(),
+  };
+}
+
+/** A server's URL, then its other spellings on this machine. */
+export function urlsOf(name: string, origin: string, publicUrl: string | undefined): [string, ...string[]] {
+  const route = name === '' ? '/mcp' : `/${name}/mcp`;
+  const local = localSpellings(new URL(route, origin)).map(({ href }) => href);
+  if (publicUrl === undefined) return [new URL(route, origin).href, ...local.slice(1)];
+  const url = URL.canParse(publicUrl) ? new URL(publicUrl) : undefined;
+  const base = url && /^https?:$/.test(url.protocol) && /^(.*)\/mcp\/?$/.exec(url.pathname)?.[1];
+  if (url === undefined || typeof base !== 'string') {
+    const advice = 'Write it like https://gate.example.com/mcp.';
+    throw new AcleError('usage', `--public-url ${quote(publicUrl)} must be an http or https URL that ends in /mcp. ${advice}`);
+  }
+  return [url.origin + base + route, ...local];
+}
+
+async function makeServer(tls: Settings['tls'], { requestSeconds }: Limits): Promise<Server> {
+  const requestTimeout = requestSeconds * 1000;
+  const options = {
+    requestTimeout,
+    headersTimeout: Math.min(HEADERS_MS, requestTimeout),
+    connectionsCheckingInterval: 1000,
+    keepAliveTimeout: KEEP_ALIVE_MS,
+  };
+  if (tls === undefined) return createServer(options);
+  const cert = await readUserFile(tls.cert, 'TLS certificate');
+  const key = await readUserFile(tls.key, 'TLS key');
+  const https = await import('node:https');
+  try {
+    return https.createServer({ ...options, cert, key, handshakeTimeout: HEADERS_MS });
+  } catch (error) {
+    const cause = `${tls.cert} and ${tls.key} are not a PEM certificate and its key (${messageOf(error)}).`;
+    throw new AcleError('input_invalid', `${cause} Check --tls-cert and --tls-key.`);
+  }
+}

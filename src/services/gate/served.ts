@@ -1,0 +1,159 @@
+import { resolve } from 'node:path';
+
+import type { AuditChain } from '../../../gate-runtime/audit/chain.js';
+import { caveatsOf } from '../../../gate-runtime/server/caveats.js';
+import { Gate } from '../../../gate-runtime/server/gate.js';
+import type { Runtime } from '../../../gate-runtime/server/runtime.js';
+import type { Source } from '../../../gate-runtime/upstream/open.js';
+import { prepareWorkload } from '../../../gate-runtime/workload/prepare.js';
+import { AcleError } from '../../core/base/errors.js';
+import type { Home } from '../../core/base/home.js';
+import type { Log } from '../../core/base/log.js';
+import type { Ledger } from '../../core/ledger/ledger.js';
+import { loadManifest, type VerifiedManifest } from '../../core/manifest/load.js';
+import { bindPaths } from '../../core/manifest/paths.js';
+import { accepted } from '../../core/manifest/store.js';
+import { ToolSchemas } from '../../core/manifest/schema/tool-schemas.js';
+import type { Limits } from '../../core/mcp/limits.js';
+import { parseDuration } from '../../core/policy/duration.js';
+import { LivePolicy } from '../../core/policy/live.js';
+import { loadPolicy, type Policy } from '../../core/policy/load.js';
+import type { StandingWatch } from '../../core/registry/standing.js';
+import { openRoles } from './roles.js';
+import type { ServerSettings } from './settings.js';
+import { commandOf, launchOf, remoteOf, routingOf } from './target.js';
+
+/** What the servers of one gate process share. */
+export interface Shared {
+  readonly home: Home;
+  readonly ledger: Ledger;
+  readonly audit: Pick<AuditChain, 'append' | 'sync'>;
+  readonly limits: Limits;
+  /** The files that the process loaded besides each server's own. No workload may change them. */
+  readonly loaded: readonly string[];
+  readonly log: Log;
+  readonly trafficLog: Log;
+}
+
+/** One server behind its gate. */
+export interface Served {
+  readonly url: string;
+  /** Its path on the listener. */
+  readonly route: string;
+  readonly signed: VerifiedManifest;
+  readonly gate: Gate;
+  readonly runtime: Runtime;
+  /** What acle does not enforce on this server, in sentences. */
+  readonly caveats: readonly string[];
+  /** Reads the provider's policy again. A bad one leaves the old one in force, and gives false. */
+  reloadPolicy(): Promise<boolean>;
+  close(): Promise<void>;
+}
+
+/** Verifies a server's manifest, measures its code and puts a gate in front. Nothing runs yet. */
+export async function openServed(
+  settings: ServerSettings,
+  urls: readonly [string, ...string[]],
+  shared: Shared,
+): Promise<Served> {
+  const { home, ledger, limits, log, trafficLog } = shared;
+  const signed = await verifiedManifest(settings, home);
+  const { manifest } = signed;
+  const live = await LivePolicy.open(() => providerPolicy(settings, signed, shared), log);
+  const policy = (): Policy => live.current;
+  const vars = new Map(Object.entries(settings.vars ?? {}));
+  const routing = routingOf(settings);
+  const source = await sourceOf(settings, signed, vars, shared);
+  const standing = await watchRegistry(settings, signed, shared);
+  const clock = Date.now;
+  const roles = await openRoles(settings, { home, urls, signed, policy, clock, log });
+  const { authority, issuerKeys, attestation, issuer, receiptKey } = roles;
+
+  const schemas = new ToolSchemas(manifest);
+  const proofWindowMs = limits.proofWindowSeconds * 1000;
+  const runtime: Runtime = {
+    trust: { urls, authority, issuerKeys, signed, schemas, policy, ledger, clock, proofWindowMs },
+    ...{ attestation, issuer, receiptKey, source, vars, routing, limits, log, trafficLog },
+    audit: {
+      append: (event, facts) => shared.audit.append(event, { server: manifest.name, ...facts }),
+      sync: () => shared.audit.sync(),
+    },
+    checkManifest: () => standing?.check(),
+    isolation: settings.isolation ?? 'shared',
+    shareInstances: settings.shareInstances ?? false,
+  };
+  const gate = new Gate(runtime, roles.published);
+  return {
+    ...{ url: urls[0], route: new URL(urls.at(-1) ?? urls[0]).pathname, signed, gate, runtime, caveats: caveatsOf(runtime) },
+    async reloadPolicy() {
+      const taken = await live.reload();
+      if (!taken) return false;
+      gate.policyChanged();
+      runtime.audit.append('policy', { ...policy().ref });
+      return true;
+    },
+    async close() {
+      standing?.stop();
+      await gate.close();
+      await roles.close();
+    },
+  };
+}
+
+async function verifiedManifest(settings: ServerSettings, home: Home): Promise<VerifiedManifest> {
+  if (settings.manifest === undefined) {
+    const advice = 'Give --manifest F. "acle manifest init" drafts one.';
+    throw new AcleError('usage', `A gate needs the server's signed manifest. ${advice}`);
+  }
+  commandOf(settings);
+  const signed = await loadManifest(settings.manifest, home);
+  if (Object.keys(signed.manifest.server?.secrets ?? {}).length > 0) {
+    const why = 'This acle does not hold secrets for a server. Declare them under server.env.';
+    throw new AcleError('manifest_invalid', why);
+  }
+  return signed;
+}
+
+async function providerPolicy(settings: ServerSettings, { manifest }: VerifiedManifest, { ledger, log }: Shared): Promise<Policy> {
+  const policy = await loadPolicy(settings.policy, 'provider', manifest);
+  const warning = await ledger.notePolicy(manifest.name, 'provider', policy.ref);
+  if (warning !== undefined) log.warn(warning);
+  return policy;
+}
+
+async function sourceOf(
+  settings: ServerSettings,
+  { manifest, files }: VerifiedManifest,
+  vars: ReadonlyMap<string, string>,
+  { home, log, loaded }: Shared,
+): Promise<Source> {
+  const command = commandOf(settings);
+  if (command === undefined) return remoteOf(settings, home);
+  const { server = {}, tools } = manifest;
+  const paths = [server, ...Object.values(tools)].flatMap(({ reads = [], writes = [] }) => [...reads, ...writes]);
+  const workload = await prepareWorkload(command, manifest, {
+    ...{ home, log, cwd: settings.cwd ?? process.cwd(), env: process.env },
+    declaredPaths: bindPaths(paths, vars),
+    manifestPath: settings.manifest,
+  });
+  const policy = settings.policy === undefined ? [] : [resolve(settings.policy)];
+  return { ...launchOf(settings, server.env ?? [], home, log), workload, loaded: [...loaded, ...files, ...policy] };
+}
+
+/** Most manifests come from no registry, and their gates need not load its client. */
+async function watchRegistry(
+  { revocationPoll: poll, revocationGrace: grace }: ServerSettings,
+  signed: VerifiedManifest,
+  { home, log }: Shared,
+): Promise<StandingWatch | undefined> {
+  const [pollMs, graceMs] = [poll, grace].map((text) => (text === undefined ? text : parseDuration(text)));
+  if (Number.isNaN(graceMs) || !((pollMs ?? 1000) >= 100)) {
+    const advice = 'Write a time such as 30s, 15m or 1d; poll at most every 100ms.';
+    throw new AcleError('usage', `--revocation-poll or --revocation-grace is not usable. ${advice}`);
+  }
+  if ((await accepted.get(home, signed.manifest.name))?.registry === undefined) return undefined;
+  const { watchStanding } = await import('../../core/registry/standing.js');
+  const watch = await watchStanding(signed, home, { pollMs, graceMs, log });
+  watch.check();
+  return watch;
+}

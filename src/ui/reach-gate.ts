@@ -1,0 +1,80 @@
+import { resolve } from 'node:path';
+
+import { AcleError } from '../core/base/errors.js';
+import { Home } from '../core/base/home.js';
+import { own } from '../core/base/json.js';
+import type { Log } from '../core/base/log.js';
+import { quote, suggest } from '../core/base/text.js';
+import type { Host } from '../core/host/host.js';
+import { openHost } from '../core/host/open.js';
+import { parseGateUrl } from '../core/host/gate-url.js';
+import type { Settings } from '../services/gate/settings.js';
+import { type GateFlags, gateFlags, loadedFiles, settingsIn } from './gate-flags.js';
+import { type HostFlags, identityIn, tokenIn } from './host-flags.js';
+import { terminalLog, warn } from './output.js';
+import { withProgress } from './progress.js';
+
+export interface Reached {
+  readonly host: Host;
+  /** What acle does not enforce on this server. They have been printed as warnings. */
+  readonly caveats: readonly string[];
+  close(): Promise<void>;
+}
+
+interface Reaching {
+  readonly flags: GateFlags & HostFlags & { gate?: string; server?: string };
+  readonly command: readonly string[];
+  /** For denials, and for whatever a launched server prints. */
+  readonly trafficLog: Log;
+  readonly patienceMs: number;
+}
+
+/** A Host for `--gate URL`, or for a gate that is started in this process for `--manifest`. */
+export async function reachGate({ flags, command, trafficLog, patienceMs }: Reaching): Promise<Reached> {
+  const home = await Home.open();
+  const caller = { home, log: terminalLog, token: tokenIn(flags), identity: identityIn(flags), patienceMs };
+  if (flags.gate !== undefined) {
+    const stray = Object.keys(gateFlags).find((name) => own(flags, name) !== undefined);
+    if (stray !== undefined || command.length > 0) {
+      const what = stray === undefined ? 'a command' : `--${stray}`;
+      throw new AcleError('usage', `--gate names a running gate, and ${what} is for starting one. Leave one of them out.`);
+    }
+    const host = await openHost({ ...caller, url: parseGateUrl(flags.gate), policy: flags['host-policy'] });
+    const { caveats } = host.terms;
+    caveats.forEach((caveat) => warn(caveat));
+    return { host, caveats, close: () => host.close() };
+  }
+  if (flags.manifest === undefined && flags.config === undefined) {
+    const ways = '--gate URL for a running gate, or --manifest F and "-- COMMAND…" to start one';
+    throw new AcleError('usage', `Say where the server is: ${ways}.`);
+  }
+
+  const hostPolicy = flags['host-policy'] && resolve(flags['host-policy']);
+  const settings = await embedded(await settingsIn(flags, command, { hostPolicy }), flags.server);
+  const { startGate } = await import('../services/gate/start.js');
+  const surroundings = { home, log: terminalLog, trafficLog, loaded: loadedFiles(flags) };
+  const gate = await withProgress('Measuring the server', () => startGate(settings, surroundings));
+  try {
+    const [{ signed, runtime, caveats }] = gate.servers;
+    caveats.forEach((caveat) => warn(caveat));
+    const options = { ...caller, signed, policy: settings.hostPolicy, messageBytes: runtime.limits.messageBytes };
+    const host = await openHost({ ...options, url: new URL('/mcp', gate.origin) });
+    return { host, caveats, close: () => host.close().finally(() => gate.close()) };
+  } catch (error) {
+    await gate.close();
+    throw error;
+  }
+}
+
+/** This gate serves only its own process, whatever address the file gives `gate serve`. */
+async function embedded(settings: Settings, chosen: string | undefined): Promise<Settings> {
+  const { serversOf } = await import('../services/gate/config.js');
+  const servers = new Map(serversOf(settings));
+  const server = servers.get(chosen ?? (servers.size === 1 ? ([...servers.keys()][0] ?? '') : ''));
+  if (server === undefined) {
+    const names = [...servers.keys()].filter(Boolean);
+    const cause = chosen === undefined ? 'The configuration has several servers.' : `There is no server ${quote(chosen)}.${suggest(chosen, names)}`;
+    throw new AcleError('usage', `${cause} ${names.length > 0 ? `Give --server with one of: ${names.join(', ')}.` : 'Leave out --server.'}`);
+  }
+  return { ...settings, ...server, servers: undefined, listen: undefined, tls: undefined, adminListen: undefined };
+}

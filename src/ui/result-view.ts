@@ -1,0 +1,51 @@
+import { isArray, type Json, type JsonObject, objectOf, stringifyJson } from '../core/base/json.js';
+import type { ReceiptClaims } from '../core/receipt/receipt.js';
+
+/** A tool's result for a person or a pipe: its text, or else its structured content. */
+export function resultText({ content, structuredContent }: JsonObject): string {
+  const parts = isArray(content) ? content.map(partText) : [];
+  if (parts.length > 0) return parts.join('\n');
+  return structuredContent === undefined ? '' : stringifyJson(structuredContent, 2);
+}
+
+/** What a receipt vouches for, in one line. */
+export function receiptSummary(receipt: ReceiptClaims): string {
+  const { evidence, confinement, egress } = receipt;
+  const reached = egress === undefined ? 'endpoints unknown' : `contacted ${egress.contacted.join(', ') || 'nothing'}`;
+  return `evidence ${evidence}, confinement ${confinement}, ${reached}`;
+}
+
+/** A label and its value for each thing that a receipt says. */
+export function receiptRows(receipt: ReceiptClaims): [string, string][] {
+  const { workload, egress, isolation, audit } = receipt;
+  const overlap = egress?.exact === false ? ' (other calls ran at the same time)' : '';
+  const attempts = egress?.attempts.map(({ endpoint, verdict }) => `${endpoint} (${verdict})`) ?? [];
+  const effects = Object.entries(receipt.effects).map(([name, count]) => `${count} × ${name}`);
+  const rows: [string, string][] = [
+    ['tool', `${receipt.tool} (${receipt.risk} risk)`],
+    ['outcome', receipt.outcome],
+    ['caller', receipt.sub],
+    ['time', new Date(Math.min(Math.abs(receipt.iat) * 1000, 8.64e15)).toISOString()],
+    ['gate', receipt.iss],
+    ['workload', `${workload.name} ${workload.code ?? '(remote, not measured)'}`],
+    ['manifest', receipt.manifest],
+    ['evidence', receipt.evidence],
+    ['confinement', receipt.confinement],
+    ['isolation', isolation === 'shared' ? "shared: every tool could reach every tool's files" : isolation],
+    ['contacted', egress ? (egress.contacted.join(', ') || 'nothing') + overlap : 'unknown'],
+    ['attempts', attempts.join(', ')],
+    ['effects', effects.join(', ')],
+    ['findings', [...new Set(receipt.findings.map(({ rule }) => rule))].join(', ')],
+    ['relaxed', receipt.relaxed.join(', ')],
+    ['audit', `${audit.chain} #${audit.seq}`],
+  ];
+  return rows.filter(([, value]) => value !== '');
+}
+
+function partText(part: Json): string {
+  const { type, text, mimeType, uri, resource } = objectOf(part);
+  const shown = text ?? objectOf(resource)['text'];
+  if (typeof shown === 'string') return shown;
+  const about = [type, mimeType, uri ?? objectOf(resource)['uri']].filter((word) => typeof word === 'string');
+  return `[${about.join(' ')}; use --json for its content]`;
+}

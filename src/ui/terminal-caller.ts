@@ -1,0 +1,24 @@
+import type { JsonObject } from '../core/base/json.js';
+import type { Caller, Confirmation, Host } from '../core/host/host.js';
+import { APPROVAL_PENDING } from '../core/mcp/acle-meta.js';
+import { Exchange } from '../core/mcp/conversation.js';
+import { defaultProfile, paramsFor } from '../core/mcp/revision.js';
+import { askYes, canAsk } from './ask.js';
+import { say } from './output.js';
+import { questionRows } from './question-view.js';
+import { formatRows } from './rows.js';
+
+/** A person at a terminal, or a script, as a client with no session and no capabilities. */
+export function terminalCaller(host: Host, name: string, args: JsonObject): { caller: Caller; params: JsonObject } {
+  const profile = defaultProfile(host.terms.signed.manifest.revisions);
+  const exchange = new Exchange(({ method }) => {
+    if (method === APPROVAL_PENDING) say('This call waits for approval. Run "acle approve" where the gate runs.');
+  });
+  const caller = { link: host.link(profile.revision), exchange, confirm: canAsk() ? confirm : undefined };
+  return { caller, params: paramsFor(profile, { name, arguments: args }) };
+}
+
+function confirm(question: Confirmation): Promise<boolean> {
+  say(formatRows(questionRows(question)));
+  return askYes('Approve this call?');
+}
