@@ -93,11 +93,15 @@ export class Catalog {
     const entry = this.#entries?.get(name);
     if (entry === undefined) {
       const advice = 'It may need a client capability that this client did not declare.';
-      throw new AcleError('tool_undeclared', `The server does not offer the ${what} now. ${advice}`);
+      throw new AcleError(
+        'tool_undeclared',
+        `The server does not offer the ${what} now. ${advice}`,
+      );
     }
     if (entry.changed === undefined || this.options.observed(name)) return entry.signed;
     const cause = `The server's ${what} is not the signed one: ${entry.changed.join(', ')} changed.`;
-    const advice = 'If that is honest, run "acle manifest init --update", review it and sign again.';
+    const advice =
+      'If that is honest, run "acle manifest init --update", review it and sign again.';
     throw new AcleError('tool_drifted', `${cause} ${advice}`, { fields: entry.changed });
   }
 

@@ -96,7 +96,8 @@ export class Call {
       session: client,
       exchange,
       related: (message) => {
-        if (this.#isUnchanged()) relay.related(instance, message, { client, emit, output: this.output });
+        if (this.#isUnchanged())
+          relay.related(instance, message, { client, emit, output: this.output });
       },
     });
   }
@@ -151,7 +152,11 @@ export class Call {
     throw error.with({ ran, receipt });
   }
 
-  async #conclude(outcome: string, sign: boolean, result: string | undefined): Promise<string | undefined> {
+  async #conclude(
+    outcome: string,
+    sign: boolean,
+    result: string | undefined,
+  ): Promise<string | undefined> {
     const { audit, trust, receiptKey } = this.runtime;
     const { claim, instance } = this.admitted;
     instance.uses -= 1;
@@ -161,7 +166,9 @@ export class Call {
       await trust.ledger.settle(claim, outcome === 'ok');
       const contacted = this.#egress.contacted.size > 0 ? [...this.#egress.contacted] : undefined;
       const place = audit.append('outcome', { call: claim.call, outcome, result, contacted });
-      return sign ? RECEIPT.sign({ ...this.#facts(), outcome, result, audit: place }, receiptKey) : undefined;
+      return sign
+        ? RECEIPT.sign({ ...this.#facts(), outcome, result, audit: place }, receiptKey)
+        : undefined;
     } catch (error) {
       throw asAcleError(error).with({ ran: true });
     }
@@ -169,7 +176,8 @@ export class Call {
 
   #facts(): Omit<ReceiptClaims, 'outcome' | 'audit'> {
     const { principal, claim, tool, boundary, lease, appraisal } = this.admitted;
-    const { name, code, instance, manifest, confinement, isolation, relaxed } = appraisal.claims.workload;
+    const { name, code, instance, manifest, confinement, isolation, relaxed } =
+      appraisal.claims.workload;
     const { contacted, attempts, exact } = this.#egress;
     return {
       format: 1,

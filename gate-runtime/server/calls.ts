@@ -44,7 +44,8 @@ export class Calls {
       return call.finish(answer);
     }
     try {
-      if (task !== undefined) return { result: await this.tasks.add(task, call, answer.result, visit) };
+      if (task !== undefined)
+        return { result: await this.tasks.add(task, call, answer.result, visit) };
       await call.pause();
       const result = call.interim(answer.result);
       this.#waiting.add(waitingKey(visit, roundKey(params, result)), { call });
@@ -71,7 +72,12 @@ export class Calls {
       obtain: async (name) => (obtained = await pool.obtain(seat, name)),
     };
     try {
-      const call = { ...presented, tool, arguments: args, manifest: metaText(params, META_MANIFEST) };
+      const call = {
+        ...presented,
+        tool,
+        arguments: args,
+        manifest: metaText(params, META_MANIFEST),
+      };
       const admitted = await admit(caller, call, instances, runtime.trust);
       const instance = client.use(admitted.instance);
       return new Call(admitted, runtime, () => pool.release(instance, 'used'));
@@ -86,7 +92,8 @@ export class Calls {
     const key = waitingKey(visit, roundKey(params, params));
     const waiting = this.#waiting.find(key);
     if (waiting === undefined && params['requestState'] === undefined) return undefined;
-    if (waiting) await readmit(visit.caller, visit.presented, waiting.call.admitted, this.runtime.trust);
+    if (waiting)
+      await readmit(visit.caller, visit.presented, waiting.call.admitted, this.runtime.trust);
     // Taken only now, and in one step, so that a round runs once and a refused one costs nothing.
     if (waiting && this.#waiting.take(key, waiting)) return waiting.call;
     const cause = 'No call with this tool, these arguments and this lease is waiting for input.';

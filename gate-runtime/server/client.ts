@@ -118,7 +118,8 @@ export class Client {
 
   /** Sessions that share an instance may have asked for different levels. */
   #wantsLog({ params }: Notification): boolean {
-    const rank = (body?: JsonObject): number => LEVELS.findIndex((at) => at === objectOf(body)['level']);
+    const rank = (body?: JsonObject): number =>
+      LEVELS.findIndex((at) => at === objectOf(body)['level']);
     return rank(params) < 0 || rank(params) >= rank(this.#level);
   }
 }

@@ -85,7 +85,9 @@ export class Instance implements Serving {
       await this.end(reason, 'kill');
       throw reason.with({ ran: false });
     }
-    this.catalog('tools').refresh().catch(() => undefined);
+    this.catalog('tools')
+      .refresh()
+      .catch(() => undefined);
     return this;
   }
 
@@ -187,7 +189,9 @@ export class Instance implements Serving {
       (this.uses > 0 ? trafficLog : log).warn(error.message);
       void this.end(error, 'kill');
     } else if (attempt.verdict === 'observed') {
-      log.warn(`The server reached for ${attempt.endpoint}, which is undeclared and only observed.`);
+      log.warn(
+        `The server reached for ${attempt.endpoint}, which is undeclared and only observed.`,
+      );
     } else {
       trafficLog.info(`Refused ${attempt.endpoint}, which the manifest lists as blocked.`);
     }

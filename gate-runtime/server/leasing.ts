@@ -53,7 +53,10 @@ export class Leasing {
 
   #read(params: unknown): LeaseRequest {
     if (!leaseRequestShape.matches(params)) {
-      throw new RpcError(INVALID_PARAMS, `Bad lease request: ${leaseRequestShape.explain(params)}.`);
+      throw new RpcError(
+        INVALID_PARAMS,
+        `Bad lease request: ${leaseRequestShape.explain(params)}.`,
+      );
     }
     const { name, arguments: args, policy, confirmed } = params;
     // An instance that serves one call can honour a lease once.

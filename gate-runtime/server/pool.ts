@@ -130,7 +130,9 @@ export class Pool {
   async close(): Promise<void> {
     this.#closed = true;
     this.#timers.forEach(clearInterval);
-    await Promise.all([...this.#slots.values()].map((slot) => this.#stop(slot, 'The gate stopped.')));
+    await Promise.all(
+      [...this.#slots.values()].map((slot) => this.#stop(slot, 'The gate stopped.')),
+    );
   }
 
   #principalOf({ principal }: Seat): string {
@@ -158,11 +160,21 @@ export class Pool {
     started.catch(() => undefined);
     const fit = fitOf(seat, permissions);
     const times = { usedAt: this.runtime.trust.clock(), leasedUntil: 0 };
-    const slot: Slot = { instance, started, seat, permissions, fit, state: 'spare', principal: '', ...times };
+    const slot: Slot = {
+      instance,
+      started,
+      seat,
+      permissions,
+      fit,
+      state: 'spare',
+      principal: '',
+      ...times,
+    };
     this.#slots.set(instance.id, slot);
     void instance.ended.then(({ code }) => {
       this.#forget(slot);
-      if (code === 'egress_undeclared' || code === 'server_failed') this.#backOff.fail(slot.principal);
+      if (code === 'egress_undeclared' || code === 'server_failed')
+        this.#backOff.fail(slot.principal);
     });
     return slot;
   }
@@ -207,13 +219,19 @@ export class Pool {
         if (!changed) return;
         this.events.unprompted(instance, notification('notifications/tools/list_changed'), []);
       };
-      instance.catalog('tools').refresh().then(tell, () => undefined);
+      instance
+        .catalog('tools')
+        .refresh()
+        .then(tell, () => undefined);
     }
   }
 
   async #stop(slot: Slot, why: string): Promise<void> {
     this.#forget(slot);
-    await slot.instance.end(new AcleError('unreachable', `The instance was stopped. ${why}`), 'stop');
+    await slot.instance.end(
+      new AcleError('unreachable', `The instance was stopped. ${why}`),
+      'stop',
+    );
     await slot.started.catch(() => undefined);
   }
 

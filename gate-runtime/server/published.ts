@@ -21,7 +21,11 @@ export function publishedDocuments(runtime: Runtime, keys: GateKeys): ReadonlyMa
     dpop_signing_alg_values_supported: ['ES256'],
     jwks_uri: `${urls[0]}/keys`,
   };
-  const manifest = { manifest: Buffer.from(signed.bytes).toString('base64'), bundle: signed.bundle, caveats: caveatsOf(runtime) };
+  const manifest = {
+    manifest: Buffer.from(signed.bytes).toString('base64'),
+    bundle: signed.bundle,
+    caveats: caveatsOf(runtime),
+  };
   const paths = urls.map((url) => new URL(url).pathname);
   return new Map<string, Json>([
     [METADATA, metadata],

@@ -56,7 +56,12 @@ export class Requests {
     return { ...output.screen({ ...result, instructions: undefined }), instructions };
   }
 
-  async #list(instance: Instance, kind: ListKind, output: OutputGuard, visit: Visit): Promise<Answer> {
+  async #list(
+    instance: Instance,
+    kind: ListKind,
+    output: OutputGuard,
+    visit: Visit,
+  ): Promise<Answer> {
     const policy = this.runtime.trust.policy();
     const visible = (name: string): boolean =>
       kind !== 'tools' || mayCall(policy, name, visit.caller.principal);
@@ -67,10 +72,17 @@ export class Requests {
     return { result: { [kind]: entries, ...output.screen(rest) } };
   }
 
-  async #forward(instance: Instance, request: Request, output: OutputGuard, visit: Visit): Promise<Answer> {
+  async #forward(
+    instance: Instance,
+    request: Request,
+    output: OutputGuard,
+    visit: Visit,
+  ): Promise<Answer> {
     const { client, exchange, relay } = visit;
     const { id, method, params } = request;
-    const othersFollow = [...instance.clients].some((c) => c !== client && c.follows(params?.['uri']));
+    const othersFollow = [...instance.clients].some(
+      (c) => c !== client && c.follows(params?.['uri']),
+    );
     if (method === 'resources/unsubscribe' && othersFollow) return { result: {} };
 
     const { egress } = guardModes(this.runtime.trust.policy(), undefined, 'low');
@@ -81,7 +93,8 @@ export class Requests {
         id,
         session: client,
         exchange,
-        related: (message) => relay.related(instance, message, { client, output, emit: exchange.emit }),
+        related: (message) =>
+          relay.related(instance, message, { client, output, emit: exchange.emit }),
       });
     } finally {
       checkAttempts((await window?.close())?.attempts ?? []);

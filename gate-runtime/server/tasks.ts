@@ -43,7 +43,8 @@ export class Tasks {
 
   async serve(request: Request, visit: Visit): Promise<Answer> {
     const { taskId } = request.params ?? {};
-    const task = typeof taskId === 'string' ? this.#byOwner.find(ownerKey(visit, taskId)) : undefined;
+    const task =
+      typeof taskId === 'string' ? this.#byOwner.find(ownerKey(visit, taskId)) : undefined;
     if (task === undefined) throw new RpcError(INVALID_PARAMS, 'There is no such task.');
     const { call } = task;
     try {
@@ -64,7 +65,9 @@ export class Tasks {
   own(result: JsonObject, visit: Visit): JsonObject {
     const listed = isArray(result['tasks']) ? result['tasks'].map(objectOf) : [];
     const tasks = listed
-      .filter(({ taskId }) => typeof taskId === 'string' && this.#byOwner.find(ownerKey(visit, taskId)))
+      .filter(
+        ({ taskId }) => typeof taskId === 'string' && this.#byOwner.find(ownerKey(visit, taskId)),
+      )
       .map((task) => ({ ...task, result: undefined, error: undefined }));
     return { ...result, tasks };
   }
@@ -73,7 +76,8 @@ export class Tasks {
   notified(from: Instance, message: Request | Notification, via: Outlet | undefined): void {
     const { params = {} } = message;
     const { taskId } = params;
-    const task = typeof taskId === 'string' ? this.#byInstance.get(from)?.get(taskId)?.deref() : undefined;
+    const task =
+      typeof taskId === 'string' ? this.#byInstance.get(from)?.get(taskId)?.deref() : undefined;
     if (task === undefined || (via && this.runtime.shareInstances)) return;
     this.#guardState(task.call, params).then(
       (guarded) => task.client.deliver({ ...message, params: guarded }, from, via),

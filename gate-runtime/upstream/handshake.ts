@@ -39,7 +39,8 @@ export async function greet(peer: Peer, profile: ClientProfile): Promise<Greetin
   });
   if (error) throw noCommonRevision(profile, errorText(error));
   const revision = SESSION_REVISIONS.find((known) => known === result['protocolVersion']);
-  if (revision === undefined) throw noCommonRevision(profile, 'it chose one that acle does not know');
+  if (revision === undefined)
+    throw noCommonRevision(profile, 'it chose one that acle does not know');
   peer.send(notification('notifications/initialized'));
   return { revision, result };
 }
@@ -64,12 +65,16 @@ export interface Listed {
 }
 
 /** The one way that a list is read, both for signing and for serving. */
-export async function readList(peer: Peer, profile: ClientProfile, kind: ListKind): Promise<Listed> {
+export async function readList(
+  peer: Peer,
+  profile: ClientProfile,
+  kind: ListKind,
+): Promise<Listed> {
   const { method, key } = LISTS[kind];
   const entries: JsonObject[] = [];
   const cursors = new Set<string>();
   let first: Answer | undefined;
-  for (let cursor: string | undefined; ; ) {
+  for (let cursor: string | undefined; ;) {
     const answer = await peer.request(method, paramsFor(profile, { cursor }));
     if (answer.error) return { entries: [], answer };
     first ??= answer;

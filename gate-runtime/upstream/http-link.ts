@@ -77,7 +77,9 @@ export class HttpLink implements Link {
     this.#closed = true;
     if (this.#sessionHeaders[SESSION_HEADER] !== undefined) {
       const goodbye = this.server.send({ method: 'DELETE', headers: this.#sessionHeaders });
-      await Promise.race([goodbye, sleep(GOODBYE_MS, undefined, { ref: false })]).catch(() => false);
+      await Promise.race([goodbye, sleep(GOODBYE_MS, undefined, { ref: false })]).catch(
+        () => false,
+      );
     }
     await this.server.close();
   }

@@ -15,8 +15,10 @@ import { ServerOutput } from './server-output.js';
 import { stdioLink } from './stdio-link.js';
 
 /** A server that the gate launches. With `port` it speaks HTTP at `path`, and otherwise stdio. */
-export interface LaunchedSource
-  extends Pick<Launch, 'workload' | 'env' | 'home' | 'loaded' | 'sandbox' | 'port' | 'onFile'> {
+export interface LaunchedSource extends Pick<
+  Launch,
+  'workload' | 'env' | 'home' | 'loaded' | 'sandbox' | 'port' | 'onFile'
+> {
   readonly kind: 'launched';
   readonly path: string;
 }
@@ -85,7 +87,14 @@ async function launch(source: LaunchedSource, opening: Opening): Promise<Upstrea
   const { reads, writes, egress, limits, log } = opening;
   await source.workload.confirm();
   const resources = { memoryMb: limits.memoryMb, processes: limits.processes };
-  const running = await launchWorkload({ ...source, reads, writes, egress, limits: resources, log });
+  const running = await launchWorkload({
+    ...source,
+    reads,
+    writes,
+    egress,
+    limits: resources,
+    log,
+  });
   const output = new ServerOutput(opening.name, Object.values(source.env), opening.serverLog);
   output.watch(running.stderr);
   const exited = running.ended.then(async (how) => sleep(LAST_OUTPUT_MS, how));
@@ -119,7 +128,7 @@ async function listening(
   output: ServerOutput,
   { startSeconds }: Limits,
 ): Promise<void> {
-  for (const until = Date.now() + startSeconds * 1000; Date.now() < until; ) {
+  for (const until = Date.now() + startSeconds * 1000; Date.now() < until;) {
     const socket = await running.connect().catch(() => undefined);
     socket?.destroy();
     if (socket) return;

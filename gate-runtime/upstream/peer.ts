@@ -116,7 +116,8 @@ export class Peer {
     open.heardAt = performance.now();
     let restored = params;
     if (progress) restored = { ...params, progressToken: open.progressToken };
-    if (subscription !== undefined) restored = withMeta(restored, { [META_SUBSCRIPTION]: open.asker.id });
+    if (subscription !== undefined)
+      restored = withMeta(restored, { [META_SUBSCRIPTION]: open.asker.id });
     open.asker.related({ ...message, params: restored });
   }
 
@@ -135,7 +136,8 @@ export class Peer {
   #fail(error: AcleError, id?: RequestId): void {
     const { sent, ...details } = error.details;
     const failure = new AcleError(error.code, error.message, { ran: sent ?? true, ...details });
-    for (const key of id === undefined ? [...this.#open.keys()] : [id]) this.#take(key)?.reject(failure);
+    for (const key of id === undefined ? [...this.#open.keys()] : [id])
+      this.#take(key)?.reject(failure);
   }
 
   #giveUp(id: number, error: AcleError): void {

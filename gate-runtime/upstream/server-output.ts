@@ -55,7 +55,8 @@ export class ServerOutput {
   failure(what: string): AcleError {
     const tail = this.#tail.map((line) => `\n  | ${line}`).join('');
     const printed = tail === '' ? 'It printed nothing.' : `It last printed:${tail}`;
-    const advice = 'Check its command, and that the manifest declares the files and variables it needs.';
+    const advice =
+      'Check its command, and that the manifest declares the files and variables it needs.';
     return new AcleError('server_failed', `The server ${what}. ${advice} ${printed}`);
   }
 }

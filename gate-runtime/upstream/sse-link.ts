@@ -39,7 +39,12 @@ export class SseLink {
     const body = writeMessage(message);
     const sent = this.#ready
       .then(async () => {
-        const response = await this.server.send({ url: this.postUrl, method: 'POST', headers, body });
+        const response = await this.server.send({
+          url: this.postUrl,
+          method: 'POST',
+          headers,
+          body,
+        });
         if (response.status >= 300) throw this.server.refusal(response);
       })
       .catch((error: unknown) => {

@@ -18,7 +18,10 @@ export function stdioLink(
     const why = `The server sent a message of over ${maxBytes} bytes. Raise limits.messageBytes.`;
     events.failed(new AcleError('limit_exceeded', why));
   };
-  stdout.on('data', splitLines(maxBytes, { line: (line) => receive(line, events, stray), overflow }));
+  stdout.on(
+    'data',
+    splitLines(maxBytes, { line: (line) => receive(line, events, stray), overflow }),
+  );
   // The process's end is reported by whoever watches it, with its exit status.
   stdin.on('error', () => undefined);
 

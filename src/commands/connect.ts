@@ -28,10 +28,15 @@ export default class Connect extends AcleCommand {
   static override flags = {
     gate: Flags.string(gateUrlFlag),
     listen: Flags.string({
-      description: 'Serve HTTP here. Clients send the token of "acle token --gate URL", or the value of ACLE_CONNECT_TOKEN.',
+      description:
+        'Serve HTTP here. Clients send the token of "acle token --gate URL", or the value of ACLE_CONNECT_TOKEN.',
       helpValue: 'HOST:PORT',
     }),
-    server: Flags.string({ description: "Which of the configuration's servers.", helpValue: 'NAME', dependsOn: ['config'] }),
+    server: Flags.string({
+      description: "Which of the configuration's servers.",
+      helpValue: 'NAME',
+      dependsOn: ['config'],
+    }),
     ...hostFlags,
     ...gateFlags,
   };
@@ -39,7 +44,12 @@ export default class Connect extends AcleCommand {
   async run(): Promise<void> {
     const { flags } = await this.parse(Connect);
     const command = this.serverCommand;
-    const reached = await reachGate({ flags, command, trafficLog: terminalLog, patienceMs: PATIENCE_MS });
+    const reached = await reachGate({
+      flags,
+      command,
+      trafficLog: terminalLog,
+      patienceMs: PATIENCE_MS,
+    });
     const front = openFront(reached.host, 'as-tool-errors', terminalLog);
     try {
       await (flags.listen === undefined ? this.#onStdio(front) : this.#onHttp(front, flags.listen));
@@ -51,14 +61,27 @@ export default class Connect extends AcleCommand {
   async #onStdio(front: Front): Promise<void> {
     const { stdin: input, stdout: output } = process;
     if (input.isTTY) say('This speaks MCP on stdio, for a client to launch. Press Ctrl-C to stop.');
-    const options = { input, output, maxMessageBytes: DEFAULT_LIMITS.messageBytes, log: terminalLog };
-    await Promise.race([serveStdio((channel) => new HostConversation(front, channel), options), stopSignal()]);
+    const options = {
+      input,
+      output,
+      maxMessageBytes: DEFAULT_LIMITS.messageBytes,
+      log: terminalLog,
+    };
+    await Promise.race([
+      serveStdio((channel) => new HostConversation(front, channel), options),
+      stopSignal(),
+    ]);
     input.destroy();
   }
 
   async #onHttp(front: Front, address: string): Promise<void> {
     const { serveConnect } = await import('../services/connect.js');
-    const served = await serveConnect(front, address, await Home.open(), process.env['ACLE_CONNECT_TOKEN']);
+    const served = await serveConnect(
+      front,
+      address,
+      await Home.open(),
+      process.env['ACLE_CONNECT_TOKEN'],
+    );
     const stopped = stopSignal();
     this.report({ url: served.url }, () => print(served.url));
     await stopped;

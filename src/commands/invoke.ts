@@ -32,12 +32,22 @@ export default class Invoke extends AcleCommand {
     `<%= config.bin %> invoke read_text_file --args '{"path":"/notes/a.txt"}' --manifest files.json -- mcp-server-filesystem /notes`,
     '<%= config.bin %> invoke write_file --args @call.json --gate http://127.0.0.1:8080/mcp --json',
   ];
-  static override args = { tool: Args.string({ required: true, ignoreStdin: true, description: "The tool's name." }) };
+  static override args = {
+    tool: Args.string({ required: true, ignoreStdin: true, description: "The tool's name." }),
+  };
   static override flags = {
     args: Flags.string({ description: "The call's arguments.", helpValue: 'JSON|@FILE|-' }),
     gate: Flags.string(gateUrlFlag),
-    lease: Flags.string({ description: 'Present this lease as it is, and never fetch another.', helpValue: 'F', dependsOn: ['gate'] }),
-    server: Flags.string({ description: "Which of the configuration's servers.", helpValue: 'NAME', dependsOn: ['config'] }),
+    lease: Flags.string({
+      description: 'Present this lease as it is, and never fetch another.',
+      helpValue: 'F',
+      dependsOn: ['gate'],
+    }),
+    server: Flags.string({
+      description: "Which of the configuration's servers.",
+      helpValue: 'NAME',
+      dependsOn: ['config'],
+    }),
     verbose: Flags.boolean({ description: 'Show what a launched server prints.' }),
     ...hostFlags,
     ...gateFlags,
@@ -48,7 +58,12 @@ export default class Invoke extends AcleCommand {
     const given = await readCallArguments(flags.args);
     const lease = flags.lease === undefined ? undefined : await readLeaseFile(flags.lease);
     const trafficLog = flags.verbose ? terminalLog : silentLog;
-    const reached = await reachGate({ flags, command: this.serverCommand, trafficLog, patienceMs: 0 });
+    const reached = await reachGate({
+      flags,
+      command: this.serverCommand,
+      trafficLog,
+      patienceMs: 0,
+    });
     try {
       await this.#call(reached, args.tool, given, lease);
     } catch (error) {
@@ -59,14 +74,25 @@ export default class Invoke extends AcleCommand {
     }
   }
 
-  async #call({ host, caveats }: Reached, tool: string, args: JsonObject, lease: Lease | undefined): Promise<void> {
+  async #call(
+    { host, caveats }: Reached,
+    tool: string,
+    args: JsonObject,
+    lease: Lease | undefined,
+  ): Promise<void> {
     const { caller, params } = terminalCaller(host, tool, args);
     void stopSignal().then(() => caller.exchange.cancel());
     const request = ownRequest('tools/call', params);
-    const { call, answer } = await (lease ? host.callUnder(lease, request, caller) : host.call(request, caller));
+    const { call, answer } = await (lease
+      ? host.callUnder(lease, request, caller)
+      : host.call(request, caller));
     if (needsInput(params, answer.result)) {
       const advice = 'Call it from a client, through "acle connect".';
-      throw new AcleError('usage', `${quote(tool)} asks for more input, which invoke can't give. ${advice}`, { ran: true });
+      throw new AcleError(
+        'usage',
+        `${quote(tool)} asks for more input, which invoke can't give. ${advice}`,
+        { ran: true },
+      );
     }
     this.#show(answer, call.conclude(answer), caveats);
   }
@@ -89,7 +115,10 @@ export default class Invoke extends AcleCommand {
     if (failed) say(`The tool reported an error:\n${text}`);
     else if (text !== '') print(text.replace(/\n$/, ''));
     const flagged = objectOf(body['_meta'])[META_FINDINGS];
-    if (isArray(flagged)) warn(`The scan flagged this result: ${flagged.filter((rule) => typeof rule === 'string').join(', ')}.`);
+    if (isArray(flagged))
+      warn(
+        `The scan flagged this result: ${flagged.filter((rule) => typeof rule === 'string').join(', ')}.`,
+      );
     if (claims) say(`Receipt verified: ${receiptSummary(claims)}. Use --json to keep it.`);
   }
 }

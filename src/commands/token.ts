@@ -20,7 +20,11 @@ export default class Token extends AcleCommand {
     '<%= config.bin %> token --gate http://127.0.0.1:8080/mcp --subject ci --lifetime 10m',
   ];
   static override flags = {
-    gate: Flags.string({ description: 'The URL of a gate, or of "acle connect --listen".', helpValue: 'URL', required: true }),
+    gate: Flags.string({
+      description: 'The URL of a gate, or of "acle connect --listen".',
+      helpValue: 'URL',
+      required: true,
+    }),
     lifetime: Flags.string({ description: 'How long it is good for.', default: '1h' }),
     ...identityFlags,
   };
@@ -29,11 +33,19 @@ export default class Token extends AcleCommand {
     const { flags } = await this.parse(Token);
     const lifetimeSeconds = Math.floor(parseDuration(flags.lifetime) / 1000);
     if (!(lifetimeSeconds >= 1)) {
-      throw new AcleError('usage', '--lifetime must be a second or more, written like 30s, 10m or 7d.');
+      throw new AcleError(
+        'usage',
+        '--lifetime must be a second or more, written like 30s, 10m or 7d.',
+      );
     }
     const identity = identityIn(flags);
     const audience = parseGateUrl(flags.gate).href;
-    const grant = { ...identity, subject: identity.subject ?? DEFAULT_SUBJECT, audience, lifetimeSeconds };
+    const grant = {
+      ...identity,
+      subject: identity.subject ?? DEFAULT_SUBJECT,
+      audience,
+      lifetimeSeconds,
+    };
     const token = mintToken(grant, await homeKey(await Home.open(), 'authority'), Date.now());
     this.report({ token, expiresIn: lifetimeSeconds }, () => print(token));
   }

@@ -45,7 +45,8 @@ export async function serveConnect(
       if (token === undefined) {
         throw new AcleError('token_invalid', `Send the token of "acle token --gate ${urls[0]}".`);
       }
-      const owner = secret && isSame(token, secret) ? '' : (await authority.verify(token)).principal.id;
+      const owner =
+        secret && isSame(token, secret) ? '' : (await authority.verify(token)).principal.id;
       return { owner, context: () => undefined };
     } catch (error) {
       throw new HttpRefusal(401, asAcleError(error), { 'www-authenticate': 'Bearer' });
@@ -62,7 +63,8 @@ export async function serveConnect(
   listener.serve((request, out) => {
     try {
       checkSite(request, (host) => hosts.includes(host.toLowerCase()));
-      if (!/^\/mcp\/?(\?|$)/.test(request.url ?? '')) throw refusal(404, `There is nothing here. Use ${urls[0]}.`);
+      if (!/^\/mcp\/?(\?|$)/.test(request.url ?? ''))
+        throw refusal(404, `There is nothing here. Use ${urls[0]}.`);
       void endpoint.handle(request, out);
     } catch (error) {
       sendFailure(out, error, null);

@@ -13,30 +13,102 @@ const gate = { helpGroup: 'GATE' };
 
 /** Where a server is, and what it is given. A server to launch follows `--`. */
 export const targetFlags = {
-  url: Flags.string({ ...server, helpValue: 'URL', description: 'A remote server. It can be neither measured nor confined.' }),
-  header: Flags.string({ ...server, ...many, helpValue: '"NAME: VALUE"', description: 'For the remote server. ${NAME} is read from the environment.' }),
-  port: Flags.integer({ ...server, min: 1, max: 65_535, helpValue: 'N', description: 'The command is an HTTP server that listens here, in its sandbox.' }),
+  url: Flags.string({
+    ...server,
+    helpValue: 'URL',
+    description: 'A remote server. It can be neither measured nor confined.',
+  }),
+  header: Flags.string({
+    ...server,
+    ...many,
+    helpValue: '"NAME: VALUE"',
+    description: 'For the remote server. ${NAME} is read from the environment.',
+  }),
+  port: Flags.integer({
+    ...server,
+    min: 1,
+    max: 65_535,
+    helpValue: 'N',
+    description: 'The command is an HTTP server that listens here, in its sandbox.',
+  }),
   path: Flags.string({ ...server, helpValue: '/mcp', description: "That HTTP server's path." }),
-  env: Flags.string({ ...server, ...many, helpValue: 'NAME[=VALUE]', description: "A variable for the server. With no value, acle's own is passed on." }),
-  var: Flags.string({ ...server, ...many, helpValue: 'NAME=PATH', description: "What ${NAME} means in the manifest's paths." }),
-  resolve: Flags.string({ ...server, ...many, helpValue: 'NAME=ADDRESS', description: 'Dial this address for this name, even if it is not public.' }),
-  proxy: Flags.string({ ...server, helpValue: 'URL', description: 'An HTTP proxy for public destinations.' }),
-  unconfined: Flags.boolean({ ...server, description: 'Run the server with no sandbox. Every receipt says so.' }),
+  env: Flags.string({
+    ...server,
+    ...many,
+    helpValue: 'NAME[=VALUE]',
+    description: "A variable for the server. With no value, acle's own is passed on.",
+  }),
+  var: Flags.string({
+    ...server,
+    ...many,
+    helpValue: 'NAME=PATH',
+    description: "What ${NAME} means in the manifest's paths.",
+  }),
+  resolve: Flags.string({
+    ...server,
+    ...many,
+    helpValue: 'NAME=ADDRESS',
+    description: 'Dial this address for this name, even if it is not public.',
+  }),
+  proxy: Flags.string({
+    ...server,
+    helpValue: 'URL',
+    description: 'An HTTP proxy for public destinations.',
+  }),
+  unconfined: Flags.boolean({
+    ...server,
+    description: 'Run the server with no sandbox. Every receipt says so.',
+  }),
 };
 
 /** What a gate takes wherever it runs. */
 export const gateFlags = {
-  manifest: Flags.string({ ...gate, helpValue: 'F|NAME@VERSION', description: "The server's signed manifest." }),
-  config: Flags.string({ ...gate, helpValue: 'acle.yaml', description: 'Read the settings from a file. Flags override it.' }),
+  manifest: Flags.string({
+    ...gate,
+    helpValue: 'F|NAME@VERSION',
+    description: "The server's signed manifest.",
+  }),
+  config: Flags.string({
+    ...gate,
+    helpValue: 'acle.yaml',
+    description: 'Read the settings from a file. Flags override it.',
+  }),
   ...targetFlags,
   policy: Flags.string({ ...gate, helpValue: 'F', description: "The provider's policy." }),
-  isolation: Flags.option({ ...gate, options: ['shared', 'per-tool', 'per-call'] as const, description: 'Which calls share a process. Default: shared.' })(),
-  'share-instances': Flags.boolean({ ...gate, description: 'Let one instance serve different principals.' }),
-  'public-url': Flags.string({ ...gate, helpValue: 'URL', description: 'The URL by which clients reach the gate.' }),
-  'admin-listen': Flags.string({ ...gate, helpValue: 'HOST:PORT', description: 'Where the admin routes listen. Default: any loopback port.' }),
-  ledger: Flags.string({ ...gate, helpValue: 'URL', description: 'A Redis that replicas share. Default: a file in the home.' }),
-  'revocation-poll': Flags.string({ ...gate, helpValue: '60s', description: "How often the manifest's registry is asked." }),
-  'revocation-grace': Flags.string({ ...gate, helpValue: '1d', description: 'How long that registry may be unreachable.' }),
+  isolation: Flags.option({
+    ...gate,
+    options: ['shared', 'per-tool', 'per-call'] as const,
+    description: 'Which calls share a process. Default: shared.',
+  })(),
+  'share-instances': Flags.boolean({
+    ...gate,
+    description: 'Let one instance serve different principals.',
+  }),
+  'public-url': Flags.string({
+    ...gate,
+    helpValue: 'URL',
+    description: 'The URL by which clients reach the gate.',
+  }),
+  'admin-listen': Flags.string({
+    ...gate,
+    helpValue: 'HOST:PORT',
+    description: 'Where the admin routes listen. Default: any loopback port.',
+  }),
+  ledger: Flags.string({
+    ...gate,
+    helpValue: 'URL',
+    description: 'A Redis that replicas share. Default: a file in the home.',
+  }),
+  'revocation-poll': Flags.string({
+    ...gate,
+    helpValue: '60s',
+    description: "How often the manifest's registry is asked.",
+  }),
+  'revocation-grace': Flags.string({
+    ...gate,
+    helpValue: '1d',
+    description: 'How long that registry may be unreachable.',
+  }),
   ...roleFlags,
 };
 
@@ -60,7 +132,11 @@ export function targetSettingsIn(flags: TargetFlags, command: readonly string[])
 }
 
 /** The configuration file's settings, if one is named, under those of the flags. */
-export async function settingsIn(flags: GateFlags, command: readonly string[], more: Settings = {}): Promise<Settings> {
+export async function settingsIn(
+  flags: GateFlags,
+  command: readonly string[],
+  more: Settings = {},
+): Promise<Settings> {
   const { overlay, readConfig } = await import('../services/gate/config.js');
   const { manifest, policy, isolation, ledger } = flags;
   const given: Settings = {
@@ -74,7 +150,8 @@ export async function settingsIn(flags: GateFlags, command: readonly string[], m
     revocationGrace: flags['revocation-grace'],
     ...more,
   };
-  const settings = flags.config === undefined ? given : overlay(await readConfig(flags.config), given);
+  const settings =
+    flags.config === undefined ? given : overlay(await readConfig(flags.config), given);
   if (settings.servers && (given.manifest ?? given.command ?? given.url) !== undefined) {
     const cause = `${quote(flags.config ?? '')} lists its own servers.`;
     throw new AcleError('usage', `${cause} Leave out --manifest, --url and the command.`);
@@ -87,10 +164,15 @@ export function loadedFiles({ config }: GateFlags): string[] {
 }
 
 /** A value may be a secret, so an error never repeats the entry. */
-function pairs(entries: string[] | undefined, between: RegExp, form: string): Record<string, string> | undefined {
+function pairs(
+  entries: string[] | undefined,
+  between: RegExp,
+  form: string,
+): Record<string, string> | undefined {
   const split = (entry: string): [string, string] => {
     const found = between.exec(entry);
-    if (!found?.index) throw new AcleError('usage', `A flag is not in the form ${form}. Correct it.`);
+    if (!found?.index)
+      throw new AcleError('usage', `A flag is not in the form ${form}. Correct it.`);
     return [entry.slice(0, found.index).trim(), entry.slice(found.index + found[0].length)];
   };
   return entries && Object.fromEntries(entries.map(split));

@@ -9,7 +9,10 @@ export const gateUrlFlag = { description: 'A running gate.', helpValue: 'URL' };
 
 /** Whom a token of the home's own authority names. */
 export const identityFlags = {
-  subject: Flags.string({ ...caller, description: "Who calls, in a token of this home's own authority. Default: local." }),
+  subject: Flags.string({
+    ...caller,
+    description: "Who calls, in a token of this home's own authority. Default: local.",
+  }),
   tenant: Flags.string({ ...caller, description: "That caller's tenant." }),
   group: Flags.string({ ...many, description: "One of that caller's groups." }),
   scope: Flags.string({ ...many, description: "One of that token's scopes." }),
@@ -28,7 +31,12 @@ export const hostFlags = {
 
 export type HostFlags = Partial<Interfaces.InferredFlags<typeof hostFlags>>;
 
-export function identityIn({ subject, tenant, group: groups, scope: scopes }: HostFlags): NonNullable<HostOptions['identity']> {
+export function identityIn({
+  subject,
+  tenant,
+  group: groups,
+  scope: scopes,
+}: HostFlags): NonNullable<HostOptions['identity']> {
   return { subject, tenant, groups, scopes };
 }
 

@@ -6,7 +6,8 @@ import { LEASE, type Lease } from '../core/lease/lease.js';
 export async function readLeaseFile(path: string): Promise<Lease> {
   const advice = 'Get one with "acle lease issue".';
   const jws = (await readUserText(path, 'lease', advice)).trim();
-  if (jws === '') throw new AcleError('input_invalid', `${path} is empty, and should hold a lease. ${advice}`);
+  if (jws === '')
+    throw new AcleError('input_invalid', `${path} is empty, and should hold a lease. ${advice}`);
   try {
     return { jws, claims: LEASE.peek(jws) };
   } catch (error) {

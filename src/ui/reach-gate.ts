@@ -30,16 +30,34 @@ interface Reaching {
 }
 
 /** A Host for `--gate URL`, or for a gate that is started in this process for `--manifest`. */
-export async function reachGate({ flags, command, trafficLog, patienceMs }: Reaching): Promise<Reached> {
+export async function reachGate({
+  flags,
+  command,
+  trafficLog,
+  patienceMs,
+}: Reaching): Promise<Reached> {
   const home = await Home.open();
-  const caller = { home, log: terminalLog, token: tokenIn(flags), identity: identityIn(flags), patienceMs };
+  const caller = {
+    home,
+    log: terminalLog,
+    token: tokenIn(flags),
+    identity: identityIn(flags),
+    patienceMs,
+  };
   if (flags.gate !== undefined) {
     const stray = Object.keys(gateFlags).find((name) => own(flags, name) !== undefined);
     if (stray !== undefined || command.length > 0) {
       const what = stray === undefined ? 'a command' : `--${stray}`;
-      throw new AcleError('usage', `--gate names a running gate, and ${what} is for starting one. Leave one of them out.`);
+      throw new AcleError(
+        'usage',
+        `--gate names a running gate, and ${what} is for starting one. Leave one of them out.`,
+      );
     }
-    const host = await openHost({ ...caller, url: parseGateUrl(flags.gate), policy: flags['host-policy'] });
+    const host = await openHost({
+      ...caller,
+      url: parseGateUrl(flags.gate),
+      policy: flags['host-policy'],
+    });
     const { caveats } = host.terms;
     caveats.forEach((caveat) => warn(caveat));
     return { host, caveats, close: () => host.close() };
@@ -57,7 +75,12 @@ export async function reachGate({ flags, command, trafficLog, patienceMs }: Reac
   try {
     const [{ signed, runtime, caveats }] = gate.servers;
     caveats.forEach((caveat) => warn(caveat));
-    const options = { ...caller, signed, policy: settings.hostPolicy, messageBytes: runtime.limits.messageBytes };
+    const options = {
+      ...caller,
+      signed,
+      policy: settings.hostPolicy,
+      messageBytes: runtime.limits.messageBytes,
+    };
     const host = await openHost({ ...options, url: new URL('/mcp', gate.origin) });
     return { host, caveats, close: () => host.close().finally(() => gate.close()) };
   } catch (error) {
@@ -73,8 +96,21 @@ async function embedded(settings: Settings, chosen: string | undefined): Promise
   const server = servers.get(chosen ?? (servers.size === 1 ? ([...servers.keys()][0] ?? '') : ''));
   if (server === undefined) {
     const names = [...servers.keys()].filter(Boolean);
-    const cause = chosen === undefined ? 'The configuration has several servers.' : `There is no server ${quote(chosen)}.${suggest(chosen, names)}`;
-    throw new AcleError('usage', `${cause} ${names.length > 0 ? `Give --server with one of: ${names.join(', ')}.` : 'Leave out --server.'}`);
+    const cause =
+      chosen === undefined
+        ? 'The configuration has several servers.'
+        : `There is no server ${quote(chosen)}.${suggest(chosen, names)}`;
+    throw new AcleError(
+      'usage',
+      `${cause} ${names.length > 0 ? `Give --server with one of: ${names.join(', ')}.` : 'Leave out --server.'}`,
+    );
   }
-  return { ...settings, ...server, servers: undefined, listen: undefined, tls: undefined, adminListen: undefined };
+  return {
+    ...settings,
+    ...server,
+    servers: undefined,
+    listen: undefined,
+    tls: undefined,
+    adminListen: undefined,
+  };
 }

@@ -11,7 +11,10 @@ export function resultText({ content, structuredContent }: JsonObject): string {
 /** What a receipt vouches for, in one line. */
 export function receiptSummary(receipt: ReceiptClaims): string {
   const { evidence, confinement, egress } = receipt;
-  const reached = egress === undefined ? 'endpoints unknown' : `contacted ${egress.contacted.join(', ') || 'nothing'}`;
+  const reached =
+    egress === undefined
+      ? 'endpoints unknown'
+      : `contacted ${egress.contacted.join(', ') || 'nothing'}`;
   return `evidence ${evidence}, confinement ${confinement}, ${reached}`;
 }
 
@@ -19,7 +22,8 @@ export function receiptSummary(receipt: ReceiptClaims): string {
 export function receiptRows(receipt: ReceiptClaims): [string, string][] {
   const { workload, egress, isolation, audit } = receipt;
   const overlap = egress?.exact === false ? ' (other calls ran at the same time)' : '';
-  const attempts = egress?.attempts.map(({ endpoint, verdict }) => `${endpoint} (${verdict})`) ?? [];
+  const attempts =
+    egress?.attempts.map(({ endpoint, verdict }) => `${endpoint} (${verdict})`) ?? [];
   const effects = Object.entries(receipt.effects).map(([name, count]) => `${count} × ${name}`);
   const rows: [string, string][] = [
     ['tool', `${receipt.tool} (${receipt.risk} risk)`],
@@ -31,7 +35,10 @@ export function receiptRows(receipt: ReceiptClaims): [string, string][] {
     ['manifest', receipt.manifest],
     ['evidence', receipt.evidence],
     ['confinement', receipt.confinement],
-    ['isolation', isolation === 'shared' ? "shared: every tool could reach every tool's files" : isolation],
+    [
+      'isolation',
+      isolation === 'shared' ? "shared: every tool could reach every tool's files" : isolation,
+    ],
     ['contacted', egress ? (egress.contacted.join(', ') || 'nothing') + overlap : 'unknown'],
     ['attempts', attempts.join(', ')],
     ['effects', effects.join(', ')],
@@ -46,6 +53,8 @@ function partText(part: Json): string {
   const { type, text, mimeType, uri, resource } = objectOf(part);
   const shown = text ?? objectOf(resource)['text'];
   if (typeof shown === 'string') return shown;
-  const about = [type, mimeType, uri ?? objectOf(resource)['uri']].filter((word) => typeof word === 'string');
+  const about = [type, mimeType, uri ?? objectOf(resource)['uri']].filter(
+    (word) => typeof word === 'string',
+  );
   return `[${about.join(' ')}; use --json for its content]`;
 }

@@ -9,12 +9,21 @@ import { questionRows } from './question-view.js';
 import { formatRows } from './rows.js';
 
 /** A person at a terminal, or a script, as a client with no session and no capabilities. */
-export function terminalCaller(host: Host, name: string, args: JsonObject): { caller: Caller; params: JsonObject } {
+export function terminalCaller(
+  host: Host,
+  name: string,
+  args: JsonObject,
+): { caller: Caller; params: JsonObject } {
   const profile = defaultProfile(host.terms.signed.manifest.revisions);
   const exchange = new Exchange(({ method }) => {
-    if (method === APPROVAL_PENDING) say('This call waits for approval. Run "acle approve" where the gate runs.');
+    if (method === APPROVAL_PENDING)
+      say('This call waits for approval. Run "acle approve" where the gate runs.');
   });
-  const caller = { link: host.link(profile.revision), exchange, confirm: canAsk() ? confirm : undefined };
+  const caller = {
+    link: host.link(profile.revision),
+    exchange,
+    confirm: canAsk() ? confirm : undefined,
+  };
   return { caller, params: paramsFor(profile, { name, arguments: args }) };
 }
 

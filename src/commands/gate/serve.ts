@@ -20,8 +20,14 @@ export default class Serve extends AcleCommand {
     '<%= config.bin %> gate serve --config acle.yaml',
   ];
   static override flags = {
-    listen: Flags.string({ description: 'Where to listen. Default: any loopback port.', helpValue: 'HOST:PORT' }),
-    'tls-cert': Flags.string({ description: 'Serve HTTPS with this certificate.', helpValue: 'PEM' }),
+    listen: Flags.string({
+      description: 'Where to listen. Default: any loopback port.',
+      helpValue: 'HOST:PORT',
+    }),
+    'tls-cert': Flags.string({
+      description: 'Serve HTTPS with this certificate.',
+      helpValue: 'PEM',
+    }),
     'tls-key': Flags.string({ description: "That certificate's key.", helpValue: 'PEM' }),
     ...gateFlags,
   };
@@ -34,8 +40,15 @@ export default class Serve extends AcleCommand {
     }
     const tls = cert === undefined || key === undefined ? undefined : { cert, key };
     const settings = await settingsIn(flags, this.serverCommand, { listen, tls });
-    const surroundings = { home: await Home.open(), log: terminalLog, trafficLog: terminalLog, loaded: loadedFiles(flags) };
-    const gate = await withProgress('Measuring the server', () => startGate(settings, surroundings));
+    const surroundings = {
+      home: await Home.open(),
+      log: terminalLog,
+      trafficLog: terminalLog,
+      loaded: loadedFiles(flags),
+    };
+    const gate = await withProgress('Measuring the server', () =>
+      startGate(settings, surroundings),
+    );
     try {
       await this.#serve(gate);
     } finally {
@@ -48,7 +61,9 @@ export default class Serve extends AcleCommand {
     caveats.forEach((caveat) => warn(caveat));
     await Promise.all(servers.map(({ gate }) => gate.warm()));
     const stopped = stopSignal();
-    process.on('SIGHUP', () => servers.forEach((served) => void served.reloadPolicy().catch(() => false)));
+    process.on('SIGHUP', () =>
+      servers.forEach((served) => void served.reloadPolicy().catch(() => false)),
+    );
     const urls = servers.map(({ route }) => origin + route);
     this.report({ url: urls[0], urls, admin: adminUrl, caveats }, () => print(urls.join('\n')));
     await stopped;

@@ -12,7 +12,8 @@ import { formatRows } from '../../ui/rows.js';
 
 export default class Inspect extends AcleCommand {
   static override summary = 'Show what a lease allows.';
-  static override description = 'Nothing is verified: only its gate can tell whether a lease is still good.';
+  static override description =
+    'Nothing is verified: only its gate can tell whether a lease is still good.';
   static override examples = ['<%= config.bin %> lease inspect a.lease'];
   static override args = { file: Args.string({ required: true, ignoreStdin: true }) };
 
@@ -40,15 +41,32 @@ function rowsOf(claims: LeaseClaims, secondsLeft: number): [string, string][] {
     ['calls', calls === MANY_CALLS ? 'any number' : String(calls)],
     ['object', object ? `${object.pointer} = ${stringifyJson(object.value ?? null)}` : ''],
     ['arguments', boundary.exact === undefined ? '' : `exactly ${boundary.exact}`],
-    ['bounds', lines(boundary.bounds.map(({ pointer, bound }) => `${pointer} ${stringifyJson(bound)}`))],
+    [
+      'bounds',
+      lines(boundary.bounds.map(({ pointer, bound }) => `${pointer} ${stringifyJson(bound)}`)),
+    ],
     ['endpoints', boundary.downstream.join(', ') || "none but the server's own"],
-    ['effects', Object.entries(boundary.effects).map(([name, count]) => `${count} × ${name}`).join(', ')],
-    ['budgets', lines(boundary.charges.map(({ amount, limit, rule }) => `${amount} of ${limit}: ${rule}`))],
-    ['workflows', lines(boundary.steps.map(({ index, steps }) => `step ${index + 1} of ${steps.join(' → ')}`))],
+    [
+      'effects',
+      Object.entries(boundary.effects)
+        .map(([name, count]) => `${count} × ${name}`)
+        .join(', '),
+    ],
+    [
+      'budgets',
+      lines(boundary.charges.map(({ amount, limit, rule }) => `${amount} of ${limit}: ${rule}`)),
+    ],
+    [
+      'workflows',
+      lines(boundary.steps.map(({ index, steps }) => `step ${index + 1} of ${steps.join(' → ')}`)),
+    ],
     ['workload', `${workload.name} ${workload.code ?? '(remote, not measured)'}`],
     ['instance', workload.instance],
     ['appraisal', `no older than ${assurance.freshnessMs} ms`],
-    ['policies', `Host ${describePolicy(policies.host)}\nprovider ${describePolicy(policies.provider)}`],
+    [
+      'policies',
+      `Host ${describePolicy(policies.host)}\nprovider ${describePolicy(policies.provider)}`,
+    ],
     ['receipt', boundary.receipt ? 'owed' : 'not owed'],
   ];
 }

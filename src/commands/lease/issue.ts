@@ -16,7 +16,9 @@ export default class Issue extends AcleCommand {
   static override examples = [
     `<%= config.bin %> lease issue write_file --args '{"path":"/notes/a.txt","content":"hi"}' --gate http://127.0.0.1:8080/mcp --out a.lease`,
   ];
-  static override args = { tool: Args.string({ required: true, ignoreStdin: true, description: "The tool's name." }) };
+  static override args = {
+    tool: Args.string({ required: true, ignoreStdin: true, description: "The tool's name." }),
+  };
   static override flags = {
     args: Flags.string({ description: "The call's arguments.", helpValue: 'JSON|@FILE|-' }),
     gate: Flags.string({ ...gateUrlFlag, required: true }),
@@ -27,7 +29,12 @@ export default class Issue extends AcleCommand {
   async run(): Promise<void> {
     const { args, flags } = await this.parse(Issue);
     const given = await readCallArguments(flags.args);
-    const reached = await reachGate({ flags, command: this.serverCommand, trafficLog: silentLog, patienceMs: 0 });
+    const reached = await reachGate({
+      flags,
+      command: this.serverCommand,
+      trafficLog: silentLog,
+      patienceMs: 0,
+    });
     try {
       const { caller, params } = terminalCaller(reached.host, args.tool, given);
       const { jws, claims } = await reached.host.lease(params, caller);
@@ -35,8 +42,15 @@ export default class Issue extends AcleCommand {
       if (out !== undefined) await replaceFile(out, `${jws}\n`, 0o600);
       const { risk, calls } = claims.boundary;
       const terms = `${risk} risk, ${calls === 1 ? 'one call' : 'reusable'}, ${Math.round(claims.exp - claims.iat)} s`;
-      const data = { lease: jws, id: claims.jti, expiresAt: new Date(claims.exp * 1000).toISOString(), out };
-      this.report(data, () => (out === undefined ? print(jws) : say(`Saved the lease in ${out}: ${terms}.`)));
+      const data = {
+        lease: jws,
+        id: claims.jti,
+        expiresAt: new Date(claims.exp * 1000).toISOString(),
+        out,
+      };
+      this.report(data, () =>
+        out === undefined ? print(jws) : say(`Saved the lease in ${out}: ${terms}.`),
+      );
     } finally {
       await reached.close();
     }

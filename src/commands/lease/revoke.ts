@@ -19,12 +19,17 @@ export default class Revoke extends AcleCommand {
     '<%= config.bin %> lease revoke a.lease --gate http://127.0.0.1:8080/mcp',
     '<%= config.bin %> lease revoke --subject ci --gate http://127.0.0.1:8080/mcp',
   ];
-  static override args = { file: Args.string({ ignoreStdin: true, description: 'A saved lease.' }) };
+  static override args = {
+    file: Args.string({ ignoreStdin: true, description: 'A saved lease.' }),
+  };
   static override flags = {
     gate: Flags.string({ ...gateUrlFlag, required: true }),
     id: Flags.string({ description: "A lease's id, as in the audit log." }),
     subject: Flags.string({ description: 'Every lease of this subject.', helpValue: 'NAME' }),
-    workload: Flags.string({ description: 'Every lease for this code digest or instance id.', helpValue: 'ID' }),
+    workload: Flags.string({
+      description: 'Every lease for this code digest or instance id.',
+      helpValue: 'ID',
+    }),
   };
 
   async run(): Promise<void> {
@@ -38,12 +43,18 @@ export default class Revoke extends AcleCommand {
     ];
     const [revocation] = named;
     if (revocation === undefined || named.length > 1) {
-      throw new AcleError('usage', 'Name one thing to revoke: a lease file, --id, --subject or --workload.');
+      throw new AcleError(
+        'usage',
+        'Name one thing to revoke: a lease file, --id, --subject or --workload.',
+      );
     }
     const url = parseGateUrl(flags.gate);
     const admin = await Admin.open(await Home.open(), url);
     await admin.revoke(url, revocation).finally(() => admin.close());
-    const what = 'lease' in revocation ? `the lease ${revocation.lease}` : `the leases of ${subject ?? workload ?? ''}`;
+    const what =
+      'lease' in revocation
+        ? `the lease ${revocation.lease}`
+        : `the leases of ${subject ?? workload ?? ''}`;
     this.report({ revoked: revocation }, () => say(`Revoked ${what}.`));
   }
 }

@@ -27,7 +27,7 @@ const many = { multiple: true, multipleNonGreedy: true } as const;
 export default class Init extends AcleCommand {
   static override summary = 'Run a server in its sandbox, and draft its manifest.';
   static override description =
-    'The draft pins the code and every definition. Its risks come from the tools\' own annotations, so review them.';
+    "The draft pins the code and every definition. Its risks come from the tools' own annotations, so review them.";
   static override usage = 'manifest init [--name N] [--out F] (-- COMMAND... | --url URL)';
   static override examples = [
     '<%= config.bin %> manifest init --name com.example/files --out files.json --write $PWD/notes -- mcp-server-filesystem $PWD/notes',
@@ -35,13 +35,35 @@ export default class Init extends AcleCommand {
     '<%= config.bin %> manifest init --update --out files.json -- mcp-server-filesystem $PWD/notes',
   ];
   static override flags = {
-    name: Flags.string({ description: "Such as com.example/files. Default: local/ and the package's name.", helpValue: 'N' }),
+    name: Flags.string({
+      description: "Such as com.example/files. Default: local/ and the package's name.",
+      helpValue: 'N',
+    }),
     version: Flags.string({ description: "Default: the package's.", helpValue: 'V' }),
-    out: Flags.string({ description: 'Where to save it.', helpValue: 'F', default: 'manifest.json' }),
-    read: Flags.string({ ...many, description: 'A path that the server may read. With NAME=, it is drafted as ${NAME}.', helpValue: '[NAME=]PATH' }),
-    write: Flags.string({ ...many, description: 'A path that the server may read and write.', helpValue: '[NAME=]PATH' }),
-    endpoint: Flags.string({ ...many, description: 'An endpoint that the server may reach at any time.', helpValue: 'HOST:PORT' }),
-    update: Flags.boolean({ description: 'Refresh the definitions and digest in --out, and keep its declarations.', exclusive: ['force'] }),
+    out: Flags.string({
+      description: 'Where to save it.',
+      helpValue: 'F',
+      default: 'manifest.json',
+    }),
+    read: Flags.string({
+      ...many,
+      description: 'A path that the server may read. With NAME=, it is drafted as ${NAME}.',
+      helpValue: '[NAME=]PATH',
+    }),
+    write: Flags.string({
+      ...many,
+      description: 'A path that the server may read and write.',
+      helpValue: '[NAME=]PATH',
+    }),
+    endpoint: Flags.string({
+      ...many,
+      description: 'An endpoint that the server may reach at any time.',
+      helpValue: 'HOST:PORT',
+    }),
+    update: Flags.boolean({
+      description: 'Refresh the definitions and digest in --out, and keep its declarations.',
+      exclusive: ['force'],
+    }),
     force: Flags.boolean({ description: 'Replace --out if it exists.' }),
     ...targetFlags,
   };
@@ -60,35 +82,61 @@ export default class Init extends AcleCommand {
       env: flags.env?.map((entry) => entry.replace(/=.*/s, '')),
     });
     const { name, version } = flags;
-    const drafting = { target: { ...target, vars }, server, name, version, out, home: await Home.open() };
+    const drafting = {
+      target: { ...target, vars },
+      server,
+      name,
+      version,
+      out,
+      home: await Home.open(),
+    };
     const { manifest: drafted, blocked } = await withProgress('Listing the server', () =>
       draftFromServer({ ...drafting, lowestRisk: 'low', log: terminalLog }),
     );
-    const manifest = old ? { ...refreshManifest(old, drafted), name: name ?? old.name, version: version ?? old.version } : drafted;
+    const manifest = old
+      ? {
+          ...refreshManifest(old, drafted),
+          name: name ?? old.name,
+          version: version ?? old.version,
+        }
+      : drafted;
     const text = formatManifest(manifest);
     await parseManifest(Buffer.from(text), 'the draft');
     if (update || force) await replaceFile(out, text);
     else if (!(await createFile(out, text))) throw taken(out);
-    const caveats = [...(flags.url ? [REMOTE_LIMITS] : []), ...(flags.unconfined ? [UNCONFINED_LIMITS] : [])];
+    const caveats = [
+      ...(flags.url ? [REMOTE_LIMITS] : []),
+      ...(flags.unconfined ? [UNCONFINED_LIMITS] : []),
+    ];
     this.#describe(manifest, out, blocked, caveats);
   }
 
   #describe(manifest: Manifest, out: string, blocked: string[], caveats: string[]): void {
     const problems = new ToolSchemas(manifest).problems();
     caveats.forEach((caveat) => warn(caveat));
-    for (const { tool, problem } of problems) warn(`Calls to ${quote(tool)} will be refused: ${problem}.`);
+    for (const { tool, problem } of problems)
+      warn(`Calls to ${quote(tool)} will be refused: ${problem}.`);
     if (blocked.length > 0) {
       const advice = 'If the server needs one, move it to "endpoints".';
-      warn(`At start-up the server tried ${blocked.join(', ')}. The draft lists that as blocked. ${advice}`);
+      warn(
+        `At start-up the server tried ${blocked.join(', ')}. The draft lists that as blocked. ${advice}`,
+      );
     }
     const risks = Object.values(manifest.tools).map(({ risk }) => risk);
-    const counts = ['low', 'medium', 'high'].map((risk) => `${risks.filter((r) => r === risk).length} ${risk}`);
+    const counts = ['low', 'medium', 'high'].map(
+      (risk) => `${risks.filter((r) => r === risk).length} ${risk}`,
+    );
     const { name, version, workload } = manifest;
     const tools = Object.keys(manifest.tools);
-    this.report({ path: out, name, version, workload: workload?.digest, tools, blocked, problems, caveats }, () => {
-      say(`Drafted ${name} ${version} in ${out}: ${risks.length} tools (${counts.join(', ')} risk).`);
-      say(`Review it, then run: acle manifest sign ${out}`);
-    });
+    this.report(
+      { path: out, name, version, workload: workload?.digest, tools, blocked, problems, caveats },
+      () => {
+        say(
+          `Drafted ${name} ${version} in ${out}: ${risks.length} tools (${counts.join(', ')} risk).`,
+        );
+        say(`Review it, then run: acle manifest sign ${out}`);
+      },
+    );
   }
 }
 
@@ -96,7 +144,10 @@ export default class Init extends AcleCommand {
 function checkDestination(out: string, mayExist: boolean, name: string | undefined): void {
   if (!mayExist && existsSync(out)) throw taken(out);
   if (!existsSync(dirname(out))) {
-    throw new AcleError('usage', `The folder of ${out} does not exist. Create it, or change --out.`);
+    throw new AcleError(
+      'usage',
+      `The folder of ${out} does not exist. Create it, or change --out.`,
+    );
   }
   if (name !== undefined && !new RegExp(Manifest.properties.name.pattern ?? '').test(name)) {
     const advice = 'Write a namespace, a slash and a name, such as com.example/files.';
@@ -113,15 +164,15 @@ function taken(out: string): AcleError {
 function declaredPath(given: string, vars: Record<string, string>): string {
   const [, name, path] = /^([A-Za-z_][\w-]*)=(.+)$/s.exec(given) ?? [];
   if (given === '') throw new AcleError('usage', 'A --read or --write path is empty. Give one.');
-  if (name === undefined || path === undefined) return given.startsWith('${') ? given : resolve(given);
+  if (name === undefined || path === undefined)
+    return given.startsWith('${') ? given : resolve(given);
   vars[name] = path;
   return `\${${name}}`;
 }
 
 function combine(old: Server, added: Server): Server {
-  const lists = (['endpoints', 'blocked', 'reads', 'writes', 'env'] as const).map((key): [string, string[]] => [
-    key,
-    [...new Set([...(old[key] ?? []), ...(added[key] ?? [])])],
-  ]);
+  const lists = (['endpoints', 'blocked', 'reads', 'writes', 'env'] as const).map(
+    (key): [string, string[]] => [key, [...new Set([...(old[key] ?? []), ...(added[key] ?? [])])]],
+  );
   return { ...old, ...Object.fromEntries(lists) };
 }

@@ -23,10 +23,17 @@ export default class Verify extends AcleCommand {
     '<%= config.bin %> receipt verify call.json',
     '<%= config.bin %> receipt verify receipt.jws --key gate.jwks',
   ];
-  static override args = { file: Args.string({ required: true, ignoreStdin: true, description: 'A file, or - for standard input.' }) };
+  static override args = {
+    file: Args.string({
+      required: true,
+      ignoreStdin: true,
+      description: 'A file, or - for standard input.',
+    }),
+  };
   static override flags = {
     key: Flags.string({
-      description: 'What "acle key show --gate" printed. Default: this home\'s keys and those it has pinned.',
+      description:
+        'What "acle key show --gate" printed. Default: this home\'s keys and those it has pinned.',
       helpValue: 'JWKS',
     }),
   };
@@ -34,7 +41,10 @@ export default class Verify extends AcleCommand {
   async run(): Promise<void> {
     const { args, flags } = await this.parse(Verify);
     const source = args.file === '-' ? 'standard input' : args.file;
-    const text = args.file === '-' ? decodeText(await buffer(process.stdin), source) : await readUserText(source, 'receipt');
+    const text =
+      args.file === '-'
+        ? decodeText(await buffer(process.stdin), source)
+        : await readUserText(source, 'receipt');
     const saved = await readSavedReceipt(text, source);
     try {
       const keys = flags.key === undefined ? await homeKeys(saved.jws) : await keysIn(flags.key);
@@ -47,7 +57,9 @@ export default class Verify extends AcleCommand {
     } catch (error) {
       const { code, message } = asAcleError(error);
       if (code !== 'receipt_invalid') throw error;
-      const advice = message.includes('not trusted') ? "Give the gate's keys with --key." : 'Do not rely on it.';
+      const advice = message.includes('not trusted')
+        ? "Give the gate's keys with --key."
+        : 'Do not rely on it.';
       throw new AcleError(code, `${source}: ${message} ${advice}`);
     }
   }
@@ -61,6 +73,7 @@ async function keysIn(path: string): Promise<KeySet> {
 /** A pinned key counts only for the gate that it was pinned for. */
 async function homeKeys(jws: string): Promise<KeySet> {
   const [home, { iss }] = [await Home.open(), RECEIPT.peek(jws)];
-  const pinned = /^https?:\/\//.test(iss) && URL.canParse(iss) ? await trustedKeys(home, 'gate', iss) : [];
+  const pinned =
+    /^https?:\/\//.test(iss) && URL.canParse(iss) ? await trustedKeys(home, 'gate', iss) : [];
   return keySet(...(await publishedKeys(home, 'gate')), ...pinned);
 }

@@ -59,5 +59,9 @@ function heldToPolicy({ call, principal, granted, appraisal }: Checked, trust: T
 
 function providerBoundary(call: ToolCall, principal: Principal, trust: Trust): Boundary {
   const { tool, arguments: args } = call;
-  return compileBoundary(trust.policy(), trust.signed.manifest, { tool, arguments: args, principal });
+  return compileBoundary(trust.policy(), trust.signed.manifest, {
+    tool,
+    arguments: args,
+    principal,
+  });
 }

@@ -3,7 +3,12 @@ import type { JsonObject } from '../base/json.js';
 import type { Log } from '../base/log.js';
 import { quote } from '../base/text.js';
 import { APPROVAL_PENDING, LEASE_METHOD, META_DENIAL, withoutAcleMeta } from '../mcp/acle-meta.js';
-import { type Channel, type Conversation, type Exchange, type Outlet } from '../mcp/conversation.js';
+import {
+  type Channel,
+  type Conversation,
+  type Exchange,
+  type Outlet,
+} from '../mcp/conversation.js';
 import type { Answer, Notification, Request, Response } from '../mcp/message.js';
 import { sessionProfile, statedRevision, statelessProfile } from '../mcp/revision.js';
 import { INVALID_PARAMS, METHOD_NOT_FOUND, RpcError } from '../mcp/rpc-error.js';
@@ -57,7 +62,9 @@ export class HostConversation implements Conversation<unknown> {
       if (error instanceof InputRequired) return { result: error.result };
       if (!(error instanceof AcleError) || error.code === 'cancelled') throw error;
       const tool = params['name'];
-      this.front.log.warn(`${quote(typeof tool === 'string' ? tool : method)} failed: ${error.code}.`);
+      this.front.log.warn(
+        `${quote(typeof tool === 'string' ? tool : method)} failed: ${error.code}.`,
+      );
       const isResult = method === 'tasks/result' || (method === 'tools/call' && !params['task']);
       if (isResult && this.front.denials === 'as-tool-errors') return toolError(error, params);
       throw error;
@@ -77,14 +84,23 @@ export class HostConversation implements Conversation<unknown> {
     const { host, spans, rounds } = this.front;
     let { params = {} } = request;
     const said = isNextRound(params) ? rounds.take(params) : undefined;
-    if (said !== undefined) params = { ...params, requestState: undefined, inputResponses: undefined };
+    if (said !== undefined)
+      params = { ...params, requestState: undefined, inputResponses: undefined };
 
     const resumed = isNextRound(params) ? spans.resume(params) : undefined;
     if (resumed) {
-      return spans.settle(resumed, params, await resumed.send(request, this.#link, exchange), this.#link);
+      return spans.settle(
+        resumed,
+        params,
+        await resumed.send(request, this.#link, exchange),
+        this.#link,
+      );
     }
     if (params['requestState'] !== undefined) {
-      throw new RpcError(INVALID_PARAMS, 'No call of this tool with these arguments has that requestState.');
+      throw new RpcError(
+        INVALID_PARAMS,
+        'No call of this tool with these arguments has that requestState.',
+      );
     }
     const caller = { link: this.#link, exchange, confirm: this.#confirmer(params, exchange, said) };
     const { call, answer } = await host.call({ ...request, params }, caller);
@@ -109,7 +125,9 @@ export class HostConversation implements Conversation<unknown> {
     if (!answer.result) return answer;
     if (method === 'initialize') this.#capabilities = sessionProfile(params).capabilities;
     if (method === 'initialize' || method === 'server/discover') {
-      return { result: { ...answer.result, instructions: host.terms.signed.manifest.instructions } };
+      return {
+        result: { ...answer.result, instructions: host.terms.signed.manifest.instructions },
+      };
     }
     if (kind === undefined) return answer;
     const revision = statedRevision(params) ?? this.#link.revision ?? '';
@@ -136,7 +154,9 @@ export class HostConversation implements Conversation<unknown> {
 
 function toolError({ code, message, details }: AcleError, params: JsonObject): Answer {
   const ran = details['ran'] === true;
-  const what = ran ? 'acle failed this call after it reached the tool' : 'acle refused this call, so the tool did not run';
+  const what = ran
+    ? 'acle failed this call after it reached the tool'
+    : 'acle refused this call, so the tool did not run';
   const result = {
     resultType: statedRevision(params) === undefined ? undefined : 'complete',
     content: [{ type: 'text', text: `${what} (${code}). ${message}` }],

@@ -75,7 +75,8 @@ export class Host {
 
   async principal(): Promise<Principal> {
     const { value: token } = await this.parts.wire.tokens.token();
-    if (this.#claimed?.token !== token) this.#claimed = { token, principal: claimedPrincipal(token) };
+    if (this.#claimed?.token !== token)
+      this.#claimed = { token, principal: claimedPrincipal(token) };
     return this.#claimed.principal;
   }
 
@@ -94,7 +95,10 @@ export class Host {
     for (let attempt = 1; ; attempt += 1) {
       const boundary = await this.#boundary(params);
       const leased = boundary.risk !== 'low' || this.#raised.has(boundary.tool);
-      const key = leased && boundary.exact === undefined ? this.#leases.keyOf(caller.link, params, boundary) : '';
+      const key =
+        leased && boundary.exact === undefined
+          ? this.#leases.keyOf(caller.link, params, boundary)
+          : '';
       let lease = this.#leases.kept(key);
       if (leased && lease === undefined) {
         lease = await this.#ask(boundary, params, caller);
@@ -114,7 +118,11 @@ export class Host {
   }
 
   /** Begins a call under this lease as it is, and never fetches another. */
-  async callUnder(lease: Lease, request: Request, caller: Caller): Promise<{ call: OpenCall; answer: Answer }> {
+  async callUnder(
+    lease: Lease,
+    request: Request,
+    caller: Caller,
+  ): Promise<{ call: OpenCall; answer: Answer }> {
     return this.#send(request, await this.#boundary(request.params ?? {}), lease, caller);
   }
 
@@ -134,7 +142,10 @@ export class Host {
   ): Promise<{ call: OpenCall; answer: Answer }> {
     const owesReceipt = boundary.receipt || lease?.claims.boundary.receipt === true;
     const facts = { ...callIn(request.params ?? {}), lease, owesReceipt };
-    const call = new OpenCall({ ...facts, manifest: this.#terms.signed.digest }, this.parts.gateKeys);
+    const call = new OpenCall(
+      { ...facts, manifest: this.#terms.signed.digest },
+      this.parts.gateKeys,
+    );
     return { call, answer: await call.send(request, link, exchange) };
   }
 

@@ -44,7 +44,12 @@ export class Leases {
   }
 
   /** Asks in the same session or with the same profile as the call, so one instance gets both. */
-  async ask(request: LeaseRequest, params: JsonObject, link: GateLink, exchange?: Exchange): Promise<Lease> {
+  async ask(
+    request: LeaseRequest,
+    params: JsonObject,
+    link: GateLink,
+    exchange?: Exchange,
+  ): Promise<Lease> {
     const profile = statelessProfile(params);
     const message = ownRequest(LEASE_METHOD, profile ? paramsFor(profile, request) : request);
     const { result, error } = await link.request(message, exchange).catch((failure: unknown) => {

@@ -39,7 +39,9 @@ export class OpenCall {
     });
     const answer = await link.request({ ...request, params }, watched).catch((error: unknown) => {
       const ambiguous = error instanceof AcleError && error.details['ran'] === true;
-      throw ambiguous ? new AcleError(error.code, `${error.message} ${MAY_HAVE_RUN}`, error.details) : error;
+      throw ambiguous
+        ? new AcleError(error.code, `${error.message} ${MAY_HAVE_RUN}`, error.details)
+        : error;
     });
     const denial = denialIn(answer.error);
     if (denial) throw denial;

@@ -14,11 +14,20 @@ import { isLoopbackHost } from '../mcp/http/listen.js';
 /* What a gate publishes about itself, and what a Host must find true of it before any call. */
 
 /** The gate's manifest, if this home signed or accepted it, and what the gate does not enforce. */
-export async function fetchManifest(url: URL, client: HttpClient, home: Home): Promise<{ signed: VerifiedManifest; caveats: string[] }> {
+export async function fetchManifest(
+  url: URL,
+  client: HttpClient,
+  home: Home,
+): Promise<{ signed: VerifiedManifest; caveats: string[] }> {
   const { manifest, bundle, caveats } = objectOf(await fetchDocument(url, 'manifest', client));
   if (typeof manifest !== 'string' || typeof bundle !== 'string') throw notAGate(url, 200);
   return {
-    signed: await admitManifest(Buffer.from(manifest, 'base64'), bundle, `${url.href}/manifest`, home),
+    signed: await admitManifest(
+      Buffer.from(manifest, 'base64'),
+      bundle,
+      `${url.href}/manifest`,
+      home,
+    ),
     caveats: (isArray(caveats) ? caveats : []).filter((caveat) => typeof caveat === 'string'),
   };
 }
@@ -27,7 +36,12 @@ export async function fetchManifest(url: URL, client: HttpClient, home: Home): P
  * The keys whose receipts count for this gate: the home's own, and those pinned for its URL. A gate
  * that is met for the first time is pinned, unless anyone on the way could have answered for it.
  */
-export async function fetchReceiptKeys(url: URL, client: HttpClient, home: Home, log: Log): Promise<KeySet> {
+export async function fetchReceiptKeys(
+  url: URL,
+  client: HttpClient,
+  home: Home,
+  log: Log,
+): Promise<KeySet> {
   const published = await keysForRole(await fetchDocument(url, 'keys', client), 'gate', url.href);
   const [own, pinned] = [await homeKey(home, 'gate'), await trustedKeys(home, 'gate', url.href)];
   const known = keySet(own, ...pinned);
@@ -46,9 +60,13 @@ export async function fetchReceiptKeys(url: URL, client: HttpClient, home: Home,
 
 async function fetchDocument(gate: URL, name: string, client: HttpClient): Promise<Json> {
   const url = new URL(`${gate.href}/${name}`);
-  const { status, body } = await client.send({ url, method: 'GET', headers: {} }).catch((error: unknown) => {
-    throw error instanceof AcleError ? new AcleError(error.code, error.message.replace(url.href, gate.href)) : error;
-  });
+  const { status, body } = await client
+    .send({ url, method: 'GET', headers: {} })
+    .catch((error: unknown) => {
+      throw error instanceof AcleError
+        ? new AcleError(error.code, error.message.replace(url.href, gate.href))
+        : error;
+    });
   let document: Json;
   try {
     document = parseJson(body.toString());

@@ -39,7 +39,11 @@ export class Spans {
   }
 
   /** A request about a task. Nothing if no call of this client made that task. */
-  async askOfTask(request: Request, link: GateLink, exchange: Exchange): Promise<Answer | undefined> {
+  async askOfTask(
+    request: Request,
+    link: GateLink,
+    exchange: Exchange,
+  ): Promise<Answer | undefined> {
     const call = this.#open.get(taskKey(link, request.params?.['taskId']));
     const answer = await call?.send(request, link, exchange);
     if (call === undefined || answer === undefined) return undefined;

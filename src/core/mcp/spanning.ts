@@ -9,7 +9,10 @@ import { statedRevision } from './revision.js';
  * The id of the task that a call became. Only what the client will take for a task counts, so a
  * final result can't slip past the output guard by looking like one.
  */
-export function createdTask(params: JsonObject, result: JsonObject | undefined): string | undefined {
+export function createdTask(
+  params: JsonObject,
+  result: JsonObject | undefined,
+): string | undefined {
   let task: JsonObject | undefined;
   if (statedRevision(params) !== undefined) task = result?.['resultType'] === 'task' ? result : {};
   else if (params['task'] !== undefined) task = objectOf(result?.['task']);

@@ -53,7 +53,9 @@ export async function serveStdio(
   feed(Buffer.from('\n'));
   await new Promise((resolve) => {
     const timer = setTimeout(resolve, DRAIN_MS);
-    void Promise.all(pending).then(resolve).then(() => clearTimeout(timer));
+    void Promise.all(pending)
+      .then(resolve)
+      .then(() => clearTimeout(timer));
   });
   await session.close();
 }

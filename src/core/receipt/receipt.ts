@@ -66,7 +66,8 @@ export function requestDigest(tool: string, args: JsonObject): string {
 /** Covers the answer as the caller gets it, but for the receipt that travels in it. */
 export function answerDigest({ result, error }: Answer): string {
   const body = withoutMeta(result ?? error, (key) => key === META_RECEIPT);
-  const bare = Object.keys(objectOf(body['_meta'])).length === 0 ? { ...body, _meta: undefined } : body;
+  const bare =
+    Object.keys(objectOf(body['_meta'])).length === 0 ? { ...body, _meta: undefined } : body;
   return digestJson(result ? { result: bare } : { error: bare });
 }
 

@@ -16,13 +16,18 @@ export interface SavedReceipt {
 export async function readSavedReceipt(text: string, source: string): Promise<SavedReceipt> {
   const advice = 'Save the output of "acle invoke --json" for a call that owes one.';
   const trimmed = text.trim();
-  if (trimmed === '') throw new AcleError('input_invalid', `${source} is empty, and should hold a receipt. ${advice}`);
+  if (trimmed === '')
+    throw new AcleError(
+      'input_invalid',
+      `${source} is empty, and should hold a receipt. ${advice}`,
+    );
   if (!trimmed.startsWith('{')) return { jws: trimmed.replace(/^"(.*)"$/s, '$1') };
   const saved = objectOf(await parseUserJson(text, source));
   const { receipt, result, error } = saved;
   const inResult = metaText(saved, META_RECEIPT);
   if (inResult !== undefined) return { jws: inResult, answer: { result: saved } };
-  if (typeof receipt !== 'string') throw new AcleError('input_invalid', `${source} holds no receipt. ${advice}`);
+  if (typeof receipt !== 'string')
+    throw new AcleError('input_invalid', `${source} holds no receipt. ${advice}`);
   if (isObject(result)) return { jws: receipt, answer: { result } };
   return { jws: receipt, answer: isObject(error) ? { error } : undefined };
 }
@@ -30,5 +35,8 @@ export async function readSavedReceipt(text: string, source: string): Promise<Sa
 export function verifySavedReceipt({ jws, answer }: SavedReceipt, gateKeys: KeySet): ReceiptClaims {
   const receipt = RECEIPT.verify(jws, gateKeys);
   if (answer === undefined || receipt.result === answerDigest(answer)) return receipt;
-  throw new AcleError('receipt_invalid', 'The receipt is for another result than the one beside it.');
+  throw new AcleError(
+    'receipt_invalid',
+    'The receipt is for another result than the one beside it.',
+  );
 }

@@ -35,7 +35,9 @@ export class Admin {
   /** @throws `unreachable` if a URL was given and none of the home's gates serves it */
   async gates(): Promise<Listing[]> {
     const { url } = this;
-    const gates = (await runningGates(this.home)).filter(({ urls }) => !url || urls.includes(url.href));
+    const gates = (await runningGates(this.home)).filter(
+      ({ urls }) => !url || urls.includes(url.href),
+    );
     if (url === undefined || gates.length > 0) return gates;
     const advice = "Run this on the gate's machine, with the gate's own ACLE_HOME.";
     throw new AcleError('unreachable', `No gate of this home serves ${url.href}. ${advice}`);
@@ -45,7 +47,9 @@ export class Admin {
   async pending(): Promise<Waiting[]> {
     const lists = (await this.gates()).map(async (gate) => {
       const { pending } = await this.send(gate, 'GET', '/approvals').catch((): JsonObject => ({}));
-      return (isArray(pending) ? pending : []).map((entry) => ({ ...objectOf(entry), gate }) as Waiting);
+      return (isArray(pending) ? pending : []).map(
+        (entry) => ({ ...objectOf(entry), gate }) as Waiting,
+      );
     });
     return (await Promise.all(lists)).flat().sort((a, b) => a.expiresAt - b.expiresAt);
   }
@@ -62,7 +66,12 @@ export class Admin {
     }
   }
 
-  async send(gate: Listing, method: 'GET' | 'POST', path: string, body?: JsonObject): Promise<JsonObject> {
+  async send(
+    gate: Listing,
+    method: 'GET' | 'POST',
+    path: string,
+    body?: JsonObject,
+  ): Promise<JsonObject> {
     let timer: NodeJS.Timeout | undefined;
     const response = await this.#client
       .send({
@@ -73,10 +82,15 @@ export class Admin {
         onStart: (abort) => (timer = setTimeout(abort, TIMEOUT_MS)),
       })
       .finally(() => clearTimeout(timer));
-    const answer = objectOf(await parseUserJson(response.body.toString(), gate.admin, 'unreachable'));
+    const answer = objectOf(
+      await parseUserJson(response.body.toString(), gate.admin, 'unreachable'),
+    );
     const { ok, code, message } = answer;
     if (ok === true) return answer;
-    throw new AcleError(isErrorCode(code) ? code : 'unreachable', typeof message === 'string' ? message : `${gate.admin} is no gate.`);
+    throw new AcleError(
+      isErrorCode(code) ? code : 'unreachable',
+      typeof message === 'string' ? message : `${gate.admin} is no gate.`,
+    );
   }
 
   close(): Promise<void> {

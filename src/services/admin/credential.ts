@@ -20,9 +20,17 @@ export function adminCredential(gate: string, key: SigningKey, now: number): str
   return ADMIN.sign({ aud: gate, exp: Math.floor(now / 1000) + LIFETIME_SECONDS }, key);
 }
 
-export function checkAdminCredential(header: string | undefined, gate: string, key: PublicKey, now: number): void {
+export function checkAdminCredential(
+  header: string | undefined,
+  gate: string,
+  key: PublicKey,
+  now: number,
+): void {
   const refuse = (why: string): AcleError =>
-    new AcleError('token_invalid', `The admin credential ${why}. Run acle with the gate's own ACLE_HOME.`);
+    new AcleError(
+      'token_invalid',
+      `The admin credential ${why}. Run acle with the gate's own ACLE_HOME.`,
+    );
   const [, jws] = /^Bearer (\S+)$/i.exec(header ?? '') ?? [];
   if (jws === undefined) throw refuse('is missing');
   const { aud, exp } = ADMIN.verify(jws, keySet(key));

@@ -23,7 +23,10 @@ export type Listing = Static<typeof Listing>;
 const listingShape = new Shape(Listing);
 
 /** Returns what takes the listing away again. */
-export async function announce(home: Home, gate: Pick<Listing, 'id' | 'admin' | 'urls'>): Promise<() => Promise<void>> {
+export async function announce(
+  home: Home,
+  gate: Pick<Listing, 'id' | 'admin' | 'urls'>,
+): Promise<() => Promise<void>> {
   const path = join(await home.folder('gates'), `${gate.id}.json`);
   const listing = { format: 1, host: hostname(), pid: process.pid, ...gate };
   // It means nothing after a crash, so it needs no sync.
@@ -36,7 +39,9 @@ export async function runningGates(home: Home): Promise<Listing[]> {
   const folder = await home.folder('gates');
   const found: Listing[] = [];
   for (const name of (await readdir(folder)).sort()) {
-    const listing: unknown = await readFile(join(folder, name), 'utf8').then(JSON.parse).catch(() => undefined);
+    const listing: unknown = await readFile(join(folder, name), 'utf8')
+      .then(JSON.parse)
+      .catch(() => undefined);
     if (!listingShape.matches(listing) || listing.host !== hostname()) continue;
     if (isAlive(listing.pid)) found.push(listing);
     else await rm(join(folder, name), { force: true });

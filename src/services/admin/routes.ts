@@ -11,7 +11,11 @@ const decisionShape = new Shape(closed({ id: Name, verdict: oneOf(['approved', '
 const revokingShape = new Shape(
   closed({
     url: Type.String(),
-    revocation: Type.Union([closed({ lease: Name }), closed({ subject: Name }), closed({ workload: Name })]),
+    revocation: Type.Union([
+      closed({ lease: Name }),
+      closed({ subject: Name }),
+      closed({ workload: Name }),
+    ]),
   }),
 );
 
@@ -36,7 +40,8 @@ export function adminRoutes(servers: readonly Served[]): Record<string, Route> {
     'POST /revocations': async (body) => {
       if (!revokingShape.matches(body)) throw malformed(revokingShape.explain(body));
       const served = servers.find(({ runtime }) => runtime.trust.urls.includes(body.url));
-      if (served === undefined) throw new AcleError('usage', `This gate does not serve ${quote(body.url)}.`);
+      if (served === undefined)
+        throw new AcleError('usage', `This gate does not serve ${quote(body.url)}.`);
       const { trust, audit } = served.runtime;
       await trust.ledger.revoke(served.signed.manifest.name, body.revocation);
       audit.append('revocation', body.revocation);

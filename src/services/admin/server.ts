@@ -42,10 +42,12 @@ export async function serveAdmin(
     );
   });
   const urls = servers.flatMap(({ runtime }) => runtime.trust.urls);
-  const withdraw = await announce(home, { id, admin: listener.origin, urls }).catch((error: unknown) => {
-    listener.close();
-    throw error;
-  });
+  const withdraw = await announce(home, { id, admin: listener.origin, urls }).catch(
+    (error: unknown) => {
+      listener.close();
+      throw error;
+    },
+  );
   return {
     url: listener.origin,
     close: () => {

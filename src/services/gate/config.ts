@@ -18,7 +18,10 @@ export async function readConfig(path: string): Promise<Settings> {
   const single = (['manifest', 'command', 'url'] as const).find((key) => rest[key] !== undefined);
   if (servers && single) {
     const advice = 'Move it under one of the servers.';
-    throw new AcleError('input_invalid', `${placeOf(`/${single}`)}: "${single}" can't stand beside "servers". ${advice}`);
+    throw new AcleError(
+      'input_invalid',
+      `${placeOf(`/${single}`)}: "${single}" can't stand beside "servers". ${advice}`,
+    );
   }
   return {
     ...rest,
@@ -34,7 +37,8 @@ export function overlay<T extends object>(under: T, over: T): T {
   const merged = new Map<string, unknown>(Object.entries(under));
   for (const [key, value] of Object.entries(over)) {
     const old = merged.get(key);
-    if (value !== undefined) merged.set(key, isObject(old) && isObject(value) ? overlay(old, value) : value);
+    if (value !== undefined)
+      merged.set(key, isObject(old) && isObject(value) ? overlay(old, value) : value);
   }
   return Object.fromEntries(merged) as T;
 }
@@ -47,7 +51,8 @@ export function serversOf({ servers, ...shared }: Settings): [string, ServerSett
 
 function located(folder: string, server: ServerSettings): ServerSettings {
   const { manifest, policy, cwd, vars } = server;
-  const from = (path: string): string => (path === '' || path.startsWith('~') ? path : resolve(folder, path));
+  const from = (path: string): string =>
+    path === '' || path.startsWith('~') ? path : resolve(folder, path);
   return {
     ...server,
     ...roleSettingsFrom(folder, server),

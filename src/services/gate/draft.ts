@@ -42,10 +42,15 @@ interface Found {
  * Runs a server in its sandbox, lists it and drafts its manifest. The undeclared endpoints that it
  * tried meanwhile were refused, and are in `blocked` and in the draft.
  */
-export async function draftFromServer(drafting: Drafting): Promise<{ manifest: Manifest; blocked: string[] }> {
+export async function draftFromServer(
+  drafting: Drafting,
+): Promise<{ manifest: Manifest; blocked: string[] }> {
   const { target, server, lowestRisk, log } = drafting;
   const vars = new Map(Object.entries(target.vars ?? {}));
-  const [reads, writes] = [bindPaths(server.reads ?? [], vars), bindPaths(server.writes ?? [], vars)];
+  const [reads, writes] = [
+    bindPaths(server.reads ?? [], vars),
+    bindPaths(server.writes ?? [], vars),
+  ];
   const routing = routingOf(target);
   const { source, declared, about } = await find(drafting, reads, writes);
 
@@ -54,7 +59,13 @@ export async function draftFromServer(drafting: Drafting): Promise<{ manifest: M
     ...{ reads, writes, name: 'server', limits: DEFAULT_LIMITS, inputSchemas: () => undefined },
     ...{ log: once(log), serverLog: silentLog },
     egress: new EgressGuard({
-      ...{ always: server.endpoints ?? [], blocked: server.blocked ?? [], mode: 'enforce', routing, log },
+      ...{
+        always: server.endpoints ?? [],
+        blocked: server.blocked ?? [],
+        mode: 'enforce',
+        routing,
+        log,
+      },
       onAttempt: ({ endpoint, verdict }) => verdict === 'violation' && tried.add(endpoint),
     }),
   }));
@@ -63,7 +74,10 @@ export async function draftFromServer(drafting: Drafting): Promise<{ manifest: M
   const { name: calledItself, version: saidVersion } = objectOf(said);
   const manifest = draftManifest({
     name: drafting.name ?? localName(about?.name ?? calledItself),
-    version: drafting.version ?? about?.version ?? (typeof saidVersion === 'string' && saidVersion ? saidVersion : '0.0.0'),
+    version:
+      drafting.version ??
+      about?.version ??
+      (typeof saidVersion === 'string' && saidVersion ? saidVersion : '0.0.0'),
     description: about?.description,
     listings,
     workload: declared,
@@ -73,7 +87,11 @@ export async function draftFromServer(drafting: Drafting): Promise<{ manifest: M
   return { manifest, blocked };
 }
 
-async function find({ target, server, out, home, log }: Drafting, reads: string[], writes: string[]): Promise<Found> {
+async function find(
+  { target, server, out, home, log }: Drafting,
+  reads: string[],
+  writes: string[],
+): Promise<Found> {
   const command = commandOf(target);
   if (command === undefined) return { source: await remoteOf(target, home) };
   const cwd = target.cwd ?? process.cwd();
@@ -88,17 +106,26 @@ async function find({ target, server, out, home, log }: Drafting, reads: string[
 function asEndpoints(tried: readonly string[]): string[] {
   const hasPort = (attempt: string): boolean => /:\d+$/.test(attempt);
   const lookups = tried.filter((name) => !tried.some((other) => other.startsWith(`${name}:`)));
-  return [...new Set(lookups.flatMap((attempt) => {
-    try {
-      return normaliseEndpoint(hasPort(attempt) ? attempt : `${attempt}:443`);
-    } catch {
-      return [];
-    }
-  }))].sort();
+  return [
+    ...new Set(
+      lookups.flatMap((attempt) => {
+        try {
+          return normaliseEndpoint(hasPort(attempt) ? attempt : `${attempt}:443`);
+        } catch {
+          return [];
+        }
+      }),
+    ),
+  ].sort();
 }
 
 function localName(given: unknown): string {
-  const name = typeof given === 'string' ? basename(given).replace(/[^\w.-]+/g, '-').slice(0, 100) : '';
+  const name =
+    typeof given === 'string'
+      ? basename(given)
+          .replace(/[^\w.-]+/g, '-')
+          .slice(0, 100)
+      : '';
   return `local/${name || 'server'}`;
 }
 

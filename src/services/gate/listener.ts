@@ -23,7 +23,11 @@ export interface Listener {
   close(): void;
 }
 
-export async function openListener(address: string, tls: Settings['tls'], limits: Limits): Promise<Listener> {
+export async function openListener(
+  address: string,
+  tls: Settings['tls'],
+  limits: Limits,
+): Promise<Listener> {
   let handler: Handler = (_request, out) => out.writeHead(503, { 'retry-after': '1' }).end();
   const server = await makeServer(tls, limits);
   server.on('request', (request, out) => handler(request, out));
@@ -38,7 +42,11 @@ export async function openListener(address: string, tls: Settings['tls'], limits
 }
 
 /** A server's URL, then its other spellings on this machine. */
-export function urlsOf(name: string, origin: string, publicUrl: string | undefined): [string, ...string[]] {
+export function urlsOf(
+  name: string,
+  origin: string,
+  publicUrl: string | undefined,
+): [string, ...string[]] {
   const route = name === '' ? '/mcp' : `/${name}/mcp`;
   const local = localSpellings(new URL(route, origin)).map(({ href }) => href);
   if (publicUrl === undefined) return [new URL(route, origin).href, ...local.slice(1)];
@@ -46,7 +54,10 @@ export function urlsOf(name: string, origin: string, publicUrl: string | undefin
   const base = url && /^https?:$/.test(url.protocol) && /^(.*)\/mcp\/?$/.exec(url.pathname)?.[1];
   if (url === undefined || typeof base !== 'string') {
     const advice = 'Write it like https://gate.example.com/mcp.';
-    throw new AcleError('usage', `--public-url ${quote(publicUrl)} must be an http or https URL that ends in /mcp. ${advice}`);
+    throw new AcleError(
+      'usage',
+      `--public-url ${quote(publicUrl)} must be an http or https URL that ends in /mcp. ${advice}`,
+    );
   }
   return [url.origin + base + route, ...local];
 }

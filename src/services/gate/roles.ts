@@ -57,7 +57,11 @@ export async function openRoles(_settings: RoleSettings, context: RoleContext): 
     issuer: new LocalIssuer({ ...issuing, signed, policy, clock }),
     issuerKeys: keySet(issuerKey),
     receiptKey,
-    published: { gate: await publishedKeys(home, 'gate'), issuer: [issuerKey], verifier: [verifierKey] },
+    published: {
+      gate: await publishedKeys(home, 'gate'),
+      issuer: [issuerKey],
+      verifier: [verifierKey],
+    },
     close: () => Promise.resolve(),
   };
 }

@@ -84,7 +84,14 @@ export async function openServed(
   };
   const gate = new Gate(runtime, roles.published);
   return {
-    ...{ url: urls[0], route: new URL(urls.at(-1) ?? urls[0]).pathname, signed, gate, runtime, caveats: caveatsOf(runtime) },
+    ...{
+      url: urls[0],
+      route: new URL(urls.at(-1) ?? urls[0]).pathname,
+      signed,
+      gate,
+      runtime,
+      caveats: caveatsOf(runtime),
+    },
     async reloadPolicy() {
       const taken = await live.reload();
       if (!taken) return false;
@@ -114,7 +121,11 @@ async function verifiedManifest(settings: ServerSettings, home: Home): Promise<V
   return signed;
 }
 
-async function providerPolicy(settings: ServerSettings, { manifest }: VerifiedManifest, { ledger, log }: Shared): Promise<Policy> {
+async function providerPolicy(
+  settings: ServerSettings,
+  { manifest }: VerifiedManifest,
+  { ledger, log }: Shared,
+): Promise<Policy> {
   const policy = await loadPolicy(settings.policy, 'provider', manifest);
   const warning = await ledger.notePolicy(manifest.name, 'provider', policy.ref);
   if (warning !== undefined) log.warn(warning);
@@ -130,14 +141,21 @@ async function sourceOf(
   const command = commandOf(settings);
   if (command === undefined) return remoteOf(settings, home);
   const { server = {}, tools } = manifest;
-  const paths = [server, ...Object.values(tools)].flatMap(({ reads = [], writes = [] }) => [...reads, ...writes]);
+  const paths = [server, ...Object.values(tools)].flatMap(({ reads = [], writes = [] }) => [
+    ...reads,
+    ...writes,
+  ]);
   const workload = await prepareWorkload(command, manifest, {
     ...{ home, log, cwd: settings.cwd ?? process.cwd(), env: process.env },
     declaredPaths: bindPaths(paths, vars),
     manifestPath: settings.manifest,
   });
   const policy = settings.policy === undefined ? [] : [resolve(settings.policy)];
-  return { ...launchOf(settings, server.env ?? [], home, log), workload, loaded: [...loaded, ...files, ...policy] };
+  return {
+    ...launchOf(settings, server.env ?? [], home, log),
+    workload,
+    loaded: [...loaded, ...files, ...policy],
+  };
 }
 
 /** Most manifests come from no registry, and their gates need not load its client. */
@@ -146,10 +164,15 @@ async function watchRegistry(
   signed: VerifiedManifest,
   { home, log }: Shared,
 ): Promise<StandingWatch | undefined> {
-  const [pollMs, graceMs] = [poll, grace].map((text) => (text === undefined ? text : parseDuration(text)));
+  const [pollMs, graceMs] = [poll, grace].map((text) =>
+    text === undefined ? text : parseDuration(text),
+  );
   if (Number.isNaN(graceMs) || !((pollMs ?? 1000) >= 100)) {
     const advice = 'Write a time such as 30s, 15m or 1d; poll at most every 100ms.';
-    throw new AcleError('usage', `--revocation-poll or --revocation-grace is not usable. ${advice}`);
+    throw new AcleError(
+      'usage',
+      `--revocation-poll or --revocation-grace is not usable. ${advice}`,
+    );
   }
   if ((await accepted.get(home, signed.manifest.name))?.registry === undefined) return undefined;
   const { watchStanding } = await import('../../core/registry/standing.js');

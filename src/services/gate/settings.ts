@@ -25,9 +25,13 @@ const target = {
   ),
   path: Type.Optional(Type.String({ pattern: '^/', description: 'Its path there. Default /mcp.' })),
   url: text('A remote server, which is neither measured nor confined.'),
-  headers: Type.Optional(mapOf(Word, 'For the remote server. ${NAME} is read from the environment.')),
+  headers: Type.Optional(
+    mapOf(Word, 'For the remote server. ${NAME} is read from the environment.'),
+  ),
   env: Type.Optional(mapOf(Word, "Values of the server's variables.")),
-  vars: Type.Optional(mapOf(Type.String(), "The folder that each of the manifest's ${name}s means.")),
+  vars: Type.Optional(
+    mapOf(Type.String(), "The folder that each of the manifest's ${name}s means."),
+  ),
   resolve: Type.Optional(mapOf(Type.String(), 'The address to dial for a name.')),
   proxy: text('An HTTP proxy for public destinations.'),
   unconfined: Type.Optional(Type.Boolean({ description: 'Run the server with no sandbox.' })),

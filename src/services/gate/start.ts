@@ -29,7 +29,10 @@ export interface RunningGate {
 }
 
 /** One gate process: a listener, a ledger, an audit chain, admin routes and each server's gate. */
-export async function startGate(settings: Settings, surroundings: Surroundings): Promise<RunningGate> {
+export async function startGate(
+  settings: Settings,
+  surroundings: Surroundings,
+): Promise<RunningGate> {
   const closers: (() => unknown)[] = [];
   const close = async (): Promise<void> => {
     for (const closer of closers.splice(0).reverse()) await closer();
@@ -56,11 +59,18 @@ async function assemble(
   const audit = await AuditChain.open(home, { acle: VERSION, pid: process.pid }, Date.now);
   onClose(() => audit.close());
 
-  const files = [...loaded, ...[settings.hostPolicy, settings.tls?.cert].flatMap((path) => path ?? [])];
+  const files = [
+    ...loaded,
+    ...[settings.hostPolicy, settings.tls?.cert].flatMap((path) => path ?? []),
+  ];
   const shared = { home, ledger, audit, limits, log, trafficLog, loaded: files };
   const opened: Served[] = [];
   for (const [name, server] of serversOf(settings)) {
-    const served = await openServed(server, urlsOf(name, listener.origin, settings.publicUrl), shared);
+    const served = await openServed(
+      server,
+      urlsOf(name, listener.origin, settings.publicUrl),
+      shared,
+    );
     onClose(() => served.close());
     opened.push(served);
   }

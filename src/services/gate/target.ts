@@ -19,7 +19,13 @@ import type { TargetSettings } from './settings.js';
 const HEADER_NAME = /^[\w!#$%&'*+.^`|~-]+$/;
 
 /** The command to launch, or nothing for a remote server. @throws `usage` unless it is one of them */
-export function commandOf({ command, url, port, headers, unconfined }: TargetSettings): string[] | undefined {
+export function commandOf({
+  command,
+  url,
+  port,
+  headers,
+  unconfined,
+}: TargetSettings): string[] | undefined {
   const usage = (why: string): AcleError => new AcleError('usage', why);
   if (url === undefined && !command?.length) {
     throw usage('Name the server: end with "-- COMMAND…" to launch one, or give --url URL.');
@@ -38,7 +44,9 @@ export function launchOf(
   home: Home,
   log: Log,
 ): Omit<LaunchedSource, 'workload' | 'loaded'> {
-  const given = Object.entries(settings.env ?? {}).map(([name, value]) => [name, String(value)] as const);
+  const given = Object.entries(settings.env ?? {}).map(
+    ([name, value]) => [name, String(value)] as const,
+  );
   for (const [name] of given.filter(([name]) => !declaredEnv.includes(name))) {
     log.warn(`The server gets ${quote(name)}, which its manifest does not list under server.env.`);
   }
@@ -57,14 +65,23 @@ export function launchOf(
   };
 }
 
-export async function remoteOf({ url: typed = '', headers = {} }: TargetSettings, home: Home): Promise<RemoteSource> {
+export async function remoteOf(
+  { url: typed = '', headers = {} }: TargetSettings,
+  home: Home,
+): Promise<RemoteSource> {
   const url = /^https?:\/\//i.test(typed) && URL.canParse(typed) ? new URL(typed) : undefined;
   if (url === undefined || url.username !== '' || url.password !== '') {
     const advice = 'Write it like https://example.com/mcp, and give credentials with --header.';
-    throw new AcleError('usage', `--url is not an http or https URL without a user name. ${advice}`);
+    throw new AcleError(
+      'usage',
+      `--url is not an http or https URL without a user name. ${advice}`,
+    );
   }
   const fixed = Object.fromEntries(
-    Object.entries(headers).map(([name, value]) => [name.toLowerCase(), headerValue(name, String(value))]),
+    Object.entries(headers).map(([name, value]) => [
+      name.toLowerCase(),
+      headerValue(name, String(value)),
+    ]),
   );
   const login = 'authorization' in fixed ? undefined : await storedLogin(home, url.href);
   const credentials: RemoteCredentials = {
@@ -73,7 +90,11 @@ export async function remoteOf({ url: typed = '', headers = {} }: TargetSettings
       const { value: token, scheme } = await login.token();
       const authorization = `${scheme} ${token}`;
       if (scheme === 'Bearer') return { ...fixed, authorization };
-      const dpop = makeProof({ method, url: target.href, token }, await homeKey(home, 'host'), Date.now());
+      const dpop = makeProof(
+        { method, url: target.href, token },
+        await homeKey(home, 'host'),
+        Date.now(),
+      );
       return { ...fixed, authorization, dpop };
     },
     rejected({ authorization = '' }) {
@@ -92,7 +113,10 @@ export function routingOf({ resolve = {}, proxy }: TargetSettings): Routing {
     throw new AcleError('usage', `${quote(typed)} is not an IP address. ${advice}`);
   });
   if (proxy !== undefined && !(/^http:\/\//i.test(proxy) && URL.canParse(proxy))) {
-    throw new AcleError('usage', '--proxy is not an http URL. Write it like http://proxy.test:3128.');
+    throw new AcleError(
+      'usage',
+      '--proxy is not an http URL. Write it like http://proxy.test:3128.',
+    );
   }
   return { resolve: new Map(mapped), proxy: proxy === undefined ? undefined : new URL(proxy) };
 }
@@ -107,5 +131,8 @@ function headerValue(name: string, written: string): string {
     throw new AcleError('usage', `The header ${name} needs the variable ${variable}. Set it.`);
   });
   if (/^[\t -~]*$/.test(value)) return value;
-  throw new AcleError('usage', `The header ${name} holds a line break or is not ASCII. Correct it.`);
+  throw new AcleError(
+    'usage',
+    `The header ${name} holds a line break or is not ASCII. Correct it.`,
+  );
 }

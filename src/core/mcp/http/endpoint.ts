@@ -98,7 +98,11 @@ export class McpEndpoint<Context> {
     if (!kept) await session.close();
   }
 
-  async #handleSession(request: IncomingMessage, out: ServerResponse, owner: string): Promise<void> {
+  async #handleSession(
+    request: IncomingMessage,
+    out: ServerResponse,
+    owner: string,
+  ): Promise<void> {
     const kept = this.#sessionOf(request, owner);
     if (kept && request.method === 'GET') {
       const reply = new Reply(out);

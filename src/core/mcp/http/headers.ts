@@ -1,8 +1,20 @@
 import type { IncomingHttpHeaders } from 'node:http';
 
-import { canonicalJson, isObject, type Json, type JsonObject, objectOf, own } from '../../base/json.js';
+import {
+  canonicalJson,
+  isObject,
+  type Json,
+  type JsonObject,
+  objectOf,
+  own,
+} from '../../base/json.js';
 import type { Notification, Request } from '../message.js';
-import { META_REVISION, SESSION_REVISIONS, STATELESS_REVISION, statedRevision } from '../revision.js';
+import {
+  META_REVISION,
+  SESSION_REVISIONS,
+  STATELESS_REVISION,
+  statedRevision,
+} from '../revision.js';
 import { HEADER_MISMATCH, INVALID_PARAMS, INVALID_REQUEST, RpcError } from '../rpc-error.js';
 
 export const SESSION_HEADER = 'mcp-session-id';

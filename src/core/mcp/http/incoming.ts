@@ -62,7 +62,9 @@ export function readBody(request: IncomingMessage, maxBytes: number): Promise<Bu
       if ((size += chunk.length) > maxBytes) tooLarge();
       else chunks.push(chunk);
     });
-    request.on('end', () => resolve(chunks.length === 1 && chunks[0] ? chunks[0] : Buffer.concat(chunks)));
+    request.on('end', () =>
+      resolve(chunks.length === 1 && chunks[0] ? chunks[0] : Buffer.concat(chunks)),
+    );
     request.on('error', () => reject(refusal(400, 'The request was cut off.')));
   });
 }

@@ -37,7 +37,9 @@ export async function listen(server: Server, { host, port }: ListenAddress): Pro
 }
 
 export function isLoopbackHost(hostname: string): boolean {
-  return LOOPBACK_NAMES.includes(hostname) || hostname === '::1' || /^127(\.\d+){3}$/.test(hostname);
+  return (
+    LOOPBACK_NAMES.includes(hostname) || hostname === '::1' || /^127(\.\d+){3}$/.test(hostname)
+  );
 }
 
 /** The URLs by which a client on this machine reaches what was bound at `url`, that one first. */
