@@ -1,0 +1,61 @@
+import { isAbsolute, resolve } from 'node:path';
+
+import { isWithin } from '../../../gate-runtime/workload/disk.js';
+import { quote } from '../../core/base/text.js';
+import { coversEndpoint, normaliseEndpoint } from '../../core/manifest/endpoint.js';
+import { describeGrant } from '../../core/manifest/permissions.js';
+import type { Need } from './proposal.js';
+
+/** Puts a question to a person. It is undefined if there is nobody to ask. */
+export type Ask = (question: string) => Promise<boolean | undefined>;
+
+export function describeNeed(need: Need): string {
+  const who = need.tool === undefined ? 'The server' : `The tool ${quote(need.tool)}`;
+  return `${who} tried to ${describeGrant({ ...need, pointer: '' })}`;
+}
+
+/** Decides what may be let through: by flag, or by asking, one question at a time and each once. */
+export class Consent {
+  /** What was refused only because nobody could be asked. */
+  readonly unasked: Need[] = [];
+  ask: Ask = () => Promise.resolve(undefined);
+
+  readonly #paths: readonly string[];
+  readonly #endpoints: readonly string[];
+  readonly #answers = new Map<string, Promise<boolean | undefined>>();
+  #last: Promise<unknown> = Promise.resolve();
+
+  /** `allowed` holds endpoints and folders, as `--allow` takes them. */
+  constructor(
+    allowed: readonly string[],
+    private readonly allowsAll: boolean,
+  ) {
+    const isPath = (text: string): boolean => isAbsolute(text) || /^\.\.?(\/|$)/.test(text);
+    this.#paths = allowed.filter(isPath).map((path) => resolve(path));
+    this.#endpoints = allowed.filter((text) => !isPath(text)).map(normaliseEndpoint);
+  }
+
+  decide(need: Need): Promise<boolean | undefined> {
+    if (this.#isAllowed(need)) return Promise.resolve(true);
+    const key = JSON.stringify([need.tool, need.kind, need.value]);
+    const answer = this.#answers.get(key) ?? this.#last.then(() => this.#put(need));
+    this.#answers.set(key, answer);
+    this.#last = answer.catch(() => undefined);
+    return answer;
+  }
+
+  async #put(need: Need): Promise<boolean | undefined> {
+    const repeats = need.kind !== 'endpoints' && need.tool !== undefined;
+    const question = `Allow that${repeats ? ', and repeat the call' : ''}?`;
+    const answer = await this.ask(`${describeNeed(need)}. ${question}`);
+    if (answer === undefined) this.unasked.push(need);
+    return answer;
+  }
+
+  #isAllowed({ kind, value }: Need): boolean {
+    if (this.allowsAll) return true;
+    return kind === 'endpoints'
+      ? this.#endpoints.some((pattern) => coversEndpoint(pattern, value))
+      : this.#paths.some((folder) => isWithin(folder, value));
+  }
+}

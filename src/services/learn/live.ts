@@ -1,0 +1,101 @@
+import type { Asker } from '../../../gate-runtime/upstream/peer.js';
+import { isRequestId, type RequestId } from '../../core/mcp/message.js';
+import type { Channel, Conversation, Exchange } from '../../core/mcp/conversation.js';
+import type { Answer, Notification, Request, Response } from '../../core/mcp/message.js';
+import { sessionProfile, statelessProfile } from '../../core/mcp/revision.js';
+import type { Consent } from './consent.js';
+import { Learner } from './learner.js';
+import type { Proposal } from './proposal.js';
+import type { Bench } from './trial.js';
+
+/** Stands between a real client and the server, and learns from the calls that the client makes. */
+export class LiveSession implements Conversation<void> {
+  #learner: Learner | undefined;
+  /** Who waits for each of the client's answers: the server, or a question of acle's own. */
+  readonly #waiting = new Map<RequestId, { origin?: RequestId; take(answer: Answer): void }>();
+  #nextId = 1;
+
+  /** `onCall` runs before the client has its answer, since a client may kill its server. */
+  constructor(
+    private readonly channel: Channel,
+    private readonly parts: { proposal: Proposal; consent: Consent; bench: Bench },
+    private readonly onCall: () => Promise<void>,
+  ) {}
+
+  async answer({ id, method, params }: Request, exchange: Exchange): Promise<Answer> {
+    const learner = (this.#learner ??= this.#open(params));
+    if (method === 'initialize' || method === 'server/discover') {
+      try {
+        return { result: (await learner.start()).result };
+      } catch (error) {
+        // A client that finds the newer era missing goes on to try the older.
+        this.#learner = undefined;
+        throw error;
+      }
+    }
+    const asker: Asker = { id, session: this, exchange, related: (it) => this.#relay(it) };
+    if (method !== 'tools/call') return learner.request(method, params, asker);
+    return learner.call(params ?? {}, asker).finally(this.onCall);
+  }
+
+  accept(message: Notification | Response): Promise<void> {
+    if (message.kind === 'response') {
+      this.#waiting.get(message.id ?? '')?.take(message.answer);
+      this.#waiting.delete(message.id ?? '');
+    } else if (message.method !== 'notifications/initialized') {
+      this.#learner?.running?.peer.send(message);
+    }
+    return Promise.resolve();
+  }
+
+  async close(): Promise<void> {
+    this.parts.consent.ask = () => Promise.resolve(undefined);
+    for (const waiter of this.#waiting.values()) waiter.take({ error: { code: 0, message: '' } });
+    await this.#learner?.close();
+  }
+
+  #open(params: Request['params']): Learner {
+    const { proposal, consent, bench } = this.parts;
+    const stateless = statelessProfile(params);
+    const profile = stateless ?? sessionProfile(params);
+    if (!stateless && 'elicitation' in profile.capabilities) {
+      consent.ask = (question) => this.#elicit(question);
+    }
+    return new Learner(proposal, consent, bench, { profile, unprompted: (it) => this.#relay(it) });
+  }
+
+  /** The client owns the terminal, so it is the one to ask the person. */
+  async #elicit(question: string): Promise<boolean | undefined> {
+    const requestedSchema = { type: 'object', properties: {} };
+    const params = { message: `acle: ${question}`, requestedSchema };
+    const { result } = await new Promise<Answer>((take) => {
+      this.#send({ method: 'elicitation/create', params }, { take });
+    });
+    const action = result?.['action'];
+    return action === 'accept' || action === 'decline' ? action === 'accept' : undefined;
+  }
+
+  /** Ids are replaced, so that a server can't take the answer to one of acle's questions. */
+  #relay(message: Request | Notification): void {
+    if (message.kind === 'request') {
+      const peer = this.#learner?.running?.peer;
+      const take = (answer: Answer): void => peer?.send({ kind: 'response', id: message.id, answer });
+      return this.#send(message, { origin: message.id, take });
+    }
+    if (message.method !== 'notifications/cancelled') return this.channel.send(message);
+    const cancelled = message.params?.['requestId'];
+    const found = [...this.#waiting].find(([, { origin }]) => origin === cancelled);
+    if (!isRequestId(cancelled) || found === undefined) return;
+    this.#waiting.delete(found[0]);
+    this.channel.send({ ...message, params: { ...message.params, requestId: found[0] } });
+  }
+
+  #send(
+    { method, params }: Pick<Request, 'method' | 'params'>,
+    waiter: { origin?: RequestId; take(answer: Answer): void },
+  ): void {
+    const id = this.#nextId++;
+    this.#waiting.set(id, waiter);
+    this.channel.send({ kind: 'request', id, method, params });
+  }
+}

@@ -1,0 +1,104 @@
+import { isWithin, relativePath } from '../../../gate-runtime/workload/disk.js';
+import { type Json, type JsonObject, objectOf, own } from '../../core/base/json.js';
+import { coversEndpoint } from '../../core/manifest/endpoint.js';
+import type { Manifest, ToolProfile } from '../../core/manifest/format.js';
+import { bindPaths } from '../../core/manifest/paths.js';
+import { coversGrant, type Grant, grantsOf } from '../../core/manifest/permissions.js';
+import { inferOutputSchema } from '../../core/manifest/schema/infer.js';
+
+/** Something that a tool, or with none the server itself, was seen to need. */
+export interface Need extends Pick<Grant, 'tool' | 'value'> {
+  readonly kind: 'endpoints' | 'reads' | 'writes';
+}
+
+/** Enough to see a result's optional members, and a bound on a long live session's memory. */
+const MAX_SAMPLES = 200;
+
+/** A manifest, with what has been learnt added to it. What its author declared stays. */
+export class Proposal {
+  readonly #needs: Need[] = [];
+  readonly #blocked = new Set<string>();
+  readonly #samples = new Map<string, (Json | undefined)[]>();
+
+  constructor(
+    readonly original: Manifest,
+    private readonly vars: ReadonlyMap<string, string>,
+  ) {}
+
+  /** All that a tool has so far, the server's share included, with paths bound. */
+  granted(kind: Need['kind'], tool: string | undefined): string[] {
+    const values = [...grantsOf(this.original), ...this.#needs]
+      .filter((it) => it.kind === kind && (it.tool === undefined || it.tool === tool))
+      .map(({ value }) => value);
+    return [...new Set(kind === 'endpoints' ? values : bindPaths(values, this.vars))].sort();
+  }
+
+  has({ kind, tool, value }: Need): boolean {
+    if (kind === 'endpoints') return this.granted(kind, tool).some((it) => coversEndpoint(it, value));
+    const paths = [...this.granted('writes', tool), ...this.granted(kind, tool)];
+    return paths.some((path) => isWithin(path, value));
+  }
+
+  add(need: Need): void {
+    if (!this.has(need)) this.#needs.push(need);
+  }
+
+  block(endpoint: string): void {
+    this.#blocked.add(endpoint);
+  }
+
+  sample(tool: string, result: JsonObject): void {
+    const samples = this.#samples.get(tool) ?? [];
+    if (samples.length < MAX_SAMPLES) samples.push(result['structuredContent']);
+    this.#samples.set(tool, samples);
+  }
+
+  get manifest(): Manifest {
+    const { server, tools } = this.original;
+    const reached = this.#needs.map(({ value }) => value);
+    const blocked = [...this.#blocked].filter((endpoint) => !reached.includes(endpoint));
+    const shared = {
+      ...this.#extended(server ?? {}, undefined),
+      ...(blocked.length > 0 && { blocked: [...new Set([...(server?.blocked ?? []), ...blocked])] }),
+    };
+    const learnt = Object.entries(tools).map(([name, tool]): [string, ToolProfile] => {
+      const outputSchema = this.#outputSchema(name);
+      return [name, { ...this.#extended(tool, name), ...(outputSchema && { outputSchema }) }];
+    });
+    return { ...this.original, server: shared, tools: Object.fromEntries(learnt) };
+  }
+
+  #extended<T extends Partial<Record<Need['kind'], string[]>>>(
+    scope: T,
+    tool: string | undefined,
+  ): T {
+    const grant = (need: Need): Grant => ({ ...need, pointer: '' });
+    const isCovered = (need: Need): boolean =>
+      this.#needs.some((other) => other !== need && coversGrant(grant(other), grant(need)));
+    const extended = { ...scope };
+    for (const { kind, value } of this.#needs.filter((it) => it.tool === tool && !isCovered(it))) {
+      const declared = kind === 'endpoints' ? value : this.#withVariable(value);
+      Object.assign(extended, { [kind]: [...(extended[kind] ?? []), declared] });
+    }
+    return extended;
+  }
+
+  /** A path under a `--var` is declared by that name, so that the manifest fits other machines. */
+  #withVariable(path: string): string {
+    const [nearest] = [...this.vars.keys()]
+      .map((name) => ({ name, folder: bindPaths([`\${${name}}`], this.vars)[0] ?? '' }))
+      .filter(({ folder }) => isWithin(folder, path))
+      .sort((a, b) => b.folder.length - a.folder.length);
+    if (nearest === undefined) return path;
+    return `\${${nearest.name}}/${relativePath(nearest.folder, path)}`.replace(/\/$/, '');
+  }
+
+  /** A schema obliges every result to be structured, so one result that isn't rules it out. */
+  #outputSchema(name: string): JsonObject | undefined {
+    const samples = this.#samples.get(name) ?? [];
+    if (!samples.every((sample) => sample !== undefined)) return undefined;
+    const tool = own(this.original.tools, name);
+    const declared = tool?.outputSchema ?? tool?.definition['outputSchema'];
+    return inferOutputSchema(declared == null ? undefined : objectOf(declared), samples);
+  }
+}

@@ -1,0 +1,105 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+
+import { type Attempt, EgressGuard } from '../../../gate-runtime/guards/egress/guard.js';
+import type { Routing } from '../../../gate-runtime/guards/egress/guard.js';
+import type { FileAccess } from '../../../gate-runtime/sandbox/launch.js';
+import { greet, type Greeting, readList } from '../../../gate-runtime/upstream/handshake.js';
+import { openUpstream, type Source, type Upstream } from '../../../gate-runtime/upstream/open.js';
+import { withinStart } from '../../../gate-runtime/upstream/open.js';
+import type { Peer, PeerEvents } from '../../../gate-runtime/upstream/peer.js';
+import { AcleError } from '../../core/base/errors.js';
+import { type Log, silentLog } from '../../core/base/log.js';
+import { inputSchemasOf } from '../../core/manifest/pinned.js';
+import type { Limits } from '../../core/mcp/limits.js';
+import type { ClientProfile } from '../../core/mcp/revision.js';
+import type { Proposal } from './proposal.js';
+
+/** The trace comes through a pipe of its own, so it may trail the server's answer. */
+const QUIET_MS = 100;
+const MAX_QUIET_WAITS = 20;
+
+export interface Bench {
+  readonly source: Source;
+  readonly routing: Routing;
+  readonly limits: Limits;
+  readonly log: Log;
+}
+
+export interface Audience {
+  readonly profile: ClientProfile;
+  readonly unprompted: PeerEvents['unprompted'];
+}
+
+export interface Mounts {
+  readonly reads: readonly string[];
+  readonly writes: readonly string[];
+}
+
+/** One traced launch of the server. */
+export class Trial {
+  readonly egress: EgressGuard;
+  /** Not yet looked at. */
+  readonly attempts: Attempt[] = [];
+  isAlive = true;
+
+  readonly #denied: FileAccess[] = [];
+  #accesses = 0;
+  #upstream: Upstream | undefined;
+
+  constructor(
+    readonly mounts: Mounts,
+    private readonly proposal: Proposal,
+    private readonly bench: Bench,
+    ask: (endpoint: string) => Promise<boolean>,
+  ) {
+    this.egress = new EgressGuard({
+      always: proposal.granted('endpoints', undefined),
+      blocked: proposal.original.server?.blocked ?? [],
+      mode: 'enforce',
+      routing: bench.routing,
+      onAttempt: (attempt) => this.attempts.push(attempt),
+      ask,
+      log: bench.log,
+    });
+  }
+
+  get peer(): Peer {
+    if (this.#upstream === undefined) throw new AcleError('internal', 'The server has not started.');
+    return this.#upstream.peer;
+  }
+
+  /** Launches, greets and lists, as a gate does before a first call. */
+  async start({ profile, unprompted }: Audience): Promise<Greeting> {
+    const { source, limits, log } = this.bench;
+    const onFile = (access: FileAccess): void => {
+      this.#accesses += 1;
+      if (!access.allowed) this.#denied.push(access);
+    };
+    const upstream = await openUpstream(source.kind === 'remote' ? source : { ...source, onFile }, {
+      ...{ ...this.mounts, egress: this.egress, limits, log, serverLog: silentLog },
+      name: this.proposal.original.name,
+      inputSchemas: inputSchemasOf(this.proposal.original),
+      events: { unprompted, closed: () => void (this.isAlive = false) },
+    });
+    this.#upstream = upstream;
+    const greeting = await withinStart(greet(upstream.peer, profile), upstream, limits);
+    await withinStart(readList(upstream.peer, profile, 'tools'), upstream, limits);
+    return greeting;
+  }
+
+  /** The accesses denied since this was last asked, once the trace has caught up. */
+  async takeDenied(): Promise<FileAccess[]> {
+    if (this.bench.source.kind === 'remote') return [];
+    for (let waits = 0, seen = -1; seen !== this.#accesses && waits < MAX_QUIET_WAITS; waits++) {
+      seen = this.#accesses;
+      await sleep(QUIET_MS);
+    }
+    return this.#denied.splice(0);
+  }
+
+  async stop(): Promise<void> {
+    this.isAlive = false;
+    const reason = new AcleError('cancelled', 'The server was restarted, to be given other files.');
+    await this.#upstream?.end(reason, 'stop');
+  }
+}
