@@ -34,10 +34,10 @@ export interface Entry {
   readonly fields: JsonObject;
 }
 
-/** The files named, those of the projects named, or else the user's and the current project's. */
-export function findConfigs(paths: readonly string[], cwd: string): Config[] {
+/** The files and projects named, or else the user's files, the current project's and `others`. */
+export function findConfigs(paths: readonly string[], cwd: string, others: string[]): Config[] {
   const ofProject = (folder: string): string[] => projectConfigs(folder).map(({ path }) => path);
-  const usual = [...userConfigs().map(({ path }) => path), ...ofProject(cwd)];
+  const usual = [...userConfigs().map(({ path }) => path), ...others, ...ofProject(cwd)];
   const named = paths
     .map((path) => resolve(cwd, path))
     .flatMap((path) => (isFolder(path) ? ofProject(path).filter(isFile) : path));
@@ -45,7 +45,7 @@ export function findConfigs(paths: readonly string[], cwd: string): Config[] {
   return [...new Map(found.map((config) => [config.path, config])).values()];
 }
 
-export function describeConfig(given: string): Config {
+function describeConfig(given: string): Config {
   const path = realPath(given) ?? given;
   const user = userConfigs().find((it) => (realPath(it.path) ?? it.path) === path);
   if (user) return { path, client: user.client };

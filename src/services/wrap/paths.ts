@@ -32,14 +32,30 @@ interface Mention extends Word {
   readonly label: string;
 }
 
-/** Folders are writable. A file is read-only, unless it is where the server keeps its data. */
-export function namedPaths(server: Server, hasFixedFolder: boolean, home: Home): NamedPath[] {
-  const found = mentionsOf(server).flatMap((mention) => {
-    const path = pathOf(mention, server.folder, hasFixedFolder);
-    const isOurs = path !== undefined && isWithin(home.root, path);
-    return path === undefined || isOurs || /^\/(proc|dev)\b/.test(path) ? [] : grant(mention, path);
+/**
+ * Folders are writable. A file is read-only, unless it is where the server keeps its data.
+ * @param earlier what the entry was given before. A path that depends on where the client runs is
+ *   kept while the entry still names it, since it may not be visible from here.
+ */
+export function namedPaths(
+  server: Server,
+  isInProject: boolean,
+  earlier: readonly NamedPath[],
+  home: Home,
+): NamedPath[] {
+  const { cwd, folder, url } = server;
+  const found = (url ? [] : mentionsOf(server)).flatMap((mention) => {
+    const path = pathOf(mention, folder, isInProject || cwd !== undefined);
+    if (path === undefined || isWithin(home.root, path) || /^\/(proc|dev)\b/.test(path)) return [];
+    const before = earlier.find(
+      ({ name, binding }) =>
+        name === mention.name &&
+        !isAbsolute(binding) &&
+        [mention.typed, parentOf(mention.typed)].includes(binding),
+    );
+    if (before === undefined) return grant(mention, path);
+    return { ...before, path: before.binding === mention.typed ? path : dirname(path) };
   });
-  const { cwd, folder } = server;
   if (cwd && !isCrowded(folder)) {
     found.push({ name: 'cwd', mode: 'reads', binding: '.', path: folder });
   }

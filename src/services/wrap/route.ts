@@ -22,14 +22,17 @@ export interface Route {
   readonly manifest: string;
   readonly policy: string;
   readonly vars: readonly string[];
+  readonly env: readonly string[];
   readonly resolve: readonly string[];
   readonly unconfined: boolean;
 }
 
+export const MEMORY_VARIABLE = 'MEMORY_FILE_PATH';
+
 const [one, many] = [{ type: 'string' }, { type: 'string', multiple: true }] as const;
 const OPTIONS = {
   ...{ home: one, project: one, expand: many, type: one, 'header-from': many },
-  ...{ manifest: one, policy: one, var: many, resolve: many, url: one },
+  ...{ manifest: one, policy: one, var: many, env: many, resolve: many, url: one },
   unconfined: { type: 'boolean' },
 } as const;
 
@@ -42,7 +45,7 @@ function wordsOf(route: Route): string[] {
     ...[...each('project', route.project), ...each('expand', route.expand)],
     ...[...each('type', route.type), ...each('header-from', route.headers)],
     ...['connect', ...each('manifest', route.manifest), ...each('policy', route.policy)],
-    ...[...each('var', route.vars), ...each('resolve', route.resolve)],
+    ...[...each('var', route.vars), ...each('env', route.env), ...each('resolve', route.resolve)],
     ...(route.unconfined ? ['--unconfined'] : []),
   ];
 }
@@ -76,10 +79,12 @@ export function readWrapped({ args }: JsonObject): Wrapped | undefined {
   const route: Route = {
     ...{ home, project: all('project')[0], expand: all('expand') },
     ...{ type: all('type')[0], headers: all('header-from') },
-    ...{ manifest, policy, vars: all('var'), resolve: all('resolve') },
+    ...{ manifest, policy, vars: all('var'), env: all('env'), resolve: all('resolve') },
     unconfined: values.unconfined === true,
   };
-  const isEdited = Object.keys(values).some((flag) => !(flag in OPTIONS));
+  const isEdited =
+    Object.keys(values).some((flag) => !(flag in OPTIONS)) ||
+    route.env.some((pair) => !pair.startsWith(`${MEMORY_VARIABLE}=`));
   return { route, url, ours, theirs, isEdited };
 }
 

@@ -1,0 +1,41 @@
+import { delimiter, dirname } from 'node:path';
+
+import { Flags } from '@oclif/core';
+
+import { AcleError } from '../core/base/errors.js';
+import { expandOrFail } from '../services/wrap/placeholders.js';
+import { AcleCommand } from '../ui/command.js';
+
+export default class Wrapped extends AcleCommand {
+  static override hidden = true;
+  static override summary = 'What a client runs for a server that "acle wrap" has wrapped.';
+  static override description =
+    'It sets the home and fills in the placeholders that the client left. Then it is "acle connect".';
+  static override examples = [
+    '<%= config.bin %> wrapped --home ~/acle connect --manifest time.json -- uvx mcp-server-time',
+  ];
+  static override flags = {
+    home: Flags.string({ description: 'ACLE_HOME, which clients do not pass on.', required: true }),
+    project: Flags.string({ description: 'The value of ${workspaceFolder}.' }),
+    expand: Flags.string({ description: 'A variable that holds placeholders.', multiple: true }),
+    'header-from': Flags.string({ description: 'A variable to send as a header.', multiple: true }),
+    type: Flags.string({ description: 'The type that "acle wrap --undo" gives the entry.' }),
+  };
+
+  async run(): Promise<void> {
+    // Flags and their values come in pairs, so a value can't be taken for the command.
+    const at = this.argv.findIndex((word, index) => word === 'connect' && index % 2 === 0);
+    const { flags } = await this.parse(Wrapped, at === -1 ? this.argv : this.argv.slice(0, at));
+    if (at === -1) throw new AcleError('usage', 'Give "connect" and its flags after these ones.');
+    const { env } = process;
+    const bindings = { project: flags.project ?? process.cwd(), env };
+    for (const name of flags.expand ?? []) env[name] &&= expandOrFail(env[name], bindings);
+    env['ACLE_HOME'] = flags.home;
+    env['PATH'] = [env['PATH'] ?? [], dirname(process.execPath)].flat().join(delimiter);
+
+    const command = this.serverCommand.length > 0 ? ['--', ...this.serverCommand] : [];
+    const words = [...this.argv.slice(at + 1), ...command].map((it) => expandOrFail(it, bindings));
+    const headers = (flags['header-from'] ?? []).map((it) => `--header=${it}: ${env[it] ?? ''}`);
+    await this.config.runCommand('connect', [...headers, ...words]);
+  }
+}

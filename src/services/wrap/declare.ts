@@ -1,0 +1,51 @@
+import { coversEndpoint } from '../../core/manifest/endpoint.js';
+import type { Manifest } from '../../core/manifest/format.js';
+import type { Options } from './options.js';
+import type { NamedPath } from './paths.js';
+import type { Sighting } from './seen.js';
+
+export type Declarations = NonNullable<Manifest['server']>;
+
+/** A path that comes from the entry is a bare variable. One that a person added is literal. */
+const FROM_ENTRY = /^\$\{[\w-]+\}$/;
+
+export interface Additions {
+  readonly paths: readonly NamedPath[];
+  readonly variables: readonly string[];
+  readonly grants: Options['grants'];
+  readonly sightings: readonly Sighting[];
+}
+
+/**
+ * What a wrapped server may do. Endpoints are the whole server's, since the tools that nobody has
+ * called yet most likely need the same ones.
+ */
+export function declare(old: Declarations, additions: Additions): Declarations {
+  const { paths, variables, grants, sightings } = additions;
+  const union = (...lists: (readonly string[] | undefined)[]): string[] =>
+    [...new Set(lists.flatMap((list) => list ?? []))].sort();
+  const pathsFor = (mode: NamedPath['mode']): string[] => {
+    const named = paths.filter((it) => it.mode === mode).map(({ name }) => `\${${name}}`);
+    return union(old[mode]?.filter((path) => !FROM_ENTRY.test(path)), named, grants[mode]);
+  };
+  const given = union(old.endpoints, grants.endpoints);
+  const fresh = (isReached: boolean): string[] =>
+    sightings
+      .filter(({ observed, reached }) => observed && reached === isReached)
+      .map(({ endpoint }) => endpoint)
+      // `*` opens only public hosts, so a local one still has to be named.
+      .filter((it) => !isReached || !given.some((one) => covers(one, it)));
+  const endpoints = union(given, fresh(true));
+  return {
+    ...old,
+    endpoints,
+    blocked: union(old.blocked, fresh(false)).filter((it) => !endpoints.includes(it)),
+    reads: pathsFor('reads'),
+    writes: pathsFor('writes'),
+    env: union(old.env, variables, grants.env),
+  };
+}
+
+function covers(pattern: string, endpoint: string): boolean {
+  return /^(localhost|[\d.]+|\[.*\]):/.test(endpoint) ? false : coversEndpoint(pattern, endpoint);
+}

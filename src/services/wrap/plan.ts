@@ -1,0 +1,177 @@
+import { dirname } from 'node:path';
+
+import { isFile, statOf } from '../../../gate-runtime/workload/disk.js';
+import { AcleError } from '../../core/base/errors.js';
+import { quote } from '../../core/base/text.js';
+import { type Change, compareManifests } from '../../core/manifest/changes.js';
+import { refreshManifest } from '../../core/manifest/draft.js';
+import type { Manifest } from '../../core/manifest/format.js';
+import { loadManifest } from '../../core/manifest/load.js';
+import { bindPaths } from '../../core/manifest/paths.js';
+import type { PathNeed } from '../learn/paths.js';
+import type { Entry } from './configs.js';
+import { type Declarations, declare } from './declare.js';
+import { type Drafted, draftFor, type Setting } from './listing.js';
+import { memoryFileFor } from './memory-server.js';
+import type { Mode, Options } from './options.js';
+import { type NamedPath, namedPaths } from './paths.js';
+import { hasPlaceholder } from './placeholders.js';
+import { MEMORY_VARIABLE, readWrapped, type Route, unwrapped } from './route.js';
+import type { Sighting } from './seen.js';
+import { declaredVariables, type Server, serverOf, skip } from './server.js';
+import { idOf, manifestPathOf, policyPathOf } from './store.js';
+
+/** How one server is to be wrapped. Making a plan changes nothing that a client uses. */
+export interface Plan {
+  readonly route: Route;
+  readonly mode: Mode;
+  readonly manifest: Manifest;
+  /** Against the manifest that is in use, if there is one. */
+  readonly changes: readonly Change[] | undefined;
+  readonly paths: readonly NamedPath[];
+  readonly missed: readonly PathNeed[];
+  readonly standIns: readonly string[];
+  readonly memoryFile: string | undefined;
+  readonly sightings: readonly Sighting[];
+}
+
+export type SightingsOf = (name: string) => Promise<Sighting[] | undefined>;
+
+export async function planEntry(entry: Entry, options: Options, seen: SightingsOf): Promise<Plan> {
+  const { home, grants, refresh } = options;
+  const { old, signed } = await currentOf(entry, options);
+  const name = signed?.name ?? `local.wrap/${idOf(entry)}`;
+  const { mode, sightings } = await modeOf(old, options, () => seen(name));
+  const resolve = new Map([...(old?.resolve ?? []).map(pairOf), ...options.resolve]);
+  const steering = {
+    policy: options.mode === undefined && old ? old.policy : policyPathOf(mode, home),
+    resolve: [...resolve].map((pair) => pair.join('=')),
+  };
+  const carried = old && signed ? carriedPaths(old, signed) : [];
+  const declared = (paths: readonly NamedPath[], variables: readonly string[]): Declarations =>
+    declare(signed?.server ?? {}, { paths, variables, grants, sightings });
+  const finish = (plan: Pick<Plan, 'route' | 'manifest' | 'paths'> & Partial<Plan>): Plan => {
+    const changes = signed && compareManifests(signed, plan.manifest);
+    return { mode, sightings, changes, missed: [], standIns: [], memoryFile: undefined, ...plan };
+  };
+  // A change of mode needs nothing of the entry, whose placeholders may have no value here.
+  if (old && signed && options.mode !== undefined && !refresh) {
+    const manifest = { ...signed, server: declared(carried, []) };
+    return finish({ route: { ...old, ...steering }, manifest, paths: carried });
+  }
+
+  const server = await serverOf(entry, options.vars);
+  const paths = namedPaths(server, entry.project !== undefined, carried, home);
+  const memoryFile = memoryFileFor(server, idOf(entry), home);
+  const granted = declared(paths, server.url ? [] : declaredVariables(server));
+  const unconfined = options.unconfined || old?.unconfined === true;
+  const setting = { name, home, log: options.log, resolve, unconfined, ...bound(granted, paths) };
+  const listed = signed && !refresh ? undefined : await list(server, setting, options);
+  const route: Route = {
+    ...{ home: home.root, ...placeholdersOf(entry, server), ...remoteOf(entry, server) },
+    ...{ manifest: old?.manifest ?? manifestPathOf(idOf(entry), home), ...steering },
+    vars: paths.map((it) => `${it.name}=${it.binding}`),
+    env: memoryFile ? [`${MEMORY_VARIABLE}=${memoryFile}`] : [],
+    unconfined: server.url === undefined && (listed ?? setting).unconfined,
+  };
+  const manifest = { ...pinned(signed, listed), server: withMemory(granted, memoryFile) };
+  const notes = listed && { missed: listed.missed, standIns: server.standIns };
+  return finish({ route, manifest, paths, memoryFile, ...notes });
+}
+
+function carriedPaths({ vars }: Route, { server }: Manifest): NamedPath[] {
+  return vars.map(pairOf).map(([name, binding]) => {
+    const mode = server?.writes?.includes(`\${${name}}`) ? 'writes' : 'reads';
+    return { name, mode, binding, path: binding };
+  });
+}
+
+/** A path that is not there now may be there when the client starts the server. */
+function bound(
+  { reads = [], writes = [], env = [] }: Declarations,
+  paths: readonly NamedPath[],
+): Pick<Setting, 'reads' | 'writes' | 'variables'> {
+  const vars = new Map(paths.map(({ name, path }) => [name, path]));
+  const present = (list: string[]): string[] => bindPaths(list, vars).filter(statOf);
+  return { reads: present(reads), writes: present(writes), variables: env };
+}
+
+/** The route and the manifest of an entry that is wrapped already. */
+async function currentOf(
+  { fields }: Entry,
+  { home, mode }: Options,
+): Promise<{ old?: Route; signed?: Manifest }> {
+  const wrapped = readWrapped(fields);
+  if (wrapped === undefined) {
+    if (mode === 'enforce') throw skip('It is not wrapped yet. Run "acle wrap" first.');
+    return {};
+  }
+  const { route: old, isEdited } = wrapped;
+  if (isEdited) throw skip("It is wrapped, with flags of your own that acle wrap won't rewrite.");
+  if (old.home !== home.root) {
+    throw skip(`It is wrapped with the home ${quote(old.home, 400)}. Set ACLE_HOME to that.`);
+  }
+  if (!isFile(old.manifest)) return { old };
+  return { old, signed: (await loadManifest(old.manifest, home)).manifest };
+}
+
+async function modeOf(
+  old: Route | undefined,
+  { mode, only, home }: Options,
+  seen: () => Promise<Sighting[] | undefined>,
+): Promise<{ mode: Mode; sightings: Sighting[] }> {
+  const isObserved = old === undefined || old.policy === policyPathOf('observe', home);
+  if (mode !== 'enforce') return { mode: mode ?? (isObserved ? 'observe' : 'enforce'), sightings: [] };
+  const sightings = await seen();
+  if (sightings === undefined && isObserved && only.length === 0) {
+    throw skip('It has not run since it was wrapped, so it stays observed. Name it with --server.');
+  }
+  // Once enforced, an endpoint that someone has since removed must not come back from the log.
+  return { mode, sightings: (sightings ?? []).filter((it) => isObserved || !it.observed) };
+}
+
+async function list(
+  server: Server,
+  setting: Setting,
+  options: Options,
+): Promise<Drafted & { unconfined: boolean }> {
+  try {
+    return { ...(await draftFor(server, setting)), unconfined: setting.unconfined };
+  } catch (error) {
+    const isUnavailable = error instanceof AcleError && error.code === 'sandbox_unavailable';
+    if (!isUnavailable || !(await options.mayRunUnconfined(error.message))) throw error;
+    return { ...(await draftFor(server, { ...setting, unconfined: true })), unconfined: true };
+  }
+}
+
+function pinned(signed: Manifest | undefined, listed: Drafted | undefined): Manifest {
+  const drafted = listed?.manifest;
+  if (signed && drafted) return { ...refreshManifest(signed, drafted), version: drafted.version };
+  const manifest = drafted ?? signed;
+  if (manifest === undefined) throw new AcleError('internal', 'The server was not listed.');
+  return manifest;
+}
+
+function withMemory(server: Manifest['server'], file: string | undefined): Manifest['server'] {
+  if (file === undefined) return server;
+  const plus = (list: string[] = [], item: string): string[] => [...new Set([...list, item])].sort();
+  const writes = plus(server?.writes, dirname(file));
+  return { ...server, writes, env: plus(server?.env, MEMORY_VARIABLE) };
+}
+
+function placeholdersOf(entry: Entry, { env }: Server): Pick<Route, 'project' | 'expand'> {
+  const expand = [...env].filter(([, { typed }]) => hasPlaceholder(typed)).map(([name]) => name);
+  const usesProject = JSON.stringify(entry.fields).includes('${workspace');
+  return { expand, project: usesProject ? entry.project : undefined };
+}
+
+function remoteOf({ fields, config }: Entry, server: Server): Pick<Route, 'type' | 'headers'> {
+  if (server.url === undefined) return { headers: [] };
+  const { type } = unwrapped(fields, config.path);
+  return { type: typeof type === 'string' ? type : undefined, headers: [...server.env.keys()] };
+}
+
+function pairOf(text: string): [string, string] {
+  const at = text.indexOf('=');
+  return [text.slice(0, at), text.slice(at + 1)];
+}

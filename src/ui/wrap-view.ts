@@ -1,0 +1,106 @@
+import { isAbsolute } from 'node:path';
+
+import { lintManifest } from '../core/manifest/lint/lint.js';
+import { describeGrant, grantsOf, reachesAnyHost } from '../core/manifest/permissions.js';
+import type { Plan } from '../services/wrap/plan.js';
+import type { Sighting } from '../services/wrap/seen.js';
+import type { ConfigReport, ServerReport } from '../services/wrap/wrap.js';
+import { ANY_HOST, showChanges, showFindings, writeLine } from './manifest-views.js';
+import { say } from './output.js';
+
+interface Run {
+  readonly dryRun: boolean;
+  readonly undo: boolean;
+}
+
+const MAX_LISTED = 8;
+const line = (indent: number, text: string, style?: Parameters<typeof writeLine>[3]): void =>
+  writeLine(process.stdout, indent, text, style);
+
+/** `shownLater` is the failure that the command ends with. */
+export function showWrap(reports: readonly ConfigReport[], run: Run, shownLater?: Error): void {
+  for (const { config, servers, backup, error } of reports) {
+    if (servers.length === 0 && error === undefined) continue;
+    line(0, config.client ? `${config.client}: ${config.path}` : config.path, 'bold');
+    if (error) line(2, error === shownLater ? 'Left untouched.' : error.message, 'red');
+    for (const server of servers) showServer(server, run, shownLater);
+    if (backup !== undefined) line(2, `Backup: ${backup}`);
+  }
+  for (const step of nextSteps(reports, run)) say(step);
+}
+
+function showServer({ name, status, plan, error }: ServerReport, run: Run, later?: Error): void {
+  if (error) {
+    const [first = '', ...rest] = error === later ? ['See below.'] : error.message.split('\n');
+    line(2, `${name}: ${status}, and left as it is. ${first}`, 'yellow');
+    for (const more of rest) line(4, more);
+    return;
+  }
+  const done = run.dryRun && status !== 'unchanged' ? `would be ${status}` : status;
+  if (plan === undefined) return line(2, `${name}: ${done}`);
+  const tools = Object.keys(plan.manifest.tools).length;
+  line(2, `${name}: ${done}, with ${tools} ${tools === 1 ? 'tool' : 'tools'} pinned`, 'green');
+  showAllowed(plan);
+  for (const sighting of plan.sightings) line(4, describeSighting(sighting));
+  showAdvice(name, plan);
+  if (plan.changes?.some(({ pointer }) => !pointer.startsWith('/server/'))) showChanges(plan.changes);
+  if (status !== 'unchanged') showFindings(lintManifest(plan.manifest), process.stdout);
+}
+
+function showAllowed({ manifest, route, mode, paths }: Plan): void {
+  if (manifest.workload === undefined || route.unconfined) {
+    const why = route.unconfined ? 'runs unconfined' : 'is remote, and not measured';
+    return line(4, `${why}: its tools and results are checked, its files and network not`, 'yellow');
+  }
+  const shown = ({ binding, path }: Plan['paths'][number]): string =>
+    binding.includes('${') || !isAbsolute(path) ? binding : path;
+  const bindings = new Map(paths.map((it) => [`\${${it.name}}`, shown(it)]));
+  const grants = grantsOf(manifest);
+  for (const grant of grants) {
+    const what = describeGrant({ ...grant, value: bindings.get(grant.value) ?? grant.value });
+    const who = grant.tool === undefined ? '' : ` in ${grant.tool}`;
+    line(4, `may ${what}${who}`, reachesAnyHost(grant) ? ANY_HOST : undefined);
+  }
+  const has = (...kinds: string[]): boolean => grants.some(({ kind }) => kinds.includes(kind));
+  if (!has('reads', 'writes')) line(4, 'may use none of your files');
+  if (mode === 'observe') line(4, 'may contact any endpoint for now: observed, not enforced', 'yellow');
+  else line(4, `may contact no ${has('endpoints') ? 'other ' : ''}endpoint: enforced`);
+}
+
+function describeSighting({ endpoint, tools, reached, reason, observed }: Sighting): string {
+  const during = tools.length > 0 ? ` during ${tools.join(', ')}` : '';
+  if (!observed) return `seen: ${endpoint} was blocked; --endpoint would allow it`;
+  if (reached) return `seen: contacted ${endpoint}${during}`;
+  return `seen: tried ${endpoint}, which stays blocked (${reason ?? 'refused'})`;
+}
+
+function showAdvice(name: string, { missed, standIns, memoryFile, changes }: Plan): void {
+  for (const { kind, value } of missed.slice(0, MAX_LISTED)) {
+    const command = `acle wrap --server ${name} --${kind === 'reads' ? 'read' : 'write'} PATH`;
+    line(4, `started without ${value}; if it needs that, run "${command}"`, 'yellow');
+  }
+  if (standIns.length > 0) line(4, `was listed with a dummy value for ${standIns.join(', ')}`);
+  if (memoryFile && !changes) line(4, `keeps its memories in ${memoryFile} while it is wrapped`);
+}
+
+function nextSteps(reports: readonly ConfigReport[], { dryRun, undo }: Run): string[] {
+  const servers = reports.flatMap((report) => report.servers);
+  if (servers.length === 0 && reports.every(({ error }) => !error)) {
+    const where = 'Name a configuration file or a project folder: acle wrap PATH';
+    return [undo ? 'No wrapped servers were found.' : `No MCP servers were found. ${where}`];
+  }
+  if (dryRun) return ['This was a dry run. No configuration was changed, and nothing was signed.'];
+  const isChanged = servers.some(({ status }) => ['wrapped', 'updated', 'restored'].includes(status));
+  const isObserved = servers.some(
+    ({ plan }) => plan?.mode === 'observe' && plan.manifest.workload && !plan.route.unconfined,
+  );
+  const isShared = reports.some(({ config, backup }) => !undo && config.project && backup);
+  return [
+    isChanged && 'Restart your clients to apply this.',
+    isShared && "A wrapped project file names this machine's paths, so don't commit it.",
+    isObserved &&
+      'Endpoints are in observe mode: recorded, not blocked. Use your servers for a while, then\n' +
+        'run "acle wrap --enforce" to see what they contacted and block the rest.',
+    isChanged && !undo && 'To go back, run "acle wrap --undo".',
+  ].filter((step) => typeof step === 'string');
+}
