@@ -8,7 +8,7 @@ import type { Home } from '../../core/base/home.js';
 import { withLock } from '../../core/base/lock.js';
 import { closed, Digest } from '../../core/base/shape.js';
 import { createFile, replaceFile } from '../../core/base/write-file.js';
-import { Records } from '../../core/manifest/records.js';
+import { Records } from '../../core/base/records.js';
 import { type Config, readConfig } from './configs.js';
 
 /** For each wrapped file: its backup, and the digest of what acle last wrote in its place. */
