@@ -7,6 +7,7 @@ import { AcleError } from '../core/base/errors.js';
 import { Home } from '../core/base/home.js';
 import { quote } from '../core/base/text.js';
 import { normaliseEndpoint } from '../core/manifest/endpoint.js';
+import { routingOf } from '../services/gate/target.js';
 import { wrappedPaths } from '../services/wrap/backups.js';
 import { findConfigs } from '../services/wrap/configs.js';
 import type { Options } from '../services/wrap/options.js';
@@ -14,6 +15,7 @@ import { failureOf, summarise } from '../services/wrap/summary.js';
 import { undoConfigs, wrapConfigs } from '../services/wrap/wrap.js';
 import { askYes, canAsk } from '../ui/ask.js';
 import { AcleCommand } from '../ui/command.js';
+import { targetSettingsIn } from '../ui/gate-flags.js';
 import { say, terminalLog } from '../ui/output.js';
 import { showWrap } from '../ui/wrap-view.js';
 
@@ -43,7 +45,9 @@ export default class Wrap extends AcleCommand {
     }),
     enforce: Flags.boolean({ description: 'Declare the endpoints seen so far, and block others.' }),
     observe: Flags.boolean({ description: 'Go back to observing.', exclusive: ['enforce'] }),
-    refresh: Flags.boolean({ description: 'Pin and sign a wrapped server again, after an update.' }),
+    refresh: Flags.boolean({
+      description: 'Pin and sign a wrapped server again, after an update.',
+    }),
     server: Flags.string({ ...repeated, description: 'Only this server.', helpValue: 'NAME' }),
     unconfined: Flags.boolean({ description: 'Use no sandbox: files and network stay open.' }),
     var: Flags.string({
@@ -66,12 +70,13 @@ export default class Wrap extends AcleCommand {
 
   async run(): Promise<void> {
     const { argv, flags } = await this.parse(Wrap);
+    const target = targetSettingsIn({ var: flags.var, resolve: flags.resolve }, []);
     const options: Options = {
       ...{ log: terminalLog, dryRun: flags['dry-run'], only: flags.server ?? [] },
       mode: flags.enforce ? 'enforce' : flags.observe ? 'observe' : undefined,
       ...{ refresh: flags.refresh, unconfined: flags.unconfined },
       mayRunUnconfined: (why) => (this.#consent ??= askUnconfined(why)),
-      ...{ vars: parsePairs('--var', flags.var), resolve: parseResolve(flags.resolve) },
+      ...{ vars: new Map(Object.entries(target.vars ?? {})), resolve: routingOf(target).resolve },
       grants: {
         endpoints: (flags.endpoint ?? []).map(normaliseEndpoint),
         reads: (flags.read ?? []).map(existingPath),
@@ -102,7 +107,10 @@ async function askUnconfined(why: string): Promise<boolean> {
 
 function existingPath(typed: string): string {
   if (typed !== '' && statOf(resolve(typed))) return resolve(typed);
-  throw new AcleError('input_unreadable', `The path ${quote(typed, 400)} does not exist. Create it.`);
+  throw new AcleError(
+    'input_unreadable',
+    `The path ${quote(typed, 400)} does not exist. Create it.`,
+  );
 }
 
 function variableName(typed: string): string {

@@ -43,14 +43,19 @@ function showServer({ name, status, plan, error }: ServerReport, run: Run, later
   showAllowed(plan);
   for (const sighting of plan.sightings) line(4, describeSighting(sighting));
   showAdvice(name, plan);
-  if (plan.changes?.some(({ pointer }) => !pointer.startsWith('/server/'))) showChanges(plan.changes);
+  if (plan.changes?.some(({ pointer }) => !pointer.startsWith('/server/')))
+    showChanges(plan.changes);
   if (status !== 'unchanged') showFindings(lintManifest(plan.manifest), process.stdout);
 }
 
 function showAllowed({ manifest, route, mode, paths }: Plan): void {
   if (manifest.workload === undefined || route.unconfined) {
     const why = route.unconfined ? 'runs unconfined' : 'is remote, and not measured';
-    return line(4, `${why}: its tools and results are checked, its files and network not`, 'yellow');
+    return line(
+      4,
+      `${why}: its tools and results are checked, its files and network not`,
+      'yellow',
+    );
   }
   const shown = ({ binding, path }: Plan['paths'][number]): string =>
     binding.includes('${') || !isAbsolute(path) ? binding : path;
@@ -63,7 +68,8 @@ function showAllowed({ manifest, route, mode, paths }: Plan): void {
   }
   const has = (...kinds: string[]): boolean => grants.some(({ kind }) => kinds.includes(kind));
   if (!has('reads', 'writes')) line(4, 'may use none of your files');
-  if (mode === 'observe') line(4, 'may contact any endpoint for now: observed, not enforced', 'yellow');
+  if (mode === 'observe')
+    line(4, 'may contact any endpoint for now: observed, not enforced', 'yellow');
   else line(4, `may contact no ${has('endpoints') ? 'other ' : ''}endpoint: enforced`);
 }
 
@@ -90,7 +96,9 @@ function nextSteps(reports: readonly ConfigReport[], { dryRun, undo }: Run): str
     return [undo ? 'No wrapped servers were found.' : `No MCP servers were found. ${where}`];
   }
   if (dryRun) return ['This was a dry run. No configuration was changed, and nothing was signed.'];
-  const isChanged = servers.some(({ status }) => ['wrapped', 'updated', 'restored'].includes(status));
+  const isChanged = servers.some(({ status }) =>
+    ['wrapped', 'updated', 'restored'].includes(status),
+  );
   const isObserved = servers.some(
     ({ plan }) => plan?.mode === 'observe' && plan.manifest.workload && !plan.route.unconfined,
   );

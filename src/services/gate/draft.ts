@@ -7,7 +7,7 @@ import { draftWorkload } from '../../../gate-runtime/workload/prepare.js';
 import type { About } from '../../../gate-runtime/workload/program.js';
 import type { Home } from '../../core/base/home.js';
 import { objectOf } from '../../core/base/json.js';
-import { type Log, silentLog } from '../../core/base/log.js';
+import { type Log, silentLog, withoutRepeats } from '../../core/base/log.js';
 import { draftManifest } from '../../core/manifest/draft.js';
 import { normaliseEndpoint } from '../../core/manifest/endpoint.js';
 import type { DeclaredWorkload, Manifest } from '../../core/manifest/format.js';
@@ -57,7 +57,7 @@ export async function draftFromServer(
   const tried = new Set<string>();
   const { listings, about: said } = await captureListings(source, () => ({
     ...{ reads, writes, name: 'server', limits: DEFAULT_LIMITS, inputSchemas: () => undefined },
-    ...{ log: once(log), serverLog: silentLog },
+    ...{ log: withoutRepeats(log), serverLog: silentLog },
     egress: new EgressGuard({
       ...{
         always: server.endpoints ?? [],
@@ -127,17 +127,4 @@ function localName(given: unknown): string {
           .slice(0, 100)
       : '';
   return `local/${name || 'server'}`;
-}
-
-const said = new WeakMap<Log, Set<string>>();
-
-/** The server is launched several times, and each launch would repeat the same warnings. */
-function once(log: Log): Log {
-  const seen = said.get(log) ?? new Set<string>();
-  said.set(log, seen);
-  const isNew = (message: string): boolean => !seen.has(message) && Boolean(seen.add(message));
-  return {
-    info: (message) => isNew(message) && log.info(message),
-    warn: (message) => isNew(message) && log.warn(message),
-  };
 }

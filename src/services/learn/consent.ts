@@ -1,17 +1,24 @@
 import { isAbsolute, resolve } from 'node:path';
 
 import { isWithin } from '../../../gate-runtime/workload/disk.js';
-import { quote } from '../../core/base/text.js';
+import { shellWord } from '../../core/base/shell-word.js';
+import { printable, quote } from '../../core/base/text.js';
 import { coversEndpoint, normaliseEndpoint } from '../../core/manifest/endpoint.js';
 import { describeGrant } from '../../core/manifest/permissions.js';
 import type { Need } from './proposal.js';
 
 /** Puts a question to a person. It is undefined if there is nobody to ask. */
-export type Ask = (question: string) => Promise<boolean | undefined>;
+type Ask = (question: string) => Promise<boolean | undefined>;
 
-export function describeNeed(need: Need): string {
+function describeNeed(need: Need): string {
   const who = need.tool === undefined ? 'The server' : `The tool ${quote(need.tool)}`;
-  return `${who} tried to ${describeGrant({ ...need, pointer: '' })}`;
+  return printable(`${who} tried to ${describeGrant({ ...need, pointer: '' })}`);
+}
+
+export function describeUnasked(needs: readonly Need[]): string {
+  const flags = [...new Set(needs.map(({ value }) => `--allow ${shellWord(value)}`))].join(' ');
+  const lines = ['These were refused, since nobody could be asked:', ...needs.map(describeNeed)];
+  return `${lines.join('\n  ')}\nTo let them through, add ${flags}`;
 }
 
 /** Decides what may be let through: by flag, or by asking, one question at a time and each once. */

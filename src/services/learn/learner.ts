@@ -11,10 +11,11 @@ import { type JsonObject, own, stringifyJson } from '../../core/base/json.js';
 import { printable, quote, suggest } from '../../core/base/text.js';
 import type { Answer } from '../../core/mcp/message.js';
 import { declarable, isConnection } from './attempts.js';
+import type { Bench } from './bench.js';
 import type { Consent } from './consent.js';
 import { type PathNeed, pathNeeds, pathsIn } from './paths.js';
 import type { Proposal } from './proposal.js';
-import { type Audience, type Bench, type Mounts, Trial } from './trial.js';
+import { type Audience, type Mounts, Trial } from './trial.js';
 
 /** Each launch shows only the first files that are missing. */
 const MAX_LAUNCHES = 10;
@@ -160,7 +161,8 @@ export class Learner {
 
   /** A file that is mounted on its own can be written, but not removed or replaced. */
   #foldersOfBusyFiles({ mounts }: Trial, answer: Answer | AcleError): PathNeed[] {
-    if (answer instanceof AcleError || !/EBUSY|resource busy/i.test(stringifyJson(answer))) return [];
+    if (answer instanceof AcleError || !/EBUSY|resource busy/i.test(stringifyJson(answer)))
+      return [];
     const folders = mounts.writes.filter(isFile).map((file) => dirname(file));
     return folders.filter((it) => !isCrowded(it)).map((value) => ({ kind: 'writes', value }));
   }

@@ -1,12 +1,21 @@
 import type { Asker } from '../../../gate-runtime/upstream/peer.js';
+import { messageOf } from '../../core/base/errors.js';
+import { isArray } from '../../core/base/json.js';
 import { isRequestId, type RequestId } from '../../core/mcp/message.js';
 import type { Channel, Conversation, Exchange } from '../../core/mcp/conversation.js';
 import type { Answer, Notification, Request, Response } from '../../core/mcp/message.js';
 import { sessionProfile, statelessProfile } from '../../core/mcp/revision.js';
-import type { Consent } from './consent.js';
+import type { Bench } from './bench.js';
+import { type Consent, describeUnasked } from './consent.js';
 import { Learner } from './learner.js';
 import type { Proposal } from './proposal.js';
-import type { Bench } from './trial.js';
+
+interface Parts {
+  readonly proposal: Proposal;
+  readonly consent: Consent;
+  readonly bench: Bench;
+  save(): Promise<void>;
+}
 
 /** Stands between a real client and the server, and learns from the calls that the client makes. */
 export class LiveSession implements Conversation<void> {
@@ -15,11 +24,9 @@ export class LiveSession implements Conversation<void> {
   readonly #waiting = new Map<RequestId, { origin?: RequestId; take(answer: Answer): void }>();
   #nextId = 1;
 
-  /** `onCall` runs before the client has its answer, since a client may kill its server. */
   constructor(
     private readonly channel: Channel,
-    private readonly parts: { proposal: Proposal; consent: Consent; bench: Bench },
-    private readonly onCall: () => Promise<void>,
+    private readonly parts: Parts,
   ) {}
 
   async answer({ id, method, params }: Request, exchange: Exchange): Promise<Answer> {
@@ -35,7 +42,7 @@ export class LiveSession implements Conversation<void> {
     }
     const asker: Asker = { id, session: this, exchange, related: (it) => this.#relay(it) };
     if (method !== 'tools/call') return learner.request(method, params, asker);
-    return learner.call(params ?? {}, asker).finally(this.onCall);
+    return this.#call(learner, params, asker);
   }
 
   accept(message: Notification | Response): Promise<void> {
@@ -52,6 +59,21 @@ export class LiveSession implements Conversation<void> {
     this.parts.consent.ask = () => Promise.resolve(undefined);
     for (const waiter of this.#waiting.values()) waiter.take({ error: { code: 0, message: '' } });
     await this.#learner?.close();
+  }
+
+  /** What was learnt is saved before the client has its answer, since a client may kill this. */
+  async #call(learner: Learner, params: Request['params'], asker: Asker): Promise<Answer> {
+    const { consent, bench } = this.parts;
+    const save = (): Promise<void> =>
+      this.parts.save().catch((error: unknown) => bench.log.warn(messageOf(error)));
+    const answer = await learner.call(params ?? {}, asker).finally(save);
+    const refused = consent.unasked.filter(({ tool }) => tool === params?.['name']);
+    const { result } = answer;
+    if (refused.length === 0 || result?.['isError'] !== true) return answer;
+    // Few people read a server's log, so the cause goes where the failure is shown.
+    const note = { type: 'text', text: `acle: ${describeUnasked(refused)}` };
+    const content = isArray(result['content']) ? result['content'] : [];
+    return { result: { ...result, content: [...content, note] } };
   }
 
   #open(params: Request['params']): Learner {
@@ -79,7 +101,8 @@ export class LiveSession implements Conversation<void> {
   #relay(message: Request | Notification): void {
     if (message.kind === 'request') {
       const peer = this.#learner?.running?.peer;
-      const take = (answer: Answer): void => peer?.send({ kind: 'response', id: message.id, answer });
+      const take = (answer: Answer): void =>
+        peer?.send({ kind: 'response', id: message.id, answer });
       return this.#send(message, { origin: message.id, take });
     }
     if (message.method !== 'notifications/cancelled') return this.channel.send(message);

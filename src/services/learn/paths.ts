@@ -69,7 +69,9 @@ function outermost(needs: readonly PathNeed[]): PathNeed[] {
     isWithin(outer.value, inner.value) && (outer.kind === 'writes' || inner.kind === 'reads');
   return needs.reduce<PathNeed[]>(
     (kept, need) =>
-      kept.some((it) => covers(it, need)) ? kept : [...kept.filter((it) => !covers(need, it)), need],
+      kept.some((it) => covers(it, need))
+        ? kept
+        : [...kept.filter((it) => !covers(need, it)), need],
     [],
   );
 }

@@ -1,5 +1,5 @@
 import { isWithin, relativePath } from '../../../gate-runtime/workload/disk.js';
-import { type Json, type JsonObject, objectOf, own } from '../../core/base/json.js';
+import { type Json, type JsonObject, objectOf } from '../../core/base/json.js';
 import { coversEndpoint } from '../../core/manifest/endpoint.js';
 import type { Manifest, ToolProfile } from '../../core/manifest/format.js';
 import { bindPaths } from '../../core/manifest/paths.js';
@@ -10,6 +10,8 @@ import { inferOutputSchema } from '../../core/manifest/schema/infer.js';
 export interface Need extends Pick<Grant, 'tool' | 'value'> {
   readonly kind: 'endpoints' | 'reads' | 'writes';
 }
+
+type Scope = Partial<Record<Need['kind'], string[]>>;
 
 /** Enough to see a result's optional members, and a bound on a long live session's memory. */
 const MAX_SAMPLES = 200;
@@ -34,7 +36,8 @@ export class Proposal {
   }
 
   has({ kind, tool, value }: Need): boolean {
-    if (kind === 'endpoints') return this.granted(kind, tool).some((it) => coversEndpoint(it, value));
+    if (kind === 'endpoints')
+      return this.granted(kind, tool).some((it) => coversEndpoint(it, value));
     const paths = [...this.granted('writes', tool), ...this.granted(kind, tool)];
     return paths.some((path) => isWithin(path, value));
   }
@@ -53,34 +56,39 @@ export class Proposal {
     this.#samples.set(tool, samples);
   }
 
-  get manifest(): Manifest {
-    const { server, tools } = this.original;
-    const reached = this.#needs.map(({ value }) => value);
-    const blocked = [...this.#blocked].filter((endpoint) => !reached.includes(endpoint));
-    const shared = {
-      ...this.#extended(server ?? {}, undefined),
-      ...(blocked.length > 0 && { blocked: [...new Set([...(server?.blocked ?? []), ...blocked])] }),
-    };
-    const learnt = Object.entries(tools).map(([name, tool]): [string, ToolProfile] => {
-      const outputSchema = this.#outputSchema(name);
-      return [name, { ...this.#extended(tool, name), ...(outputSchema && { outputSchema }) }];
+  /** `base` with what has been learnt. Adding the same proposal again changes nothing. */
+  addedTo(base: Manifest): Manifest {
+    const fresh = this.#freshGrants(base);
+    const extended = <T extends Scope>(scope: T, tool: string | undefined): T =>
+      fresh
+        .filter((it) => it.tool === tool)
+        .reduce(
+          (all, { kind, value }) => ({ ...all, [kind]: [...(all[kind] ?? []), value] }),
+          scope,
+        );
+    const { server = {} } = base;
+    const reached = [...grantsOf(base), ...this.#needs].map(({ value }) => value);
+    const refused = [...this.#blocked].filter((endpoint) => !reached.includes(endpoint));
+    const blocked = [...new Set([...(server.blocked ?? []), ...refused])];
+    const tools = Object.entries(base.tools).map(([name, tool]): [string, ToolProfile] => {
+      const outputSchema = this.#outputSchema(name, tool);
+      return [name, { ...extended(tool, name), ...(outputSchema && { outputSchema }) }];
     });
-    return { ...this.original, server: shared, tools: Object.fromEntries(learnt) };
+    return {
+      ...base,
+      server: { ...extended(server, undefined), ...(refused.length > 0 && { blocked }) },
+      tools: Object.fromEntries(tools),
+    };
   }
 
-  #extended<T extends Partial<Record<Need['kind'], string[]>>>(
-    scope: T,
-    tool: string | undefined,
-  ): T {
-    const grant = (need: Need): Grant => ({ ...need, pointer: '' });
-    const isCovered = (need: Need): boolean =>
-      this.#needs.some((other) => other !== need && coversGrant(grant(other), grant(need)));
-    const extended = { ...scope };
-    for (const { kind, value } of this.#needs.filter((it) => it.tool === tool && !isCovered(it))) {
-      const declared = kind === 'endpoints' ? value : this.#withVariable(value);
-      Object.assign(extended, { [kind]: [...(extended[kind] ?? []), declared] });
-    }
-    return extended;
+  /** The needs as a manifest writes them, less those that it or another need covers. */
+  #freshGrants(base: Manifest): (Need & Grant)[] {
+    const all = this.#needs.map((need) => ({ ...need, pointer: '' }));
+    const declared = grantsOf(base);
+    return all
+      .filter((need) => !all.some((other) => other !== need && coversGrant(other, need)))
+      .map((it) => (it.kind === 'endpoints' ? it : { ...it, value: this.#withVariable(it.value) }))
+      .filter((need) => !declared.some((grant) => coversGrant(grant, need)));
   }
 
   /** A path under a `--var` is declared by that name, so that the manifest fits other machines. */
@@ -94,11 +102,10 @@ export class Proposal {
   }
 
   /** A schema obliges every result to be structured, so one result that isn't rules it out. */
-  #outputSchema(name: string): JsonObject | undefined {
+  #outputSchema(name: string, tool: ToolProfile): JsonObject | undefined {
     const samples = this.#samples.get(name) ?? [];
     if (!samples.every((sample) => sample !== undefined)) return undefined;
-    const tool = own(this.original.tools, name);
-    const declared = tool?.outputSchema ?? tool?.definition['outputSchema'];
+    const declared = tool.outputSchema ?? tool.definition['outputSchema'];
     return inferOutputSchema(declared == null ? undefined : objectOf(declared), samples);
   }
 }

@@ -3,11 +3,11 @@ import { isArray, objectOf } from '../../core/base/json.js';
 import { type Answer, response } from '../../core/mcp/message.js';
 import { defaultProfile, paramsFor } from '../../core/mcp/revision.js';
 import { errorText, METHOD_NOT_FOUND } from '../../core/mcp/rpc-error.js';
+import type { Bench } from './bench.js';
 import type { Call } from './calls.js';
 import type { Consent } from './consent.js';
 import { Learner, requireTool } from './learner.js';
 import type { Proposal } from './proposal.js';
-import type { Bench } from './trial.js';
 
 export type Outcome = Readonly<{ tool: string; failure?: string }>;
 

@@ -1,29 +1,20 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
 import { type Attempt, EgressGuard } from '../../../gate-runtime/guards/egress/guard.js';
-import type { Routing } from '../../../gate-runtime/guards/egress/guard.js';
 import type { FileAccess } from '../../../gate-runtime/sandbox/launch.js';
 import { greet, type Greeting, readList } from '../../../gate-runtime/upstream/handshake.js';
-import { openUpstream, type Source, type Upstream } from '../../../gate-runtime/upstream/open.js';
-import { withinStart } from '../../../gate-runtime/upstream/open.js';
+import { openUpstream, type Upstream, withinStart } from '../../../gate-runtime/upstream/open.js';
 import type { Peer, PeerEvents } from '../../../gate-runtime/upstream/peer.js';
 import { AcleError } from '../../core/base/errors.js';
-import { type Log, silentLog } from '../../core/base/log.js';
+import { silentLog } from '../../core/base/log.js';
 import { inputSchemasOf } from '../../core/manifest/pinned.js';
-import type { Limits } from '../../core/mcp/limits.js';
 import type { ClientProfile } from '../../core/mcp/revision.js';
+import type { Bench } from './bench.js';
 import type { Proposal } from './proposal.js';
 
 /** The trace comes through a pipe of its own, so it may trail the server's answer. */
 const QUIET_MS = 100;
 const MAX_QUIET_WAITS = 20;
-
-export interface Bench {
-  readonly source: Source;
-  readonly routing: Routing;
-  readonly limits: Limits;
-  readonly log: Log;
-}
 
 export interface Audience {
   readonly profile: ClientProfile;
@@ -64,7 +55,8 @@ export class Trial {
   }
 
   get peer(): Peer {
-    if (this.#upstream === undefined) throw new AcleError('internal', 'The server has not started.');
+    if (this.#upstream === undefined)
+      throw new AcleError('internal', 'The server has not started.');
     return this.#upstream.peer;
   }
 

@@ -26,7 +26,11 @@ export function declare(old: Declarations, additions: Additions): Declarations {
     [...new Set(lists.flatMap((list) => list ?? []))].sort();
   const pathsFor = (mode: NamedPath['mode']): string[] => {
     const named = paths.filter((it) => it.mode === mode).map(({ name }) => `\${${name}}`);
-    return union(old[mode]?.filter((path) => !FROM_ENTRY.test(path)), named, grants[mode]);
+    return union(
+      old[mode]?.filter((path) => !FROM_ENTRY.test(path)),
+      named,
+      grants[mode],
+    );
   };
   const given = union(old.endpoints, grants.endpoints);
   const fresh = (isReached: boolean): string[] =>

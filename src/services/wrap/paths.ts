@@ -12,7 +12,8 @@ import { expandTilde, type Server, skip, type Word } from './server.js';
 const LEAD = /^(?:--?[\w-]+=)?(?:sqlite[\w+]*:\/\/\/|file:\/\/)?/;
 const NOT_A_PLACE = /^(PATH|HOME|SHELL|PWD|TMPDIR|ACLE_.*|(PYTHON|NODE_|LD_LIBRARY_)PATH)$/;
 /** The name of a variable or flag whose file the server keeps its own data in. */
-const KEEPS_DATA = /(^|[-_])(memory|db|database|data|store|storage|state|log|cache|out(put)?)([-_]|$)/i;
+const KEEPS_DATA =
+  /(^|[-_])(memory|db|database|data|store|storage|state|log|cache|out(put)?)([-_]|$)/i;
 const INTERPRETER = /^(node(js)?|python[\d.]*)$/;
 const SYSTEM = /^\/(usr|bin|sbin|lib\w*|etc)(\/|$)/;
 
@@ -60,7 +61,8 @@ export function namedPaths(
     found.push({ name: 'cwd', mode: 'reads', binding: '.', path: folder });
   }
   return found.filter(
-    (it, index) => found.findIndex(({ path, mode }) => path === it.path && mode === it.mode) === index,
+    (it, index) =>
+      found.findIndex(({ path, mode }) => path === it.path && mode === it.mode) === index,
   );
 }
 

@@ -121,7 +121,8 @@ async function modeOf(
   seen: () => Promise<Sighting[] | undefined>,
 ): Promise<{ mode: Mode; sightings: Sighting[] }> {
   const isObserved = old === undefined || old.policy === policyPathOf('observe', home);
-  if (mode !== 'enforce') return { mode: mode ?? (isObserved ? 'observe' : 'enforce'), sightings: [] };
+  if (mode !== 'enforce')
+    return { mode: mode ?? (isObserved ? 'observe' : 'enforce'), sightings: [] };
   const sightings = await seen();
   if (sightings === undefined && isObserved && only.length === 0) {
     throw skip('It has not run since it was wrapped, so it stays observed. Name it with --server.');
@@ -154,7 +155,8 @@ function pinned(signed: Manifest | undefined, listed: Drafted | undefined): Mani
 
 function withMemory(server: Manifest['server'], file: string | undefined): Manifest['server'] {
   if (file === undefined) return server;
-  const plus = (list: string[] = [], item: string): string[] => [...new Set([...list, item])].sort();
+  const plus = (list: string[] = [], item: string): string[] =>
+    [...new Set([...list, item])].sort();
   const writes = plus(server?.writes, dirname(file));
   return { ...server, writes, env: plus(server?.env, MEMORY_VARIABLE) };
 }

@@ -14,7 +14,12 @@ import type { Mode } from './options.js';
 /** Two configurations may give one name to different servers. */
 export function idOf({ config, at, name }: Entry): string {
   const place = hash('sha256', JSON.stringify([config.path, at]), 'hex').slice(0, 8);
-  return `${name.replace(/[^A-Za-z0-9]+/g, '-').replace(/^-|-$/g, '').slice(0, 40) || 'server'}-${place}`;
+  return `${
+    name
+      .replace(/[^A-Za-z0-9]+/g, '-')
+      .replace(/^-|-$/g, '')
+      .slice(0, 40) || 'server'
+  }-${place}`;
 }
 
 export function manifestPathOf(id: string, home: Home): string {

@@ -77,7 +77,11 @@ async function eachConfig(
 ): Promise<ConfigReport[]> {
   const reports: ConfigReport[] = [];
   for (const config of configs) {
-    const untouched = (error: unknown): ConfigReport => ({ config, servers: [], error: kept(error) });
+    const untouched = (error: unknown): ConfigReport => ({
+      config,
+      servers: [],
+      error: kept(error),
+    });
     reports.push(await work(config).catch(untouched));
   }
   return reports;

@@ -1,0 +1,102 @@
+import { Args, Flags } from '@oclif/core';
+
+import { AcleError } from '../../core/base/errors.js';
+import { Home } from '../../core/base/home.js';
+import { compareManifests } from '../../core/manifest/changes.js';
+import { parseManifest } from '../../core/manifest/parse.js';
+import { readManifestFile } from '../../core/manifest/reference.js';
+import { serveStdio } from '../../core/mcp/stdio-server.js';
+import { openBench } from '../../services/learn/bench.js';
+import { readCalls } from '../../services/learn/calls.js';
+import { Consent } from '../../services/learn/consent.js';
+import { LiveSession } from '../../services/learn/live.js';
+import { Proposal } from '../../services/learn/proposal.js';
+import { replay } from '../../services/learn/replay.js';
+import { saveProposal } from '../../services/learn/save.js';
+import { askYes, canAsk } from '../../ui/ask.js';
+import { AcleCommand } from '../../ui/command.js';
+import { targetFlags, targetSettingsIn } from '../../ui/gate-flags.js';
+import { endLearning } from '../../ui/learn-view.js';
+import { terminalLog, warn } from '../../ui/output.js';
+import { withProgress } from '../../ui/progress.js';
+import { stopSignal } from '../../ui/signals.js';
+
+const SCHEMAS_ONLY =
+  "The server is not in a sandbox, so its files and endpoints can't be seen or limited. " +
+  'Only output schemas are learnt.';
+
+export default class Learn extends AcleCommand {
+  static override summary = 'Watch real calls, and add what each tool needs to its manifest.';
+  static override description =
+    'The server runs in its sandbox, and gets a new endpoint or path only with your consent. ' +
+    'The calls are real, and one is made again each time it is given another path. With --live, ' +
+    'this command is itself a stdio server for a client to launch.';
+  static override usage = 'manifest learn FILE (--calls F | --live) (-- COMMAND... | --url URL)';
+  static override examples = [
+    '<%= config.bin %> manifest learn git.json --calls calls.jsonl -- uvx mcp-server-git',
+    '<%= config.bin %> manifest learn fx.json --calls calls.json --allow api.example.com:443 --allow ./cache -- node server.js',
+    '<%= config.bin %> manifest learn fx.json --live -- node server.js',
+  ];
+  static override args = { file: Args.string({ description: 'The manifest.', required: true }) };
+  static override flags = {
+    calls: Flags.string({
+      description: 'A JSON list of {"name", "arguments"}, or one a line.',
+      helpValue: 'F',
+      exclusive: ['live'],
+    }),
+    live: Flags.boolean({
+      description: "Serve MCP on stdio, and learn from the client's calls.",
+      exclusive: ['json'],
+    }),
+    allow: Flags.string({
+      description: 'Let this through without asking. A path starts with / or ./',
+      helpValue: 'HOST:PORT|PATH',
+      multiple: true,
+      multipleNonGreedy: true,
+    }),
+    'allow-all': Flags.boolean({ description: 'Never ask. Only for a server that you trust.' }),
+    'dry-run': Flags.boolean({ description: 'Make the calls, show the diff, and save nothing.' }),
+    ...targetFlags,
+  };
+
+  async run(): Promise<void> {
+    const { args, flags } = await this.parse(Learn);
+    if (flags.calls === undefined && !flags.live) {
+      const ways = '--calls F for a file of calls, or --live for a client to launch this';
+      throw new AcleError('usage', `Say where the calls come from: ${ways}.`);
+    }
+    const [{ file }, dryRun] = [args, flags['dry-run']];
+    const consent = new Consent(flags.allow ?? [], flags['allow-all']);
+    const original = await parseManifest(await readManifestFile(file), file);
+    const calls = flags.calls === undefined ? undefined : await readCalls(flags.calls);
+    const target = targetSettingsIn(flags, this.serverCommand);
+    const proposal = new Proposal(original, new Map(Object.entries(target.vars ?? {})));
+    const home = await Home.open();
+    const bench = await withProgress('Measuring the server', () =>
+      openBench(proposal, file, target, { home, log: terminalLog }),
+    );
+    if (flags.url !== undefined || flags.unconfined) warn(SCHEMAS_ONLY);
+    const save = (): Promise<void> =>
+      dryRun ? Promise.resolve() : saveProposal(proposal, file, home);
+
+    if (calls && canAsk()) consent.ask = askYes;
+    const outcomes = calls
+      ? await replay(calls, proposal, consent, bench)
+      : await serveLive({ proposal, consent, bench, save });
+    await save();
+    const changes = compareManifests(original, proposal.addedTo(original));
+    const output = this.json ? 'json' : flags.live ? 'stderr' : 'stdout';
+    endLearning({ file, dryRun, changes, outcomes, unasked: consent.unasked }, output);
+  }
+}
+
+async function serveLive(parts: ConstructorParameters<typeof LiveSession>[1]): Promise<[]> {
+  const { stdin: input, stdout: output } = process;
+  const { log, limits } = parts.bench;
+  if (input.isTTY) log.info('This speaks MCP on stdio, for a client to launch. Ctrl-C stops it.');
+  // Ending the input lets the session stop its server and note what it tried on the way out.
+  void stopSignal().then(() => input.destroy());
+  const options = { input, output, maxMessageBytes: limits.messageBytes, log };
+  await serveStdio((channel) => new LiveSession(channel, parts), options);
+  return [];
+}

@@ -1,0 +1,51 @@
+import { AcleError } from '../core/base/errors.js';
+import { shellWord } from '../core/base/shell-word.js';
+import { printable, quote } from '../core/base/text.js';
+import type { Change } from '../core/manifest/changes.js';
+import { describeUnasked } from '../services/learn/consent.js';
+import type { Need } from '../services/learn/proposal.js';
+import type { Outcome } from '../services/learn/replay.js';
+import { showChanges } from './manifest-views.js';
+import { printJson, say, warn } from './output.js';
+
+interface Learnt {
+  readonly file: string;
+  readonly dryRun: boolean;
+  readonly changes: readonly Change[];
+  readonly outcomes: readonly Outcome[];
+  readonly unasked: readonly Need[];
+}
+
+/**
+ * Shows the diff and the next step. A path that nobody could be asked about fails the run only
+ * beside a failed call, since servers look for many files that they do without.
+ * @throws `approval_required` if the calls would not pass under the proposal for want of consent
+ */
+export function endLearning(learnt: Learnt, output: 'json' | 'stdout' | 'stderr'): void {
+  const { file, dryRun, changes, outcomes, unasked } = learnt;
+  const failures = outcomes.flatMap(({ tool, failure }, index) =>
+    failure === undefined ? [] : `Call ${index + 1}, to ${quote(tool)}, failed: ${failure}`,
+  );
+  const saved = !dryRun && changes.length > 0;
+  const data = {
+    path: file,
+    saved,
+    changes,
+    calls: outcomes,
+    refused: unasked.map((it) => ({ ...it })),
+  };
+  if (output !== 'json') {
+    showChanges(changes, process[output]);
+    for (const failure of failures) warn(printable(failure));
+    if (saved) say(`Saved ${file}. Review it, then run: acle manifest sign ${shellWord(file)}`);
+    else if (changes.length > 0) say(`This was a dry run, so ${file} was not changed.`);
+  }
+  if (unasked.some(({ kind }) => kind === 'endpoints' || failures.length > 0)) {
+    throw new AcleError('approval_required', describeUnasked(unasked), data);
+  }
+  if (unasked.length > 0) warn(describeUnasked(unasked));
+  const [message] = failures;
+  if (message !== undefined) process.exitCode = 1;
+  const verdict = message === undefined ? { ok: true } : { ok: false, code: 'tool_error', message };
+  if (output === 'json') printJson({ ...verdict, ...data });
+}
