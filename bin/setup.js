@@ -23,6 +23,7 @@ const PACKAGES = [
   { group: 'test', name: 'tpm2-tools', programs: ['tpm2_quote'] },
   { group: 'test', name: 'git', programs: ['git'] },
   { group: 'test', name: 'redis-server', programs: ['redis-server'] },
+  { group: 'test', name: 'nginx', programs: ['nginx'] },
   { group: 'test', name: 'python3-venv', probe: ['python3', '-c', 'import ensurepip'] },
   { group: 'test', name: 'tmux', programs: ['tmux'] },
   { group: 'test', name: 'openssl', programs: ['openssl'] },

@@ -1,13 +1,12 @@
-import { hostname, userInfo } from 'node:os';
-
 import { Args, Flags } from '@oclif/core';
 
 import { AcleError } from '../../core/base/errors.js';
 import { Home } from '../../core/base/home.js';
 import { quote } from '../../core/base/text.js';
-import { openEmbeddedLedger } from '../../core/ledger/embedded.js';
 import type { RecordedReset } from '../../core/ledger/ledger.js';
+import { openLedger } from '../../core/ledger/open.js';
 import { AcleCommand } from '../../ui/command.js';
+import { operator } from '../../ui/ledger-flags.js';
 import { print } from '../../ui/output.js';
 
 export default class Reset extends AcleCommand {
@@ -22,13 +21,14 @@ export default class Reset extends AcleCommand {
     to: Flags.integer({ description: 'The version to accept.', min: 1, required: true }),
     reason: Flags.string({ description: 'Why, for the record.', required: true }),
     host: Flags.boolean({ description: "Reset the Hosts' policy of this id, not the provider's." }),
+    ledger: Flags.string({ description: "A fleet's ledger.", helpValue: 'URL' }),
   };
 
   async run(): Promise<void> {
     const { args, flags } = await this.parse(Reset);
     const { server, to, reason } = flags;
     if (reason.trim() === '') throw new AcleError('usage', '--reason is empty. Say why.');
-    const ledger = await openEmbeddedLedger(await Home.open(), Date.now);
+    const ledger = await openLedger(await Home.open(), flags.ledger, Date.now);
     try {
       const owner = flags.host ? 'host' : 'provider';
       await ledger.resetPolicy(server, { owner, id: args.id, to, reason, by: operator() });
@@ -39,15 +39,6 @@ export default class Reset extends AcleCommand {
     } finally {
       await ledger.close();
     }
-  }
-}
-
-function operator(): string {
-  try {
-    return `${userInfo().username}@${hostname()}`;
-  } catch {
-    // A container's user often has no name.
-    return `uid ${String(process.getuid?.())}@${hostname()}`;
   }
 }
 

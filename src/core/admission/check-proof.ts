@@ -16,7 +16,8 @@ export async function checkProof(
   const proof = await verifyProof(jws, { method, urls, token, now: clock(), windowMs });
   expect(proof);
   // Keyed on what was verified, since different JWS strings can decode alike.
-  if (!(await ledger.useProof(`${proof.key}.${proof.claims.jti}`, proof.expiresAt))) {
+  const id = `${proof.key}.${proof.claims.jti}`;
+  if (!(await ledger.useProof(id, proof.expiresAt, proof.claims.iat * 1000))) {
     throw new AcleError('proof_replayed', 'The DPoP proof was used before. Make one per request.');
   }
   return proof;

@@ -6,6 +6,7 @@ import type { Home } from '../base/home.js';
 import { Database } from '../base/sqlite.js';
 import { isChange, type PolicyRef } from '../policy/boundary.js';
 import { BUILT_IN } from '../policy/policy.js';
+import { SharedApprovals } from './approvals.js';
 import { checkCharge, checkLeaseUse, spendsOf } from './budgets.js';
 import type {
   Claim,
@@ -15,8 +16,11 @@ import type {
   RecordedReset,
   Revocation,
 } from './ledger.js';
+import { Replicas } from './replicas.js';
+import { covers, revocationsFor } from './revocations.js';
+import { SqliteBoard } from './sqlite-board.js';
 import { type KeyedRun, MIGRATIONS, Tables } from './tables.js';
-import { UseCounts } from './use-counts.js';
+import { CAPACITY, UseCounts } from './use-counts.js';
 import { droppedWarning, isNewest, versionToReset } from './versions.js';
 import {
   checkStep,
@@ -27,9 +31,6 @@ import {
   takeStep,
   targetsOf,
 } from './workflows.js';
-
-/** How many unexpired proofs, and how many used leases, one gate process tracks. */
-const CAPACITY = 1_000_000;
 
 /**
  * The ledger of a gate that shares state only with the other processes of its home. Proofs and
@@ -46,6 +47,8 @@ export async function openEmbeddedLedger(
 
 /* eslint-disable @typescript-eslint/require-await -- Never yielding is what makes each atomic. */
 class EmbeddedLedger implements Ledger {
+  readonly approvals: SharedApprovals;
+  readonly replicas: Replicas;
   readonly #tables: Tables;
   readonly #proofs: UseCounts;
   readonly #leases: UseCounts;
@@ -55,6 +58,9 @@ class EmbeddedLedger implements Ledger {
     private readonly clock: Clock,
     capacity: number,
   ) {
+    const board = new SqliteBoard(database, clock);
+    this.approvals = new SharedApprovals(board);
+    this.replicas = new Replicas(board, clock);
     this.#tables = new Tables(database);
     this.#proofs = new UseCounts('proofs', capacity, clock);
     this.#leases = new UseCounts('leases', capacity, clock);
@@ -110,11 +116,9 @@ class EmbeddedLedger implements Ledger {
   }
 
   async revocationOf(server: string, lease: LeaseFacts): Promise<Revocation | undefined> {
-    const { id, subject, workload, instance } = lease;
-    const candidates = [{ lease: id }, { subject }, { workload }, { workload: instance }];
     return this.#tables
-      .revocations(server, candidates)
-      .find(({ revocation, at }) => 'lease' in revocation || lease.issuedAt <= at)?.revocation;
+      .revocations(server, revocationsFor(lease))
+      .find(({ revocation, at }) => covers(revocation, at, lease))?.revocation;
   }
 
   async notePolicy(server: string, owner: string, policy: PolicyRef): Promise<string | undefined> {
@@ -146,6 +150,10 @@ class EmbeddedLedger implements Ledger {
 
   async policyResets(server: string): Promise<RecordedReset[]> {
     return this.#tables.resets(server);
+  }
+
+  async check(): Promise<void> {
+    this.database.all('SELECT 1 FROM resets LIMIT 1');
   }
 
   async close(): Promise<void> {

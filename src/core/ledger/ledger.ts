@@ -1,4 +1,6 @@
 import type { Boundary, PolicyRef } from '../policy/boundary.js';
+import type { SharedApprovals } from './approvals.js';
+import type { Replicas } from './replicas.js';
 
 /** What one call asks to use up. */
 export interface Claim {
@@ -45,12 +47,16 @@ export type RecordedReset = PolicyReset & { readonly from: number; readonly at: 
 
 /** All state that admission reads or uses up. Times are milliseconds since the epoch. */
 export interface Ledger {
+  readonly approvals: SharedApprovals;
+  readonly replicas: Replicas;
+
   /**
-   * Marks a proof as used until `expiresAt`, in one step. False if it already was.
+   * Marks a proof as used until `expiresAt`, in one step. False if it already was, or may have
+   * been: it was made (`madeAt`) before the ledger lost its data.
    *
    * @throws `limit_exceeded` rather than forget a proof that is still good
    */
-  useProof(id: string, expiresAt: number): Promise<boolean>;
+  useProof(id: string, expiresAt: number, madeAt?: number): Promise<boolean>;
 
   /**
    * For each of the boundary's workflow steps, a digest of the steps that came before it.
@@ -74,6 +80,8 @@ export interface Ledger {
   settle(claim: Claim, succeeded: boolean): Promise<void>;
 
   revoke(server: string, revocation: Revocation): Promise<void>;
+
+  /** @throws `lease_revoked` if the lease is older than a loss of the ledger's data */
   revocationOf(server: string, lease: LeaseFacts): Promise<Revocation | undefined>;
 
   /**
@@ -93,6 +101,9 @@ export interface Ledger {
 
   /** Oldest first. */
   policyResets(server: string): Promise<RecordedReset[]>;
+
+  /** For a readiness check. @throws `unreachable` */
+  check(): Promise<void>;
 
   close(): Promise<void>;
 }

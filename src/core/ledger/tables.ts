@@ -1,12 +1,9 @@
-import { AcleError } from '../base/errors.js';
 import type { Database } from '../base/sqlite.js';
 import type { Spend } from './budgets.js';
 import type { Claim, RecordedReset, Revocation } from './ledger.js';
+import { MAX_PER_PRINCIPAL, noRoom } from './room.js';
 import type { Seen } from './versions.js';
 import type { Run } from './workflows.js';
-
-/** Of one principal's unexpired runs, and of its budgets. A Host can invent both. */
-const MAX_PER_PRINCIPAL = 10_000;
 
 export const MIGRATIONS = [
   `CREATE TABLE spends (
@@ -27,6 +24,9 @@ export const MIGRATIONS = [
      server TEXT, owner TEXT, id TEXT, version INTEGER NOT NULL,
      PRIMARY KEY (server, owner, id)) STRICT, WITHOUT ROWID;
    CREATE TABLE resets (server TEXT NOT NULL, reset TEXT NOT NULL) STRICT;`,
+  `CREATE TABLE notices (
+     board TEXT, id TEXT, expiresAt INTEGER NOT NULL, body TEXT NOT NULL, answer TEXT,
+     PRIMARY KEY (board, id)) STRICT, WITHOUT ROWID;`,
 ];
 
 export interface KeyedRun {
@@ -93,10 +93,7 @@ export class Tables {
     const sql = `SELECT count(DISTINCT key) AS keys FROM ${table}
       WHERE server = ? AND principal = ?`;
     const [row] = this.database.all<{ keys: number }>(sql, server, principal);
-    if ((row?.keys ?? 0) < MAX_PER_PRINCIPAL) return;
-    const what = table === 'runs' ? 'workflow runs' : 'budgets';
-    const cause = `This caller has ${MAX_PER_PRINCIPAL} ${what} in the ledger, which is the limit.`;
-    throw new AcleError('limit_exceeded', `${cause} Try again when some have expired.`);
+    if ((row?.keys ?? 0) >= MAX_PER_PRINCIPAL) throw noRoom(table);
   }
 
   dropExpired(now: number): void {

@@ -1,6 +1,9 @@
 import type { Clock } from '../base/clock.js';
 import { AcleError } from '../base/errors.js';
 
+/** How many unexpired proofs, and how many used leases, one gate process tracks. */
+export const CAPACITY = 1_000_000;
+
 /** How often each short-lived token was used. It forgets one only once that one has expired. */
 export class UseCounts {
   readonly #counts = new Map<string, number>();
@@ -32,14 +35,20 @@ export class UseCounts {
   }
 
   add(id: string, expiresAt: number): void {
-    const count = this.#counts.get(id) ?? 0;
-    this.#counts.set(id, count + 1);
-    if (count > 0) return;
+    const count = this.#counts.get(id);
+    this.#counts.set(id, (count ?? 0) + 1);
+    if (count !== undefined) return;
     const second = Math.floor(expiresAt / 1000) + 1;
     const batch = this.#expiring.get(second) ?? { ids: [], latest: expiresAt };
     batch.ids.push(id);
     batch.latest = Math.max(batch.latest, expiresAt);
     this.#expiring.set(second, batch);
+  }
+
+  /** Takes back one {@link add}. */
+  release(id: string): void {
+    const count = this.#counts.get(id);
+    if (count) this.#counts.set(id, count - 1);
   }
 
   #sweep(): void {

@@ -5,7 +5,7 @@ import { BUILT_IN } from '../policy/policy.js';
 import type { PolicyReset } from './ledger.js';
 
 /** A Host names its own policies, so it must not be able to fill the ledger with them. */
-const MAX_POLICIES = 1000;
+export const MAX_POLICIES = 1000;
 
 /** The highest version seen of one policy. */
 export interface Seen {
@@ -29,11 +29,13 @@ export function isNewest(server: string, owner: string, policy: PolicyRef, seen:
     const nextStep = `Raise its version, or have the gate's operator run "${reset}".`;
     throw new AcleError('policy_downgrade', `${cause} ${nextStep}`, { id, version, highest });
   }
-  if (highest === 0 && version > 0 && seen.length >= MAX_POLICIES) {
-    const cause = `${MAX_POLICIES} policy ids have been used with ${server}.`;
-    throw new AcleError('limit_exceeded', `${cause} Use one of them again.`);
-  }
+  if (highest === 0 && version > 0 && seen.length >= MAX_POLICIES) throw tooManyPolicies(server);
   return version > highest;
+}
+
+export function tooManyPolicies(server: string): AcleError {
+  const cause = `${MAX_POLICIES} policy ids have been used with ${server}.`;
+  return new AcleError('limit_exceeded', `${cause} Use one of them again.`);
 }
 
 /** Running with no policy is the operator's choice, but it should not happen unnoticed. */

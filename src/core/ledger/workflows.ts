@@ -8,7 +8,7 @@ import type { Boundary, Step } from '../policy/boundary.js';
 import { formatDuration } from '../policy/duration.js';
 import type { Claim } from './ledger.js';
 
-const NO_STEPS = digestJson([]);
+export const NO_STEPS = digestJson([]);
 
 /** How far one principal has come in one workflow on one object. */
 export interface Run {
@@ -61,11 +61,17 @@ export function checkStep(step: Step, run: Run | undefined, now: number): string
  * @throws `out_of_order`
  */
 export function takeStep(claim: Claim, step: Step, run: Run | undefined, now: number): Run {
-  const { principal, call, boundary, lease } = claim;
+  const { boundary, lease } = claim;
   const before = checkStep(step, run, now);
   if (lease?.after[boundary.steps.indexOf(step)] !== before) {
     throw outOfOrder(step, 'its lease was not issued for this run of the workflow');
   }
+  return runAfter(claim, step, before, now);
+}
+
+/** What {@link takeStep} gives if the steps so far have the digest `before`. It checks nothing. */
+export function runAfter(claim: Claim, step: Step, before: string, now: number): Run {
+  const { principal, call, boundary } = claim;
   return {
     principal,
     index: step.index,
@@ -118,7 +124,7 @@ export function targetsOf(object: Json | undefined): string[] {
 }
 
 /** A tool that acts on an object, called with none, may act on all of them. */
-function leavesObjectOut({ object }: Boundary): boolean {
+export function leavesObjectOut({ object }: Boundary): boolean {
   return object !== undefined && (object.value ?? null) === null;
 }
 

@@ -2,7 +2,7 @@ import { AuditChain } from '../../../gate-runtime/audit/chain.js';
 import type { Home } from '../../core/base/home.js';
 import type { Log } from '../../core/base/log.js';
 import { VERSION } from '../../core/base/package.js';
-import { openEmbeddedLedger } from '../../core/ledger/embedded.js';
+import { openLedger } from '../../core/ledger/open.js';
 import { refusal, sendFailure } from '../../core/mcp/http/incoming.js';
 import { DEFAULT_LIMITS } from '../../core/mcp/limits.js';
 import { serveAdmin } from '../admin/server.js';
@@ -54,9 +54,9 @@ async function assemble(
   // First, since tokens and leases are for the URL, and a port of 0 is known only now.
   const listener = await openListener(String(settings.listen ?? 0), settings.tls, limits);
   onClose(() => listener.close());
-  const ledger = await openEmbeddedLedger(home, Date.now);
+  const ledger = await openLedger(home, settings.ledger, Date.now, log);
   onClose(() => ledger.close());
-  const audit = await AuditChain.open(home, { acle: VERSION, pid: process.pid }, Date.now);
+  const audit = await AuditChain.open(home, { acle: VERSION, pid: process.pid }, Date.now, { log });
   onClose(() => audit.close());
 
   const files = [

@@ -1,5 +1,7 @@
+import { setImmediate as tick } from 'node:timers/promises';
+
 import fc from 'fast-check';
-import { describe, expect, test } from 'vitest';
+import { afterAll, describe, expect, test } from 'vitest';
 
 import type { Clock } from '../../../src/core/base/clock.js';
 import { digestJson, randomId } from '../../../src/core/base/digest.js';
@@ -25,6 +27,9 @@ export function ledgerContract(open: (clock: Clock) => Promise<Ledger>) {
   const time = { now: Date.now() };
   const clock = () => time.now;
   let ledgers: Promise<Ledger[]> | undefined;
+  afterAll(async () => {
+    for (const ledger of (await ledgers) ?? []) await ledger.close();
+  });
 
   /** Two gates of a server that the ledger has not seen. */
   async function gates(provider = '', host = '') {
@@ -79,6 +84,15 @@ export function ledgerContract(open: (clock: Clock) => Promise<Ledger>) {
       expect(await outcomes(one, on('update'))).toEqual(['budget_exhausted']);
       time.now += 1;
       expect(await outcomes(one, on('update'), on('update'))).toEqual(['ok', 'budget_exhausted']);
+    });
+
+    test('is not overspent by gates that draw on it at once', async () => {
+      const pair = await gates('tools: { update: { budget: { calls: 7, per: 1h } } }');
+      const paths = Array.from({ length: 40 }, (_, at) => pair[at % 2]);
+      const leases = await Promise.all(paths.map((path) => path.issue(on('update'))));
+      const admit = (path, at) => outcome(() => path.admit(on('update'), leases[at]));
+      const codes = await Promise.all(paths.map(admit));
+      expect(codes.sort()).toEqual([...Array(33).fill('budget_exhausted'), ...Array(7).fill('ok')]);
     });
 
     test('is not refunded when the tool fails', async () => {
@@ -209,16 +223,24 @@ export function ledgerContract(open: (clock: Clock) => Promise<Ledger>) {
       const pair = await gates(`${WORKFLOW}\nrules:
   - { when: { operation: write }, budget: { calls: 2, per: 1h } }`);
       const turn = () => scheduler.schedule(Promise.resolve());
+      // A turn lasts until its ledger has answered, so that the model sees the ledger's order.
+      let answered: Promise<unknown> = Promise.resolve();
+      const asked = <T>(work: Promise<T>) => ((answered = work.catch(() => undefined)), work);
+      const wholeTurn = (release) =>
+        release()
+          .then(tick)
+          .then(() => answered)
+          .then(tick);
       // A model of the rules: whose validation stands, and each principal's writes.
       const [latest, valid, writes] = [new Map(), new Set(), { ana: 0, bo: 0 }];
       const changed = () => [latest, valid].forEach((state) => state.clear());
       const run = async ({ tool, who, gate, succeeds, pause }) => {
         const [path, call] = [pair[gate], on(tool, 'T-1', caller(who))];
-        for (let waited = 0; waited < pause; waited += 1) await turn();
-        const lease = await path.issue(call);
+        for (let waited = 0; waited <= pause; waited += 1) await turn();
+        const lease = await asked(path.issue(call));
         const use = async () => {
           await turn();
-          const claim = await path.admit(call, lease);
+          const claim = await asked(path.admit(call, lease));
           if (tool === 'update') expect(valid.has(who)).toBe(true);
           if (tool === 'update') tally.update += 1;
           valid.delete(who);
@@ -226,7 +248,7 @@ export function ledgerContract(open: (clock: Clock) => Promise<Ledger>) {
           else expect((writes[who] += 1)).toBeLessThanOrEqual(2);
           if (tool !== 'validate') changed();
           await turn();
-          await path.ledger.settle(claim, succeeds);
+          await asked(path.ledger.settle(claim, succeeds));
           if (tool !== 'validate') changed();
           else if (succeeds && latest.get(who) === claim.call) valid.add(who);
         };
@@ -234,7 +256,8 @@ export function ledgerContract(open: (clock: Clock) => Promise<Ledger>) {
         if (tool !== 'retitle') expect(codes).not.toEqual(['ok', 'ok']);
         for (const code of codes) if (code !== 'ok') tally[code] += 1;
       };
-      await scheduler.waitFor(Promise.all(calls.map((call) => outcome(() => run(call)))));
+      const all = Promise.all(calls.map((call) => outcome(() => run(call))));
+      await scheduler.waitFor(all, wholeTurn);
     });
     await fc.assert(safe, { seed: 8, numRuns: 60 });
     expect(Math.min(...Object.values(tally))).toBeGreaterThan(3);
@@ -254,6 +277,49 @@ export function ledgerContract(open: (clock: Clock) => Promise<Ledger>) {
       expect(await other.revocationOf('com.example/other', facts)).toBeUndefined();
     },
   );
+
+  describe('an approval', () => {
+    async function asked() {
+      const [one, other] = await gates();
+      const server = one.manifest.name;
+      const approval = { id: "a'\0\ud800", expiresAt: time.now + 1000, question: { tool: 'é {' } };
+      await one.ledger.approvals.ask(server, approval);
+      const [here, there] = [one.ledger.approvals, other.ledger.approvals];
+      return { server, approval, id: approval.id, here, there };
+    }
+
+    test('is decided once, at any gate, and covers one call', async () => {
+      const { server, approval, id, here, there } = await asked();
+      expect([await there.pending(server), await there.pending('other')]).toEqual([[approval], []]);
+      expect(await here.state(server, id)).toBe('pending');
+      expect(await there.decide('other', id, 'denied')).toBe(false);
+      expect(await there.decide(server, id, 'approved')).toBe(true);
+      expect(await here.decide(server, id, 'denied')).toBe(false);
+      expect([await here.state(server, id), await here.pending(server)]).toEqual(['approved', []]);
+      const taken = [await here.close(server, id), await here.close(server, id)];
+      expect(taken).toEqual(['approved', undefined]);
+    });
+
+    test.each(['expired', 'withdrawn'])('that is %s takes no decision', async (how) => {
+      const { server, id, here, there } = await asked();
+      if (how === 'expired') time.now += 1000;
+      else await here.close(server, id);
+      expect(await there.decide(server, id, 'approved')).toBe(false);
+      expect([await here.state(server, id), await there.pending(server)]).toEqual(['gone', []]);
+    });
+  });
+
+  test('a replica is listed until it withdraws or falls silent', async () => {
+    const [{ replicas: here }, { replicas: there }] = (await gates()).map(({ ledger }) => ledger);
+    for (const id of ['a', 'b', 'c']) await here.announce(id, `http://${id}.test`, 1000);
+    await here.withdraw('c');
+    time.now += 999;
+    await here.announce('a', 'http://moved.test', 1000);
+    expect([await there.urlOf('b'), await there.urlOf('c')]).toEqual(['http://b.test', undefined]);
+    time.now += 1;
+    expect(await there.urlOf('b')).toBeUndefined();
+    expect(await there.list()).toEqual([{ id: 'a', url: 'http://moved.test' }]);
+  });
 
   describe("a policy's version", () => {
     const ref = (version: number, id = 'notes', text = '') => ({

@@ -1,0 +1,39 @@
+import { Home } from '../../core/base/home.js';
+import { silentLog } from '../../core/base/log.js';
+import { printable, quote } from '../../core/base/text.js';
+import { RedisLedger } from '../../core/ledger/redis/ledger.js';
+import { AcleCommand } from '../../ui/command.js';
+import { ledgerFlags } from '../../ui/ledger-flags.js';
+import { print } from '../../ui/output.js';
+
+export default class Status extends AcleCommand {
+  static override summary = "Show a fleet's replicas, and whether its ledger has lost data.";
+  static override description = "It joins the ledger as a gate does, so use a gate's ACLE_HOME.";
+  static override examples = ['<%= config.bin %> ledger status --ledger redis://127.0.0.1:6379'];
+  static override flags = ledgerFlags;
+
+  async run(): Promise<void> {
+    const { flags } = await this.parse(Status);
+    const ledger = await RedisLedger.open(await Home.open(), flags.ledger, Date.now, silentLog);
+    try {
+      const { epoch, budgetsHeld, ...status } = await ledger.status();
+      const lostAt = status.lostAt === undefined ? undefined : timeOf(status.lostAt);
+      const resets = status.resets.map((reset) => ({ ...reset, at: timeOf(reset.at) }));
+      const replicas = await ledger.replicas.list();
+      this.report({ epoch, lostAt, budgetsHeld, resets, replicas }, () => {
+        print(`Epoch ${epoch}. ${lostAt ? `Data was lost at ${lostAt}.` : 'No data was lost.'}`);
+        if (budgetsHeld) print('Each budget counts as spent for its window from then.');
+        for (const { at, by, reason } of resets) {
+          print(`${at} ${printable(by)} reset the budgets: ${quote(reason, 500)}`);
+        }
+        for (const { id, url } of replicas) print(printable(`Replica ${id} at ${url}`));
+      });
+    } finally {
+      await ledger.close();
+    }
+  }
+}
+
+function timeOf(ms: number): string {
+  return new Date(ms).toISOString();
+}

@@ -1,0 +1,20 @@
+import type { Clock } from '../base/clock.js';
+import type { Home } from '../base/home.js';
+import { type Log, silentLog } from '../base/log.js';
+import { openEmbeddedLedger } from './embedded.js';
+import type { Ledger } from './ledger.js';
+
+/**
+ * The ledger that `--ledger` names, or with no URL the home's own. `log` hears when a shared one
+ * goes away, comes back or loses its data.
+ */
+export async function openLedger(
+  home: Home,
+  url: string | undefined,
+  clock: Clock,
+  log: Log = silentLog,
+): Promise<Ledger> {
+  if (url === undefined) return openEmbeddedLedger(home, clock);
+  const { RedisLedger } = await import('./redis/ledger.js');
+  return RedisLedger.open(home, url, clock, log);
+}

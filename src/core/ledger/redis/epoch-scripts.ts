@@ -1,0 +1,68 @@
+import { script } from './link.js';
+import { guarded, PRELUDE } from './prelude.js';
+
+/**
+ * Finds the epoch, or begins one. Data on another Redis process than before may be an old
+ * snapshot, so it counts as lost. The exception is a replica that was promoted: it was running
+ * before the old primary was last heard of, and with WAIT it has every write that counted.
+ */
+export const JOIN = script(
+  `${PRELUDE}
+if info('memory', 'maxmemory') ~= '0' and info('memory', 'maxmemory_policy') ~= 'noeviction' then
+  return {'evicts'}
+end
+local node = info('server', 'run_id')
+local id, was, lostAt, heard, format =
+  unpack(call('HMGET', epoch, 'id', 'node', 'lostAt', 'heard', 'format'))
+if id and format ~= '1' then return {'format'} end
+
+local lost
+if not id then
+  lost = a.known ~= '' or a.emptyIsLost
+elseif was ~= node then
+  local started = seconds() - tonumber(info('server', 'uptime_in_seconds'))
+  lost = not (a.waits and started + 1 < tonumber(heard))
+end
+-- A gate with a new home took an emptied Redis for a new one, and this gate knows better.
+if id and not lostAt and a.known ~= '' and a.known ~= id then lost = true end
+
+if lost or not id then
+  id = a.fresh
+  call('UNLINK', data, expiry, owned, open)
+  call('HSET', epoch, 'id', id, 'format', 1)
+  if lost then call('HSET', epoch, 'lostAt', int(a.now), 'spentAt', int(a.now)) end
+end
+call('HSET', epoch, 'node', node, 'heard', seconds())
+return {'ok', id, call('HGET', epoch, 'lostAt') or ''}`,
+  true,
+);
+
+/** Merges in rows from a replica's disk. The higher value is always the stricter one. */
+export const RAISE = guarded(
+  'durable',
+  `for _, row in ipairs(a.rows) do raise(row[1], row[2]) end
+return {'ok'}`,
+);
+
+/** What changed in `standing` after `a.after`, as serial, field and value. */
+export const PULL = guarded(
+  'plain',
+  `call('HSET', epoch, 'heard', seconds())
+local reply = {'ok'}
+local page = call('ZRANGEBYSCORE', changes, '(' .. int(a.after), '+inf', 'WITHSCORES', 'LIMIT', 0, a.limit)
+for i = 1, #page, 2 do reply[#reply + 1] = {page[i + 1], page[i], call('HGET', standing, page[i])} end
+return reply`,
+);
+
+export const STATUS = guarded(
+  'plain',
+  `return {'ok', a.epoch, current[3] or '', current[4] or ''}`,
+);
+
+export const RESET_BUDGETS = guarded(
+  'durable',
+  `if not spentAt then return {'none'} end
+call('HDEL', epoch, 'spentAt')
+stand(a.field, a.now)
+return {'ok'}`,
+);

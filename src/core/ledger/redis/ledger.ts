@@ -1,0 +1,153 @@
+import type { Clock } from '../../base/clock.js';
+import { digestBytes } from '../../base/digest.js';
+import { AcleError } from '../../base/errors.js';
+import type { Home } from '../../base/home.js';
+import type { Log } from '../../base/log.js';
+import type { PolicyRef } from '../../policy/boundary.js';
+import { SharedApprovals } from '../approvals.js';
+import { checkLeaseUse } from '../budgets.js';
+import type {
+  Claim,
+  LeaseFacts,
+  Ledger,
+  PolicyReset,
+  RecordedReset,
+  Revocation,
+} from '../ledger.js';
+import { Replicas } from '../replicas.js';
+import { CAPACITY, UseCounts } from '../use-counts.js';
+import { parseAddress } from './address.js';
+import { RedisBoard } from './board.js';
+import { Claims } from './claims.js';
+import { RESET_BUDGETS, STATUS } from './epoch-scripts.js';
+import { fieldOf } from './mirror.js';
+import { Standing } from './standing.js';
+import { Store } from './store.js';
+
+const BUDGET_RESETS = ['budgets reset'];
+
+export interface BudgetReset {
+  readonly by: string;
+  readonly reason: string;
+  readonly at: number;
+}
+
+export interface FleetStatus {
+  readonly epoch: string;
+  /** When the loss that began this epoch was noticed. */
+  readonly lostAt: number | undefined;
+  /** Whether each budget counts as spent for its window from then. */
+  readonly budgetsHeld: boolean;
+  readonly resets: BudgetReset[];
+}
+
+/**
+ * The ledger that a fleet shares. Only the replica that owns a lease's instance admits it, so its
+ * uses are counted in memory, where nothing that happens to Redis can bring them back.
+ */
+export class RedisLedger implements Ledger {
+  readonly approvals: SharedApprovals;
+  readonly replicas: Replicas;
+  readonly #claims: Claims;
+  readonly #standing: Standing;
+  readonly #proofs: UseCounts;
+  readonly #leases: UseCounts;
+
+  private constructor(private readonly store: Store) {
+    const board = new RedisBoard(store);
+    this.approvals = new SharedApprovals(board);
+    this.replicas = new Replicas(board, store.clock);
+    this.#claims = new Claims(store);
+    this.#standing = new Standing(store);
+    this.#proofs = new UseCounts('proofs', CAPACITY, store.clock);
+    this.#leases = new UseCounts('leases', CAPACITY, store.clock);
+  }
+
+  static async open(home: Home, url: string, clock: Clock, log: Log): Promise<RedisLedger> {
+    return new RedisLedger(
+      await Store.open(home, parseAddress(url), () => Math.floor(clock()), log),
+    );
+  }
+
+  async useProof(id: string, expiresAt: number, madeAt?: number): Promise<boolean> {
+    const key = digestBytes(id);
+    if (expiresAt < this.store.clock() || this.#proofs.uses(key, expiresAt) !== 0) return false;
+    this.#proofs.add(key, expiresAt);
+    return this.#claims.useProof(key, expiresAt, madeAt);
+  }
+
+  progress(claim: Omit<Claim, 'call' | 'lease'>): Promise<string[]> {
+    return this.#claims.progress(claim);
+  }
+
+  async consume(claim: Claim): Promise<void> {
+    const { boundary, lease } = claim;
+    // Taken before Redis is asked, or a second call could slip in meanwhile.
+    if (lease) {
+      checkLeaseUse(boundary, this.#leases.uses(lease.id, lease.expiresAt));
+      this.#leases.add(lease.id, lease.expiresAt);
+    }
+    try {
+      await this.#claims.consume(claim);
+    } catch (error) {
+      if (lease) this.#leases.release(lease.id);
+      throw error;
+    }
+  }
+
+  settle(claim: Claim, succeeded: boolean): Promise<void> {
+    return this.#claims.settle(claim, succeeded);
+  }
+
+  revoke(server: string, revocation: Revocation): Promise<void> {
+    return this.#standing.revoke(server, revocation);
+  }
+
+  revocationOf(server: string, lease: LeaseFacts): Promise<Revocation | undefined> {
+    return this.#standing.revocationOf(server, lease);
+  }
+
+  notePolicy(server: string, owner: string, policy: PolicyRef): Promise<string | undefined> {
+    return this.#standing.notePolicy(server, owner, policy);
+  }
+
+  resetPolicy(server: string, reset: PolicyReset): Promise<RecordedReset> {
+    return this.#standing.resetPolicy(server, reset);
+  }
+
+  policyResets(server: string): Promise<RecordedReset[]> {
+    return this.#standing.records(['reset', server]);
+  }
+
+  async check(): Promise<void> {
+    await this.store.run(STATUS, {});
+  }
+
+  async status(): Promise<FleetStatus> {
+    const [, epoch = '', lostAt, spentAt] = await this.store.run(STATUS, {});
+    const resets = await this.#standing.records<BudgetReset>(BUDGET_RESETS);
+    return { epoch, lostAt: lostAt ? Number(lostAt) : undefined, budgetsHeld: !!spentAt, resets };
+  }
+
+  /**
+   * Lets budgets start afresh after a loss, and records that for good.
+   *
+   * @throws `usage` if no loss holds them
+   */
+  async resetBudgets({ by, reason }: Omit<BudgetReset, 'at'>): Promise<void> {
+    const now = this.store.clock();
+    const field = fieldOf(BUDGET_RESETS, { by, reason, at: now });
+    const [status] = await this.store.run(RESET_BUDGETS, { now, field });
+    if (status !== 'ok') throw nothingToReset();
+    await this.store.pull();
+  }
+
+  close(): Promise<void> {
+    return this.store.close();
+  }
+}
+
+export function nothingToReset(): AcleError {
+  const advice = 'To allow more than a budget does, raise it in the policy.';
+  return new AcleError('usage', `No loss of data holds this ledger's budgets. ${advice}`);
+}

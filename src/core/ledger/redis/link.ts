@@ -1,0 +1,163 @@
+import { hash } from 'node:crypto';
+import { once } from 'node:events';
+
+import { Cluster, Redis, type RedisOptions } from 'ioredis';
+
+import { AcleError, messageOf } from '../../base/errors.js';
+import type { Log } from '../../base/log.js';
+import { printable } from '../../base/text.js';
+import type { RedisAddress } from './address.js';
+
+export interface Script {
+  readonly source: string;
+  readonly sha: string;
+  /** Whether its effect must reach Redis's replicas before it counts. */
+  readonly durable: boolean;
+}
+
+export function script(source: string, durable: boolean): Script {
+  return { source, sha: hash('sha1', source, 'hex'), durable };
+}
+
+const retryMs = (attempt: number): number => Math.min(attempt * 50, 500);
+
+/** The connection to Redis. It never queues or resends, so a call is denied while Redis is away. */
+export class Link {
+  readonly #client: Redis | Cluster;
+  #slot = 0;
+  #lastError: unknown;
+  #down = false;
+
+  private constructor(
+    private readonly address: RedisAddress,
+    private readonly log: Log,
+  ) {
+    this.#client = clientFor(address);
+    this.#client.on('error', (error: unknown) => (this.#lastError = error));
+    this.#client.on('ready', () => (this.#lastError = undefined));
+  }
+
+  /** `tag` is the hash tag of every key that will be used. */
+  static async open(address: RedisAddress, tag: string, log: Log): Promise<Link> {
+    const link = new Link(address, log);
+    const client = link.#client;
+    try {
+      await once(client, 'ready', { signal: AbortSignal.timeout(3 * address.timeoutMs) });
+      if (client instanceof Cluster) link.#slot = await client.cluster('KEYSLOT', tag);
+      return link;
+    } catch (error) {
+      link.close();
+      const cause = `Can't reach the ledger at ${address.shown}: ${link.#reason(error)}.`;
+      throw new AcleError('unreachable', `${cause} Check --ledger, and that Redis is running.`);
+    }
+  }
+
+  /** @throws `unreachable`, in which case the script may or may not have run */
+  async run(script: Script, keys: readonly string[], input: string): Promise<unknown> {
+    try {
+      const reply = await this.#send(script, 'evalsha', keys, input).catch((error: unknown) => {
+        if (!messageOf(error).startsWith('NOSCRIPT')) throw error;
+        return this.#send(script, 'eval', keys, input);
+      });
+      if (this.#down) this.log.info(`The ledger at ${this.address.shown} answers again.`);
+      this.#down = false;
+      return reply;
+    } catch (error) {
+      if (this.#client instanceof Cluster) this.#client.refreshSlotsCache();
+      const cause = `The ledger at ${this.address.shown} is unavailable: ${this.#reason(error)}.`;
+      const message = `${cause} Calls that need it are denied until it is back.`;
+      if (!this.#down) this.log.warn(message);
+      this.#down = true;
+      throw new AcleError('unreachable', message);
+    }
+  }
+
+  close(): void {
+    this.#client.disconnect();
+  }
+
+  /** WAIT speaks only for its own connection, so it goes out together with the script. */
+  async #send(
+    { source, sha, durable }: Script,
+    how: 'eval' | 'evalsha',
+    keys: readonly string[],
+    input: string,
+  ): Promise<unknown> {
+    const { wait, timeoutMs } = this.address;
+    const primary = this.#primary();
+    const [reply, copies] = await Promise.all([
+      primary.call(how, how === 'eval' ? source : sha, keys.length, ...keys, input),
+      durable && wait > 0 ? primary.wait(wait, Math.ceil(timeoutMs / 2)) : wait,
+    ]);
+    if (copies < wait) throw new Error(`only ${copies} of ${wait} Redis replicas have the write`);
+    return reply;
+  }
+
+  #primary(): Redis {
+    const client = this.#client;
+    if (!(client instanceof Cluster)) return client;
+    const owner = client.slots[this.#slot]?.[0];
+    const node = client
+      .nodes('master')
+      .find(({ options }) => `${options.host ?? ''}:${options.port ?? ''}` === owner);
+    if (node === undefined) throw new Error("no node of the cluster serves the ledger's slot");
+    return node;
+  }
+
+  /** Only the words are kept: the client's errors carry the command, which may be AUTH. */
+  #reason(error: unknown): string {
+    const offline = /^(Stream isn't writeable|Connection is closed|Reached the max retries)/;
+    let words = messageOf(error);
+    if (offline.test(words) || (error instanceof Error && error.name === 'AbortError')) {
+      words = messageOf(this.#lastError ?? '');
+    }
+    for (const secret of [this.address.password, this.address.sentinelPassword]) {
+      if (secret) words = words.replaceAll(secret, '…');
+    }
+    return printable(words.slice(0, 200)).replace(/\.$/, '') || 'there is no connection';
+  }
+}
+
+function clientFor(address: RedisAddress): Redis | Cluster {
+  const { kind, endpoints, username, password, sentinelPassword, timeoutMs } = address;
+  const tls = address.tls ? { tls: {} } : {};
+  const options = {
+    ...tls,
+    ...(username && { username }),
+    ...(password && { password }),
+    connectTimeout: timeoutMs,
+    commandTimeout: timeoutMs,
+    // Ends a connection whose other side vanished without a word.
+    socketTimeout: 2 * timeoutMs,
+    disconnectTimeout: 100,
+    maxRetriesPerRequest: 0,
+    autoResendUnfulfilledCommands: false,
+  } satisfies RedisOptions;
+  if (kind === 'cluster') {
+    return new Cluster([...endpoints], {
+      redisOptions: options,
+      enableOfflineQueue: false,
+      clusterRetryStrategy: retryMs,
+      slotsRefreshTimeout: timeoutMs,
+      // A certificate names the host, not its address.
+      dnsLookup: (host, found) => found(null, host),
+    });
+  }
+  const sentinels = {
+    sentinels: [...endpoints],
+    name: address.primary,
+    sentinelRetryStrategy: retryMs,
+    sentinelCommandTimeout: timeoutMs,
+    failoverDetector: true,
+    ...(sentinelPassword && { sentinelPassword }),
+    ...(address.tls && { enableTLSForSentinelMode: true, sentinelTLS: {} }),
+  };
+  return new Redis({
+    ...options,
+    ...(kind === 'sentinel' ? sentinels : endpoints[0]),
+    db: address.database,
+    enableOfflineQueue: false,
+    retryStrategy: retryMs,
+    reconnectOnError: ({ message }) => message.startsWith('READONLY'),
+  });
+}
