@@ -19,7 +19,7 @@ import { entryAt } from './paths.js';
 import type { Plan } from './plan.js';
 import type { WorkloadProcess } from './process.js';
 import { setupFailure } from './programs.js';
-import { traceFiles } from './trace.js';
+import { traceEnd, traceFiles } from './trace.js';
 
 const SETUP_LIMIT_MS = 30_000;
 const WATCH_MS = 1000;
@@ -80,6 +80,7 @@ async function build(launch: Launch, plan: Plan, captures: boolean): Promise<San
     await egress.release();
     listeners.close();
     for (const unread of [FD.control, FD.trace]) pipeOf(child, unread).resume();
+    if (onFile) await traceEnd(pipeOf(child, FD.trace));
     return how;
   });
   const program = launch.workload.confined.argv[0] ?? '';

@@ -7,7 +7,7 @@ import { checkDeclared } from './declared.js';
 import type { ResourceLimits } from './limits.js';
 import { planSandbox } from './plan.js';
 import type { WorkloadProcess } from './process.js';
-import { unavailable } from './programs.js';
+import { NEEDS_LINUX, unavailable } from './programs.js';
 import type { FileAccess } from './trace.js';
 import { launchUnconfined } from './unconfined.js';
 
@@ -44,9 +44,6 @@ export interface Launch {
 export async function launchWorkload(launch: Launch): Promise<WorkloadProcess> {
   const declared = checkDeclared(launch);
   if (launch.sandbox === 'unconfined') return launchUnconfined(launch);
-  if (process.platform !== 'linux') {
-    const rest = 'On macOS and Windows, everything but confinement works with --unconfined.';
-    throw unavailable('it needs Linux.', rest);
-  }
+  if (process.platform !== 'linux') throw unavailable(NEEDS_LINUX.why, NEEDS_LINUX.fix);
   return launchConfined(launch, planSandbox(launch, declared));
 }

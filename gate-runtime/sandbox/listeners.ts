@@ -26,6 +26,7 @@ Promise.all([
 /** The gate's ends of a sandbox's network. They lead all that arrives to the egress guard. */
 export class Listeners {
   readonly #open: (Server | Datagrams)[] = [];
+  #isClosed = false;
 
   constructor(
     child: ChildProcess,
@@ -35,6 +36,8 @@ export class Listeners {
     child.on('message', (role, handle: unknown) => {
       if (handle instanceof Server) this.#accept(handle);
       else if (handle instanceof Datagrams) this.#receive(handle, role === 'dns');
+      // After a failed set-up, a listener can still be on its way.
+      if (this.#isClosed) this.close();
     });
   }
 
@@ -43,6 +46,7 @@ export class Listeners {
   }
 
   close(): void {
+    this.#isClosed = true;
     for (const listener of this.#open.splice(0)) listener.close();
   }
 

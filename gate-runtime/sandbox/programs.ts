@@ -20,11 +20,17 @@ export type Program = keyof typeof PACKAGES;
 
 const SYSTEM_FOLDERS = ['/usr/bin', '/bin', '/usr/sbin', '/sbin'];
 
-const APPARMOR_FIX = `If this is Ubuntu 23.10 or later, AppArmor restricts user namespaces. To allow \
-them for unshare, save this as /etc/apparmor.d/acle and run "sudo apparmor_parser -r /etc/apparmor.d/acle":
+const APPARMOR_FIX = `On Ubuntu 23.10 and later, AppArmor restricts user namespaces.
+To allow them to whoever runs unshare, save this as /etc/apparmor.d/acle:
   abi <abi/4.0>,
   profile acle-unshare /usr/bin/unshare flags=(unconfined) { userns, }
+and run "sudo apparmor_parser -r /etc/apparmor.d/acle".
 In a container, allow user namespaces. Elsewhere, check "sysctl user.max_user_namespaces".`;
+
+export const NEEDS_LINUX = {
+  why: 'it needs Linux.',
+  fix: 'On macOS and Windows, everything but confinement works with --unconfined.',
+};
 
 /**
  * Finds the programs that build a sandbox. They run unconfined, so any that a server could have

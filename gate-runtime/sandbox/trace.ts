@@ -1,6 +1,7 @@
 import { dirname, resolve } from 'node:path';
 import { createInterface } from 'node:readline';
 import type { Readable } from 'node:stream';
+import { finished } from 'node:stream/promises';
 
 import { LRUCache } from 'lru-cache';
 
@@ -20,6 +21,8 @@ interface Call {
   readonly mode: FileAccess['mode'];
   readonly isDenied: boolean;
 }
+
+const LAST_LINES_MS = 2000;
 
 const LINE = /^(\d+) +(\w+)\((.*)\) += -?\d+(?: (E[A-Z]+))?/;
 /** Any other failure, such as readlink's on a folder, would be the same with no sandbox. */
@@ -66,6 +69,12 @@ export function traceFiles(
       onFile(access);
     }
   });
+}
+
+/** Waits for the last lines, since a denial that made a server exit is among them. */
+export async function traceEnd(output: Readable): Promise<void> {
+  const signal = AbortSignal.timeout(LAST_LINES_MS);
+  await finished(output, { writable: false, signal }).catch(() => undefined);
 }
 
 function readCall(name: string, args: string, cwd: string, isDenied: boolean): Call {

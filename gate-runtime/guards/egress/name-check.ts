@@ -21,7 +21,8 @@ export type Protocol = 'unknown' | 'tls' | 'http' | 'other';
 export class NameCheck {
   #protocol: Protocol = 'unknown';
   #opening: Buffer = NOTHING;
-  #forwarded = 0;
+  /** How much of an unfinished first line went on before it was checked. */
+  #early = 0;
   #hasReply = false;
   readonly #requests = new HttpRequests((name) => this.#check('HTTP Host', name));
 
@@ -39,16 +40,11 @@ export class NameCheck {
    * @throws {Refusal}
    */
   outbound(chunk: Buffer): Buffer {
-    if (this.#protocol === 'http') return this.#requests.push(chunk);
+    if (this.#protocol === 'http') return this.#unsent(this.#requests.push(chunk));
     if (this.#protocol !== 'unknown') return chunk;
     const opening = Buffer.concat([this.#opening, chunk]);
     if (opening.length === 8 && POSTGRES_REQUESTS.includes(opening.toString('hex'))) return chunk;
-    const cleared = startsTls(opening, this.port)
-      ? this.#openTls(opening)
-      : this.#openPlain(opening);
-    const fresh = cleared.subarray(this.#forwarded);
-    this.#forwarded += fresh.length;
-    return fresh;
+    return startsTls(opening, this.port) ? this.#openTls(opening) : this.#openPlain(opening);
   }
 
   /** Only the first reply can switch protocols: later, an echoed body could pose as that reply. */
@@ -76,13 +72,21 @@ export class NameCheck {
     const [mayBeHttp, isWhole] = [METHOD.test(line), rest !== undefined];
     if (mayBeHttp && isWhole && VERSION.test(line) && line !== 'PRI * HTTP/2.0\r') {
       this.#protocol = 'http';
-      return this.#requests.push(opening);
+      return this.#unsent(this.#requests.push(opening));
     }
+    const fresh = opening.subarray(this.#early);
+    this.#early = opening.length;
     if (!mayBeHttp || isWhole) this.#protocol = 'other';
     else if (opening.length > HEAD_LIMIT) throw new Refusal('a request line with no end');
     // An unfinished line goes on, since other protocols wait for an answer to one.
     else this.#opening = opening;
-    return opening;
+    return fresh;
+  }
+
+  #unsent(cleared: Buffer): Buffer {
+    const sent = Math.min(this.#early, cleared.length);
+    this.#early -= sent;
+    return cleared.subarray(sent);
   }
 
   #check(what: string, name: string): void {
