@@ -1,12 +1,39 @@
-import type { Interfaces } from '@oclif/core';
+import { Flags, type Interfaces } from '@oclif/core';
 
 import type { RoleSettings } from '../services/gate/role-settings.js';
+import { oauthFlags, oauthFrom } from './oauth-flags.js';
+
+const roles = { helpGroup: 'ROLE' };
 
 /** Who plays each role for a gate. */
-export const roleFlags = {};
+export const roleFlags = {
+  ...oauthFlags,
+  tpm: Flags.string({
+    ...roles,
+    helpValue: 'TCTI',
+    description: 'Attest with this TPM, such as device:/dev/tpmrm0. Default: software evidence.',
+  }),
+  verifier: Flags.string({
+    ...roles,
+    helpValue: 'URL',
+    description: 'A running "acle verifier serve". Default: a built-in Verifier.',
+  }),
+  issuer: Flags.string({
+    ...roles,
+    helpValue: 'URL',
+    description: 'A running "acle issuer serve". Default: a built-in Issuer.',
+  }),
+  'service-ca': Flags.string({
+    ...roles,
+    helpValue: 'F',
+    description: "PEM certificates to trust for their TLS, in place of the system's.",
+  }),
+};
 
 export function roleSettingsIn(
-  _flags: Partial<Interfaces.InferredFlags<typeof roleFlags>>,
+  flags: Partial<Interfaces.InferredFlags<typeof roleFlags>>,
 ): RoleSettings {
-  return {};
+  const { tpm, verifier, issuer, 'service-ca': serviceCa } = flags;
+  const oauth = oauthFrom(flags);
+  return { tpm, verifier, issuer, serviceCa, ...(Object.keys(oauth).length > 0 && { oauth }) };
 }

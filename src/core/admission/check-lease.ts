@@ -56,11 +56,12 @@ function verifyLease(jws: string, issuerKeys: KeySet): Lease {
   const cache = verified.get(issuerKeys) ?? new LRUCache<string, Lease>({ max: 500 });
   verified.set(issuerKeys, cache);
   const known = cache.get(jws);
-  if (known) return known;
+  // A separate Issuer's key can be unpinned while the gate runs.
+  if (known && issuerKeys.get(known.claims.iss.slice(leaseIssuerName('').length))) return known;
 
   const lease = { jws, claims: LEASE.verify(jws, issuerKeys) };
-  const issuer = issuerKeys.get(lease.claims.iss.slice(leaseIssuerName('').length));
-  if (lease.claims.iss !== (issuer && leaseIssuerName(issuer.id))) {
+  const { kid } = LEASE.header(jws);
+  if (typeof kid !== 'string' || lease.claims.iss !== leaseIssuerName(kid)) {
     throw refuse('lease_invalid', 'names an unknown Issuer');
   }
   if (lease.claims.boundary.calls > 1) cache.set(jws, lease);

@@ -2,6 +2,7 @@ import type { Clock } from '../base/clock.js';
 import { AcleError } from '../base/errors.js';
 import { sameJson } from '../base/json.js';
 import type { KeySet } from '../identity/jws.js';
+import type { Policy } from '../policy/load.js';
 import { type Appraisal, verifyAppraisal } from './appraisal.js';
 import { type Attester, bindingOf, type WorkloadClaims } from './evidence.js';
 import type { Verifier } from './verifier.js';
@@ -13,6 +14,8 @@ export interface Attestation {
   readonly attester: Attester;
   readonly verifier: Verifier;
   readonly verifierKeys: KeySet;
+  /** An appraisal under another policy is not kept: a separate Verifier may soon catch up. */
+  readonly policy?: () => Policy;
   readonly clock: Clock;
 }
 
@@ -39,7 +42,9 @@ export class Appraiser {
   async fresh(maxAgeMs: number, arrivedAt: number): Promise<Appraisal> {
     const latest = this.#latest;
     if (latest && this.#isFresh(latest, maxAgeMs, arrivedAt)) {
-      if (this.attestation.clock() - latest.askedAt > maxAgeMs * REFRESH_AHEAD) {
+      const age = this.attestation.clock() - latest.askedAt;
+      // Past the allowed age it serves only stragglers, which say nothing of the traffic to come.
+      if (age > maxAgeMs * REFRESH_AHEAD && age <= maxAgeMs) {
         // A failure here has emptied the cache, so the next call meets it.
         this.#refresh().catch(() => undefined);
       }
@@ -58,7 +63,9 @@ export class Appraiser {
   }
 
   #isFresh({ askedAt, appraisal }: Timed, maxAgeMs: number, arrivedAt: number): boolean {
-    const now = this.attestation.clock();
+    const { clock, policy } = this.attestation;
+    if (policy && policy().ref.digest !== appraisal.claims.policy.digest) return false;
+    const now = clock();
     // A clock that was set back must not make an old appraisal young.
     if (now < askedAt || now >= appraisal.claims.exp * 1000) return false;
     return askedAt > arrivedAt || now - askedAt <= maxAgeMs;

@@ -46,6 +46,12 @@ export class PinnedKeys implements KeySet {
     return this.#reading.done;
   }
 
+  /** For keys that are used where nothing can wait for {@link refresh}. Gives a way to stop. */
+  follow(): () => void {
+    const timer = setInterval(() => void this.refresh().catch(() => undefined), REREAD_MS).unref();
+    return () => clearInterval(timer);
+  }
+
   async #read(): Promise<void> {
     try {
       this.#keys = await trustedKeys(this.home, this.role);

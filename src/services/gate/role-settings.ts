@@ -1,12 +1,28 @@
+import { resolve } from 'node:path';
+
 import { type Static, Type } from '@sinclair/typebox';
 
 import { OauthSettings } from '../../core/identity/oauth/settings.js';
 
 /** The part of a server's settings that says who plays each role. */
-export const RoleSettings = Type.Partial(Type.Object({ oauth: OauthSettings }));
+export const RoleSettings = Type.Partial(
+  Type.Object({
+    // Partial, since the issuer may come from a flag or from the defaults of several servers.
+    oauth: Type.Partial(OauthSettings),
+    tpm: Type.String({
+      description: 'The TCTI of the TPM that quotes. Default: software evidence.',
+    }),
+    verifier: Type.String({ description: "A separate Verifier's URL. Default: a built-in one." }),
+    issuer: Type.String({ description: "A separate Issuer's URL. Default: a built-in one." }),
+    serviceCa: Type.String({
+      minLength: 1,
+      description: "PEM certificates for their TLS, in place of the system's.",
+    }),
+  }),
+);
 export type RoleSettings = Static<typeof RoleSettings>;
 
-/** The same settings, with each relative path taken from `folder`. */
-export function roleSettingsFrom(_folder: string, settings: RoleSettings): RoleSettings {
-  return settings;
+/** The settings that hold a path, with each relative one taken from `folder`. */
+export function roleSettingsFrom(folder: string, { serviceCa }: RoleSettings): RoleSettings {
+  return { serviceCa: serviceCa && resolve(folder, serviceCa) };
 }

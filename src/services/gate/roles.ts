@@ -1,19 +1,26 @@
 import { cachedAuthority } from '../../core/admission/check-token.js';
 import type { Attestation } from '../../core/attestation/appraiser.js';
-import { softwareAttester, softwareChecker } from '../../core/attestation/evidence.js';
-import { LocalVerifier } from '../../core/attestation/verifier.js';
+import {
+  type Attester,
+  type EvidenceChecker,
+  softwareAttester,
+  softwareChecker,
+} from '../../core/attestation/evidence.js';
+import { LocalVerifier, type Verifier } from '../../core/attestation/verifier.js';
 import type { Clock } from '../../core/base/clock.js';
+import { AcleError } from '../../core/base/errors.js';
 import type { Home } from '../../core/base/home.js';
 import type { Log } from '../../core/base/log.js';
 import type { TokenAuthority } from '../../core/identity/access-token.js';
 import { builtInAuthority } from '../../core/identity/authority.js';
 import { type KeySet, keySet } from '../../core/identity/jws.js';
 import { publishedKeys } from '../../core/identity/key-rotation.js';
-import { homeKey, type SigningKey } from '../../core/identity/keys.js';
+import { homeKey, type PublicKey, type SigningKey } from '../../core/identity/keys.js';
 import { type Issuer, LocalIssuer } from '../../core/lease/issuer.js';
 import type { VerifiedManifest } from '../../core/manifest/load.js';
 import type { Policy } from '../../core/policy/load.js';
 import type { GateKeys } from '../../core/receipt/gate-keys.js';
+import type { ServiceAccess } from '../signed-api/client.js';
 import type { RoleSettings } from './role-settings.js';
 
 export interface RoleContext {
@@ -38,30 +45,140 @@ export interface Roles {
   close(): Promise<void>;
 }
 
-export async function openRoles(_settings: RoleSettings, context: RoleContext): Promise<Roles> {
-  const { home, urls, signed, policy, clock } = context;
-  const [authorityKey, verifierKey, issuerKey, receiptKey] = await Promise.all([
-    homeKey(home, 'authority'),
-    homeKey(home, 'verifier'),
-    homeKey(home, 'issuer'),
-    homeKey(home, 'gate'),
-  ]);
-  const authority = cachedAuthority(builtInAuthority(authorityKey, urls, clock), clock);
-  const verifierKeys = keySet(verifierKey);
-  const checkers = [softwareChecker(keySet(receiptKey))];
-  const verifier = new LocalVerifier({ key: verifierKey, checkers, policy, clock });
-  const issuing = { key: issuerKey, audience: urls[0], authority, verifierKeys };
+/** Whoever plays one role, in this process or as a service. */
+interface Player<T> {
+  readonly service: T;
+  /** The keys whose signature counts as this role's. */
+  readonly keys: KeySet;
+  readonly published: readonly PublicKey[];
+  close?(): void;
+}
+
+/*
+ * What is not built in is imported when it is asked for, so that a plain gate starts without it.
+ */
+
+export async function openRoles(settings: RoleSettings, context: RoleContext): Promise<Roles> {
+  checkCombination(settings);
+  const { home, policy, clock } = context;
+  const authority = cachedAuthority(await authorityOf(settings, context), clock);
+  const receiptKey = await homeKey(home, 'gate');
+  const { attester, ...verifier } = await verifierOf(settings, receiptKey, context);
+  const issuer = await issuerOf(settings, authority, verifier.keys, context).catch(
+    (error: unknown) => {
+      verifier.close?.();
+      throw error;
+    },
+  );
   return {
     authority,
-    attestation: { attester: softwareAttester(receiptKey), verifier, verifierKeys, clock },
-    issuer: new LocalIssuer({ ...issuing, signed, policy, clock }),
-    issuerKeys: keySet(issuerKey),
+    attestation: {
+      attester,
+      verifier: verifier.service,
+      verifierKeys: verifier.keys,
+      policy,
+      clock,
+    },
+    issuer: issuer.service,
+    issuerKeys: issuer.keys,
     receiptKey,
     published: {
       gate: await publishedKeys(home, 'gate'),
-      issuer: [issuerKey],
-      verifier: [verifierKey],
+      issuer: issuer.published,
+      verifier: verifier.published,
     },
-    close: () => Promise.resolve(),
+    close() {
+      for (const player of [issuer, verifier]) player.close?.();
+      return Promise.resolve();
+    },
   };
+}
+
+function checkCombination({ oauth, verifier, issuer, serviceCa }: RoleSettings): void {
+  if (oauth !== undefined && oauth.issuer === undefined) {
+    const cause = 'The OAuth settings name no provider.';
+    throw new AcleError('usage', `${cause} Add --oauth-issuer URL, or oauth.issuer in acle.yaml.`);
+  }
+  if (issuer !== undefined && oauth === undefined) {
+    const cause = "A separate Issuer (--issuer) can't check the tokens of the built-in authority.";
+    throw new AcleError('usage', `${cause} Give the gate and the Issuer the same --oauth-issuer.`);
+  }
+  if (serviceCa !== undefined && (verifier ?? issuer) === undefined) {
+    throw new AcleError('usage', '--service-ca is for --verifier and --issuer. Add one of them.');
+  }
+}
+
+async function authorityOf(
+  { oauth }: RoleSettings,
+  { home, urls, clock }: RoleContext,
+): Promise<TokenAuthority> {
+  if (oauth?.issuer === undefined) {
+    return builtInAuthority(await homeKey(home, 'authority'), urls, clock);
+  }
+  const { oidcAuthority } = await import('../../core/identity/oauth/provider.js');
+  return oidcAuthority({ ...oauth, issuer: oauth.issuer }, urls[0], clock);
+}
+
+async function verifierOf(
+  { verifier: url, serviceCa: ca, tpm }: RoleSettings,
+  gateKey: SigningKey,
+  context: RoleContext,
+): Promise<Player<Verifier> & { attester: Attester }> {
+  const { home, policy, clock, log } = context;
+  if (url === undefined) {
+    const { attester, checker } = await localEvidence(tpm, gateKey, context);
+    const key = await homeKey(home, 'verifier');
+    // One checker, so that a gate with a TPM has no weaker evidence to fall back on.
+    const service = new LocalVerifier({ key, checkers: [checker], policy, clock });
+    const published = await publishedKeys(home, 'verifier');
+    return { attester, service, keys: keySet(key), published };
+  }
+  const attester =
+    tpm === undefined
+      ? softwareAttester(gateKey)
+      : (await import('../../core/attestation/tpm/local.js')).tpmForService(tpm, log);
+  const { RemoteVerifier } = await import('../verifier/client.js');
+  return { attester, ...(await separate('verifier', { url, ca }, RemoteVerifier, context)) };
+}
+
+async function localEvidence(
+  tpm: string | undefined,
+  gateKey: SigningKey,
+  { home, log }: RoleContext,
+): Promise<{ attester: Attester; checker: EvidenceChecker }> {
+  if (tpm === undefined) {
+    return { attester: softwareAttester(gateKey), checker: softwareChecker(keySet(gateKey)) };
+  }
+  const { localTpm } = await import('../../core/attestation/tpm/local.js');
+  return localTpm(home, tpm, log);
+}
+
+async function issuerOf(
+  { issuer: url, serviceCa: ca }: RoleSettings,
+  authority: TokenAuthority,
+  verifierKeys: KeySet,
+  context: RoleContext,
+): Promise<Player<Issuer>> {
+  if (url !== undefined) {
+    const { RemoteIssuer } = await import('../issuer/client.js');
+    return separate('issuer', { url, ca }, RemoteIssuer, context);
+  }
+  const { home, urls, signed, policy, clock } = context;
+  const key = await homeKey(home, 'issuer');
+  const issuing = { key, audience: urls[0], authority, verifierKeys, signed, policy, clock };
+  const published = await publishedKeys(home, 'issuer');
+  return { service: new LocalIssuer(issuing), keys: keySet(key), published };
+}
+
+/** Only the keys that the operator pinned count, and not the home's own key for that role. */
+async function separate<T>(
+  role: 'verifier' | 'issuer',
+  place: { readonly url: string; readonly ca: string | undefined },
+  Client: new (access: ServiceAccess) => T,
+  { home, clock }: RoleContext,
+): Promise<Player<T>> {
+  const { accessTo } = await import('../signed-api/access.js');
+  const access = await accessTo(home, role, place, clock);
+  const { serviceKeys: keys } = access;
+  return { service: new Client(access), keys, published: keys.all, close: keys.follow() };
 }

@@ -150,11 +150,11 @@ async function sourceOf(
     declaredPaths: bindPaths(paths, vars),
     manifestPath: settings.manifest,
   });
-  const policy = settings.policy === undefined ? [] : [resolve(settings.policy)];
+  const own = [settings.policy, settings.serviceCa].flatMap((path) => (path ? resolve(path) : []));
   return {
     ...launchOf(settings, server.env ?? [], home, log),
     workload,
-    loaded: [...loaded, ...files, ...policy],
+    loaded: [...loaded, ...files, ...own],
   };
 }
 

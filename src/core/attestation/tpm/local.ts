@@ -13,6 +13,14 @@ import { type Enrolment, Enrolments, measuredNoBoot, NO_BOOT_WARNING } from './e
 import { beginEnrolment } from './enrolment.js';
 import { attestationKey } from './public-area.js';
 
+const SIMULATED = /^(swtpm|mssim|libtpms)/;
+
+/** The gate's end of `--tpm` for a separate Verifier, which holds the enrolment. */
+export function tpmForService(tcti: string, log: Log): Attester {
+  if (SIMULATED.test(tcti)) log.warn(NO_BOOT_WARNING);
+  return new TpmAttester(tcti);
+}
+
 /**
  * Both ends of `--tpm` for a Verifier in the gate's own process. A TCTI is enrolled on its first
  * use only: another TPM that turns up there later is refused.
@@ -30,7 +38,7 @@ export async function localTpm(
       join(enrolments.folder, 'enrolling'),
       async () => (await enrolments.named(tcti)) ?? enrol(attester, tcti, enrolments, log),
     ));
-  if (/^(swtpm|mssim|libtpms)/.test(tcti) || measuredNoBoot(enrolment)) log.warn(NO_BOOT_WARNING);
+  if (SIMULATED.test(tcti) || measuredNoBoot(enrolment)) log.warn(NO_BOOT_WARNING);
   return { attester, checker: tpmChecker(enrolments, attestationKey(enrolment.key).id) };
 }
 
