@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Admitted } from '../../src/core/admission/admit.js';
 import { digestBytes } from '../../src/core/base/digest.js';
 import { AcleError, asAcleError } from '../../src/core/base/errors.js';
-import type { JsonObject } from '../../src/core/base/json.js';
+import { type JsonObject, own } from '../../src/core/base/json.js';
 import { META_RECEIPT, withoutAcleMeta } from '../../src/core/mcp/acle-meta.js';
 import type { Answer, Request } from '../../src/core/mcp/message.js';
 import { withMeta } from '../../src/core/mcp/revision.js';
@@ -68,8 +68,10 @@ export class Call {
   /** Opens the call's endpoints. They stay open until {@link pause} or the end. */
   resume(): void {
     const { instance, boundary, tool } = this.admitted;
-    const { egress } = guardModes(this.runtime.trust.policy(), tool, boundary.risk);
-    this.#window ??= instance.egress.open(boundary.downstream, egress);
+    const { policy, signed } = this.runtime.trust;
+    const { egress } = guardModes(policy(), tool, boundary.risk);
+    const declared = own(signed.manifest.tools, tool)?.endpoints ?? [];
+    this.#window ??= instance.egress.open(boundary.downstream, egress, declared);
   }
 
   /** Closes them. @throws `egress_undeclared` if the server reached for any other meanwhile */

@@ -92,7 +92,7 @@ export class Gate {
   /** Appraisals name the policy that they were made under, so a new policy needs new ones. */
   policyChanged(): void {
     this.#documents = publishedDocuments(this.runtime, this.keys);
-    for (const instance of this.#parts.pool.instances()) instance.forgetAppraisal();
+    for (const instance of this.#parts.pool.instances()) instance.policyChanged();
   }
 
   async close(): Promise<void> {

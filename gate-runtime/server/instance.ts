@@ -8,6 +8,7 @@ import { type JsonObject, own } from '../../src/core/base/json.js';
 import { inputSchemasOf, type ListKind } from '../../src/core/manifest/pinned.js';
 import type { Notification, Request } from '../../src/core/mcp/message.js';
 import type { ClientProfile } from '../../src/core/mcp/revision.js';
+import type { GuardMode } from '../../src/core/policy/assurance.js';
 import { guardModes, relaxedGuards } from '../../src/core/policy/settings.js';
 import { Catalog, type Drift } from '../guards/discovery.js';
 import { type Attempt, EgressGuard } from '../guards/egress/guard.js';
@@ -52,7 +53,7 @@ export class Instance implements Serving {
     this.egress = new EgressGuard({
       always: server.endpoints ?? [],
       blocked: server.blocked ?? [],
-      mode: guardModes(runtime.trust.policy(), undefined, 'low').egress,
+      mode: this.#modeBetweenCalls(),
       routing: runtime.routing,
       onAttempt: (attempt) => this.#onAttempt(attempt),
       log: runtime.log,
@@ -111,8 +112,9 @@ export class Instance implements Serving {
     return this.#appraiser.fresh(maxAgeMs, arrivedAt);
   }
 
-  forgetAppraisal(): void {
+  policyChanged(): void {
     this.#appraiser.forget();
+    this.egress.setMode(this.#modeBetweenCalls());
   }
 
   definitionOf(tool: string): Promise<JsonObject> {
@@ -154,6 +156,10 @@ export class Instance implements Serving {
     }
     // A second reason comes from the first one's own shutdown, and must not turn it into a kill.
     if (first || this.#greeting === undefined) await this.#upstream?.end(reason, how);
+  }
+
+  #modeBetweenCalls(): GuardMode {
+    return guardModes(this.runtime.trust.policy(), undefined, 'low').egress;
   }
 
   #measure(): WorkloadClaims {

@@ -9,20 +9,23 @@ export interface Permissions {
   readonly key: string;
   readonly reads: readonly string[];
   readonly writes: readonly string[];
+  /** What any instance of the server may write, and so may have planted a link in. */
+  readonly othersWrite: readonly string[];
 }
 
 /** Binds every path now, so that an unbound `${name}` is named before anything is launched. */
 export function permissionsByTool(runtime: Runtime): (tool: string | undefined) => Permissions {
   const { isolation, vars } = runtime;
   const { server = {}, tools } = runtime.trust.signed.manifest;
+  const pathsOf = (profiles: readonly ToolProfile[], field: 'reads' | 'writes'): string[] => {
+    const declared = [server, ...profiles].flatMap((part) => part[field] ?? []);
+    return [...new Set(bindPaths(declared, vars))].sort();
+  };
+  const othersWrite = pathsOf(Object.values(tools), 'writes');
   const of = (profiles: readonly ToolProfile[]): Permissions => {
-    const all = (field: 'reads' | 'writes'): string[] => {
-      const declared = [server, ...profiles].flatMap((part) => part[field] ?? []);
-      return [...new Set(bindPaths(declared, vars))].sort();
-    };
-    const [reads, writes] = [all('reads'), all('writes')];
+    const [reads, writes] = [pathsOf(profiles, 'reads'), pathsOf(profiles, 'writes')];
     const endpoints = isolation === 'per-tool' ? profiles.flatMap((p) => p.endpoints ?? []) : [];
-    return { key: JSON.stringify([reads, writes, endpoints.sort()]), reads, writes };
+    return { key: JSON.stringify([reads, writes, endpoints.sort()]), reads, writes, othersWrite };
   };
   if (isolation === 'shared') {
     const union = of(Object.values(tools));

@@ -31,7 +31,10 @@ export interface RemoteSource {
 
 export type Source = LaunchedSource | RemoteSource;
 
-export interface Opening extends Pick<Launch, 'reads' | 'writes' | 'egress' | 'log'> {
+export interface Opening extends Pick<
+  Launch,
+  'reads' | 'writes' | 'othersWrite' | 'egress' | 'log'
+> {
   /** Labels what the server prints, which goes to `serverLog`. */
   readonly name: string;
   readonly serverLog: Log;
@@ -84,13 +87,14 @@ export async function withinStart<T>(
 }
 
 async function launch(source: LaunchedSource, opening: Opening): Promise<Upstream> {
-  const { reads, writes, egress, limits, log } = opening;
+  const { reads, writes, othersWrite, egress, limits, log } = opening;
   await source.workload.confirm();
   const resources = { memoryMb: limits.memoryMb, processes: limits.processes };
   const running = await launchWorkload({
     ...source,
     reads,
     writes,
+    othersWrite,
     egress,
     limits: resources,
     log,

@@ -72,6 +72,11 @@ export class EgressGuard {
     return this.options.always;
   }
 
+  /** Changes the mode between calls. */
+  setMode(mode: GuardMode): void {
+    this.#windows.setMode(mode);
+  }
+
   declares(address: string, port: number): boolean {
     return decide(joinEndpoint(address, port), this.#windows.terms).kind === 'declared';
   }

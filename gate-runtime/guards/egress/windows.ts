@@ -28,20 +28,27 @@ export class Windows {
   readonly #calls = new Set<CallRecord>();
   readonly #told = new AttemptSet();
   readonly #always: readonly Grant[];
+  #mode: GuardMode;
   #terms: Terms | undefined;
 
   constructor(private readonly standing: Standing) {
     this.#always = grantsOf(standing.always);
+    this.#mode = standing.mode;
   }
 
-  /** The same object until a call begins or ends. */
+  /** The same object until a call begins or ends, or the mode changes. */
   get terms(): Terms {
     if (this.#terms) return this.#terms;
-    const { blocked, mode } = this.standing;
+    const { blocked } = this.standing;
     const calls = [...this.#calls];
-    const modes = calls.length === 0 ? [mode] : calls.map((call) => call.mode);
+    const modes = calls.length === 0 ? [this.#mode] : calls.map((call) => call.mode);
     const open = [...this.#always, ...calls.flatMap((call) => call.grants)];
     return (this.#terms = { open, blocked, observing: modes.includes('observe') });
+  }
+
+  setMode(mode: GuardMode): void {
+    this.#mode = mode;
+    this.#terms = undefined;
   }
 
   begin(grants: readonly Grant[], mode: GuardMode): CallRecord {
