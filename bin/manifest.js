@@ -1,27 +1,24 @@
 #!/usr/bin/env node
-// Writes oclif.manifest.json, or with --check fails if it is stale and leaves it as it was.
-import { execFileSync } from 'node:child_process';
-import { existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+// Writes oclif.manifest.json from the built commands. With it, a run loads only its own command.
+import { renameSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 
-const FILE = 'oclif.manifest.json';
+import { Plugin, settings } from '@oclif/core';
 
-process.chdir(fileURLToPath(new URL('..', import.meta.url)));
-const before = existsSync(FILE) ? readFileSync(FILE, 'utf8') : undefined;
-execFileSync(process.execPath, ['node_modules/oclif/bin/run.js', 'manifest'], {
-  stdio: ['ignore', 'ignore', 'inherit'],
+const root = fileURLToPath(new URL('..', import.meta.url));
+settings.enableAutoTranspile = false;
+const plugin = new Plugin({
+  root,
+  type: 'core',
+  ignoreManifest: true,
+  respectNoCacheDefault: true,
 });
+await plugin.load();
 
 // oclif lists commands in the order that the file system gave them.
-const manifest = JSON.parse(readFileSync(FILE, 'utf8'));
-const commands = Object.entries(manifest.commands).sort(([a], [b]) => (a < b ? -1 : 1));
-manifest.commands = Object.fromEntries(commands);
-const current = `${JSON.stringify(manifest, null, 2)}\n`;
-
-const kept = process.argv.includes('--check') ? before : current;
-if (kept === undefined) rmSync(FILE);
-else writeFileSync(FILE, kept);
-if (kept !== current) {
-  console.error(`${FILE} is stale. Run "npm run manifest" and commit it.`);
-  process.exitCode = 1;
-}
+const commands = Object.entries(plugin.manifest.commands).sort(([a], [b]) => (a < b ? -1 : 1));
+const manifest = { ...plugin.manifest, commands: Object.fromEntries(commands) };
+const draft = join(root, 'dist', 'oclif.manifest.json');
+writeFileSync(draft, `${JSON.stringify(manifest, null, 2)}\n`);
+renameSync(draft, join(root, 'oclif.manifest.json'));

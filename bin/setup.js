@@ -34,6 +34,7 @@ const PACKAGES = [
 const ROOT = dirname(dirname(fileURLToPath(import.meta.url)));
 const SOURCES = ['src', 'gate-runtime'];
 const TSC = 'node_modules/typescript/bin/tsc';
+const MANIFEST = 'bin/manifest.js';
 const STAMP = 'dist/.built';
 
 function say(message) {
@@ -108,7 +109,7 @@ function build() {
   for (const path of SOURCES.flatMap((folder) => filesUnder(join('dist', folder)))) {
     if (!outputs.has(path)) fs.rmSync(path);
   }
-  const inputs = [...sources, 'tsconfig.json', TSC].map((path) => {
+  const inputs = [...sources, 'package.json', 'tsconfig.json', TSC].map((path) => {
     const { mtimeMs, size } = fs.statSync(path);
     return [path, mtimeMs, size];
   });
@@ -125,6 +126,7 @@ function build() {
     fs.rmSync('dist/.tsbuildinfo', { force: true });
     compile();
   }
+  if (!run([process.execPath, MANIFEST])) fail('listing the commands failed. See above.');
   fs.writeFileSync(STAMP, JSON.stringify(inputs));
 }
 

@@ -22,9 +22,11 @@ function checkout() {
     mkdirSync(dirname(at(path)), { recursive: true });
     writeFileSync(at(path), text, { mode: 0o755 });
   };
-  for (const path of ['bin/setup.js', 'tsconfig.json']) cpSync(join(ROOT, path), at(path));
+  for (const path of ['bin/setup.js', 'bin/manifest.js', 'tsconfig.json']) {
+    cpSync(join(ROOT, path), at(path));
+  }
   symlinkSync(join(ROOT, 'node_modules'), at('node_modules'));
-  write('package.json', '{"type":"module"}');
+  write('package.json', '{"name":"sample","version":"1.0.0","type":"module"}');
   for (const name of ['a', 'b']) write(`src/${name}.ts`, 'export const n: number = 1;');
   write('path/apt-get', '#!/bin/sh\necho "$@" >> apt.log\n');
   const setup = (...args: string[]) =>
