@@ -13,7 +13,7 @@ import { describeSigner } from '../../core/manifest/signer.js';
 import { trustSigner } from '../../core/manifest/trust.js';
 import { AcleCommand } from '../../ui/command.js';
 import { print } from '../../ui/output.js';
-import { roleFlags } from '../../ui/role-flags.js';
+import { pinFlags } from '../../ui/pin-flags.js';
 import { anchorFrom, signerFlags } from '../../ui/signer-flags.js';
 
 export default class Add extends AcleCommand {
@@ -32,7 +32,7 @@ export default class Add extends AcleCommand {
       ignoreStdin: true,
     }),
   };
-  static override flags = { ...signerFlags, ...roleFlags };
+  static override flags = { ...signerFlags, ...pinFlags };
 
   async run(): Promise<void> {
     const { args, flags } = await this.parse(Add);

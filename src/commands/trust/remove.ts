@@ -14,7 +14,7 @@ import { describeSigner } from '../../core/manifest/signer.js';
 import { distrustSigner, trustedSigners } from '../../core/manifest/trust.js';
 import { AcleCommand } from '../../ui/command.js';
 import { print } from '../../ui/output.js';
-import { roleFlags } from '../../ui/role-flags.js';
+import { pinFlags } from '../../ui/pin-flags.js';
 import { anchorFrom, signerFlags } from '../../ui/signer-flags.js';
 
 const { key, identity, issuer } = signerFlags;
@@ -35,7 +35,7 @@ export default class Remove extends AcleCommand {
     key,
     identity,
     issuer,
-    ...roleFlags,
+    ...pinFlags,
     kid: Flags.string({
       description: 'With --role: only this key, as "acle trust list" names it.',
       helpValue: 'ID',
