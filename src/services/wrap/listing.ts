@@ -1,6 +1,6 @@
 import { EgressGuard } from '../../../gate-runtime/guards/egress/guard.js';
 import type { FileAccess } from '../../../gate-runtime/sandbox/launch.js';
-import { findProgram } from '../../../gate-runtime/sandbox/programs.js';
+import { Programs } from '../../../gate-runtime/sandbox/programs.js';
 import { captureListings } from '../../../gate-runtime/upstream/capture.js';
 import type { Source } from '../../../gate-runtime/upstream/open.js';
 import { isWithin, stringOf } from '../../../gate-runtime/workload/disk.js';
@@ -59,7 +59,7 @@ export async function draftFor(server: Server, setting: Setting): Promise<Drafte
     ...{ kind: 'launched', path: '/mcp', workload, home, loaded: [] },
     env: Object.fromEntries(variables.flatMap((name) => (all[name] ? [[name, all[name]]] : []))),
     sandbox: unconfined ? 'unconfined' : 'confined',
-    onFile: findProgram('strace') === undefined ? undefined : onFile,
+    onFile: new Programs(writes).find('strace') === undefined ? undefined : onFile,
   };
   const listed = await list(source, setting);
   const manifest = manifestOf(server, setting, { ...listed, ...about, workload: declared });
