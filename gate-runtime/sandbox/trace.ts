@@ -26,12 +26,13 @@ const LAST_LINES_MS = 2000;
 
 const LINE = /^(\d+) +(\w+)\((.*)\) += -?\d+(?: (E[A-Z]+))?/;
 /** Any other failure, such as readlink's on a folder, would be the same with no sandbox. */
-const DENIALS = ['ENOENT', 'EROFS', 'EACCES', 'EXDEV'];
+const DENIALS = ['ENOENT', 'EROFS', 'EACCES', 'EXDEV', 'EBUSY'];
 /** A path, after the folder that it is relative to if the call takes one. */
 const PATH = /(?:<((?:\\x\w\w)*)>, )?"((?:\\x\w\w)*)"/g;
 const WORKING_FOLDER = /AT_FDCWD<((?:\\x\w\w)*)>/;
 const CHANGES =
   /^(?:creat|mkdir|mknod|rmdir|unlink|rename|link|symlink|truncate|[fl]?ch[mo]|f?utim)/;
+const REMOVES = /^(?:rmdir|unlink|rename)/;
 const OPENS_TO_WRITE = /O_WRONLY|O_RDWR|O_CREAT|O_TRUNC/;
 
 /**
@@ -44,7 +45,7 @@ export function tracerCommand(strace: string, descriptor: number): string[] {
   return [strace, ...what, ...how];
 }
 
-/** Reports each distinct access that the server makes after `program` has been started. */
+/** Reports each denial after `program` has been started, and each distinct access it allowed. */
 export function traceFiles(
   output: Readable,
   { program, layout, onFile }: { program: string; layout: Layout; onFile(it: FileAccess): void },
@@ -61,11 +62,14 @@ export function traceFiles(
     hasStarted ||= name === 'execve' && call.paths[0] === resolve(program);
     if (!hasStarted) return;
     if (name === 'chdir' && error === '') folders.set(pid, call.paths[0] ?? layout.cwd);
-    for (const path of call.paths) {
+    // A declared path is a mount of its own, so only a declared folder lets it be replaced.
+    const isStuck = (path: string): boolean =>
+      call.isDenied && REMOVES.test(name) && layout.declared.writes.includes(path);
+    for (const path of call.paths.map((it) => (isStuck(it) ? dirname(it) : it))) {
       const key = `${call.mode} ${path}`;
       const access = seen.has(key) ? undefined : judge(path, call);
       if (access === undefined) continue;
-      seen.set(key, true);
+      if (access.allowed) seen.set(key, true);
       onFile(access);
     }
   });

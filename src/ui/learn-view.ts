@@ -18,7 +18,7 @@ interface Learnt {
 
 /**
  * Shows the diff and the next step. A path that nobody could be asked about fails the run only
- * beside a failed call, since servers look for many files that they do without.
+ * if its tool failed, since servers look for many files that they do without.
  * @throws `approval_required` if the calls would not pass under the proposal for want of consent
  */
 export function endLearning(learnt: Learnt, output: 'json' | 'stdout' | 'stderr'): void {
@@ -40,7 +40,9 @@ export function endLearning(learnt: Learnt, output: 'json' | 'stdout' | 'stderr'
     if (saved) say(`Saved ${file}. Review it, then run: acle manifest sign ${shellWord(file)}`);
     else if (changes.length > 0) say(`This was a dry run, so ${file} was not changed.`);
   }
-  if (unasked.some(({ kind }) => kind === 'endpoints' || failures.length > 0)) {
+  const hasFailed = (tool?: string): boolean =>
+    outcomes.some((it) => it.tool === tool && it.failure !== undefined);
+  if (unasked.some(({ kind, tool }) => kind === 'endpoints' || hasFailed(tool))) {
     throw new AcleError('approval_required', describeUnasked(unasked), data);
   }
   if (unasked.length > 0) warn(describeUnasked(unasked));

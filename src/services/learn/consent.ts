@@ -1,6 +1,7 @@
 import { isAbsolute, resolve } from 'node:path';
 
 import { isWithin } from '../../../gate-runtime/workload/disk.js';
+import { AcleError } from '../../core/base/errors.js';
 import { shellWord } from '../../core/base/shell-word.js';
 import { printable, quote } from '../../core/base/text.js';
 import { coversEndpoint, normaliseEndpoint } from '../../core/manifest/endpoint.js';
@@ -42,17 +43,24 @@ export class Consent {
     this.#endpoints = allowed.filter((text) => !isPath(text)).map(normaliseEndpoint);
   }
 
-  decide(need: Need): Promise<boolean | undefined> {
+  /** `repeats` is whether a yes makes the call run again, which the question then says. */
+  decide(need: Need, repeats = false): Promise<boolean | undefined> {
     if (this.#isAllowed(need)) return Promise.resolve(true);
     const key = JSON.stringify([need.tool, need.kind, need.value]);
-    const answer = this.#answers.get(key) ?? this.#last.then(() => this.#put(need));
+    const answer = this.#answers.get(key) ?? this.#last.then(() => this.#put(need, repeats));
     this.#answers.set(key, answer);
     this.#last = answer.catch(() => undefined);
     return answer;
   }
 
-  async #put(need: Need): Promise<boolean | undefined> {
-    const repeats = need.kind !== 'endpoints' && need.tool !== undefined;
+  /** A failure, with what was refused unasked, since that is its likely cause. */
+  explain(failure: AcleError): AcleError {
+    if (this.unasked.length === 0) return failure;
+    const message = `${failure.message}\n${describeUnasked(this.unasked)}`;
+    return new AcleError(failure.code, message, failure.details);
+  }
+
+  async #put(need: Need, repeats: boolean): Promise<boolean | undefined> {
     const question = `Allow that${repeats ? ', and repeat the call' : ''}?`;
     const answer = await this.ask(`${describeNeed(need)}. ${question}`);
     if (answer === undefined) this.unasked.push(need);

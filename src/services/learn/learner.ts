@@ -1,13 +1,11 @@
-import { dirname } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 
 import type { Attempt } from '../../../gate-runtime/guards/egress/guard.js';
 import type { Greeting } from '../../../gate-runtime/upstream/handshake.js';
 import type { Asker } from '../../../gate-runtime/upstream/peer.js';
-import { isFile, isWithin } from '../../../gate-runtime/workload/disk.js';
-import { isCrowded } from '../../../gate-runtime/workload/launchers/selection.js';
+import { isWithin } from '../../../gate-runtime/workload/disk.js';
 import { AcleError, asAcleError } from '../../core/base/errors.js';
-import { type JsonObject, own, stringifyJson } from '../../core/base/json.js';
+import { type JsonObject, own } from '../../core/base/json.js';
 import { printable, quote, suggest } from '../../core/base/text.js';
 import type { Answer } from '../../core/mcp/message.js';
 import { declarable, isConnection } from './attempts.js';
@@ -60,8 +58,9 @@ export class Learner {
         const result = answer instanceof AcleError ? undefined : answer.result;
         const succeeded = result !== undefined && result['isError'] !== true;
         const needs = await this.#pathNeeds(trial, params['arguments'], succeeded);
-        if (!succeeded) needs.push(...this.#foldersOfBusyFiles(trial, answer));
-        if ((await this.#grant(needs, tool)) && launches < MAX_LAUNCHES) continue;
+        const repeats = !succeeded || this.#onlyReads(tool);
+        const granted = await this.#grant(needs, tool, repeats);
+        if (granted && repeats && launches < MAX_LAUNCHES) continue;
         if (answer instanceof AcleError) throw answer;
         if (succeeded && isFinal(result)) this.proposal.sample(tool, result);
         return answer;
@@ -103,10 +102,10 @@ export class Learner {
       const trial = (this.#trial = new Trial(this.#mountsOf(tool), this.proposal, this.bench, ask));
       const greeting = await trial.start(this.audience).catch(asAcleError);
       const needs = await this.#pathNeeds(trial, undefined, !(greeting instanceof AcleError));
-      if ((await this.#grant(needs, undefined)) && launches < MAX_LAUNCHES) continue;
+      if ((await this.#grant(needs, undefined, false)) && launches < MAX_LAUNCHES) continue;
       if (!(greeting instanceof AcleError)) return { trial, greeting };
       await this.#retire();
-      throw greeting;
+      throw this.consent.explain(greeting);
     }
   }
 
@@ -159,19 +158,20 @@ export class Learner {
     return pathNeeds(outside, named, ok).filter(({ value }) => !isOurs({ path: value }));
   }
 
-  /** A file that is mounted on its own can be written, but not removed or replaced. */
-  #foldersOfBusyFiles({ mounts }: Trial, answer: Answer | AcleError): PathNeed[] {
-    if (answer instanceof AcleError || !/EBUSY|resource busy/i.test(stringifyJson(answer)))
-      return [];
-    const folders = mounts.writes.filter(isFile).map((file) => dirname(file));
-    return folders.filter((it) => !isCrowded(it)).map((value) => ({ kind: 'writes', value }));
+  /** Any other call that succeeded has had its effect, and must not have it twice. */
+  #onlyReads(tool: string): boolean {
+    return own(this.proposal.original.tools, tool)?.operation === 'read';
   }
 
   /** Whether anything was granted. */
-  async #grant(needs: readonly PathNeed[], tool: string | undefined): Promise<boolean> {
+  async #grant(
+    needs: readonly PathNeed[],
+    tool: string | undefined,
+    repeats: boolean,
+  ): Promise<boolean> {
     let granted = false;
     for (const need of needs.map((it) => ({ ...it, tool }))) {
-      if (this.proposal.has(need) || (await this.consent.decide(need)) !== true) continue;
+      if (this.proposal.has(need) || (await this.consent.decide(need, repeats)) !== true) continue;
       this.proposal.add(need);
       granted = true;
     }

@@ -13,6 +13,8 @@ export interface PathNeed {
 
 /** Programs take a lock or fill a cache when they can, and do without when they can't. */
 const OPTIONAL_WRITE = /\.lock$|\/__pycache__(\/|$)/;
+/** libc, OpenSSL and git look for these in every program, and have sound defaults. */
+const OPTIONAL_READ = /^\/etc\/(host\.conf|gai\.conf|gitconfig|gitattributes)$|\/openssl\.cnf$/;
 const MAX_PATH_LENGTH = 4096;
 
 /** The existing paths that a call's arguments or a command line name. */
@@ -34,12 +36,12 @@ export function pathNeeds(
   named: readonly string[],
   succeeded: boolean,
 ): PathNeed[] {
-  const needed = denied.filter(
-    ({ path, mode }) => !(succeeded && mode === 'write' && OPTIONAL_WRITE.test(path)),
-  );
+  const isOptional = ({ path, mode }: FileAccess): boolean =>
+    mode === 'write' ? succeeded && OPTIONAL_WRITE.test(path) : OPTIONAL_READ.test(path);
+  const needed = denied.filter((it) => named.includes(it.path) || !isOptional(it));
   const needs = needed.flatMap(({ path, mode }): PathNeed[] => {
     const isPassedThrough = needed.some(
-      (other) => other.path !== path && isWithin(path, other.path),
+      (it) => it.path !== path && isWithin(path, it.path) && (mode === 'read' || it.mode === mode),
     );
     if (mode === 'read') {
       return toRead(path, named, isPassedThrough).map((value) => ({ kind: 'reads', value }));

@@ -33,7 +33,7 @@ export class Trial {
   readonly attempts: Attempt[] = [];
   isAlive = true;
 
-  readonly #denied: FileAccess[] = [];
+  readonly #denied = new Map<string, FileAccess>();
   #accesses = 0;
   #upstream: Upstream | undefined;
 
@@ -65,7 +65,7 @@ export class Trial {
     const { source, limits, log } = this.bench;
     const onFile = (access: FileAccess): void => {
       this.#accesses += 1;
-      if (!access.allowed) this.#denied.push(access);
+      if (!access.allowed) this.#denied.set(`${access.mode} ${access.path}`, access);
     };
     const upstream = await openUpstream(source.kind === 'remote' ? source : { ...source, onFile }, {
       ...{ ...this.mounts, egress: this.egress, limits, log, serverLog: silentLog },
@@ -86,7 +86,9 @@ export class Trial {
       seen = this.#accesses;
       await sleep(QUIET_MS);
     }
-    return this.#denied.splice(0);
+    const denied = [...this.#denied.values()];
+    this.#denied.clear();
+    return denied;
   }
 
   async stop(): Promise<void> {
