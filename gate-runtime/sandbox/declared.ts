@@ -43,7 +43,7 @@ export function checkDeclared(launch: Launch): Declared {
   };
 }
 
-function checkExists(path: string): void {
+export function checkExists(path: string): void {
   if (!isAbsolute(path)) throw refuse(path, 'is not absolute. Give the whole path');
   try {
     statSync(path);

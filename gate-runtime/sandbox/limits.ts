@@ -26,7 +26,7 @@ export function kernelLimits({ memoryMb, processes }: ResourceLimits): string[] 
  */
 export async function exceeded(proc: string, limits: ResourceLimits): Promise<string | undefined> {
   const ids = (await readdir(proc).catch(() => [])).filter((name) => /^\d+$/.test(name));
-  const tooMany = `its limit of ${limits.processes} processes and threads`;
+  const tooMany = `its limit of ${limits.processes} processes and threads (limits.processes)`;
   if (ids.length > limits.processes) return tooMany;
   let [threads, kilobytes] = [0, 0];
   for (const id of ids) {
@@ -37,5 +37,6 @@ export async function exceeded(proc: string, limits: ResourceLimits): Promise<st
     kilobytes += field('RssAnon') + field('RssShmem') + field('VmSwap');
   }
   if (threads > limits.processes) return tooMany;
-  return kilobytes > limits.memoryMb * 1024 ? `its limit of ${limits.memoryMb} MB` : undefined;
+  if (kilobytes <= limits.memoryMb * 1024) return undefined;
+  return `its limit of ${limits.memoryMb} MB (limits.memoryMb)`;
 }

@@ -40,6 +40,7 @@ export class Instance implements Serving {
   #upstream: Upstream | undefined;
   #greeting: Greeting | undefined;
   #reason: AcleError | undefined;
+  #gone: Promise<void> | undefined;
   #announceEnd: (reason: AcleError) => void = () => undefined;
 
   constructor(
@@ -155,7 +156,8 @@ export class Instance implements Serving {
       }
     }
     // A second reason comes from the first one's own shutdown, and must not turn it into a kill.
-    if (first || this.#greeting === undefined) await this.#upstream?.end(reason, how);
+    if (first || this.#greeting === undefined) this.#gone = this.#upstream?.end(reason, how);
+    await this.#gone;
   }
 
   #modeBetweenCalls(): GuardMode {

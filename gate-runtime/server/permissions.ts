@@ -1,6 +1,7 @@
 import { own } from '../../src/core/base/json.js';
 import type { ToolProfile } from '../../src/core/manifest/format.js';
 import { bindPaths } from '../../src/core/manifest/paths.js';
+import { checkExists } from '../sandbox/declared.js';
 import type { Runtime } from './runtime.js';
 
 /** The files that an instance is launched with. Mounts can't change afterwards. */
@@ -34,4 +35,12 @@ export function permissionsByTool(runtime: Runtime): (tool: string | undefined) 
   const base = of([]);
   const byTool = Object.fromEntries(Object.entries(tools).map(([name, p]) => [name, of([p])]));
   return (tool) => (tool === undefined ? undefined : own(byTool, tool)) ?? base;
+}
+
+/** Names a missing path now, although only some tool's own instance would be launched with it. */
+export function checkPaths({ source, trust, vars }: Runtime): void {
+  if (source.kind !== 'launched') return;
+  for (const { reads = [], writes = [] } of Object.values(trust.signed.manifest.tools)) {
+    bindPaths([...reads, ...writes], vars).forEach(checkExists);
+  }
 }

@@ -7,12 +7,15 @@ import type { ClientProfile } from '../../src/core/mcp/revision.js';
 import { BackOff } from './back-off.js';
 import type { Client } from './client.js';
 import { Instance, type InstanceEvents } from './instance.js';
-import { type Permissions, permissionsByTool } from './permissions.js';
+import { checkPaths, type Permissions, permissionsByTool } from './permissions.js';
 import type { Runtime } from './runtime.js';
+import { type Slot, Slots } from './slots.js';
 
 /** How many unused instances wait for the next call under `per-call`. */
 const WARM = 2;
 const SWEEP_MS = 1000;
+/** Stopping and launching would hold up the answer that is on its way out. */
+const AFTER_ANSWER_MS = 10;
 
 /** Whom an instance serves. Those with equal seats may share one. */
 export interface Seat {
@@ -22,25 +25,14 @@ export interface Seat {
   readonly owner: Client | undefined;
 }
 
-interface Slot {
-  readonly instance: Instance;
-  readonly started: Promise<Instance>;
+interface Seated extends Slot {
   readonly seat: Seat;
   readonly permissions: Permissions;
-  /** What it was launched for: profile, owner and permissions. */
-  readonly fit: string;
-  /** A spare has served nobody, so any principal may take it. */
-  state: 'spare' | 'kept' | 'reserved';
-  principal: string;
-  usedAt: number;
-  /** Until when a lease that names it may still be presented. */
-  leasedUntil: number;
 }
 
-/** The instances of one gate. */
+/** Decides which of a gate's instances serves a request, and launches one if none may. */
 export class Pool {
-  readonly #slots = new Map<string, Slot>();
-  readonly #kept = new Map<string, Slot>();
+  readonly #slots: Slots<Seated>;
   readonly #permissionsOf: (tool: string | undefined) => Permissions;
   readonly #backOff: BackOff;
   readonly #timers: NodeJS.Timeout[];
@@ -50,6 +42,7 @@ export class Pool {
     private readonly runtime: Runtime,
     private readonly events: InstanceEvents,
   ) {
+    this.#slots = new Slots(runtime.limits, runtime.trust.clock);
     this.#permissionsOf = permissionsByTool(runtime);
     this.#backOff = new BackOff(runtime.trust.clock);
     this.#timers = [
@@ -60,8 +53,12 @@ export class Pool {
 
   /** Launches a spare ahead of the first caller, which also shows that the server starts. */
   async warm(profile: ClientProfile): Promise<Instance> {
+    checkPaths(this.runtime);
     const seat = { principal: '', profile, owner: undefined };
-    return this.#launch(seat, this.#permissionsOf(undefined)).started;
+    const slot = this.#launch(seat, this.#permissionsOf(undefined));
+    const instance = await slot.started;
+    if (this.runtime.isolation === 'per-call') this.#refill(slot);
+    return instance;
   }
 
   /** The instance for a call of `tool`, or with none for any other request. */
@@ -70,14 +67,14 @@ export class Pool {
     const principal = this.#principalOf(seat);
     const fit = fitOf(seat, permissions);
     const once = tool !== undefined && this.runtime.isolation === 'per-call';
-    let slot = once ? undefined : this.#kept.get(principal + fit);
+    let slot = once ? undefined : this.#find('kept', fit).find((it) => it.principal === principal);
     if (slot === undefined) {
       const wait = this.#backOff.remainingMs(principal);
       if (wait > 0) return sleep(wait).then(() => this.obtain(seat, tool));
-      slot = this.#spares(fit)[0] ?? this.#launch(seat, permissions);
-      Object.assign(slot, { state: once ? 'reserved' : 'kept', principal });
+      slot = this.#find('spare', fit)[0] ?? this.#launch(seat, permissions);
+      slot.principal = principal;
+      slot.state = once ? 'reserved' : 'kept';
       if (once) slot.leasedUntil = Infinity;
-      else this.#kept.set(principal + fit, slot);
     }
     slot.usedAt = this.runtime.trust.clock();
     return slot.started;
@@ -104,112 +101,74 @@ export class Pool {
     const slot = this.#slots.get(id);
     if (slot?.state !== 'reserved') return;
     if (outcome === 'unused') {
-      Object.assign(slot, { state: 'spare', leasedUntil: 0 });
+      Object.assign(slot, { state: 'spare', principal: '', leasedUntil: 0 });
       return;
     }
-    this.#slots.delete(id);
-    // Afterwards, since stopping and launching would hold up the answer that is on its way out.
-    setTimeout(() => {
-      void this.#stop(slot, 'Its one call has ended.');
-      this.#refill(slot);
-    }, 5);
+    const answered = sleep(AFTER_ANSWER_MS);
+    this.#slots.stop(slot, 'Its one call has ended.', answered);
+    void answered.then(() => this.#refill(slot));
   }
 
   /** Stops the instances that only this client used. */
   dismiss(client: Client): void {
-    for (const slot of this.#slots.values()) {
+    for (const slot of this.#slots.all()) {
       slot.instance.clients.delete(client);
-      if (slot.seat.owner === client) void this.#stop(slot, "Its client's session has ended.");
+      if (slot.seat.owner === client) this.#slots.stop(slot, "Its client's session has ended.");
     }
   }
 
   instances(): Instance[] {
-    return [...this.#slots.values()].map(({ instance }) => instance);
+    return this.#slots.all().map(({ instance }) => instance);
   }
 
-  async close(): Promise<void> {
+  close(): Promise<void> {
     this.#closed = true;
     this.#timers.forEach(clearInterval);
-    await Promise.all(
-      [...this.#slots.values()].map((slot) => this.#stop(slot, 'The gate stopped.')),
-    );
+    return this.#slots.close();
   }
 
   #principalOf({ principal }: Seat): string {
     return this.runtime.shareInstances ? '' : principal;
   }
 
-  #spares(fit: string): Slot[] {
-    return [...this.#slots.values()].filter((slot) => slot.state === 'spare' && slot.fit === fit);
+  #find(state: Slot['state'], fit: string): Seated[] {
+    return this.#slots.all().filter((slot) => slot.state === state && slot.fit === fit);
   }
 
-  #refill({ seat, permissions, fit }: Slot): void {
-    const room = (): boolean => this.#slots.size < this.runtime.limits.instances;
-    while (!this.#closed && !seat.owner?.closed && room() && this.#spares(fit).length < WARM) {
+  #refill({ seat, permissions, fit }: Seated): void {
+    if (this.#closed || seat.owner?.closed) return;
+    while (this.#slots.hasRoom && this.#find('spare', fit).length < WARM) {
       this.#launch(seat, permissions);
     }
   }
 
-  #launch(seat: Seat, permissions: Permissions): Slot {
+  #launch(seat: Seat, permissions: Permissions): Seated {
     if (this.#closed) throw new AcleError('unreachable', 'The gate is shutting down.');
-    if (this.#slots.size >= this.runtime.limits.instances) this.#makeRoom();
+    if (!this.#slots.hasRoom) this.#slots.makeRoom();
     const instance = new Instance(seat.profile, permissions, this.runtime);
     if (seat.owner) instance.clients.add(seat.owner);
     const started = instance.start(this.events);
     // Whoever waits for the instance hears of its failure. Nobody waits for a spare.
     started.catch(() => undefined);
-    const fit = fitOf(seat, permissions);
-    const times = { usedAt: this.runtime.trust.clock(), leasedUntil: 0 };
-    const slot: Slot = {
-      instance,
-      started,
-      seat,
-      permissions,
-      fit,
-      state: 'spare',
-      principal: '',
-      ...times,
+    const slot: Seated = {
+      ...{ instance, started, seat, permissions, fit: fitOf(seat, permissions) },
+      ...{ state: 'spare', principal: '', usedAt: this.runtime.trust.clock(), leasedUntil: 0 },
     };
-    this.#slots.set(instance.id, slot);
+    this.#slots.add(slot);
     void instance.ended.then(({ code }) => {
-      this.#forget(slot);
-      if (code === 'egress_undeclared' || code === 'server_failed')
-        this.#backOff.fail(slot.principal);
+      const isAtFault = code === 'egress_undeclared' || code === 'server_failed';
+      if (isAtFault) this.#backOff.fail(slot.principal);
     });
     return slot;
   }
 
-  #makeRoom(): void {
-    const [oldest] = this.#idle().sort((a, b) => a.usedAt - b.usedAt);
-    if (oldest === undefined) {
-      const why = `All ${this.runtime.limits.instances} instances are in use.`;
-      throw new AcleError('limit_exceeded', `${why} Try again, or raise limits.instances.`);
-    }
-    void this.#stop(oldest, 'It made room for another (limits.instances).');
-  }
-
-  #idle(): Slot[] {
-    const now = this.runtime.trust.clock();
-    return [...this.#slots.values()].filter(
-      ({ instance, state, leasedUntil }) =>
-        instance.isReady && instance.uses === 0 && (state !== 'reserved' || leasedUntil <= now),
-    );
-  }
-
-  /** A server may keep state in memory, so it is not idle while a client is still connected. */
   #sweep(): void {
     try {
       this.runtime.checkManifest();
     } catch (error) {
       for (const instance of this.instances()) void instance.end(asAcleError(error), 'kill');
     }
-    const now = this.runtime.trust.clock();
-    for (const slot of this.#idle()) {
-      const attended = [...slot.instance.clients].some((client) => client.isListening());
-      const unused = now - slot.usedAt > this.runtime.limits.idleSeconds * 1000;
-      const expired = slot.state === 'reserved' || (unused && !attended && slot.leasedUntil <= now);
-      if (expired) void this.#stop(slot, 'It was idle.');
-    }
+    this.#slots.sweep();
   }
 
   /** Catches a change that the server does not announce. */
@@ -224,21 +183,6 @@ export class Pool {
         .refresh()
         .then(tell, () => undefined);
     }
-  }
-
-  async #stop(slot: Slot, why: string): Promise<void> {
-    this.#forget(slot);
-    await slot.instance.end(
-      new AcleError('unreachable', `The instance was stopped. ${why}`),
-      'stop',
-    );
-    await slot.started.catch(() => undefined);
-  }
-
-  #forget(slot: Slot): void {
-    this.#slots.delete(slot.instance.id);
-    const key = slot.principal + slot.fit;
-    if (this.#kept.get(key) === slot) this.#kept.delete(key);
   }
 }
 
