@@ -10,6 +10,7 @@ import {
   type Grant,
   GRANT_KINDS,
   grantsOf,
+  leavesUnlimited,
   reachesAnyHost,
 } from './permissions.js';
 import { higherRisk } from './risk.js';
@@ -27,17 +28,17 @@ export interface Change extends Difference {
 
 /** Every difference, with widened permissions first and new endpoints first among those. */
 export function compareManifests(before: Manifest, after: Manifest): Change[] {
-  const [had, has] = [grantsOf(before), grantsOf(after)];
   const changes = [
-    ...grantChanges(has, had, 'widened'),
+    ...grantChanges(after, before, 'widened'),
     ...diffJson(fieldsOf(before), fieldsOf(after)).map((found) => classify(found, before, after)),
-    ...grantChanges(had, has, 'narrowed'),
+    ...grantChanges(before, after, 'narrowed'),
   ];
   return EFFECTS.flatMap((effect) => changes.filter((change) => change.effect === effect));
 }
 
-/** The grants that `others` lacks. One that they cover is only another way to say the same. */
-function grantChanges(grants: Grant[], others: Grant[], effect: 'widened' | 'narrowed'): Change[] {
+/** The grants that `other` lacks. One that it covers is only another way to say the same. */
+function grantChanges(one: Manifest, other: Manifest, effect: 'widened' | 'narrowed'): Change[] {
+  const [grants, others] = [grantsOf(one), grantsOf(other)];
   const identify = ({ pointer, ...grant }: Grant): string => JSON.stringify(grant);
   const known = new Set(others.map(identify));
   const rank = (grant: Grant): number =>
@@ -47,8 +48,9 @@ function grantChanges(grants: Grant[], others: Grant[], effect: 'widened' | 'nar
     .filter((grant) => !known.has(identify(grant)))
     .sort((a, b) => rank(a) - rank(b))
     .map((grant) => {
-      const covered = others.some((other) => coversGrant(other, grant));
+      const covered = others.some((it) => coversGrant(it, grant));
       const who = grant.tool === undefined ? 'The server' : `The tool ${quote(grant.tool)}`;
+      if (leavesUnlimited(other, grant)) return limitChange(grant, who, gained);
       const [gains, loses] = covered
         ? ['now lists what it already could:', 'no longer lists what it still can:']
         : ['may now', 'may no longer'];
@@ -62,11 +64,26 @@ function grantChanges(grants: Grant[], others: Grant[], effect: 'widened' | 'nar
     });
 }
 
+function limitChange(grant: Grant, who: string, isNew: boolean): Change {
+  const { pointer, value } = grant;
+  const summary = `${who} is ${isNew ? 'now' : 'no longer'} held to: ${describeGrant(grant)}`;
+  return isNew
+    ? { effect: 'narrowed', pointer, after: value, summary }
+    : { effect: 'widened', pointer, before: value, summary };
+}
+
 /** All but the grants. Lists without an order become maps, so a new item shifts no others. */
 function fieldsOf({ server = {}, tools, workload, waivers = [], ...rest }: Manifest): JsonObject {
   const set = (items: readonly string[] = []): JsonObject =>
     Object.fromEntries(items.map((item) => [item, true]));
-  const toolFields = ({ endpoints, reads, writes, ...tool }: ToolProfile): JsonObject => ({
+  const toolFields = ({
+    endpoints,
+    reads,
+    writes,
+    requests,
+    flows,
+    ...tool
+  }: ToolProfile): JsonObject => ({
     ...tool,
     data: set(tool.data),
     varies: set(tool.varies),

@@ -34,6 +34,25 @@ export type Pinned = Static<typeof Pinned>;
 export const Operation = oneOf(['read', 'write', 'delete', 'execute', 'admin']);
 export type Operation = Static<typeof Operation>;
 
+const Endpoints = Type.Array(Type.String());
+
+const RequestRule = closed({
+  endpoint: Type.String({ description: 'HOST:PORT. It then takes only what some rule matches.' }),
+  match: Type.String({ maxLength: 1000, examples: ['POST /repos/{owner}/{repo}/issues'] }),
+  effects: Type.Optional(mapOf(Type.Integer({ minimum: 1 }), 'What each such request does.')),
+});
+export type RequestRule = Static<typeof RequestRule>;
+
+const Secret = closed(
+  {
+    endpoints: Endpoints,
+    headers: list('The only headers that may carry it. By default, any named like a credential.'),
+    query: list('The query parameters that may carry it.'),
+  },
+  'The server gets a placeholder, and the gate puts the value into requests to these endpoints.',
+);
+export type Secret = Static<typeof Secret>;
+
 const ToolProfile = closed({
   ...pinned,
   risk: Risk,
@@ -49,6 +68,8 @@ const ToolProfile = closed({
   reads: list('Paths that the tool may read.'),
   writes: list('Paths that the tool may read and write.'),
   effects: Type.Optional(mapOf(Type.Integer({ minimum: 0 }), 'Side effects for each call.')),
+  requests: Type.Optional(Type.Array(RequestRule, { description: 'What a call may request.' })),
+  flows: Type.Optional(mapOf(Endpoints, 'By JSON Pointer, where alone an argument may be sent.')),
   outputSchema: Type.Optional(AnyObject),
 });
 export type ToolProfile = Static<typeof ToolProfile>;
@@ -75,7 +96,11 @@ const Server = closed(
     reads: list("Paths that the server may read. ${name} is the operator's to bind."),
     writes: list('Paths that the server may read and write.'),
     env: list('Names of the environment variables that the server may receive.'),
-    secrets: Type.Optional(mapOf(closed({ endpoints: Type.Array(Type.String()) }))),
+    secrets: Type.Optional(mapOf(Secret, 'By the name of its environment variable.')),
+    requests: Type.Optional(Type.Array(RequestRule, { description: 'Allowed at any time.' })),
+    flows: Type.Optional(
+      mapOf(Endpoints, "By data class, where alone its tools' arguments may be sent."),
+    ),
   },
   'What the server is allowed at any time.',
 );

@@ -7,6 +7,7 @@ import { quote } from '../base/text.js';
 import { decodeText, parseUserJson } from '../base/user-file.js';
 import { normaliseEndpoint } from './endpoint.js';
 import { Manifest, type Pinned } from './format.js';
+import { inspectionFaults, rulesIn } from './inspection.js';
 import { packageFileFault, pathFault } from './paths.js';
 
 /** Real tool lists run to 76 KB; the rest is room for long lists of files. */
@@ -37,6 +38,9 @@ export async function parseManifest(bytes: Uint8Array, source: string): Promise<
   for (const [, list] of endpointLists(manifest)) {
     list?.splice(0, list.length, ...new Set(list.map(normaliseEndpoint)));
   }
+  for (const rule of rulesIn(manifest)) rule.endpoint = normaliseEndpoint(rule.endpoint);
+  const [misfit] = inspectionFaults(manifest);
+  if (misfit) throw faultError('manifest_invalid', await locate(misfit.pointer), misfit);
   return manifest;
 }
 
@@ -48,7 +52,11 @@ export function formatManifest(manifest: Manifest): string {
 function* faultsOf(manifest: Manifest): Generator<Fault> {
   const { server, workload, tools, prompts, resourceTemplates } = manifest;
   for (const [at, list] of endpointLists(manifest)) yield* itemFaults(at, list, endpointFault);
-  for (const [at, { reads, writes }] of scopes(manifest)) {
+  for (const [at, { reads, writes, requests = [] }] of scopes(manifest)) {
+    for (const [index, { endpoint }] of requests.entries()) {
+      const message = endpointFault(endpoint);
+      if (message) yield { pointer: `${at}/requests/${index}/endpoint`, message };
+    }
     yield* itemFaults(`${at}/reads`, reads, pathFault);
     yield* itemFaults(`${at}/writes`, writes, pathFault);
   }
@@ -72,7 +80,10 @@ function scopes({ server = {}, tools }: Manifest): [string, NonNullable<Manifest
 }
 
 function* endpointLists(manifest: Manifest): Generator<[string, string[] | undefined]> {
-  for (const [at, { endpoints }] of scopes(manifest)) yield [`${at}/endpoints`, endpoints];
+  for (const [at, { endpoints, flows = {} }] of scopes(manifest)) {
+    yield [`${at}/endpoints`, endpoints];
+    for (const [key, to] of Object.entries(flows)) yield [childPointer(`${at}/flows`, key), to];
+  }
   yield ['/server/blocked', manifest.server?.blocked];
   for (const [name, { endpoints }] of Object.entries(manifest.server?.secrets ?? {})) {
     yield [`${childPointer('/server/secrets', name)}/endpoints`, endpoints];

@@ -1,9 +1,19 @@
+import { own } from '../base/json.js';
 import { childPointer } from '../base/pointer.js';
 import { coversEndpoint, splitEndpoint } from './endpoint.js';
-import type { Manifest } from './format.js';
+import type { Manifest, Secret, ToolProfile } from './format.js';
+import { isAmong, isRuled } from './inspection.js';
 
 /** In the order in which a reviewer should see them. */
-export const GRANT_KINDS = ['endpoints', 'secrets', 'writes', 'reads', 'env'] as const;
+export const GRANT_KINDS = [
+  'endpoints',
+  'secrets',
+  'requests',
+  'flows',
+  'writes',
+  'reads',
+  'env',
+] as const;
 type GrantKind = (typeof GRANT_KINDS)[number];
 
 /** One thing that a manifest lets the workload reach. */
@@ -12,8 +22,12 @@ export interface Grant {
   readonly tool?: string;
   readonly kind: GrantKind;
   readonly value: string;
-  /** For a secret, where it may be sent. */
+  /** For a secret or a request, where it may be sent. */
   readonly endpoint?: string;
+  /** For a flow, the only endpoints that the data may go to. */
+  readonly only?: readonly string[];
+  /** In words, where a secret may be put, or what a request's effects are. */
+  readonly terms?: string;
   readonly pointer: string;
 }
 
@@ -22,10 +36,11 @@ export function grantsOf({ server = {}, tools }: Manifest): Grant[] {
   for (const kind of ['endpoints', 'writes', 'reads', 'env'] as const) {
     grants.push(...listed('/server', kind, server[kind]));
   }
-  for (const [value, { endpoints }] of Object.entries(server.secrets ?? {})) {
+  for (const [value, { endpoints, ...positions }] of Object.entries(server.secrets ?? {})) {
     const secret: Grant = {
       kind: 'secrets',
       value,
+      ...positionTerms(positions),
       pointer: childPointer('/server/secrets', value),
     };
     grants.push(
@@ -35,9 +50,18 @@ export function grantsOf({ server = {}, tools }: Manifest): Grant[] {
   const ofTools = Object.entries(tools).flatMap(([tool, profile]) =>
     (['endpoints', 'writes', 'reads'] as const)
       .flatMap((kind) => listed(childPointer('/tools', tool), kind, profile[kind]))
+      .concat(inspected(childPointer('/tools', tool), profile))
       .map((grant) => ({ ...grant, tool })),
   );
-  return [...grants, ...ofTools];
+  return [...grants, ...inspected('/server', server), ...ofTools];
+}
+
+/** A rule or a flow is also a limit: where a manifest has none, everything of its kind passes. */
+export function leavesUnlimited(manifest: Manifest, grant: Grant): boolean {
+  const { kind, tool, value, endpoint = '' } = grant;
+  if (kind === 'requests') return !isRuled(manifest, endpoint);
+  const scope = tool === undefined ? (manifest.server ?? {}) : own(manifest.tools, tool);
+  return kind === 'flows' && scope !== undefined && own(scope.flows, value) === undefined;
 }
 
 export function isAnyHost(endpoint: string): boolean {
@@ -59,8 +83,13 @@ export function coversGrant(outer: Grant, inner: Grant): boolean {
     case 'reads':
     case 'writes':
       return `${inner.value}/`.startsWith(outer.value.replace(/\/?$/, '/'));
+    case 'flows':
+      return (
+        outer.value === inner.value &&
+        (inner.only ?? []).every((it) => isAmong(it, outer.only ?? []))
+      );
     default:
-      if (outer.value !== inner.value) return false;
+      if (outer.value !== inner.value || outer.terms !== inner.terms) return false;
       if (inner.endpoint === undefined) return true;
       return outer.endpoint !== undefined && coversHost(outer.endpoint, inner.endpoint);
   }
@@ -73,12 +102,19 @@ function coversHost(outer: string, inner: string): boolean {
 
 /** What follows "may". */
 export function describeGrant(grant: Grant): string {
-  const { kind, value, endpoint } = grant;
+  const { kind, tool, value, endpoint, only = [] } = grant;
+  const terms = grant.terms === undefined ? '' : ` (${grant.terms})`;
   switch (kind) {
     case 'endpoints':
       return `contact ${describeEndpoint(value)}`;
     case 'secrets':
-      return `use the secret ${value}${endpoint ? ` with ${describeEndpoint(endpoint)}` : ''}`;
+      return `use the secret ${value}${endpoint ? ` with ${describeEndpoint(endpoint)}` : ''}${terms}`;
+    case 'requests':
+      return `request ${value} of ${describeEndpoint(endpoint ?? '')}${terms}`;
+    case 'flows': {
+      const what = tool === undefined ? `${value} data` : `the argument ${value}`;
+      return `send ${what} ${only.length > 0 ? `only to ${only.join(', ')}` : 'nowhere'}`;
+    }
     case 'writes':
       return `read and write ${value}`;
     case 'reads':
@@ -95,4 +131,29 @@ export function describeEndpoint(endpoint: string): string {
 
 function listed(at: string, kind: GrantKind, values: readonly string[] = []): Grant[] {
   return values.map((value, index) => ({ kind, value, pointer: `${at}/${kind}/${index}` }));
+}
+
+function inspected(
+  at: string,
+  { requests = [], flows = {} }: Pick<ToolProfile, 'requests' | 'flows'>,
+): Grant[] {
+  const rules = requests.map(({ endpoint, match: value, effects = {} }, index): Grant => {
+    const counts = Object.entries(effects).map(([effect, count]) => `${count} × ${effect}`);
+    const terms = counts.length > 0 && { terms: counts.sort().join(', ') };
+    return { kind: 'requests', value, endpoint, ...terms, pointer: `${at}/requests/${index}` };
+  });
+  const sent = Object.entries(flows).map(([value, only]): Grant => {
+    const pointer = childPointer(`${at}/flows`, value);
+    return { kind: 'flows', value, only: only.toSorted(), pointer };
+  });
+  return [...rules, ...sent];
+}
+
+function positionTerms({ headers, query = [] }: Omit<Secret, 'endpoints'>): Pick<Grant, 'terms'> {
+  if (headers === undefined && query.length === 0) return {};
+  const places = [
+    ...(headers?.map((name) => `the header ${name}`).sort() ?? ['credential headers']),
+    ...query.map((name) => `the query parameter ${name}`).sort(),
+  ];
+  return { terms: `in ${places.join(', ') || 'no place'}` };
 }
