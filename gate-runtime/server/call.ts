@@ -3,11 +3,12 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Admitted } from '../../src/core/admission/admit.js';
 import { digestBytes } from '../../src/core/base/digest.js';
 import { AcleError, asAcleError } from '../../src/core/base/errors.js';
-import { type JsonObject, own } from '../../src/core/base/json.js';
-import { META_RECEIPT, withoutAcleMeta } from '../../src/core/mcp/acle-meta.js';
+import { type Json, type JsonObject, own } from '../../src/core/base/json.js';
+import { META_RECEIPT, metaText, withoutAcleMeta } from '../../src/core/mcp/acle-meta.js';
 import type { Answer, Request } from '../../src/core/mcp/message.js';
 import { withMeta } from '../../src/core/mcp/revision.js';
 import { guardModes } from '../../src/core/policy/settings.js';
+import { nest, type Nested } from '../../src/core/receipt/nested.js';
 import {
   answerDigest,
   extendStream,
@@ -33,6 +34,7 @@ export class Call {
   #window: EgressWindow | undefined;
   readonly #egress = { contacted: new Set<string>(), attempts: new Array<Attempt>(), exact: true };
   #stream: string | undefined;
+  #upstream: Nested | undefined;
   #ending: Promise<Answer> | undefined;
 
   constructor(
@@ -97,6 +99,7 @@ export class Call {
       id,
       session: client,
       exchange,
+      within: instance.gateKeys && this.#reach(),
       related: (message) => {
         if (this.#isUnchanged())
           relay.related(instance, message, { client, emit, output: this.output });
@@ -123,7 +126,20 @@ export class Call {
     return (this.#ending ??= this.#fail(asAcleError(error)));
   }
 
+  /** Every endpoint that this call may reach. */
+  #reach(): string[] {
+    const { endpoints = [] } = this.runtime.trust.signed.manifest.server ?? {};
+    return [...endpoints, ...this.admitted.boundary.downstream];
+  }
+
+  /** Keeps an upstream gate's receipt for this call's own. */
+  #nest(receipt: Json | undefined): void {
+    const { gateKeys } = this.admitted.instance;
+    if (gateKeys) this.#upstream ??= nest(receipt, this.#request, gateKeys);
+  }
+
   async #guard(answer: Answer): Promise<Answer> {
+    this.#nest(metaText(answer.result ?? answer.error, META_RECEIPT));
     await this.pause();
     if (this.#stream !== undefined && !this.#isUnchanged()) throw changedMidCall();
     const { schemas } = this.runtime.trust;
@@ -142,6 +158,7 @@ export class Call {
 
   async #fail(cause: AcleError): Promise<never> {
     const ran = cause.details['ran'] === true;
+    this.#nest(cause.details['receipt']);
     if (ran && (cause.code === 'cancelled' || cause.code === 'timeout')) {
       const window = this.#window;
       this.#window = undefined;
@@ -202,6 +219,7 @@ export class Call {
       egress: confinement === 'none' ? undefined : { contacted: [...contacted], attempts, exact },
       effects: boundary.effects,
       findings: this.output.findings.map((finding) => ({ ...finding })),
+      upstream: this.#upstream,
     };
   }
 

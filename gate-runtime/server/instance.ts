@@ -97,6 +97,11 @@ export class Instance implements Serving {
     return this.#started(this.#upstream).peer;
   }
 
+  /** If the server is another gate, the keys that sign its receipts. */
+  get gateKeys(): Upstream['gateKeys'] {
+    return this.#upstream?.gateKeys;
+  }
+
   get greeting(): Greeting {
     return this.#started(this.#greeting);
   }

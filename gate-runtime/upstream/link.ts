@@ -3,7 +3,8 @@ import type { Message, RequestId } from '../../src/core/mcp/message.js';
 
 /** Carries messages to one server and back. */
 export interface Link {
-  send(message: Message): void;
+  /** `within` is what an admitted call may reach. Only another gate can be held to it. */
+  send(message: Message, within?: readonly string[]): void;
   /** Nobody waits for this request any more. True if that alone told the server to cancel it. */
   abandon(id: RequestId): boolean;
   close(): Promise<void>;

@@ -3,6 +3,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 
 import { AcleError, asAcleError } from '../../src/core/base/errors.js';
 import type { Log } from '../../src/core/base/log.js';
+import type { Host } from '../../src/core/host/host.js';
+import type { KeySet } from '../../src/core/identity/jws.js';
 import type { InputSchemas } from '../../src/core/mcp/http/headers.js';
 import type { Limits } from '../../src/core/mcp/limits.js';
 import type { Confinement } from '../../src/core/policy/assurance.js';
@@ -27,6 +29,8 @@ export interface RemoteSource {
   readonly kind: 'remote';
   readonly url: URL;
   readonly credentials: RemoteCredentials;
+  /** Gives a Host for the server if it is an acle gate. */
+  readonly gate?: { openHost(messageBytes?: number): Promise<Host | undefined> };
 }
 
 export type Source = LaunchedSource | RemoteSource;
@@ -47,6 +51,8 @@ export interface Opening extends Pick<
 export interface Upstream {
   readonly peer: Peer;
   readonly confinement: Confinement;
+  /** If the server is another gate, the keys that sign its receipts. */
+  readonly gateKeys?: KeySet;
   isUnchanged(): boolean;
   /** An error for a server that misbehaved as `what` says, with what it last printed. */
   failure(what: string): AcleError;
@@ -61,11 +67,15 @@ const LAST_OUTPUT_MS = 30;
 
 export async function openUpstream(source: Source, opening: Opening): Promise<Upstream> {
   if (source.kind === 'launched') return launch(source, opening);
-  const connect = await httpLinks(source.url, opening, source.credentials);
+  const host = await source.gate?.openHost(opening.limits.messageBytes);
+  const connect = await (host
+    ? hopLinks(host, source.url, opening)
+    : httpLinks(source.url, opening, source.credentials));
   const peer = new Peer(connect, opening.limits, opening.events);
   return {
     peer,
     confinement: 'none',
+    gateKeys: host?.gateKeys,
     isUnchanged: () => true,
     failure: (what) => new AcleError('server_failed', `The server at ${source.url.host} ${what}.`),
     end: (reason) => peer.close(reason),
@@ -141,6 +151,11 @@ async function listening(
   }
   running.kill();
   throw output.failure(`was not listening on port ${port} after ${startSeconds} s`);
+}
+
+async function hopLinks(host: Host, url: URL, { serverLog }: Opening): Promise<Connect> {
+  const { HopLink } = await import('./hop-link.js');
+  return (events) => new HopLink(host, url, events, serverLog);
 }
 
 /** undici is loaded only for a server that speaks HTTP. */

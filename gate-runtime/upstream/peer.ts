@@ -20,6 +20,8 @@ export interface Asker {
   /** Stands for the caller's session. */
   readonly session: object;
   readonly exchange: Pick<Exchange, 'onCancel'>;
+  /** The endpoints that an admitted call may reach, if the server is another gate. */
+  readonly within?: readonly string[];
   /** Takes the server's messages about this request, with the caller's own ids restored. */
   related(message: Request | Notification): void;
 }
@@ -76,7 +78,7 @@ export class Peer {
       const times = { startedAt: now, heardAt: now };
       this.#open.set(id, { method, asker, progressToken, ...times, resolve, reject });
       const sent = progressToken === undefined ? params : withMeta(params, { progressToken: id });
-      this.#link.send({ kind: 'request', id, method, params: sent });
+      this.#link.send({ kind: 'request', id, method, params: sent }, asker?.within);
     });
   }
 

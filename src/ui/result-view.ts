@@ -15,7 +15,8 @@ export function receiptSummary(receipt: ReceiptClaims): string {
     egress === undefined
       ? 'endpoints unknown'
       : `contacted ${egress.contacted.join(', ') || 'nothing'}`;
-  return `evidence ${evidence}, confinement ${confinement}, ${reached}`;
+  const chained = receipt.upstream ? ", with an upstream gate's receipt inside" : '';
+  return `evidence ${evidence}, confinement ${confinement}, ${reached}${chained}`;
 }
 
 /** A label and its value for each thing that a receipt says. */

@@ -7,7 +7,9 @@ import { Home } from '../../core/base/home.js';
 import { decodeText, parseUserJson, readUserText } from '../../core/base/user-file.js';
 import { type KeySet, keySet } from '../../core/identity/jws.js';
 import { publishedKeys } from '../../core/identity/key-rotation.js';
+import type { PublicKey } from '../../core/identity/keys.js';
 import { keysForRole, trustedKeys } from '../../core/identity/trusted-keys.js';
+import { type Hop, verifyNested } from '../../core/receipt/nested.js';
 import { RECEIPT } from '../../core/receipt/receipt.js';
 import { readSavedReceipt, verifySavedReceipt } from '../../core/receipt/saved.js';
 import { AcleCommand } from '../../ui/command.js';
@@ -47,12 +49,15 @@ export default class Verify extends AcleCommand {
         : await readUserText(source, 'receipt');
     const saved = await readSavedReceipt(text, source);
     try {
-      const keys = flags.key === undefined ? await homeKeys(saved.jws) : await keysIn(flags.key);
+      const home = flags.key === undefined ? await Home.open() : undefined;
+      const keys = home ? await homeKeys(home, saved.jws) : await keysIn(flags.key ?? '');
       const receipt = verifySavedReceipt(saved, keys);
+      const upstream = await verifyNested(receipt, async (url) => (home ? pinned(home, url) : []));
       const resultChecked = saved.answer !== undefined;
-      this.report({ receipt, resultChecked }, () => {
+      this.report({ receipt, resultChecked, upstream }, () => {
         print(`The receipt is valid${resultChecked ? ', and so is the result beside it' : ''}.`);
         print(formatRows(receiptRows(receipt)));
+        upstream.forEach(showHop);
       });
     } catch (error) {
       const { code, message } = asAcleError(error);
@@ -70,10 +75,18 @@ async function keysIn(path: string): Promise<KeySet> {
   return keySet(...(await keysForRole(jwks, 'gate', path)));
 }
 
+async function homeKeys(home: Home, jws: string): Promise<KeySet> {
+  const own = await publishedKeys(home, 'gate');
+  return keySet(...own, ...(await pinned(home, RECEIPT.peek(jws).iss)));
+}
+
 /** A pinned key counts only for the gate that it was pinned for. */
-async function homeKeys(jws: string): Promise<KeySet> {
-  const [home, { iss }] = [await Home.open(), RECEIPT.peek(jws)];
-  const pinned =
-    /^https?:\/\//.test(iss) && URL.canParse(iss) ? await trustedKeys(home, 'gate', iss) : [];
-  return keySet(...(await publishedKeys(home, 'gate')), ...pinned);
+async function pinned(home: Home, url: string): Promise<readonly PublicKey[]> {
+  return /^https?:\/\//.test(url) && URL.canParse(url) ? trustedKeys(home, 'gate', url) : [];
+}
+
+function showHop({ receipt, key }: Hop): void {
+  const whose = key === 'pinned' ? 'that you pinned' : 'that the gate above vouches for';
+  print(`\nIt holds the receipt of an upstream gate, signed by a key ${whose}.`);
+  print(formatRows(receiptRows(receipt)));
 }

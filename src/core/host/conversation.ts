@@ -49,11 +49,15 @@ export class HostConversation implements Conversation<unknown> {
     this.#link = front.host.link(revision, channel && this.#filtered(channel.send));
   }
 
-  async answer(request: Request, theirs: Exchange): Promise<Answer> {
+  answer(request: Request, exchange: Exchange): Promise<Answer> {
+    return this.relay(request, exchange, undefined);
+  }
+
+  async relay(request: Request, theirs: Exchange, within: Caller['within']): Promise<Answer> {
     const { method, params = {} } = request;
     const exchange = theirs.through(this.#filtered(theirs.emit));
     try {
-      if (method === 'tools/call') return await this.#call(request, exchange);
+      if (method === 'tools/call') return await this.#call(request, exchange, within);
       if (!ABOUT_A_TASK.includes(method)) return await this.#forward(request, exchange);
       const answer = await this.front.spans.askOfTask(request, this.#link, exchange);
       if (answer) return answer;
@@ -80,7 +84,7 @@ export class HostConversation implements Conversation<unknown> {
     return this.#link.close();
   }
 
-  async #call(request: Request, exchange: Exchange): Promise<Answer> {
+  async #call(request: Request, exchange: Exchange, within: Caller['within']): Promise<Answer> {
     const { host, spans, rounds } = this.front;
     let { params = {} } = request;
     const said = isNextRound(params) ? rounds.take(params) : undefined;
@@ -103,7 +107,7 @@ export class HostConversation implements Conversation<unknown> {
       );
     }
     const caller = { link: this.#link, exchange, confirm: this.#confirmer(params, exchange, said) };
-    const { call, answer } = await host.call({ ...request, params }, caller);
+    const { call, answer } = await host.call({ ...request, params }, { ...caller, within });
     return spans.settle(call, params, answer, this.#link);
   }
 

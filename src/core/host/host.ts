@@ -10,6 +10,7 @@ import { INVALID_PARAMS, RpcError } from '../mcp/rpc-error.js';
 import type { Boundary } from '../policy/boundary.js';
 import { claimedPrincipal } from './claimed-principal.js';
 import { GateLink, type Wire } from './gate-link.js';
+import { hopBoundary } from './hop.js';
 import { Leases } from './leases.js';
 import { OpenCall } from './open-call.js';
 import { hostBoundary, type Terms } from './terms.js';
@@ -41,6 +42,8 @@ export interface Caller {
   readonly exchange: Exchange;
   /** With none, or with no answer from it, the question goes to `acle approve`. */
   readonly confirm?: (question: Confirmation) => Promise<boolean | undefined>;
+  /** Set by a gate that calls on: the endpoints of the call that it has admitted. */
+  readonly within?: readonly string[];
 }
 
 export interface HostParts {
@@ -68,6 +71,10 @@ export class Host {
     return this.#terms;
   }
 
+  get gateKeys(): KeySet {
+    return this.parts.gateKeys;
+  }
+
   link(revision: string | undefined, unprompted?: Outlet): GateLink {
     const schemas = (tool: string) => inputSchemasOf(this.#terms.signed.manifest)(tool);
     return new GateLink(this.parts.wire, schemas, revision, unprompted);
@@ -93,8 +100,10 @@ export class Host {
   async call(request: Request, caller: Caller): Promise<{ call: OpenCall; answer: Answer }> {
     const { params = {} } = request;
     for (let attempt = 1; ; attempt += 1) {
-      const boundary = await this.#boundary(params);
-      const leased = boundary.risk !== 'low' || this.#raised.has(boundary.tool);
+      const boundary = await this.#boundary(params, caller.within);
+      // Only a lease can tell the gate to keep a hop within its bounds.
+      const leased =
+        boundary.risk !== 'low' || this.#raised.has(boundary.tool) || caller.within !== undefined;
       const key =
         leased && boundary.exact === undefined
           ? this.#leases.keyOf(caller.link, params, boundary)
@@ -130,8 +139,9 @@ export class Host {
     return this.parts.wire.client.close();
   }
 
-  async #boundary(params: JsonObject): Promise<Boundary> {
-    return hostBoundary(this.#terms, { ...callIn(params), principal: await this.principal() });
+  async #boundary(params: JsonObject, within?: Caller['within']): Promise<Boundary> {
+    const own = hostBoundary(this.#terms, { ...callIn(params), principal: await this.principal() });
+    return within ? hopBoundary(own, within, this.#terms.signed.manifest) : own;
   }
 
   async #send(

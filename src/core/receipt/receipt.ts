@@ -48,6 +48,8 @@ const ReceiptClaims = Type.Object({
   /** As the manifest declares them. */
   effects: mapOf(Type.Integer()),
   findings: Type.Array(Type.Object({ rule: Text, pointer: Text })),
+  /** If the server is another gate: its receipt for this call, and the key that signed it. */
+  upstream: Type.Optional(closed({ receipt: Text, key: mapOf(Text) })),
   audit: closed({ chain: Text, seq: Type.Integer(), hash: Digest }),
 });
 export type ReceiptClaims = Static<typeof ReceiptClaims>;

@@ -11,6 +11,7 @@ import { type Log, silentLog, withoutRepeats } from '../../core/base/log.js';
 import { draftManifest } from '../../core/manifest/draft.js';
 import { normaliseEndpoint } from '../../core/manifest/endpoint.js';
 import type { DeclaredWorkload, Manifest } from '../../core/manifest/format.js';
+import { inheritTerms } from '../../core/manifest/inherit.js';
 import { bindPaths } from '../../core/manifest/paths.js';
 import { bundlePathOf } from '../../core/manifest/reference.js';
 import type { Risk } from '../../core/manifest/risk.js';
@@ -36,6 +37,8 @@ interface Found {
   readonly source: Source;
   readonly declared?: DeclaredWorkload;
   readonly about?: About;
+  /** If the server is another gate, its manifest. */
+  readonly inner?: Manifest;
 }
 
 /**
@@ -52,7 +55,7 @@ export async function draftFromServer(
     bindPaths(server.writes ?? [], vars),
   ];
   const routing = routingOf(target);
-  const { source, declared, about } = await find(drafting, reads, writes);
+  const { source, declared, about, inner } = await find(drafting, reads, writes);
 
   const tried = new Set<string>();
   const { listings, about: said } = await captureListings(source, () => ({
@@ -84,7 +87,7 @@ export async function draftFromServer(
     server: { ...server, blocked: [...(server.blocked ?? []), ...blocked] },
     lowestRisk,
   });
-  return { manifest, blocked };
+  return { manifest: inner ? inheritTerms(manifest, inner, lowestRisk) : manifest, blocked };
 }
 
 async function find(
@@ -93,13 +96,20 @@ async function find(
   writes: string[],
 ): Promise<Found> {
   const command = commandOf(target);
-  if (command === undefined) return { source: await remoteOf(target, home) };
+  if (command === undefined) return findRemote(target, home, withoutRepeats(log));
   const cwd = target.cwd ?? process.cwd();
   const surroundings = { home, cwd, env: process.env, log, declaredPaths: [...reads, ...writes] };
   const leaveOut = [resolve(out), resolve(bundlePathOf(out)), ...writes];
   const { workload, declared, about } = await draftWorkload(command, surroundings, leaveOut);
   const source = { ...launchOf(target, server.env ?? [], home, log), workload, loaded: [] };
   return { source, declared, about };
+}
+
+async function findRemote(target: TargetSettings, home: Home, log: Log): Promise<Found> {
+  const source = await remoteOf(target, home, log);
+  const host = await source.gate?.openHost();
+  await host?.close();
+  return { source, inner: host?.terms.signed.manifest };
 }
 
 /** A lookup that no connection followed has no port. HTTPS is the likeliest. */

@@ -139,7 +139,7 @@ async function sourceOf(
   { home, log, loaded }: Shared,
 ): Promise<Source> {
   const command = commandOf(settings);
-  if (command === undefined) return remoteOf(settings, home);
+  if (command === undefined) return remoteOf(settings, home, log);
   const { server = {}, tools } = manifest;
   const paths = [server, ...Object.values(tools)].flatMap(({ reads = [], writes = [] }) => [
     ...reads,

@@ -68,6 +68,7 @@ export function launchOf(
 export async function remoteOf(
   { url: typed = '', headers = {} }: TargetSettings,
   home: Home,
+  log: Log,
 ): Promise<RemoteSource> {
   const url = /^https?:\/\//i.test(typed) && URL.canParse(typed) ? new URL(typed) : undefined;
   if (url === undefined || url.username !== '' || url.password !== '') {
@@ -102,7 +103,12 @@ export async function remoteOf(
       return login !== undefined;
     },
   };
-  return { kind: 'remote', url, credentials };
+  // A gate's URL ends in /mcp, so no other server is asked whether it is one.
+  if (!/\/mcp\/?$/.test(url.pathname) || url.search !== '') {
+    return { kind: 'remote', url, credentials };
+  }
+  const { UpstreamGate } = await import('./chain.js');
+  return { kind: 'remote', url, credentials, gate: new UpstreamGate(url, fixed, home, log) };
 }
 
 export function routingOf({ resolve = {}, proxy }: TargetSettings): Routing {

@@ -27,7 +27,7 @@ export async function openBench(
 ): Promise<Bench> {
   const common = { routing: routingOf(target), limits: DEFAULT_LIMITS, log: withoutRepeats(log) };
   const command = commandOf(target);
-  if (command === undefined) return { ...common, source: await remoteOf(target, home) };
+  if (command === undefined) return { ...common, source: await remoteOf(target, home, common.log) };
   const manifest = proposal.original;
   const declaredPaths = [undefined, ...Object.keys(manifest.tools)].flatMap((tool) => [
     ...proposal.granted('reads', tool),
