@@ -34,8 +34,7 @@ export async function browserFlow(
     client_id: client.id,
     redirect_uri: listener.uri,
     state: listener.state,
-    code_challenge: await oauth.calculatePKCECodeChallenge(verifier),
-    code_challenge_method: 'S256',
+    ...(await challengeFor(verifier)),
     // OpenID Connect Core section 11.
     ...(scopes.includes('offline_access') && { prompt: 'consent' }),
   };
@@ -54,7 +53,10 @@ export async function browserFlow(
 export async function deviceFlow(endpoint: TokenEndpoint, visit: Visit): Promise<Tokens> {
   const { provider } = endpoint.terms;
   endpointOf(provider, 'device_authorization_endpoint', 'Choose another --flow.');
-  const device = await endpoint.authorizeDevice();
+  // Keycloak demands PKCE here too if the client does. Others ignore it (RFC 8628 §3.1).
+  const verifier = oauth.generateRandomCodeVerifier();
+  const device = await endpoint.authorizeDevice(await challengeFor(verifier));
+  const proof = { device_code: device.device_code, code_verifier: verifier };
   const page = device.verification_uri_complete ?? device.verification_uri;
   visit(referredUrl(page, 'verification page', new URL(provider.issuer)), device.user_code);
 
@@ -63,7 +65,7 @@ export async function deviceFlow(endpoint: TokenEndpoint, visit: Visit): Promise
   while (performance.now() < deadline) {
     await sleep(seconds * 1000);
     try {
-      return await endpoint.grant(DEVICE_GRANT, { device_code: device.device_code });
+      return await endpoint.grant(DEVICE_GRANT, proof);
     } catch (error) {
       const name = oauthError(error)?.name;
       if (name === 'slow_down') seconds += 5;
@@ -71,4 +73,9 @@ export async function deviceFlow(endpoint: TokenEndpoint, visit: Visit): Promise
     }
   }
   throw new AcleError('timeout', 'The code expired before it was confirmed. Log in again.');
+}
+
+async function challengeFor(verifier: string): Promise<Record<string, string>> {
+  const challenge = await oauth.calculatePKCECodeChallenge(verifier);
+  return { code_challenge: challenge, code_challenge_method: 'S256' };
 }

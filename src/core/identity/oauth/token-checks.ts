@@ -50,6 +50,11 @@ function isIdToken(claims: JsonObject): boolean {
 export function checkIssuer({ iss }: JsonObject, settings: OauthSettings): void {
   const { issuer, issuerAliases = [] } = settings;
   if (typeof iss === 'string' && (iss === issuer || issuerAliases.includes(iss))) return;
+  // What a Host sends when its user has not logged in.
+  if (typeof iss === 'string' && iss.startsWith('urn:acle:authority:')) {
+    const advice = 'Run "acle login" with the gate\'s URL.';
+    throw refusal(`is acle's own, and this gate takes those of ${quote(issuer)}. ${advice}`);
+  }
   const entraV1 = typeof iss === 'string' && iss.startsWith('https://sts.windows.net/');
   const advice = entraV1
     ? "That is an Entra v1 token: set the API's requestedAccessTokenVersion to 2, or list your " +

@@ -37,9 +37,10 @@ export class TokenEndpoint {
     return { resource, ...(scopes.length > 0 && { scope: scopes.join(' ') }) };
   }
 
-  async authorizeDevice(): Promise<oauth.DeviceAuthorizationResponse> {
+  async authorizeDevice(extra: Record<string, string>): Promise<oauth.DeviceAuthorizationResponse> {
     const [provider, client] = this.#caller;
-    const sent = oauth.deviceAuthorizationRequest(...this.#caller, this.request, REQUEST_OPTIONS);
+    const asked = { ...this.request, ...extra };
+    const sent = oauth.deviceAuthorizationRequest(...this.#caller, asked, REQUEST_OPTIONS);
     return oauth.processDeviceAuthorizationResponse(provider, client, await sent);
   }
 
