@@ -84,7 +84,10 @@ async function build(launch: Launch, plan: Plan, captures: boolean): Promise<San
     return how;
   });
   const program = launch.workload.confined.argv[0] ?? '';
-  if (onFile) traceFiles(pipeOf(child, FD.trace), { program, layout: plan.layout, onFile });
+  if (onFile) {
+    const mark = traceFiles(pipeOf(child, FD.trace), { program, layout: plan.layout, onFile });
+    launch.onTrace?.(mark);
+  }
 
   const complaints = pipeOf(child, 2);
   // Node throws away what nobody is reading when a child exits.

@@ -9,9 +9,10 @@ import { planSandbox } from './plan.js';
 import type { WorkloadProcess } from './process.js';
 import { NEEDS_LINUX, unavailable } from './programs.js';
 import type { FileAccess } from './trace.js';
+import type { TraceMark } from './trace-marks.js';
 import { launchUnconfined } from './unconfined.js';
 
-export type { FileAccess };
+export type { FileAccess, TraceMark };
 
 export interface Launch {
   readonly workload: Workload;
@@ -33,6 +34,10 @@ export interface Launch {
   readonly limits?: Partial<ResourceLimits>;
   /** Runs the server under strace, and is told of paths outside its code, the system and /tmp. */
   readonly onFile?: (access: FileAccess) => void;
+  /** Is handed the way to wait for that trace. After each mark, accesses are told anew. */
+  readonly onTrace?: (mark: TraceMark) => void;
+  /** Read-only files that exist only in the sandbox. */
+  readonly files?: readonly (readonly [path: string, content: string])[];
   readonly log: Log;
 }
 

@@ -38,6 +38,7 @@ export function planSandbox(launch: Launch, declared: Declared): Plan {
   const unixSockets = [...declared.reads, ...declared.writes].every((it) => entryAt(it)?.isFile());
   const filter = seccompFilter({ unixSockets });
   const steps = planMounts(layout);
+  for (const [at, content] of launch.files ?? []) steps.push({ kind: 'file', at, content });
   const options = [
     ...mountOptions(steps, limits.tmpMb * 2 ** 20, descriptorOf),
     ...(filter ? ['--seccomp', `${descriptorOf(filter)}`] : []),

@@ -9,6 +9,7 @@ import { trustPaths } from './environment.js';
 import type { Layout } from './mounts.js';
 import { entryAt, follow, isWithinAny } from './paths.js';
 import { systemFiles, systemPaths } from './system.js';
+import { relayCommand, type TraceMark, TraceMarks } from './trace-marks.js';
 
 export interface FileAccess {
   readonly path: string;
@@ -41,7 +42,16 @@ const OPENS_TO_WRITE = /O_WRONLY|O_RDWR|O_CREAT|O_TRUNC/;
  */
 export function tracerCommand(strace: string, descriptor: number): string[] {
   const what = ['-e', 'trace=%file', '-e', 'status=successful,failed', '-e', 'signal=none'];
-  const how = ['-D', '-f', '--seccomp-bpf', '-qq', '-y', '-xx', '-o', `|exec cat >&${descriptor}`];
+  const how = [
+    '-D',
+    '-f',
+    '--seccomp-bpf',
+    '-qq',
+    '-y',
+    '-xx',
+    '-o',
+    `|${relayCommand(descriptor)}`,
+  ];
   return [strace, ...what, ...how];
 }
 
@@ -49,12 +59,16 @@ export function tracerCommand(strace: string, descriptor: number): string[] {
 export function traceFiles(
   output: Readable,
   { program, layout, onFile }: { program: string; layout: Layout; onFile(it: FileAccess): void },
-): void {
+): TraceMark {
   const judge = judgeFor(layout);
   const folders = new LRUCache<string, string>({ max: 4096 });
   const seen = new LRUCache<string, true>({ max: 50_000 });
   let hasStarted = false;
-  createInterface({ input: output }).on('line', (line) => {
+  const marks = new TraceMarks();
+  output.once('close', () => marks.close());
+  createInterface({ input: output }).on('line', (arrived) => {
+    const line = marks.take(arrived);
+    if (line === undefined) return seen.clear();
     const [, pid = '', name = '', args = '', error = ''] = LINE.exec(line) ?? [];
     const shown = WORKING_FOLDER.exec(args)?.[1];
     if (hasStarted && shown !== undefined) folders.set(pid, decode(shown));
@@ -73,6 +87,7 @@ export function traceFiles(
       onFile(access);
     }
   });
+  return marks.mark;
 }
 
 /** Waits for the last lines, since a denial that made a server exit is among them. */

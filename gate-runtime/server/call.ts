@@ -23,6 +23,7 @@ import type { Instance } from './instance.js';
 import type { Runtime } from './runtime.js';
 import { checkAttempts } from './violation.js';
 import type { Visit } from './visit.js';
+import type { CallWatch } from './watch.js';
 
 /** A server that is told to cancel gets this long to wind down before its endpoints close. */
 const WIND_DOWN_MS = 2000;
@@ -31,6 +32,7 @@ const WIND_DOWN_MS = 2000;
 export class Call {
   readonly output: OutputGuard;
   readonly #request: string;
+  readonly #watch: CallWatch | undefined;
   #window: EgressWindow | undefined;
   readonly #egress = { contacted: new Set<string>(), attempts: new Array<Attempt>(), exact: true };
   #stream: string | undefined;
@@ -44,6 +46,7 @@ export class Call {
   ) {
     this.output = new OutputGuard(runtime.trust.policy(), admitted.tool, admitted.boundary.risk);
     this.#request = requestDigest(admitted.tool, admitted.arguments);
+    this.#watch = admitted.instance.watch.of(admitted);
     admitted.instance.uses += 1;
   }
 
@@ -68,12 +71,13 @@ export class Call {
   }
 
   /** Opens the call's endpoints. They stay open until {@link pause} or the end. */
-  resume(): void {
+  resume(): Promise<void> | undefined {
     const { instance, boundary, tool } = this.admitted;
     const { policy, signed } = this.runtime.trust;
     const { egress } = guardModes(policy(), tool, boundary.risk);
     const declared = own(signed.manifest.tools, tool)?.endpoints ?? [];
     this.#window ??= instance.egress.open(boundary.downstream, egress, declared);
+    return this.#watch?.resume();
   }
 
   /** Closes them. @throws `egress_undeclared` if the server reached for any other meanwhile */
@@ -84,7 +88,9 @@ export class Call {
     for (const endpoint of seen?.contacted ?? []) this.#egress.contacted.add(endpoint);
     this.#egress.attempts.push(...(seen?.attempts ?? []));
     this.#egress.exact &&= seen?.exact ?? true;
+    const breach = this.#watch && (await this.#watch.pause());
     checkAttempts(this.#egress.attempts);
+    if (breach) throw breach.with({ ran: true });
   }
 
   /** Forwards one of the call's requests. What the server streams meanwhile is chained. */
@@ -163,7 +169,8 @@ export class Call {
       const window = this.#window;
       this.#window = undefined;
       this.#egress.exact = false;
-      void sleep(WIND_DOWN_MS, undefined, { ref: false }).then(() => window?.close());
+      const ended = sleep(WIND_DOWN_MS, undefined, { ref: false }).then(() => window?.close());
+      this.#watch?.windDown(ended);
     }
     // A server that dies of a blocked connection has still tried to make it.
     const error = await this.pause().then(() => cause, asAcleError);
@@ -218,6 +225,7 @@ export class Call {
       relaxed,
       egress: confinement === 'none' ? undefined : { contacted: [...contacted], attempts, exact },
       effects: boundary.effects,
+      ...this.#watch?.facts(exact),
       findings: this.output.findings.map((finding) => ({ ...finding })),
       upstream: this.#upstream,
     };

@@ -34,7 +34,7 @@ export class Calls {
     let answer: Answer;
     try {
       if (!resumed) await call.recordIntent();
-      call.resume();
+      await call.resume();
       answer = await call.forward(request, visit);
     } catch (error) {
       return call.abort(resumed ? asAcleError(error).with({ ran: true }) : error);

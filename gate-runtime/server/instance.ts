@@ -19,6 +19,7 @@ import type { Client } from './client.js';
 import type { Permissions } from './permissions.js';
 import type { Runtime } from './runtime.js';
 import { violation } from './violation.js';
+import { Watch } from './watch.js';
 
 export interface InstanceEvents {
   unprompted(instance: Instance, message: Request | Notification, askers: readonly Asker[]): void;
@@ -28,6 +29,7 @@ export interface InstanceEvents {
 export class Instance implements Serving {
   readonly id = randomId();
   readonly egress: EgressGuard;
+  readonly watch: Watch;
   /** The sessions that have used it. */
   readonly clients = new Set<Client>();
   /** Settles with the reason, as soon as the instance serves no more. */
@@ -59,13 +61,18 @@ export class Instance implements Serving {
       onAttempt: (attempt) => this.#onAttempt(attempt),
       log: runtime.log,
     });
+    this.watch = new Watch(runtime, {
+      egress: this.egress,
+      record: (event, facts) => this.#record(event, facts),
+      stop: (reason) => void this.end(reason, 'kill'),
+    });
   }
 
   /** Launches the server and greets it. Its tools are compared meanwhile; a first call waits. */
   async start(events: InstanceEvents): Promise<this> {
-    const { source, limits, log, trafficLog, trust, audit } = this.runtime;
+    const { limits, log, trafficLog, trust, audit } = this.runtime;
     try {
-      const upstream = await openUpstream(source, {
+      const upstream = await openUpstream(await this.watch.equip(), {
         ...this.permissions,
         egress: this.egress,
         name: trust.signed.manifest.name,
@@ -121,6 +128,9 @@ export class Instance implements Serving {
   policyChanged(): void {
     this.#appraiser.forget();
     this.egress.setMode(this.#modeBetweenCalls());
+    if (!this.watch.lacksTrace) return;
+    const why = 'The server was restarted, since the new policy records its files. Call again.';
+    void this.end(new AcleError('workload_mismatch', why), 'stop');
   }
 
   definitionOf(tool: string): Promise<JsonObject> {

@@ -9,6 +9,7 @@ import {
 import type { Answer, Request } from '../../src/core/mcp/message.js';
 import { INVALID_PARAMS, RpcError } from '../../src/core/mcp/rpc-error.js';
 import type { Boundary } from '../../src/core/policy/boundary.js';
+import { withLeastCharges } from '../../src/core/policy/budget.js';
 import type { Approvals } from './approvals.js';
 import type { Pool } from './pool.js';
 import type { Runtime } from './runtime.js';
@@ -32,7 +33,8 @@ export class Leasing {
 
     const server = trust.signed.manifest.name;
     await trust.ledger.notePolicy(server, principal.id, request.policy);
-    const after = await trust.ledger.progress({ server, principal: principal.id, boundary });
+    const claim = { server, principal: principal.id, boundary: withLeastCharges(boundary) };
+    const after = await trust.ledger.progress(claim);
     const approved = await this.#approve(request, boundary, visit);
 
     const instance = await this.pool.obtain(seat, request.name);

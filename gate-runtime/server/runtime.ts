@@ -7,6 +7,7 @@ import type { Issuer } from '../../src/core/lease/issuer.js';
 import type { Limits } from '../../src/core/mcp/limits.js';
 import type { AuditChain } from '../audit/chain.js';
 import type { Routing } from '../guards/egress/guard.js';
+import type { HeldSecret } from '../guards/inspect/secrets.js';
 import type { Source } from '../upstream/open.js';
 
 /** All that a gate is handed. It makes none of this itself. */
@@ -20,6 +21,8 @@ export interface Runtime {
   readonly checkManifest: () => void;
 
   readonly source: Source;
+  /** The source's variables hold only their placeholders. */
+  readonly secrets?: readonly HeldSecret[];
   /** The values of the manifest's `${name}`s. */
   readonly vars: ReadonlyMap<string, string>;
   readonly routing: Routing;

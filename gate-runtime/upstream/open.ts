@@ -19,7 +19,7 @@ import { stdioLink } from './stdio-link.js';
 /** A server that the gate launches. With `port` it speaks HTTP at `path`, and otherwise stdio. */
 export interface LaunchedSource extends Pick<
   Launch,
-  'workload' | 'env' | 'home' | 'loaded' | 'sandbox' | 'port' | 'onFile'
+  'workload' | 'env' | 'home' | 'loaded' | 'sandbox' | 'port' | 'onFile' | 'onTrace' | 'files'
 > {
   readonly kind: 'launched';
   readonly path: string;

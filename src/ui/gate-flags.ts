@@ -38,6 +38,12 @@ export const targetFlags = {
     helpValue: 'NAME[=VALUE]',
     description: "A variable for the server. With no value, acle's own is passed on.",
   }),
+  'secret-file': Flags.string({
+    ...server,
+    ...many,
+    helpValue: 'NAME=PATH',
+    description: "Where a secret's value is. Default: acle's own variable of that name.",
+  }),
   var: Flags.string({
     ...server,
     ...many,
@@ -126,6 +132,7 @@ export function targetSettingsIn(flags: TargetFlags, command: readonly string[])
     ...(command.length > 0 && { command: [...command], cwd: process.cwd() }),
     headers: pairs(flags.header, /:\s*/, '--header "NAME: VALUE"'),
     env: pairs(env, /=/, '--env NAME=VALUE'),
+    secretFiles: pairs(flags['secret-file'], /=/, '--secret-file NAME=PATH'),
     vars: pairs(flags.var, /=/, '--var NAME=PATH'),
     resolve: pairs(flags.resolve, /=/, '--resolve NAME=ADDRESS'),
   };

@@ -43,11 +43,27 @@ export function receiptRows(receipt: ReceiptClaims): [string, string][] {
     ['contacted', egress ? (egress.contacted.join(', ') || 'nothing') + overlap : 'unknown'],
     ['attempts', attempts.join(', ')],
     ['effects', effects.join(', ')],
+    ...observedRows(receipt),
     ['findings', [...new Set(receipt.findings.map(({ rule }) => rule))].join(', ')],
     ['relaxed', receipt.relaxed.join(', ')],
     ['audit', `${audit.chain} #${audit.seq}`],
   ];
   return rows.filter(([, value]) => value !== '');
+}
+
+function observedRows({ requests, files }: ReceiptClaims): [string, string][] {
+  const { sent = [], effects = {}, secrets = [], refused = [] } = requests ?? {};
+  const counted = Object.entries(effects).map(([name, count]) => `${count} × ${name}`);
+  const cut = files?.complete === false ? ' (the record is incomplete)' : '';
+  return [
+    ['requests', sent.map((it) => `${it.count} × ${it.match} of ${it.endpoint}`).join(', ')],
+    ['observed', counted.join(', ')],
+    ['secrets', secrets.join(', ')],
+    ['breaches', refused.map((it) => `${it.endpoint}: ${it.reason} (${it.verdict})`).join('; ')],
+    ['read', files ? (files.read.join(', ') || 'nothing') + cut : ''],
+    ['written', files ? (files.written.join(', ') || 'nothing') + cut : ''],
+    ['undeclared', files?.undeclared.map(({ mode, path }) => `${mode} ${path}`).join(', ') ?? ''],
+  ];
 }
 
 function partText(part: Json): string {

@@ -53,6 +53,9 @@ export interface Destination {
 
 /** The only network of one instance. The sandbox hands it each lookup, connection and datagram. */
 export class EgressGuard {
+  /** Takes the connections whose requests must be read. All others are tunnels. */
+  inspector: { takes(socket: Socket, endpoint: string, warden: Warden): boolean } | undefined;
+
   readonly #windows: Windows;
   readonly #dns = new StubDns();
   readonly #suspicions = new Suspicions();
@@ -189,7 +192,9 @@ export class EgressGuard {
     if (socket.destroyed) return;
     const { host } = splitEndpoint(endpoint);
     if (isIP(host) === 0) this.#reached.set(host, true);
-    this.#connections.set(socket, new Tunnel(socket, endpoint, this.#warden(endpoint, isApproved)));
+    const warden = this.#warden(endpoint, isApproved);
+    if (this.inspector?.takes(socket, endpoint, warden)) return;
+    this.#connections.set(socket, new Tunnel(socket, endpoint, warden));
   }
 
   #warden(endpoint: string, isApproved: boolean): Warden {

@@ -60,6 +60,11 @@ export default class Init extends AcleCommand {
       description: 'An endpoint that the server may reach at any time.',
       helpValue: 'HOST:PORT',
     }),
+    secret: Flags.string({
+      ...many,
+      description: 'A variable whose value the gate keeps, and sends only to this endpoint.',
+      helpValue: 'NAME=HOST:PORT',
+    }),
     update: Flags.boolean({
       description: 'Refresh the definitions and digest in --out, and keep its declarations.',
       exclusive: ['force'],
@@ -75,12 +80,16 @@ export default class Init extends AcleCommand {
     const old = update ? await parseManifest(await readManifestFile(out), out) : undefined;
     const target = targetSettingsIn(flags, this.serverCommand);
     const vars = { ...target.vars };
-    const server = combine(old?.server ?? {}, {
-      endpoints: flags.endpoint?.map(normaliseEndpoint),
-      reads: flags.read?.map((path) => declaredPath(path, vars)),
-      writes: flags.write?.map((path) => declaredPath(path, vars)),
-      env: flags.env?.map((entry) => entry.replace(/=.*/s, '')),
-    });
+    const secrets = declaredSecrets(flags.secret ?? [], old?.server?.secrets);
+    const server = combine(
+      { ...old?.server, ...(flags.secret && { secrets }) },
+      {
+        endpoints: flags.endpoint?.map(normaliseEndpoint),
+        reads: flags.read?.map((path) => declaredPath(path, vars)),
+        writes: flags.write?.map((path) => declaredPath(path, vars)),
+        env: flags.env?.map((entry) => entry.replace(/=.*/s, '')).filter((it) => !(it in secrets)),
+      },
+    );
     const { name, version } = flags;
     const drafting = {
       target: { ...target, vars },
@@ -168,6 +177,22 @@ function declaredPath(given: string, vars: Record<string, string>): string {
     return given.startsWith('${') ? given : resolve(given);
   vars[name] = path;
   return `\${${name}}`;
+}
+
+/** What follows the `=` may be the value itself by mistake, so an error never repeats it. */
+function declaredSecrets(given: string[], old: Server['secrets']): NonNullable<Server['secrets']> {
+  const secrets = new Map(Object.entries(old ?? {}));
+  for (const entry of given) {
+    const [, name, endpoint] = /^([A-Za-z_]\w*)=([\w.*:[\]-]+:\d{1,5})$/.exec(entry) ?? [];
+    if (name === undefined || endpoint === undefined) {
+      const advice = 'Name where the secret may go, as in API_KEY=api.example.com:443.';
+      throw new AcleError('usage', `--secret is not in the form NAME=HOST:PORT. ${advice}`);
+    }
+    const { endpoints = [], ...positions } = secrets.get(name) ?? {};
+    const all = new Set([...endpoints, normaliseEndpoint(endpoint)]);
+    secrets.set(name, { ...positions, endpoints: [...all] });
+  }
+  return Object.fromEntries(secrets);
 }
 
 function combine(old: Server, added: Server): Server {

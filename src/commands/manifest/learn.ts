@@ -55,6 +55,10 @@ export default class Learn extends AcleCommand {
       multipleNonGreedy: true,
     }),
     'allow-all': Flags.boolean({ description: 'Never ask. Only for a server that you trust.' }),
+    rules: Flags.boolean({
+      description:
+        'Propose request rules for every endpoint, not only those with a secret or a rule.',
+    }),
     'dry-run': Flags.boolean({ description: 'Make the calls, show the diff, and save nothing.' }),
     ...targetFlags,
   };
@@ -70,7 +74,11 @@ export default class Learn extends AcleCommand {
     const original = await parseManifest(await readManifestFile(file), file);
     const calls = flags.calls === undefined ? undefined : await readCalls(flags.calls);
     const target = targetSettingsIn(flags, this.serverCommand);
-    const proposal = new Proposal(original, new Map(Object.entries(target.vars ?? {})));
+    const proposal = new Proposal(
+      original,
+      new Map(Object.entries(target.vars ?? {})),
+      flags.rules,
+    );
     const home = await Home.open();
     const bench = await withProgress('Measuring the server', () =>
       openBench(proposal, file, target, { home, log: terminalLog }),

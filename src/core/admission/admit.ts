@@ -5,6 +5,7 @@ import type { Principal } from '../identity/principal.js';
 import type { Lease } from '../lease/lease.js';
 import type { Claim } from '../ledger/ledger.js';
 import type { Boundary } from '../policy/boundary.js';
+import { withoutObservedCharges } from '../policy/budget.js';
 import { checkBounds, unleasedBoundary } from './check-bounds.js';
 import { checkDiscovery } from './check-discovery.js';
 import { checkLease, checkSameLease, checkStanding } from './check-lease.js';
@@ -66,7 +67,9 @@ export async function admit<I extends Serving>(
 
   // 7. State: checked and used up in one step, and before forwarding. The paper does it after
   // execution, which lets concurrent replays through.
-  const claim = claimOf(principal, boundary, lease, trust);
+  const seesRequests = appraisal.claims.workload.confinement !== 'none';
+  const due = seesRequests ? withoutObservedCharges(boundary) : boundary;
+  const claim = claimOf(principal, due, lease, trust);
   await trust.ledger.consume(claim);
 
   // 8. Execution under the guards, and the receipt, follow in the gate.

@@ -9,6 +9,7 @@ import type { Answer, Request } from '../mcp/message.js';
 import { INVALID_PARAMS, RpcError } from '../mcp/rpc-error.js';
 import type { Boundary } from '../policy/boundary.js';
 import { claimedPrincipal } from './claimed-principal.js';
+import { Exposure } from './exposure.js';
 import { GateLink, type Wire } from './gate-link.js';
 import { hopBoundary } from './hop.js';
 import { Leases } from './leases.js';
@@ -58,6 +59,7 @@ export interface HostParts {
 export class Host {
   #terms: Terms;
   readonly #leases: Leases;
+  readonly #exposure = new Exposure();
   /** The tools for which the provider has asked more than Host policy foresaw. */
   readonly #raised = new Set<string>();
   #claimed: { token: string; principal: Principal } | undefined;
@@ -141,6 +143,7 @@ export class Host {
 
   async #boundary(params: JsonObject, within?: Caller['within']): Promise<Boundary> {
     const own = hostBoundary(this.#terms, { ...callIn(params), principal: await this.principal() });
+    this.#exposure.check(this.#terms, own);
     return within ? hopBoundary(own, within, this.#terms.signed.manifest) : own;
   }
 
@@ -156,6 +159,7 @@ export class Host {
       { ...facts, manifest: this.#terms.signed.digest },
       this.parts.gateKeys,
     );
+    this.#exposure.note(this.#terms, boundary);
     return { call, answer: await call.send(request, link, exchange) };
   }
 

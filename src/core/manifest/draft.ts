@@ -122,7 +122,7 @@ function mergeServer(old: Server, drafted: Server): Server {
   for (const key of ['endpoints', 'blocked', 'reads', 'writes', 'env'] as const) {
     if (drafted[key]?.length) merged[key] = [...new Set([...(old[key] ?? []), ...drafted[key]])];
   }
-  if (drafted.secrets) merged.secrets = { ...drafted.secrets, ...old.secrets };
+  if (drafted.secrets) merged.secrets = { ...old.secrets, ...drafted.secrets };
   return merged;
 }
 

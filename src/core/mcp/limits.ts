@@ -9,6 +9,7 @@ function limit(description: string): TInteger {
 /** The `limits` of `acle.yaml`. A refusal names the one that it ran into. */
 export const Limits = closed({
   messageBytes: limit('The largest JSON-RPC message, in either direction.'),
+  inspectBytes: limit('The largest request body to an inspected endpoint, once decompressed.'),
   connections: limit('How many connections are open at once.'),
   requestSeconds: limit('How long a client may take to send one request.'),
   sessions: limit('How many sessions are kept.'),
@@ -27,6 +28,7 @@ export type Limits = Static<typeof Limits>;
 
 export const DEFAULT_LIMITS: Limits = {
   messageBytes: 64 * 1024 * 1024,
+  inspectBytes: 8 * 1024 * 1024,
   connections: 4096,
   requestSeconds: 60,
   sessions: 1000,

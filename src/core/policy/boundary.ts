@@ -38,6 +38,8 @@ const Charge = closed({
   amount: Count,
   limit: Count,
   windowMs: Window,
+  /** Set if request rules name this effect. A gate that sees them draws for each request. */
+  effect: Type.Optional(Type.String()),
   rule: Rule,
 });
 export type Charge = Static<typeof Charge>;

@@ -10,6 +10,7 @@ import { alwaysApplies, applies, bindToCaller, type Call } from './conditions.js
 import { parseDuration } from './duration.js';
 import type { Terms } from './format.js';
 import { applyRiskTable, MANY_CALLS, narrow, noteReason, RISK_TABLE } from './narrow.js';
+import { checkOversharing } from './oversharing.js';
 import type { Policy } from './policy.js';
 import { operationOf, profileOf } from './profile.js';
 import { itemsAt, type Rule } from './rules.js';
@@ -22,11 +23,12 @@ import { itemsAt, type Rule } from './rules.js';
  *   too small for even one
  */
 export function compileBoundary(policy: Policy, manifest: Manifest, call: Call): Boundary {
-  const draft = declaredBoundary(profileOf(manifest, call.tool), call);
+  const profile = profileOf(manifest, call.tool);
+  const draft = declaredBoundary(profile, call);
   const { workload } = policy.document;
   if (workload) applyLimits(draft, workload, (term) => policy.cite(`/workload/${term}`));
   for (const rule of policy.rules.get(call.tool) ?? []) {
-    if (applies(rule, call)) applyRule(draft, policy, rule, call);
+    if (applies(rule, call)) applyRule(draft, policy, rule, call, profile);
   }
   for (const { same, onObject, ...step } of policy.steps.get(call.tool) ?? []) {
     const shared = Object.fromEntries(same.map((at) => [at, valueAt(call.arguments, at)]));
@@ -80,7 +82,13 @@ function declaredBoundary(profile: ToolProfile, call: Call): Boundary {
   return draft;
 }
 
-function applyRule(draft: Boundary, policy: Policy, rule: Rule, call: Call): void {
+function applyRule(
+  draft: Boundary,
+  policy: Policy,
+  rule: Rule,
+  call: Call,
+  profile: ToolProfile,
+): void {
   const { terms, at } = rule;
   const cite = (term: string): string => policy.cite(`${at}/${term}`);
   const byArguments = (terms.when?.arguments ?? terms.unless?.arguments) !== undefined;
@@ -89,6 +97,7 @@ function applyRule(draft: Boundary, policy: Policy, rule: Rule, call: Call): voi
     const how = byArguments ? ' with these arguments' : '';
     throw outOfBounds(cite('deny'), `${cause}${how}.`, "Ask the policy's owner.");
   }
+  if (terms.oversharing) checkOversharing(terms.oversharing, profile, call, cite('oversharing'));
   applyLimits(draft, terms, cite);
   for (const [pointer, written] of Object.entries(terms.arguments ?? {})) {
     const name = cite(childPointer('arguments', pointer));
@@ -101,7 +110,7 @@ function applyRule(draft: Boundary, policy: Policy, rule: Rule, call: Call): voi
   }
   const pool = `${policy.owner}:${policy.ref.id}:${rule.pool}`;
   for (const [place, budget] of itemsAt(`${at}/budget`, terms.budget)) {
-    applyBudget(draft, budget, pool, policy.cite(place));
+    applyBudget(draft, budget, { pool, rule: policy.cite(place), profile });
   }
   if (terms.approval) draft.approval[policy.owner] ??= cite('approval');
   // These terms would be wrong for other arguments, so their lease must serve no others.

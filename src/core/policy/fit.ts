@@ -20,6 +20,9 @@ export function* fitFaults(document: PolicyDocument, manifest: Manifest): Faults
     }
   }
   for (const rule of rulesOf(document, manifest)) yield* ruleFaults(rule, manifest);
+  for (const name of Object.keys(document.afterReading ?? {})) {
+    yield* classFaults(manifest, name, childPointer('/afterReading', name));
+  }
   for (const [name, { steps, same }] of Object.entries(document.workflows ?? {})) {
     const at = childPointer('/workflows', name);
     for (const [pointer, tool] of itemsAt(`${at}/steps`, steps)) {
@@ -67,13 +70,17 @@ function* conditionFaults(
   for (const [pointer, tool] of itemsAt(`${at}/tool`, condition.tool)) {
     yield* toolFaults(manifest, tool, pointer);
   }
-  const classes = new Set(Object.values(manifest.tools).flatMap(({ data }) => data ?? []));
   for (const [pointer, name] of itemsAt(`${at}/data`, condition.data)) {
-    if (classes.has(name)) continue;
-    const advice = suggest(name, classes) || " Name one from a tool's data in the manifest.";
-    yield { pointer, message: `No tool handles ${quote(name)} data.${advice}` };
+    yield* classFaults(manifest, name, pointer);
   }
   yield* boundsFaults(condition.arguments, `${at}/arguments`, tools, manifest);
+}
+
+function* classFaults(manifest: Manifest, name: string, pointer: string): Faults {
+  const classes = new Set(Object.values(manifest.tools).flatMap(({ data }) => data ?? []));
+  if (classes.has(name)) return;
+  const advice = suggest(name, classes) || " Name one from a tool's data in the manifest.";
+  yield { pointer, message: `No tool handles ${quote(name)} data.${advice}` };
 }
 
 function* boundsFaults(

@@ -66,6 +66,7 @@ const Condition = closed({
   tenant: optional(oneOrMore(Word), "The caller's tenant is one of these."),
   tool: optional(oneOrMore(Word), 'The tool is one of these.'),
   operation: optional(oneOrMore(Operation), "The tool's operation is one of these."),
+  risk: optional(oneOrMore(Risk), 'The manifest gives the tool one of these risks.'),
   data: optional(oneOrMore(Word), 'The tool handles one of these classes of data.'),
   transmits: optional(Type.Boolean(), 'Whether the tool or its server may reach any endpoint.'),
   arguments: optional(Bounds, 'These arguments, by JSON Pointer, are within these bounds.'),
@@ -91,6 +92,10 @@ const Terms = closed({
   deny: optional(Type.Boolean(), 'Refuse the call.'),
   risk: optional(Risk, "The least risk class. It can't lower the manifest's."),
   arguments: optional(Bounds, 'Bounds by JSON Pointer. A * segment means every item.'),
+  oversharing: optional(
+    Type.Array(oneOf(['undeclared', 'credentials']), { minItems: 1 }),
+    'Refuse arguments that the signed schema does not declare, or that look like credentials.',
+  ),
   budget: optional(oneOrMore(Budget), 'Limits on calls and side effects.'),
   endpoints: optional(Type.Array(Word), "Of the tool's own endpoints, only these stay open."),
   approval: optional(Type.Boolean(), 'A person must say yes to the exact arguments.'),
@@ -111,6 +116,7 @@ const guardSettings = {
   egress: optional(GuardMode, 'Whether an undeclared endpoint is enforced or only logged.'),
   output: optional(GuardMode, 'Whether an off-schema result is withheld or only logged.'),
   scan: optional(oneOf(['flag', 'redact', 'withhold']), 'What a finding of the scan does.'),
+  files: optional(oneOf(['off', 'record']), "Whether a call's files go into its receipt."),
   waive: optional(Type.Array(Word), 'Ids of scan rules to leave out.'),
 };
 const GuardSettings = closed(guardSettings);
@@ -126,7 +132,16 @@ const shared = {
   workflows: optional(mapOf(Workflow), 'By name.'),
 };
 
-export const HostPolicy = closed(shared, 'What a Host lets its own calls do.');
+export const HostPolicy = closed(
+  {
+    ...shared,
+    afterReading: optional(
+      mapOf(Type.Array(Word)),
+      'By data class, the only endpoints that calls may reach once a tool of that class has run.',
+    ),
+  },
+  'What a Host lets its own calls do.',
+);
 
 export const ProviderPolicy = closed(
   {
@@ -153,5 +168,6 @@ export const ProviderPolicy = closed(
   'What a gate lets its callers do.',
 );
 
-/** Either owner's file. A Host's has none of the provider's own sections. */
-export type PolicyDocument = Static<typeof ProviderPolicy>;
+/** Either owner's file. Neither has the other's own sections. */
+export const PolicyDocument = closed({ ...ProviderPolicy.properties, ...HostPolicy.properties });
+export type PolicyDocument = Static<typeof PolicyDocument>;

@@ -35,6 +35,16 @@ export function* policyFaults(document: PolicyDocument, owner: Owner): Faults {
     const message = "Only a provider's policy has this. Move it to the file given as --policy.";
     yield { pointer: `/${key}`, message };
   }
+  if (owner === 'provider' && document.afterReading) {
+    const message = "Only a Host's policy has this. Move it to the file given as --host-policy.";
+    yield { pointer: '/afterReading', message };
+  }
+  for (const [name, only] of Object.entries(document.afterReading ?? {})) {
+    for (const [pointer, endpoint] of itemsAt(childPointer('/afterReading', name), only)) {
+      const message = endpointFault(endpoint);
+      if (message !== undefined) yield { pointer, message };
+    }
+  }
   const { freshness } = document.workload ?? {};
   yield* durationFaults(freshness, '/workload/freshness', 0, RISK_TABLE.low.freshness);
   for (const { terms, at } of entriesOf(document)) yield* termsFaults(terms, at);

@@ -3,11 +3,11 @@ import { Shape } from '../base/shape.js';
 import { readYaml, type YamlFile } from '../base/yaml.js';
 import type { Manifest } from '../manifest/format.js';
 import { fitFaults } from './fit.js';
-import { type Owner, type PolicyDocument, ProviderPolicy } from './format.js';
+import { type Owner, PolicyDocument } from './format.js';
 import { policyFaults } from './lint.js';
 
-/** A Host's file is read by the wider shape too, so that a provider's section is named as such. */
-const fileShape = new Shape(ProviderPolicy);
+/** Either owner's file is read by one shape, so that the other's section is named as such. */
+const fileShape = new Shape(PolicyDocument);
 
 /** Reads and checks a policy file. With no manifest, the names in it go unchecked. */
 export async function readPolicy(

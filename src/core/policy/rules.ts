@@ -58,6 +58,7 @@ function selects(condition: Condition, manifest: Manifest, tool: string): boolea
   return (
     namesAny(condition.tool, [tool]) &&
     namesAny(condition.operation, [operationOf(profile)]) &&
+    namesAny(condition.risk, [profile.risk]) &&
     namesAny(condition.data, profile.data ?? []) &&
     (condition.transmits ?? transmits) === transmits
   );

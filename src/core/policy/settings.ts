@@ -33,6 +33,15 @@ export function scanSettings(
   return { action: scan, waived: waive };
 }
 
+export function recordsFiles(policy: Policy, tool: string, risk: Risk): boolean {
+  return settingsFor(policy, tool, risk).files === 'record';
+}
+
+/** Whether any call's files are recorded, which takes a server that is traced from its launch. */
+export function tracesFiles(policy: Policy): boolean {
+  return guardSections(policy.document).some(({ settings }) => settings.files === 'record');
+}
+
 /** Every guard set to `observe` and every waived scan rule: `egress`, `output for tool fetch`. */
 export function relaxedGuards(policy: Policy): string[] {
   return guardSections(policy.document)

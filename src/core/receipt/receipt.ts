@@ -9,6 +9,7 @@ import { Risk } from '../manifest/risk.js';
 import { META_RECEIPT, withoutMeta } from '../mcp/acle-meta.js';
 import type { Answer, Notification, Request } from '../mcp/message.js';
 import { Confinement, EvidenceKind } from '../policy/assurance.js';
+import { ObservedFiles, ObservedRequests } from './observed.js';
 
 const Text = Type.String();
 
@@ -47,6 +48,10 @@ const ReceiptClaims = Type.Object({
   ),
   /** As the manifest declares them. */
   effects: mapOf(Type.Integer()),
+  /** Absent unless the manifest has secrets, request rules or flows. */
+  requests: Type.Optional(ObservedRequests),
+  /** Absent unless policy has them recorded. */
+  files: Type.Optional(ObservedFiles),
   findings: Type.Array(Type.Object({ rule: Text, pointer: Text })),
   /** If the server is another gate: its receipt for this call, and the key that signed it. */
   upstream: Type.Optional(closed({ receipt: Text, key: mapOf(Text) })),

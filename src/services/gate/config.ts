@@ -50,7 +50,7 @@ export function serversOf({ servers, ...shared }: Settings): [string, ServerSett
 }
 
 function located(folder: string, server: ServerSettings): ServerSettings {
-  const { manifest, policy, cwd, vars } = server;
+  const { manifest, policy, cwd, vars, secretFiles } = server;
   const from = (path: string): string =>
     path === '' || path.startsWith('~') ? path : resolve(folder, path);
   return {
@@ -59,6 +59,7 @@ function located(folder: string, server: ServerSettings): ServerSettings {
     manifest: manifest && (splitRelease(manifest) ? manifest : from(manifest)),
     policy: policy && from(policy),
     cwd: cwd && from(cwd),
+    secretFiles: secretFiles && mapValues(secretFiles, from),
     vars: vars && mapValues(vars, from),
   };
 }

@@ -101,7 +101,7 @@ async function find(
   const surroundings = { home, cwd, env: process.env, log, declaredPaths: [...reads, ...writes] };
   const leaveOut = [resolve(out), resolve(bundlePathOf(out)), ...writes];
   const { workload, declared, about } = await draftWorkload(command, surroundings, leaveOut);
-  const source = { ...launchOf(target, server.env ?? [], home, log), workload, loaded: [] };
+  const source = { ...launchOf(target, server, home, log), workload, loaded: [] };
   return { source, declared, about };
 }
 

@@ -20,6 +20,7 @@ import { LivePolicy } from '../../core/policy/live.js';
 import { loadPolicy, type Policy } from '../../core/policy/load.js';
 import type { StandingWatch } from '../../core/registry/standing.js';
 import { openRoles } from './roles.js';
+import { loadSecrets } from './secrets.js';
 import type { ServerSettings } from './settings.js';
 import { commandOf, launchOf, remoteOf, routingOf } from './target.js';
 
@@ -64,6 +65,7 @@ export async function openServed(
   const vars = new Map(Object.entries(settings.vars ?? {}));
   const routing = routingOf(settings);
   const source = await sourceOf(settings, signed, vars, shared);
+  const secrets = source.kind === 'remote' ? [] : await loadSecrets(settings, manifest, source);
   const standing = await watchRegistry(settings, signed, shared);
   const clock = Date.now;
   const roles = await openRoles(settings, { home, urls, signed, policy, clock, log });
@@ -73,7 +75,7 @@ export async function openServed(
   const proofWindowMs = limits.proofWindowSeconds * 1000;
   const runtime: Runtime = {
     trust: { urls, authority, issuerKeys, signed, schemas, policy, ledger, clock, proofWindowMs },
-    ...{ attestation, issuer, receiptKey, source, vars, routing, limits, log, trafficLog },
+    ...{ attestation, issuer, receiptKey, source, secrets, vars, routing, limits, log, trafficLog },
     audit: {
       append: (event, facts) => shared.audit.append(event, { server: manifest.name, ...facts }),
       sync: () => shared.audit.sync(),
@@ -113,12 +115,7 @@ async function verifiedManifest(settings: ServerSettings, home: Home): Promise<V
     throw new AcleError('usage', `A gate needs the server's signed manifest. ${advice}`);
   }
   commandOf(settings);
-  const signed = await loadManifest(settings.manifest, home);
-  if (Object.keys(signed.manifest.server?.secrets ?? {}).length > 0) {
-    const why = 'This acle does not hold secrets for a server. Declare them under server.env.';
-    throw new AcleError('manifest_invalid', why);
-  }
-  return signed;
+  return loadManifest(settings.manifest, home);
 }
 
 async function providerPolicy(
@@ -152,7 +149,7 @@ async function sourceOf(
   });
   const own = [settings.policy, settings.serviceCa].flatMap((path) => (path ? resolve(path) : []));
   return {
-    ...launchOf(settings, server.env ?? [], home, log),
+    ...launchOf(settings, server, home, log),
     workload,
     loaded: [...loaded, ...files, ...own],
   };

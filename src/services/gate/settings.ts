@@ -29,6 +29,9 @@ const target = {
     mapOf(Word, 'For the remote server. ${NAME} is read from the environment.'),
   ),
   env: Type.Optional(mapOf(Word, "Values of the server's variables.")),
+  secretFiles: Type.Optional(
+    mapOf(Type.String({ minLength: 1 }), 'The file that holds each secret.'),
+  ),
   vars: Type.Optional(
     mapOf(Type.String(), "The folder that each of the manifest's ${name}s means."),
   ),

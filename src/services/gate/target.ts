@@ -12,6 +12,8 @@ import { homeKey } from '../../core/identity/keys.js';
 import { storedLogin } from '../../core/identity/oauth/stored-login.js';
 import { makeProof } from '../../core/identity/proof.js';
 import { normaliseEndpoint, splitEndpoint } from '../../core/manifest/endpoint.js';
+import type { Manifest } from '../../core/manifest/format.js';
+import { placeholderOf } from './secrets.js';
 import type { TargetSettings } from './settings.js';
 
 /* From what an operator wrote about a server to what the gate runtime takes. */
@@ -40,14 +42,16 @@ export function commandOf({
 /** All of a launched source but its workload. */
 export function launchOf(
   settings: TargetSettings,
-  declaredEnv: readonly string[],
+  { env: declaredEnv = [], secrets = {} }: Manifest['server'] = {},
   home: Home,
   log: Log,
 ): Omit<LaunchedSource, 'workload' | 'loaded'> {
   const given = Object.entries(settings.env ?? {}).map(
     ([name, value]) => [name, String(value)] as const,
   );
-  for (const [name] of given.filter(([name]) => !declaredEnv.includes(name))) {
+  for (const [name] of given.filter(
+    ([name]) => !declaredEnv.includes(name) && !own(secrets, name),
+  )) {
     log.warn(`The server gets ${quote(name)}, which its manifest does not list under server.env.`);
   }
   // A manifest could otherwise ask for acle's own token or passphrase.
@@ -55,9 +59,12 @@ export function launchOf(
     const value = /^ACLE_/i.test(name) ? undefined : own(process.env, name);
     return value === undefined ? [] : [[name, value] as const];
   });
+  const placeholders = Object.keys(secrets).map((name) => [name, placeholderOf(name)] as const);
+  // With no sandbox nothing would put a secret in, so a value that is given for one is handed over.
+  const chosen = settings.unconfined ? [...placeholders, ...given] : [...given, ...placeholders];
   return {
     kind: 'launched',
-    env: Object.fromEntries([...inherited, ...given]),
+    env: Object.fromEntries([...inherited, ...chosen]),
     home,
     sandbox: settings.unconfined ? 'unconfined' : 'confined',
     port: settings.port,

@@ -1,11 +1,13 @@
 import { resolve } from 'node:path';
 
 import type { Routing } from '../../../gate-runtime/guards/egress/guard.js';
+import type { HeldSecret } from '../../../gate-runtime/guards/inspect/secrets.js';
 import type { Source } from '../../../gate-runtime/upstream/open.js';
 import { prepareWorkload } from '../../../gate-runtime/workload/prepare.js';
 import type { Home } from '../../core/base/home.js';
 import { type Log, withoutRepeats } from '../../core/base/log.js';
 import { DEFAULT_LIMITS, type Limits } from '../../core/mcp/limits.js';
+import { loadSecrets } from '../gate/secrets.js';
 import type { TargetSettings } from '../gate/settings.js';
 import { commandOf, launchOf, remoteOf, routingOf } from '../gate/target.js';
 import type { Proposal } from './proposal.js';
@@ -13,6 +15,7 @@ import type { Proposal } from './proposal.js';
 /** The server to learn from, and how it is reached. */
 export interface Bench {
   readonly source: Source;
+  readonly secrets: readonly HeldSecret[];
   readonly routing: Routing;
   readonly limits: Limits;
   readonly log: Log;
@@ -27,7 +30,8 @@ export async function openBench(
 ): Promise<Bench> {
   const common = { routing: routingOf(target), limits: DEFAULT_LIMITS, log: withoutRepeats(log) };
   const command = commandOf(target);
-  if (command === undefined) return { ...common, source: await remoteOf(target, home, common.log) };
+  if (command === undefined)
+    return { ...common, secrets: [], source: await remoteOf(target, home, common.log) };
   const manifest = proposal.original;
   const declaredPaths = [undefined, ...Object.keys(manifest.tools)].flatMap((tool) => [
     ...proposal.granted('reads', tool),
@@ -36,6 +40,7 @@ export async function openBench(
   const cwd = target.cwd ?? process.cwd();
   const around = { home, log, cwd, env: process.env, declaredPaths, manifestPath };
   const workload = await prepareWorkload(command, manifest, around);
-  const launch = launchOf(target, manifest.server?.env ?? [], home, log);
-  return { ...common, source: { ...launch, workload, loaded: [resolve(manifestPath)] } };
+  const launch = launchOf(target, manifest.server, home, log);
+  const secrets = await loadSecrets(target, manifest, launch);
+  return { ...common, secrets, source: { ...launch, workload, loaded: [resolve(manifestPath)] } };
 }

@@ -5,7 +5,7 @@ import type { Greeting } from '../../../gate-runtime/upstream/handshake.js';
 import type { Asker } from '../../../gate-runtime/upstream/peer.js';
 import { isWithin } from '../../../gate-runtime/workload/disk.js';
 import { AcleError, asAcleError } from '../../core/base/errors.js';
-import { type JsonObject, own } from '../../core/base/json.js';
+import { type JsonObject, objectOf, own } from '../../core/base/json.js';
 import { printable, quote, suggest } from '../../core/base/text.js';
 import type { Answer } from '../../core/mcp/message.js';
 import { declarable, isConnection } from './attempts.js';
@@ -81,7 +81,9 @@ export class Learner {
     await this.#noteAttempts(trial.attempts.splice(0), undefined);
     this.#tool = tool;
     const window = trial.egress.open(this.proposal.granted('endpoints', tool), 'enforce');
-    const answer = await trial.peer.request('tools/call', params, asker).catch(asAcleError);
+    const answer = await trial.during(tool, objectOf(params['arguments']), () =>
+      trial.peer.request('tools/call', params, asker).catch(asAcleError),
+    );
     const { attempts } = await window.close();
     this.#tool = undefined;
     trial.attempts.length = 0;

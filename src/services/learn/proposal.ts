@@ -5,6 +5,7 @@ import type { Manifest, ToolProfile } from '../../core/manifest/format.js';
 import { bindPaths } from '../../core/manifest/paths.js';
 import { coversGrant, type Grant, grantsOf } from '../../core/manifest/permissions.js';
 import { inferOutputSchema } from '../../core/manifest/schema/infer.js';
+import { RuleProposal } from './request-rules.js';
 
 /** Something that a tool, or with none the server itself, was seen to need. */
 export interface Need extends Pick<Grant, 'tool' | 'value'> {
@@ -18,6 +19,7 @@ const MAX_SAMPLES = 200;
 
 /** A manifest, with what has been learnt added to it. What its author declared stays. */
 export class Proposal {
+  readonly rules: RuleProposal;
   readonly #needs: Need[] = [];
   readonly #blocked = new Set<string>();
   readonly #samples = new Map<string, (Json | undefined)[]>();
@@ -25,7 +27,10 @@ export class Proposal {
   constructor(
     readonly original: Manifest,
     private readonly vars: ReadonlyMap<string, string>,
-  ) {}
+    rulesForAll = false,
+  ) {
+    this.rules = new RuleProposal(original, rulesForAll);
+  }
 
   /** All that a tool has so far, the server's share included, with paths bound. */
   granted(kind: Need['kind'], tool: string | undefined): string[] {
@@ -74,11 +79,11 @@ export class Proposal {
       const outputSchema = this.#outputSchema(name, tool);
       return [name, { ...extended(tool, name), ...(outputSchema && { outputSchema }) }];
     });
-    return {
+    return this.rules.addedTo({
       ...base,
       server: { ...extended(server, undefined), ...(refused.length > 0 && { blocked }) },
       tools: Object.fromEntries(tools),
-    };
+    });
   }
 
   /** The needs as a manifest writes them, less those that it or another need covers. */

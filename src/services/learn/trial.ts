@@ -1,16 +1,26 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
 import { type Attempt, EgressGuard } from '../../../gate-runtime/guards/egress/guard.js';
+import type { Inspector } from '../../../gate-runtime/guards/inspect/inspector.js';
 import type { FileAccess } from '../../../gate-runtime/sandbox/launch.js';
 import { greet, type Greeting, readList } from '../../../gate-runtime/upstream/handshake.js';
-import { openUpstream, type Upstream, withinStart } from '../../../gate-runtime/upstream/open.js';
+import {
+  type LaunchedSource,
+  openUpstream,
+  type Upstream,
+  withinStart,
+} from '../../../gate-runtime/upstream/open.js';
 import type { Peer, PeerEvents } from '../../../gate-runtime/upstream/peer.js';
 import { AcleError } from '../../core/base/errors.js';
+import type { JsonObject } from '../../core/base/json.js';
 import { silentLog } from '../../core/base/log.js';
+import { printable } from '../../core/base/text.js';
+import { needsInspection } from '../../core/manifest/inspection.js';
 import { inputSchemasOf } from '../../core/manifest/pinned.js';
 import type { ClientProfile } from '../../core/mcp/revision.js';
 import type { Bench } from './bench.js';
 import type { Proposal } from './proposal.js';
+import type { SeenRequest } from './request-rules.js';
 
 /** The trace comes through a pipe of its own, so it may trail the server's answer. */
 const QUIET_MS = 100;
@@ -34,7 +44,9 @@ export class Trial {
   isAlive = true;
 
   readonly #denied = new Map<string, FileAccess>();
+  readonly #requests: SeenRequest[] = [];
   #accesses = 0;
+  #inspector: Inspector | undefined;
   #upstream: Upstream | undefined;
 
   constructor(
@@ -67,7 +79,9 @@ export class Trial {
       this.#accesses += 1;
       if (!access.allowed) this.#denied.set(`${access.mode} ${access.path}`, access);
     };
-    const upstream = await openUpstream(source.kind === 'remote' ? source : { ...source, onFile }, {
+    const watched =
+      source.kind === 'remote' ? source : await this.#inspected({ ...source, onFile });
+    const upstream = await openUpstream(watched, {
       ...{ ...this.mounts, egress: this.egress, limits, log, serverLog: silentLog },
       name: this.proposal.original.name,
       inputSchemas: inputSchemasOf(this.proposal.original),
@@ -77,6 +91,20 @@ export class Trial {
     const greeting = await withinStart(greet(upstream.peer, profile), upstream, limits);
     await withinStart(readList(upstream.peer, profile, 'tools'), upstream, limits);
     return greeting;
+  }
+
+  /** Lets a call use the secrets, and notes its requests as the tool's. */
+  async during<T>(tool: string, args: JsonObject, run: () => Promise<T>): Promise<T> {
+    this.#noteRequestsBetweenCalls();
+    const terms = { tool, arguments: args, rules: [], effects: {}, isObserved: false };
+    const call = this.#inspector?.prepare({ ...terms, charge: () => Promise.resolve() });
+    if (call) this.#inspector?.resume(call);
+    try {
+      return await run();
+    } finally {
+      if (call) this.#inspector?.pause(call);
+      this.proposal.rules.note(this.#requests.splice(0), terms);
+    }
   }
 
   /** The accesses denied since this was last asked, once the trace has caught up. */
@@ -95,5 +123,30 @@ export class Trial {
     this.isAlive = false;
     const reason = new AcleError('cancelled', 'The server was restarted, to be given other files.');
     await this.#upstream?.end(reason, 'stop');
+    this.#noteRequestsBetweenCalls();
+  }
+
+  #noteRequestsBetweenCalls(): void {
+    this.proposal.rules.note(this.#requests.splice(0), undefined);
+  }
+
+  async #inspected(source: LaunchedSource): Promise<LaunchedSource> {
+    const { original: manifest, rules } = this.proposal;
+    const { secrets, routing, limits, log } = this.bench;
+    if (source.sandbox === 'unconfined' || !(rules.forAll || needsInspection(manifest))) {
+      return source;
+    }
+    const { Inspector } = await import('../../../gate-runtime/guards/inspect/inspector.js');
+    this.egress.inspector = this.#inspector = await Inspector.create({
+      ...{ manifest, secrets, routing, limit: limits.inspectBytes, isObserved: () => false },
+      onRefusal: ({ endpoint, reason }) =>
+        log.warn(printable(`A request to ${endpoint} was refused: ${reason}.`)),
+      learning: {
+        all: rules.forAll,
+        saw: ({ endpoint, method, target }) => this.#requests.push({ endpoint, method, target }),
+      },
+    });
+    const { env, files } = this.#inspector.trust;
+    return { ...source, files, env: { ...source.env, ...env } };
   }
 }

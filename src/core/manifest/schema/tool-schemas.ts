@@ -5,7 +5,7 @@ import { printable, quote } from '../../base/text.js';
 import type { Manifest } from '../format.js';
 import { scanText } from '../scan/scan.js';
 import { TooCostly, withDeadline } from './deadline.js';
-import type { SchemaNode } from './graph.js';
+import { alongside, type SchemaNode } from './graph.js';
 import { findLookAlike, findUndeclared } from './members.js';
 import { type Fault, Validator } from './validator.js';
 
@@ -99,6 +99,34 @@ export function compile(schema: JsonObject): Validator | string {
     if (error instanceof RangeError) return 'it is too large or nested too deeply';
     return printable(messageOf(error).slice(0, 300));
   }
+}
+
+const compiledInputs = new WeakMap<JsonObject, Validator | string>();
+
+/**
+ * Where the arguments hold a member that the schema does not name. At the top, a schema that
+ * takes any other member has not thereby declared one. A broken schema is refused elsewhere.
+ */
+export function undeclaredArgument(schema: JsonObject, args: JsonObject): string | undefined {
+  const validator = compiledInputs.get(schema) ?? compile(schema);
+  compiledInputs.set(schema, validator);
+  if (typeof validator === 'string') return undefined;
+  const nodes = new Set([validator.root]);
+  for (const node of nodes) for (const other of alongside(node)) nodes.add(other);
+  const isNamed = (key: string): boolean =>
+    [...nodes].some(
+      ({ properties, required, patternProperties }) =>
+        properties?.has(key) ||
+        required.includes(key) ||
+        patternProperties.some(([pattern]) => pattern.test(key)),
+    );
+  const fault = inTime(() => {
+    const extra = Object.keys(args).find((key) => !isNamed(key));
+    if (extra !== undefined) return { path: [extra], cause: 'is not declared' };
+    return findUndeclared(validator, args, validator.root);
+  });
+  if (fault === TOO_COSTLY) compiledInputs.delete(schema);
+  return fault && (shownPointer(fault) || 'all of the arguments');
 }
 
 export function outputFault(

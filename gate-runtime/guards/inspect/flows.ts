@@ -1,0 +1,97 @@
+import { isNumber } from '../../../src/core/base/exact-number.js';
+import {
+  isArray,
+  isObject,
+  type Json,
+  type JsonObject,
+  own,
+  stringifyJson,
+} from '../../../src/core/base/json.js';
+import { printable } from '../../../src/core/base/text.js';
+import type { Manifest } from '../../../src/core/manifest/format.js';
+import { isAmong } from '../../../src/core/manifest/inspection.js';
+import { findValues } from '../../../src/core/policy/value-bound.js';
+import { Marks, piecesOf } from './marks.js';
+import { asBytes, folded } from './readings.js';
+
+/** Pieces outlast their call, since a server could keep a value and send it during the next. */
+const REMEMBERED = 100_000;
+
+/** Where alone some of a tool's arguments may go. */
+export interface Flow {
+  /** In words, such as `the argument /body of comment`. */
+  readonly what: string;
+  readonly pointer: string;
+  readonly only: readonly string[];
+}
+
+export interface Arguments {
+  readonly tool: string;
+  readonly arguments: JsonObject;
+}
+
+/** The restricted values that one instance has been given. */
+export class Flows {
+  readonly #byTool = new Map<string, Flow[]>();
+  #marks: Marks<Flow> | undefined;
+
+  constructor({ server, tools }: Manifest) {
+    for (const [tool, { flows = {}, data = [] }] of Object.entries(tools)) {
+      const ofArguments = Object.entries(flows).map(([pointer, only]) => {
+        return { what: printable(`the argument ${pointer} of ${tool}`), pointer, only };
+      });
+      const ofClasses = data.flatMap((name) => {
+        const only = own(server?.flows, name);
+        return only ? { what: printable(`${name} data given to ${tool}`), pointer: '', only } : [];
+      });
+      this.#byTool.set(tool, [...ofArguments, ...ofClasses]);
+    }
+  }
+
+  get isEmpty(): boolean {
+    return this.#marks === undefined;
+  }
+
+  note(call: Arguments): void {
+    for (const flow of this.#byTool.get(call.tool) ?? []) {
+      for (const piece of valuesAt(call, flow.pointer).flatMap(piecesOf)) {
+        (this.#marks ??= new Marks()).add(piece, flow);
+      }
+    }
+  }
+
+  /** For a moment when no call runs, so that a running call's values are never the ones to go. */
+  forgetOldest(): void {
+    if (this.#marks && this.#marks.size > 2 * REMEMBERED) this.#marks.keepNewest(REMEMBERED);
+  }
+
+  /** The flow that forbids something in this text to go to the endpoint. */
+  breachIn(reading: string, endpoint: string, running: readonly Arguments[]): Flow | undefined {
+    const forbids = ({ only }: Flow): boolean => !isAmong(endpoint, only);
+    let free: string | undefined;
+    for (const [piece, flows] of this.#marks?.find(reading) ?? []) {
+      const flow = [...flows].find(forbids);
+      if (flow === undefined) continue;
+      // The caller may itself have put the same text into an argument that can go there.
+      free ??= folded(asBytes(running.flatMap((it) => this.#free(it, forbids)).join('\0')));
+      if (!free.includes(piece)) return flow;
+    }
+    return undefined;
+  }
+
+  #free(call: Arguments, forbids: (flow: Flow) => boolean): string[] {
+    const flows = (this.#byTool.get(call.tool) ?? []).filter(forbids);
+    const held = new Set(flows.flatMap(({ pointer }) => valuesAt(call, pointer)));
+    return valuesAt(call, '').filter((value) => !held.has(value));
+  }
+}
+
+function valuesAt(call: Arguments, pointer: string): string[] {
+  return findValues(call.arguments, pointer).flatMap(({ value }) => leavesOf(value));
+}
+
+function leavesOf(value: Json | undefined): string[] {
+  if (isArray(value) || isObject(value)) return Object.values(value).flatMap(leavesOf);
+  if (isNumber(value)) return [stringifyJson(value)];
+  return typeof value === 'string' ? [value] : [];
+}

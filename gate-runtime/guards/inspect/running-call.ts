@@ -1,0 +1,105 @@
+import { type AcleError, asAcleError } from '../../../src/core/base/errors.js';
+import { type JsonObject, own } from '../../../src/core/base/json.js';
+import { quote } from '../../../src/core/base/text.js';
+import { coversEndpoint } from '../../../src/core/manifest/endpoint.js';
+import type { RequestRule } from '../../../src/core/manifest/format.js';
+import { bindRule, type RequestLine } from '../../../src/core/manifest/request-rule.js';
+import type { ObservedRequests } from '../../../src/core/receipt/observed.js';
+import { Breach } from './breach.js';
+
+const MAX_REFUSALS = 20;
+
+export type Effects = Readonly<Record<string, number>>;
+
+export interface CallTerms {
+  readonly tool: string;
+  readonly arguments: JsonObject;
+  readonly rules: readonly RequestRule[];
+  /** The most of each effect that one call may have. */
+  readonly effects: Effects;
+  /** Whether a broken rule or flow is only recorded. */
+  readonly isObserved: boolean;
+  /** Draws on the caller's budgets. @throws `budget_exhausted` */
+  charge(effects: Effects): Promise<void>;
+}
+
+/** Finds the rules that a request matches, in the manifest's order. */
+export function ruleFinder(
+  rules: readonly RequestRule[],
+  args: JsonObject,
+): (endpoint: string, line: RequestLine) => RequestRule | undefined {
+  const bound = rules.map((rule) => ({ rule, matches: bindRule(rule.match, args) }));
+  return (endpoint, line) =>
+    bound.find(({ rule, matches }) => coversEndpoint(rule.endpoint, endpoint) && matches(line))
+      ?.rule;
+}
+
+/** What one call may request, and what it has. */
+export class RunningCall {
+  readonly ruleFor: ReturnType<typeof ruleFinder>;
+  /** The first refusal that fails the call. */
+  failure: AcleError | undefined;
+  readonly #sent = new Map<RequestRule, number>();
+  readonly #effects = new Map<string, number>();
+  readonly #refused: ObservedRequests['refused'] = [];
+  readonly #secrets = new Set<string>();
+
+  constructor(readonly terms: CallTerms) {
+    this.ruleFor = ruleFinder(terms.rules, terms.arguments);
+  }
+
+  /** The effect of which this request would be one too many. */
+  excessOf({ effects = {} }: RequestRule): string | undefined {
+    return Object.entries(effects).find(
+      ([name, count]) =>
+        (this.#effects.get(name) ?? 0) + count > (own(this.terms.effects, name) ?? 0),
+    )?.[0];
+  }
+
+  /** Counts a request before the ledger is asked, so that two at once can't share the last one. */
+  async spend(rule: RequestRule): Promise<void> {
+    const excess = this.excessOf(rule);
+    if (excess !== undefined) throw this.tooMany(excess);
+    this.#count(rule, 1);
+    try {
+      if (rule.effects) await this.terms.charge(rule.effects);
+    } catch (error) {
+      this.#count(rule, -1);
+      const { code, message } = asAcleError(error);
+      throw new Breach(code, 'fail', "the caller's budget could not be charged for it", message);
+    }
+  }
+
+  tooMany(effect: string): Breach {
+    const { tool, effects } = this.terms;
+    const reason = `a call of ${quote(tool)} may have only ${own(effects, effect) ?? 0} × ${quote(effect)}`;
+    const advice = 'If it needs more, raise its "effects" and sign again.';
+    return new Breach('budget_exhausted', 'stop', reason, advice);
+  }
+
+  noteSecret(name: string): void {
+    this.#secrets.add(name);
+  }
+
+  noteRefusal(refusal: ObservedRequests['refused'][number]): void {
+    if (this.#refused.length < MAX_REFUSALS) this.#refused.push(refusal);
+  }
+
+  /** Rules stand for the requests, whose paths may hold arguments. */
+  get observed(): ObservedRequests {
+    const sent = [...this.#sent].filter(([, count]) => count > 0);
+    return {
+      sent: sent.map(([{ endpoint, match }, count]) => ({ endpoint, match, count })),
+      effects: Object.fromEntries([...this.#effects].filter(([, count]) => count > 0)),
+      secrets: [...this.#secrets],
+      refused: [...this.#refused],
+    };
+  }
+
+  #count(rule: RequestRule, step: 1 | -1): void {
+    this.#sent.set(rule, (this.#sent.get(rule) ?? 0) + step);
+    for (const [name, count] of Object.entries(rule.effects ?? {})) {
+      this.#effects.set(name, (this.#effects.get(name) ?? 0) + step * count);
+    }
+  }
+}

@@ -1,0 +1,74 @@
+import { Transform } from 'node:stream';
+
+import { asBytes } from './readings.js';
+import type { HeldSecret } from './secrets.js';
+
+/** An encoded form that is shorter turns up by chance. */
+const SHORTEST_ENCODED = 8;
+
+/** Takes secrets out of what comes back. Text is Latin-1, a character for each byte. */
+export class Scrubber {
+  /** Each form of each secret, longest first, with what stands in for it. */
+  readonly #forms: readonly (readonly [form: string, standIn: string])[];
+
+  constructor(secrets: readonly HeldSecret[]) {
+    this.#forms = [...new Map(secrets.flatMap(formsOf))].sort(([a], [b]) => b.length - a.length);
+  }
+
+  text(text: string): string {
+    return this.#forms.reduce((rest, [form, standIn]) => rest.replaceAll(form, standIn), text);
+  }
+
+  /** Holds back only what may be the start of a secret, so an event stream is not delayed. */
+  stream(): Transform {
+    let held = '';
+    return new Transform({
+      transform: (chunk: Buffer, _encoding, done) => {
+        const text = this.text(held + chunk.toString('latin1'));
+        const cut = Math.min(...this.#forms.map(([form]) => unfinishedAt(text, form)));
+        held = text.slice(cut);
+        done(null, Buffer.from(text.slice(0, cut), 'latin1'));
+      },
+      flush: (done) => done(null, Buffer.from(held, 'latin1')),
+    });
+  }
+}
+
+function unfinishedAt(text: string, form: string): number {
+  const first = form.charAt(0);
+  let at = text.indexOf(first, Math.max(0, text.length - form.length + 1));
+  while (at >= 0 && !form.startsWith(text.slice(at))) at = text.indexOf(first, at + 1);
+  return at < 0 ? text.length : at;
+}
+
+function formsOf({ value, placeholder }: HeldSecret): [string, string][] {
+  const json = JSON.stringify(value).slice(1, -1);
+  const url = encodeURIComponent(value);
+  const escaped = (pattern: RegExp): string =>
+    json.replace(pattern, (it) => `\\u${it.charCodeAt(0).toString(16).padStart(4, '0')}`);
+  const plain = [
+    ...[value, json, json.replaceAll('/', '\\/'), escaped(/[^ -~]/g), escaped(/[<>&]/g)],
+    ...[url, url.replace(/%../g, (it) => it.toLowerCase()), url.replaceAll('%2F', '/')],
+    new URLSearchParams({ '': value }).toString().slice(1),
+  ];
+  const hex = Buffer.from(value).toString('hex');
+  const base64 = [0, 1, 2].flatMap((offset) => base64Forms(value, offset));
+  const blanked = (forms: string[], blank: string): [string, string][] =>
+    forms
+      .filter(({ length }) => length >= SHORTEST_ENCODED)
+      .map((form) => [form, blank.repeat(form.length)]);
+  return [
+    ...plain.map((form): [string, string] => [asBytes(form), placeholder]),
+    ...blanked([hex, hex.toUpperCase()], '0'),
+    ...blanked(base64, 'A'),
+  ];
+}
+
+/** The characters that the value alone decides, when `offset` bytes come before it. */
+function base64Forms(value: string, offset: number): string[] {
+  const bytes = Buffer.concat([Buffer.alloc(offset), Buffer.from(value)]);
+  const [from, to] = [Math.ceil((offset * 4) / 3), Math.floor((bytes.length * 4) / 3)];
+  const usual = bytes.toString('base64').slice(from, to);
+  const inUrl = bytes.toString('base64url').slice(from, to);
+  return [usual, inUrl, usual.replaceAll('/', '\\/'), encodeURIComponent(usual)];
+}

@@ -1,0 +1,74 @@
+import { isIP } from 'node:net';
+
+import { splitEndpoint } from '../../../src/core/manifest/endpoint.js';
+import type { Secret } from '../../../src/core/manifest/format.js';
+import { isAmong } from '../../../src/core/manifest/inspection.js';
+import { spaceOf } from '../egress/address.js';
+import type { Routing } from '../egress/dial.js';
+import type { Header, Outbound } from './outbound.js';
+import { asBytes } from './readings.js';
+
+/** An idempotency key is stored and shown again, so it is no place for a credential. */
+const CREDENTIAL_HEADER = /^(?!.*idempotency)(?:cookie$|.*(?:auth|token|key|secret|credential))/i;
+const BASIC = /^(Basic +)([A-Za-z\d+/]+=*)$/i;
+
+/** A secret of the manifest's, with its value and what the server has in its place. */
+export interface HeldSecret extends Secret {
+  readonly name: string;
+  readonly value: string;
+  readonly placeholder: string;
+}
+
+export type Head = Pick<Outbound, 'target' | 'headers'>;
+
+/** The head with `fill` in place of each placeholder that is where its secret may be. */
+export function withSecrets(
+  request: Pick<Outbound, 'endpoint'> & Head,
+  secrets: readonly HeldSecret[],
+  fill: (secret: HeldSecret) => string,
+): Head {
+  let { target, headers } = request;
+  for (const secret of secrets.filter(({ endpoints }) => isAmong(request.endpoint, endpoints))) {
+    headers = headers.map((header) => inHeader(header, secret, fill));
+    target = inQuery(target, secret, fill);
+  }
+  return { target, headers };
+}
+
+/**
+ * The server chooses whether to speak TLS, so it could have a secret cross the network in the
+ * clear. That is taken as meant only on port 80, or for an address that is not public.
+ */
+export function mayBeUnencrypted(endpoint: string, { resolve }: Routing): boolean {
+  const { host, port } = splitEndpoint(endpoint);
+  const address = resolve.get(host) ?? (host === 'localhost' ? '127.0.0.1' : host);
+  return port === 80 || (port !== 443 && isIP(address) !== 0 && spaceOf(address) !== 'public');
+}
+
+function inHeader(header: Header, secret: HeldSecret, fill: (it: HeldSecret) => string): Header {
+  const [name, value] = header;
+  const isCredential =
+    secret.headers?.some((it) => it.toLowerCase() === name.toLowerCase()) ??
+    CREDENTIAL_HEADER.test(name);
+  if (!isCredential) return header;
+  const filled = (text: string): string =>
+    text.replaceAll(secret.placeholder, () => asBytes(fill(secret)));
+  const [, scheme, encoded = ''] = BASIC.exec(value) ?? [];
+  const login = Buffer.from(encoded, 'base64').toString('latin1');
+  if (!login.includes(secret.placeholder)) return [name, filled(value)];
+  return [name, `${scheme}${Buffer.from(filled(login), 'latin1').toString('base64')}`];
+}
+
+function inQuery(target: string, secret: HeldSecret, fill: (it: HeldSecret) => string): string {
+  const start = target.indexOf('?') + 1;
+  if (start === 0 || secret.query === undefined) return target;
+  const pairs = target
+    .slice(start)
+    .split('&')
+    .map((pair) => {
+      const [[name, value] = ['', '']] = new URLSearchParams(pair);
+      if (!secret.query?.includes(name) || value !== secret.placeholder) return pair;
+      return pair.replace(secret.placeholder, () => encodeURIComponent(fill(secret)));
+    });
+  return target.slice(0, start) + pairs.join('&');
+}
