@@ -6,8 +6,8 @@ import { AcleError } from '../../core/base/errors.js';
 import { Home } from '../../core/base/home.js';
 import { parseUserJson, readUserText } from '../../core/base/user-file.js';
 import { type KeySet, keySet } from '../../core/identity/jws.js';
-import { homeKey } from '../../core/identity/keys.js';
-import { receiptKeys } from '../../core/receipt/gate-keys.js';
+import { publishedKeys } from '../../core/identity/key-rotation.js';
+import { keysForRole } from '../../core/identity/trusted-keys.js';
 import { auditFlags, chosenFolder } from '../../ui/audit-flags.js';
 import { AcleCommand } from '../../ui/command.js';
 import { print, warn } from '../../ui/output.js';
@@ -67,11 +67,11 @@ export default class Verify extends AcleCommand {
 }
 
 async function gateKeys(paths: readonly string[] = []): Promise<KeySet> {
-  if (paths.length === 0) return keySet(await homeKey(await Home.open(), 'gate'));
+  if (paths.length === 0) return keySet(...(await publishedKeys(await Home.open(), 'gate')));
   const sets: KeySet[] = [];
   for (const path of paths) {
     const jwks = await parseUserJson(await readUserText(path, 'key set'), path);
-    sets.push(await receiptKeys(jwks, path));
+    sets.push(keySet(...(await keysForRole(jwks, 'gate', path))));
   }
   return { get: (id) => sets.map((set) => set.get(id)).find(Boolean) };
 }

@@ -8,6 +8,7 @@ import { type JsonObject, sameJson } from '../base/json.js';
 import { AnyObject, Shape } from '../base/shape.js';
 import { quote } from '../base/text.js';
 import { parseUserJson } from '../base/user-file.js';
+import { bundlePathOf, type Signed } from './reference.js';
 import { type Anchor, keySigner, type Signer } from './signer.js';
 
 export const IN_TOTO = 'application/vnd.in-toto+json';
@@ -53,12 +54,12 @@ export interface Signature {
 
 /** Checks that the bundle signs these very bytes as `predicateType`. */
 export async function checkSignature(
-  signed: { readonly bytes: Uint8Array; readonly bundle: string; readonly source: string },
+  signed: Signed,
   predicateType: string,
   known: readonly Anchor[],
 ): Promise<Signature> {
-  const { bytes, bundle, source } = signed;
-  const signature = await openBundle(bundle, source, known);
+  const { bytes, bundle, source, files } = signed;
+  const signature = await openBundle(bundle, source, known, files && bundlePathOf(source));
   const { statement } = signature;
   if (!hasSubject(statement, bytes)) throw changedSinceSigning(statement, bytes, source);
   if (statement.predicateType !== predicateType) {
@@ -73,8 +74,9 @@ export async function openBundle(
   text: string,
   source: string,
   known: readonly Anchor[],
+  place = `The bundle of ${source}`,
 ): Promise<Signature> {
-  const bundle = await parseUserJson(text, `The bundle of ${source}`, 'signature_invalid');
+  const bundle = await parseUserJson(text, place, 'signature_invalid');
   if (!bundleShape.matches(bundle)) {
     throw invalid(source, `is no Sigstore attestation (${bundleShape.explain(bundle)})`);
   }
