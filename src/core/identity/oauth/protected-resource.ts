@@ -47,6 +47,10 @@ async function challengeOf(server: URL): Promise<Map<string, string> | undefined
     const response = await send(server.href, { ...request, headers });
     await response.body?.cancel().catch(() => undefined);
     if (response.status === 401) return parameters(response.headers.get('www-authenticate') ?? '');
+    if ([502, 503, 504].includes(response.status)) {
+      const cause = `${serverName(server)} answered HTTP ${response.status}.`;
+      throw new AcleError('unreachable', `${cause} If it is still starting, try again.`);
+    }
   }
   return undefined;
 }

@@ -77,6 +77,11 @@ describe('a protected resource', () => {
     const origin = await site(() => ({}));
     await expect(discoverResource(new URL(`${origin}/mcp`))).rejects.toThrow(/asks for no login/);
   });
+
+  test('that is still starting is unreachable', async () => {
+    const origin = await serve((_, response) => response.writeHead(503).end());
+    await expect(discoverResource(new URL(`${origin}/mcp`))).rejects.toThrow(/HTTP 503/);
+  });
 });
 
 describe('a provider', () => {
