@@ -23,7 +23,7 @@ export function weaken({ trust, source }: Runtime, has: Checks, onDisk: () => Pr
   weakened.set(trust, has);
   if (has.appraisal || source.kind !== 'launched') return;
   const confirm = async () => {
-    Object.assign(source, { workload: { ...(await onDisk()), confirm } });
+    Object.assign(source.workload, await onDisk(), { confirm });
   };
-  Object.assign(source, { workload: { ...source.workload, confirm } });
+  Object.assign(source.workload, { confirm });
 }
