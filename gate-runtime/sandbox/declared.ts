@@ -37,7 +37,8 @@ export function checkDeclared(launch: Launch): Declared {
   }
   return {
     reads: realOf(reads).filter((path) => !isWithinAny(path, writable)),
-    writes: writable,
+    // A mount can't be removed or replaced, so a path in a writable folder gets none of its own.
+    writes: writable.filter((path) => !writable.some((it) => it !== path && isWithin(path, it))),
     changeable,
     links: [...new Set(all.flatMap((path) => follow(path).links))],
   };

@@ -5,6 +5,9 @@ import { Flags } from '@oclif/core';
 import { AcleError } from '../core/base/errors.js';
 import { expandOrFail } from '../services/wrap/placeholders.js';
 import { AcleCommand } from '../ui/command.js';
+import { say } from '../ui/output.js';
+
+const REFUSED = 3;
 
 export default class Wrapped extends AcleCommand {
   static override hidden = true;
@@ -24,8 +27,9 @@ export default class Wrapped extends AcleCommand {
 
   async run(): Promise<void> {
     // Flags and their values come in pairs, so a value can't be taken for the command.
-    const at = this.argv.findIndex((word, index) => word === 'connect' && index % 2 === 0);
-    const { flags } = await this.parse(Wrapped, at === -1 ? this.argv : this.argv.slice(0, at));
+    const argv = [...this.argv];
+    const at = argv.findIndex((word, index) => word === 'connect' && index % 2 === 0);
+    const { flags } = await this.parse(Wrapped, at === -1 ? argv : argv.slice(0, at));
     if (at === -1) throw new AcleError('usage', 'Give "connect" and its flags after these ones.');
     const { env } = process;
     const bindings = { project: flags.project ?? process.cwd(), env };
@@ -34,8 +38,9 @@ export default class Wrapped extends AcleCommand {
     env['PATH'] = [env['PATH'] ?? [], dirname(process.execPath)].flat().join(delimiter);
 
     const command = this.serverCommand.length > 0 ? ['--', ...this.serverCommand] : [];
-    const words = [...this.argv.slice(at + 1), ...command].map((it) => expandOrFail(it, bindings));
+    const words = [...argv.slice(at + 1), ...command].map((it) => expandOrFail(it, bindings));
     const headers = (flags['header-from'] ?? []).map((it) => `--header=${it}: ${env[it] ?? ''}`);
     await this.config.runCommand('connect', [...headers, ...words]);
+    if (process.exitCode === REFUSED) say('If you updated this server, run "acle wrap --refresh".');
   }
 }

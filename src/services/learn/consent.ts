@@ -16,9 +16,16 @@ function describeNeed(need: Need): string {
   return printable(`${who} tried to ${describeGrant({ ...need, pointer: '' })}`);
 }
 
+function keyOf({ tool, kind, value }: Need): string {
+  return JSON.stringify([tool, kind, value]);
+}
+
 export function describeUnasked(needs: readonly Need[]): string {
   const flags = [...new Set(needs.map(({ value }) => `--allow ${shellWord(value)}`))].join(' ');
-  const lines = ['These were refused, since nobody could be asked:', ...needs.map(describeNeed)];
+  const isServers = ({ kind, value }: Need): boolean =>
+    needs.some((it) => it.tool === undefined && it.kind === kind && it.value === value);
+  const shown = needs.filter((need) => need.tool === undefined || !isServers(need));
+  const lines = ['These were refused, since nobody could be asked:', ...shown.map(describeNeed)];
   return `${lines.join('\n  ')}\nTo let them through, add ${flags}`;
 }
 
@@ -31,6 +38,7 @@ export class Consent {
   readonly #paths: readonly string[];
   readonly #endpoints: readonly string[];
   readonly #answers = new Map<string, Promise<boolean | undefined>>();
+  readonly #declined = new Set<string>();
   #last: Promise<unknown> = Promise.resolve();
 
   /** `allowed` holds endpoints and folders, as `--allow` takes them. */
@@ -46,7 +54,7 @@ export class Consent {
   /** `repeats` is whether a yes makes the call run again, which the question then says. */
   decide(need: Need, repeats = false): Promise<boolean | undefined> {
     if (this.#isAllowed(need)) return Promise.resolve(true);
-    const key = JSON.stringify([need.tool, need.kind, need.value]);
+    const key = keyOf(need);
     const answer = this.#answers.get(key) ?? this.#last.then(() => this.#put(need, repeats));
     this.#answers.set(key, answer);
     this.#last = answer.catch(() => undefined);
@@ -61,9 +69,12 @@ export class Consent {
   }
 
   async #put(need: Need, repeats: boolean): Promise<boolean | undefined> {
+    // What the server was refused for itself, it is not offered again for each of its tools.
+    if (this.#declined.has(keyOf({ ...need, tool: undefined }))) return false;
     const question = `Allow that${repeats ? ', and repeat the call' : ''}?`;
     const answer = await this.ask(`${describeNeed(need)}. ${question}`);
     if (answer === undefined) this.unasked.push(need);
+    if (answer === false) this.#declined.add(keyOf(need));
     return answer;
   }
 

@@ -7,6 +7,7 @@ import { isWithin } from '../../../gate-runtime/workload/disk.js';
 import { AcleError, asAcleError } from '../../core/base/errors.js';
 import { type JsonObject, objectOf, own } from '../../core/base/json.js';
 import { printable, quote, suggest } from '../../core/base/text.js';
+import { splitEndpoint } from '../../core/manifest/endpoint.js';
 import type { Answer } from '../../core/mcp/message.js';
 import { declarable, isConnection } from './attempts.js';
 import type { Bench } from './bench.js';
@@ -27,6 +28,8 @@ export class Learner {
   #tool: string | undefined;
   #turn: Promise<unknown> = Promise.resolve();
   readonly #warned = new Set<string>();
+  /** A lookup of one of these hosts says nothing that its connection has not. */
+  readonly #dialled = new Set<string>();
 
   constructor(
     private readonly proposal: Proposal,
@@ -126,12 +129,17 @@ export class Learner {
   async #mayConnect(endpoint: string): Promise<boolean> {
     const value = declarable(endpoint);
     if (value === undefined) return false;
-    return (await this.consent.decide({ kind: 'endpoints', tool: this.#tool, value })) === true;
+    this.#dialled.add(splitEndpoint(value).host);
+    const answer = await this.consent.decide({ kind: 'endpoints', tool: this.#tool, value });
+    // Now, since a server may spend minutes on retries before its call ends.
+    if (answer === undefined) this.#warnOnce(`Refused ${value}, which no --allow covers.`);
+    return answer === true;
   }
 
   /** What can't or mustn't get through goes on the blocked list, where it ends nothing. */
   async #noteAttempts(attempts: readonly Attempt[], tool: string | undefined): Promise<void> {
     for (const attempt of attempts.filter(({ verdict }) => verdict !== 'blocked')) {
+      if (this.#dialled.has(attempt.endpoint)) continue;
       const value = declarable(attempt.endpoint);
       const need = { kind: 'endpoints', tool, value: value ?? '' } as const;
       if (value === undefined || !isConnection(attempt)) {

@@ -11,6 +11,7 @@ import { bindPaths } from '../../core/manifest/paths.js';
 import type { PathNeed } from '../learn/paths.js';
 import type { Entry } from './configs.js';
 import { type Declarations, declare } from './declare.js';
+import { variablesForFetch } from './fetch-server.js';
 import { type Drafted, draftFor, type Setting } from './listing.js';
 import { memoryFileFor } from './memory-server.js';
 import type { Mode, Options } from './options.js';
@@ -71,10 +72,10 @@ export async function planEntry(entry: Entry, options: Options, seen: SightingsO
     ...{ home: home.root, ...placeholdersOf(entry, server), ...remoteOf(entry, server) },
     ...{ manifest: old?.manifest ?? manifestPathOf(idOf(entry), home), ...steering },
     vars: paths.map((it) => `${it.name}=${it.binding}`),
-    env: memoryFile ? [`${MEMORY_VARIABLE}=${memoryFile}`] : [],
+    env: memoryFile ? [`${MEMORY_VARIABLE}=${memoryFile}`] : variablesForFetch(server),
     unconfined: server.url === undefined && (listed ?? setting).unconfined,
   };
-  const manifest = { ...pinned(signed, listed), server: withMemory(granted, memoryFile) };
+  const manifest = { ...pinned(signed, listed), server: withOurs(granted, route, memoryFile) };
   const notes = listed && { missed: listed.missed, standIns: server.standIns };
   return finish({ route, manifest, paths, memoryFile, ...notes });
 }
@@ -153,12 +154,13 @@ function pinned(signed: Manifest | undefined, listed: Drafted | undefined): Mani
   return manifest;
 }
 
-function withMemory(server: Manifest['server'], file: string | undefined): Manifest['server'] {
-  if (file === undefined) return server;
-  const plus = (list: string[] = [], item: string): string[] =>
-    [...new Set([...list, item])].sort();
-  const writes = plus(server?.writes, dirname(file));
-  return { ...server, writes, env: plus(server?.env, MEMORY_VARIABLE) };
+/** Adds what acle itself gives the server. */
+function withOurs(server: Declarations, { env }: Route, memoryFile?: string): Declarations {
+  const plus = (list: string[] = [], items: string[]): string[] =>
+    [...new Set([...list, ...items])].sort();
+  const names = env.map((pair) => pairOf(pair)[0]);
+  const writes = plus(server.writes, memoryFile ? [dirname(memoryFile)] : []);
+  return { ...server, writes, env: plus(server.env, names) };
 }
 
 function placeholdersOf(entry: Entry, { env }: Server): Pick<Route, 'project' | 'expand'> {

@@ -28,6 +28,7 @@ export interface Route {
 }
 
 export const MEMORY_VARIABLE = 'MEMORY_FILE_PATH';
+export const EMPTY_PATH = 'PATH=/nonexistent';
 
 const [one, many] = [{ type: 'string' }, { type: 'string', multiple: true }] as const;
 const OPTIONS = {
@@ -84,7 +85,7 @@ export function readWrapped({ args }: JsonObject): Wrapped | undefined {
   };
   const isEdited =
     Object.keys(values).some((flag) => !(flag in OPTIONS)) ||
-    route.env.some((pair) => !pair.startsWith(`${MEMORY_VARIABLE}=`));
+    route.env.some((pair) => pair !== EMPTY_PATH && !pair.startsWith(`${MEMORY_VARIABLE}=`));
   return { route, url, ours, theirs, isEdited };
 }
 
