@@ -36,7 +36,8 @@ export class AuditChain {
   #unsigned = 0;
   #closing: Promise<void> | undefined;
   #tending: Promise<void> | undefined;
-  #failing = false;
+  /** Why the last write or timed sync failed, if it did. */
+  #failure: unknown;
   readonly #timers: NodeJS.Timeout[] = [];
 
   private constructor(
@@ -96,7 +97,12 @@ export class AuditChain {
 
   /** Whether the last write or timed sync failed, for a readiness check. */
   get isFailing(): boolean {
-    return this.#failing;
+    return this.#failure !== undefined;
+  }
+
+  /** @throws while the log is known to be unwritable */
+  check(): void {
+    if (this.isFailing) throw unwritable(this.#segment.path, this.#failure);
   }
 
   close(): Promise<void> {
@@ -134,11 +140,11 @@ export class AuditChain {
   /** After a failure it writes even with nothing to sign, to learn when there is room again. */
   async #seal(): Promise<void> {
     try {
-      if (this.#unsigned > 0 || this.#failing) this.#checkpoint();
+      if (this.#unsigned > 0 || this.isFailing) this.#checkpoint();
       await this.#segment.sync();
-    } catch {
+    } catch (error) {
       // Tried again at the next tick. The calls that need the log are told the cause.
-      this.#failing = true;
+      this.#fail(error);
     }
   }
 
@@ -198,11 +204,20 @@ export class AuditChain {
     if (bytes.length > MAX_LINE_BYTES) {
       throw new AcleError('limit_exceeded', 'The entry is over 4 MB, too large for the audit log.');
     }
-    this.#failing = true;
-    this.#segment.write(bytes);
-    this.#failing = false;
+    try {
+      this.#segment.write(bytes);
+    } catch (error) {
+      this.#fail(error);
+      throw error;
+    }
+    this.#failure = undefined;
     const hash = digestBytes(bytes.subarray(0, -1));
     return (this.#last = { chain: this.id, seq: this.#nextSeq(), hash });
+  }
+
+  #fail(error: unknown): void {
+    if (!this.isFailing) this.options.log.warn(unwritable(this.#segment.path, error).message);
+    this.#failure = error;
   }
 
   #nextSeq(): number {

@@ -7,7 +7,7 @@ import { type Json, type JsonObject, own } from '../../src/core/base/json.js';
 import { META_RECEIPT, metaText, withoutAcleMeta } from '../../src/core/mcp/acle-meta.js';
 import type { Answer, Request } from '../../src/core/mcp/message.js';
 import { withMeta } from '../../src/core/mcp/revision.js';
-import { guardModes } from '../../src/core/policy/settings.js';
+import { guardModes, isAudited } from '../../src/core/policy/settings.js';
 import { nest, type Nested } from '../../src/core/receipt/nested.js';
 import {
   answerDigest,
@@ -18,6 +18,7 @@ import {
 } from '../../src/core/receipt/receipt.js';
 import type { Attempt, EgressWindow } from '../guards/egress/guard.js';
 import { OutputGuard } from '../guards/output.js';
+import { keptAnswer } from './kept-answer.js';
 import { reportFindings } from './findings.js';
 import type { Instance } from './instance.js';
 import type { Runtime } from './runtime.js';
@@ -57,7 +58,7 @@ export class Call {
   /** Logs the call before it runs. A high-risk one waits until that is on disk. */
   async recordIntent(): Promise<void> {
     const { claim, principal, tool, boundary, lease, instance } = this.admitted;
-    const { audit } = this.runtime;
+    const { audit, trust } = this.runtime;
     audit.append('intent', {
       call: claim.call,
       subject: principal.subject,
@@ -66,6 +67,7 @@ export class Call {
       lease: lease?.claims.jti,
       instance: instance.id,
       request: this.#request,
+      arguments: isAudited(trust.policy(), 'arguments', tool) ? this.admitted.arguments : undefined,
     });
     if (boundary.risk === 'high') await audit.sync();
   }
@@ -94,14 +96,16 @@ export class Call {
   }
 
   /** Forwards one of the call's requests. What the server streams meanwhile is chained. */
-  forward({ id, method, params }: Request, { client, exchange, relay }: Visit): Promise<Answer> {
+  forward({ id, method, params }: Request, visit: Visit): Promise<Answer> {
+    const { client, exchange, relay, trace } = visit;
     const { instance } = this.admitted;
     const emit = (message: Parameters<typeof exchange.emit>[0]): void => {
       // Only `tools/call` itself is chained: a task's requests may overlap, and so have no order.
       if (method === 'tools/call') this.#stream = extendStream(this.#stream, message);
       exchange.emit(message);
     };
-    return instance.peer.request(method, params && withoutAcleMeta(params), {
+    const [bare, carrier] = [params && withoutAcleMeta(params), trace?.carrier()];
+    return instance.peer.request(method, carrier ? withMeta(bare, carrier) : bare, {
       id,
       session: client,
       exchange,
@@ -156,7 +160,13 @@ export class Call {
   async #succeed(answer: Answer): Promise<Answer> {
     const outcome = answer.result && answer.result['isError'] !== true ? 'ok' : 'tool_error';
     const owed = this.admitted.boundary.receipt;
-    const receipt = await this.#conclude(outcome, owed, owed ? answerDigest(answer) : undefined);
+    const facts = {
+      result: owed ? answerDigest(answer) : undefined,
+      ...keptAnswer(this.runtime.trust.policy(), this.admitted.tool, answer),
+    };
+    const receipt = await this.#conclude(outcome, owed, facts).catch((error: unknown) => {
+      throw asAcleError(error).with({ ran: true });
+    });
     if (receipt === undefined) return answer;
     const signed = withMeta(answer.result ?? answer.error, { [META_RECEIPT]: receipt });
     return answer.result ? { result: signed } : { error: signed };
@@ -174,30 +184,32 @@ export class Call {
     }
     // A server that dies of a blocked connection has still tried to make it.
     const error = await this.pause().then(() => cause, asAcleError);
-    const receipt = await this.#conclude(error.code, ran, undefined);
+    const receipt = await this.#conclude(error.code, ran, {}).catch((failure: unknown) => {
+      throw asAcleError(failure).with({ ran });
+    });
     throw error.with({ ran, receipt });
   }
 
   async #conclude(
     outcome: string,
     sign: boolean,
-    result: string | undefined,
+    facts: JsonObject & { readonly result?: string },
   ): Promise<string | undefined> {
     const { audit, trust, receiptKey } = this.runtime;
     const { claim, instance } = this.admitted;
     instance.uses -= 1;
     this.onEnd();
     reportFindings(this.runtime, this.output, { call: claim.call });
-    try {
-      await trust.ledger.settle(claim, outcome === 'ok');
-      const contacted = this.#egress.contacted.size > 0 ? [...this.#egress.contacted] : undefined;
-      const place = audit.append('outcome', { call: claim.call, outcome, result, contacted });
-      return sign
-        ? RECEIPT.sign({ ...this.#facts(), outcome, result, audit: place }, receiptKey)
-        : undefined;
-    } catch (error) {
-      throw asAcleError(error).with({ ran: true });
-    }
+    // What has run is recorded and signed for even if the ledger has gone meanwhile. Its workflow
+    // step then stays unfinished, so that no later one follows it.
+    const unsettled = await trust.ledger.settle(claim, outcome === 'ok').then(
+      () => undefined,
+      () => true,
+    );
+    const contacted = this.#egress.contacted.size > 0 ? [...this.#egress.contacted] : undefined;
+    const entry = { call: claim.call, outcome, ...facts, contacted, unsettled };
+    const signed = { outcome, result: facts.result, audit: audit.append('outcome', entry) };
+    return sign ? RECEIPT.sign({ ...this.#facts(), ...signed }, receiptKey) : undefined;
   }
 
   #facts(): Omit<ReceiptClaims, 'outcome' | 'audit'> {

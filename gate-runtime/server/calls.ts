@@ -18,6 +18,8 @@ import type { Visit } from './visit.js';
 export class Calls {
   /** Calls that answered `input_required`. */
   readonly #waiting: OpenCalls<{ call: Call }>;
+  /** How many were admitted and have not ended. */
+  running = 0;
 
   constructor(
     private readonly runtime: Runtime,
@@ -33,17 +35,21 @@ export class Calls {
     const call = resumed ?? (await this.#admit(params, visit));
     let answer: Answer;
     try {
+      visit.trace?.begin('intent');
       if (!resumed) await call.recordIntent();
+      visit.trace?.begin('execute');
       await call.resume();
       answer = await call.forward(request, visit);
     } catch (error) {
       return call.abort(resumed ? asAcleError(error).with({ ran: true }) : error);
     }
+    visit.trace?.begin('result');
     const task = createdTask(params, answer.result);
     if (!answer.result || (task === undefined && !needsInput(params, answer.result))) {
       return call.finish(answer);
     }
     try {
+      await this.#hold(task ?? roundKey(params, answer.result), visit);
       if (task !== undefined)
         return { result: await this.tasks.add(task, call, answer.result, visit) };
       await call.pause();
@@ -59,13 +65,26 @@ export class Calls {
     return this.#waiting.close();
   }
 
-  async #admit(params: JsonObject, { caller, presented, seat, client }: Visit): Promise<Call> {
+  /** In a fleet, a lease or a session leads back to this replica. Other open calls need a note. */
+  async #hold(taskOrRound: string, { caller, presented, client }: Visit): Promise<void> {
+    if (presented.lease !== undefined || client.hasSession) return;
+    const { replica, trust, limits } = this.runtime;
+    await replica?.hold(
+      [trust.urls[0], caller.principal.id, taskOrRound],
+      limits.callSeconds * 1000,
+    );
+  }
+
+  async #admit(params: JsonObject, visit: Visit): Promise<Call> {
+    const { caller, presented, seat, client, trace } = visit;
     const { name: tool } = params;
     const args = params['arguments'] ?? {};
     if (typeof tool !== 'string' || !isObject(args)) {
       throw new RpcError(INVALID_PARAMS, 'tools/call takes a name and an object of arguments.');
     }
     const { pool, runtime } = this;
+    // Before anything is used up for a call that could not be logged.
+    runtime.audit.check();
     let obtained: Instance | undefined;
     const instances: Instances<Instance> = {
       leased: (id) => pool.leased(seat, id),
@@ -78,9 +97,13 @@ export class Calls {
         arguments: args,
         manifest: metaText(params, META_MANIFEST),
       };
-      const admitted = await admit(caller, call, instances, runtime.trust);
+      const admitted = await admit(caller, call, instances, runtime.trust, trace);
       const instance = client.use(admitted.instance);
-      return new Call(admitted, runtime, () => pool.release(instance, 'used'));
+      this.running += 1;
+      return new Call(admitted, runtime, () => {
+        this.running -= 1;
+        pool.release(instance, 'used');
+      });
     } catch (error) {
       if (obtained) pool.release(obtained, 'unused');
       throw error;

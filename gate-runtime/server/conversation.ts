@@ -1,5 +1,5 @@
 import type { Caller } from '../../src/core/admission/check-token.js';
-import { AcleError } from '../../src/core/base/errors.js';
+import { AcleError, asAcleError } from '../../src/core/base/errors.js';
 import { quote } from '../../src/core/base/text.js';
 import { META_LEASE, metaText } from '../../src/core/mcp/acle-meta.js';
 import type { Channel, Conversation, Exchange } from '../../src/core/mcp/conversation.js';
@@ -22,6 +22,7 @@ import type { Relay } from './relay.js';
 import type { Requests } from './requests.js';
 import type { Runtime } from './runtime.js';
 import type { Tasks } from './tasks.js';
+import type { Prelude, Trace } from './trace.js';
 import type { Visit } from './visit.js';
 
 /** A server may ask things of a client that declares one of these. */
@@ -32,6 +33,7 @@ export interface Arrival {
   readonly caller: Caller;
   readonly body: Uint8Array;
   readonly arrivedAt: number;
+  readonly prelude: Prelude;
 }
 
 export interface GateParts {
@@ -60,21 +62,15 @@ export class GateConversation implements Conversation<Arrival> {
   }
 
   async answer(request: Request, exchange: Exchange, arrival: Arrival): Promise<Answer> {
-    const { caller, body, arrivedAt } = arrival;
-    const { calls, tasks, leasing, requests, relay } = this.parts;
+    const trace = this.parts.runtime.tracer?.(request, arrival.prelude);
     try {
-      this.parts.runtime.checkManifest();
-      const seat = this.#seat(request, caller);
-      const rule = this.#rule(request.method, seat.profile);
-      const presented = { body, arrivedAt, lease: metaText(request.params, META_LEASE) };
-      const visit: Visit = { caller, presented, seat, client: this.#client, exchange, relay };
-      if (rule.admits === 'admission') return await calls.serve(request, visit);
-      if (rule.admits === 'sameCall') return await tasks.serve(request, visit);
-      if (rule.admits === 'proof') return await leasing.serve(request, visit);
-      return await requests.serve(request, rule, visit);
+      const answer = await this.#dispatch(request, exchange, arrival, trace);
+      trace?.end();
+      return answer;
     } catch (error) {
+      trace?.end(error instanceof RpcError ? String(error.code) : asAcleError(error).code);
       if (error instanceof AcleError && error.details['ran'] !== true) {
-        this.#recordDenial(error, request, caller);
+        this.#recordDenial(error, request, arrival.caller);
       }
       throw error;
     }
@@ -96,6 +92,27 @@ export class GateConversation implements Conversation<Arrival> {
     this.#client.closed = true;
     if (this.#client.hasSession) this.parts.pool.dismiss(this.#client);
     return Promise.resolve();
+  }
+
+  async #dispatch(
+    request: Request,
+    exchange: Exchange,
+    { caller, body, arrivedAt }: Arrival,
+    trace: Trace | undefined,
+  ): Promise<Answer> {
+    const { runtime, calls, tasks, leasing, requests, relay } = this.parts;
+    runtime.checkManifest();
+    const seat = this.#seat(request, caller);
+    const rule = this.#rule(request.method, seat.profile);
+    const presented = { body, arrivedAt, lease: metaText(request.params, META_LEASE) };
+    if (runtime.checkPolicy) {
+      await runtime.checkPolicy(presented.lease !== undefined || rule.admits === 'proof');
+    }
+    const visit: Visit = { caller, presented, seat, client: this.#client, exchange, relay, trace };
+    if (rule.admits === 'admission') return calls.serve(request, visit);
+    if (rule.admits === 'sameCall') return tasks.serve(request, visit);
+    if (rule.admits === 'proof') return leasing.serve(request, visit);
+    return requests.serve(request, rule, visit);
   }
 
   #seat({ method, params }: Request, { principal }: Caller): Seat {
@@ -128,7 +145,9 @@ export class GateConversation implements Conversation<Arrival> {
     const { audit, trafficLog } = this.parts.runtime;
     const { subject } = caller.principal;
     const tool = typeof params?.['name'] === 'string' ? params['name'].slice(0, 200) : undefined;
-    trafficLog.info(`Denied ${quote(tool ?? method)} to ${quote(subject)}: ${code}.`);
-    audit.append('denial', { subject, method, tool, code, rule: details['rule'] });
+    const facts = { subject, method: method.slice(0, 200), tool, code, rule: details['rule'] };
+    const message = `Denied ${quote(tool ?? method)} to ${quote(subject)}: ${code}.`;
+    trafficLog.info(message, { event: 'denial', ...facts });
+    audit.append('denial', facts);
   }
 }

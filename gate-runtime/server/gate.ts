@@ -8,6 +8,7 @@ import { checkSite, refusal, sendFailure } from '../../src/core/mcp/http/incomin
 import { sendJson } from '../../src/core/mcp/http/reply.js';
 import { defaultProfile } from '../../src/core/mcp/revision.js';
 import type { GateKeys } from '../../src/core/receipt/gate-keys.js';
+import type { Router } from '../fleet/router.js';
 import { Approvals } from './approvals.js';
 import { Calls } from './calls.js';
 import { type Arrival, GateConversation, type GateParts } from './conversation.js';
@@ -25,6 +26,7 @@ export class Gate {
   readonly approvals: Approvals;
   readonly #parts: GateParts;
   readonly #endpoint: McpEndpoint<Arrival>;
+  readonly #router: Router | undefined;
   #documents: ReturnType<typeof publishedDocuments>;
   readonly #hosts: ReadonlySet<string>;
   readonly #paths: ReadonlySet<string>;
@@ -33,6 +35,7 @@ export class Gate {
     private readonly runtime: Runtime,
     private readonly keys: GateKeys,
   ) {
+    const { replica } = runtime;
     const tasks = new Tasks(runtime);
     const relay = new Relay(runtime, tasks);
     const pool = new Pool(runtime, relay);
@@ -52,7 +55,9 @@ export class Gate {
       inputSchemas: inputSchemasOf(runtime.trust.signed.manifest),
       limits: runtime.limits,
       log: runtime.log,
+      newSessionId: replica && (() => replica.newId()),
     });
+    this.#router = replica?.router(runtime, (...request) => this.#endpoint.handle(...request));
     const urls = runtime.trust.urls.map((url) => new URL(url));
     this.#documents = publishedDocuments(runtime, keys);
     this.#hosts = new Set(urls.map(({ host }) => host));
@@ -77,12 +82,17 @@ export class Gate {
       checkSite(request, (host) => this.#hosts.has(host.toLowerCase()));
       const path = pathOf(request);
       const document = request.method === 'GET' ? this.#documents.get(path) : undefined;
-      if (this.#paths.has(path)) void this.#endpoint.handle(request, out);
+      if (this.#paths.has(path)) void (this.#router ?? this.#endpoint).handle(request, out);
       else if (document) sendJson(out, 200, document);
       else throw refusal(404, `There is nothing here. The gate is ${this.runtime.trust.urls[0]}.`);
     } catch (error) {
       sendFailure(out, error, null);
     }
+  }
+
+  /** How many calls were admitted and have not ended. */
+  get runningCalls(): number {
+    return this.#parts.calls.running;
   }
 
   instances(): Instance[] {
@@ -97,6 +107,7 @@ export class Gate {
 
   async close(): Promise<void> {
     const { pool, calls, tasks } = this.#parts;
+    this.approvals.close();
     await Promise.all([pool.close(), calls.close(), tasks.close()]);
     await this.#endpoint.close();
   }
@@ -106,9 +117,21 @@ export class Gate {
     const { authorization, dpop } = headers;
     const credentials = { method, authorization, proof: dpop?.toString() };
     try {
+      const beganAt = performance.now();
       const caller = await authenticate(credentials, trust);
+      const prelude = {
+        beganAt,
+        authenticatedAt: performance.now(),
+        traceparent: headers['traceparent']?.toString(),
+        tracestate: headers['tracestate']?.toString(),
+      };
       // A request has arrived when its body has: a slow sender gains no older appraisal.
-      const context = (body: Buffer): Arrival => ({ caller, body, arrivedAt: trust.clock() });
+      const context = (body: Buffer): Arrival => ({
+        caller,
+        body,
+        arrivedAt: trust.clock(),
+        prelude,
+      });
       return { owner: caller.principal.id, context };
     } catch (error) {
       throw error instanceof AcleError ? challenge(error, credentials, trust) : error;

@@ -27,7 +27,7 @@ export interface InstanceEvents {
 
 /** One launch of the workload, or one link to a remote server. It never comes back once ended. */
 export class Instance implements Serving {
-  readonly id = randomId();
+  readonly id: string;
   readonly egress: EgressGuard;
   readonly watch: Watch;
   /** The sessions that have used it. */
@@ -51,6 +51,7 @@ export class Instance implements Serving {
     private readonly runtime: Runtime,
   ) {
     const { server = {} } = runtime.trust.signed.manifest;
+    this.id = runtime.replica?.newId() ?? randomId();
     this.ended = new Promise((resolve) => (this.#announceEnd = resolve));
     this.#appraiser = new Appraiser(() => this.#measure(), runtime.attestation);
     this.egress = new EgressGuard({
@@ -115,6 +116,10 @@ export class Instance implements Serving {
 
   get isReady(): boolean {
     return this.#greeting !== undefined && this.#reason === undefined;
+  }
+
+  get appraisalAgeMs(): number | undefined {
+    return this.#appraiser.ageMs;
   }
 
   isUnchanged(): boolean {
@@ -209,7 +214,7 @@ export class Instance implements Serving {
     this.#record('egress', { ...attempt });
     if (attempt.verdict === 'violation') {
       const error = violation([attempt]);
-      (this.uses > 0 ? trafficLog : log).warn(error.message);
+      (this.uses > 0 ? trafficLog : log).warn(error.message, { event: 'egress', ...attempt });
       void this.end(error, 'kill');
     } else if (attempt.verdict === 'observed') {
       log.warn(
@@ -222,7 +227,7 @@ export class Instance implements Serving {
 
   #onDrift({ kind, name, fields, description }: Drift): void {
     this.#record('drift', { kind, name: name.slice(0, 200), fields });
-    this.runtime.log.warn(description);
+    this.runtime.log.warn(description, { event: 'drift', instance: this.id });
   }
 
   /** What has happened already can't be denied for want of room in the log. */

@@ -25,18 +25,22 @@ export class Leasing {
 
   async serve({ params }: Request, visit: Visit): Promise<Answer> {
     const { trust, issuer } = this.runtime;
-    const { caller, presented, seat } = visit;
+    const { caller, presented, seat, trace } = visit;
     const { principal, token } = caller;
+    trace?.begin('sender');
     const sender = await checkSender(caller, presented, undefined, trust);
+    trace?.begin('bounds');
     const request = this.#read(params);
     const boundary = agreeBoundary(request, principal, trust.policy(), trust.signed.manifest);
 
     const server = trust.signed.manifest.name;
+    trace?.begin('state');
     await trust.ledger.notePolicy(server, principal.id, request.policy);
     const claim = { server, principal: principal.id, boundary: withLeastCharges(boundary) };
     const after = await trust.ledger.progress(claim);
     const approved = await this.#approve(request, boundary, visit);
 
+    trace?.begin('workload');
     const instance = await this.pool.obtain(seat, request.name);
     try {
       const definition = await instance.definitionOf(request.name);
@@ -44,6 +48,7 @@ export class Leasing {
       const appraisal = await instance.appraisal(boundary.assurance.freshnessMs, trust.clock());
       checkAssured(appraisal, boundary, trust);
       const facts = { token, sender, appraisal: appraisal.jws, after, approved };
+      trace?.begin('issue');
       const lease = await issuer.issue({ request, ...facts });
       this.pool.hold(instance, trust.clock() + boundary.lifetimeMs);
       return { result: { lease } };
@@ -78,6 +83,7 @@ export class Leasing {
       effects: boundary.effects,
       rule,
     };
+    visit.trace?.begin('approval');
     await this.approvals.ask(question, visit.exchange);
     return true;
   }

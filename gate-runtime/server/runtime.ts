@@ -6,9 +6,11 @@ import type { SigningKey } from '../../src/core/identity/keys.js';
 import type { Issuer } from '../../src/core/lease/issuer.js';
 import type { Limits } from '../../src/core/mcp/limits.js';
 import type { AuditChain } from '../audit/chain.js';
+import type { Replica } from '../fleet/replica.js';
 import type { Routing } from '../guards/egress/guard.js';
 import type { HeldSecret } from '../guards/inspect/secrets.js';
 import type { Source } from '../upstream/open.js';
+import type { Tracer } from './trace.js';
 
 /** All that a gate is handed. It makes none of this itself. */
 export interface Runtime {
@@ -16,9 +18,13 @@ export interface Runtime {
   readonly attestation: Attestation;
   readonly issuer: Issuer;
   readonly receiptKey: SigningKey;
-  readonly audit: Pick<AuditChain, 'append' | 'sync'>;
+  readonly audit: Pick<AuditChain, 'append' | 'sync' | 'check'>;
   /** @throws once the manifest's registry has revoked it, or has been silent too long */
   readonly checkManifest: () => void;
+  /** Only in a fleet. */
+  readonly replica?: Replica;
+  /** @throws `policy_downgrade` if the fleet has a later policy. With `ask`, as of this moment. */
+  readonly checkPolicy?: (ask: boolean) => Promise<void>;
 
   readonly source: Source;
   /** The source's variables hold only their placeholders. */
@@ -31,6 +37,7 @@ export interface Runtime {
   readonly shareInstances: boolean;
   readonly limits: Limits;
 
+  readonly tracer?: Tracer;
   readonly log: Log;
   /** For what a one-off caller has no use for: denials, and whatever the server prints. */
   readonly trafficLog: Log;

@@ -4,6 +4,7 @@ import type { Exchange } from '../../src/core/mcp/conversation.js';
 import type { Client } from './client.js';
 import type { Seat } from './pool.js';
 import type { Relay } from './relay.js';
+import type { Trace } from './trace.js';
 
 /** Everything about one request but the message itself. */
 export interface Visit {
@@ -13,4 +14,5 @@ export interface Visit {
   readonly client: Client;
   readonly exchange: Exchange;
   readonly relay: Relay;
+  readonly trace: Trace | undefined;
 }

@@ -2,7 +2,7 @@ import type { JsonObject } from '../core/base/json.js';
 import type { Caller, Confirmation, Host } from '../core/host/host.js';
 import { APPROVAL_PENDING } from '../core/mcp/acle-meta.js';
 import { Exchange } from '../core/mcp/conversation.js';
-import { defaultProfile, paramsFor } from '../core/mcp/revision.js';
+import { defaultProfile, paramsFor, withMeta } from '../core/mcp/revision.js';
 import { askYes, canAsk } from './ask.js';
 import { say } from './output.js';
 import { questionRows } from './question-view.js';
@@ -24,7 +24,10 @@ export function terminalCaller(
     exchange,
     confirm: canAsk() ? confirm : undefined,
   };
-  return { caller, params: paramsFor(profile, { name, arguments: args }) };
+  const params = paramsFor(profile, { name, arguments: args });
+  // OpenTelemetry's way for a script to hand its trace to a program.
+  const { TRACEPARENT: traceparent, TRACESTATE: tracestate } = process.env;
+  return { caller, params: traceparent ? withMeta(params, { traceparent, tracestate }) : params };
 }
 
 function confirm(question: Confirmation): Promise<boolean> {

@@ -1,71 +1,95 @@
-import { Flags } from '@oclif/core';
+import { Flags, type Interfaces } from '@oclif/core';
 
 import { AcleError } from '../../core/base/errors.js';
 import { Home } from '../../core/base/home.js';
+import type { Log } from '../../core/base/log.js';
+import type { Settings } from '../../services/gate/settings.js';
 import { type RunningGate, startGate } from '../../services/gate/start.js';
 import { AcleCommand } from '../../ui/command.js';
 import { gateFlags, loadedFiles, settingsIn } from '../../ui/gate-flags.js';
-import { print, terminalLog, warn } from '../../ui/output.js';
+import { jsonLog } from '../../ui/json-log.js';
+import { print, terminalLog } from '../../ui/output.js';
 import { withProgress } from '../../ui/progress.js';
 import { stopSignal } from '../../ui/signals.js';
+
+const address = (description: string): Interfaces.OptionFlag<string | undefined> =>
+  Flags.string({ description, helpValue: 'HOST:PORT' });
 
 export default class Serve extends AcleCommand {
   static override summary = 'Serve an MCP server through a gate, over Streamable HTTP.';
   static override description =
-    'It prints its URL when it is ready. SIGHUP reads the policy again; Ctrl-C and SIGTERM stop it.';
+    'It prints its URL when it is ready. SIGHUP reads the configuration, manifests, policies and ' +
+    'certificate again. Ctrl-C and SIGTERM let the calls in flight end, and stop it.';
   static override usage = 'gate serve (--manifest F -- COMMAND... | --config acle.yaml)';
   static override examples = [
     '<%= config.bin %> gate serve --manifest files.json --listen 127.0.0.1:8080 -- mcp-server-filesystem /notes',
     '<%= config.bin %> gate serve --manifest docs.json --url https://docs.example.com/mcp',
-    '<%= config.bin %> gate serve --config acle.yaml',
+    '<%= config.bin %> gate serve --config acle.yaml --metrics-listen 9464 --log-format json',
   ];
   static override flags = {
-    listen: Flags.string({
-      description: 'Where to listen. Default: any loopback port.',
-      helpValue: 'HOST:PORT',
-    }),
+    listen: address('Where to listen. Default: any loopback port.'),
     'tls-cert': Flags.string({
       description: 'Serve HTTPS with this certificate.',
       helpValue: 'PEM',
     }),
     'tls-key': Flags.string({ description: "That certificate's key.", helpValue: 'PEM' }),
+    'peer-listen': address("Where a fleet's replicas reach this one. Default: beside --listen."),
+    'metrics-listen': address('Serve Prometheus metrics here.'),
+    otlp: Flags.string({ description: 'Send spans to this OTLP/HTTP receiver.', helpValue: 'URL' }),
+    'trace-sample': Flags.string({
+      description: 'The share of new traces to keep. Default: 1.',
+      helpValue: '0..1',
+    }),
+    'log-format': Flags.option({
+      description: 'The form of the log on stderr. Default: text.',
+      options: ['text', 'json'] as const,
+    })(),
     ...gateFlags,
   };
 
   async run(): Promise<void> {
     const { flags } = await this.parse(Serve);
-    const { listen, 'tls-cert': cert, 'tls-key': key } = flags;
-    if ((cert === undefined) !== (key === undefined)) {
-      throw new AcleError('usage', 'Give both --tls-cert and --tls-key, or neither.');
-    }
-    const tls = cert === undefined || key === undefined ? undefined : { cert, key };
-    const settings = await settingsIn(flags, this.serverCommand, { listen, tls });
-    const surroundings = {
-      home: await Home.open(),
-      log: terminalLog,
-      trafficLog: terminalLog,
-      loaded: loadedFiles(flags),
-    };
-    const gate = await withProgress('Measuring the server', () =>
-      startGate(settings, surroundings),
-    );
+    const read = (): Promise<Settings> => settingsIn(flags, this.serverCommand, ownSettings(flags));
+    const settings = await read();
+    const log = settings.logFormat === 'json' ? jsonLog : terminalLog;
+    const [home, loaded] = [await Home.open(), loadedFiles(flags)];
+    const starting = startGate(settings, { home, log, trafficLog: log, loaded, isService: true });
+    const reload = ({ lifecycle }: RunningGate): Promise<void> => lifecycle.reload(read);
+    process.on('SIGHUP', () => void starting.then(reload, () => undefined));
+    const gate = await withProgress('Measuring the server', () => starting);
     try {
-      await this.#serve(gate);
+      await this.#serve(gate, log);
     } finally {
       await gate.close();
     }
   }
 
-  async #serve({ servers, origin, adminUrl }: RunningGate): Promise<void> {
+  async #serve(gate: RunningGate, log: Log): Promise<void> {
+    const { servers, origin, lifecycle, adminUrl: admin, metricsUrl: metrics } = gate;
     const caveats = [...new Set(servers.flatMap((served) => served.caveats))];
-    caveats.forEach((caveat) => warn(caveat));
-    await Promise.all(servers.map(({ gate }) => gate.warm()));
+    caveats.forEach((caveat) => log.warn(caveat));
+    await lifecycle.warm();
     const stopped = stopSignal();
-    process.on('SIGHUP', () =>
-      servers.forEach((served) => void served.reloadPolicy().catch(() => false)),
-    );
     const urls = servers.map(({ route }) => origin + route);
-    this.report({ url: urls[0], urls, admin: adminUrl, caveats }, () => print(urls.join('\n')));
+    if (metrics) log.info(`Metrics are at ${metrics}.`);
+    this.report({ url: urls[0], urls, admin, metrics, caveats }, () => print(urls.join('\n')));
     await stopped;
+    await lifecycle.drain();
   }
+}
+
+function ownSettings(flags: Interfaces.InferredFlags<typeof Serve.flags>): Settings {
+  const { listen, otlp, 'tls-cert': cert, 'tls-key': key, 'trace-sample': sample } = flags;
+  if ((cert === undefined) !== (key === undefined)) {
+    throw new AcleError('usage', 'Give both --tls-cert and --tls-key, or neither.');
+  }
+  return {
+    listen,
+    tls: cert === undefined || key === undefined ? undefined : { cert, key },
+    peerListen: flags['peer-listen'],
+    metricsListen: flags['metrics-listen'],
+    otlp,
+    traceSample: sample === undefined ? undefined : Number(sample.trim() || NaN),
+    logFormat: flags['log-format'],
+  };
 }

@@ -12,7 +12,15 @@ import { checkLease, checkSameLease, checkStanding } from './check-lease.js';
 import { checkSender } from './check-sender.js';
 import { type Caller, checkToken } from './check-token.js';
 import { checkWorkload, leasedInstance } from './check-workload.js';
-import type { Credentials, Instances, Presented, Serving, ToolCall, Trust } from './context.js';
+import type {
+  Credentials,
+  Instances,
+  Presented,
+  Serving,
+  Steps,
+  ToolCall,
+  Trust,
+} from './context.js';
 
 /*
  * The order of admission. Any failure denies, and no setting removes a step.
@@ -44,29 +52,36 @@ export async function admit<I extends Serving>(
   call: ToolCall,
   instances: Instances<I>,
   trust: Trust,
+  steps?: Steps,
 ): Promise<Admitted<I>> {
   const { principal } = caller;
 
   // 2. Lease. Only a low-risk call may come without one, and is then held to the policy's terms.
+  steps?.begin('lease');
   const lease =
     call.lease === undefined ? undefined : await checkLease(call.lease, principal, trust);
   const granted = lease?.claims.boundary ?? unleasedBoundary(call, principal, trust);
 
   // 3. Sender.
+  steps?.begin('sender');
   if (lease) await checkSender(caller, call, lease, trust);
 
   // 4. Workload.
+  steps?.begin('workload');
   const instance = lease ? leasedInstance(lease, instances) : await instances.obtain(call.tool);
   const appraisal = await checkWorkload(instance, lease, granted, call.arrivedAt, trust);
 
   // 5. Discovery.
+  steps?.begin('discovery');
   const definition = await checkDiscovery(call, lease, instance, trust);
 
   // 6. Bounds.
+  steps?.begin('bounds');
   const boundary = checkBounds({ call, principal, lease, granted, definition, appraisal }, trust);
 
   // 7. State: checked and used up in one step, and before forwarding. The paper does it after
   // execution, which lets concurrent replays through.
+  steps?.begin('state');
   const seesRequests = appraisal.claims.workload.confinement !== 'none';
   const due = seesRequests ? withoutObservedCharges(boundary) : boundary;
   const claim = claimOf(principal, due, lease, trust);

@@ -18,11 +18,7 @@ export interface Caller {
 }
 
 export async function checkToken(credentials: Credentials, trust: Trust): Promise<Caller> {
-  const [, scheme, token] = /^(Bearer|DPoP) +(\S+)$/i.exec(credentials.authorization ?? '') ?? [];
-  if (scheme === undefined || token === undefined) {
-    const advice = 'Get one with "acle token" or "acle login".';
-    throw new AcleError('token_invalid', `The request has no access token. ${advice}`);
-  }
+  const { scheme, token } = tokenIn(credentials.authorization);
   const { principal, boundKey } = await trust.authority.verify(token);
   if (boundKey === undefined) return { principal, token, credentials, proof: undefined };
 
@@ -36,6 +32,14 @@ export async function checkToken(credentials: Credentials, trust: Trust): Promis
     throw new AcleError('sender_mismatch', 'The access token is bound to another key.');
   });
   return { principal, token, credentials, proof };
+}
+
+/** Unverified. @throws `token_invalid` if the header holds none */
+export function tokenIn(authorization: string | undefined): { scheme: string; token: string } {
+  const [, scheme, token] = /^(Bearer|DPoP) +(\S+)$/i.exec(authorization ?? '') ?? [];
+  if (scheme !== undefined && token !== undefined) return { scheme, token };
+  const advice = 'Get one with "acle token" or "acle login".';
+  throw new AcleError('token_invalid', `The request has no access token. ${advice}`);
 }
 
 /** How long a token is believed without its authority's keys being consulted again. */

@@ -29,6 +29,11 @@ export interface Credentials {
   readonly proof: string | undefined;
 }
 
+/** Is told when each step of a request begins, for spans and metrics. It decides nothing. */
+export interface Steps {
+  begin(step: string): void;
+}
+
 /** What a request's body presents. */
 export interface Presented {
   readonly body: Uint8Array;

@@ -57,6 +57,11 @@ export class Appraiser {
     return (await this.#refresh()).appraisal;
   }
 
+  /** Of the latest appraisal, if there is one. */
+  get ageMs(): number | undefined {
+    return this.#latest && this.attestation.clock() - this.#latest.askedAt;
+  }
+
   /** For a change that only a new appraisal reflects, such as a new policy. */
   forget(): void {
     this.#latest = undefined;

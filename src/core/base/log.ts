@@ -1,10 +1,21 @@
+import type { JsonObject } from './json.js';
+
 /** The operator's log. Callers never see it, and it never holds tokens, arguments or results. */
 export interface Log {
-  info(message: string): void;
-  warn(message: string): void;
+  /** `facts` repeat the message for a structured log. A plain one leaves them out. */
+  info(message: string, facts?: JsonObject): void;
+  warn(message: string, facts?: JsonObject): void;
 }
 
 export const silentLog: Log = { info: () => undefined, warn: () => undefined };
+
+/** Adds `about` to the facts of every line. */
+export function withFacts(log: Log, about: JsonObject): Log {
+  return {
+    info: (message, facts) => log.info(message, { ...about, ...facts }),
+    warn: (message, facts) => log.warn(message, { ...about, ...facts }),
+  };
+}
 
 const said = new WeakMap<Log, Set<string>>();
 

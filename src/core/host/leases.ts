@@ -2,12 +2,12 @@ import { LRUCache } from 'lru-cache';
 
 import type { Clock } from '../base/clock.js';
 import { AcleError } from '../base/errors.js';
-import { canonicalJson, type JsonObject } from '../base/json.js';
+import { canonicalJson, type JsonObject, objectOf } from '../base/json.js';
 import { LEASE, type Lease } from '../lease/lease.js';
 import type { LeaseRequest } from '../lease/request.js';
 import { LEASE_METHOD } from '../mcp/acle-meta.js';
 import type { Exchange } from '../mcp/conversation.js';
-import { paramsFor, statelessProfile } from '../mcp/revision.js';
+import { paramsFor, statelessProfile, withMeta } from '../mcp/revision.js';
 import { failureIn } from '../mcp/rpc-error.js';
 import type { Boundary } from '../policy/boundary.js';
 import { type GateLink, ownRequest } from './gate-link.js';
@@ -51,7 +51,11 @@ export class Leases {
     exchange?: Exchange,
   ): Promise<Lease> {
     const profile = statelessProfile(params);
-    const message = ownRequest(LEASE_METHOD, profile ? paramsFor(profile, request) : request);
+    const asked = profile ? paramsFor(profile, request) : request;
+    // The lease is a part of the call's trace.
+    const { traceparent, tracestate } = objectOf(params['_meta']);
+    const traced = traceparent === undefined ? asked : withMeta(asked, { traceparent, tracestate });
+    const message = ownRequest(LEASE_METHOD, traced);
     const { result, error } = await link.request(message, exchange).catch((failure: unknown) => {
       throw failure instanceof AcleError ? failure.with({ ran: false }) : failure;
     });

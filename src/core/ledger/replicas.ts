@@ -26,6 +26,16 @@ export class Replicas {
       .sort((a, b) => (a.id < b.id ? -1 : 1));
   }
 
+  /** Notes which replica has the open call `key`. Each has its own board, to cost the same always. */
+  hold(key: string, replica: string, lifetimeMs: number): Promise<void> {
+    const expiresAt = this.clock() + lifetimeMs;
+    return this.board.post(`holder:${key}`, { id: key, body: replica, expiresAt });
+  }
+
+  async holderOf(key: string): Promise<string | undefined> {
+    return (await this.board.read(`holder:${key}`, key))?.body;
+  }
+
   async withdraw(id: string): Promise<void> {
     await this.board.take(BOARD, id);
   }

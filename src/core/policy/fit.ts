@@ -19,6 +19,11 @@ export function* fitFaults(document: PolicyDocument, manifest: Manifest): Faults
       yield* toolFaults(manifest, tool, childPointer(at, tool));
     }
   }
+  for (const [part, tools] of Object.entries(document.audit ?? {})) {
+    for (const [pointer, tool] of itemsAt(`/audit/${part}`, tools)) {
+      yield* toolFaults(manifest, tool, pointer);
+    }
+  }
   for (const rule of rulesOf(document, manifest)) yield* ruleFaults(rule, manifest);
   for (const name of Object.keys(document.afterReading ?? {})) {
     yield* classFaults(manifest, name, childPointer('/afterReading', name));

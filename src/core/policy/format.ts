@@ -163,6 +163,13 @@ export const ProviderPolicy = closed(
       }),
       "A tool's setting comes first, then its risk class's, then the overall one.",
     ),
+    audit: optional(
+      closed({
+        arguments: optional(Type.Array(Word), 'Tools whose arguments the audit log holds.'),
+        results: optional(Type.Array(Word), 'Tools whose results the audit log holds.'),
+      }),
+      'By default the audit log holds only digests.',
+    ),
     methods: optional(Type.Array(Word), 'JSON-RPC methods outside MCP that the gate passes on.'),
   },
   'What a gate lets its callers do.',

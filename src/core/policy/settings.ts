@@ -72,6 +72,11 @@ export function allowsMethod(policy: Policy, method: string): boolean {
   return policy.document.methods?.includes(method) ?? false;
 }
 
+/** Whether the audit log holds this tool's arguments or results themselves. */
+export function isAudited(policy: Policy, part: 'arguments' | 'results', tool: string): boolean {
+  return policy.document.audit?.[part]?.includes(tool) ?? false;
+}
+
 /** Why the policy won't have this workload serve at all, if it won't. */
 export function workloadRefusal(
   policy: Policy,

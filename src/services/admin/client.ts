@@ -8,14 +8,12 @@ import type { Revocation } from '../../core/ledger/ledger.js';
 import { HttpClient } from '../../core/mcp/http/client.js';
 import { adminCredential } from './credential.js';
 import { type Listing, runningGates } from './directory.js';
+import type { Status } from './status.js';
 
 const MAX_BYTES = 256 * 1024 * 1024;
 const TIMEOUT_MS = 10_000;
 
-export interface Waiting extends Pending {
-  readonly server: string;
-  readonly gate: Listing;
-}
+export type Waiting = Pending & { readonly server: string; readonly gate: Listing };
 
 /** Administers the gates that run from one home. */
 export class Admin {
@@ -51,7 +49,20 @@ export class Admin {
         (entry) => ({ ...objectOf(entry), gate }) as Waiting,
       );
     });
-    return (await Promise.all(lists)).flat().sort((a, b) => a.expiresAt - b.expiresAt);
+    // Every replica of a fleet lists the same calls.
+    const byId = new Map((await Promise.all(lists)).flat().map((waiting) => [waiting.id, waiting]));
+    return [...byId.values()].sort((a, b) => a.expiresAt - b.expiresAt);
+  }
+
+  /** With the last `limit` happenings after the one numbered `after`. Nothing if it has ended. */
+  status(gate: Listing, after: number, limit: number): Promise<Status | undefined> {
+    return this.send(gate, 'POST', '/activity', { after, limit }).then(
+      (answer) => answer as Status,
+      (error: unknown) => {
+        if (error instanceof AcleError && error.code === 'unreachable') return undefined;
+        throw error;
+      },
+    );
   }
 
   async decide({ gate, id }: Waiting, verdict: 'approved' | 'denied'): Promise<void> {

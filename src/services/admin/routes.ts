@@ -5,8 +5,12 @@ import type { Json, JsonObject } from '../../core/base/json.js';
 import { closed, oneOf, Shape } from '../../core/base/shape.js';
 import { quote } from '../../core/base/text.js';
 import type { Served } from '../gate/served.js';
+import type { Activity } from '../telemetry/activity.js';
+import { statusOf } from './status.js';
 
 const Name = Type.String({ minLength: 1, maxLength: 500 });
+const Count = Type.Integer({ minimum: 0 });
+const sinceShape = new Shape(closed({ after: Count, limit: Count }));
 const decisionShape = new Shape(closed({ id: Name, verdict: oneOf(['approved', 'denied']) }));
 const revokingShape = new Shape(
   closed({
@@ -22,24 +26,35 @@ const revokingShape = new Shape(
 export type Route = (body: Json) => JsonObject | Promise<JsonObject>;
 
 /** What the holder of the admin credential may do, by `METHOD /path`. */
-export function adminRoutes(servers: readonly Served[]): Record<string, Route> {
+export function adminRoutes(
+  servers: () => readonly Served[],
+  activity: Activity,
+): Record<string, Route> {
   return {
-    'GET /approvals': () => ({
-      pending: servers.flatMap(({ gate, signed }) =>
-        gate.approvals.pending().map((pending) => ({ ...pending, server: signed.manifest.name })),
-      ),
-    }),
+    'POST /activity': (body) => {
+      if (!sinceShape.matches(body)) throw malformed(sinceShape.explain(body));
+      return statusOf(servers(), activity, body);
+    },
 
-    'POST /approvals': (body) => {
+    'GET /approvals': async () => {
+      const lists = servers().map(async ({ gate, name }) =>
+        (await gate.approvals.pending()).map((pending) => ({ ...pending, server: name })),
+      );
+      return { pending: (await Promise.all(lists)).flat() };
+    },
+
+    'POST /approvals': async (body) => {
       if (!decisionShape.matches(body)) throw malformed(decisionShape.explain(body));
-      if (servers.some(({ gate }) => gate.approvals.decide(body.id, body.verdict))) return {};
+      for (const { gate } of servers()) {
+        if (await gate.approvals.decide(body.id, body.verdict)) return {};
+      }
       const advice = 'It has expired or was decided already. Run "acle approve --list".';
       throw new AcleError('usage', `No call waits under the id ${quote(body.id)}. ${advice}`);
     },
 
     'POST /revocations': async (body) => {
       if (!revokingShape.matches(body)) throw malformed(revokingShape.explain(body));
-      const served = servers.find(({ runtime }) => runtime.trust.urls.includes(body.url));
+      const served = servers().find(({ runtime }) => runtime.trust.urls.includes(body.url));
       if (served === undefined)
         throw new AcleError('usage', `This gate does not serve ${quote(body.url)}.`);
       const { trust, audit } = served.runtime;

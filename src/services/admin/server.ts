@@ -15,13 +15,21 @@ import { adminRoutes } from './routes.js';
 
 const MAX_BODY_BYTES = 16 * 1024;
 
+export interface AdminListener {
+  readonly url: string;
+  /** Lists the gate in its home, with the servers that it has now. */
+  announce(): Promise<void>;
+  close(): Promise<void>;
+}
+
 /** The admin routes, on a listener of their own. */
 export async function serveAdmin(
-  address: string | undefined,
-  servers: readonly Served[],
-  { home, limits }: Shared,
-): Promise<{ url: string; close(): Promise<void> }> {
-  const [id, key, routes] = [randomId(), await homeKey(home, 'admin'), adminRoutes(servers)];
+  address: string | number | undefined,
+  servers: () => readonly Served[],
+  { home, limits, telemetry }: Shared,
+): Promise<AdminListener> {
+  const [id, key] = [randomId(), await homeKey(home, 'admin')];
+  const routes = adminRoutes(servers, telemetry.activity);
   const answer = async (request: IncomingMessage): Promise<JsonObject> => {
     checkAdminCredential(request.headers.authorization, id, key, Date.now());
     const route = own(routes, `${request.method ?? ''} ${request.url ?? ''}`);
@@ -30,7 +38,7 @@ export async function serveAdmin(
     return route(body === '' ? null : await parseUserJson(body, 'The request'));
   };
 
-  const listener = await openListener(address ?? '0', undefined, limits);
+  const listener = await openListener(String(address ?? 0), undefined, limits, '--admin-listen');
   listener.serve((request, out) => {
     answer(request).then(
       (data) => sendJson(out, 200, { ok: true, ...data }),
@@ -41,15 +49,17 @@ export async function serveAdmin(
       },
     );
   });
-  const urls = servers.flatMap(({ runtime }) => runtime.trust.urls);
-  const withdraw = await announce(home, { id, admin: listener.origin, urls }).catch(
-    (error: unknown) => {
-      listener.close();
-      throw error;
-    },
-  );
+  const list = (): ReturnType<typeof announce> => {
+    const urls = servers().flatMap(({ runtime }) => runtime.trust.urls);
+    return announce(home, { id, admin: listener.origin, urls });
+  };
+  const withdraw = await list().catch((error: unknown) => {
+    listener.close();
+    throw error;
+  });
   return {
     url: listener.origin,
+    announce: async () => void (await list()),
     close: () => {
       listener.close();
       return withdraw();

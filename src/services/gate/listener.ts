@@ -1,4 +1,5 @@
 import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
+import { createSecureContext, Server as TlsServer } from 'node:tls';
 
 import { AcleError, messageOf } from '../../core/base/errors.js';
 import { quote } from '../../core/base/text.js';
@@ -11,6 +12,8 @@ import type { Settings } from './settings.js';
 const KEEP_ALIVE_MS = 75_000;
 const HEADERS_MS = 10_000;
 
+type TlsFiles = NonNullable<Settings['tls']>;
+
 export type Handler = (request: IncomingMessage, out: ServerResponse) => void;
 
 export interface Listener {
@@ -18,7 +21,9 @@ export interface Listener {
   readonly origin: string;
   /** Until this is called, requests are told to come back. */
   serve(handler: Handler): void;
-  /** Takes no new connections. Open ones carry on. */
+  /** For new connections. @throws if the files are no good, and the old certificate stays */
+  renewCertificate(tls: TlsFiles): Promise<void>;
+  /** Takes no new connections. Each open one ends with its next response. */
   stopAccepting(): void;
   close(): void;
 }
@@ -27,15 +32,23 @@ export async function openListener(
   address: string,
   tls: Settings['tls'],
   limits: Limits,
+  flag = '--listen',
 ): Promise<Listener> {
   let handler: Handler = (_request, out) => out.writeHead(503, { 'retry-after': '1' }).end();
   const server = await makeServer(tls, limits);
-  server.on('request', (request, out) => handler(request, out));
+  server.on('request', (request, out) => {
+    if (!server.listening) out.shouldKeepAlive = false;
+    handler(request, out);
+  });
   server.maxConnections = limits.connections;
-  const bound = await listen(server, parseListenAddress(address));
+  const bound = await listen(server, parseListenAddress(address), flag);
   return {
     origin: `${tls ? 'https' : 'http'}://${bound}`,
     serve: (given) => (handler = given),
+    async renewCertificate(files) {
+      const pair = await readCertificate(files);
+      if (server instanceof TlsServer) server.setSecureContext(pair);
+    },
     stopAccepting: () => server.close(),
     close: () => server.close().closeAllConnections(),
   };
@@ -71,11 +84,16 @@ async function makeServer(tls: Settings['tls'], { requestSeconds }: Limits): Pro
     keepAliveTimeout: KEEP_ALIVE_MS,
   };
   if (tls === undefined) return createServer(options);
+  const [https, pair] = [await import('node:https'), await readCertificate(tls)];
+  return https.createServer({ ...options, ...pair, handshakeTimeout: HEADERS_MS });
+}
+
+async function readCertificate(tls: TlsFiles): Promise<{ cert: Buffer; key: Buffer }> {
   const cert = await readUserFile(tls.cert, 'TLS certificate');
   const key = await readUserFile(tls.key, 'TLS key');
-  const https = await import('node:https');
   try {
-    return https.createServer({ ...options, cert, key, handshakeTimeout: HEADERS_MS });
+    createSecureContext({ cert, key });
+    return { cert, key };
   } catch (error) {
     const cause = `${tls.cert} and ${tls.key} are not a PEM certificate and its key (${messageOf(error)}).`;
     throw new AcleError('input_invalid', `${cause} Check --tls-cert and --tls-key.`);

@@ -1,6 +1,7 @@
 import { resolve } from 'node:path';
 
 import type { AuditChain } from '../../../gate-runtime/audit/chain.js';
+import type { Replica } from '../../../gate-runtime/fleet/replica.js';
 import { caveatsOf } from '../../../gate-runtime/server/caveats.js';
 import { Gate } from '../../../gate-runtime/server/gate.js';
 import type { Runtime } from '../../../gate-runtime/server/runtime.js';
@@ -8,7 +9,7 @@ import type { Source } from '../../../gate-runtime/upstream/open.js';
 import { prepareWorkload } from '../../../gate-runtime/workload/prepare.js';
 import { AcleError } from '../../core/base/errors.js';
 import type { Home } from '../../core/base/home.js';
-import type { Log } from '../../core/base/log.js';
+import { type Log, withFacts } from '../../core/base/log.js';
 import type { Ledger } from '../../core/ledger/ledger.js';
 import { loadManifest, type VerifiedManifest } from '../../core/manifest/load.js';
 import { bindPaths } from '../../core/manifest/paths.js';
@@ -19,6 +20,8 @@ import { parseDuration } from '../../core/policy/duration.js';
 import { LivePolicy } from '../../core/policy/live.js';
 import { loadPolicy, type Policy } from '../../core/policy/load.js';
 import type { StandingWatch } from '../../core/registry/standing.js';
+import type { Telemetry } from '../telemetry/telemetry.js';
+import { FleetPolicy } from './fleet-policy.js';
 import { openRoles } from './roles.js';
 import { loadSecrets } from './secrets.js';
 import type { ServerSettings } from './settings.js';
@@ -28,7 +31,9 @@ import { commandOf, launchOf, remoteOf, routingOf } from './target.js';
 export interface Shared {
   readonly home: Home;
   readonly ledger: Ledger;
-  readonly audit: Pick<AuditChain, 'append' | 'sync'>;
+  readonly replica: Replica | undefined;
+  readonly audit: AuditChain;
+  readonly telemetry: Telemetry;
   readonly limits: Limits;
   /** The files that the process loaded besides each server's own. No workload may change them. */
   readonly loaded: readonly string[];
@@ -38,6 +43,8 @@ export interface Shared {
 
 /** One server behind its gate. */
 export interface Served {
+  /** Its name in the configuration, or else its manifest's. */
+  readonly name: string;
   readonly url: string;
   /** Its path on the listener. */
   readonly route: string;
@@ -53,13 +60,17 @@ export interface Served {
 
 /** Verifies a server's manifest, measures its code and puts a gate in front. Nothing runs yet. */
 export async function openServed(
+  configured: string,
   settings: ServerSettings,
   urls: readonly [string, ...string[]],
-  shared: Shared,
+  common: Shared,
 ): Promise<Served> {
-  const { home, ledger, limits, log, trafficLog } = shared;
-  const signed = await verifiedManifest(settings, home);
+  const signed = await verifiedManifest(settings, common.home);
   const { manifest } = signed;
+  const name = configured || manifest.name;
+  const log = withFacts(common.log, { server: name });
+  const shared = { ...common, log, trafficLog: withFacts(common.trafficLog, { server: name }) };
+  const { home, ledger, limits, trafficLog, replica, telemetry } = shared;
   const live = await LivePolicy.open(() => providerPolicy(settings, signed, shared), log);
   const policy = (): Policy => live.current;
   const vars = new Map(Object.entries(settings.vars ?? {}));
@@ -71,41 +82,52 @@ export async function openServed(
   const roles = await openRoles(settings, { home, urls, signed, policy, clock, log });
   const { authority, issuerKeys, attestation, issuer, receiptKey } = roles;
 
+  const reload = async (): Promise<boolean> => {
+    if (!(await live.reload())) return false;
+    gate.policyChanged();
+    runtime.audit.append('policy', { ...policy().ref });
+    return true;
+  };
+  const peek = (): Promise<Policy> => loadPolicy(settings.policy, 'provider', manifest);
+  const following =
+    replica && new FleetPolicy({ server: manifest.name, ledger, policy, peek, reload });
   const schemas = new ToolSchemas(manifest);
   const proofWindowMs = limits.proofWindowSeconds * 1000;
   const runtime: Runtime = {
     trust: { urls, authority, issuerKeys, signed, schemas, policy, ledger, clock, proofWindowMs },
     ...{ attestation, issuer, receiptKey, source, secrets, vars, routing, limits, log, trafficLog },
-    audit: {
-      append: (event, facts) => shared.audit.append(event, { server: manifest.name, ...facts }),
-      sync: () => shared.audit.sync(),
-    },
+    replica,
+    audit: auditOf(name, manifest.name, shared),
+    tracer: telemetry.tracer(name, manifest),
     checkManifest: () => standing?.check(),
+    checkPolicy: following && ((ask) => following.check(ask)),
     isolation: settings.isolation ?? 'shared',
     shareInstances: settings.shareInstances ?? false,
   };
   const gate = new Gate(runtime, roles.published);
   return {
-    ...{
-      url: urls[0],
-      route: new URL(urls.at(-1) ?? urls[0]).pathname,
-      signed,
-      gate,
-      runtime,
-      caveats: caveatsOf(runtime),
-    },
-    async reloadPolicy() {
-      const taken = await live.reload();
-      if (!taken) return false;
-      gate.policyChanged();
-      runtime.audit.append('policy', { ...policy().ref });
-      return true;
-    },
+    ...{ name, url: urls[0], signed, gate, runtime, reloadPolicy: reload },
+    route: new URL(urls.at(-1) ?? urls[0]).pathname,
+    caveats: caveatsOf(runtime),
     async close() {
       standing?.stop();
+      following?.stop();
       await gate.close();
       await roles.close();
     },
+  };
+}
+
+/** The live view and the metrics hear of every entry, even one that the disk has no room for. */
+function auditOf(name: string, server: string, { audit, telemetry }: Shared): Runtime['audit'] {
+  const route = name === server ? undefined : name;
+  return {
+    append(event, facts) {
+      telemetry.activity.note(name, event, facts);
+      return audit.append(event, { server, route, ...facts });
+    },
+    sync: () => audit.sync(),
+    check: () => audit.check(),
   };
 }
 

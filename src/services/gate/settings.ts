@@ -1,7 +1,14 @@
-import { type Static, type TOptional, type TString, Type } from '@sinclair/typebox';
+import {
+  type Static,
+  type TInteger,
+  type TOptional,
+  type TString,
+  type TUnion,
+  Type,
+} from '@sinclair/typebox';
 
 import { Isolation } from '../../core/attestation/evidence.js';
-import { closed, mapOf } from '../../core/base/shape.js';
+import { closed, mapOf, oneOf } from '../../core/base/shape.js';
 import { Limits } from '../../core/mcp/limits.js';
 import { RoleSettings } from './role-settings.js';
 
@@ -11,6 +18,12 @@ function text(description: string): TOptional<TString> {
 
 function duration(description: string): TOptional<TString> {
   return Type.Optional(Type.String({ pattern: '^\\d{1,12} ?(ms|s|m|h|d)$', description }));
+}
+
+function address(description: string): TOptional<TUnion<[TString, TInteger]>> {
+  return Type.Optional(
+    Type.Union([Type.String({ minLength: 1 }), Type.Integer()], { description }),
+  );
 }
 
 /** YAML reads `8080` and `true` as other things than text. */
@@ -60,11 +73,16 @@ export type ServerSettings = Static<typeof ServerSettings>;
 /** `acle.yaml`. Each setting has a flag, which overrides it. */
 export const Config = closed({
   format: Type.Literal(1),
-  listen: Type.Optional(
-    Type.Union([Type.String(), Type.Integer()], { description: 'HOST:PORT. Default: loopback.' }),
-  ),
+  listen: address('HOST:PORT. Default: loopback.'),
   publicUrl: text('The URL by which clients reach the gate. It ends in /mcp.'),
-  adminListen: text('HOST:PORT of the admin routes. Default: any loopback port.'),
+  adminListen: address('HOST:PORT of the admin routes. Default: any loopback port.'),
+  metricsListen: address('HOST:PORT of the Prometheus metrics. Default: none.'),
+  peerListen: address("HOST:PORT for a fleet's other replicas. Default: any port beside listen."),
+  otlp: text('The URL of an OTLP/HTTP receiver of spans. Default: none.'),
+  traceSample: Type.Optional(
+    Type.Number({ minimum: 0, maximum: 1, description: 'The share of new traces to keep.' }),
+  ),
+  logFormat: Type.Optional(oneOf(['text', 'json'])),
   tls: Type.Optional(closed({ cert: Type.String(), key: Type.String() }, 'PEM files.')),
   ledger: text('A Redis URL, for a fleet. The default ledger is a file in the home.'),
   limits: Type.Optional(Type.Partial(Limits)),

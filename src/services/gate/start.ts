@@ -3,12 +3,15 @@ import type { Home } from '../../core/base/home.js';
 import type { Log } from '../../core/base/log.js';
 import { VERSION } from '../../core/base/package.js';
 import { openLedger } from '../../core/ledger/open.js';
-import { refusal, sendFailure } from '../../core/mcp/http/incoming.js';
 import { DEFAULT_LIMITS } from '../../core/mcp/limits.js';
 import { serveAdmin } from '../admin/server.js';
-import { serversOf } from './config.js';
-import { type Handler, openListener, urlsOf } from './listener.js';
-import { openServed, type Served } from './served.js';
+import { openTelemetry } from '../telemetry/telemetry.js';
+import { peerAddress, replicaFor } from './fleet.js';
+import { Health } from './health.js';
+import { type GateProcess, Lifecycle } from './lifecycle.js';
+import { type Handler, type Listener, openListener, urlsOf } from './listener.js';
+import type { Served, Shared } from './served.js';
+import { Servers } from './servers.js';
 import type { Settings } from './settings.js';
 
 export interface Surroundings {
@@ -18,15 +21,22 @@ export interface Surroundings {
   readonly trafficLog: Log;
   /** The configuration file, if the settings came from one. */
   readonly loaded?: readonly string[];
+  /** It serves other processes. Only such a gate joins a fleet, has metrics and exports spans. */
+  readonly isService?: boolean;
 }
 
 export interface RunningGate {
   /** What was bound, as `http://HOST:PORT`. */
   readonly origin: string;
   readonly adminUrl: string;
+  readonly metricsUrl: string | undefined;
+  /** As they were at the start. */
   readonly servers: readonly [Served, ...Served[]];
+  readonly lifecycle: Lifecycle;
   close(): Promise<void>;
 }
+
+type OnClose = (closer: () => unknown) => void;
 
 /** One gate process: a listener, a ledger, an audit chain, admin routes and each server's gate. */
 export async function startGate(
@@ -35,7 +45,14 @@ export async function startGate(
 ): Promise<RunningGate> {
   const closers: (() => unknown)[] = [];
   const close = async (): Promise<void> => {
-    for (const closer of closers.splice(0).reverse()) await closer();
+    const failures: unknown[] = [];
+    for (const closer of closers.splice(0).reverse()) {
+      // One that fails, as the audit log does on a full disk, must not keep the process alive.
+      await Promise.resolve()
+        .then(closer)
+        .catch((error: unknown) => failures.push(error));
+    }
+    if (failures.length > 0) throw failures[0];
   };
   try {
     return { ...(await assemble(settings, surroundings, (closer) => closers.push(closer))), close };
@@ -47,47 +64,80 @@ export async function startGate(
 
 async function assemble(
   settings: Settings,
-  { home, log, trafficLog, loaded = [] }: Surroundings,
-  onClose: (closer: () => unknown) => void,
+  surroundings: Surroundings,
+  onClose: OnClose,
 ): Promise<Omit<RunningGate, 'close'>> {
   const limits = { ...DEFAULT_LIMITS, ...settings.limits };
   // First, since tokens and leases are for the URL, and a port of 0 is known only now.
   const listener = await openListener(String(settings.listen ?? 0), settings.tls, limits);
   onClose(() => listener.close());
-  const ledger = await openLedger(home, settings.ledger, Date.now, log);
-  onClose(() => ledger.close());
-  const audit = await AuditChain.open(home, { acle: VERSION, pid: process.pid }, Date.now, { log });
-  onClose(() => audit.close());
+  const shared = await openShared(settings, { ...surroundings, limits }, onClose);
+  const servers = new Servers((name) => urlsOf(name, listener.origin, settings.publicUrl), shared);
+  onClose(() => servers.close());
+  await servers.open(settings);
 
-  const files = [
-    ...loaded,
-    ...[settings.hostPolicy, settings.tls?.cert].flatMap((path) => path ?? []),
-  ];
-  const shared = { home, ledger, audit, limits, log, trafficLog, loaded: files };
-  const opened: Served[] = [];
-  for (const [name, server] of serversOf(settings)) {
-    const served = await openServed(
-      server,
-      urlsOf(name, listener.origin, settings.publicUrl),
-      shared,
-    );
-    onClose(() => served.close());
-    opened.push(served);
-  }
-  const servers = opened as [Served, ...Served[]];
-  const admin = await serveAdmin(settings.adminListen, servers, shared);
+  const health = new Health(shared.ledger, shared.audit, () => servers.all);
+  const admin = await serveAdmin(settings.adminListen, () => servers.all, shared);
   onClose(() => admin.close());
-  listener.serve(router(servers));
-  return { origin: listener.origin, adminUrl: admin.url, servers };
+  const parts = { settings, shared, listener, servers, health, admin };
+  const monitor = await serveMetrics(parts);
+  onClose(() => monitor?.close());
+  await shared.replica?.join(peerAddress(settings, listener.origin), (request, out) =>
+    servers.handle(request, out),
+  );
+  listener.serve(clientHandler(parts));
+  return {
+    origin: listener.origin,
+    adminUrl: admin.url,
+    metricsUrl: monitor && `${monitor.origin}/metrics`,
+    servers: servers.all as [Served, ...Served[]],
+    lifecycle: new Lifecycle(parts),
+  };
 }
 
-/** A route is its own gate, with its own sessions and audience, so nothing carries over. */
-function router(servers: readonly [Served, ...Served[]]): Handler {
-  const [only] = servers;
-  if (servers.length === 1) return (request, out) => only.gate.handle(request, out);
+async function openShared(
+  settings: Settings,
+  given: Surroundings & Pick<Shared, 'limits'>,
+  onClose: OnClose,
+): Promise<Shared> {
+  const { home, log, trafficLog, limits, isService } = given;
+  const telemetry = await openTelemetry(isService ? settings : {}, log);
+  onClose(() => telemetry.close());
+  const ledger = await openLedger(home, settings.ledger, Date.now, log);
+  onClose(() => ledger.close());
+  const replica = isService ? await replicaFor(settings, ledger, home, log) : undefined;
+  onClose(() => replica?.close());
+  const about = { acle: VERSION, pid: process.pid, replica: replica?.id };
+  const audit = await AuditChain.open(home, about, Date.now, { log });
+  onClose(() => audit.close());
+  const loaded = [given.loaded, settings.hostPolicy, settings.tls?.cert].flatMap((p) => p ?? []);
+  return { home, ledger, replica, audit, telemetry, limits, log, trafficLog, loaded };
+}
+
+function clientHandler({ servers, health, shared }: GateProcess): Handler {
+  const { metrics } = shared.telemetry;
   return (request, out) => {
-    const served = servers.find(({ gate }) => gate.serves(request));
-    if (served) served.gate.handle(request, out);
-    else sendFailure(out, refusal(404, 'No server has this route. Each is at /NAME/mcp.'), null);
+    if (health.answers(request, out)) return;
+    if (metrics) out.once('finish', () => metrics.responded(out.statusCode));
+    servers.handle(request, out);
   };
+}
+
+async function serveMetrics(parts: GateProcess): Promise<Listener | undefined> {
+  const { settings, shared, servers, health } = parts;
+  const { metrics, activity } = shared.telemetry;
+  if (metrics === undefined) return undefined;
+  const address = String(settings.metricsListen);
+  const listener = await openListener(address, undefined, shared.limits, '--metrics-listen');
+  const scrape = async (): Promise<string> =>
+    metrics.scrape(servers.all, activity, await health.readiness());
+  listener.serve((request, out) => {
+    if (health.answers(request, out)) return;
+    if (request.url?.split('?')[0] !== '/metrics') return void out.writeHead(404).end();
+    scrape().then(
+      (text) => out.writeHead(200, { 'content-type': metrics.contentType }).end(text),
+      () => out.writeHead(500).end(),
+    );
+  });
+  return listener;
 }

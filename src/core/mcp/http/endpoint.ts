@@ -26,6 +26,7 @@ export interface EndpointOptions<Context> {
   readonly inputSchemas: InputSchemas;
   readonly limits: SessionLimits & { readonly messageBytes: number };
   readonly log: Log;
+  readonly newSessionId?: () => string;
 }
 
 /** The server's side of Streamable HTTP, for both eras. */
@@ -33,11 +34,11 @@ export class McpEndpoint<Context> {
   readonly #sessions: Sessions<Context>;
 
   constructor(private readonly options: EndpointOptions<Context>) {
-    this.#sessions = new Sessions(options.limits);
+    this.#sessions = new Sessions(options.limits, options.newSessionId);
   }
 
-  /** Never rejects. */
-  async handle(request: IncomingMessage, out: ServerResponse): Promise<void> {
+  /** Never rejects. `read` is the body, if someone has read it already. */
+  async handle(request: IncomingMessage, out: ServerResponse, read?: Buffer): Promise<void> {
     let message: Message | undefined;
     try {
       const visitor = await this.options.authenticate(request);
@@ -48,7 +49,7 @@ export class McpEndpoint<Context> {
       if (!/^application\/json\s*(;|$)/i.test(request.headers['content-type'] ?? '')) {
         throw refusal(415, 'Send the message with Content-Type: application/json.');
       }
-      const body = await readBody(request, this.options.limits.messageBytes);
+      const body = read ?? (await readBody(request, this.options.limits.messageBytes));
       message = parseMessage(body);
       const context = visitor.context(body);
       if (message.kind === 'request') {

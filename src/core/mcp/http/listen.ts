@@ -24,12 +24,16 @@ export function parseListenAddress(text: string): ListenAddress {
 }
 
 /** Binds the server, and returns the `HOST:PORT` that it got. */
-export async function listen(server: Server, { host, port }: ListenAddress): Promise<string> {
+export async function listen(
+  server: Server,
+  { host, port }: ListenAddress,
+  flag = '--listen',
+): Promise<string> {
   try {
     await once(server.listen(port, host), 'listening');
   } catch (error) {
     const why = systemCode(error) === 'EADDRINUSE' ? 'the port is in use' : messageOf(error);
-    throw new AcleError('unreachable', `Can't listen on ${host}:${port}: ${why}. Change --listen.`);
+    throw new AcleError('unreachable', `Can't listen on ${host}:${port}: ${why}. Change ${flag}.`);
   }
   const bound = server.address();
   if (bound === null || typeof bound === 'string') return `${host}:${port}`;

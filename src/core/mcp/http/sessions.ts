@@ -14,12 +14,12 @@ export interface SessionLimits {
 
 /** A session of the session era, with the stream for messages that belong to no request. */
 export class HttpSession<Context> {
-  readonly id = randomId();
   readonly session: Session<Context>;
   #stream: Reply | undefined;
   readonly #waiting: Message[] = [];
 
   constructor(
+    readonly id: string,
     readonly owner: string,
     begin: (channel: Channel) => Session<Context>,
   ) {
@@ -59,11 +59,14 @@ export class Sessions<Context> {
   /** In order of last use. */
   readonly #byId = new Map<string, HttpSession<Context>>();
 
-  constructor(private readonly limits: SessionLimits) {}
+  constructor(
+    private readonly limits: SessionLimits,
+    private readonly newId: () => string = randomId,
+  ) {}
 
   open(owner: string, begin: (channel: Channel) => Session<Context>): HttpSession<Context> {
     if (this.#byId.size >= this.limits.sessions) this.#makeRoom(owner);
-    const opened = new HttpSession(owner, begin);
+    const opened = new HttpSession(this.newId(), owner, begin);
     this.#byId.set(opened.id, opened);
     return opened;
   }

@@ -1,0 +1,70 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+
+import { compactDecrypt } from 'jose/jwe/compact/decrypt';
+import { CompactEncrypt } from 'jose/jwe/compact/encrypt';
+
+import { type JsonObject, objectOf, stringifyJson } from '../../src/core/base/json.js';
+import { parseJson } from '../../src/core/base/parse-json.js';
+import type { SigningKey } from '../../src/core/identity/keys.js';
+import type { Decision, SharedApprovals } from '../../src/core/ledger/approvals.js';
+import { fleetSecret } from './secrets.js';
+
+const POLL_MS = 250;
+const SEALED = { alg: 'dir', enc: 'A256GCM' };
+
+type Waiting = JsonObject & { readonly id: string; readonly expiresAt: number };
+
+/** Approvals that any replica shows and decides. Redis holds each question only as a JWE. */
+export class FleetApprovals {
+  readonly #secret: Uint8Array;
+
+  constructor(
+    private readonly shared: SharedApprovals,
+    key: SigningKey,
+  ) {
+    this.#secret = fleetSecret(key, 'approvals');
+  }
+
+  /**
+   * Puts a question to the fleet, and gives the first decision, or nothing once `signal` aborts.
+   * It waits out an outage, and asks again if the ledger has lost the question.
+   *
+   * @throws `unreachable` if the question can't be put at all
+   */
+  async ask(server: string, waiting: Waiting, signal: AbortSignal): Promise<Decision | undefined> {
+    const { id, expiresAt } = waiting;
+    const sealed = await new CompactEncrypt(Buffer.from(stringifyJson(waiting)))
+      .setProtectedHeader(SEALED)
+      .encrypt(this.#secret);
+    const post = (): Promise<void> =>
+      this.shared.ask(server, { id, expiresAt, question: { sealed } });
+    await post();
+    try {
+      while (await sleep(POLL_MS, true, { signal }).catch(() => false)) {
+        const state = await this.shared.state(server, id).catch(() => 'pending' as const);
+        if (state === 'gone') await post().catch(() => undefined);
+        else if (state !== 'pending') return state;
+      }
+      return undefined;
+    } finally {
+      await this.shared.close(server, id).catch(() => undefined);
+    }
+  }
+
+  /** It leaves out what another fleet's keys sealed, and a question moved under another id. */
+  async pending(server: string): Promise<JsonObject[]> {
+    const found: JsonObject[] = [];
+    for (const { id, question } of await this.shared.pending(server)) {
+      const { sealed } = question;
+      if (typeof sealed !== 'string') continue;
+      const opened = await compactDecrypt(sealed, this.#secret).catch(() => undefined);
+      const waiting = opened && objectOf(parseJson(Buffer.from(opened.plaintext).toString()));
+      if (waiting?.['id'] === id) found.push(waiting);
+    }
+    return found;
+  }
+
+  decide(server: string, id: string, decision: Decision): Promise<boolean> {
+    return this.shared.decide(server, id, decision);
+  }
+}

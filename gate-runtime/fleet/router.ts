@@ -1,0 +1,92 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+
+import { tokenIn } from '../../src/core/admission/check-token.js';
+import type { Trust } from '../../src/core/admission/context.js';
+import { AcleError } from '../../src/core/base/errors.js';
+import { SESSION_HEADER } from '../../src/core/mcp/http/headers.js';
+import { HttpRefusal, readBody, sendFailure } from '../../src/core/mcp/http/incoming.js';
+import type { Request } from '../../src/core/mcp/message.js';
+import { DECLINED } from './hop.js';
+import { continuedCall, leaseOwner, makerOf, requestIn } from './ownership.js';
+import type { Replica } from './replica.js';
+
+/** Serves a request here. `body` is given if it has been read. */
+export type Local = (request: IncomingMessage, out: ServerResponse, body?: Buffer) => Promise<void>;
+
+interface Arrived {
+  readonly request: IncomingMessage;
+  readonly out: ServerResponse;
+  readonly body: Buffer | undefined;
+}
+
+/**
+ * Takes each request to the replica that owns its lease, its session or its open call. It admits
+ * nothing and uses nothing up: the owner runs every check. What a dead replica owned is served
+ * here, where it is unknown, so the caller is told to begin again as after any restart.
+ */
+export class Router {
+  readonly #url: URL;
+
+  constructor(
+    private readonly replica: Replica,
+    private readonly trust: Trust,
+    private readonly maxBytes: number,
+    private readonly local: Local,
+  ) {
+    this.#url = new URL(trust.urls[0]);
+  }
+
+  /** Never rejects. */
+  async handle(request: IncomingMessage, out: ServerResponse): Promise<void> {
+    const wasForwarded = this.replica.wasForwarded(request);
+    if (wasForwarded && !this.replica.isLeaving) return this.local(request, out);
+    // A stranger's body is not read, and goes no further.
+    const who = await this.#principalOf(request).catch(() => undefined);
+    if (who === undefined) return this.local(request, out);
+    let message: Request | undefined;
+    try {
+      const body = request.method === 'POST' ? await readBody(request, this.maxBytes) : undefined;
+      message = body && requestIn(body);
+      if (wasForwarded && message && continuedCall(message) === undefined) {
+        out.writeHead(DECLINED).end();
+      } else if (wasForwarded || !(await this.#route({ request, out, body }, message, who))) {
+        await this.local(request, out, body);
+      }
+    } catch (error) {
+      const ran = error instanceof AcleError && error.details['ran'] === true;
+      const failure =
+        error instanceof AcleError ? new HttpRefusal(ran ? 502 : 503, error.with({ ran })) : error;
+      sendFailure(out, failure, message?.id ?? null);
+    }
+  }
+
+  async #principalOf({ headers }: IncomingMessage): Promise<string> {
+    return (await this.trust.authority.verify(tokenIn(headers.authorization).token)).principal.id;
+  }
+
+  async #route(arrived: Arrived, message: Request | undefined, who: string): Promise<boolean> {
+    const { headers } = arrived.request;
+    const session = headers[SESSION_HEADER]?.toString();
+    const ofSession = session === undefined ? undefined : makerOf(session);
+    const ofLease = message && leaseOwner(message);
+    if (ofLease !== undefined && ofLease !== ofSession) {
+      // A lease that was saved may come in a later session, which its owner does not know.
+      headers[SESSION_HEADER] = undefined;
+      if (ofLease === this.replica.id) return false;
+      if (await this.#forward(ofLease, arrived)) return true;
+      headers[SESSION_HEADER] = session;
+    }
+    if (session !== undefined || ofLease !== undefined) return this.#forward(ofSession, arrived);
+    const open = message && continuedCall(message);
+    if (open === undefined) return false;
+    return this.#forward(await this.replica.holderOf([this.trust.urls[0], who, open]), arrived);
+  }
+
+  async #forward(owner: string | undefined, { request, out, body }: Arrived): Promise<boolean> {
+    if (owner === undefined || owner === this.replica.id) return false;
+    const { host, pathname: path } = this.#url;
+    // Host and Origin have passed this replica's check, and may be spellings that only it has.
+    const headers = { ...request.headers, host, origin: undefined, 'content-length': undefined };
+    return this.replica.forward(owner, { method: request.method ?? '', path, headers, body }, out);
+  }
+}
