@@ -1,0 +1,29 @@
+import { availableParallelism } from 'node:os';
+
+import { benchCalls } from './calls.js';
+import { benchSoak } from './soak.js';
+import { openStage, type Stage } from './stage.js';
+import { benchStart } from './start.js';
+
+const staged = (bench: (stage: Stage) => Promise<string>) => async () => {
+  const stage = openStage();
+  return bench(stage).finally(stage.close);
+};
+
+const PARTS: Record<string, () => Promise<string>> = {
+  calls: staged(benchCalls),
+  start: staged(benchStart),
+  soak: staged(benchSoak),
+};
+
+const asked = process.argv.slice(2);
+const unknown = asked.find((name) => !Object.hasOwn(PARTS, name));
+if (unknown !== undefined) {
+  console.error(`There is no part "${unknown}". The parts: ${Object.keys(PARTS).join(', ')}.`);
+  process.exit(2);
+}
+console.log(`Node ${process.versions.node}, ${availableParallelism()} cores`);
+for (const name of asked.length > 0 ? asked : Object.keys(PARTS)) {
+  console.log(`\n## ${name}\n`);
+  console.log(await PARTS[name]!());
+}
