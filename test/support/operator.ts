@@ -1,4 +1,4 @@
-import { readFileSync, writeFileSync } from 'node:fs';
+import { readFileSync, rmSync, writeFileSync } from 'node:fs';
 
 import { afterAll } from 'vitest';
 
@@ -18,11 +18,10 @@ export class Operator extends User {
     return JSON.parse(readFileSync(this.path('m.json'), 'utf8'));
   }
 
-  async draft(command: string[], flags: string[] = []) {
+  async draft(command: string[], name = 'com.example/server') {
     this.command = command;
-    const naming = ['--name', 'com.example/server', '--out', 'm.json'];
-    await this.must(['manifest', 'init', ...naming, ...flags, '--', ...command]);
-    return this;
+    rmSync(this.path('m.json'), { force: true });
+    await this.must(['manifest', 'init', '--name', name, '--out', 'm.json', '--', ...command]);
   }
 
   async sign(edit?: (manifest: Operator['manifest']) => unknown) {
