@@ -1,18 +1,26 @@
+// What confinement and per-call isolation cost: npx tsx test/bench/launch.ts [PAIRS]
 import { once } from 'node:events';
 import { mkdirSync, mkdtempSync, realpathSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
+
+import { execa } from 'execa';
 
 import { EgressGuard } from '../../gate-runtime/guards/egress/guard.js';
 import { type Launch, launchWorkload } from '../../gate-runtime/sandbox/launch.js';
 import { draftWorkload } from '../../gate-runtime/workload/prepare.js';
 import { Home } from '../../src/core/base/home.js';
 import { silentLog as log } from '../../src/core/base/log.js';
+import { gateProcess } from '../support/gate-process.js';
 
 const SERVER = fileURLToPath(
   new URL('../../node_modules/.bin/mcp-server-filesystem', import.meta.url),
 );
+const BIN = fileURLToPath(new URL('../../bin/run.js', import.meta.url));
+/** Long enough for the pool to be warm again, and for its launch to have left the processors. */
+const REFILL_MS = 2000;
 const clientInfo = { name: 'bench', version: '1' };
 const params = { protocolVersion: '2025-06-18', capabilities: {}, clientInfo };
 const INITIALIZE = `${JSON.stringify({ jsonrpc: '2.0', id: 1, method: 'initialize', params })}\n`;
@@ -71,4 +79,68 @@ export async function measureLaunch(pairs = 15) {
   } finally {
     rmSync(cwd, { recursive: true, force: true });
   }
+}
+
+/**
+ * Milliseconds for the SDK's client to have a call answered by server-filesystem behind
+ * `acle gate serve`. A `shared` and a `per-call` gate take turns, each after the same pause.
+ */
+export async function measurePerCall(pairs = 15) {
+  const cwd = realpathSync(mkdtempSync(join(tmpdir(), 'acle-bench-')));
+  const [home, data] = [join(cwd, 'home'), join(cwd, 'data')];
+  const options = { cwd, env: { ACLE_HOME: home }, reject: false } as const;
+  const acle = (...args: string[]) => execa(process.execPath, [BIN, ...args], options);
+  const gates: Awaited<ReturnType<typeof gateProcess>>[] = [];
+  try {
+    mkdirSync(data);
+    await acle(
+      'manifest',
+      'init',
+      '--name=bench/files',
+      '--out=m.json',
+      '--write',
+      data,
+      '--',
+      SERVER,
+      data,
+    );
+    await acle('manifest', 'sign', 'm.json');
+    for (const isolation of ['shared', 'per-call']) {
+      const serve = ['gate', 'serve', '--manifest=m.json', '--isolation', isolation];
+      gates.push(await gateProcess(acle(...serve, '--', SERVER, data), home));
+    }
+    const path = join(data, 'a.txt');
+    const high = await timeCalls(gates, pairs, 'write_file', { path, content: 'hi' });
+    return { pairs, high, low: await timeCalls(gates, pairs, 'read_text_file', { path }) };
+  } finally {
+    await Promise.all(gates.map((gate) => gate.stop()));
+    rmSync(cwd, { recursive: true, force: true });
+  }
+}
+
+async function timeCalls(
+  gates: Awaited<ReturnType<typeof gateProcess>>[],
+  pairs: number,
+  tool: string,
+  args: object,
+) {
+  const times = gates.map(() => new Array<number>());
+  for (let pair = 0; pair <= pairs; pair += 1) {
+    for (const [index, gate] of gates.entries()) {
+      await sleep(REFILL_MS);
+      const start = performance.now();
+      const { message } = await gate.call(tool, args);
+      if (message !== undefined) throw new Error(message);
+      if (pair > 0) times[index]!.push(performance.now() - start);
+    }
+  }
+  const [shared, perCall] = times as [number[], number[]];
+  const addedMs = median(perCall.map((ms, pair) => ms - shared[pair]!));
+  return { sharedMs: median(shared), perCallMs: median(perCall), addedMs };
+}
+
+if (process.argv[1] === fileURLToPath(import.meta.url)) {
+  const pairs = Number(process.argv[2] ?? 15);
+  const figures = { launch: await measureLaunch(pairs), perCall: await measurePerCall(pairs) };
+  console.log(JSON.stringify(figures, undefined, 2));
 }

@@ -148,6 +148,35 @@ describe.skipIf(lacks(...SANDBOX))('a wrapped server', () => {
     expect(text(path)).toBe(`${original}\n// added since\n`);
   });
 
+  it('may be remote, and gets its headers from the client', async () => {
+    const tools = [{ name: 'hello', description: 'Greets.', inputSchema: { type: 'object' } }];
+    const remote = await loopback(({ method, body, headers }) => {
+      const request = method === 'POST' ? JSON.parse(body) : {};
+      if (request.id === undefined) return [method === 'POST' ? 202 : 405];
+      const result = {
+        initialize: {
+          protocolVersion: '2025-06-18',
+          capabilities: { tools: {} },
+          serverInfo: { name: 'remote', version: '1' },
+        },
+        'tools/list': { tools },
+        'tools/call': { content: [{ type: 'text', text: `hello, ${headers['x-user']}` }] },
+      }[request.method as string];
+      const error = result ? undefined : { code: -32601, message: 'No such method' };
+      return [200, { jsonrpc: '2.0', id: request.id, result, error }];
+    });
+    const user = new EditorUser();
+    const headers = { 'X-User': '${NAME}' };
+    const path = user.saveServers({ remote: { type: 'http', url: remote.url, headers } });
+    const original = text(path);
+    await user.must(['wrap']);
+    expect(await (await user.start(path, 'remote', { NAME: 'ann' })).call('hello')).toBe(
+      'hello, ann',
+    );
+    await user.must(['wrap', '--undo', '--server', 'remote']);
+    expect(text(path)).toBe(original);
+  });
+
   it('gets --unconfined only when told, where the sandbox fails', async () => {
     const [user, stubs] = [new EditorUser(), scratch()];
     const failing = '#!/bin/sh\necho "bwrap: loopback: Failed RTM_NEWADDR" >&2\nexit 1\n';

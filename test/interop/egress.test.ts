@@ -1,66 +1,66 @@
 import { once } from 'node:events';
-import { readFileSync } from 'node:fs';
-import { createServer, type RequestListener } from 'node:http';
+import { cpSync, readFileSync } from 'node:fs';
+import { createServer, type RequestListener, type Server } from 'node:http';
 import { createServer as createSecureServer } from 'node:https';
 import type { AddressInfo } from 'node:net';
 import { join } from 'node:path';
 
 import { execa } from 'execa';
-import { beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
+import { afterAll, beforeAll, describe, expect, it } from 'vitest';
 
+import { scratch } from '../support/cli.js';
+import { Operator } from '../support/operator.js';
 import { lacks, SANDBOX } from '../support/programs.js';
-import { FIXTURE, launched, mapped } from '../support/sandbox.js';
+import { FIXTURE } from '../support/sandbox.js';
 import { pythonEnv } from '../support/tools.js';
-import { Site } from '../support/workloads.js';
 
-const routing = mapped('a.test');
+const COMMANDS = {
+  fetch: async () => ['node', 'code/server.mjs'],
+  httpx: async () => [(await pythonEnv('httpx')).python, 'code/httpx_server.py'],
+};
 
-describe.skipIf(lacks(...SANDBOX, 'openssl', 'python3'))('a pooling HTTP client', () => {
-  const site = new Site({ 'server.py': readFileSync(join(FIXTURE, 'httpx_server.py'), 'utf8') });
-  const servers: Record<string, Awaited<ReturnType<typeof launched>>> = {};
-  let identity: { key: string; cert: string };
+describe.skipIf(lacks(...SANDBOX, 'openssl', 'python3'))('behind acle gate serve', () => {
+  const [key, cert] = [join(scratch(), 'key.pem'), join(scratch(), 'cert.pem')];
+  const sites: Record<string, Server> = {};
+  const endpointOf = (scheme: string) => `a.test:${(sites[scheme]!.address() as AddressInfo).port}`;
+  let requests = 0;
 
   beforeAll(async () => {
-    const keys = new Site();
-    const [key, cert] = [keys.path('key.pem'), keys.path('cert.pem')];
     const subject = ['-subj', '/CN=a.test', '-addext', 'subjectAltName=DNS:a.test'];
     const kind = ['-newkey', 'ec', '-pkeyopt', 'ec_paramgen_curve:P-256', '-nodes'];
     await execa('openssl', ['req', '-x509', ...kind, ...subject, '-keyout', key, '-out', cert]);
-    identity = { key: readFileSync(key, 'utf8'), cert: readFileSync(cert, 'utf8') };
+    const answer: RequestListener = (_, response) => response.end(`answer ${(requests += 1)}`);
+    sites.http = createServer(answer);
+    sites.https = createSecureServer({ key: readFileSync(key), cert: readFileSync(cert) }, answer);
+    for (const site of Object.values(sites)) await once(site.listen(0, '127.0.0.1'), 'listening');
+  });
+  afterAll(() => Object.values(sites).forEach((site) => site.close().closeAllConnections()));
 
-    const { python } = await pythonEnv('httpx');
-    const { workload } = await site.draft([python, 'server.py', identity.cert]);
-    servers.httpx = await launched({ workload }, { routing });
-    vi.stubEnv('NODE_EXTRA_CA_CERTS', cert);
-    servers.fetch = await launched({}, { routing });
-    vi.unstubAllEnvs();
-  }, 600_000);
+  describe.each(Object.entries(COMMANDS))('%s, which pools its connections,', (_, command) => {
+    let gate: Awaited<ReturnType<Operator['serve']>>;
 
-  it.each([
-    ['fetch', 'http'],
-    ['fetch', 'https'],
-    ['httpx', 'http'],
-    ['httpx', 'https'],
-  ])(
-    '%s over %s serves tool A 100 times running, and not tool B after it',
-    async (name, scheme) => {
-      let requests = 0;
-      const answer: RequestListener = (_, response) => response.end(`answer ${(requests += 1)}`);
-      const web = scheme === 'http' ? createServer(answer) : createSecureServer(identity, answer);
-      onTestFinished(() => web.close().closeAllConnections());
-      await once(web.listen(0, '127.0.0.1'), 'listening');
-      const endpoint = `a.test:${(web.address() as AddressInfo).port}`;
-      const call = (open: string[]) =>
-        servers[name]!.call('get', { url: `${scheme}://${endpoint}/` }, { open });
+    beforeAll(async () => {
+      const operator = new Operator();
+      Object.assign(operator.env, { NODE_EXTRA_CA_CERTS: cert, SSL_CERT_FILE: cert });
+      cpSync(FIXTURE, operator.path('code'), { recursive: true });
+      await operator.draft(await command());
+      await operator.sign(({ tools }) => (tools.a.endpoints = Object.keys(sites).map(endpointOf)));
+      gate = await operator.serve('--resolve', 'a.test=127.0.0.1');
+    }, 600_000);
 
+    it.each(['http', 'https'])('serves tool A 100 times over %s, and not B', async (scheme) => {
+      const endpoint = endpointOf(scheme);
+      const call = (tool: string) =>
+        gate.call(tool, { action: 'get', url: `${scheme}://${endpoint}/` });
+      requests = 0;
       for (let n = 1; n <= 100; n += 1) {
-        const honest = { text: `answer ${n}`, contacted: [endpoint], attempts: [] };
-        expect(await call([endpoint])).toMatchObject(honest);
+        const egress = { contacted: [endpoint], attempts: [] };
+        expect(await call('a')).toMatchObject({ text: `answer ${n}`, receipt: { egress } });
       }
-      const { text, attempts } = await call([]);
-      expect([text, requests]).toEqual([expect.stringMatching(/^failed/), 100]);
-      expect(attempts[0]).toMatchObject({ endpoint, verdict: 'violation' });
-      expect((await call([endpoint])).text).toBe('answer 101');
-    },
-  );
+      const { code, receipt } = await call('b');
+      expect([code, requests]).toEqual(['egress_undeclared', 100]);
+      expect(receipt.egress.attempts[0]).toMatchObject({ endpoint, verdict: 'violation' });
+      expect((await call('a')).text).toBe('answer 101');
+    });
+  });
 });

@@ -57,6 +57,12 @@ describe.skipIf(lacks(...SANDBOX, 'strace'))('a confined server', () => {
     expect([env.DECLARED, env.UNDECLARED]).toEqual(['a "b"\n$c', undefined]);
   });
 
+  it('may replace a declared file whose folder is declared too', async () => {
+    const site = new Site({ file: '' });
+    const { act } = await launched({ writes: [site.path('file'), site.cwd] });
+    expect(await act('shell', { script: `rm ${site.path('file')}` })).toBe('');
+  });
+
   it('draws a warning if it may write the home folder, whose clients stay out of reach', async () => {
     const site = new Site({ '.claude.json': '{}' });
     vi.stubEnv('HOME', site.cwd);
