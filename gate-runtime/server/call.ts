@@ -110,9 +110,10 @@ export class Call {
       session: client,
       exchange,
       within: instance.gateKeys && this.#reach(),
-      related: (message) => {
-        if (this.#isUnchanged())
-          relay.related(instance, message, { client, emit, output: this.output });
+      related: (message, answered) => {
+        if (this.hasEnded || !this.#isUnchanged()) return;
+        const route = { client, output: this.output, emit: answered ? undefined : emit };
+        relay.related(instance, message, route);
       },
     });
   }
@@ -121,6 +122,13 @@ export class Call {
   interim(result: JsonObject): JsonObject {
     this.output.checkInterim(result);
     return this.output.screen(result);
+  }
+
+  /** Guards an `input_required`, which is chained like anything else that the call sends. */
+  question(result: JsonObject): JsonObject {
+    const params = this.interim(result);
+    this.#stream = extendStream(this.#stream, { method: 'input_required', params });
+    return params;
   }
 
   /** Guards the final answer and signs for it. A call ends once: later tries get that ending. */

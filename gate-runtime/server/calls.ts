@@ -53,7 +53,7 @@ export class Calls {
       if (task !== undefined)
         return { result: await this.tasks.add(task, call, answer.result, visit) };
       await call.pause();
-      const result = call.interim(answer.result);
+      const result = call.question(answer.result);
       this.#waiting.add(waitingKey(visit, roundKey(params, result)), { call });
       return { result };
     } catch (error) {

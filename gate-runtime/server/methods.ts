@@ -36,7 +36,7 @@ type Guards =
 export interface MethodRule {
   readonly admits: Admits;
   readonly guards: Guards;
-  /** Set for a method that would let a client move a server into the other era. */
+  /** Set for a method that only one era has, and that the gate's handling of it assumes. */
   readonly era?: 'session' | 'stateless';
 }
 
@@ -52,10 +52,10 @@ const FROM_CLIENT: Readonly<Record<string, MethodRule>> = {
   [LEASE_METHOD]: { admits: 'proof', guards: 'none' },
 
   'tasks/get': { admits: 'sameCall', guards: 'call' },
-  'tasks/result': { admits: 'sameCall', guards: 'call' },
-  'tasks/update': { admits: 'sameCall', guards: 'call' },
+  'tasks/result': { admits: 'sameCall', guards: 'call', era: 'session' },
+  'tasks/update': { admits: 'sameCall', guards: 'call', era: 'stateless' },
   'tasks/cancel': { admits: 'sameCall', guards: 'call' },
-  'tasks/list': { admits: 'token', guards: 'ownTasks' },
+  'tasks/list': { admits: 'token', guards: 'ownTasks', era: 'session' },
 
   'prompts/list': { admits: 'token', guards: 'prompts' },
   'prompts/get': { admits: 'signedPrompt', guards: 'server' },

@@ -12,6 +12,7 @@ export class OpenCalls<T extends { readonly call: Call }> {
   constructor(private readonly limits: Limits) {}
 
   add(key: string, entry: T): void {
+    if (this.#timers.size >= MAX_OPEN) this.#forgetOneThatEnded();
     if (this.#timers.size >= MAX_OPEN) {
       throw new AcleError('limit_exceeded', `${MAX_OPEN} calls are open. Try again later.`);
     }
@@ -37,6 +38,14 @@ export class OpenCalls<T extends { readonly call: Call }> {
     else this.#byKey.delete(key);
     clearTimeout(this.#timers.get(entry));
     return this.#timers.delete(entry);
+  }
+
+  /** A task that has ended is kept only so that its result can be fetched again. */
+  #forgetOneThatEnded(): void {
+    for (const [key, entries] of this.#byKey) {
+      const ended = entries.find(({ call }) => call.hasEnded);
+      if (ended && this.take(key, ended)) return;
+    }
   }
 
   async close(): Promise<void> {

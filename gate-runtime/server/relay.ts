@@ -25,7 +25,8 @@ type FromServer = Request | Notification;
 export interface Route {
   readonly client: Client;
   readonly output: OutputGuard;
-  readonly emit: Outlet;
+  /** Nothing once the request has its answer: its session is then the way. */
+  readonly emit: Outlet | undefined;
 }
 
 /** Carries servers' requests and notifications to the clients that they are for, and no others. */
@@ -45,6 +46,8 @@ export class Relay implements InstanceEvents {
   /** On stdio, most messages don't say which request they are about. */
   unprompted(from: Instance, message: FromServer, askers: readonly Asker[]): void {
     const kind = audienceOf(message.method) ?? 'caller';
+    // It may tell of one principal's call, even one that has ended, and no other may hear that.
+    if (kind === 'caller' && message.kind === 'notification' && this.runtime.shareInstances) return;
     const aboutRequest = kind === 'caller' || (typeof kind === 'object' && 'capability' in kind);
     const latest = askers.at(-1);
     if (aboutRequest && latest && askers.every(({ session }) => session === latest.session)) {
@@ -57,7 +60,6 @@ export class Relay implements InstanceEvents {
       this.tasks.notified(from, message, undefined);
       return;
     }
-    // It may tell of one principal's call, and then no other may hear it.
     if (aboutRequest && this.runtime.shareInstances && from.clients.size > 1) return;
     const uri = message.params?.['uri'];
     const clients = [...from.clients].filter(

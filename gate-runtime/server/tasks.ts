@@ -4,8 +4,8 @@ import { isArray, type JsonObject, objectOf } from '../../src/core/base/json.js'
 import type { Outlet } from '../../src/core/mcp/conversation.js';
 import type { Answer, Notification, Request } from '../../src/core/mcp/message.js';
 import { isStateless } from '../../src/core/mcp/revision.js';
-import { INVALID_PARAMS, RpcError, toRpcError } from '../../src/core/mcp/rpc-error.js';
-import { answerInTask, hasEnded } from '../../src/core/mcp/spanning.js';
+import { toRpcError } from '../../src/core/mcp/rpc-error.js';
+import { answerInTask, hasEnded, noSuchTask } from '../../src/core/mcp/spanning.js';
 import type { Call } from './call.js';
 import type { Client } from './client.js';
 import type { Instance } from './instance.js';
@@ -45,7 +45,7 @@ export class Tasks {
     const { taskId } = request.params ?? {};
     const task =
       typeof taskId === 'string' ? this.#byOwner.find(ownerKey(visit, taskId)) : undefined;
-    if (task === undefined) throw new RpcError(INVALID_PARAMS, 'There is no such task.');
+    if (task === undefined) throw noSuchTask(request);
     const { call } = task;
     try {
       await readmit(visit.caller, visit.presented, call.admitted, this.runtime.trust);

@@ -1,5 +1,5 @@
 import { AcleError } from '../../src/core/base/errors.js';
-import type { JsonObject } from '../../src/core/base/json.js';
+import { type JsonObject, objectOf } from '../../src/core/base/json.js';
 import { silentLog } from '../../src/core/base/log.js';
 import type { Listing } from '../../src/core/manifest/draft.js';
 import type { ListKind } from '../../src/core/manifest/pinned.js';
@@ -7,11 +7,15 @@ import { type Answer, type Request, response } from '../../src/core/mcp/message.
 import {
   type ClientProfile,
   LATEST_SESSION_REVISION,
+  META_SERVER,
   STATELESS_REVISION,
+  TASKS_EXTENSION,
 } from '../../src/core/mcp/revision.js';
 import { METHOD_NOT_FOUND } from '../../src/core/mcp/rpc-error.js';
 import { greet, offers, readList } from './handshake.js';
 import { type Opening, openUpstream, type Source, type Upstream, withinStart } from './open.js';
+
+const APP_VIEWS = { 'io.modelcontextprotocol/ui': { mimeTypes: ['text/html;profile=mcp-app'] } };
 
 /** Servers list more tools to a client that can do more. */
 const CAPABLE: JsonObject = {
@@ -22,9 +26,10 @@ const CAPABLE: JsonObject = {
 const CAPABILITIES: Readonly<Record<string, JsonObject>> = {
   [LATEST_SESSION_REVISION]: {
     ...CAPABLE,
+    extensions: APP_VIEWS,
     tasks: { requests: { sampling: { createMessage: {} }, elicitation: { create: {} } } },
   },
-  [STATELESS_REVISION]: { ...CAPABLE, extensions: { 'io.modelcontextprotocol/tasks': {} } },
+  [STATELESS_REVISION]: { ...CAPABLE, extensions: { ...APP_VIEWS, [TASKS_EXTENSION]: {} } },
 };
 
 /** Some older servers meet `server/discover` with silence. It gets this long, or three starts. */
@@ -104,7 +109,10 @@ async function list({ peer }: Upstream, profile: ClientProfile): Promise<Capture
     prompts: await entries('prompts'),
     resourceTemplates: await entries('resourceTemplates'),
   };
-  return { listings: [listing], about: result['serverInfo'] };
+  return {
+    listings: [listing],
+    about: result['serverInfo'] ?? objectOf(result['_meta'])[META_SERVER],
+  };
 }
 
 function decline({ method }: Request): Answer {

@@ -33,6 +33,11 @@ interface Awaited {
   retryMs?: number;
 }
 
+/** MCP says 404. Servers copied from the SDKs' examples say 400, and name the session. */
+function disownsSession({ status, body }: HttpResponse): boolean {
+  return status === 404 || (status === 400 && /session[ _-]?id/i.test(body.toString()));
+}
+
 /** Streamable HTTP, in either era. If `initialize` finds the older HTTP+SSE, it hands over. */
 export class HttpLink implements Link {
   readonly #awaited = new Map<string, Awaited>();
@@ -91,7 +96,7 @@ export class HttpLink implements Link {
     const handlers = this.#handlers(awaited);
     const hadSession = this.#sessionHeaders[SESSION_HEADER] !== undefined;
     let response = await this.#post(request, handlers);
-    if (hadSession && response.status === 404) {
+    if (hadSession && disownsSession(response)) {
       this.#sessionEnded(request.id);
       return;
     }
@@ -106,17 +111,18 @@ export class HttpLink implements Link {
     if (request.method !== 'initialize' || ![400, 404, 405].includes(response.status)) {
       throw this.server.refusal(response);
     }
-    this.#older = await SseLink.open(this.server, this.events).catch(() => {
-      throw this.server.refusal(response);
-    });
+    this.#older = await SseLink.open(this.server, this.events, this.server.refusal(response));
     this.#older.send(request);
   }
 
-  /** A 404 for the session means that the server has restarted and did not run the request. */
+  /** The server has restarted, and did not run the request. */
   #sessionEnded(id: RequestId): void {
     const why = 'The server no longer knows its session, so it has restarted.';
     this.#sessionHeaders = {};
-    this.events.failed(new AcleError('workload_mismatch', why, { ran: false }), id);
+    this.events.failed(
+      new AcleError('workload_mismatch', why, { ran: false, restarted: true }),
+      id,
+    );
     this.events.closed(new AcleError('workload_mismatch', why));
   }
 

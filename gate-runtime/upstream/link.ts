@@ -1,5 +1,5 @@
 import type { AcleError } from '../../src/core/base/errors.js';
-import type { Message, RequestId } from '../../src/core/mcp/message.js';
+import type { Message, RequestId, Response } from '../../src/core/mcp/message.js';
 
 /** Carries messages to one server and back. */
 export interface Link {
@@ -15,6 +15,8 @@ export interface LinkEvents {
   message(message: Message, origin?: RequestId): void;
   /** One request, or with no id every open one, will get no answer. */
   failed(error: AcleError, id?: RequestId): void;
+  /** A request of the server's could not be read. It is owed this response. */
+  refused(response: Response): void;
   /** The link is gone for good. */
   closed(error: AcleError): void;
 }

@@ -1,3 +1,5 @@
+import { LRUCache } from 'lru-cache';
+
 import { AcleError } from '../../src/core/base/errors.js';
 import { type JsonObject, objectOf } from '../../src/core/base/json.js';
 import { cancellation, type Exchange } from '../../src/core/mcp/conversation.js';
@@ -22,8 +24,11 @@ export interface Asker {
   readonly exchange: Pick<Exchange, 'onCancel'>;
   /** The endpoints that an admitted call may reach, if the server is another gate. */
   readonly within?: readonly string[];
-  /** Takes the server's messages about this request, with the caller's own ids restored. */
-  related(message: Request | Notification): void;
+  /**
+   * Takes the server's messages about this request, with the caller's own ids restored. Only a
+   * task's progress comes after the request is `answered`.
+   */
+  related(message: Request | Notification, answered?: boolean): void;
 }
 
 interface Open {
@@ -43,6 +48,7 @@ export interface PeerEvents {
 }
 
 const SWEEP_MS = 250;
+const MAX_TASKS = 1000;
 
 /**
  * The gate's side of JSON-RPC with one server. Every request gets a fresh id and progress token,
@@ -51,6 +57,8 @@ const SWEEP_MS = 250;
 export class Peer {
   readonly #link: Link;
   readonly #open = new Map<unknown, Open>();
+  /** Requests that became tasks, whose progress tokens live on (MCP 2025-11-25, tasks). */
+  #tasks: LRUCache<number, Open> | undefined;
   readonly #sweep = setInterval(() => this.#expire(), SWEEP_MS).unref();
   #nextId = 1;
   #closed: AcleError | undefined;
@@ -63,6 +71,7 @@ export class Peer {
     this.#link = connect({
       message: (message, origin) => this.#receive(message, origin),
       failed: (error, id) => this.#fail(error, id),
+      refused: (response) => this.send(response),
       closed: (error) => void this.close(error),
     });
   }
@@ -102,6 +111,9 @@ export class Peer {
     if (message.kind === 'response') {
       // An answer that nobody waits for is dropped.
       const open = this.#take(message.id);
+      if (open?.progressToken !== undefined && message.answer.result?.['task'] !== undefined) {
+        (this.#tasks ??= new LRUCache({ max: MAX_TASKS })).set(Number(message.id), open);
+      }
       open?.resolve(restoreSubscription(message.answer, open));
       return;
     }
@@ -109,7 +121,8 @@ export class Peer {
     const progress = message.method === 'notifications/progress';
     const subscription = objectOf(params?.['_meta'])[META_SUBSCRIPTION];
     const named = progress ? params?.['progressToken'] : subscription;
-    const open = this.#open.get(named ?? origin);
+    const task = progress && typeof named === 'number' ? this.#tasks?.get(named) : undefined;
+    const open = task ?? this.#open.get(named ?? origin);
     if (open?.asker === undefined) {
       if (named === undefined) this.events.unprompted(message, this.#askers());
       return;
@@ -120,7 +133,7 @@ export class Peer {
     if (progress) restored = { ...params, progressToken: open.progressToken };
     if (subscription !== undefined)
       restored = withMeta(restored, { [META_SUBSCRIPTION]: open.asker.id });
-    open.asker.related({ ...message, params: restored });
+    open.asker.related({ ...message, params: restored }, task !== undefined);
   }
 
   #askers(): Asker[] {

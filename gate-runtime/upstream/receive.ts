@@ -1,5 +1,6 @@
 import { AcleError } from '../../src/core/base/errors.js';
-import { MalformedMessage, parseMessage, type RequestId } from '../../src/core/mcp/message.js';
+import { MalformedMessage, parseMessage, response } from '../../src/core/mcp/message.js';
+import { toRpcError } from '../../src/core/mcp/rpc-error.js';
 import type { LinkEvents } from './link.js';
 
 /**
@@ -10,7 +11,6 @@ export function receive(
   text: Buffer | string,
   events: LinkEvents,
   stray: (text: string) => void,
-  origin?: RequestId,
 ): void {
   let message;
   try {
@@ -18,13 +18,16 @@ export function receive(
     message = parseMessage(text.toString());
   } catch (error) {
     if (!(error instanceof MalformedMessage)) throw error;
-    if (error.isResponse && error.id !== null) {
+    if (error.meant === 'response' && error.id !== null) {
       const why = `The server's answer is malformed. ${error.message}`;
       events.failed(new AcleError('output_invalid', why), error.id);
-    } else {
-      stray(text.toString());
+      return;
     }
+    if (error.meant === 'request' && error.id !== null) {
+      events.refused(response(error.id, { error: toRpcError(error) }));
+    }
+    stray(text.toString());
     return;
   }
-  events.message(message, origin);
+  events.message(message);
 }

@@ -5,6 +5,9 @@ import type { HttpServer } from './http-server.js';
 import type { LinkEvents } from './link.js';
 import { receive } from './receive.js';
 
+const OTHER_ORIGIN =
+  "The server names another origin to post to. Give --url by that origin's name.";
+
 /** The HTTP+SSE transport of 2024-11-05: one stream for all answers, and a URL to post to. */
 export class SseLink {
   #ready: Promise<unknown> = Promise.resolve();
@@ -15,17 +18,18 @@ export class SseLink {
     private readonly events: LinkEvents,
   ) {}
 
-  static open(server: HttpServer, events: LinkEvents): Promise<SseLink> {
+  /** @throws `otherwise` if the server offers no such stream */
+  static open(server: HttpServer, events: LinkEvents, otherwise: AcleError): Promise<SseLink> {
     return new Promise((resolve, reject) => {
       let link: SseLink | undefined;
-      const end = (error: AcleError): void => (link ? events.closed(error) : reject(error));
+      const end = (error: AcleError): void => (link ? events.closed(error) : reject(otherwise));
       const onEvent: HttpRequest['onEvent'] = ({ event = 'message', data }) => {
         if (event === 'message' && data !== '') receive(data, events, () => undefined);
         if (event !== 'endpoint' || link) return;
         const url = URL.canParse(data, server.url.href) ? new URL(data, server.url) : undefined;
         // The operator's credentials go with every POST, so they must not be sent elsewhere.
         if (url?.origin === server.url.origin) resolve((link = new SseLink(server, url, events)));
-        else end(new AcleError('server_failed', 'The server names another origin to post to.'));
+        else reject(new AcleError('server_failed', OTHER_ORIGIN));
       };
       server.send({ method: 'GET', headers: { accept: 'text/event-stream' }, onEvent }).then(
         () => end(new AcleError('server_failed', 'The server closed its event stream.')),

@@ -21,8 +21,10 @@ const REVISIONS = ['2025-11-25', '2026-07-28'];
 /** The suite sends no credentials, so this adds the token. A foreign Host goes through as it is. */
 async function withToken(url: string) {
   const server = createServer((incoming, out) => {
-    const host = incoming.headers.host === ours ? new URL(url).host : incoming.headers.host;
-    const headers = { ...incoming.headers, host, authorization: `Bearer ${TOKEN}` };
+    const headers = { ...incoming.headers, authorization: `Bearer ${TOKEN}` };
+    for (const name of ['host', 'origin'] as const) {
+      if (headers[name]) headers[name] = headers[name].replace(ours, new URL(url).host);
+    }
     const onward = request(url, { method: incoming.method, headers }, (answer) => {
       answer.pipe(out.writeHead(answer.statusCode!, answer.headers));
     });
@@ -50,7 +52,7 @@ describe.skipIf(lacks('micromamba', ...SANDBOX))('the conformance suite', () => 
         readFileSync(join(folder, name, 'checks.json'), 'utf8'),
       );
       const bad = checks.filter(({ status }) => ['FAILURE', 'WARNING'].includes(status));
-      const scenario = name.replace(/^server-|-\d{4}-.*$/g, '');
+      const scenario = name.replace(/^server-|-\d{4}-\d\d-\d\dT.*$/g, '');
       return [scenario, bad.map(({ id, errorMessage }) => `${id}: ${errorMessage}`)] as const;
     });
     return Object.fromEntries(scenarios);
@@ -86,7 +88,6 @@ describe.skipIf(lacks('micromamba', ...SANDBOX))('the conformance suite', () => 
     const url = await withToken(served.url);
     for (const revision of REVISIONS) {
       const passed = Object.entries(direct[revision]).filter(([, bad]) => bad.length === 0);
-      console.log(revision, passed.length, Object.entries(direct[revision]).filter(([, bad]) => bad.length));
       expect.soft(await faults(url, revision)).toMatchObject(Object.fromEntries(passed));
     }
   });

@@ -19,7 +19,10 @@ describe.skipIf(lacks('python3', ...SANDBOX))('the Python SDK', { timeout: 900_0
   let python: string;
 
   async function see(mode: string, argv: string[]) {
-    const { stdout } = await execa(python, [CLIENT, mode, ...argv], { cwd: user.cwd, env: user.env });
+    const { stdout } = await execa(python, [CLIENT, mode, ...argv], {
+      cwd: user.cwd,
+      env: user.env,
+    });
     const { results, ...seen } = JSON.parse(stdout);
     const receipts = results.map(({ _meta }: { _meta?: Record<string, string> }) => {
       return _meta?.['acle/receipt'];

@@ -59,9 +59,7 @@ export class HostConversation implements Conversation<unknown> {
     try {
       if (method === 'tools/call') return await this.#call(request, exchange, within);
       if (!ABOUT_A_TASK.includes(method)) return await this.#forward(request, exchange);
-      const answer = await this.front.spans.askOfTask(request, this.#link, exchange);
-      if (answer) return answer;
-      throw new RpcError(INVALID_PARAMS, 'There is no such task.');
+      return await this.front.spans.askOfTask(request, this.#link, exchange);
     } catch (error) {
       if (error instanceof InputRequired) return { result: error.result };
       if (!(error instanceof AcleError) || error.code === 'cancelled') throw error;

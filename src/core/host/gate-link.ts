@@ -34,6 +34,9 @@ const GOODBYE_MS = 1000;
 /** Requests whose effect a session keeps, and a new session must be told again. */
 const SETTINGS = ['logging/setLevel', 'resources/subscribe', 'resources/unsubscribe'];
 
+/** Requests that run no tool, and so may be sent again when their connection breaks. */
+const HARMLESS = [LEASE_METHOD, 'initialize', 'server/discover', 'ping', 'tools/list'];
+
 /** How a Host reaches one gate. */
 export interface Wire {
   readonly url: URL;
@@ -52,8 +55,8 @@ interface GateSession {
 }
 
 /**
- * One client's messages to a gate, with token and proof. It sends a request again only if the gate
- * is known not to have acted on it.
+ * One client's messages to a gate, with token and proof. It sends a call again only if the gate is
+ * known not to have acted on it.
  */
 export class GateLink {
   #session: GateSession | undefined;
@@ -117,19 +120,23 @@ export class GateLink {
         void this.send(notification('notifications/cancelled', { requestId: request.id }));
       });
     const handlers: Partial<HttpRequest> = { onStart, onEvent: ({ data }) => take(data) };
-    const response = await this.#patiently(() => this.#http('POST', request, handlers));
+    const response = await this.#patiently(request, () => this.#http('POST', request, handlers));
     if (response.body.length > 0) take(response.body);
     return { response, answer };
   }
 
-  async #patiently(send: () => Promise<HttpResponse>): Promise<HttpResponse> {
-    for (const until = performance.now() + this.wire.patienceMs; ; await sleep(RETRY_MS)) {
+  async #patiently({ method }: Request, send: () => Promise<HttpResponse>): Promise<HttpResponse> {
+    const until = performance.now() + this.wire.patienceMs;
+    const isPatient = (): boolean => !this.#closed && performance.now() < until;
+    for (; ; await sleep(RETRY_MS)) {
       try {
-        return await send();
+        const response = await send();
+        if (!(saysComeBack(response) && isPatient())) return response;
       } catch (error) {
         if (!(error instanceof AcleError) || error.details['sent'] === undefined) throw error;
         const ran = error.details['sent'] === true;
-        if (!ran && !this.#closed && performance.now() < until) continue;
+        const harmless = error.code === 'unreachable' && HARMLESS.includes(method);
+        if ((!ran || harmless) && isPatient()) continue;
         throw new AcleError(error.code, error.message, { ran });
       }
     }
@@ -234,9 +241,15 @@ function readable(text: string | Buffer): Message | undefined {
   }
 }
 
-/** A 5xx from a proxy, or a stream that ends early, leaves open whether the gate acted. */
-function noAnswer({ origin, pathname }: URL, { status }: HttpResponse): AcleError {
+/** What a gate answers while it starts, before it looks at any request. */
+function saysComeBack({ status, headers }: HttpResponse): boolean {
+  return status === 503 && headers['retry-after'] !== undefined;
+}
+
+/** Any other 5xx, as from a proxy, or a stream that ends early, leaves open whether the gate acted. */
+function noAnswer({ origin, pathname }: URL, response: HttpResponse): AcleError {
+  const { status } = response;
   const cause = `${origin}${pathname} answered HTTP ${status} with no MCP answer.`;
-  const ran = status < 300 || status >= 500;
+  const ran = status < 300 || (status >= 500 && !saysComeBack(response));
   return new AcleError('unreachable', `${cause} Check that it is a running acle gate.`, { ran });
 }

@@ -7,6 +7,7 @@ import type { Exchange } from '../mcp/conversation.js';
 import type { Answer, Request } from '../mcp/message.js';
 import { withMeta } from '../mcp/revision.js';
 import { denialIn } from '../mcp/rpc-error.js';
+import { needsInput } from '../mcp/spanning.js';
 import { checkReceipt } from '../receipt/check.js';
 import { extendStream, type ReceiptClaims, requestDigest } from '../receipt/receipt.js';
 import type { GateLink } from './gate-link.js';
@@ -45,6 +46,12 @@ export class OpenCall {
     });
     const denial = denialIn(answer.error);
     if (denial) throw denial;
+    if (request.method === 'tools/call' && needsInput(params, answer.result)) {
+      this.#stream = extendStream(this.#stream, {
+        method: 'input_required',
+        params: answer.result,
+      });
+    }
     return answer;
   }
 

@@ -1,7 +1,14 @@
 import { isUtf8 } from 'node:buffer';
 
 import { isNumber, type JsonNumber } from '../base/exact-number.js';
-import { isArray, isObject, type Json, type JsonObject, stringifyJson } from '../base/json.js';
+import {
+  isArray,
+  isObject,
+  type Json,
+  type JsonObject,
+  objectOf,
+  stringifyJson,
+} from '../base/json.js';
 import { parseJson, RefusedJson } from '../base/parse-json.js';
 import { lookalikeFinder } from './lookalike.js';
 import { INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR, RpcError } from './rpc-error.js';
@@ -40,7 +47,8 @@ export class MalformedMessage extends RpcError {
     code: number,
     message: string,
     readonly id: RequestId | null = null,
-    readonly isResponse = false,
+    /** What it was meant as, if that shows. A line of a JSON log is neither. */
+    readonly meant?: 'request' | 'response',
   ) {
     super(code, message);
   }
@@ -133,10 +141,12 @@ function toResponse(value: JsonObject): Response {
 }
 
 function malformed(value: Json, why: string, code = INVALID_REQUEST): MalformedMessage {
-  const { id, method, result, error } = isObject(value) ? value : ({} as JsonObject);
-  const isResponse = method === undefined && (result !== undefined || error !== undefined);
+  const { jsonrpc, id, method, result, error } = objectOf(value);
+  const answers = method === undefined && (result !== undefined || error !== undefined);
+  const asks = jsonrpc !== undefined && method !== undefined;
+  const meant = answers ? 'response' : asks ? 'request' : undefined;
   const message = `The message is refused: ${why}.`;
-  return new MalformedMessage(code, message, isRequestId(id) ? id : null, isResponse);
+  return new MalformedMessage(code, message, isRequestId(id) ? id : null, meant);
 }
 
 /** Text that is JSON but was refused still has an id, and whoever waits on it should be told. */

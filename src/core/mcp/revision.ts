@@ -19,6 +19,8 @@ export const STATELESS_REVISION = '2026-07-28';
 export const META_REVISION = 'io.modelcontextprotocol/protocolVersion';
 export const META_CAPABILITIES = 'io.modelcontextprotocol/clientCapabilities';
 export const META_SUBSCRIPTION = 'io.modelcontextprotocol/subscriptionId';
+export const META_SERVER = 'io.modelcontextprotocol/serverInfo';
+export const TASKS_EXTENSION = 'io.modelcontextprotocol/tasks';
 const META_CLIENT = 'io.modelcontextprotocol/clientInfo';
 
 /** What a server is told of its client. It may list other tools to another. */

@@ -1,7 +1,8 @@
 import { digestJson } from '../base/digest.js';
 import { isObject, type JsonObject, objectOf } from '../base/json.js';
-import type { Answer } from './message.js';
-import { statedRevision } from './revision.js';
+import type { Answer, Request } from './message.js';
+import { statedRevision, statelessProfile, TASKS_EXTENSION } from './revision.js';
+import { INVALID_PARAMS, METHOD_NOT_FOUND, MISSING_CAPABILITY, RpcError } from './rpc-error.js';
 
 /* One tool call may span several requests: as a task, or in rounds of `input_required`. */
 
@@ -21,6 +22,19 @@ export function createdTask(
 
 export function needsInput(params: JsonObject, result: JsonObject | undefined): boolean {
   return statedRevision(params) !== undefined && result?.['resultType'] === 'input_required';
+}
+
+/** What a server answers about a task that the caller does not have. */
+export function noSuchTask({ method, params }: Request): RpcError {
+  const stateless = statelessProfile(params);
+  if (method === (stateless ? 'tasks/result' : 'tasks/update')) {
+    return new RpcError(METHOD_NOT_FOUND, `This revision of MCP has no method ${method}.`);
+  }
+  if (stateless && !(TASKS_EXTENSION in objectOf(stateless.capabilities['extensions']))) {
+    const data = { requiredCapabilities: { extensions: { [TASKS_EXTENSION]: {} } } };
+    return new RpcError(MISSING_CAPABILITY, 'The client did not declare tasks.', data);
+  }
+  return new RpcError(INVALID_PARAMS, 'There is no such task.');
 }
 
 export function hasEnded(task: JsonObject): boolean {

@@ -34,11 +34,13 @@ export async function serveStdio(
         message.kind === 'request'
           ? session.request(message, new Exchange(send)).then(send)
           : session.accept(message);
-      pending.add(work);
+      // A subscription never ends by itself, so it is not waited for.
+      if (message.kind !== 'request' || message.method !== 'subscriptions/listen')
+        pending.add(work);
       void work.then(() => pending.delete(work));
     } catch (error) {
       if (!(error instanceof MalformedMessage)) throw error;
-      if (!error.isResponse) send(response(error.id, { error: toRpcError(error) }));
+      if (error.meant !== 'response') send(response(error.id, { error: toRpcError(error) }));
     }
   };
   const overflow = (): void => {

@@ -7,7 +7,7 @@ import { closed, Digest, mapOf } from '../base/shape.js';
 import { TokenKind } from '../identity/jws.js';
 import { Risk } from '../manifest/risk.js';
 import { META_RECEIPT, withoutMeta } from '../mcp/acle-meta.js';
-import type { Answer, Notification, Request } from '../mcp/message.js';
+import type { Answer, Notification } from '../mcp/message.js';
 import { Confinement, EvidenceKind } from '../policy/assurance.js';
 import { ObservedFiles, ObservedRequests } from './observed.js';
 
@@ -81,7 +81,7 @@ export function answerDigest({ result, error }: Answer): string {
 /** The next link in the hash chain over what a call sent ahead of its answer. */
 export function extendStream(
   previous: string | undefined,
-  { method, params }: Request | Notification,
+  { method, params }: Pick<Notification, 'method' | 'params'>,
 ): string {
   return digestBytes((previous ?? '') + canonicalJson({ method, params }));
 }

@@ -88,8 +88,8 @@ export class McpEndpoint<Context> {
 
     const reply = new Reply(out);
     const exchange = new Exchange((related) => reply.send(related));
-    // Only the stateless era makes a disconnect a cancellation.
-    if (stateless) out.once('close', () => out.writableFinished || exchange.cancel());
+    // In a session, a disconnect is no cancellation. Outside one, it is the only kind there is.
+    if (!kept) out.once('close', () => out.writableFinished || exchange.cancel());
     const response = await session.request(message, exchange, context);
     if (opened && response?.answer.result === undefined) {
       if (!out.headersSent) out.removeHeader(SESSION_HEADER);

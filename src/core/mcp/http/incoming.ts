@@ -30,7 +30,7 @@ export function sendFailure(out: ServerResponse, error: unknown, id: RequestId |
     error instanceof HttpRefusal
       ? error
       : { status: error instanceof RpcError ? 400 : 500, failure: error, headers: {} };
-  const to = error instanceof MalformedMessage && !error.isResponse ? error.id : id;
+  const to = error instanceof MalformedMessage && error.meant !== 'response' ? error.id : id;
   sendJson(out, status, toWire(response(to, { error: toRpcError(failure) })), headers);
 }
 
