@@ -10,6 +10,7 @@ import { Call } from './call.js';
 import type { Instance } from './instance.js';
 import { OpenCalls } from './open-calls.js';
 import type { Pool } from './pool.js';
+import { acrossRestart } from './restart.js';
 import type { Runtime } from './runtime.js';
 import type { Tasks } from './tasks.js';
 import type { Visit } from './visit.js';
@@ -29,7 +30,11 @@ export class Calls {
     this.#waiting = new OpenCalls(runtime.limits);
   }
 
-  async serve(request: Request, visit: Visit): Promise<Answer> {
+  serve(request: Request, visit: Visit): Promise<Answer> {
+    return acrossRestart(visit, () => this.#serve(request, visit));
+  }
+
+  async #serve(request: Request, visit: Visit): Promise<Answer> {
     const { params = {} } = request;
     const resumed = isNextRound(params) ? await this.#resume(params, visit) : undefined;
     const call = resumed ?? (await this.#admit(params, visit));

@@ -10,6 +10,7 @@ import { reportFindings } from './findings.js';
 import type { Instance } from './instance.js';
 import type { MethodRule } from './methods.js';
 import type { Pool } from './pool.js';
+import { acrossRestart } from './restart.js';
 import type { Runtime } from './runtime.js';
 import type { Tasks } from './tasks.js';
 import { checkAttempts } from './violation.js';
@@ -25,7 +26,11 @@ export class Requests {
     private readonly tasks: Tasks,
   ) {}
 
-  async serve(request: Request, { admits, guards }: MethodRule, visit: Visit): Promise<Answer> {
+  serve(request: Request, rule: MethodRule, visit: Visit): Promise<Answer> {
+    return acrossRestart(visit, () => this.#serve(request, rule, visit));
+  }
+
+  async #serve(request: Request, { admits, guards }: MethodRule, visit: Visit): Promise<Answer> {
     const instance = visit.client.use(await this.pool.obtain(visit.seat));
     const output = new OutputGuard(this.runtime.trust.policy());
     instance.uses += 1;

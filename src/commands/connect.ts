@@ -2,7 +2,6 @@ import { Flags } from '@oclif/core';
 
 import { Home } from '../core/base/home.js';
 import { type Front, HostConversation, openFront } from '../core/host/conversation.js';
-import { DEFAULT_LIMITS } from '../core/mcp/limits.js';
 import { serveStdio } from '../core/mcp/stdio-server.js';
 import { AcleCommand } from '../ui/command.js';
 import { gateFlags } from '../ui/gate-flags.js';
@@ -52,21 +51,17 @@ export default class Connect extends AcleCommand {
     });
     const front = openFront(reached.host, 'as-tool-errors', terminalLog);
     try {
-      await (flags.listen === undefined ? this.#onStdio(front) : this.#onHttp(front, flags.listen));
+      if (flags.listen === undefined) await this.#onStdio(front, reached.messageBytes);
+      else await this.#onHttp(front, flags.listen, reached.messageBytes);
     } finally {
       await reached.close();
     }
   }
 
-  async #onStdio(front: Front): Promise<void> {
+  async #onStdio(front: Front, maxMessageBytes: number): Promise<void> {
     const { stdin: input, stdout: output } = process;
     if (input.isTTY) say('This speaks MCP on stdio, for a client to launch. Press Ctrl-C to stop.');
-    const options = {
-      input,
-      output,
-      maxMessageBytes: DEFAULT_LIMITS.messageBytes,
-      log: terminalLog,
-    };
+    const options = { input, output, maxMessageBytes, log: terminalLog };
     await Promise.race([
       serveStdio((channel) => new HostConversation(front, channel), options),
       stopSignal(),
@@ -74,14 +69,12 @@ export default class Connect extends AcleCommand {
     input.destroy();
   }
 
-  async #onHttp(front: Front, address: string): Promise<void> {
+  async #onHttp(front: Front, address: string, messageBytes: number): Promise<void> {
     const { serveConnect } = await import('../services/connect.js');
-    const served = await serveConnect(
-      front,
-      address,
-      await Home.open(),
-      process.env['ACLE_CONNECT_TOKEN'],
-    );
+    const served = await serveConnect(front, address, await Home.open(), {
+      secret: process.env['ACLE_CONNECT_TOKEN'],
+      messageBytes,
+    });
     const stopped = stopSignal();
     this.report({ url: served.url }, () => print(served.url));
     await stopped;

@@ -24,7 +24,7 @@ export async function serveConnect(
   front: Front,
   address: string,
   home: Home,
-  secret: string | undefined,
+  { secret, messageBytes }: { secret: string | undefined; messageBytes: number },
 ): Promise<{ url: string; close(): Promise<void> }> {
   if (!isLoopbackHost(parseListenAddress(address).host)) {
     const advice = 'To serve other machines, run "acle gate serve" here and "acle connect" there.';
@@ -56,7 +56,7 @@ export async function serveConnect(
     authenticate,
     converse: (channel, revision) => new HostConversation(front, channel, revision),
     inputSchemas: (tool) => inputSchemasOf(front.host.terms.signed.manifest)(tool),
-    limits: DEFAULT_LIMITS,
+    limits: { ...DEFAULT_LIMITS, messageBytes },
     log: front.log,
   });
   const hosts = urls.map((url) => new URL(url).host);

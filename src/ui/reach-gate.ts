@@ -8,6 +8,7 @@ import { quote, suggest } from '../core/base/text.js';
 import type { Host } from '../core/host/host.js';
 import { openHost } from '../core/host/open.js';
 import { parseGateUrl } from '../core/host/gate-url.js';
+import { DEFAULT_LIMITS } from '../core/mcp/limits.js';
 import type { Settings } from '../services/gate/settings.js';
 import { type GateFlags, gateFlags, loadedFiles, settingsIn } from './gate-flags.js';
 import { type HostFlags, identityIn, tokenIn } from './host-flags.js';
@@ -18,6 +19,7 @@ export interface Reached {
   readonly host: Host;
   /** What acle does not enforce on this server. They have been printed as warnings. */
   readonly caveats: readonly string[];
+  readonly messageBytes: number;
   close(): Promise<void>;
 }
 
@@ -60,7 +62,8 @@ export async function reachGate({
     });
     const { caveats } = host.terms;
     caveats.forEach((caveat) => warn(caveat));
-    return { host, caveats, close: () => host.close() };
+    const { messageBytes } = DEFAULT_LIMITS;
+    return { host, caveats, messageBytes, close: () => host.close() };
   }
   if (flags.manifest === undefined && flags.config === undefined) {
     const ways = '--gate URL for a running gate, or --manifest F and "-- COMMAND…" to start one';
@@ -82,7 +85,8 @@ export async function reachGate({
       messageBytes: runtime.limits.messageBytes,
     };
     const host = await openHost({ ...options, url: new URL('/mcp', gate.origin) });
-    return { host, caveats, close: () => host.close().finally(() => gate.close()) };
+    const close = (): Promise<void> => host.close().finally(() => gate.close());
+    return { host, caveats, messageBytes: options.messageBytes, close };
   } catch (error) {
     await gate.close();
     throw error;
