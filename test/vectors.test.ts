@@ -1,0 +1,33 @@
+import { cpSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
+
+import { describe, expect, it } from 'vitest';
+
+import { ROOT, User } from './support/cli.js';
+
+/** What one gate and its caller kept of one call. The key was made for this sample alone. */
+const CALL = join(ROOT, 'test', 'vectors', 'call');
+
+describe('what format 1 stored of a call', () => {
+  const user = new User();
+  cpSync(join(CALL, 'home'), user.home, { recursive: true });
+
+  it("opens: the gate's key, the lease, the receipt and the audit log", async () => {
+    const { stdout: lease } = await user.run(['lease', 'inspect', join(CALL, 'lease-1.jws')]);
+    const { receipt } = await user.must(['receipt', 'verify', join(CALL, 'receipt-1.json')]);
+    expect(receipt).toMatchObject({ format: 1, tool: 'run_report', outcome: 'ok' });
+    expect(lease).toContain(receipt.lease.id);
+    await user.must(['audit', 'verify', '--key', join(CALL, 'gate.jwks')]);
+    expect((await user.run(['audit', 'show'])).stdout).toContain('run_report');
+  });
+});
+
+describe('the reference', () => {
+  it('lists every error code with its exit status', () => {
+    const found = (file: string, entry: RegExp) =>
+      [...readFileSync(join(ROOT, file), 'utf8').matchAll(entry)].map((it) => it.slice(1).join());
+    const codes = found('src/core/base/errors.ts', /^ {2}(\w+): (\d),$/gm);
+    expect(codes).toContain('usage,2');
+    expect(found('docs/reference.md', /^\| `(\w+)` +\| (\d) /gm).sort()).toEqual(codes.sort());
+  });
+});
