@@ -30,6 +30,7 @@ const PACKAGES = [
   { group: 'test', name: 'zsh', programs: ['zsh'] },
   { group: 'test', name: 'fish', programs: ['fish'] },
   { group: 'test', name: 'openssl', programs: ['openssl'] },
+  { group: 'test', name: 'golang-go', programs: ['go'] },
   { group: 'test', name: 'default-jre-headless', programs: ['java'] },
   { group: 'test', name: 'maven', programs: ['mvn'] },
 ];

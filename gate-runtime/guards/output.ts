@@ -1,4 +1,4 @@
-import { AcleError } from '../../src/core/base/errors.js';
+import { AcleError, asAcleError, type ErrorCode } from '../../src/core/base/errors.js';
 import { isArray, type JsonObject, objectOf } from '../../src/core/base/json.js';
 import type { Risk } from '../../src/core/manifest/risk.js';
 import { type Finding, redactJson, scanJson } from '../../src/core/manifest/scan/scan.js';
@@ -12,6 +12,14 @@ import type { Policy } from '../../src/core/policy/load.js';
 import { guardModes, scanSettings } from '../../src/core/policy/settings.js';
 
 const MAX_FINDINGS = 50;
+/** The gate's own failures that may quote the server: its last lines, or a name that it chose. */
+const QUOTING: readonly ErrorCode[] = [
+  'server_failed',
+  'unreachable',
+  'protocol_mismatch',
+  'output_invalid',
+  'egress_undeclared',
+];
 const resultLookalike = lookalikeFinder(['content', 'structuredContent', 'isError', 'resultType']);
 
 /** The output guard of one call, or of one other request. */
@@ -48,6 +56,21 @@ export class OutputGuard {
 
   screenAnswer({ result, error }: Answer): Answer {
     return result ? { result: this.screen(result) } : { error: this.screen(asServerError(error)) };
+  }
+
+  /** A failure keeps its code and its receipt, whatever becomes of its words. */
+  screenFailure(failure: AcleError): AcleError {
+    const { code, message, details } = failure;
+    if (!QUOTING.includes(code)) return failure;
+    let shown: JsonObject[string];
+    try {
+      shown = this.screen({ message })['message'];
+    } catch (withheld) {
+      shown = asAcleError(withheld).message;
+    }
+    if (this.findings.length === 0 || typeof shown !== 'string') return failure;
+    const rules = [...new Set(this.findings.map(({ rule }) => rule))];
+    return new AcleError(code, shown, { ...details, rules });
   }
 
   /** Holds a finished call's result to the signed schema. @throws `output_invalid` */

@@ -1,7 +1,8 @@
 import type { Caller } from '../../src/core/admission/check-token.js';
 import { AcleError, asAcleError } from '../../src/core/base/errors.js';
+import { own } from '../../src/core/base/json.js';
 import { quote } from '../../src/core/base/text.js';
-import { META_LEASE, metaText } from '../../src/core/mcp/acle-meta.js';
+import { LEASE_METHOD, META_LEASE, metaText } from '../../src/core/mcp/acle-meta.js';
 import type { Channel, Conversation, Exchange } from '../../src/core/mcp/conversation.js';
 import type { Answer, Notification, Request, Response } from '../../src/core/mcp/message.js';
 import {
@@ -12,9 +13,11 @@ import {
 } from '../../src/core/mcp/revision.js';
 import { METHOD_NOT_FOUND, RpcError } from '../../src/core/mcp/rpc-error.js';
 import { allowsMethod } from '../../src/core/policy/settings.js';
+import { OutputGuard } from '../guards/output.js';
 import { noCommonRevision } from '../upstream/handshake.js';
 import type { Calls } from './calls.js';
 import { Client } from './client.js';
+import { reportFindings } from './findings.js';
 import type { Leasing } from './leasing.js';
 import { CLIENT_NOTIFICATIONS, type MethodRule, NAMED_BY_POLICY, ruleFor } from './methods.js';
 import type { Pool, Seat } from './pool.js';
@@ -72,7 +75,7 @@ export class GateConversation implements Conversation<Arrival> {
       if (error instanceof AcleError && error.details['ran'] !== true) {
         this.#recordDenial(error, request, arrival.caller);
       }
-      throw error;
+      throw error instanceof AcleError ? this.#screened(error, request) : error;
     }
   }
 
@@ -137,6 +140,17 @@ export class GateConversation implements Conversation<Arrival> {
     const advice = rule ? '' : ' To carry it, name it under "methods" in the provider policy.';
     const message = `MCP ${profile.revision} has no method ${quote(method)}.${advice}`;
     throw new RpcError(METHOD_NOT_FOUND, message, { code: 'method_refused', ran: false });
+  }
+
+  #screened(failure: AcleError, { method, params }: Request): AcleError {
+    const { runtime } = this.parts;
+    const name = method === 'tools/call' || method === LEASE_METHOD ? params?.['name'] : undefined;
+    const tool = typeof name === 'string' ? name : undefined;
+    const { risk } = own(runtime.trust.signed.manifest.tools, tool ?? '') ?? {};
+    const output = new OutputGuard(runtime.trust.policy(), tool, risk);
+    const screened = output.screenFailure(failure);
+    reportFindings(runtime, output, { method });
+    return screened;
   }
 
   /** The message may quote an argument, so only the code and the rule are kept. */

@@ -33,6 +33,7 @@ export interface Arguments {
 /** The restricted values that one instance has been given. */
 export class Flows {
   readonly #byTool = new Map<string, Flow[]>();
+  readonly #noted = new Set<Flow>();
   #marks: Marks<Flow> | undefined;
 
   constructor({ server, tools }: Manifest) {
@@ -48,14 +49,16 @@ export class Flows {
     }
   }
 
-  get isEmpty(): boolean {
-    return this.#marks === undefined;
+  /** Whether the instance has been given anything that may not go there. */
+  restricts(endpoint: string): boolean {
+    return [...this.#noted].some(({ only }) => !isAmong(endpoint, only));
   }
 
   note(call: Arguments): void {
     for (const flow of this.#byTool.get(call.tool) ?? []) {
       for (const piece of valuesAt(call, flow.pointer).flatMap(piecesOf)) {
         (this.#marks ??= new Marks()).add(piece, flow);
+        this.#noted.add(flow);
       }
     }
   }

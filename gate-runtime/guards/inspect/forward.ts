@@ -11,6 +11,9 @@ import { endToEndHeaders, type Header, type Outbound } from './outbound.js';
 import type { Scrubber } from './scrub.js';
 import type { Head } from './secrets.js';
 
+/** An answer up to this size goes back in one write, which costs less than a stream. */
+const SMALL_BYTES = 64 * 1024;
+
 /** A request that may leave. */
 export interface Clearance extends Head {
   /** Called once there is a connection, so that what never left counts for nothing. */
@@ -74,8 +77,14 @@ export class Onward extends Agent {
       ? endToEndHeaders(answer).filter(([name]) => name.toLowerCase() !== 'content-encoding')
       : [...endToEndHeaders(answer), ...sized];
     const clean = (text: string): string => scrubber?.text(text) ?? text;
-    reply.writeHead(statusCode, clean(statusMessage), kept.flat().map(clean));
-    if (length === undefined && !answer.complete) reply.flushHeaders();
+    const head = kept.flat().map(clean);
+    if (decoders.length === 0 && !isBare && Number(length) <= SMALL_BYTES) {
+      const body = Buffer.from(clean(await wholeText(answer)), 'latin1');
+      const resized = isScrubbed ? ['Content-Length', `${body.length}`] : [];
+      reply.writeHead(statusCode, clean(statusMessage), [...head, ...resized]).end(body);
+      return;
+    }
+    reply.writeHead(statusCode, clean(statusMessage), head).flushHeaders();
     await pipeline([answer, ...decoders, ...(isScrubbed ? [scrubber.stream()] : []), reply]);
   }
 
@@ -92,4 +101,12 @@ export class Onward extends Agent {
     await once(secure, 'secureConnect');
     return secure;
   }
+}
+
+function wholeText(answer: IncomingMessage): Promise<string> {
+  let text = '';
+  return new Promise((resolve, reject) => {
+    answer.on('data', (chunk: Buffer) => (text += chunk.toString('latin1')));
+    answer.on('end', () => resolve(text)).on('error', reject);
+  });
 }

@@ -123,12 +123,18 @@ export class Inspector {
   /** `head` has lost the placeholders that were in their places, so any that is left is not. */
   #checkContent({ endpoint, content }: Outbound, head: Head): void {
     const { secrets, limit } = this.options;
-    if (secrets.length === 0 && this.#flows.isEmpty) return;
-    const text = [head.target, ...head.headers.flat(), content.toString('latin1')].join('\0');
+    const isRestricted = this.#flows.restricts(endpoint);
+    if (secrets.length === 0 && !isRestricted) return;
+    checkPlaceholders(content, secrets);
+    // A placeholder is worthless, so a body is taken apart only for the sake of a flow.
+    const body = isRestricted ? content.toString('latin1') : '';
     const running = [...this.#calls.keys()].map(({ terms }) => terms);
-    for (const reading of readingsOf(text, limit)) {
-      const secret = secrets.find(({ placeholder }) => reading.includes(placeholder));
-      if (secret) throw misplaced(secret);
+    for (const reading of readingsOf(
+      [head.target, ...head.headers.flat(), body].join('\0'),
+      limit,
+    )) {
+      checkPlaceholders(reading, secrets);
+      if (!isRestricted) continue;
       const flow = this.#flows.breachIn(reading, endpoint, running);
       if (flow === undefined) continue;
       const where = flow.only.length > 0 ? `only to ${flow.only.join(', ')}` : 'nowhere';
@@ -204,6 +210,11 @@ export class Inspector {
     this.options.onRefusal(refused, consequence === 'stop' ? error : undefined);
     return isEnforced;
   }
+}
+
+function checkPlaceholders(text: string | Buffer, secrets: readonly HeldSecret[]): void {
+  const secret = secrets.find(({ placeholder }) => text.includes(placeholder));
+  if (secret) throw misplaced(secret);
 }
 
 function misplaced({ name }: HeldSecret): Breach {

@@ -6,6 +6,7 @@ const SHORTEST = 8;
 const PIECE = 48;
 const MAX_PIECES = 4096;
 const FILTER_BITS = 20;
+const [PLUS, SPACE] = [0x2b, 0x20];
 
 /** The parts of a value that give it away. Padding and rules of dashes give nothing away. */
 export function piecesOf(value: string): string[] {
@@ -44,18 +45,18 @@ export class Marks<Label> {
   }
 
   /** Each piece that the text holds, once. */
-  find(reading: string): Map<string, ReadonlySet<Label>> {
+  find(text: string): Map<string, ReadonlySet<Label>> {
     const found = new Map<string, ReadonlySet<Label>>();
-    const text = folded(reading);
     for (let end = 0, low = 0, high = 0; end < text.length; end += 1) {
       high = (high << 8) | (low >>> 24);
-      low = (low << 8) | text.charCodeAt(end);
+      const code = text.charCodeAt(end);
+      low = (low << 8) | (code === PLUS ? SPACE : code);
       const lengths = this.#filter[slotOf(high, low)] ?? 0;
       if (lengths === 0 || end < SHORTEST - 1) continue;
       const start = end - SHORTEST + 1;
       for (let length = SHORTEST; length <= PIECE; length += 1) {
         if ((lengths & (1 << (length % 8))) === 0) continue;
-        const piece = text.slice(start, start + length);
+        const piece = folded(text.slice(start, start + length));
         const labels = this.#labels.get(piece);
         if (labels) found.set(piece, labels);
       }

@@ -11,6 +11,7 @@ const WORK = 24;
 const GZIP_MAGIC = '\x1f\x8b\x08';
 /** What one try at a gzip stream counts as, so that a body of nothing but headers ends soon. */
 const GZIP_TRY_BYTES = 64 * 1024;
+const GZIP_RATIO = 1032;
 
 const ESCAPE = /%([\da-f]{2})|((?:\\u[\da-f]{4}){1,2})|\\(["\\/bfnrt])/gi;
 const SHORT_ESCAPES: Readonly<Record<string, string>> = {
@@ -35,21 +36,27 @@ export function* readingsOf(text: string, limit: number): Generator<string> {
     if ((allowance -= bytes) < 0) throw tooLarge(limit);
   };
   function* read(layer: string, depth: number): Generator<string> {
-    spend(layer.length);
-    yield layer;
-    for (const inner of unzipped(layer, limit, spend)) yield* read(inner, depth + 1);
-    if (depth >= DEPTH) return;
-    for (const inner of decoded(layer)) {
-      if (inner !== '' && inner !== layer) yield* read(inner, depth + 1);
+    let plain = layer;
+    for (plain of unescapings(layer)) {
+      spend(plain.length);
+      yield plain;
+      for (const inner of unzipped(plain, limit, spend)) yield* read(inner, depth + 1);
     }
+    if (depth >= DEPTH) return;
+    for (const inner of decodings(plain, BASE64, 'base64')) yield* read(inner, depth + 1);
+    for (const inner of decodings(plain, HEX, 'hex')) yield* read(inner, depth + 1);
   }
   yield* read(text, 0);
 }
 
-function* decoded(text: string): Generator<string> {
-  yield text.replace(ESCAPE, unescaped);
-  yield runsOf(text, BASE64, 'base64', 4);
-  yield runsOf(text, HEX, 'hex', 2);
+/** The text itself, and then each layer of escapes undone. */
+function* unescapings(text: string): Generator<string> {
+  for (let [layer, count] = [text, 0]; ; count += 1) {
+    yield layer;
+    const inner = count < DEPTH ? layer.replace(ESCAPE, unescaped) : layer;
+    if (inner.length === layer.length) return;
+    layer = inner;
+  }
 }
 
 /** A form writes a space as a plus. Taking the two for one saves reading everything twice. */
@@ -64,16 +71,16 @@ function unescaped(_whole: string, byte?: string, units?: string, short = ''): s
   return asBytes(String.fromCharCode(...codes.map((code) => parseInt(code, 16))));
 }
 
-/** What comes before the encoded part may be of the same alphabet, so each offset is tried. */
-function runsOf(text: string, run: RegExp, encoding: 'base64' | 'hex', offsets: number): string {
-  const parts: string[] = [];
-  for (const [found] of text.matchAll(run)) {
-    const bare = found.replace(/[\r\n]/g, '');
-    for (let at = 0; at < offsets; at += 1) {
-      parts.push(Buffer.from(bare.slice(at), encoding).toString('latin1'));
-    }
+/** All runs are decoded as one, at each offset: where a value starts within its run is unknown. */
+function* decodings(text: string, run: RegExp, encoding: 'base64' | 'hex'): Generator<string> {
+  const [zeros, offsets] = encoding === 'hex' ? ['00', 2] : ['AAAA', 4];
+  const runs = text
+    .match(run)
+    ?.join(zeros)
+    .replace(/[\r\n]/g, '');
+  for (let at = 0; runs !== undefined && at < offsets; at += 1) {
+    yield Buffer.from(runs.slice(at), encoding).toString('latin1');
   }
-  return parts.join('\0');
 }
 
 function* unzipped(text: string, limit: number, spend: (bytes: number) => void): Generator<string> {
@@ -83,8 +90,8 @@ function* unzipped(text: string, limit: number, spend: (bytes: number) => void):
     bytes ??= Buffer.from(text, 'latin1');
     const content = gunzipped(bytes.subarray(at), limit);
     if (content !== undefined) yield content.toString('latin1');
-    // A stream that breaks only at its end has cost as much as a whole one.
-    else spend(limit / 4);
+    // A stream that breaks only at its end may have cost nearly as much as a whole one.
+    else spend(Math.min(limit, (bytes.length - at) * GZIP_RATIO) / 8);
   }
 }
 

@@ -1,3 +1,4 @@
+import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { Agent, type IncomingMessage, request, type ServerResponse } from 'node:http';
 import { request as secureRequest } from 'node:https';
@@ -97,7 +98,7 @@ describe('a secret', () => {
 
   it.each<[string, string, Sent]>([
     ['a body', 'POST /open', { body: PLACEHOLDER }],
-    ['an encoded body', 'POST /open', { body: base64(gzipSync(PLACEHOLDER)) }],
+    ['a path, however encoded', `GET /open?q=${base64(`${PLACEHOLDER}.`)}`, {}],
     ['another parameter', `GET /open?q=${PLACEHOLDER}`, {}],
     ['a header that is shown to others', 'GET /open', { headers: { 'user-agent': PLACEHOLDER } }],
   ])('never goes into %s', async (_, line, sent) => {
@@ -127,6 +128,14 @@ describe('a secret', () => {
     expect(reply.headers['x-debug']).toBe(PLACEHOLDER);
     expect(api.requests[0]!.headers['accept-encoding']).toBe('gzip');
   });
+
+  it.each([1, 10_000])(
+    'is taken out of an answer that has a length and %i of it',
+    async (count) => {
+      answer = (response) => void response.end(`${VALUE} `.repeat(count));
+      expect((await send(api, 'GET /open')).text).toBe(`${PLACEHOLDER} `.repeat(count));
+    },
+  );
 
   it('keeps back an answer in a coding that hides it', async () => {
     answer = () => [200, VALUE, { 'content-encoding': 'zstd' }];
@@ -244,6 +253,12 @@ describe('a restricted argument', () => {
     expect(gate.refusals).toEqual([expect.stringMatching(/^data_flow_violation.*argument \/text/)]);
   });
 
+  it('lets a random upload at the limit pass', async () => {
+    gate.begin('comment', { text: TEXT });
+    const body = randomBytes(LIMIT / 2).toString('hex');
+    expect((await send(other, 'POST /', { body })).status).toBe(200);
+  });
+
   it('is found by its class, and by an excerpt', async () => {
     const long = Array.from({ length: 200 }, (_, at) => `word${at}`).join(' ');
     gate.begin('profile', { person: { notes: [long] } });
@@ -272,7 +287,6 @@ describe("what can't be inspected", () => {
     ['a streamed body past the limit', { body: Buffer.alloc(LIMIT + 1) }, 'limit_exceeded'],
     ['a length past the limit', { headers: { 'content-length': `${2 ** 40}` } }, 'limit_exceeded'],
     ['a body that decompresses past it', coded('gzip', bomb), 'limit_exceeded'],
-    ['the same inside base64', { body: base64(bomb) }, 'limit_exceeded'],
     ['a body that is not its coding', coded('gzip', 'plain words'), 'egress_undeclared'],
     ['an unknown coding', coded('zstd', 'x'), 'egress_undeclared'],
     [
@@ -284,6 +298,13 @@ describe("what can't be inspected", () => {
     const { call } = gate.begin('relay');
     await send(api, 'POST /open', sent);
     expect([call.failure?.code, api.requests, gate.stops]).toEqual([code, [], []]);
+  });
+
+  it('is refused: an archive that unpacks past the limit, where a flow needs it read', async () => {
+    const { call } = gate.begin('comment', { text: TEXT });
+    expect((await send(api, 'POST /open', { body: base64(bomb) })).status).toBe(200);
+    expect((await send(other, 'POST /', { body: base64(bomb) })).status).toBe(413);
+    expect([call.failure?.code, other.requests]).toEqual(['limit_exceeded', []]);
   });
 
   it('is refused: another protocol', async () => {

@@ -1,0 +1,131 @@
+// What inspection and the scan cost: npx tsx test/bench/inspection.ts
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { Agent, request } from 'node:https';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { text } from 'node:stream/consumers';
+import { fileURLToPath } from 'node:url';
+
+import { Authority } from '../../gate-runtime/guards/inspect/authority.js';
+import { Flows } from '../../gate-runtime/guards/inspect/flows.js';
+import { readingsOf } from '../../gate-runtime/guards/inspect/readings.js';
+import type { Manifest } from '../../src/core/manifest/format.js';
+import { scanText } from '../../src/core/manifest/scan/scan.js';
+import { ordinaryTexts } from '../eval/ordinary.js';
+import { inspected } from '../support/inspected.js';
+import { standIn } from '../support/stand-in.js';
+
+const SELF = fileURLToPath(import.meta.url);
+const SECRET = {
+  name: 'KEY',
+  value: 'real-9f3Kq7Lm2Zx8Vb4N',
+  placeholder: `acle_${'0f'.repeat(18)}`,
+};
+const ARGUMENTS = { issue: 17, note: 'A restricted value that must stay at home' };
+const BODY = JSON.stringify({ body: 'A small comment of some two hundred bytes. '.repeat(4) });
+
+const quantile = (values: number[], share: number) =>
+  values.toSorted((a, b) => a - b)[Math.floor(values.length * share)]!;
+
+/** One endpoint has a secret, a rule with an effect and a flow to keep out. The other has none. */
+function manifestFor(watched: string, tunnelled: string): Manifest {
+  const rule = { endpoint: watched, match: 'POST /issues/{issue}/comments', effects: { post: 1 } };
+  const terms = { requests: [rule], effects: { post: 1e9 }, flows: { '/note': [tunnelled] } };
+  return {
+    ...{ format: 1, name: 'bench/inspection', version: '1' },
+    server: { endpoints: [watched, tunnelled], secrets: { KEY: { endpoints: [watched] } } },
+    tools: { comment: { definition: {}, risk: 'high', ...terms } },
+  };
+}
+
+/** The guard has a process of its own, as in a gate, which reads NODE_EXTRA_CA_CERTS at its start. */
+async function guard(watched: string, tunnelled: string) {
+  const secrets = [{ ...SECRET, endpoints: [watched] }];
+  const manifest = manifestFor(watched, tunnelled);
+  const { doors, ca, begin } = await inspected({ manifest, secrets }, [watched, tunnelled]);
+  begin('comment', ARGUMENTS);
+  console.log(JSON.stringify({ ca, ports: [...doors.values()] }));
+  process.stdin.resume().on('end', () => process.exit());
+}
+
+function timer(endpoint: string, port: number, ca: string[]) {
+  const agent = new Agent({ keepAlive: true, ca });
+  const headers = { host: endpoint, authorization: `Bearer ${SECRET.placeholder}` };
+  const to = { agent, host: '127.0.0.1', port, method: 'POST', path: '/issues/17/comments' };
+  return async () => {
+    const start = performance.now();
+    const [reply] = await once(request({ ...to, headers }).end(BODY), 'response');
+    const said = await text(reply);
+    if (reply.statusCode !== 200) throw new Error(said);
+    return performance.now() - start;
+  };
+}
+
+/** Milliseconds for a small request on a warm TLS connection. The two ways alternate. */
+export async function measureInspection(pairs = 3000) {
+  const authority = await Authority.create();
+  const sites = [await standIn('localhost', authority), await standIn('localhost', authority)];
+  const endpoints = sites.map(({ endpoint }) => endpoint);
+  const folder = mkdtempSync(join(tmpdir(), 'acle-bench-'));
+  const env = { ...process.env, NODE_EXTRA_CA_CERTS: join(folder, 'ca.pem') };
+  writeFileSync(env.NODE_EXTRA_CA_CERTS, authority.pem);
+  const child = spawn(process.execPath, [...process.execArgv, SELF, ...endpoints], { env });
+  child.stderr.pipe(process.stderr);
+  try {
+    const { ca, ports } = JSON.parse(`${await once(child.stdout, 'data')}`);
+    const ways = endpoints.map((endpoint, at) => timer(endpoint, ports[at], [ca]));
+    const times: number[][] = [[], []];
+    for (let pair = 0; pair < pairs + 500; pair += 1) {
+      for (const [at, way] of ways.entries()) times[at]!.push(await way());
+    }
+    if (sites[0]!.heard.at(-1)?.headers.authorization !== `Bearer ${SECRET.value}`) {
+      throw new Error('The requests were not inspected.');
+    }
+    const [inspection, tunnel] = times.map((all) => all.slice(500)) as [number[], number[]];
+    const at = (share: number) => {
+      const [inspectedMs, tunnelMs] = [quantile(inspection, share), quantile(tunnel, share)];
+      return { tunnelMs, inspectedMs, addedMs: inspectedMs - tunnelMs };
+    };
+    return { median: at(0.5), p95: at(0.95) };
+  } finally {
+    child.stdin.end();
+    for (const { close } of sites) close();
+    rmSync(folder, { recursive: true });
+  }
+}
+
+/** Milliseconds a megabyte of READMEs, at each size: for the scan, and for the search for flows. */
+export function measureScanning(megabytes = [1, 2, 4, 8]) {
+  const readmes = ordinaryTexts('reporting').filter(({ kind }) => kind === 'README');
+  const unit = readmes.map((one) => one.text).join('\n\n');
+  const flows = new Flows(manifestFor('a.test:443', 'b.test:443'));
+  flows.note({ tool: 'comment', arguments: ARGUMENTS });
+  const search = (body: string) => {
+    for (const reading of readingsOf(body, 2 ** 23)) flows.breachIn(reading, 'a.test:443', []);
+  };
+  const cost = (work: (body: string) => unknown, size: number, as: BufferEncoding) => {
+    const body = Buffer.alloc(size * 1e6, Buffer.from(unit).subarray(0, 1e6)).toString(as);
+    const times = Array.from({ length: 7 }, () => {
+      const start = performance.now();
+      work(body);
+      return performance.now() - start;
+    });
+    return quantile(times, 0.5) / size;
+  };
+  return megabytes.map((size) => ({
+    megabytes: size,
+    scanMs: cost(scanText, size, 'utf8'),
+    flowsMs: cost(search, size, 'latin1'),
+  }));
+}
+
+if (process.argv[1] === SELF) {
+  const [watched, tunnelled] = process.argv.slice(2);
+  const rounded = (_: string, value: unknown) =>
+    typeof value === 'number' ? Number(value.toFixed(2)) : value;
+  const show = (rows: object) => console.table(JSON.parse(JSON.stringify(rows, rounded)));
+  if (watched && tunnelled) await guard(watched, tunnelled);
+  else [await measureInspection(), measureScanning()].forEach(show);
+}
