@@ -53,6 +53,16 @@ export async function condaPrograms(...specs: string[]) {
   return { root: join(root, 'env'), bin: join(root, 'env', 'bin') };
 }
 
+/** A Debian package, unpacked and not installed, since installing would start its service. */
+export async function debianPrograms(name: string) {
+  const root = await installOnce('debian', [name], async (folder) => {
+    await execa('apt-get', ['download', '-qq', name], { cwd: folder });
+    const [archive = ''] = readdirSync(folder);
+    await execa('dpkg', ['-x', archive, '.'], { cwd: folder });
+  });
+  return { bin: join(root, 'usr', 'bin') };
+}
+
 /**
  * Virtualenvs and conda prefixes can't be moved, so each is built in place under a lock, and
  * counts only once it is marked complete.

@@ -1,0 +1,59 @@
+import { mkdtempSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+
+import { execa } from 'execa';
+
+import { AuditChain } from '../../gate-runtime/audit/chain.js';
+import { digestBytes, randomId } from '../../src/core/base/digest.js';
+import { Home } from '../../src/core/base/home.js';
+import { BIN, Deployment } from '../support/deployment.js';
+import { killTrial } from '../support/trials.js';
+
+const PEAK = `data:text/javascript,process.on('exit',()=>console.error(process.resourceUsage().maxRSS))`;
+
+async function write(home: Home, entries: number) {
+  const chain = await AuditChain.open(home, {}, Date.now);
+  const [server, instance, request] = ['com.example/jobs', randomId(), digestBytes('request')];
+  for (let written = 0; written < entries; written += 2) {
+    const [call, lease] = [randomId(), randomId()];
+    const who = { subject: 'ana', tool: 'run', risk: 'high' };
+    chain.append('intent', { server, call, ...who, lease, instance, request });
+    chain.append('outcome', { server, call, outcome: 'ok', result: request });
+    if (written % 10_000 === 0) await chain.sync();
+  }
+  await chain.close();
+}
+
+/** `acle audit verify` as a process, over logs of these sizes. */
+export async function benchVerify(sizes = [100_000, 300_000, 1_000_000]) {
+  const rows = [];
+  for (const size of sizes) {
+    const root = mkdtempSync(join(tmpdir(), 'acle-bench-'));
+    try {
+      await write(await Home.open(root), size);
+      const words = ['--import', PEAK, BIN, 'audit', 'verify', '--json'];
+      const run = await execa(process.execPath, words, { env: { ACLE_HOME: root } });
+      const [seconds, peakMb] = [run.durationMs / 1000, Number(run.stderr) / 1024];
+      const { entries } = JSON.parse(run.stdout);
+      rows.push({ entries, seconds: +seconds.toFixed(1), peakMb: Math.round(peakMb) });
+    } finally {
+      rmSync(root, { recursive: true, force: true });
+    }
+  }
+  return rows;
+}
+
+/** @throws if a log did not verify, or lacked a call that ran */
+export async function benchKills(kills = 50) {
+  const at = await Deployment.open();
+  const found = await killTrial(at, kills).finally(() => at.close());
+  if (found.failed.length > 0) throw new Error(JSON.stringify(found));
+  return found;
+}
+
+if (process.argv[1] === fileURLToPath(import.meta.url)) {
+  if (process.argv[2] === 'kills') console.log(await benchKills());
+  else console.table(await benchVerify());
+}
