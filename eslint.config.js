@@ -4,7 +4,7 @@ import globals from 'globals';
 import tseslint from 'typescript-eslint';
 
 export default defineConfig(
-  { ignores: ['dist', 'coverage', '.cache', 'test/vectors'] },
+  { ignores: ['dist', 'coverage', 'reports', '.cache', 'test/vectors'] },
   js.configs.recommended,
   { languageOptions: { globals: globals.node } },
   { files: ['test/**/*.ts', '*.ts'], extends: [tseslint.configs.recommended] },
