@@ -170,7 +170,8 @@ export class Instance implements Serving {
     if (first) {
       this.#reason = reason;
       this.#announceEnd(reason);
-      if (this.#upstream) this.#record('end', { reason: reason.code });
+      const isRoutine = how === 'stop' && reason.code === 'unreachable';
+      if (this.#upstream) this.#record('end', { reason: isRoutine ? 'stopped' : reason.code });
       if (this.#greeting && reason.code === 'server_failed') {
         this.runtime.trafficLog.warn(reason.message);
       }

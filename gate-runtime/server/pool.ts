@@ -138,7 +138,10 @@ export class Pool {
   #refill({ seat, permissions, fit }: Seated): void {
     if (this.#closed || seat.owner?.closed) return;
     while (this.#slots.hasRoom && this.#find('spare', fit).length < WARM) {
-      this.#launch(seat, permissions);
+      // Appraised ahead too. If that fails, the call that takes the spare asks again.
+      this.#launch(seat, permissions)
+        .started.then((spare) => spare.appraisal(0, this.runtime.trust.clock()))
+        .catch(() => undefined);
     }
   }
 

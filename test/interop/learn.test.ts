@@ -97,7 +97,9 @@ describe.skipIf(lacks(...SANDBOX, 'strace', 'python3', 'git'))('servers from PyP
   it('wrap leaves mcp-server-fetch reading HTML', async () => {
     const [user, web] = [new EditorUser(), await website()];
     user.env.ACLE_HOME = author.home;
-    const path = user.saveServers({ fetch: { command: join(bin, 'mcp-server-fetch') } });
+    // The page is on loopback, which this server fetches only when told to.
+    const fetch = { command: join(bin, 'mcp-server-fetch'), args: ['--allow-private-ips'] };
+    const path = user.saveServers({ fetch });
     await user.must(['wrap']);
     const client = await user.start(path, 'fetch');
     expect(await client.call('fetch', { url: `${web.url}/page` })).toContain('All is well.');

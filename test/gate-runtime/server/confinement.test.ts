@@ -148,7 +148,8 @@ describe.skipIf(lacks(...SANDBOX))('acle gate serve, on a confined server', () =
     expect([first.text, second.text]).toEqual(['done', 'failed: ENOENT']);
     expect(second.receipt.isolation).toBe('per-call');
     expect((await own.call('a', get('api'))).text).toBe('served');
-    const ended = expect.objectContaining({ instance: first.receipt.workload.instance });
+    const { instance } = first.receipt.workload;
+    const ended = expect.objectContaining({ instance, reason: 'stopped' });
     await vi.waitFor(async () => expect(await operator.audited('end')).toContainEqual(ended));
   });
 
