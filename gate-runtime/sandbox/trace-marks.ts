@@ -30,7 +30,10 @@ export class TraceMarks {
     new Promise((resolve) => {
       const { path = '', pipe } = this.#relay ?? {};
       // The relay may have ended, and its id may now be another process's.
-      if (pipe === undefined || pipe !== linkAt(path)) return resolve(false);
+      if (pipe === undefined || pipe !== linkAt(path)) {
+        resolve(false);
+        return;
+      }
       const id = String((this.#count += 1));
       const timer = setTimeout(() => settle(false), PATIENCE_MS);
       const settle = (isReached: boolean): void => {

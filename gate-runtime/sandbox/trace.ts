@@ -68,7 +68,10 @@ export function traceFiles(
   output.once('close', () => marks.close());
   createInterface({ input: output }).on('line', (arrived) => {
     const line = marks.take(arrived);
-    if (line === undefined) return seen.clear();
+    if (line === undefined) {
+      seen.clear();
+      return;
+    }
     const [, pid = '', name = '', args = '', error = ''] = LINE.exec(line) ?? [];
     const shown = WORKING_FOLDER.exec(args)?.[1];
     if (hasStarted && shown !== undefined) folders.set(pid, decode(shown));

@@ -24,7 +24,7 @@ import type { Instance } from './instance.js';
 import type { Runtime } from './runtime.js';
 import { checkAttempts } from './violation.js';
 import type { Visit } from './visit.js';
-import type { CallWatch } from './watch.js';
+import type { CallOversight } from './oversight.js';
 
 /** A server that is told to cancel gets this long to wind down before its endpoints close. */
 const WIND_DOWN_MS = 2000;
@@ -33,7 +33,7 @@ const WIND_DOWN_MS = 2000;
 export class Call {
   readonly output: OutputGuard;
   readonly #request: string;
-  readonly #watch: CallWatch | undefined;
+  readonly #oversight: CallOversight | undefined;
   #window: EgressWindow | undefined;
   readonly #egress = { contacted: new Set<string>(), attempts: new Array<Attempt>(), exact: true };
   #stream: string | undefined;
@@ -47,7 +47,7 @@ export class Call {
   ) {
     this.output = new OutputGuard(runtime.trust.policy(), admitted.tool, admitted.boundary.risk);
     this.#request = requestDigest(admitted.tool, admitted.arguments);
-    this.#watch = admitted.instance.watch.of(admitted);
+    this.#oversight = admitted.instance.oversight.of(admitted);
     admitted.instance.uses += 1;
   }
 
@@ -79,7 +79,7 @@ export class Call {
     const { egress } = guardModes(policy(), tool, boundary.risk);
     const declared = own(signed.manifest.tools, tool)?.endpoints ?? [];
     this.#window ??= instance.egress.open(boundary.downstream, egress, declared);
-    return this.#watch?.resume();
+    return this.#oversight?.resume();
   }
 
   /** Closes them. @throws `egress_undeclared` if the server reached for any other meanwhile */
@@ -90,7 +90,7 @@ export class Call {
     for (const endpoint of seen?.contacted ?? []) this.#egress.contacted.add(endpoint);
     this.#egress.attempts.push(...(seen?.attempts ?? []));
     this.#egress.exact &&= seen?.exact ?? true;
-    const breach = this.#watch && (await this.#watch.pause());
+    const breach = this.#oversight && (await this.#oversight.pause());
     checkAttempts(this.#egress.attempts);
     if (breach) throw breach.with({ ran: true });
   }
@@ -188,7 +188,7 @@ export class Call {
       this.#window = undefined;
       this.#egress.exact = false;
       const ended = sleep(WIND_DOWN_MS, undefined, { ref: false }).then(() => window?.close());
-      this.#watch?.windDown(ended);
+      this.#oversight?.windDown(ended);
     }
     // A server that dies of a blocked connection has still tried to make it.
     const error = await this.pause().then(() => cause, asAcleError);
@@ -245,7 +245,7 @@ export class Call {
       relaxed,
       egress: confinement === 'none' ? undefined : { contacted: [...contacted], attempts, exact },
       effects: boundary.effects,
-      ...this.#watch?.facts(exact),
+      ...this.#oversight?.facts(exact),
       findings: this.output.findings.map((finding) => ({ ...finding })),
       upstream: this.#upstream,
     };

@@ -19,7 +19,7 @@ import type { Client } from './client.js';
 import type { Permissions } from './permissions.js';
 import type { Runtime } from './runtime.js';
 import { violation } from './violation.js';
-import { Watch } from './watch.js';
+import { Oversight } from './oversight.js';
 
 export interface InstanceEvents {
   unprompted(instance: Instance, message: Request | Notification, askers: readonly Asker[]): void;
@@ -29,7 +29,7 @@ export interface InstanceEvents {
 export class Instance implements Serving {
   readonly id: string;
   readonly egress: EgressGuard;
-  readonly watch: Watch;
+  readonly oversight: Oversight;
   /** The sessions that have used it. */
   readonly clients = new Set<Client>();
   /** Settles with the reason, as soon as the instance serves no more. */
@@ -62,7 +62,7 @@ export class Instance implements Serving {
       onAttempt: (attempt) => this.#onAttempt(attempt),
       log: runtime.log,
     });
-    this.watch = new Watch(runtime, {
+    this.oversight = new Oversight(runtime, {
       egress: this.egress,
       record: (event, facts) => this.#record(event, facts),
       stop: (reason) => void this.end(reason, 'kill'),
@@ -73,7 +73,7 @@ export class Instance implements Serving {
   async start(events: InstanceEvents): Promise<this> {
     const { limits, log, trafficLog, trust, audit } = this.runtime;
     try {
-      const upstream = await openUpstream(await this.watch.equip(), {
+      const upstream = await openUpstream(await this.oversight.equip(), {
         ...this.permissions,
         egress: this.egress,
         name: trust.signed.manifest.name,
@@ -133,7 +133,7 @@ export class Instance implements Serving {
   policyChanged(): void {
     this.#appraiser.forget();
     this.egress.setMode(this.#modeBetweenCalls());
-    if (!this.watch.lacksTrace) return;
+    if (!this.oversight.lacksTrace) return;
     const why = 'The server was restarted, since the new policy records its files. Call again.';
     void this.end(new AcleError('workload_mismatch', why), 'stop');
   }

@@ -91,13 +91,14 @@ export class Onward extends Agent {
   /** The name to verify is the endpoint's, whatever the workload's own hello said. */
   async #connect(): Promise<Socket> {
     const socket = await this.dial();
-    socket.allowHalfOpen = false;
+    socket.on('error', () => undefined).allowHalfOpen = false;
     if (!this.to.isEncrypted) return socket;
     const { host } = splitEndpoint(this.to.endpoint);
     const servername = isIP(host) === 0 ? host : undefined;
     // Said outright, so that NODE_TLS_REJECT_UNAUTHORIZED can't send a secret to a stranger.
     const checked = { rejectUnauthorized: true, ALPNProtocols: ['http/1.1'] };
     const secure = connect({ socket, host, servername, ...checked });
+    secure.on('error', () => undefined);
     await once(secure, 'secureConnect');
     return secure;
   }

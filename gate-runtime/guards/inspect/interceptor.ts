@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
+import { createServer, type IncomingMessage, type ServerResponse, STATUS_CODES } from 'node:http';
 import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { TLSSocket } from 'node:tls';
@@ -112,7 +112,8 @@ export class Interceptor {
     const { method, url = '', socket } = reply.req;
     if (error instanceof Breach) {
       this.examiner.refused(error, endpoint, `${method} ${url.replace(/\?.*/s, '')}`);
-      return refuse(reply, error.code === 'limit_exceeded' ? 413 : 403, error.reason);
+      refuse(reply, error.code === 'limit_exceeded' ? 413 : 403, error.reason);
+      return;
     }
     // The client is left to meet a broken connection as it would without the gate, and to retry.
     const isBroken = reply.headersSent || socket.destroyed || systemCode(error) === 'ECONNRESET';
@@ -137,6 +138,10 @@ async function firstByte(socket: Socket, signal: AbortSignal): Promise<number | 
 }
 
 function refuse(reply: ServerResponse, status: number, reason: string): void {
-  reply.writeHead(status, { 'Content-Type': 'application/json', Connection: 'close' });
+  // The real server's own words for its status may be what could not be written.
+  reply.writeHead(status, STATUS_CODES[status], {
+    'Content-Type': 'application/json',
+    Connection: 'close',
+  });
   reply.end(JSON.stringify({ message: `acle did not pass this request on: ${reason}` }));
 }

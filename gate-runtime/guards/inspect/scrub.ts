@@ -19,26 +19,23 @@ export class Scrubber {
     return this.#forms.reduce((rest, [form, standIn]) => rest.replaceAll(form, standIn), text);
   }
 
-  /** Holds back only what may be the start of a secret, so an event stream is not delayed. */
+  /**
+   * Holds back the end of an unfinished line, since no secret spans two. Holding only what starts
+   * like a secret would let whoever feeds the stream guess one a character at a time.
+   */
   stream(): Transform {
+    const longest = this.#forms[0]?.[0].length ?? 0;
     let held = '';
     return new Transform({
       transform: (chunk: Buffer, _encoding, done) => {
         const text = this.text(held + chunk.toString('latin1'));
-        const cut = Math.min(...this.#forms.map(([form]) => unfinishedAt(text, form)));
+        const cut = Math.max(text.lastIndexOf('\n') + 1, text.length - longest);
         held = text.slice(cut);
         done(null, Buffer.from(text.slice(0, cut), 'latin1'));
       },
       flush: (done) => done(null, Buffer.from(held, 'latin1')),
     });
   }
-}
-
-function unfinishedAt(text: string, form: string): number {
-  const first = form.charAt(0);
-  let at = text.indexOf(first, Math.max(0, text.length - form.length + 1));
-  while (at >= 0 && !form.startsWith(text.slice(at))) at = text.indexOf(first, at + 1);
-  return at < 0 ? text.length : at;
 }
 
 function formsOf({ value, placeholder }: HeldSecret): [string, string][] {

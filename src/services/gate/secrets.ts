@@ -2,9 +2,10 @@ import { randomBytes } from 'node:crypto';
 import { resolve } from 'node:path';
 
 import type { HeldSecret } from '../../../gate-runtime/guards/inspect/secrets.js';
-import { follow, isWithinAny } from '../../../gate-runtime/sandbox/paths.js';
+import { entryAt, follow, isWithin, isWithinAny } from '../../../gate-runtime/sandbox/paths.js';
 import { systemPaths } from '../../../gate-runtime/sandbox/system.js';
 import type { LaunchedSource } from '../../../gate-runtime/upstream/open.js';
+import type { Workload } from '../../../gate-runtime/workload/workload.js';
 import { AcleError } from '../../core/base/errors.js';
 import { own } from '../../core/base/json.js';
 import { quote, suggest } from '../../core/base/text.js';
@@ -30,7 +31,7 @@ export function placeholderOf(name: string): string {
 export async function loadSecrets(
   settings: TargetSettings,
   manifest: Manifest,
-  source: Pick<LaunchedSource, 'env' | 'sandbox'>,
+  source: Pick<LaunchedSource, 'env' | 'sandbox' | 'workload'>,
 ): Promise<HeldSecret[]> {
   const { secrets = {} } = manifest.server ?? {};
   const stray = Object.keys(settings.secretFiles ?? {}).find((name) => !own(secrets, name));
@@ -41,7 +42,12 @@ export async function loadSecrets(
   if (source.sandbox === 'unconfined') return checkHandedOver(settings, Object.keys(secrets));
   const held: HeldSecret[] = [];
   for (const [name, secret] of Object.entries(secrets)) {
-    const value = await valueOf(name, settings, manifest);
+    const file = own(settings.secretFiles, name);
+    if (file !== undefined && isVisible(file, settings, manifest, source.workload)) {
+      const cause = `The server could read ${quote(file, 400)}, which holds the secret ${name}.`;
+      throw new AcleError('usage', `${cause} Move it out of the server's code and declared paths.`);
+    }
+    const value = await valueOf(name, file, settings);
     const twin = Object.entries(source.env).find(([, other]) => other.includes(value))?.[0];
     if (twin !== undefined || settings.command?.some((word) => String(word).includes(value))) {
       const place = twin === undefined ? 'its command' : `the variable ${twin}`;
@@ -64,11 +70,9 @@ function checkHandedOver({ env }: TargetSettings, names: readonly string[]): [] 
 
 async function valueOf(
   name: string,
+  file: string | undefined,
   settings: TargetSettings,
-  manifest: Manifest,
 ): Promise<string> {
-  const file = own(settings.secretFiles, name);
-  if (file !== undefined) checkHidden(name, file, settings, manifest);
   const given =
     file === undefined
       ? (own(settings.env, name) ?? own(process.env, name) ?? '')
@@ -87,18 +91,20 @@ async function valueOf(
   return value;
 }
 
-function checkHidden(
-  name: string,
+function isVisible(
   file: string,
   { vars = {} }: TargetSettings,
   { server = {}, tools }: Manifest,
-): void {
+  { confined }: Workload,
+): boolean {
+  const { real } = follow(resolve(file));
   const declared = [server, ...Object.values(tools)].flatMap(({ reads = [], writes = [] }) =>
     bindPaths([...reads, ...writes], new Map(Object.entries(vars))),
   );
   const system = process.platform === 'linux' ? systemPaths() : [];
-  const visible = [...declared, ...system].map((path) => follow(path).real);
-  if (!isWithinAny(follow(resolve(file)).real, visible)) return;
-  const cause = `The server could read ${quote(file, 400)}, which holds the secret ${name}.`;
-  throw new AcleError('usage', `${cause} Move it out of the paths that the server is given.`);
+  const shared = [...declared, ...system].map((path) => follow(path).real);
+  const isCode = confined.mounts.some(
+    ({ source, target }) => isWithin(real, target) && entryAt(source + real.slice(target.length)),
+  );
+  return isCode || isWithinAny(real, shared);
 }

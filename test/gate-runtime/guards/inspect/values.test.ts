@@ -37,6 +37,15 @@ describe('the scrubber', () => {
     expect(decoded).toMatch(new RegExp(`^${lead}.\\0{12}. end$`, 's'));
   });
 
+  it('holds back as much of a right guess as of a wrong one', () => {
+    const passed = (guess: string) => {
+      const stream = scrubber.stream();
+      stream.write(`${'-'.repeat(99)}${guess}`);
+      return stream.read().length;
+    };
+    expect(passed('k/9')).toBe(passed('k/8'));
+  });
+
   it('finds it in JSON and in hex', () => {
     expect(scrubber.text(JSON.stringify([secret.value]))).toBe('["acle_0"]');
     expect(scrubber.text(Buffer.from(secret.value).toString('hex'))).toMatch(/^0+$/);

@@ -26,7 +26,7 @@ interface Owner {
 }
 
 /** The high-assurance guards' view of one call. */
-export interface CallWatch {
+export interface CallOversight {
   resume(): Promise<void>;
   /** Gives the failure that the server's requests have earned, if any. */
   pause(): Promise<AcleError | undefined>;
@@ -36,7 +36,7 @@ export interface CallWatch {
 }
 
 /** The high-assurance guards of one instance. One that needs none loads and does nothing. */
-export class Watch {
+export class Oversight {
   #inspector: Inspector | undefined;
   readonly #files: FileMonitor | undefined;
   readonly #reported = new Set<string>();
@@ -72,7 +72,7 @@ export class Watch {
   }
 
   /** Undefined if nothing watches this call. */
-  of(admitted: Admitted<Serving>): CallWatch | undefined {
+  of(admitted: Admitted<Serving>): CallOversight | undefined {
     const [inspector, files] = [this.#inspector, this.#files];
     const { tool, boundary } = admitted;
     const isRecorded = files && recordsFiles(this.runtime.trust.policy(), tool, boundary.risk);
