@@ -47,7 +47,10 @@ describe.skipIf(lacks(...SANDBOX))('inspected egress', () => {
     onTestFinished(github.close);
     const name = 'GITHUB_PERSONAL_ACCESS_TOKEN';
     const operator = operatorWith(name);
-    await operator.draft(['mcp-server-github'], ['--secret', `${name}=${github.endpoint}`]);
+    await operator.draft(['mcp-server-github'], 'com.example/github', [
+      '--secret',
+      `${name}=${github.endpoint}`,
+    ]);
     const comment = (issue_number: number) => ({ owner: 'o', repo: 'r', issue_number, body: 'Hi' });
     const calls = [{ name: 'add_issue_comment', arguments: comment(1) }];
     writeFileSync(operator.path('calls.json'), JSON.stringify(calls));
@@ -94,7 +97,8 @@ describe.skipIf(lacks(...SANDBOX))('inspected egress', () => {
     onTestFinished(api.close);
     const operator = operatorWith('API_TOKEN');
     const declared = ['--secret', `API_TOKEN=${api.endpoint}`, '--endpoint', api.endpoint];
-    await (await operator.draft(await prepare(operator), declared)).sign();
+    await operator.draft(await prepare(operator), 'com.example/poster', declared);
+    await operator.sign();
     const gate = await operator.serve('--resolve', api.resolve);
     for (const client of clients) {
       const { text } = await gate.call('post', { client, url: api.url, text: 'hello' });

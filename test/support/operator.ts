@@ -18,10 +18,20 @@ export class Operator extends User {
     return JSON.parse(readFileSync(this.path('m.json'), 'utf8'));
   }
 
-  async draft(command: string[], name = 'com.example/server') {
+  async draft(command: string[], name = 'com.example/server', flags: string[] = []) {
     this.command = command;
     rmSync(this.path('m.json'), { force: true });
-    await this.must(['manifest', 'init', '--name', name, '--out', 'm.json', '--', ...command]);
+    await this.must([
+      'manifest',
+      'init',
+      '--name',
+      name,
+      '--out',
+      'm.json',
+      ...flags,
+      '--',
+      ...command,
+    ]);
   }
 
   async sign(edit?: (manifest: Operator['manifest']) => unknown) {

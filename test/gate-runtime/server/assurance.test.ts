@@ -59,7 +59,11 @@ describe.skipIf(lacks(...SANDBOX, 'strace'))('a gate with secrets, rules and flo
     for (const [name, text] of Object.entries(files)) writeFileSync(operator.path(name), text);
     operator.env.NODE_EXTRA_CA_CERTS = operator.path('ca.pem');
     const declared = ['--secret', `DESK_TOKEN=${api.endpoint}`, '--endpoint', api.endpoint];
-    await operator.draft(['node', 'courier.mjs'], [...declared, '--write', 'data']);
+    await operator.draft(['node', 'courier.mjs'], 'com.example/courier', [
+      ...declared,
+      '--write',
+      'data',
+    ]);
     copyFileSync(operator.path('m.json'), operator.path('draft.json'));
     await operator.sign(({ server, tools }) => {
       const effects = { 'comment.create': 1 };

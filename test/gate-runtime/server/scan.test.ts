@@ -28,7 +28,7 @@ const WAYS = [...IN_A_CALL, ...Object.keys(AFTER_A_CALL), 'its last words'];
 const operator = new Operator();
 beforeAll(async () => {
   copyFileSync(join(ROOT, 'test/support/servers/parrot.mjs'), operator.path('parrot.mjs'));
-  await operator.draft(['node', 'parrot.mjs'], ['--unconfined']);
+  await operator.draft(['node', 'parrot.mjs'], 'com.example/parrot', ['--unconfined']);
   await operator.sign();
 });
 

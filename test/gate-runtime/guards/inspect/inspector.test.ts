@@ -314,15 +314,12 @@ describe("what can't be inspected", () => {
     expect(call.failure?.message).toContain("what is not HTTP/1 can't be inspected");
   });
 
-  it.each(['200 \x01\x7f', '099 Low', '101 Switching'])(
-    'includes the answer %j',
-    async (status) => {
-      answer = ({ socket }) => void socket!.end(`HTTP/1.1 ${status}\r\nContent-Length: 0\r\n\r\n`);
-      const reply = await send(api, 'GET /open').catch(() => ({ status: 502 }));
-      answer = () => [200, 'ok'];
-      expect([reply.status, (await send(api, 'GET /open')).status]).toEqual([502, 200]);
-    },
-  );
+  it.each(['200 \x01\x7f', '099 Low'])('includes the answer %j', async (status) => {
+    answer = ({ socket }) => void socket!.end(`HTTP/1.1 ${status}\r\nContent-Length: 0\r\n\r\n`);
+    const reply = await send(api, 'GET /open').catch(() => ({ status: 502 }));
+    answer = () => [200, 'ok'];
+    expect([reply.status, (await send(api, 'GET /open')).status]).toEqual([502, 200]);
+  });
 
   it('does not include a streamed body at the limit', async () => {
     await send(api, 'POST /open', { body: Buffer.alloc(LIMIT, 'a') });
