@@ -34,6 +34,7 @@ export class AuditChain {
   #retiring: Promise<void> | undefined;
   #last: Place | undefined;
   #unsigned = 0;
+  #now = { at: NaN, text: '' };
   #closing: Promise<void> | undefined;
   #tending: Promise<void> | undefined;
   /** Why the last write or timed sync failed, if it did. */
@@ -185,9 +186,10 @@ export class AuditChain {
   }
 
   #entry(event: string, facts: JsonObject): Place {
-    const head = { seq: this.#nextSeq(), prev: this.#last?.hash, time: this.#time(), event };
+    const [seq, prev, time] = [this.#nextSeq(), this.#last?.hash, this.#time()];
     // Twice, so that these members come first and no fact replaces one.
-    const place = this.#write(stringifyJson({ ...head, ...facts, ...head }));
+    const entry = Object.assign({ seq, prev, time, event }, facts, { seq, prev, time, event });
+    const place = this.#write(stringifyJson(entry));
     this.#unsigned += 1;
     return place;
   }
@@ -225,7 +227,9 @@ export class AuditChain {
   }
 
   #time(): string {
-    return new Date(this.clock()).toISOString();
+    const at = this.clock();
+    if (at !== this.#now.at) this.#now = { at, text: new Date(at).toISOString() };
+    return this.#now.text;
   }
 }
 

@@ -1,10 +1,10 @@
 import type { ChildProcess } from 'node:child_process';
-import { readFileSync, readlinkSync } from 'node:fs';
+import { closeSync, openSync, readlinkSync } from 'node:fs';
 import { Socket } from 'node:net';
 import { constants } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 
-import { AcleError } from '../../src/core/base/errors.js';
+import { AcleError, systemCode } from '../../src/core/base/errors.js';
 
 const GRACE_MS = 1000;
 
@@ -56,21 +56,33 @@ export function signal(pid: number, name: NodeJS.Signals): void {
  * A check that a Linux process is still the same one and runs the same program. A launcher script
  * replaces itself with the real program, so that is pinned only once the server has spoken.
  */
-export function identityCheck(pid: number, hasSpoken: () => boolean): () => boolean {
-  const startTime = (): string | undefined =>
-    readFileSync(`/proc/${pid}/stat`, 'latin1')
-      .replace(/^.*\) /s, '')
-      .split(' ')[19];
-  const started = orUndefined(startTime);
+export function identityCheck(
+  pid: number,
+  hasSpoken: () => boolean,
+  ended: Promise<unknown>,
+): () => boolean {
+  // An open folder of /proc stays that process's, even once its id has gone to another.
+  let folder = orUndefined(() => openSync(`/proc/${pid}`, 'r'));
+  void ended.then(() => {
+    if (folder !== undefined) closeSync(folder);
+    folder = undefined;
+  });
   let program: string | undefined;
   return () => {
-    if (started === undefined || orUndefined(startTime) !== started) return false;
-    if (!hasSpoken()) return true;
-    // A system update unlinks the file, and changes nothing that is running.
-    const now = orUndefined(() => readlinkSync(`/proc/${pid}/exe`).replace(/ \(deleted\)$/, ''));
-    program ??= now ?? 'hidden';
-    return (now ?? 'hidden') === program;
+    const now = folder === undefined ? undefined : programOf(folder);
+    if (now === undefined) return false;
+    return !hasSpoken() || now === (program ??= now);
   };
+}
+
+/** Undefined once the process has ended. */
+function programOf(folder: number): string | undefined {
+  try {
+    // A system update unlinks the file, and changes nothing that is running.
+    return readlinkSync(`/proc/self/fd/${folder}/exe`).replace(/ \(deleted\)$/, '');
+  } catch (error) {
+    return systemCode(error) === 'EACCES' ? 'hidden' : undefined;
+  }
 }
 
 export function orUndefined<T>(read: () => T): T | undefined {

@@ -31,7 +31,9 @@ export async function launchUnconfined(launch: Launch): Promise<WorkloadProcess>
   const terminate = (): void => (IS_WINDOWS ? kill() : signal(-pid, 'SIGTERM'));
   const ended = endOf(child).finally(kill);
   const isSame =
-    process.platform === 'linux' ? identityCheck(pid, () => stdout.bytesRead > 0) : () => true;
+    process.platform === 'linux'
+      ? identityCheck(pid, () => stdout.bytesRead > 0, ended)
+      : () => true;
   return {
     ...{ stdin, stdout, stderr, ended, kill },
     confinement: 'none',

@@ -81,7 +81,10 @@ export async function benchCalls(stage: Stage) {
     ['acle, medium risk', leased.medium, gate.pid],
     ['acle, high risk', leased.high, gate.pid],
   ];
-  for (const [, caller] of paths) await drive(caller, WARM_UP, CONCURRENCY);
+  // In parts, since a proof that is made too far ahead expires.
+  for (let done = 0; done < WARM_UP; done += SMALL.timed) {
+    for (const [, caller] of paths) await drive(caller, SMALL.timed, CONCURRENCY);
+  }
   const small = await measure(paths, SMALL);
 
   const largePaths: Path[] = [

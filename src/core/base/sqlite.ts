@@ -41,8 +41,16 @@ export class Database {
 
   /** Every row of a query. `Row` is the caller's word for what its own schema holds. */
   all<Row>(sql: string, ...values: SqlValue[]): Row[] {
-    // Never libsql's `get`: it leaves the query open, which hides other processes' later commits.
+    // Not libsql's `get`: it leaves the query open, which hides other processes' later commits.
     return this.#guarded(() => this.#prepared(sql).all(values) as Row[]);
+  }
+
+  /** Like {@link all}, for a query that runs on every call and seldom finds a row. */
+  ifAny<Row>(sql: string, ...values: SqlValue[]): Row[] {
+    // With no row, `get` has run to the end, in half the time and a tenth of the memory. With one,
+    // `all` runs the same statement again, which closes it.
+    const first: unknown = this.#guarded(() => this.#prepared(sql).get(values));
+    return first === undefined ? [] : this.all(sql, ...values);
   }
 
   /** Runs one statement, and gives the number of rows that it changed. */

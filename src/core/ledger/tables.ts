@@ -62,7 +62,7 @@ export class Tables {
   hasOpenRuns(server: string, now: number): boolean {
     const sql = `SELECT 1 FROM runs INDEXED BY runs_open
       WHERE server = ? AND target IS NOT NULL AND expiresAt > ? LIMIT 1`;
-    return this.database.all(sql, server, now).length > 0;
+    return this.database.ifAny(sql, server, now).length > 0;
   }
 
   /** The open runs, or with `targets` at least those that are on one of them or on nothing. */
@@ -112,7 +112,7 @@ export class Tables {
     const keys = candidates.map((candidate) => JSON.stringify(candidate));
     const sql = `SELECT key, at FROM revocations
       WHERE server = ? AND key IN (${keys.map(() => '?').join()})`;
-    const rows = this.database.all<{ key: string; at: number }>(sql, server, ...keys);
+    const rows = this.database.ifAny<{ key: string; at: number }>(sql, server, ...keys);
     return rows.map(({ key, at }) => ({ revocation: JSON.parse(key) as Revocation, at }));
   }
 

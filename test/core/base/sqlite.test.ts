@@ -19,6 +19,18 @@ test("is private, and sees another connection's commit at once", async () => {
   for (const file of [path, `${path}-wal`]) expect(statSync(file).mode & 0o077).toBe(0);
 });
 
+test('a query that seldom finds a row misses none, and hides no failure', async () => {
+  const path = newPath();
+  const [one, other] = [await Database.open(path, [FIRST]), await Database.open(path, [FIRST])];
+  for (const count of [0, 1, 2]) {
+    expect(one.all('SELECT 1 FROM notes')).toHaveLength(count);
+    expect(one.ifAny('SELECT text FROM notes')).toHaveLength(count);
+    other.run("INSERT INTO notes VALUES ('a')");
+  }
+  other.run('DROP TABLE notes');
+  expect(() => one.ifAny('SELECT text FROM notes')).toThrow(/no such table/);
+});
+
 test('a transaction that throws leaves nothing', async () => {
   const database = await Database.open(newPath(), [FIRST]);
   const work = () => {
