@@ -1,4 +1,5 @@
 import type { ServerResponse } from 'node:http';
+import { createRequire } from 'node:module';
 import { setTimeout as sleep } from 'node:timers/promises';
 
 import { describe, expect, it } from 'vitest';
@@ -61,6 +62,17 @@ describe('a remote server', () => {
     for (const part of parts) await sleep(10, write(part));
     write(`\ndata: "id":${id},\r\ndata: "result":{"content":[]}}\r\n\r`);
     expect((await answer).messages).toMatchObject([{ result: { content: [] } }]);
+  });
+
+  it("may be silent for longer than undici's usual 300 s", async () => {
+    const script = new Script();
+    const { gate } = await remote(script.hold());
+    const answer = new HttpCaller(gate.url).post(calling('low'));
+    const { reply } = await script.got('tools/call');
+    const undicisClock = createRequire(import.meta.url)('undici/lib/util/timers.js');
+    for (let step = 0; step < 3; step += 1) await sleep(20, undicisClock.tick(310_000));
+    reply(said('at last'));
+    expect((await answer).result).toEqual(said('at last'));
   });
 
   it("can't slip a tool through with a bare CR in an event", async () => {
