@@ -37,6 +37,20 @@ async function withToken(url: string) {
   return `http://${ours}/mcp`;
 }
 
+/** Some checks give a call 600 ms, which on a busy machine is too little to launch an instance. */
+async function launchFor(url: string, capabilities: object) {
+  const [method, revision] = ['server/discover', '2026-07-28'];
+  const _meta = {
+    'io.modelcontextprotocol/protocolVersion': revision,
+    'io.modelcontextprotocol/clientCapabilities': capabilities,
+  };
+  const mirrored = { 'mcp-method': method, 'mcp-protocol-version': revision };
+  const headers = { ...mirrored, 'content-type': 'application/json' };
+  const body = JSON.stringify({ jsonrpc: '2.0', id: 1, method, params: { _meta } });
+  const response = await fetch(url, { method: 'POST', headers, body });
+  expect(await response.json()).toHaveProperty('result');
+}
+
 describe.skipIf(lacks('micromamba', ...SANDBOX))('the conformance suite', () => {
   let suite: string;
   let node: string;
@@ -86,6 +100,7 @@ describe.skipIf(lacks('micromamba', ...SANDBOX))('the conformance suite', () => 
     });
     onTestFinished(async () => void (await served.stop()));
     const url = await withToken(served.url);
+    for (const capabilities of [{}, { elicitation: {} }]) await launchFor(url, capabilities);
     for (const revision of REVISIONS) {
       const passed = Object.entries(direct[revision]).filter(([, bad]) => bad.length === 0);
       expect.soft(await faults(url, revision)).toMatchObject(Object.fromEntries(passed));

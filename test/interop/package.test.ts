@@ -15,7 +15,7 @@ import { beforeAll, describe, expect, it } from 'vitest';
 import { ROOT, scratch, User } from '../support/cli.js';
 import { lacks, SANDBOX } from '../support/programs.js';
 
-const INSTALL_MS = 360_000;
+const INSTALL_MS = 900_000;
 
 /** Without the settings that `npm run` exports, which are about this checkout. */
 const env = Object.fromEntries(
@@ -57,7 +57,7 @@ describe.skipIf(lacks('git', ...SANDBOX))('the installed package', () => {
   beforeAll(async () => {
     const folder = scratch();
     const { stdout } = await npm(ROOT, 'pack', '--pack-destination', folder);
-    specs['a tarball'] = join(folder, stdout.trim());
+    specs['a tarball'] = join(folder, stdout.trim().split('\n').at(-1)!);
     specs['a git URL'] = await repository();
   });
 

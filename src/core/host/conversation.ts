@@ -40,6 +40,8 @@ export class HostConversation implements Conversation<unknown> {
   readonly #link: GateLink;
   readonly #elicitations = new Elicitations();
   #capabilities: JsonObject = {};
+  /** A request sent straight after `initialize` waits for it, to be in the session that it opens. */
+  #greeting: Promise<unknown> | undefined;
 
   constructor(
     private readonly front: Front,
@@ -50,7 +52,10 @@ export class HostConversation implements Conversation<unknown> {
   }
 
   answer(request: Request, exchange: Exchange): Promise<Answer> {
-    return this.relay(request, exchange, undefined);
+    const relay = (): Promise<Answer> => this.relay(request, exchange, undefined);
+    const answer = this.#greeting?.then(relay) ?? relay();
+    if (request.method === 'initialize') this.#greeting = answer.catch(() => undefined);
+    return answer;
   }
 
   async relay(request: Request, theirs: Exchange, within: Caller['within']): Promise<Answer> {

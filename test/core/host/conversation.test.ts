@@ -113,10 +113,13 @@ describe('connect', () => {
     await script.got('notifications/roots/list_changed');
   });
 
-  it('answers what was asked before its input ended', async () => {
-    const client = await connectTo((await gateFor(new Script())).url);
+  it('answers, in one session, all that was piped in before its input ended', async () => {
+    const script = new Script();
+    const client = await connectTo((await gateFor(script)).url);
+    void client.initialize({ roots: {} });
     client.send(calling('high', {}, 1));
     await client.end();
     expect((await client.answerTo(1)).result).toMatchObject(said('{}'));
+    expect(script.launches).toBe(1);
   });
 });
