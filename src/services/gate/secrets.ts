@@ -2,10 +2,9 @@ import { randomBytes } from 'node:crypto';
 import { resolve } from 'node:path';
 
 import type { HeldSecret } from '../../../gate-runtime/guards/inspect/secrets.js';
-import { entryAt, follow, isWithin, isWithinAny } from '../../../gate-runtime/sandbox/paths.js';
+import { follow, isWithinAny } from '../../../gate-runtime/sandbox/paths.js';
 import { systemPaths } from '../../../gate-runtime/sandbox/system.js';
 import type { LaunchedSource } from '../../../gate-runtime/upstream/open.js';
-import type { Workload } from '../../../gate-runtime/workload/workload.js';
 import { AcleError } from '../../core/base/errors.js';
 import { own } from '../../core/base/json.js';
 import { quote, suggest } from '../../core/base/text.js';
@@ -31,7 +30,7 @@ export function placeholderOf(name: string): string {
 export async function loadSecrets(
   settings: TargetSettings,
   manifest: Manifest,
-  source: Pick<LaunchedSource, 'env' | 'sandbox' | 'workload'>,
+  source: Pick<LaunchedSource, 'env' | 'sandbox'>,
 ): Promise<HeldSecret[]> {
   const { secrets = {} } = manifest.server ?? {};
   const stray = Object.keys(settings.secretFiles ?? {}).find((name) => !own(secrets, name));
@@ -43,7 +42,7 @@ export async function loadSecrets(
   const held: HeldSecret[] = [];
   for (const [name, secret] of Object.entries(secrets)) {
     const file = own(settings.secretFiles, name);
-    if (file !== undefined && isVisible(file, settings, manifest, source.workload)) {
+    if (file !== undefined && isVisible(file, settings, manifest)) {
       const cause = `The server could read ${quote(file, 400)}, which holds the secret ${name}.`;
       throw new AcleError('usage', `${cause} Move it out of the server's code and declared paths.`);
     }
@@ -94,8 +93,7 @@ async function valueOf(
 function isVisible(
   file: string,
   { vars = {} }: TargetSettings,
-  { server = {}, tools }: Manifest,
-  { confined }: Workload,
+  { server = {}, tools, workload }: Manifest,
 ): boolean {
   const { real } = follow(resolve(file));
   const declared = [server, ...Object.values(tools)].flatMap(({ reads = [], writes = [] }) =>
@@ -103,8 +101,6 @@ function isVisible(
   );
   const system = process.platform === 'linux' ? systemPaths() : [];
   const shared = [...declared, ...system].map((path) => follow(path).real);
-  const isCode = confined.mounts.some(
-    ({ source, target }) => isWithin(real, target) && entryAt(source + real.slice(target.length)),
-  );
+  const isCode = workload?.files.some((name) => real.endsWith(`/${name}`)) ?? false;
   return isCode || isWithinAny(real, shared);
 }

@@ -41,6 +41,6 @@ export async function openBench(
   const around = { home, log, cwd, env: process.env, declaredPaths, manifestPath };
   const workload = await prepareWorkload(command, manifest, around);
   const launch = launchOf(target, manifest.server, home, log);
-  const secrets = await loadSecrets(target, manifest, { ...launch, workload });
+  const secrets = await loadSecrets(target, manifest, launch);
   return { ...common, secrets, source: { ...launch, workload, loaded: [resolve(manifestPath)] } };
 }
