@@ -96,7 +96,7 @@ export async function measureInspection(pairs = 3000) {
   }
 }
 
-/** Milliseconds a megabyte of READMEs, at each size: for the scan, and for the search for flows. */
+/** Milliseconds of processor time a megabyte of READMEs: for the scan, and the search for flows. */
 export function measureScanning(megabytes = [1, 2, 4, 8]) {
   const readmes = ordinaryTexts('reporting').filter(({ kind }) => kind === 'README');
   const unit = readmes.map((one) => one.text).join('\n\n');
@@ -108,9 +108,10 @@ export function measureScanning(megabytes = [1, 2, 4, 8]) {
   const cost = (work: (body: string) => unknown, size: number, as: BufferEncoding) => {
     const body = Buffer.alloc(size * 1e6, Buffer.from(unit).subarray(0, 1e6)).toString(as);
     const times = Array.from({ length: 7 }, () => {
-      const start = performance.now();
+      const start = process.cpuUsage();
       work(body);
-      return performance.now() - start;
+      const { user, system } = process.cpuUsage(start);
+      return (user + system) / 1000;
     });
     return quantile(times, 0.5) / size;
   };
