@@ -14,7 +14,8 @@ const ARTIFACT = 'org.keycloak:keycloak-quarkus-dist:26.7.3:tar.gz';
 const JAVA_OPTS = '-Xms256m -Xmx1g -XX:+UseSerialGC -XX:TieredStopAtLevel=1';
 
 const running: ResultPromise[] = [];
-afterAll(() => Promise.all(running.map((child) => (child.kill('SIGKILL'), child))));
+// kc.sh passes SIGTERM on to Java. SIGKILL would leave that running.
+afterAll(() => Promise.all(running.map((child) => (child.kill('SIGTERM'), child))));
 
 function install() {
   return installOnce('keycloak', [ARTIFACT], async (cwd) => {
