@@ -1,7 +1,6 @@
 import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { fileURLToPath } from 'node:url';
 
 import { execa } from 'execa';
 
@@ -9,6 +8,7 @@ import { AuditChain } from '../../gate-runtime/audit/chain.js';
 import { digestBytes, randomId } from '../../src/core/base/digest.js';
 import { Home } from '../../src/core/base/home.js';
 import { BIN, Deployment } from '../support/deployment.js';
+import { table } from '../support/table.js';
 import { killTrial } from '../support/trials.js';
 
 const PEAK = `data:text/javascript,process.on('exit',()=>console.error(process.resourceUsage().maxRSS))`;
@@ -37,12 +37,12 @@ export async function benchVerify(sizes = [100_000, 300_000, 1_000_000]) {
       const run = await execa(process.execPath, words, { env: { ACLE_HOME: root } });
       const [seconds, peakMb] = [run.durationMs / 1000, Number(run.stderr) / 1024];
       const { entries } = JSON.parse(run.stdout);
-      rows.push({ entries, seconds: +seconds.toFixed(1), peakMb: Math.round(peakMb) });
+      rows.push([entries, seconds.toFixed(1), Math.round(peakMb)]);
     } finally {
       rmSync(root, { recursive: true, force: true });
     }
   }
-  return rows;
+  return table(['Entries', 'Seconds', 'Peak memory, MB'], rows);
 }
 
 /** @throws if a log did not verify, or lacked a call that ran */
@@ -50,10 +50,6 @@ export async function benchKills(kills = 50) {
   const at = await Deployment.open();
   const found = await killTrial(at, kills).finally(() => at.close());
   if (found.failed.length > 0) throw new Error(JSON.stringify(found));
-  return found;
-}
-
-if (process.argv[1] === fileURLToPath(import.meta.url)) {
-  if (process.argv[2] === 'kills') console.log(await benchKills());
-  else console.table(await benchVerify());
+  const head = ['Kills', 'Calls that ran', 'Acknowledged', 'Outcome unknown', 'Failed checks'];
+  return table(head, [[kills, found.ran, found.acknowledged, found.unknown, found.failed.length]]);
 }

@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { fileURLToPath } from 'node:url';
 
 import { Deployment, policy } from '../support/deployment.js';
 import { type Fleet, startFleet } from '../support/fleet.js';
+import { table } from '../support/table.js';
 import { fleetTrial } from '../support/trials.js';
 
 const IDLE_SECONDS = 5;
@@ -50,15 +50,12 @@ export async function benchLedgerOperations(sizes = [1, 2, 3, 5], calls = 400) {
       const idle = await scriptsDuring(fleet, () => sleep(IDLE_SECONDS * 1000));
       const busy = await scriptsDuring(fleet, () => load(calls));
       const upkeep = idle.scripts / idle.seconds;
-      return {
-        perCall: +((busy.scripts - upkeep * busy.seconds) / calls).toFixed(2),
-        perCallWithUpkeep: +(busy.scripts / calls).toFixed(2),
-        upkeepPerSecond: +upkeep.toFixed(1),
-      };
+      const perCall = (busy.scripts - upkeep * busy.seconds) / calls;
+      return [perCall.toFixed(2), upkeep.toFixed(1)];
     });
-    rows.push({ replicas, ...row });
+    rows.push([replicas, ...row]);
   }
-  return rows;
+  return table(['Replicas', 'Operations a call', 'Operations a second when idle'], rows);
 }
 
 /**
@@ -72,12 +69,10 @@ export function benchFaults(calls = 10_000) {
     const found = { budget, ...(await fleetTrial(at, fleet, calls)) };
     const { ranTwice, unreceipted, ranUnlogged, acknowledgedUnlogged, faults } = found;
     const wrong = ranTwice + unreceipted + ranUnlogged + acknowledgedUnlogged + faults.length;
-    if (wrong === 0 && found.deploys <= budget && found.acknowledged >= calls) return found;
-    throw new Error(JSON.stringify(found));
+    if (wrong > 0 || found.deploys > budget || found.acknowledged < calls) {
+      throw new Error(JSON.stringify(found));
+    }
+    const { codes, ...counts } = { ...found, faults: faults.length };
+    return table(['Count', 'Found'], [...Object.entries(counts), ...Object.entries(codes)]);
   });
-}
-
-if (process.argv[1] === fileURLToPath(import.meta.url)) {
-  if (process.argv[2] === 'faults') console.log(await benchFaults());
-  else console.table(await benchLedgerOperations());
 }

@@ -1,5 +1,3 @@
-import { resolve } from 'node:path';
-
 import type { AuditChain } from '../../../gate-runtime/audit/chain.js';
 import type { Replica } from '../../../gate-runtime/fleet/replica.js';
 import { caveatsOf } from '../../../gate-runtime/server/caveats.js';
@@ -35,7 +33,7 @@ export interface Shared {
   readonly audit: AuditChain;
   readonly telemetry: Telemetry;
   readonly limits: Limits;
-  /** The files that the process loaded besides each server's own. No workload may change them. */
+  /** The files that the process loaded besides the manifests. No workload may change them. */
   readonly loaded: readonly string[];
   readonly log: Log;
   readonly trafficLog: Log;
@@ -169,11 +167,10 @@ async function sourceOf(
     declaredPaths: bindPaths(paths, vars),
     manifestPath: settings.manifest,
   });
-  const own = [settings.policy, settings.serviceCa].flatMap((path) => (path ? resolve(path) : []));
   return {
     ...launchOf(settings, server, home, log),
     workload,
-    loaded: [...loaded, ...files, ...own],
+    loaded: [...loaded, ...files],
   };
 }
 

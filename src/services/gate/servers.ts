@@ -1,11 +1,14 @@
+import { statSync } from 'node:fs';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
 
 import { messageOf } from '../../core/base/errors.js';
 import { canonicalJson } from '../../core/base/json.js';
+import type { Manifest } from '../../core/manifest/format.js';
 import { loadManifest } from '../../core/manifest/load.js';
 import { refusal, sendFailure } from '../../core/mcp/http/incoming.js';
 import { serversOf } from './config.js';
+import { checkHidden, type GateFiles, gateFiles, withinReach } from './neighbours.js';
 import { openServed, type Served, type Shared } from './served.js';
 import { ServerSettings, type Settings } from './settings.js';
 
@@ -13,7 +16,6 @@ const DRAIN_POLL_MS = 20;
 
 interface Entry {
   readonly served: Served;
-  /** Its settings, to tell whether a reload changes them. */
   readonly terms: string;
   /** Its requests that have no answer yet. */
   open: number;
@@ -43,7 +45,7 @@ export class Servers {
 
   async open(settings: Settings): Promise<void> {
     for (const [name, server] of serversOf(settings)) {
-      this.#entries.set(name, await this.#open(name, server));
+      this.#entries.set(name, await this.#open(name, server, gateFiles(settings)));
     }
   }
 
@@ -66,12 +68,14 @@ export class Servers {
     const wanted = new Map(serversOf(settings));
     let taken = true;
     for (const [name, server] of wanted) {
-      const renewed = await this.#renew(name, server).catch((error: unknown) => {
-        const old = this.#entries.get(name)?.served.name;
-        const effect = old ? `${old} runs on as it was.` : `${name || 'It'} is not served.`;
-        this.shared.log.warn(`${messageOf(error)} ${effect}`);
-        return false;
-      });
+      const renewed = await this.#renew(name, server, gateFiles(settings)).catch(
+        (error: unknown) => {
+          const old = this.#entries.get(name)?.served.name;
+          const effect = old ? `${old} runs on as it was.` : `${name || 'It'} is not served.`;
+          this.shared.log.warn(`${messageOf(error)} ${effect}`);
+          return false;
+        },
+      );
       taken &&= renewed;
     }
     // A server that was renamed stays until its successor runs.
@@ -100,19 +104,26 @@ export class Servers {
     return undefined;
   }
 
-  async #open(name: string, settings: ServerSettings): Promise<Entry> {
-    const served = await openServed(name, settings, this.urlsOf(name), this.shared);
-    return { served, terms: termsOf(settings), open: 0 };
+  async #open(name: string, settings: ServerSettings, files: GateFiles): Promise<Entry> {
+    const shared = { ...this.shared, loaded: [...this.shared.loaded, ...files.loaded] };
+    const served = await openServed(name, settings, this.urlsOf(name), shared);
+    try {
+      checkHidden(files, settings, served.signed.manifest);
+      return { served, terms: termsOf(settings, files, served.signed.manifest), open: 0 };
+    } catch (error) {
+      await served.close();
+      throw error;
+    }
   }
 
   /** With the same settings and manifest, a server keeps its instances and sessions. */
-  async #renew(name: string, settings: ServerSettings): Promise<boolean> {
+  async #renew(name: string, settings: ServerSettings, files: GateFiles): Promise<boolean> {
     const old = this.#entries.get(name);
-    if (old?.terms === termsOf(settings)) {
+    if (old && old.terms === termsOf(settings, files, old.served.signed.manifest)) {
       const { digest } = await loadManifest(settings.manifest ?? '', this.shared.home);
       if (digest === old.served.signed.digest) return old.served.reloadPolicy();
     }
-    const entry = await this.#open(name, settings);
+    const entry = await this.#open(name, settings, files);
     const { gate, caveats, runtime, signed } = entry.served;
     try {
       await gate.warm();
@@ -146,7 +157,12 @@ function unfinishedIn({ open, served }: Entry): number {
   return Math.max(open, served.gate.runningCalls);
 }
 
-function termsOf(settings: ServerSettings): string {
+/** All that takes a new launch to change, the manifest aside. */
+function termsOf(settings: ServerSettings, files: GateFiles, manifest: Manifest): string {
   const own = Object.entries(settings).filter(([key]) => key in ServerSettings.properties);
-  return canonicalJson(Object.fromEntries(own));
+  const secretsChangedAt = Object.values(settings.secretFiles ?? {}).map(
+    (path) => statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? null,
+  );
+  const guarded = withinReach([...files.loaded, ...files.secret], settings, manifest);
+  return canonicalJson([Object.fromEntries(own), secretsChangedAt, guarded]);
 }

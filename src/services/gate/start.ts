@@ -100,7 +100,7 @@ async function openShared(
   given: Surroundings & Pick<Shared, 'limits'>,
   onClose: OnClose,
 ): Promise<Shared> {
-  const { home, log, trafficLog, limits, isService } = given;
+  const { home, log, trafficLog, limits, isService, loaded = [] } = given;
   const telemetry = await openTelemetry(isService ? settings : {}, log);
   onClose(() => telemetry.close());
   const ledger = await openLedger(home, settings.ledger, Date.now, log);
@@ -110,7 +110,6 @@ async function openShared(
   const about = { acle: VERSION, pid: process.pid, replica: replica?.id };
   const audit = await AuditChain.open(home, about, Date.now, { log });
   onClose(() => audit.close());
-  const loaded = [given.loaded, settings.hostPolicy, settings.tls?.cert].flatMap((p) => p ?? []);
   return { home, ledger, replica, audit, telemetry, limits, log, trafficLog, loaded };
 }
 

@@ -6,6 +6,8 @@ import { isArray, type JsonObject } from '../../core/base/json.js';
 const KEPT = 2000;
 const LATENCIES = 500;
 const ENDPOINTS = 100;
+/** Each holds one of a fixed set of words, so it is safe as a metric's label. */
+const OUTCOME_IN: Readonly<Record<string, string>> = { denial: 'code', end: 'reason' };
 
 /** An audit entry in short. It has no place for arguments or results. */
 export type Happening = {
@@ -118,7 +120,7 @@ export class Activity {
       risk: text('risk'),
       lease: text('lease'),
       instance: text('instance') ?? text('workload'),
-      outcome: event === 'denial' ? text('code') : (text('verdict') ?? text('reason')),
+      outcome: text(OUTCOME_IN[event] ?? 'verdict'),
       detail: text('rule') ?? text('endpoint') ?? (event === 'drift' ? text('name') : text('id')),
     };
   }

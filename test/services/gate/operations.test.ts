@@ -184,6 +184,18 @@ describe.skipIf(lacks('openssl', ...SANDBOX))('a gate in production', () => {
     });
   });
 
+  test("a server can't change its neighbour's policy, nor read the gate's secrets", async () => {
+    const neighbour = { ...at.server, policy: at.write('jobs/policy.yaml', policy(9)) };
+    const gate = await at.serve({ servers: { first: at.server, neighbour } }, at.newHome());
+    const client = await at.client(gate.url);
+    const erase = async (name: string) => (await client.call('erase', { name })).code;
+    expect([await erase('policy.yaml'), await erase('other')]).toEqual(['tool_error', 'ok']);
+    const holding = { ...neighbour, secretFiles: { KEY: at.write('jobs/key', 'a secret') } };
+    const log = await gate.reload({ servers: { first: at.server, neighbour: holding } });
+    expect(log).toMatch(/could read .*jobs\/key.* first runs on as it was/);
+    await gate.stop();
+  });
+
   test('serves TLS, renews the certificate on SIGHUP, and keeps it over a bad one', async () => {
     const certify = (name: string) => {
       const key = ['-newkey', 'ec', '-pkeyopt', 'ec_paramgen_curve:P-256', '-nodes'];

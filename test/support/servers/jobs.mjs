@@ -1,6 +1,6 @@
 // An MCP server of both eras that notes in $JOBS/ran each job that it begins. That file is the
 // truth about what ran, whatever a gate reports.
-import { appendFileSync, existsSync } from 'node:fs';
+import { appendFileSync, existsSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -20,6 +20,7 @@ const TOOLS = {
   deploy: run,
   note: run,
   peek: ({ _meta }) => text(JSON.stringify(_meta ?? {})),
+  erase: ({ arguments: { name } }) => (writeFileSync(inJobs(name), ''), text('erased')),
   download: async ({ arguments: { url } }) => text(await (await fetch(url)).text()),
   ask: ({ requestState }) =>
     requestState ? text('answered') : { resultType: 'input_required', requestState: 'asked' },
