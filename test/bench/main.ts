@@ -1,6 +1,8 @@
 import { availableParallelism } from 'node:os';
 
+import { benchKills, benchVerify } from './audit.js';
 import { benchCalls } from './calls.js';
+import { benchFaults, benchLedgerOperations } from './fleet.js';
 import { benchSoak } from './soak.js';
 import { openStage, type Stage } from './stage.js';
 import { benchStart } from './start.js';
@@ -14,6 +16,10 @@ const PARTS: Record<string, () => Promise<string>> = {
   calls: staged(benchCalls),
   start: staged(benchStart),
   soak: staged(benchSoak),
+  audit: benchVerify,
+  kills: benchKills,
+  fleet: benchLedgerOperations,
+  faults: benchFaults,
 };
 
 const asked = process.argv.slice(2);
