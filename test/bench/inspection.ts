@@ -47,7 +47,8 @@ async function guard(watched: string, tunnelled: string) {
   const { doors, ca, begin } = await inspected({ manifest, secrets }, [watched, tunnelled]);
   begin('comment', ARGUMENTS);
   console.log(JSON.stringify({ ca, ports: [...doors.values()] }));
-  process.stdin.resume().on('end', () => process.exit());
+  process.stdin.on('data', () => console.log(JSON.stringify(process.cpuUsage())));
+  process.stdin.on('end', () => process.exit());
 }
 
 function timer(endpoint: string, port: number, ca: string[]) {
@@ -88,7 +89,20 @@ export async function measureInspection(pairs = 3000) {
       const [inspectedMs, tunnelMs] = [quantile(inspection, share), quantile(tunnel, share)];
       return { tunnelMs, inspectedMs, addedMs: inspectedMs - tunnelMs };
     };
-    return { median: at(0.5), p95: at(0.95) };
+    // The guard's own processor time says most on a machine that is busy with other work.
+    const spent = async () => {
+      child.stdin.write('\n');
+      const { user, system } = JSON.parse(`${await once(child.stdout, 'data')}`);
+      return (user + system) / 1000;
+    };
+    const each = async (way: () => Promise<number>) => {
+      const before = await spent();
+      for (let count = 0; count < 1000; count += 1) await way();
+      return ((await spent()) - before) / 1000;
+    };
+    const [inspectedMs, tunnelMs] = [await each(ways[0]!), await each(ways[1]!)];
+    const processor = { tunnelMs, inspectedMs, addedMs: inspectedMs - tunnelMs };
+    return { median: at(0.5), p95: at(0.95), processor };
   } finally {
     child.stdin.end();
     for (const { close } of sites) close();
@@ -115,6 +129,7 @@ export function measureScanning(megabytes = [1, 2, 4, 8]) {
     });
     return quantile(times, 0.5) / size;
   };
+  cost(scanText, 1, 'utf8');
   return megabytes.map((size) => ({
     megabytes: size,
     scanMs: cost(scanText, size, 'utf8'),
