@@ -56,8 +56,10 @@ export class ChainCheck {
     }
   }
 
-  async run(): Promise<this> {
-    for await (const line of linesOf(this.files.segments)) {
+  async run(
+    lines: AsyncIterable<Line> | Iterable<Line> = linesOf(this.files.segments),
+  ): Promise<this> {
+    for await (const line of lines) {
       const fault = this.#take(line);
       if (fault === undefined) continue;
       this.fault = `${line.path}:${line.number}: ${fault}`;

@@ -1,3 +1,5 @@
+import { METHODS } from 'node:http';
+
 import { quote } from '../../../src/core/base/text.js';
 import { spellingsOf } from './address.js';
 import { serverNames, startsTls } from './client-hello.js';
@@ -9,6 +11,9 @@ const NOTHING = Buffer.alloc(0);
 /** Both are as lax as the laxest web server, so that whatever one might serve is checked. */
 const METHOD = /^(?:[\w!#$%&'*+.^`|~-]+(?:\s|$)|$)/;
 const VERSION = /\sHTTP\//i;
+/** Node's server also takes a request with no version, or with RTSP's, and reads its `Host`. */
+const ANY_VERSION = RegExp(`^(?:CONNECT |(?:${METHODS.join('|')}) +(?:[/*]|\\w+://))`);
+const RTSP_PORTS = [554, 8554];
 /** PostgreSQL asks for TLS or GSSAPI in the clear, and its real opening follows. */
 const POSTGRES_REQUESTS = ['0000000804d2162f', '0000000804d21630'];
 
@@ -70,7 +75,7 @@ export class NameCheck {
   #openPlain(opening: Buffer): Buffer {
     const [line = '', rest] = opening.toString('latin1').trimStart().split('\n', 2);
     const [mayBeHttp, isWhole] = [METHOD.test(line), rest !== undefined];
-    if (mayBeHttp && isWhole && VERSION.test(line) && line !== 'PRI * HTTP/2.0\r') {
+    if (mayBeHttp && isWhole && this.#startsRequest(line)) {
       this.#protocol = 'http';
       return this.#unsent(this.#requests.push(opening));
     }
@@ -81,6 +86,11 @@ export class NameCheck {
     // An unfinished line goes on, since other protocols wait for an answer to one.
     else this.#opening = opening;
     return fresh;
+  }
+
+  #startsRequest(line: string): boolean {
+    if (VERSION.test(line)) return line !== 'PRI * HTTP/2.0\r';
+    return ANY_VERSION.test(line) && !RTSP_PORTS.includes(this.port);
   }
 
   #unsent(cleared: Buffer): Buffer {

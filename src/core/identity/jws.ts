@@ -1,3 +1,4 @@
+import { isUtf8 } from 'node:buffer';
 import { sign, verify } from 'node:crypto';
 
 import type { Static, TSchema } from '@sinclair/typebox';
@@ -98,8 +99,9 @@ export class TokenKind<T extends TSchema> {
 
   #decode(segment: string): JsonObject {
     try {
-      const value = parseJson(Buffer.from(segment, 'base64url').toString());
-      if (isObject(value)) return value;
+      const bytes = Buffer.from(segment, 'base64url');
+      const value = parseJson(bytes.toString());
+      if (isUtf8(bytes) && isObject(value)) return value;
     } catch {
       // Refused below, without the parser's words, which would quote the token.
     }

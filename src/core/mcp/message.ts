@@ -9,7 +9,7 @@ import {
   objectOf,
   stringifyJson,
 } from '../base/json.js';
-import { parseJson, RefusedJson } from '../base/parse-json.js';
+import { parseJson, parseOutline, RefusedJson } from '../base/parse-json.js';
 import { lookalikeFinder } from './lookalike.js';
 import { INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR, RpcError } from './rpc-error.js';
 
@@ -152,9 +152,10 @@ function malformed(value: Json, why: string, code = INVALID_REQUEST): MalformedM
 /** Text that is JSON but was refused still has an id, and whoever waits on it should be told. */
 function unreadable(text: string, why: string | undefined): MalformedMessage {
   try {
-    if (why !== undefined) return malformed(JSON.parse(text) as Json, why);
+    if (why !== undefined) return malformed(parseOutline(text), why);
   } catch {
-    // Not JSON either.
+    // No id can be read.
   }
-  return new MalformedMessage(PARSE_ERROR, 'The message is not valid JSON.');
+  const cause = why === undefined ? 'is not valid JSON' : `is refused: ${why}`;
+  return new MalformedMessage(PARSE_ERROR, `The message ${cause}.`);
 }

@@ -87,6 +87,8 @@ describe('HTTP', () => {
     ['two framings', post('Content-Length: 1', 'Transfer-Encoding: chunked')],
     ['a folded field', post(' b.test')],
     ['bare line feeds', 'GET / HTTP/1.1\nHost: b.test\n\n'],
+    ['no version', head('GET /', 'Host: b.test')],
+    ["RTSP's version", head('GET / RTSP/1.0', 'Host: b.test')],
     ['tabs for spaces', head('GET\t/\tHTTP/1.1', 'Host: b.test')],
   ])('is refused with %s', (_, bytes) => {
     expect(() => through([bytes])).toThrow(Refusal);
@@ -105,7 +107,12 @@ describe('HTTP', () => {
   });
 });
 
-it.each(['*1\r\n$4\r\nPING\r\n', 'SSH-2.0-x\r\n', 'EHLO me\r\n', '\x16\0\0\x01mysql'])(
+it('lets RTSP pass on its own port', () => {
+  const bytes = head('OPTIONS rtsp://a.test/ RTSP/1.0', 'CSeq: 1');
+  expect(through([bytes], 554).toString()).toBe(bytes);
+});
+
+it.each(['GET key\r\n', '*1\r\n$4\r\nPING\r\n', 'SSH-2.0-x\r\n', 'EHLO me\r\n', '\x16\0\0\x01mysql'])(
   'lets another protocol pass: %j',
   (bytes) => expect(through([bytes], 6379).toString()).toBe(bytes),
 );
