@@ -61,7 +61,7 @@ export class Replica {
   }
 
   router({ trust, limits }: Runtime, local: Local): Router {
-    return new Router(this, trust, limits.messageBytes, local);
+    return new Router(this, trust, limits, local);
   }
 
   /** From now on it takes from the others only what its open calls need. */

@@ -3,8 +3,10 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import { tokenIn } from '../../src/core/admission/check-token.js';
 import type { Trust } from '../../src/core/admission/context.js';
 import { AcleError } from '../../src/core/base/errors.js';
+import { Allowances, overheadOf, type Share } from '../../src/core/mcp/http/allowances.js';
 import { SESSION_HEADER } from '../../src/core/mcp/http/headers.js';
 import { HttpRefusal, readBody, sendFailure } from '../../src/core/mcp/http/incoming.js';
+import type { Limits } from '../../src/core/mcp/limits.js';
 import type { Request } from '../../src/core/mcp/message.js';
 import { DECLINED } from './hop.js';
 import { continuedCall, leaseOwner, makerOf, requestIn } from './ownership.js';
@@ -26,14 +28,17 @@ interface Arrived {
  */
 export class Router {
   readonly #url: URL;
+  /** Its own, since what it reads and forwards never reaches this replica's endpoint. */
+  readonly #allowances: Allowances;
 
   constructor(
     private readonly replica: Replica,
     private readonly trust: Trust,
-    private readonly maxBytes: number,
+    private readonly limits: Limits,
     private readonly local: Local,
   ) {
     this.#url = new URL(trust.urls[0]);
+    this.#allowances = new Allowances(limits);
   }
 
   /** Never rejects. */
@@ -44,9 +49,15 @@ export class Router {
     const who = await this.#principalOf(request).catch(() => undefined);
     if (who === undefined) return this.local(request, out);
     let message: Request | undefined;
+    let share: Share | undefined;
     try {
-      const body = request.method === 'POST' ? await readBody(request, this.maxBytes) : undefined;
+      share = this.#allowances.enter(who);
+      const body =
+        request.method === 'POST'
+          ? await readBody(request, this.limits.messageBytes, share.hold)
+          : undefined;
       message = body && requestIn(body);
+      share.hold((body?.length ?? 0) + overheadOf(message?.params));
       if (wasForwarded && message && continuedCall(message) === undefined) {
         out.writeHead(DECLINED).end();
       } else if (wasForwarded || !(await this.#route({ request, out, body }, message, who))) {
@@ -57,6 +68,8 @@ export class Router {
       const failure =
         error instanceof AcleError ? new HttpRefusal(ran ? 502 : 503, error.with({ ran })) : error;
       sendFailure(out, failure, message?.id ?? null);
+    } finally {
+      share?.release();
     }
   }
 

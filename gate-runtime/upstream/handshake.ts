@@ -1,8 +1,15 @@
 import { AcleError } from '../../src/core/base/errors.js';
-import { isArray, isObject, type JsonObject, objectOf } from '../../src/core/base/json.js';
+import {
+  isArray,
+  isObject,
+  type JsonObject,
+  objectOf,
+  stringifyJson,
+} from '../../src/core/base/json.js';
 import { VERSION } from '../../src/core/base/package.js';
 import { quote } from '../../src/core/base/text.js';
 import { LISTS, type ListKind } from '../../src/core/manifest/pinned.js';
+import type { Limits } from '../../src/core/mcp/limits.js';
 import { type Answer, notification } from '../../src/core/mcp/message.js';
 import {
   type ClientProfile,
@@ -74,6 +81,7 @@ export async function readList(
   const entries: JsonObject[] = [];
   const cursors = new Set<string>();
   let first: Answer | undefined;
+  let size = 0;
   for (let cursor: string | undefined; ;) {
     const answer = await peer.request(method, paramsFor(profile, { cursor }));
     if (answer.error) return { entries: [], answer };
@@ -82,10 +90,22 @@ export async function readList(
     for (const entry of isArray(page) ? page : []) {
       if (isObject(entry) && typeof entry[key] === 'string') entries.push(entry);
     }
+    // Pages add up to what one message may hold.
+    if (cursor !== undefined || nextCursor) size += stringifyJson(page ?? null).length;
+    checkListSize(method, entries.length, size, peer.limits);
     if (typeof nextCursor !== 'string' || nextCursor === '') return { entries, answer: first };
     if (cursors.has(nextCursor) || cursors.size === MAX_PAGES) {
       throw new AcleError('server_failed', `The pages of the server's ${method} never end.`);
     }
     cursors.add((cursor = nextCursor));
   }
+}
+
+function checkListSize(method: string, count: number, size: number, limits: Limits): void {
+  const refuse = (setting: keyof Limits, unit: string): AcleError => {
+    const cause = `The server's ${method} has over ${limits[setting]} ${unit}.`;
+    return new AcleError('limit_exceeded', `${cause} Raise limits.${setting}.`);
+  };
+  if (count > limits.tools) throw refuse('tools', 'entries');
+  if (size > limits.messageBytes) throw refuse('messageBytes', 'bytes');
 }

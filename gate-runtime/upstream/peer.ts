@@ -65,7 +65,7 @@ export class Peer {
 
   constructor(
     connect: (events: LinkEvents) => Link,
-    private readonly limits: Limits,
+    readonly limits: Limits,
     private readonly events: PeerEvents,
   ) {
     this.#link = connect({

@@ -4,6 +4,7 @@ import { AcleError } from '../../src/core/base/errors.js';
 import type { Log } from '../../src/core/base/log.js';
 import { printable } from '../../src/core/base/text.js';
 import { splitLines } from '../../src/core/mcp/lines.js';
+import { readInTurns } from './take-turns.js';
 
 const TAIL_LINES = 20;
 const MAX_LINE_LENGTH = 500;
@@ -36,7 +37,8 @@ export class ServerOutput {
       line: (bytes) => this.note(bytes.toString()),
       overflow: () => this.note('(a very long line)'),
     });
-    stream.on('data', feed).on('end', () => feed(Buffer.from('\n')));
+    readInTurns(stream, feed);
+    stream.on('end', () => feed(Buffer.from('\n')));
   }
 
   note(text: string): void {

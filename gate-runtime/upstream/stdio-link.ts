@@ -5,6 +5,7 @@ import type { WorkloadProcess } from '../sandbox/process.js';
 import type { Link, LinkEvents } from './link.js';
 import { receive } from './receive.js';
 import type { ServerOutput } from './server-output.js';
+import { readInTurns } from './take-turns.js';
 
 export function stdioLink(
   { stdin, stdout }: WorkloadProcess,
@@ -18,8 +19,8 @@ export function stdioLink(
     const why = `The server sent a message of over ${maxBytes} bytes. Raise limits.messageBytes.`;
     events.failed(new AcleError('limit_exceeded', why));
   };
-  stdout.on(
-    'data',
+  readInTurns(
+    stdout,
     splitLines(maxBytes, { line: (line) => receive(line, events, stray), overflow }),
   );
   // The process's end is reported by whoever watches it, with its exit status.

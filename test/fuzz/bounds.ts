@@ -55,7 +55,11 @@ function judgePath(path: string) {
   return true;
 }
 
-const URLS = ['https://api.test/v1/a/b?c=/..', 'https://api.test:443/v1/./x', 'https://api.test/v1x'];
+const URLS = [
+  'https://api.test/v1/a/b?c=/..',
+  'https://api.test:443/v1/./x',
+  'https://api.test/v1x',
+];
 function judgeUrl(text: string) {
   if (!allows({ url: 'https://api.test/v1' }, text)) return false;
   // RFC 3986, appendix B, which repairs nothing.

@@ -29,7 +29,9 @@ export function hostsServed(bytes: Buffer) {
   const [parser, hosts] = [new HTTPParser(), [] as string[]];
   parser.initialize(HTTPParser.REQUEST, {});
   parser[HTTPParser.kOnHeadersComplete] = (...[, , fields = [], , url = '']: any[]) => {
-    hosts.push(...fields.filter((_: string, at: number) => /^host$/i.test(fields[at - 1]) && at % 2));
+    hosts.push(
+      ...fields.filter((_: string, at: number) => /^host$/i.test(fields[at - 1]) && at % 2),
+    );
     if (/^\w+:\/\//.test(url) && URL.canParse(url)) hosts.push(new URL(url).host);
     return 0;
   };

@@ -9,10 +9,14 @@ function limit(description: string): TInteger {
 /** The `limits` of `acle.yaml`. A refusal names the one that it ran into. */
 export const Limits = closed({
   messageBytes: limit('The largest JSON-RPC message, in either direction.'),
+  bufferBytes: limit("The messages held at once for a server's callers. One may take half."),
   inspectBytes: limit('The largest request body to an inspected endpoint, once decompressed.'),
   connections: limit('How many connections are open at once.'),
+  openRequests: limit('How many requests one caller has open at once.'),
+  requestsPerSecond: limit('How many requests one caller makes in a second.'),
   requestSeconds: limit('How long a client may take to send one request.'),
   sessions: limit('How many sessions are kept.'),
+  tools: limit('How many tools, prompts or resource templates a server lists.'),
   instances: limit('How many instances run at once.'),
   idleSeconds: limit('How long an unused instance keeps running.'),
   startSeconds: limit('How long a server may take to answer its first request.'),
@@ -29,10 +33,14 @@ export type Limits = Static<typeof Limits>;
 
 export const DEFAULT_LIMITS: Limits = {
   messageBytes: 64 * 1024 * 1024,
+  bufferBytes: 256 * 1024 * 1024,
   inspectBytes: 8 * 1024 * 1024,
   connections: 4096,
+  openRequests: 2048,
+  requestsPerSecond: 100_000,
   requestSeconds: 60,
   sessions: 1000,
+  tools: 10_000,
   instances: 32,
   idleSeconds: 900,
   startSeconds: 60,

@@ -6,6 +6,7 @@ import { quote } from '../../core/base/text.js';
 import { readUserFile } from '../../core/base/user-file.js';
 import { listen, localSpellings, parseListenAddress } from '../../core/mcp/http/listen.js';
 import type { Limits } from '../../core/mcp/limits.js';
+import { Connections } from './connections.js';
 import type { Settings } from './settings.js';
 
 /** Longer than a proxy's usual 60 s, so that it is never the gate that closes a reused connection. */
@@ -36,11 +37,12 @@ export async function openListener(
 ): Promise<Listener> {
   let handler: Handler = (_request, out) => out.writeHead(503, { 'retry-after': '1' }).end();
   const server = await makeServer(tls, limits);
+  const connections = new Connections(server, limits);
   server.on('request', (request, out) => {
+    if (!connections.begin(request, out)) return;
     if (!server.listening) out.shouldKeepAlive = false;
     handler(request, out);
   });
-  server.maxConnections = limits.connections;
   const bound = await listen(server, parseListenAddress(address), flag);
   return {
     origin: `${tls ? 'https' : 'http'}://${bound}`,

@@ -3,9 +3,10 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import { objectOf } from '../../base/json.js';
 import type { Log } from '../../base/log.js';
 import { type Channel, type Conversation, Exchange, Session } from '../conversation.js';
-import { type Message, parseMessage, type Request, type Response } from '../message.js';
+import { type Message, parseMessage, type Request, type Response, toWire } from '../message.js';
 import { statelessProfile } from '../revision.js';
 import * as rpc from '../rpc-error.js';
+import { type AllowanceLimits, Allowances, overheadOf, type Share } from './allowances.js';
 import { checkHeaders, type InputSchemas, REVISION_HEADER, SESSION_HEADER } from './headers.js';
 import { readBody, refusal, sendFailure } from './incoming.js';
 import { Reply } from './reply.js';
@@ -24,7 +25,7 @@ export interface EndpointOptions<Context> {
   /** With no channel, the conversation is one request, outside any session. */
   converse(channel: Channel | undefined, revision: string | undefined): Conversation<Context>;
   readonly inputSchemas: InputSchemas;
-  readonly limits: SessionLimits & { readonly messageBytes: number };
+  readonly limits: SessionLimits & AllowanceLimits & { readonly messageBytes: number };
   readonly log: Log;
   readonly newSessionId?: () => string;
 }
@@ -32,16 +33,20 @@ export interface EndpointOptions<Context> {
 /** The server's side of Streamable HTTP, for both eras. */
 export class McpEndpoint<Context> {
   readonly #sessions: Sessions<Context>;
+  readonly #allowances: Allowances;
 
   constructor(private readonly options: EndpointOptions<Context>) {
     this.#sessions = new Sessions(options.limits, options.newSessionId);
+    this.#allowances = new Allowances(options.limits);
   }
 
   /** Never rejects. `read` is the body, if someone has read it already. */
   async handle(request: IncomingMessage, out: ServerResponse, read?: Buffer): Promise<void> {
     let message: Message | undefined;
+    let share: Share | undefined;
     try {
       const visitor = await this.options.authenticate(request);
+      share = this.#allowances.enter(visitor.owner);
       if (request.method !== 'POST') {
         await this.#handleSession(request, out, visitor.owner);
         return;
@@ -49,8 +54,9 @@ export class McpEndpoint<Context> {
       if (!/^application\/json\s*(;|$)/i.test(request.headers['content-type'] ?? '')) {
         throw refusal(415, 'Send the message with Content-Type: application/json.');
       }
-      const body = read ?? (await readBody(request, this.options.limits.messageBytes));
+      const body = read ?? (await readBody(request, this.options.limits.messageBytes, share.hold));
       message = parseMessage(body);
+      share.hold(body.length + overheadOf(toWire(message)));
       const context = visitor.context(body);
       if (message.kind === 'request') {
         await this.#answer(message, request, out, visitor.owner, context);
@@ -60,6 +66,8 @@ export class McpEndpoint<Context> {
       }
     } catch (error) {
       sendFailure(out, error, message?.kind === 'request' ? message.id : null);
+    } finally {
+      if (share) releaseOnceSent(share, out);
     }
   }
 
@@ -123,6 +131,24 @@ export class McpEndpoint<Context> {
     if (kept === undefined) throw refusal(404, 'There is no such session. Initialize again.');
     return kept;
   }
+}
+
+/** An open stream and an answer that the caller has not read still count against that caller. */
+function releaseOnceSent(share: Share, out: ServerResponse): void {
+  // A pipelined answer that is still queued hears nothing when its connection closes.
+  const { socket } = out.req;
+  if (out.writableFinished || socket.destroyed) {
+    share.release();
+    return;
+  }
+  share.owe(out.writableLength);
+  const release = (): void => {
+    out.off('finish', release);
+    socket.off('close', release);
+    share.release();
+  };
+  out.on('finish', release);
+  socket.setMaxListeners(0).on('close', release);
 }
 
 const BAD_REQUEST = [rpc.HEADER_MISMATCH, rpc.MISSING_CAPABILITY, rpc.UNSUPPORTED_REVISION];

@@ -1,10 +1,12 @@
 import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:http';
 
-import { AcleError } from '../../base/errors.js';
+import { AcleError, asAcleError } from '../../base/errors.js';
 import { quote } from '../../base/text.js';
 import { MalformedMessage, type RequestId, response, toWire } from '../message.js';
 import { INVALID_REQUEST, RpcError, toRpcError } from '../rpc-error.js';
 import { sendJson } from './reply.js';
+
+const GATHERED = 1024;
 
 /** A failure that has its own HTTP status. */
 export class HttpRefusal extends Error {
@@ -44,27 +46,45 @@ export function checkSite({ headers }: IncomingMessage, ours: (host: string) => 
   }
 }
 
-export function readBody(request: IncomingMessage, maxBytes: number): Promise<Buffer> {
+/** `hold` is told the body's size, as soon as that is stated or grows. It may throw to refuse. */
+export function readBody(
+  request: IncomingMessage,
+  maxBytes: number,
+  hold?: (bytes: number) => void,
+): Promise<Buffer> {
   return new Promise((resolve, reject) => {
     const chunks: Buffer[] = [];
-    let size = 0;
-    const tooLarge = (): void => {
-      const why = `The request is over ${maxBytes} bytes. Raise limits.messageBytes.`;
-      chunks.length = 0;
-      request.removeAllListeners('data').resume();
-      reject(new HttpRefusal(413, new AcleError('limit_exceeded', why)));
+    let [size, pieces] = [0, 0];
+    const fits = (bytes: number): boolean => {
+      try {
+        if (bytes > maxBytes) throw tooLarge(maxBytes);
+        hold?.(bytes);
+        return true;
+      } catch (error) {
+        chunks.length = 0;
+        request.removeAllListeners('data').resume();
+        reject(error instanceof HttpRefusal ? error : asAcleError(error));
+        return false;
+      }
     };
-    if (Number(request.headers['content-length']) > maxBytes) {
-      tooLarge();
-      return;
-    }
+    const cutOff = (): void => reject(refusal(400, 'The request was cut off.'));
+    if (request.destroyed) cutOff();
+    if (!fits(Number(request.headers['content-length'] ?? 0))) return;
     request.on('data', (chunk: Buffer) => {
-      if ((size += chunk.length) > maxBytes) tooLarge();
-      else chunks.push(chunk);
+      if (!fits((size += chunk.length))) return;
+      // Each piece costs a hundred bytes, and a sender may make them one byte long.
+      chunks.push(chunk);
+      if ((pieces += 1) % GATHERED === 0) chunks.push(Buffer.concat(chunks.splice(-GATHERED)));
     });
-    request.on('end', () =>
-      resolve(chunks.length === 1 && chunks[0] ? chunks[0] : Buffer.concat(chunks)),
-    );
-    request.on('error', () => reject(refusal(400, 'The request was cut off.')));
+    request.on('end', () => {
+      const parts = chunks.splice(0);
+      resolve(parts.length === 1 && parts[0] ? parts[0] : Buffer.concat(parts));
+    });
+    request.on('error', cutOff);
   });
+}
+
+function tooLarge(maxBytes: number): HttpRefusal {
+  const why = `The request is over ${maxBytes} bytes. Raise limits.messageBytes.`;
+  return new HttpRefusal(413, new AcleError('limit_exceeded', why));
 }

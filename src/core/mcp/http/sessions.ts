@@ -92,11 +92,22 @@ export class Sessions<Context> {
   /** The newcomer's own sessions go first, so that one caller can't push out the others. */
   #makeRoom(owner: string): void {
     const unused = [...this.#byId.values()].filter((kept) => !kept.inUse);
-    const oldest = unused.find((kept) => kept.owner === owner) ?? unused[0];
+    const oldest = unused.find((kept) => kept.owner === owner) ?? unused[0] ?? this.#hoarded(owner);
     if (oldest === undefined) {
       const why = `${this.limits.sessions} sessions are in use. Raise limits.sessions.`;
       throw new HttpRefusal(503, new AcleError('limit_exceeded', why));
     }
     void this.close(oldest);
+  }
+
+  /** A session that only listens, of a caller who has over half of them all. */
+  #hoarded(newcomer: string): HttpSession<Context> | undefined {
+    const counts = new Map<string, number>();
+    for (const { owner } of this.#byId.values()) counts.set(owner, (counts.get(owner) ?? 0) + 1);
+    const most = Math.max(1, this.limits.sessions / 2);
+    return [...this.#byId.values()].find(
+      ({ owner, session }) =>
+        owner !== newcomer && !session.busy && (counts.get(owner) ?? 0) > most,
+    );
   }
 }

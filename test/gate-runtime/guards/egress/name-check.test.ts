@@ -112,7 +112,12 @@ it('lets RTSP pass on its own port', () => {
   expect(through([bytes], 554).toString()).toBe(bytes);
 });
 
-it.each(['GET key\r\n', '*1\r\n$4\r\nPING\r\n', 'SSH-2.0-x\r\n', 'EHLO me\r\n', '\x16\0\0\x01mysql'])(
-  'lets another protocol pass: %j',
-  (bytes) => expect(through([bytes], 6379).toString()).toBe(bytes),
+it.each([
+  'GET key\r\n',
+  '*1\r\n$4\r\nPING\r\n',
+  'SSH-2.0-x\r\n',
+  'EHLO me\r\n',
+  '\x16\0\0\x01mysql',
+])('lets another protocol pass: %j', (bytes) =>
+  expect(through([bytes], 6379).toString()).toBe(bytes),
 );

@@ -1,0 +1,110 @@
+import { AcleError } from '../../base/errors.js';
+import { isArray, isObject, type Json } from '../../base/json.js';
+import type { Limits } from '../limits.js';
+import { HttpRefusal } from './incoming.js';
+
+/** About what V8 needs for the smallest object, or for a short string and its place. */
+const VALUE_BYTES = 64;
+
+export type AllowanceLimits = Pick<Limits, 'requestsPerSecond' | 'openRequests' | 'bufferBytes'>;
+
+/** One request's part of its caller's allowance. */
+export interface Share {
+  /** Raises what the request holds to this many bytes. @throws HttpRefusal */
+  readonly hold: (bytes: number) => void;
+  /** Counts bytes that are held already, and so can't be refused. */
+  readonly owe: (bytes: number) => void;
+  readonly release: () => void;
+}
+
+interface Account {
+  /** How many requests it may still make at once. They come back at the allowed rate. */
+  credit: number;
+  creditedAt: number;
+  open: number;
+  bytes: number;
+}
+
+/** Holds each caller to a rate, a number of open requests and a part of the memory. */
+export class Allowances {
+  readonly #accounts = new Map<string, Account>();
+  #sweptAt = 0;
+  #bytes = 0;
+
+  constructor(
+    private readonly limits: AllowanceLimits,
+    private readonly now = (): number => performance.now(),
+  ) {}
+
+  /** @throws HttpRefusal */
+  enter(owner: string): Share {
+    const { requestsPerSecond, openRequests } = this.limits;
+    const account = this.#credited(owner);
+    if (account.credit < 1) {
+      throw tooMuch(`makes over ${requestsPerSecond} requests a second`, 'requestsPerSecond');
+    }
+    if (account.open >= openRequests) {
+      throw tooMuch(`has ${openRequests} requests open`, 'openRequests');
+    }
+    account.credit -= 1;
+    account.open += 1;
+    let held = 0;
+    const owe = (bytes: number): void => {
+      account.bytes += bytes - held;
+      this.#bytes += bytes - held;
+      held = bytes;
+    };
+    const hold = (bytes: number): void => {
+      if (bytes <= held) return;
+      this.#checkRoom(account, bytes - held);
+      owe(bytes);
+    };
+    const release = (): void => {
+      owe(0);
+      account.open -= 1;
+    };
+    return { hold, owe, release };
+  }
+
+  /** No caller may hold more than it leaves free, so there is always room for another. */
+  #checkRoom(account: Account, more: number): void {
+    const { bufferBytes } = this.limits;
+    if (account.bytes + more <= bufferBytes - this.#bytes - more) return;
+    throw tooMuch(`would hold over its part of ${bufferBytes} bytes of messages`, 'bufferBytes');
+  }
+
+  #credited(owner: string): Account {
+    const now = this.now();
+    if (now - this.#sweptAt > 10_000) this.#sweep(now);
+    const rate = this.limits.requestsPerSecond;
+    let account = this.#accounts.get(owner);
+    if (account === undefined) {
+      account = { credit: rate, creditedAt: now, open: 0, bytes: 0 };
+      this.#accounts.set(owner, account);
+    }
+    account.credit = Math.min(rate, account.credit + ((now - account.creditedAt) * rate) / 1000);
+    account.creditedAt = now;
+    return account;
+  }
+
+  /** After a second at rest, an account is the same as a new one. */
+  #sweep(now: number): void {
+    this.#sweptAt = now;
+    for (const [owner, { open, creditedAt }] of this.#accounts) {
+      if (open === 0 && now - creditedAt > 1000) this.#accounts.delete(owner);
+    }
+  }
+}
+
+/** The memory that a parsed value takes, apart from its text. */
+export function overheadOf(value: Json | undefined): number {
+  let bytes = VALUE_BYTES;
+  if (isArray(value)) for (const item of value) bytes += overheadOf(item);
+  else if (isObject(value)) for (const key in value) bytes += VALUE_BYTES + overheadOf(value[key]);
+  return bytes;
+}
+
+function tooMuch(what: string, setting: keyof AllowanceLimits): HttpRefusal {
+  const why = `This caller ${what}. Try again, or raise limits.${setting}.`;
+  return new HttpRefusal(429, new AcleError('limit_exceeded', why), { 'retry-after': '1' });
+}
