@@ -1,7 +1,7 @@
 import type { Readable } from 'node:stream';
 
-const TURN_MS = 10;
-const SLICE_BYTES = 4096;
+const TURN_MS = 5;
+const NEWLINE = 0x0a;
 
 /**
  * Feeds a server's output on, and lets the rest of the gate run after each few milliseconds of
@@ -13,7 +13,9 @@ export function readInTurns(stream: Readable, feed: (chunk: Buffer) => void): vo
     const start = performance.now();
     let [at, taken] = [0, 0];
     while (at < chunk.length && spent + taken < TURN_MS) {
-      feed(chunk.subarray(at, (at += SLICE_BYTES)));
+      const end = chunk.indexOf(NEWLINE, at) + 1 || chunk.length;
+      feed(chunk.subarray(at, end));
+      at = end;
       taken = performance.now() - start;
     }
     if ((spent += taken) < TURN_MS) return;

@@ -3,6 +3,7 @@ import { availableParallelism } from 'node:os';
 import { benchKills, benchVerify } from './audit.js';
 import { benchCalls } from './calls.js';
 import { benchFaults, benchLedgerOperations } from './fleet.js';
+import { benchGrowth } from './growth.js';
 import { benchSoak } from './soak.js';
 import { openStage, type Stage } from './stage.js';
 import { benchStart } from './start.js';
@@ -20,6 +21,7 @@ const PARTS: Record<string, () => Promise<string>> = {
   kills: benchKills,
   fleet: benchLedgerOperations,
   faults: benchFaults,
+  growth: benchGrowth,
 };
 
 const asked = process.argv.slice(2);

@@ -1,3 +1,5 @@
+import { unescape } from 'node:querystring';
+
 import { quote } from '../base/text.js';
 import { type Breach, doubtful, outside } from './breach.js';
 
@@ -44,10 +46,14 @@ export function isBelow(prefix: string, text: string): boolean {
   return !hasUnclearPath(text) && `${narrow.pathname}/`.startsWith(`${root}/`);
 }
 
-/** Proxies and servers decode and resolve these at different stages. `..;` is Tomcat's `..`. */
+/**
+ * Proxies and servers decode and resolve these at different stages. `..;` is Tomcat's `..`, and a
+ * server that folds Unicode makes a dot of `．`.
+ */
 export function hasUnclearPath(text: string): boolean {
   const path = PARTS.exec(text)?.[3] ?? '';
-  return /%(25)*(2e|2f|5c|00)|\/\.\.?($|[/;]|%(3b|20|09|0a|0d))/i.test(path);
+  const unclear = /%(25)*(2e|2f|5c|00)|\/\.\.?($|[/;]|%(3b|20|09|0a|0d))/i;
+  return unclear.test(path) || unclear.test(unescape(path).normalize('NFKC'));
 }
 
 function hostOf(url: string): string {
