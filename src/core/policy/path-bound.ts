@@ -29,7 +29,10 @@ export function pathBreach(folders: readonly string[], path: string): Breach | u
   const wanted = (): string => `under ${folders.map((folder) => quote(folder)).join(' or ')}`;
   const ambiguity = pathAmbiguity(path);
   if (ambiguity !== undefined) return doubtful(`${ambiguity}, so it may not be ${wanted()}`);
-  if (folders.some((folder) => isUnder(folder, path))) return undefined;
+  // Once folded, `．` is a dot and no folder, so a `..` after it climbs one step further.
+  const holds = (folder: string): boolean =>
+    isUnder(folder, path) && (!path.includes('..') || isUnder(fold(folder), fold(path)));
+  if (folders.some(holds)) return undefined;
   if (folders.some((folder) => folder.startsWith('/') !== path.startsWith('/'))) {
     return doubtful(
       `is not ${path.startsWith('/') ? 'a relative' : 'an absolute'} path ${wanted()}`,

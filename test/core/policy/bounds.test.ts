@@ -38,6 +38,7 @@ const BOUNDS: [bound: string, within: unknown[], outside: unknown[], pointer?: s
       ...['/srv', '/srv/notes-x/a', '/srv/notesx', '/srv/Notes/a', 'srv/notes/a', 'a', '', '~/a'],
       ...['/srv/notes/..', '/srv/notes/a/../../x', '/srv/notes/../notes/a', '/x/../srv/notes/a'],
       ...['/srv/notes/a\0', '/srv/notes/..\\x', '/srv/notes/.. ', '/srv/notes/%2e%2e/x'],
+      '/srv/notes/．/../x',
       ...['/srv/notes/%252E./x', '/srv/notes/‥/x', '/srv/notes/..;/x', ['/srv/notes/a']],
     ],
   ],
@@ -62,6 +63,8 @@ const BOUNDS: [bound: string, within: unknown[], outside: unknown[], pointer?: s
       ],
       ...[
         'https://api.a.test/v1/..;/x',
+        'https://api.a.test/v1/．./x',
+        'https://api.a.test/v1/%EF%BC%8E./x',
         'https://api.a.test/v1/%252e%252e',
         'https://api.a.test/v\t1',
       ],
