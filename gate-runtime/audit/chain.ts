@@ -123,7 +123,9 @@ export class AuditChain {
     await this.#tend();
     this.#timers.push(
       setInterval(() => void this.#seal(), this.options.checkpointMs).unref(),
-      setInterval(() => (this.#tending = this.#tend()), RENEW_MS).unref(),
+      setInterval(() => {
+        this.#tending = this.#tend();
+      }, RENEW_MS).unref(),
     );
   }
 

@@ -76,5 +76,7 @@ function matches(row: ChainEntry, { since, until, outcome, ...exact }: Filter): 
   if (since !== undefined && Date.parse(row.time) < since) return false;
   if (until !== undefined && Date.parse(textOf(row, 'began') ?? row.time) > until) return false;
   if (outcome !== undefined && row['outcome'] !== outcome && row['code'] !== outcome) return false;
-  return Object.entries(exact).every(([name, value]) => value === undefined || row[name] === value);
+  return Object.entries<string | undefined>(exact).every(
+    ([name, value]) => value === undefined || row[name] === value,
+  );
 }

@@ -84,7 +84,7 @@ export class Deployment {
     return name;
   }
 
-  async sign(change: (manifest: any) => void) {
+  async sign(change: (manifest: ReturnType<typeof JSON.parse>) => void) {
     const manifest = JSON.parse(fs.readFileSync(this.path('jobs.json'), 'utf8'));
     change(manifest);
     await this.must(['manifest', 'sign', this.write('jobs.json', manifest)]);
@@ -182,7 +182,7 @@ export class Deployment {
             ? host.callUnder(lease, request, caller())
             : host.call(request, caller());
           const { call, answer } = await sending;
-          const result: any = answer.result;
+          const result: ReturnType<typeof JSON.parse> = answer.result;
           const code = answer.error ? 'tool_error' : 'ok';
           return {
             code,

@@ -18,7 +18,9 @@ export async function checkProof(
   // Keyed on what was verified, since different JWS strings can decode alike.
   const id = `${proof.key}.${proof.claims.jti}`;
   if (!(await ledger.useProof(id, proof.expiresAt, proof.claims.iat * 1000))) {
-    throw new AcleError('proof_replayed', 'The DPoP proof was used before. Make one per request.');
+    const cause =
+      'The DPoP proof was used before, or the ledger has lost its data since it was made.';
+    throw new AcleError('proof_replayed', `${cause} Make a new one for each request.`);
   }
   return proof;
 }

@@ -59,7 +59,9 @@ export async function serveAdmin(
   });
   return {
     url: listener.origin,
-    announce: async () => void (await list()),
+    async announce() {
+      await list();
+    },
     close: () => {
       listener.close();
       return withdraw();

@@ -61,7 +61,10 @@ export class Activity {
   constructor(private readonly onHappening?: (happening: Happening) => void) {}
 
   note(server: string, event: string, facts: JsonObject): void {
-    if (event === 'outcome') return this.#end(server, facts);
+    if (event === 'outcome') {
+      this.#end(server, facts);
+      return;
+    }
     const happening = this.#happening(server, event, facts);
     if (event === 'intent') {
       this.#running.set(happening.call, { intent: happening, since: performance.now() });

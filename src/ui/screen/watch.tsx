@@ -118,7 +118,8 @@ function useChoice(
     setNotice('');
     setAsking(!asking && input === 'r' && options.length > 0);
     const option = options.find(({ key: letter }) => letter === input && !key.ctrl && !key.meta);
-    if (asking) return option && row?.url ? revoke(row.url, option) : undefined;
+    if (asking && option && row?.url) revoke(row.url, option);
+    if (asking) return;
     if (input === 'q') exit();
     if (input === 'a') onApprove();
     if (input === 'r' && options.length === 0) setNotice('Choose a call or a denial with ↑ and ↓.');
