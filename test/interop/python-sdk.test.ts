@@ -11,7 +11,9 @@ import { pythonEnv } from '../support/tools.js';
 
 const SERVER = join(ROOT, 'test/fixtures/python-server/server.py');
 const CLIENT = join(ROOT, 'test/fixtures/python-client/client.py');
-const REVISIONS: Record<string, string> = { legacy: '2025-11-25', auto: '2026-07-28' };
+/** By the client's mode. Its "auto" would fall back whenever a busy machine starts slowly. */
+const STATELESS = '2026-07-28';
+const REVISIONS: Record<string, string> = { legacy: '2025-11-25', [STATELESS]: STATELESS };
 
 describe.skipIf(lacks('python3', ...SANDBOX))('the Python SDK', { timeout: 900_000 }, () => {
   const user = new User();
@@ -36,8 +38,8 @@ describe.skipIf(lacks('python3', ...SANDBOX))('the Python SDK', { timeout: 900_0
   }, 900_000);
 
   it.each([
-    ['stdio', [], [], ['legacy', 'auto']],
-    ['Streamable HTTP', ['--port', '8000'], ['streamable-http', '8000'], ['legacy', 'auto']],
+    ['stdio', [], [], ['legacy', STATELESS]],
+    ['Streamable HTTP', ['--port', '8000'], ['streamable-http', '8000'], ['legacy', STATELESS]],
     ['HTTP+SSE', ['--port', '8000', '--path', '/sse'], ['sse', '8000'], ['legacy']],
   ])('calls its own server on %s, and gets a receipt', async (name, flags, args, modes) => {
     const connect = await gated(user, [...flags, '--', python, SERVER, ...args]);

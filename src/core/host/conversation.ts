@@ -40,7 +40,7 @@ export class HostConversation implements Conversation<unknown> {
   readonly #link: GateLink;
   readonly #elicitations = new Elicitations();
   #capabilities: JsonObject = {};
-  /** A request sent straight after `initialize` waits for it, to be in the session that it opens. */
+  /** A request sent straight after `initialize` waits for the session that it opens. */
   #greeting: Promise<unknown> | undefined;
 
   constructor(

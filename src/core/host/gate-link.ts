@@ -114,11 +114,12 @@ export class GateLink {
       if (message?.kind === 'response') answer = message.answer;
       else if (message) exchange?.emit(message);
     };
-    const onStart = (abort: () => void): void =>
+    const onStart = (abort: () => void): void => {
       exchange?.onCancel(() => {
         abort();
         void this.send(notification('notifications/cancelled', { requestId: request.id }));
       });
+    };
     const handlers: Partial<HttpRequest> = { onStart, onEvent: ({ data }) => take(data) };
     const response = await this.#patiently(request, () => this.#http('POST', request, handlers));
     if (response.body.length > 0) take(response.body);
@@ -128,7 +129,8 @@ export class GateLink {
   async #patiently({ method }: Request, send: () => Promise<HttpResponse>): Promise<HttpResponse> {
     const until = performance.now() + this.wire.patienceMs;
     const isPatient = (): boolean => !this.#closed && performance.now() < until;
-    for (; ; await sleep(RETRY_MS)) {
+    for (let again = false; ; again = true) {
+      if (again) await sleep(RETRY_MS);
       try {
         const response = await send();
         if (!(saysComeBack(response) && isPatient())) return response;
@@ -246,7 +248,7 @@ function saysComeBack({ status, headers }: HttpResponse): boolean {
   return status === 503 && headers['retry-after'] !== undefined;
 }
 
-/** Any other 5xx, as from a proxy, or a stream that ends early, leaves open whether the gate acted. */
+/** Any other 5xx, or a stream that ends early, leaves open whether the gate acted. */
 function noAnswer({ origin, pathname }: URL, response: HttpResponse): AcleError {
   const { status } = response;
   const cause = `${origin}${pathname} answered HTTP ${status} with no MCP answer.`;

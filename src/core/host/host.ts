@@ -5,6 +5,7 @@ import type { Principal } from '../identity/principal.js';
 import type { Lease } from '../lease/lease.js';
 import { inputSchemasOf } from '../manifest/pinned.js';
 import type { Exchange, Outlet } from '../mcp/conversation.js';
+import type { InputSchemas } from '../mcp/http/headers.js';
 import type { Answer, Request } from '../mcp/message.js';
 import { INVALID_PARAMS, RpcError } from '../mcp/rpc-error.js';
 import type { Boundary } from '../policy/boundary.js';
@@ -78,7 +79,7 @@ export class Host {
   }
 
   link(revision: string | undefined, unprompted?: Outlet): GateLink {
-    const schemas = (tool: string) => inputSchemasOf(this.#terms.signed.manifest)(tool);
+    const schemas: InputSchemas = (tool) => inputSchemasOf(this.#terms.signed.manifest)(tool);
     return new GateLink(this.parts.wire, schemas, revision, unprompted);
   }
 

@@ -53,7 +53,7 @@ export function cancellation(): AcleError {
   return new AcleError('cancelled', 'The caller cancelled the request.');
 }
 
-/** The server's side of one client's MCP traffic, whatever carries it. A gate has one; so has a Host. */
+/** The server's side of one client's MCP traffic, in a gate or a Host, whatever carries it. */
 export interface Conversation<Context> {
   answer(request: Request, exchange: Exchange, context: Context): Promise<Answer>;
   accept(message: Notification | Response, context: Context): Promise<void>;

@@ -79,7 +79,7 @@ export function withMeta(body: JsonObject | undefined, members: JsonObject): Jso
   return { ...body, _meta: { ...objectOf(body?.['_meta']), ...members } };
 }
 
-/** How acle itself speaks to a server that offers `revisions`: as a plain client, in the older era. */
+/** How acle itself speaks to a server with `revisions`: as a plain client, in the older era. */
 export function defaultProfile(revisions: readonly string[] = []): ClientProfile {
   const statelessOnly = revisions.length > 0 && revisions.every((r) => r === STATELESS_REVISION);
   const revision = statelessOnly ? STATELESS_REVISION : LATEST_SESSION_REVISION;
