@@ -2,6 +2,7 @@ import type { Static, TSchema } from '@sinclair/typebox';
 import { type ValueError, ValueErrorType } from '@sinclair/typebox/errors';
 
 import { AcleError, type ErrorCode } from './errors.js';
+import { ExactNumber } from './exact-number.js';
 import { isObject } from './json.js';
 import { pointerSegments } from './pointer.js';
 import type { Shape } from './shape.js';
@@ -75,7 +76,7 @@ function describe(errors: readonly ValueError[]): Fault {
     case ValueErrorType.Union:
       return describeUnion(error);
     default:
-      return { pointer: error.path, message: `${error.message}.${hintOf(error.schema)}` };
+      return { pointer: error.path, message: `${error.message}.${adviceOn(error)}` };
   }
 }
 
@@ -94,6 +95,18 @@ function describeUnion({ errors, path, value, schema }: ValueError): Fault {
   if (meant) return describe(meant);
   const expected = new Set(options.map(([first]) => first?.message.replace(/^Expected /, '')));
   return { pointer: path, message: `Expected ${[...expected].join(' or ')}.${hintOf(schema)}` };
+}
+
+/** "Expected 1" would puzzle someone who wrote `"1"` or `1.0`. */
+function adviceOn({ schema, value }: ValueError): string {
+  const wantsNumber = schema['type'] === 'integer' || schema['type'] === 'number';
+  if (wantsNumber && typeof value === 'string' && /^\d+$/.test(value)) {
+    return ' Write the number without quotes.';
+  }
+  if (wantsNumber && value instanceof ExactNumber && /\.0+$/.test(value.text)) {
+    return ' Write the number without a decimal point.';
+  }
+  return hintOf(schema);
 }
 
 function hintOf({ description }: TSchema): string {

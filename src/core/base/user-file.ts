@@ -3,6 +3,7 @@ import { readFile } from 'node:fs/promises';
 import { AcleError, type ErrorCode, messageOf, systemCode } from './errors.js';
 import type { Json } from './json.js';
 import { parseJson, RefusedJson } from './parse-json.js';
+import { jsonSlip } from './slips.js';
 
 const REASONS: Readonly<Record<string, string>> = {
   ENOENT: 'there is no such file or folder',
@@ -81,5 +82,6 @@ async function locateError(text: string): Promise<{ offset: number; message: str
   } catch {
     // Nesting overflowed the stack; the first error found so far still stands.
   }
-  return found[0] ?? { offset: 0, message: 'not valid JSON' };
+  const { offset, message } = found[0] ?? { offset: 0, message: 'not valid JSON' };
+  return { offset, message: jsonSlip(text, offset) ?? message };
 }

@@ -7,6 +7,7 @@ import { requireShape } from './faults.js';
 import { isObject } from './json.js';
 import { pointerSegments } from './pointer.js';
 import type { Shape } from './shape.js';
+import { yamlSlip } from './slips.js';
 import { printable } from './text.js';
 import { placeOf, readUserText } from './user-file.js';
 
@@ -36,7 +37,10 @@ export async function readYaml<T extends TSchema>(
   const options = { schema: 'core', resolveKnownTags: false, prettyErrors: false };
   const document = yaml.parseDocument(text, { ...options, stringKeys: true });
   const [error] = [...document.errors, ...document.warnings];
-  if (error) throw refuse(error.pos[0], `${causeOf(error)}. Correct the YAML there.`);
+  if (error) {
+    const cause = yamlSlip(text, error.pos[0]) ?? causeOf(error);
+    throw refuse(error.pos[0], `${cause}. Correct the YAML there.`);
+  }
   const value = toJson(yaml, document, refuse);
   if (value === null) throw refuse(0, `The file is empty. Write the ${what} in it.`);
   if (!isObject(value)) throw refuse(0, `This is no ${what}. It must be a map of keys to values.`);

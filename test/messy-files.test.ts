@@ -1,0 +1,86 @@
+import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+
+import { describe, expect, test } from 'vitest';
+
+import { Home } from '../src/core/base/home.js';
+import { homeKey } from '../src/core/identity/keys.js';
+import { loadManifest } from '../src/core/manifest/load.js';
+import { formatManifest } from '../src/core/manifest/parse.js';
+import { signManifestFile } from '../src/core/manifest/sign.js';
+import { loadPolicy } from '../src/core/policy/load.js';
+import { readConfig } from '../src/services/gate/config.js';
+import { readCallArguments } from '../src/ui/call-arguments.js';
+import { scratch } from './support/cli.js';
+import { sampleManifest } from './support/manifests.js';
+
+const folder = join(scratch(), 'Mes données (1)');
+mkdirSync(folder);
+const home = await Home.open(scratch());
+const manifest = sampleManifest({ description: 'Taux de change, très précis.' });
+
+const FILES = {
+  manifest: {
+    text: formatManifest(manifest),
+    async read(path: string) {
+      await signManifestFile(path, await homeKey(home, 'manifest'));
+      return (await loadManifest(path, home)).manifest;
+    },
+  },
+  policy: {
+    text: 'format: 1\nid: fx\nversion: 1\ntools:\n  convert:\n    arguments:\n      /from: { under: /srv/Mes données }\n',
+    read: async (path: string) => (await loadPolicy(path, 'provider', manifest)).ref,
+  },
+  config: {
+    text: 'format: 1\nmanifest: à moi.json\nenv:\n  NOTE: |\n    été\n    hiver\n',
+    read: readConfig,
+  },
+  arguments: {
+    text: '{\n  "path": "/srv/Mes données/é.txt",\n  "n": 1.50\n}\n',
+    read: (path: string) => readCallArguments(`@${path}`),
+  },
+};
+
+function readAs(kind: keyof typeof FILES, content: string | Buffer): Promise<unknown> {
+  const path = join(folder, `${kind} é`);
+  writeFileSync(path, content);
+  return FILES[kind].read(path);
+}
+
+const crlf = (text: string) => text.replaceAll('\n', '\r\n');
+
+describe.each(Object.keys(FILES) as (keyof typeof FILES)[])('a file of %s', (kind) => {
+  const { text } = FILES[kind];
+
+  test.each<[string, string | Buffer]>([
+    ['a BOM and CRLF', `\ufeff${crlf(text)}`],
+    ["PowerShell's UTF-16", Buffer.from(`\ufeff${crlf(text)}`, 'utf16le')],
+    ['big-endian UTF-16 and no BOM', Buffer.from(text, 'utf16le').swap16()],
+  ])('with %s reads as the clean one, and is left as it is', async (_, content) => {
+    const clean = await readAs(kind, text);
+    expect(await readAs(kind, content)).toEqual(clean);
+    expect(readFileSync(join(folder, `${kind} é`))).toEqual(Buffer.from(content));
+  });
+
+  test.each<[string, string | Buffer]>([
+    ['Save it as UTF-8', Buffer.from(text, 'latin1')],
+    ['Markdown fence', `\`\`\`\n${text}\`\`\`\n`],
+    ['no-break', text.replace(': ', ':\u00a0')],
+  ])('that is spoilt says "%s"', async (words, content) => {
+    await expect(readAs(kind, content)).rejects.toThrow(words);
+  });
+});
+
+test.each<[keyof typeof FILES, string, string]>([
+  ['arguments', '{"a": 1,\n}', ':2:1: a comma follows the last item'],
+  ['arguments', '{“a”: 1}', 'straight double quotes'],
+  ['arguments', '{a:1}', 'a shell may have removed'],
+  ['arguments', '// note\n{}', 'no comments'],
+  ['arguments', '{"a": NaN}', 'no NaN'],
+  ['arguments', '{"a": True}', 'true, false and null'],
+  ['arguments', '{"a": "C:\\Users"}', 'must be doubled'],
+  ['config', 'format: "1"', 'without quotes'],
+  ['manifest', FILES.manifest.text.replace('"format": 1', '"format": 1.0'), 'decimal point'],
+])('a slip in a file of %s is named (%#)', async (kind, content, words) => {
+  await expect(readAs(kind, content)).rejects.toThrow(words);
+});
