@@ -45,7 +45,7 @@ export function isRunning({ event, outcome }: Happening): boolean {
 export function outcomeOf(happening: Happening): string {
   const { event, outcome } = happening;
   if (event === 'call' || event === 'denial') return outcome ?? 'running';
-  if (event === 'end' && outcome === 'unreachable') return 'stopped';
+  if (event === 'end') return outcome === 'unreachable' ? 'instance stopped' : 'instance ended';
   return outcome === undefined ? event : `${event} ${outcome}`;
 }
 

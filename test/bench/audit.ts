@@ -13,6 +13,9 @@ import { killTrial } from '../support/trials.js';
 
 const PEAK = `data:text/javascript,process.on('exit',()=>console.error(process.resourceUsage().maxRSS))`;
 
+/** Left alone, V8 grows its heap in a long run. Under this cap, what was kept would end the run. */
+const SMALL_HEAP = ['--max-old-space-size=32', '--max-semi-space-size=2'];
+
 async function write(home: Home, entries: number) {
   const chain = await AuditChain.open(home, {}, Date.now);
   const [server, instance, request] = ['com.example/jobs', randomId(), digestBytes('request')];
@@ -33,7 +36,7 @@ export async function benchVerify(sizes = [100_000, 300_000, 1_000_000]) {
     const root = mkdtempSync(join(tmpdir(), 'acle-bench-'));
     try {
       await write(await Home.open(root), size);
-      const words = ['--import', PEAK, BIN, 'audit', 'verify', '--json'];
+      const words = [...SMALL_HEAP, '--import', PEAK, BIN, 'audit', 'verify', '--json'];
       const run = await execa(process.execPath, words, { env: { ACLE_HOME: root } });
       const [seconds, peakMb] = [run.durationMs / 1000, Number(run.stderr) / 1024];
       const { entries } = JSON.parse(run.stdout);

@@ -8,6 +8,7 @@ const LATENCIES = 500;
 const ENDPOINTS = 100;
 /** Each holds one of a fixed set of words, so it is safe as a metric's label. */
 const OUTCOME_IN: Readonly<Record<string, string>> = { denial: 'code', end: 'reason' };
+const DETAIL_IN: Readonly<Record<string, string>> = { drift: 'name', file: 'path', policy: 'id' };
 
 /** An audit entry in short. It has no place for arguments or results. */
 export type Happening = {
@@ -124,7 +125,7 @@ export class Activity {
       lease: text('lease'),
       instance: text('instance') ?? text('workload'),
       outcome: text(OUTCOME_IN[event] ?? 'verdict'),
-      detail: text('rule') ?? text('endpoint') ?? (event === 'drift' ? text('name') : text('id')),
+      detail: text(DETAIL_IN[event] ?? 'rule') ?? text('endpoint'),
     };
   }
 

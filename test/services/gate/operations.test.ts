@@ -40,7 +40,12 @@ describe.skipIf(lacks('openssl', ...SANDBOX))('a gate in production', () => {
       openPolicy(1);
       at.write('strict.yaml', { ...policy(1, { tools: { run: { deny: true } } }), id: 'strict' });
       const watching = { metricsListen: 0, otlp: receiver.url, logFormat: 'json' };
-      gate = await at.serve({ ...watching, shareInstances: true, servers: servers() });
+      const env = ['env', 'OTEL_EXPORTER_OTLP_HEADERS=x-tenant=ops', 'OTEL_SERVICE_NAME=our-gate'];
+      gate = await at.serve(
+        { ...watching, shareInstances: true, servers: servers() },
+        at.home,
+        env,
+      );
       [open = '', strict = ''] = gate.urls;
     });
 
@@ -116,6 +121,8 @@ describe.skipIf(lacks('openssl', ...SANDBOX))('a gate in production', () => {
       const sent = () => receiver.requests.map(({ body }) => body).join();
       await until(() => sent().includes('tools/call peek'));
       expect(steps.filter((step) => !sent().includes(`acle.${step}`))).toEqual([]);
+      expect(sent()).toContain('our-gate');
+      expect(receiver.requests[0]).toMatchObject({ headers: { 'x-tenant': 'ops' } });
       expect(sent()).not.toMatch(/secret-argument|invented/);
 
       receiver.close();
@@ -164,6 +171,10 @@ describe.skipIf(lacks('openssl', ...SANDBOX))('a gate in production', () => {
       expect((await fetch(`${open}/keys`)).status).toBe(404);
       at.release('reloaded');
       expect((await call).code).toBe('ok');
+
+      await at.sign((manifest) => (manifest.version = '1.1.0'));
+      expect(await gate.reload()).toContain('1.1.0 runs on its new terms');
+      expect((await client.call('run', { job: 'new manifest' })).code).toBe('ok');
     });
 
     test('on SIGTERM finishes its calls, takes no more, and closes its log', async () => {
