@@ -56,7 +56,7 @@ export class Router {
         request.method === 'POST'
           ? await readBody(request, this.limits.messageBytes, share.hold)
           : undefined;
-      message = body && requestIn(body);
+      message = body && (await share.parse(body, requestIn));
       share.hold((body?.length ?? 0) + overheadOf(message?.params));
       if (wasForwarded && message && continuedCall(message) === undefined) {
         out.writeHead(DECLINED).end();

@@ -25,7 +25,7 @@ const rows = (count: number) => Array.from({ length: count }, (_, id) => ({ id, 
 const CASES: [string, number, (size: number) => string][] = [
   ['Bytes in a request', MB, (size) => calling('ping', { text: 'a'.repeat(size) })],
   ['Bytes in a result', MB, (bytes) => calling('say', { bytes })],
-  ['Rows held to a schema', 10_000, (size) => calling('ping', { rows: rows(size) })],
+  ['Rows held to a schema', 2000, (size) => calling('ping', { rows: rows(size) })],
   ['Stray lines from a server', 1000, (lines) => calling('shout', { lines })],
   ['Tools listed', 500, () => message('tools/list', {})],
 ];

@@ -24,11 +24,13 @@ function forwarded(bytes: Buffer, cut: number) {
 
 const { HTTPParser } = createRequire(import.meta.url)('_http_common');
 
+type Head = [major: number, minor: number, fields?: string[], method?: number, url?: string];
+
 /** The hosts that llhttp, the parser of Node's own server, finds requests for. */
 export function hostsServed(bytes: Buffer) {
   const [parser, hosts] = [new HTTPParser(), [] as string[]];
   parser.initialize(HTTPParser.REQUEST, {});
-  parser[HTTPParser.kOnHeadersComplete] = (...[, , fields = [], , url = '']: any[]) => {
+  parser[HTTPParser.kOnHeadersComplete] = (...[, , fields = [], , url = '']: Head) => {
     hosts.push(
       ...fields.filter((_: string, at: number) => /^host$/i.test(fields[at - 1]) && at % 2),
     );

@@ -45,12 +45,12 @@ const DOCUMENTS = [
 export const json = () =>
   target(mutants(DOCUMENTS, WORDS), (text) => {
     const parsed = unlessRefused(() => ({ value: parseJson(text) }), SyntaxError);
-    const outline: any = unlessRefused(() => parseOutline(text), SyntaxError);
+    const outline = unlessRefused(() => parseOutline(text), SyntaxError);
     const plain = unlessRefused(() => JSON.parse(text), SyntaxError);
     const second = plain === undefined ? undefined : secondReading(text);
     assert.equal(parsed !== undefined, second?.repeats === false);
     if (typeof plain === 'object' && plain !== null) {
-      assert.deepEqual(Object.values(outline), Object.values(plain).map(emptied));
+      assert.deepEqual(Object.values(outline!), Object.values(plain).map(emptied));
     }
     if (parsed === undefined) return false;
     const written = stringifyJson(parsed.value);

@@ -3,7 +3,7 @@ import fc from 'fast-check';
 import { AcleError } from '../../src/core/base/errors.js';
 
 /** `judge` says whether the parser took the input, and throws if an oracle disagrees. */
-export interface Target<T = any> {
+export interface Target<T = unknown> {
   inputs: fc.Arbitrary<T>;
   judge(input: T): boolean | Promise<boolean>;
 }
@@ -23,8 +23,10 @@ export async function fuzz({ inputs, judge }: Target, runs: number, seed: number
   return counts;
 }
 
+type ErrorKind = new (...args: never[]) => Error;
+
 /** Nothing if the parser refused in its own way. Any other error is a crash. */
-export function unlessRefused<T>(parse: () => T, kind: Function = AcleError): T | undefined {
+export function unlessRefused<T>(parse: () => T, kind: ErrorKind = AcleError): T | undefined {
   try {
     return parse();
   } catch (error) {

@@ -35,6 +35,20 @@ test('each caller leaves as much as it takes, however long it holds it', () => {
   allowances.enter('ana').hold(300);
 });
 
+test("after a long parse the caller's next large body waits, and nothing else does", async () => {
+  let now = 0;
+  const allowances = new Allowances(limits, () => now);
+  const order: string[] = [];
+  const parse = (owner: string, bytes: number) =>
+    allowances.enter(owner).parse(Buffer.alloc(bytes), () => order.push(`${owner} ${bytes}`));
+  await allowances.enter('ana').parse(Buffer.alloc(9000), () => (now += 20));
+  const waiting = parse('ana', 9000);
+  await Promise.all([parse('ana', 10), parse('bo', 9000)]);
+  now += 20;
+  await waiting;
+  expect(order).toEqual(['ana 10', 'bo 9000', 'ana 9000']);
+});
+
 test("a caller who listens on every session can't keep another out", () => {
   const sessions = new Sessions({ sessions: 4 });
   const standIn = { open() {}, end() {} } as Reply;

@@ -1,3 +1,5 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+
 import { AcleError } from '../../base/errors.js';
 import { isArray, isObject, type Json } from '../../base/json.js';
 import type { Limits } from '../limits.js';
@@ -5,6 +7,10 @@ import { HttpRefusal } from './incoming.js';
 
 /** About what V8 needs for the smallest object, or for a short string and its place. */
 const VALUE_BYTES = 64;
+/** A smaller body can't take long to parse, and is not worth timing. */
+const SMALL_BYTES = 8192;
+/** Timers are no finer than this. */
+const SHORTEST_REST_MS = 2;
 
 export type AllowanceLimits = Pick<Limits, 'requestsPerSecond' | 'openRequests' | 'bufferBytes'>;
 
@@ -14,6 +20,8 @@ export interface Share {
   readonly hold: (bytes: number) => void;
   /** Counts bytes that are held already, and so can't be refused. */
   readonly owe: (bytes: number) => void;
+  /** Parses in the caller's turn: after a long parse, its next large body waits as long. */
+  readonly parse: <T>(body: Buffer, parser: (body: Buffer) => T) => T | Promise<T>;
   readonly release: () => void;
 }
 
@@ -23,9 +31,10 @@ interface Account {
   creditedAt: number;
   open: number;
   bytes: number;
+  restsUntil: number;
 }
 
-/** Holds each caller to a rate, a number of open requests and a part of the memory. */
+/** Holds each caller to a rate, a number of open requests, and a part of the memory and time. */
 export class Allowances {
   readonly #accounts = new Map<string, Account>();
   #sweptAt = 0;
@@ -63,7 +72,20 @@ export class Allowances {
       owe(0);
       account.open -= 1;
     };
-    return { hold, owe, release };
+    const parse: Share['parse'] = (body, parser) =>
+      body.length <= SMALL_BYTES ? parser(body) : this.#inTurn(account, () => parser(body));
+    return { hold, owe, parse, release };
+  }
+
+  async #inTurn<T>(account: Account, work: () => T): Promise<T> {
+    const rest = (): number => account.restsUntil - this.now();
+    while (rest() > SHORTEST_REST_MS) await sleep(rest());
+    const start = this.now();
+    try {
+      return work();
+    } finally {
+      account.restsUntil = Math.max(account.restsUntil, start) + 2 * (this.now() - start);
+    }
   }
 
   /** No caller may hold more than it leaves free, so there is always room for another. */
@@ -79,7 +101,7 @@ export class Allowances {
     const rate = this.limits.requestsPerSecond;
     let account = this.#accounts.get(owner);
     if (account === undefined) {
-      account = { credit: rate, creditedAt: now, open: 0, bytes: 0 };
+      account = { credit: rate, creditedAt: now, open: 0, bytes: 0, restsUntil: 0 };
       this.#accounts.set(owner, account);
     }
     account.credit = Math.min(rate, account.credit + ((now - account.creditedAt) * rate) / 1000);
@@ -90,8 +112,8 @@ export class Allowances {
   /** After a second at rest, an account is the same as a new one. */
   #sweep(now: number): void {
     this.#sweptAt = now;
-    for (const [owner, { open, creditedAt }] of this.#accounts) {
-      if (open === 0 && now - creditedAt > 1000) this.#accounts.delete(owner);
+    for (const [owner, { open, creditedAt, restsUntil }] of this.#accounts) {
+      if (open === 0 && now - Math.max(creditedAt, restsUntil) > 1000) this.#accounts.delete(owner);
     }
   }
 }

@@ -55,7 +55,7 @@ export class McpEndpoint<Context> {
         throw refusal(415, 'Send the message with Content-Type: application/json.');
       }
       const body = read ?? (await readBody(request, this.options.limits.messageBytes, share.hold));
-      message = parseMessage(body);
+      message = await share.parse(body, parseMessage);
       share.hold(body.length + overheadOf(toWire(message)));
       const context = visitor.context(body);
       if (message.kind === 'request') {
