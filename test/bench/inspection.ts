@@ -16,6 +16,8 @@ import { scanText } from '../../src/core/manifest/scan/scan.js';
 import { ordinaryTexts } from '../eval/ordinary.js';
 import { inspected } from '../support/inspected.js';
 import { standIn } from '../support/stand-in.js';
+import { table } from '../support/table.js';
+import { quantile, show } from './figures.js';
 
 const SELF = fileURLToPath(import.meta.url);
 const SECRET = {
@@ -25,9 +27,6 @@ const SECRET = {
 };
 const ARGUMENTS = { issue: 17, note: 'A restricted value that must stay at home' };
 const BODY = JSON.stringify({ body: 'A small comment of some two hundred bytes. '.repeat(4) });
-
-const quantile = (values: number[], share: number) =>
-  values.toSorted((a, b) => a - b)[Math.floor(values.length * share)]!;
 
 /** One endpoint has a secret, a rule with an effect and a flow to keep out. The other has none. */
 function manifestFor(watched: string, tunnelled: string): Manifest {
@@ -65,7 +64,7 @@ function timer(endpoint: string, port: number, ca: string[]) {
 }
 
 /** Milliseconds for a small request on a warm TLS connection. The two ways alternate. */
-export async function measureInspection(pairs = 3000) {
+async function measureInspection(pairs = 3000) {
   const authority = await Authority.create();
   const sites = [await standIn('localhost', authority), await standIn('localhost', authority)];
   const endpoints = sites.map(({ endpoint }) => endpoint);
@@ -111,7 +110,7 @@ export async function measureInspection(pairs = 3000) {
 }
 
 /** Milliseconds of processor time a megabyte of READMEs: for the scan, and the search for flows. */
-export function measureScanning(megabytes = [1, 2, 4, 8]) {
+function measureScanning(megabytes = [1, 2, 4, 8]) {
   const readmes = ordinaryTexts('reporting').filter(({ kind }) => kind === 'README');
   const unit = readmes.map((one) => one.text).join('\n\n');
   const flows = new Flows(manifestFor('a.test:443', 'b.test:443'));
@@ -137,11 +136,20 @@ export function measureScanning(megabytes = [1, 2, 4, 8]) {
   }));
 }
 
-if (process.argv[1] === SELF) {
-  const [watched, tunnelled] = process.argv.slice(2);
-  const rounded = (_: string, value: unknown) =>
-    typeof value === 'number' ? Number(value.toFixed(2)) : value;
-  const show = (rows: object) => console.table(JSON.parse(JSON.stringify(rows, rounded)));
-  if (watched && tunnelled) await guard(watched, tunnelled);
-  else [await measureInspection(), measureScanning()].forEach(show);
+export async function benchInspection() {
+  const requests = Object.entries(await measureInspection()).map(([what, ms]) => [
+    what,
+    ...Object.values(ms).map(show),
+  ]);
+  const scans = measureScanning().map(({ megabytes, ...ms }) => [
+    megabytes,
+    ...Object.values(ms).map(show),
+  ]);
+  return [
+    table(['Ms a request', 'Tunnel', 'Inspected', 'Added (target ≤ 2)'], requests),
+    table(['MB', 'Scan, ms/MB (target ≤ 20)', 'Search for restricted values, ms/MB'], scans),
+  ].join('\n\n');
 }
+
+// The guard runs as a process of its own, which is this file again.
+if (process.argv[1] === SELF) await guard(process.argv[2]!, process.argv[3]!);

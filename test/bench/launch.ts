@@ -14,6 +14,8 @@ import { draftWorkload } from '../../gate-runtime/workload/prepare.js';
 import { Home } from '../../src/core/base/home.js';
 import { silentLog as log } from '../../src/core/base/log.js';
 import { gateProcess } from '../support/gate-process.js';
+import { table } from '../support/table.js';
+import { median, show } from './figures.js';
 
 const SERVER = fileURLToPath(
   new URL('../../node_modules/.bin/mcp-server-filesystem', import.meta.url),
@@ -24,8 +26,6 @@ const REFILL_MS = 2000;
 const clientInfo = { name: 'bench', version: '1' };
 const params = { protocolVersion: '2025-06-18', capabilities: {}, clientInfo };
 const INITIALIZE = `${JSON.stringify({ jsonrpc: '2.0', id: 1, method: 'initialize', params })}\n`;
-
-const median = (values: number[]) => values.toSorted((a, b) => a - b)[values.length >> 1]!;
 
 async function timeLaunch(launch: Omit<Launch, 'egress'>) {
   const routing = { resolve: new Map<string, string>() };
@@ -52,7 +52,7 @@ async function timeLaunch(launch: Omit<Launch, 'egress'>) {
  * Milliseconds from the launch of server-filesystem, whose private copy is ready, to its answer to
  * `initialize`. Confined and unconfined launches alternate, and the first pair is left out.
  */
-export async function measureLaunch(pairs = 15) {
+async function measureLaunch(pairs = 15) {
   const cwd = realpathSync(mkdtempSync(join(tmpdir(), 'acle-bench-')));
   try {
     const [home, data] = [await Home.open(join(cwd, 'home')), join(cwd, 'data')];
@@ -85,7 +85,7 @@ export async function measureLaunch(pairs = 15) {
  * Milliseconds for the SDK's client to have a call answered by server-filesystem behind
  * `acle gate serve`. A `shared` and a `per-call` gate take turns, each after the same pause.
  */
-export async function measurePerCall(pairs = 15) {
+async function measurePerCall(pairs = 15) {
   const cwd = realpathSync(mkdtempSync(join(tmpdir(), 'acle-bench-')));
   const [home, data] = [join(cwd, 'home'), join(cwd, 'data')];
   const options = { cwd, env: { ACLE_HOME: home }, reject: false } as const;
@@ -139,8 +139,13 @@ async function timeCalls(
   return { sharedMs: median(shared), perCallMs: median(perCall), addedMs };
 }
 
-if (process.argv[1] === fileURLToPath(import.meta.url)) {
-  const pairs = Number(process.argv[2] ?? 15);
-  const figures = { launch: await measureLaunch(pairs), perCall: await measurePerCall(pairs) };
-  console.log(JSON.stringify(figures, undefined, 2));
+export async function benchLaunch() {
+  const [launch, { high, low }] = [await measureLaunch(), await measurePerCall()];
+  const rows = [
+    ['Launch: unconfined, confined', launch.unconfinedMs, launch.confinedMs, launch.addedMs, 300],
+    ['High risk: shared, per-call', high.sharedMs, high.perCallMs, high.addedMs, 10],
+    ['Low risk: shared, per-call', low.sharedMs, low.perCallMs, low.addedMs, 10],
+  ] as const;
+  const shown = rows.map(([what, ...ms]) => [what, ...ms.map(show)]);
+  return table(['Median ms', 'Without', 'With', 'Added', 'Target'], shown);
 }

@@ -4,6 +4,9 @@ import { benchKills, benchVerify } from './audit.js';
 import { benchCalls } from './calls.js';
 import { benchFaults, benchLedgerOperations } from './fleet.js';
 import { benchGrowth } from './growth.js';
+import { benchInspection } from './inspection.js';
+import { benchLaunch } from './launch.js';
+import { benchRegistry } from './registry.js';
 import { benchSoak } from './soak.js';
 import { openStage, type Stage } from './stage.js';
 import { benchStart } from './start.js';
@@ -17,6 +20,9 @@ const PARTS: Record<string, () => Promise<string>> = {
   calls: staged(benchCalls),
   start: staged(benchStart),
   soak: staged(benchSoak),
+  launch: benchLaunch,
+  inspection: benchInspection,
+  registry: benchRegistry,
   audit: benchVerify,
   kills: benchKills,
   fleet: benchLedgerOperations,

@@ -1,9 +1,8 @@
 // Whether search and pull slow down as a registry grows: npx tsx test/bench/registry.ts [ROUNDS]
 import { hash } from 'node:crypto';
 import { mkdtempSync, rmSync } from 'node:fs';
-import { cpus, tmpdir } from 'node:os';
+import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { fileURLToPath } from 'node:url';
 
 import { Home } from '../../src/core/base/home.js';
 import { silentLog } from '../../src/core/base/log.js';
@@ -16,9 +15,10 @@ import { pullManifest } from '../../src/core/registry/pull.js';
 import { searchRegistry } from '../../src/core/registry/search.js';
 import { RegistryStore } from '../../src/core/registry/store.js';
 import { serveRegistry } from '../../src/services/registry/server.js';
+import { table } from '../support/table.js';
+import { show } from './figures.js';
 
 const VERSIONS_EACH = 5;
-const MAX_RATIO = 2;
 
 const wordOf = (n: number) => hash('sha256', String(n)).slice(0, 10);
 const nameOf = (n: number) => `com.example/server-${wordOf(n)}`;
@@ -26,7 +26,7 @@ const nameOf = (n: number) => `com.example/server-${wordOf(n)}`;
 type Registry = Awaited<ReturnType<typeof registryOf>>;
 type Work = (client: RegistryClient, n: number) => Promise<unknown>;
 
-/** Median milliseconds with 1,000 and with 10,000 versions stored. `met`: no ratio is above 2. */
+/** Median milliseconds with 1,000 and with 10,000 versions stored. */
 export async function benchRegistry(rounds = 200) {
   const folder = mkdtempSync(join(tmpdir(), 'acle-bench-'));
   const registries: Registry[] = [];
@@ -35,9 +35,9 @@ export async function benchRegistry(rounds = 200) {
     const rows = [];
     for (const [work, run] of Object.entries(workOf(await Home.open(join(folder, 'home'))))) {
       const [ms1000, ms10000] = await medians(registries, run, rounds);
-      rows.push({ work, ms1000, ms10000, ratio: ms10000 / ms1000 });
+      rows.push([work, ...[ms1000, ms10000, ms10000 / ms1000].map(show)]);
     }
-    return { rows, met: rows.every(({ ratio }) => ratio <= MAX_RATIO) };
+    return table(['Median ms', '1,000 versions', '10,000 versions', 'Ratio (target ≤ 2)'], rows);
   } finally {
     for (const { close, store } of registries) await close().then(() => store.close());
     rmSync(folder, { recursive: true });
@@ -91,17 +91,4 @@ async function medians(registries: Registry[], work: Work, rounds: number) {
     }
   }
   return times.map((list) => list.sort((a, b) => a - b)[list.length >> 1]);
-}
-
-if (process.argv[1] === fileURLToPath(import.meta.url)) {
-  const rounds = Number(process.argv[2] ?? 200);
-  const { rows, met } = await benchRegistry(rounds);
-  console.log(
-    `Medians of ${rounds}; Node ${process.version}, ${cpus().length} × ${cpus()[0].model}`,
-  );
-  for (const { work, ms1000, ms10000, ratio } of rows) {
-    const [small, large] = [ms1000, ms10000].map((ms) => `${ms.toFixed(2).padStart(7)} ms`);
-    console.log(`${work.padEnd(30)} ${small} → ${large}  ${ratio.toFixed(2)}×`);
-  }
-  if (!met) process.exitCode = 1;
 }

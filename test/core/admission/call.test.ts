@@ -161,6 +161,20 @@ describe('7. state', () => {
     expect((await Promise.all(uses)).sort()).toEqual([...Array(49).fill('lease_spent'), 'ok']);
   });
 
+  it.each([
+    ['full', 'ok'],
+    ['none', 'budget_exhausted'],
+  ])('leaves an effect for its request to charge only if that is seen: %s', async (level, code) => {
+    const desk = await openDesk('', 'tools: { update: { budget: { calls: 1, per: 1h } } }');
+    Object.assign(desk.world.claims, { confinement: level });
+    const issued = await desk.lease(...UPDATE);
+    const { boundary } = LEASE.peek(issued);
+    const charges = boundary.charges.map((charge) => ({ ...charge, effect: 'ticket.update' }));
+    const how = { lease: reissued(issued, { boundary: { ...boundary, charges } }) };
+    await desk.present(...UPDATE, how);
+    expect(await outcome(() => desk.present(...UPDATE, how))).toBe(code);
+  });
+
   it('is untouched by a call that an earlier step refused', async () => {
     const rules = 'tools: { update: { risk: high, budget: { calls: 1, per: 1h } } }';
     const { present, lease: issue, world } = await openDesk(rules);
