@@ -3,6 +3,8 @@ import { createServer, type IncomingMessage, type ServerResponse } from 'node:ht
 import type { AddressInfo } from 'node:net';
 import { text } from 'node:stream/consumers';
 
+const HOP_HEADERS = ['host', 'connection', 'content-length'];
+
 type Handle = (request: IncomingMessage, body: string, out: ServerResponse) => unknown;
 
 /** An HTTP server on loopback that notes each request. */
@@ -22,8 +24,8 @@ export async function listener(handle: Handle) {
 export async function onPath() {
   const path = { gate: '', rewrite: (answer: string) => answer };
   const proxy = await listener(async ({ method, url, headers }, body, out) => {
-    const { host, connection, 'content-length': length, ...passed } = headers;
-    const request = { method, headers: passed as Record<string, string>, body: body || undefined };
+    const passed = Object.entries(headers).filter(([name]) => !HOP_HEADERS.includes(name));
+    const request = { method, headers: passed as [string, string][], body: body || undefined };
     const answer = await fetch(path.gate + url!, request);
     const said = await answer.text();
     out.writeHead(answer.status, { 'content-type': answer.headers.get('content-type') ?? '' });
