@@ -20,6 +20,17 @@ describe('what format 1 stored of a call', () => {
     await user.must(['audit', 'verify', '--key', join(CALL, 'gate.jwks')]);
     expect((await user.run(['audit', 'show'])).stdout).toContain('run_report');
   });
+
+  it('is not shown as empty for a misspelt filter', async () => {
+    const show = (...filter: string[]) => user.run(['audit', 'show', ...filter]);
+    const [outcome, event, known] = await Promise.all([
+      show('--outcome', 'unkown'),
+      show('--event', 'denail'),
+      show('--outcome', 'tool_drifted', '--event', 'denial'),
+    ]);
+    expect([outcome.exitCode, event.exitCode, known.exitCode]).toEqual([2, 2, 0]);
+    expect(outcome.stderr).toContain('Did you mean "unknown"');
+  });
 });
 
 describe('the reference', () => {

@@ -4,15 +4,26 @@ import { Flags } from '@oclif/core';
 
 import { history } from '../../../gate-runtime/audit/history.js';
 import type { ChainEntry } from '../../../gate-runtime/audit/read.js';
-import { AcleError } from '../../core/base/errors.js';
+import { AcleError, ERROR_CODES } from '../../core/base/errors.js';
 import { type Json, stringifyJson } from '../../core/base/json.js';
-import { printable } from '../../core/base/text.js';
+import { printable, quote, suggest } from '../../core/base/text.js';
 import { auditFlags, chosenFolder, parseTime } from '../../ui/audit-flags.js';
 import { AcleCommand } from '../../ui/command.js';
 import { print, printJson, say } from '../../ui/output.js';
 
 /** `--json` is one object, so it is held in memory. */
 const MAX_IN_JSON = 100_000;
+
+const EVENTS = [
+  ...['call', 'denial', 'approval', 'launch', 'end', 'egress', 'request', 'file', 'drift'],
+  ...['flagged', 'revocation', 'policy', 'reload', 'ledger_reset', 'ledger_reset_failed'],
+  ...['start', 'recovered'],
+];
+const OUTCOMES = [
+  ...['ok', 'tool_error', 'denied', 'unknown', 'running', 'failed'],
+  ...['approved', 'expired', 'withdrawn', 'stopped', 'violation', 'blocked', 'observed'],
+  ...ERROR_CODES,
+];
 
 export default class Show extends AcleCommand {
   static override summary = 'List calls, denials, approvals and launches from the audit log.';
@@ -54,10 +65,21 @@ export default class Show extends AcleCommand {
       }
       if (process.stdout.writableNeedDrain) await once(process.stdout, 'drain');
     }
+    if (count === 0) {
+      checkKnown('--event', event, EVENTS);
+      checkKnown('--outcome', outcome, OUTCOMES);
+    }
     this.report({ entries }, () => {
       if (count === 0) say(`No entry in ${folder} matches.`);
     });
   }
+}
+
+/** A misspelt filter matches nothing, which would read as "nothing happened". */
+function checkKnown(flag: string, value: string | undefined, known: readonly string[]): void {
+  if (value === undefined || known.includes(value)) return;
+  const advice = suggest(value, known) || ' Run "acle audit show --help" for the usual values.';
+  throw new AcleError('usage', `No entry is shown with ${flag} ${quote(value)}.${advice}`);
 }
 
 /** Digests and places are left to the JSON forms. */

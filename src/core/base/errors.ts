@@ -60,6 +60,8 @@ const EXIT_STATUS = {
 
 export type ErrorCode = keyof typeof EXIT_STATUS;
 
+export const ERROR_CODES: readonly string[] = Object.keys(EXIT_STATUS);
+
 /**
  * An expected failure. The message names the cause and then the next step. Message and details
  * reach callers, logs and terminals, so neither may hold a secret.
