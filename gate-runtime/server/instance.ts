@@ -88,7 +88,8 @@ export class Instance implements Serving {
       });
       this.#upstream = upstream;
       if (this.#reason) throw this.#reason;
-      audit.append('launch', { ...this.#measure(), revision: this.profile.revision });
+      const policy = this.runtime.trust.policy().ref;
+      audit.append('launch', { ...this.#measure(), revision: this.profile.revision, policy });
       this.#greeting = await withinStart(greet(upstream.peer, this.profile), upstream, limits);
     } catch (error) {
       const reason = this.#reason ?? asAcleError(error);

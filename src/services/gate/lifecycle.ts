@@ -48,7 +48,7 @@ export class Lifecycle {
 
   /** Never rejects. What can't be taken leaves the old in force, and the log says why. */
   reload(read: () => Promise<Settings>): Promise<void> {
-    const { log, telemetry } = this.gate.shared;
+    const { log, telemetry, audit } = this.gate.shared;
     return this.#inTurn(async () => {
       if (this.#draining) return;
       const taken = await this.#reload(read).catch((error: unknown) => {
@@ -57,6 +57,11 @@ export class Lifecycle {
       });
       telemetry.metrics?.reloaded(taken);
       const facts = { event: 'reload', outcome: taken ? 'ok' : 'failed' };
+      try {
+        audit.append('reload', { outcome: facts.outcome });
+      } catch (error) {
+        log.warn(messageOf(error));
+      }
       if (taken) log.info('Reloaded.', facts);
       else log.warn('The reload failed. Correct the above and send SIGHUP again.', facts);
     });
@@ -91,7 +96,6 @@ export class Lifecycle {
     if (settings.tls) await listener.renewCertificate(settings.tls);
     const taken = await servers.reload(settings);
     await admin.announce();
-    shared.audit.append('reload', { outcome: taken ? 'ok' : 'failed' });
     return taken;
   }
 

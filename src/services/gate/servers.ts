@@ -127,6 +127,7 @@ export class Servers {
     const { gate, caveats, runtime, signed } = entry.served;
     try {
       await gate.warm();
+      runtime.audit.append('policy', { ...runtime.trust.policy().ref });
     } catch (error) {
       await entry.served.close();
       throw error;

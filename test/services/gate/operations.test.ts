@@ -160,6 +160,7 @@ describe.skipIf(lacks('openssl', ...SANDBOX))('a gate in production', () => {
       );
       expect((await (await at.client(strict)).call('peek')).code).toBe('ok');
       expect(await scrape()).toContain('acle_reloads_total{outcome="failed"} 5');
+      expect(await at.audit({ event: 'reload', outcome: 'failed' })).toHaveLength(5);
     });
 
     test('on SIGHUP replaces a changed server, whose calls finish, and removes one', async () => {
@@ -169,6 +170,10 @@ describe.skipIf(lacks('openssl', ...SANDBOX))('a gate in production', () => {
       await gate.reload({ servers: { strict: servers({ policy: 'open.yaml' }).strict } });
       expect((await client.call('run', { job: 'allowed now' })).code).toBe('ok');
       expect((await fetch(`${open}/keys`)).status).toBe(404);
+      const taken = (await at.audit({ event: 'policy' })).at(-1);
+      expect(taken).toMatchObject({ route: 'strict', version: 4 });
+      const launched = (await at.audit({ event: 'launch' })).at(-1);
+      expect(launched.policy.digest).toBe(taken.digest);
       at.release('reloaded');
       expect((await call).code).toBe('ok');
 
