@@ -153,14 +153,16 @@ export class GateConversation implements Conversation<Arrival> {
     return screened;
   }
 
-  /** The message may quote an argument, so only the code and the rule are kept. */
-  #recordDenial({ code, details }: AcleError, { method, params }: Request, caller: Caller): void {
+  /** A refusal may quote an argument, so only its code and rule are kept. An outage is told. */
+  #recordDenial(failure: AcleError, { method, params }: Request, caller: Caller): void {
+    const { code, details } = failure;
     if (code === 'cancelled' || code === 'protocol_mismatch') return;
     const { audit, trafficLog } = this.parts.runtime;
     const { subject } = caller.principal;
     const tool = typeof params?.['name'] === 'string' ? params['name'].slice(0, 200) : undefined;
     const facts = { subject, method: method.slice(0, 200), tool, code, rule: details['rule'] };
-    const message = `Denied ${quote(tool ?? method)} to ${quote(subject)}: ${code}.`;
+    const cause = code === 'unreachable' ? ` ${failure.message}` : '';
+    const message = `Denied ${quote(tool ?? method)} to ${quote(subject)}: ${code}.${cause}`;
     trafficLog.info(message, { event: 'denial', ...facts });
     audit.append('denial', facts);
   }

@@ -33,7 +33,7 @@ export async function overviewOf(admin: Admin, limit: number): Promise<Overview>
     gates: gates.length,
     servers: gates.flatMap((gate) => gate.servers),
     rows: rows.sort((a, b) => Number(isRunning(b)) - Number(isRunning(a)) || b.at - a.at),
-    waiting: (await admin.pending()).length,
+    waiting: (await admin.pending().catch(() => [])).length,
   };
 }
 

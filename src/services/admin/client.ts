@@ -15,6 +15,9 @@ const TIMEOUT_MS = 10_000;
 
 export type Waiting = Pending & { readonly server: string; readonly gate: Listing };
 
+/** A running gate's own answer, as against no answer. */
+class GateFailure extends AcleError {}
+
 /** Administers the gates that run from one home. */
 export class Admin {
   readonly #client = new HttpClient(MAX_BYTES);
@@ -41,16 +44,26 @@ export class Admin {
     throw new AcleError('unreachable', `No gate of this home serves ${url.href}. ${advice}`);
   }
 
-  /** Oldest first. A gate that has just ended has none. */
+  /**
+   * Oldest first. A gate that has just ended has none.
+   *
+   * @throws if none was found and a gate could not tell, as when its ledger is away
+   */
   async pending(): Promise<Waiting[]> {
+    let failure: GateFailure | undefined;
+    const none = (error: unknown): JsonObject => {
+      if (error instanceof GateFailure) failure = error;
+      return {};
+    };
     const lists = (await this.gates()).map(async (gate) => {
-      const { pending } = await this.send(gate, 'GET', '/approvals').catch((): JsonObject => ({}));
+      const { pending } = await this.send(gate, 'GET', '/approvals').catch(none);
       return (isArray(pending) ? pending : []).map(
         (entry) => ({ ...objectOf(entry), gate }) as Waiting,
       );
     });
     // Every replica of a fleet lists the same calls.
     const byId = new Map((await Promise.all(lists)).flat().map((waiting) => [waiting.id, waiting]));
+    if (failure && byId.size === 0) throw failure;
     return [...byId.values()].sort((a, b) => a.expiresAt - b.expiresAt);
   }
 
@@ -98,7 +111,7 @@ export class Admin {
     );
     const { ok, code, message } = answer;
     if (ok === true) return answer;
-    throw new AcleError(
+    throw new GateFailure(
       isErrorCode(code) ? code : 'unreachable',
       typeof message === 'string' ? message : `${gate.admin} is no gate.`,
     );

@@ -161,8 +161,10 @@ describe.skipIf(lacks('redis-server', 'nginx', ...SANDBOX))('three gates behind 
     expect(await client.call('run', { job: 'during' })).toMatchObject(denied);
     expect((await client.call('peek')).code).toBe('ok');
     await until(async () => String((await readiness(0)).failing) === 'ledger');
+    expect(fleet.gates[0]!.log()).toMatch(/Denied "run" .*unreachable\. The ledger/);
     at.release('outage');
     expect(await running).toMatchObject({ code: 'ok', receipt: { outcome: 'ok' } });
+    await expect(at.must(['approve', '--list'], fleet.gates[0]!.home)).rejects.toThrow(/ledger/);
 
     await fleet.redis.restart();
     await until(async () => (await client.call('run', { job: 'after' })).code === 'ok');

@@ -47,8 +47,12 @@ export class Link {
       return link;
     } catch (error) {
       link.close();
-      const cause = `Can't reach the ledger at ${address.shown}: ${link.#reason(error)}.`;
-      throw new AcleError('unreachable', `${cause} Check --ledger, and that Redis is running.`);
+      const reason = link.#reason(error);
+      const advice = /WRONGPASS|NOAUTH/.test(reason)
+        ? 'Check the password in ACLE_LEDGER_PASSWORD, ACLE_SENTINEL_PASSWORD or the URL.'
+        : 'Check --ledger, and that Redis is running.';
+      const cause = `Can't reach the ledger at ${address.shown}: ${reason}.`;
+      throw new AcleError('unreachable', `${cause} ${advice}`);
     }
   }
 
