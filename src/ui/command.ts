@@ -1,8 +1,9 @@
 import { Command, Errors, Flags } from '@oclif/core';
 
-import { AcleError } from '../core/base/errors.js';
+import type { AcleError } from '../core/base/errors.js';
 import type { JsonObject } from '../core/base/json.js';
 import { printJson, reportFailure } from './output.js';
+import { usageError } from './usage.js';
 
 /** What every command shares: `--json`, one way to fail, and the words after `--`. */
 export abstract class AcleCommand extends Command {
@@ -31,8 +32,6 @@ export abstract class AcleCommand extends Command {
   }
 
   #usageError(error: Error): AcleError {
-    const cause = error.message.replace(/\s*See more help with --help\s*$/, '');
-    const command = (this.id ?? '').replaceAll(':', ' ');
-    return new AcleError('usage', `${cause}\nRun "acle ${command} --help" for examples.`);
+    return usageError(error, this.id ?? '', Object.keys({ ...this.ctor.flags }));
   }
 }

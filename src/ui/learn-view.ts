@@ -7,6 +7,7 @@ import type { Need } from '../services/learn/proposal.js';
 import type { Outcome } from '../services/learn/replay.js';
 import { showChanges } from './manifest-views.js';
 import { printJson, say, warn } from './output.js';
+import { ownCopyAdvice } from './result-view.js';
 
 interface Learnt {
   readonly file: string;
@@ -37,6 +38,8 @@ export function endLearning(learnt: Learnt, output: 'json' | 'stdout' | 'stderr'
   if (output !== 'json') {
     showChanges(changes, process[output]);
     for (const failure of failures) warn(printable(failure));
+    const advice = ownCopyAdvice(failures.join('\n'));
+    if (advice !== undefined) say(advice);
     if (saved) say(`Saved ${file}. Review it, then run: acle manifest sign ${shellWord(file)}`);
     else if (changes.length > 0) say(`This was a dry run, so ${file} was not changed.`);
   }

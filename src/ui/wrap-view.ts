@@ -26,6 +26,7 @@ export function showWrap(reports: readonly ConfigReport[], run: Run, shownLater?
     for (const server of servers) showServer(server, run, shownLater);
     if (backup !== undefined) line(2, `Backup: ${backup}`);
   }
+  if (shownLater && reports.every(({ servers }) => servers.length === 0)) return;
   for (const step of nextSteps(reports, run)) say(step);
 }
 

@@ -63,7 +63,11 @@ export function signedCopy(copy: Copy): Signed {
 }
 
 export async function readManifestFile(path: string): Promise<Buffer> {
-  return readUserFile(path, 'manifest', 'Check the path, or draft one with "acle manifest init".');
+  const looksLikeName = splitRelease(`${path}@1`) !== undefined && !path.endsWith('.json');
+  const advice = looksLikeName
+    ? 'Check the path. A published manifest is named with its version, as NAME@VERSION.'
+    : 'Check the path, or draft one with "acle manifest init".';
+  return readUserFile(path, 'manifest', advice);
 }
 
 export async function readSignedFile(path: string): Promise<Signed> {
