@@ -38,7 +38,10 @@ function showServer({ name, status, plan, error }: ServerReport, run: Run, later
     return;
   }
   const done = run.dryRun && status !== 'unchanged' ? `would be ${status}` : status;
-  if (plan === undefined) return line(2, `${name}: ${done}`);
+  if (plan === undefined) {
+    line(2, `${name}: ${done}`);
+    return;
+  }
   const tools = Object.keys(plan.manifest.tools).length;
   line(2, `${name}: ${done}, with ${tools} ${tools === 1 ? 'tool' : 'tools'} pinned`, 'green');
   showAllowed(plan);
@@ -52,11 +55,8 @@ function showServer({ name, status, plan, error }: ServerReport, run: Run, later
 function showAllowed({ manifest, route, mode, paths }: Plan): void {
   if (manifest.workload === undefined || route.unconfined) {
     const why = route.unconfined ? 'runs unconfined' : 'is remote, and not measured';
-    return line(
-      4,
-      `${why}: its tools and results are checked, its files and network not`,
-      'yellow',
-    );
+    line(4, `${why}: its tools and results are checked, its files and network not`, 'yellow');
+    return;
   }
   const shown = ({ binding, path }: Plan['paths'][number]): string =>
     binding.includes('${') || !isAbsolute(path) ? binding : path;
