@@ -13,13 +13,12 @@ import { type Launch, launchWorkload } from '../../gate-runtime/sandbox/launch.j
 import { draftWorkload } from '../../gate-runtime/workload/prepare.js';
 import { Home } from '../../src/core/base/home.js';
 import { silentLog as log } from '../../src/core/base/log.js';
+import { PACKAGE_ROOT } from '../../src/core/base/package.js';
 import { gateProcess } from '../support/gate-process.js';
 import { table } from '../support/table.js';
 import { median, show } from './figures.js';
 
-const SERVER = fileURLToPath(
-  new URL('../../node_modules/.bin/mcp-server-filesystem', import.meta.url),
-);
+const SERVER = join(PACKAGE_ROOT, 'node_modules', '.bin', 'mcp-server-filesystem');
 const BIN = fileURLToPath(new URL('../../bin/run.js', import.meta.url));
 /** Long enough for the pool to be warm again, and for its launch to have left the processors. */
 const REFILL_MS = 2000;

@@ -12,7 +12,7 @@ import { homeKey, type SigningKey } from '../../src/core/identity/keys.js';
 import { makeProof } from '../../src/core/identity/proof.js';
 import { Exchange } from '../../src/core/mcp/conversation.js';
 
-export const REVISION = '2025-11-25';
+const REVISION = '2025-11-25';
 
 export interface ByHand {
   lease?: string;

@@ -18,7 +18,7 @@ export interface Fault {
 }
 
 /** The fault most worth telling about in a value that doesn't have the shape. */
-export function firstFault<T extends TSchema>(shape: Shape<T>, value: unknown): Fault {
+function firstFault<T extends TSchema>(shape: Shape<T>, value: unknown): Fault {
   return describe(shape.faults(value));
 }
 

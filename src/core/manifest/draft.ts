@@ -84,7 +84,7 @@ function pin(
   return Object.fromEntries(found);
 }
 
-export function formsOf({ definition, alternates = [] }: Pinned): JsonObject[] {
+function formsOf({ definition, alternates = [] }: Pinned): JsonObject[] {
   return [definition, ...alternates];
 }
 

@@ -78,7 +78,7 @@ export function parseMessage(input: string | Buffer): Message {
   return toMessage(value);
 }
 
-export function toMessage(value: Json): Message {
+function toMessage(value: Json): Message {
   if (isArray(value)) {
     throw new MalformedMessage(INVALID_REQUEST, 'Batches are refused. Send one message at a time.');
   }

@@ -17,7 +17,7 @@ export const LATEST_SESSION_REVISION = '2025-11-25';
 export const STATELESS_REVISION = '2026-07-28';
 
 export const META_REVISION = 'io.modelcontextprotocol/protocolVersion';
-export const META_CAPABILITIES = 'io.modelcontextprotocol/clientCapabilities';
+const META_CAPABILITIES = 'io.modelcontextprotocol/clientCapabilities';
 export const META_SUBSCRIPTION = 'io.modelcontextprotocol/subscriptionId';
 export const META_SERVER = 'io.modelcontextprotocol/serverInfo';
 export const TASKS_EXTENSION = 'io.modelcontextprotocol/tasks';

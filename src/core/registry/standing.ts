@@ -12,8 +12,8 @@ import { formatDuration } from '../policy/duration.js';
 import { RegistryClient } from './client.js';
 import { type Entry, NOTICE_META, OFFICIAL_META, requirePointer } from './entry.js';
 
-export const POLL_MS = 60_000;
-export const GRACE_MS = 86_400_000;
+const POLL_MS = 60_000;
+const GRACE_MS = 86_400_000;
 
 const POLL_TIMEOUT_MS = 5000;
 const LONGEST_TIMER_MS = 2 ** 31 - 1;

@@ -12,7 +12,7 @@ import { gateProcess } from '../../support/gate-process.js';
 import { loopback } from '../../support/loopback.js';
 import { FIXTURE, listener, obedient } from '../../support/sandbox.js';
 
-export const SECRET = 'planted-secret';
+const SECRET = 'planted-secret';
 
 /** What the sandbox and the guard import. */
 const PACKAGES = [

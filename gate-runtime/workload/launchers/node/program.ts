@@ -51,7 +51,7 @@ export async function nodeProgram(
   };
 }
 
-export async function nodeInterpreter(path: string, { cwd }: Surroundings): Promise<Interpreter> {
+async function nodeInterpreter(path: string, { cwd }: Surroundings): Promise<Interpreter> {
   const version =
     path === process.execPath
       ? process.version
