@@ -10,6 +10,8 @@ export default defineConfig({
         test: {
           ...limits,
           name: 'main',
+          // These tests stay on loopback, and Node would read the file at every start.
+          env: { NODE_EXTRA_CA_CERTS: '' },
           include: ['test/**/*.test.ts'],
           exclude: ['test/interop/**'],
         },

@@ -119,11 +119,15 @@ describe.skipIf(lacks(...SANDBOX))('the real server-filesystem', () => {
       await user.must(['lease', 'revoke', 'a.lease', '--gate', gate.url]);
       expect(await use()).toMatchObject({ code: 'lease_revoked', exitCode: 3, ran: false });
 
-      await user.must(['lease', 'issue', ...asking, '--out', 'a.lease']);
+      const lease = await (await gate.agent()).lease('write_file', writing('c.txt'));
       await gate.stop('SIGKILL');
+      const again = await serve(user, ['--listen', new URL(gate.url).host, ...gated]);
+      const { code } = await (
+        await again.agent()
+      ).present('write_file', writing('c.txt'), { lease });
+      expect(code).toBe('workload_mismatch');
+      await again.stop();
       expect(await use()).toMatchObject({ code: 'unreachable', exitCode: 4 });
-      await serve(user, ['--listen', new URL(gate.url).host, ...gated]);
-      expect(await use()).toMatchObject({ code: 'workload_mismatch', exitCode: 3 });
       expect(existsSync(join(notes, 'c.txt'))).toBe(false);
     });
   });

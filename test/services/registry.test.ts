@@ -129,12 +129,16 @@ describe('reads', async () => {
     },
   );
 
-  test.each(['%22', 'ax', '%1F', '%00', '%F0%9F%98%80'])(
-    'a short search for %s finds none',
-    async (text) => {
-      expect((await get(`${url}/v0.1/servers?search=${text}`)).metadata.count).toBe(0);
-    },
-  );
+  // One description holds a quote and a NUL.
+  test.each([
+    ['%22', 1],
+    ['%00', 1],
+    ['ax', 0],
+    ['%1F', 0],
+    ['%F0%9F%98%80', 0],
+  ])('a short search for %s finds only what holds that text', async (text, count) => {
+    expect((await get(`${url}/v0.1/servers?search=${text}`)).metadata.count).toBe(count);
+  });
 
   test('updated_since leaves out what is older', async () => {
     const count = async (year: number) =>

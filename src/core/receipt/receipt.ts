@@ -40,6 +40,7 @@ const ReceiptClaims = Type.Object({
   /** Absent where there is no confinement, since nothing could be seen. */
   egress: Type.Optional(
     Type.Object({
+      /** Those that the server was let through to, whether or not they could be reached. */
       contacted: Type.Array(Text),
       attempts: Type.Array(Type.Object({ endpoint: Text, reason: Text, verdict: Text })),
       /** False if other calls ran at the same time, and may have made these connections. */
