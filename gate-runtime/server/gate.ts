@@ -28,6 +28,7 @@ export class Gate {
   readonly #endpoint: McpEndpoint<Arrival>;
   readonly #router: Router | undefined;
   #documents: ReturnType<typeof publishedDocuments>;
+  #quietUntil = 0;
   readonly #hosts: ReadonlySet<string>;
   readonly #paths: ReadonlySet<string>;
 
@@ -134,8 +135,17 @@ export class Gate {
       });
       return { owner: caller.principal.id, context };
     } catch (error) {
-      throw error instanceof AcleError ? challenge(error, credentials, trust) : error;
+      if (!(error instanceof AcleError)) throw error;
+      if (error.code === 'unreachable') this.#warnOfOutage(error);
+      throw challenge(error, credentials, trust);
     }
+  }
+
+  /** Once a minute, since anyone can send a request. */
+  #warnOfOutage({ message }: AcleError): void {
+    if (performance.now() < this.#quietUntil) return;
+    this.#quietUntil = performance.now() + 60_000;
+    this.runtime.trafficLog.warn(`Can't check access tokens. ${message}`);
   }
 }
 

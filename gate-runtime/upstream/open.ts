@@ -91,7 +91,8 @@ export async function withinStart<T>(
   let timer: NodeJS.Timeout | undefined;
   const late = new Promise<never>((_, reject) => {
     const what = `did not answer within ${startSeconds} s (limits.startSeconds)`;
-    timer = setTimeout(() => reject(upstream.failure(what)), startSeconds * 1000);
+    const advice = 'If it is launched and serves HTTP, it needs the right --port';
+    timer = setTimeout(() => reject(upstream.failure(`${what}. ${advice}`)), startSeconds * 1000);
   });
   return Promise.race([work, late]).finally(() => clearTimeout(timer));
 }

@@ -88,6 +88,7 @@ describe.skipIf(lacks(...SANDBOX, ...TPM_PROGRAMS))('a gate with a provider and 
     expect(await post(`Bearer ${token}`)).toMatchObject(refused(/--oauth-issuer/, 503));
     provider.down = false;
     await expect.poll(() => call().then(({ evidence }) => evidence), POLL).toBe('tpm');
+    expect(gate.log()).toMatch(/Can't check access tokens/);
     expect(gate.log()).toMatch(/Enrolled the TPM .* on first use/);
   });
 

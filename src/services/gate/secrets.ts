@@ -1,4 +1,5 @@
 import { randomBytes } from 'node:crypto';
+import { readFile } from 'node:fs/promises';
 import { resolve } from 'node:path';
 
 import type { HeldSecret } from '../../../gate-runtime/guards/inspect/secrets.js';
@@ -8,7 +9,7 @@ import type { LaunchedSource } from '../../../gate-runtime/upstream/open.js';
 import { AcleError } from '../../core/base/errors.js';
 import { own } from '../../core/base/json.js';
 import { quote, suggest } from '../../core/base/text.js';
-import { readUserText } from '../../core/base/user-file.js';
+import { decodeText, reasonOf } from '../../core/base/user-file.js';
 import type { Manifest } from '../../core/manifest/format.js';
 import { bindPaths } from '../../core/manifest/paths.js';
 import type { TargetSettings } from './settings.js';
@@ -75,7 +76,7 @@ async function valueOf(
   const given =
     file === undefined
       ? (own(settings.env, name) ?? own(process.env, name) ?? '')
-      : await readUserText(file, `file of the secret ${name},`);
+      : await readSecretFile(name, file);
   const value = String(given).trim();
   if (value === '') {
     const cause = `The secret ${name} is ${file === undefined ? 'not set' : `empty in ${file}`}.`;
@@ -103,4 +104,14 @@ function isVisible(
   const shared = [...declared, ...system].map((path) => follow(path).real);
   const isCode = workload?.files.some((name) => real.endsWith(`/${name}`)) ?? false;
   return isCode || isWithinAny(real, shared);
+}
+
+/** A failure leaves out the path, which may be the secret itself, given there by mistake. */
+async function readSecretFile(name: string, file: string): Promise<string> {
+  const bytes = await readFile(file).catch((error: unknown) => {
+    const reason = reasonOf(error).replaceAll(file, 'PATH');
+    const advice = `--secret-file ${name}=PATH takes a file that holds the value.`;
+    throw new AcleError('input_unreadable', `Can't read the secret ${name}: ${reason}. ${advice}`);
+  });
+  return decodeText(bytes, file);
 }

@@ -104,7 +104,7 @@ async function currentOf(
 ): Promise<{ old?: Route; signed?: Manifest }> {
   const wrapped = readWrapped(fields);
   if (wrapped === undefined) {
-    if (mode === 'enforce') throw skip('It is not wrapped yet. Run "acle wrap" first.');
+    if (mode === 'enforce') throw skip('It is not wrapped. "acle wrap" wraps it, or says why not.');
     return {};
   }
   const { route: old, isEdited } = wrapped;

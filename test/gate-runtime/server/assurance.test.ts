@@ -184,6 +184,11 @@ describe.skipIf(lacks(...SANDBOX, 'strace'))('a gate with secrets, rules and flo
 
   it.each([
     [[], 2, 'The secret DESK_TOKEN is not set'],
+    [
+      ['--secret-file', 'DESK_TOKEN=a-value'],
+      2,
+      "Can't read the secret DESK_TOKEN: there is no such",
+    ],
     [['--secret-file', 'DESK_TOKEN=data/in.txt'], 2, 'The server could read'],
     [['--secret-file', 'DESK_TOKEN=courier.mjs'], 2, 'The server could read'],
     [['--env', `DESK_TOKEN=${TOKEN}`, '--env', `COPY=x${TOKEN}`], 2, 'in the variable COPY'],
