@@ -16,7 +16,8 @@ export type Stage = ReturnType<typeof openStage>;
 /** A folder with the echo server, its signed manifest and a home, and the processes run in it. */
 export function openStage() {
   const cwd = fs.realpathSync(fs.mkdtempSync(join(tmpdir(), 'acle-bench-')));
-  const env = { ...process.env, ACLE_HOME: join(cwd, 'home') };
+  // Node reads extra certificates at every start, which would flatter each ratio to it.
+  const env = { ...process.env, ACLE_HOME: join(cwd, 'home'), NODE_EXTRA_CA_CERTS: undefined };
   const [script, text] = [join(cwd, 'server', 'echo.mjs'), join(cwd, 'text')];
   fs.cpSync(new URL('echo.mjs', import.meta.url), script);
   fs.writeFileSync(text, ordinaryText());
