@@ -1,5 +1,6 @@
 #!/usr/bin/env node
 // Writes oclif.manifest.json from the built commands. With it, a run loads only its own command.
+import { execFileSync } from 'node:child_process';
 import { renameSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
@@ -22,3 +23,8 @@ const manifest = { ...plugin.manifest, commands: Object.fromEntries(commands) };
 const draft = join(root, 'dist', 'oclif.manifest.json');
 writeFileSync(draft, `${JSON.stringify(manifest, null, 2)}\n`);
 renameSync(draft, join(root, 'oclif.manifest.json'));
+
+// What bin/run.js prints for --help. The VERSION section would name the machine of the build.
+const env = { ...process.env, NO_COLOR: '1', FORCE_COLOR: '0', OCLIF_COLUMNS: '100' };
+const help = execFileSync(process.execPath, ['bin/run.js', 'help'], { env, encoding: 'utf8' });
+writeFileSync('dist/help.txt', help.replace(/^VERSION\n.*\n\n/m, ''));

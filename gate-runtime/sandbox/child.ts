@@ -5,6 +5,7 @@ import { constants } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 
 import { AcleError, systemCode } from '../../src/core/base/errors.js';
+import { TurnCache } from '../../src/core/base/turn.js';
 
 const GRACE_MS = 1000;
 
@@ -68,8 +69,10 @@ export function identityCheck(
     folder = undefined;
   });
   let program: string | undefined;
+  const programs = new TurnCache<number, string | undefined>();
   return () => {
-    const now = folder === undefined ? undefined : programOf(folder);
+    const open = folder;
+    const now = open === undefined ? undefined : programs.get(open, () => programOf(open));
     if (now === undefined) return false;
     return !hasSpoken() || now === (program ??= now);
   };

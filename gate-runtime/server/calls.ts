@@ -2,6 +2,7 @@ import { admit, readmit } from '../../src/core/admission/admit.js';
 import type { Instances } from '../../src/core/admission/context.js';
 import { AcleError, asAcleError } from '../../src/core/base/errors.js';
 import { isObject, type JsonObject } from '../../src/core/base/json.js';
+import { nextTurn } from '../../src/core/base/turn.js';
 import { META_MANIFEST, metaText } from '../../src/core/mcp/acle-meta.js';
 import type { Answer, Request } from '../../src/core/mcp/message.js';
 import { INVALID_PARAMS, RpcError } from '../../src/core/mcp/rpc-error.js';
@@ -88,6 +89,7 @@ export class Calls {
       throw new RpcError(INVALID_PARAMS, 'tools/call takes a name and an object of arguments.');
     }
     const { pool, runtime } = this;
+    await nextTurn();
     // Before anything is used up for a call that could not be logged.
     runtime.audit.check();
     let obtained: Instance | undefined;
@@ -96,12 +98,10 @@ export class Calls {
       obtain: async (name) => (obtained = await pool.obtain(seat, name)),
     };
     try {
-      const call = {
-        ...presented,
-        tool,
-        arguments: args,
-        manifest: metaText(params, META_MANIFEST),
-      };
+      // No spread: on Node 20, adding to one takes longer than most checks.
+      const { body, lease, arrivedAt } = presented;
+      const manifest = metaText(params, META_MANIFEST);
+      const call = { body, lease, arrivedAt, tool, arguments: args, manifest };
       const admitted = await admit(caller, call, instances, runtime.trust, trace);
       const instance = client.use(admitted.instance);
       this.running += 1;

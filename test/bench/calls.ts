@@ -12,8 +12,8 @@ import { quantile, ratios, show, spread, type Target, targets } from './figures.
 import { residentMb, type Stage, startGate, startPeer } from './stage.js';
 
 const { CONCURRENCY, drive, openSession, plainCaller } = callers;
-const [WARM_UP, ROUNDS] = [10_000, 7];
-const SMALL = { timed: 1000, counted: 4000 };
+const [WARM_UP, ROUNDS] = [10_000, 5];
+const SMALL = { timed: 1000, counted: 3000 };
 const LARGE = { timed: 40, counted: 0 };
 
 type Path = [name: string, caller: callers.Caller, pid?: number];

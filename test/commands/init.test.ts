@@ -27,6 +27,12 @@ describe('acle init', () => {
 });
 
 describe('every command', () => {
+  it('is on the first page of help', async () => {
+    const { stdout } = await new User().run(['--help']);
+    expect(stdout).toMatch(/USAGE.*TOPICS.*gate.*COMMANDS.*invoke/s);
+    expect(stdout).not.toContain(process.platform);
+  });
+
   it('has examples and --json', () => {
     const { commands } = JSON.parse(readFileSync(`${ROOT}/oclif.manifest.json`, 'utf8'));
     const lacking = Object.values(commands).filter((it) => !it.examples?.length || !it.flags.json);

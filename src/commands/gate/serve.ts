@@ -1,3 +1,5 @@
+import { setFlagsFromString } from 'node:v8';
+
 import { Flags, type Interfaces } from '@oclif/core';
 
 import { AcleError } from '../../core/base/errors.js';
@@ -48,6 +50,8 @@ export default class Serve extends AcleCommand {
   };
 
   async run(): Promise<void> {
+    // V8 would let the heap reach four times what is in use before it collects, for little gain.
+    setFlagsFromString('--heap-growing-percent=30');
     const { flags } = await this.parse(Serve);
     const read = (): Promise<Settings> => settingsIn(flags, this.serverCommand, ownSettings(flags));
     const settings = await read();

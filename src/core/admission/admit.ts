@@ -90,7 +90,7 @@ export async function admit<I extends Serving>(
   // 8. Execution under the guards, and the receipt, follow in the gate.
   const { tool, arguments: args } = call;
   const facts = { principal, tool, arguments: args, lease, instance, appraisal, definition };
-  return { ...facts, boundary, claim } as Admitted<I>;
+  return Object.assign(facts, { boundary, claim }) as Admitted<I>;
 }
 
 /**

@@ -4,6 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type Libsql from 'libsql';
 
 import { AcleError, messageOf, systemCode } from './errors.js';
+import { TurnCache } from './turn.js';
 import { reasonOf } from './user-file.js';
 
 const BUSY_MS = 10_000;
@@ -11,9 +12,13 @@ const BUSY_MS = 10_000;
 /** libsql cuts text at a NUL when reading it back, so store other people's text as JSON. */
 export type SqlValue = string | number | null;
 
+/** For all of this process's connections, so that a write by one is seen by the others. */
+const looks = new TurnCache<string, unknown[]>();
+
 /** One SQLite file that many processes may have open. A commit is on disk when it returns. */
 export class Database {
   readonly #statements = new Map<string, Libsql.Statement>();
+  #isWriting = false;
 
   private constructor(
     private readonly path: string,
@@ -49,18 +54,25 @@ export class Database {
   ifAny<Row>(sql: string, ...values: SqlValue[]): Row[] {
     // With no row, `get` has run to the end, in half the time and a tenth of the memory. With one,
     // `all` runs the same statement again, which closes it.
-    const first: unknown = this.#guarded(() => this.#prepared(sql).get(values));
-    return first === undefined ? [] : this.all(sql, ...values);
+    const look = (): Row[] => {
+      const first: unknown = this.#guarded(() => this.#prepared(sql).get(values));
+      return first === undefined ? [] : this.all(sql, ...values);
+    };
+    // Under the write lock, only what is there now will do.
+    if (this.#isWriting) return look();
+    return looks.get(JSON.stringify([this.path, sql, values]), look) as Row[];
   }
 
   /** Runs one statement, and gives the number of rows that it changed. */
   run(sql: string, ...values: SqlValue[]): number {
+    looks.clear();
     return this.#guarded(() => this.#prepared(sql).run(values).changes);
   }
 
   /** Runs synchronous work holding the write lock. If it throws, none of it happened. */
   transaction<T>(work: () => T): T {
     this.#execute('BEGIN IMMEDIATE');
+    this.#isWriting = true;
     try {
       const result = work();
       this.#execute('COMMIT');
@@ -68,6 +80,8 @@ export class Database {
     } catch (error) {
       if (this.connection.inTransaction) this.#execute('ROLLBACK');
       throw error;
+    } finally {
+      this.#isWriting = false;
     }
   }
 

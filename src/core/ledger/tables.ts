@@ -58,11 +58,12 @@ export class Tables {
     return row && (JSON.parse(row.run) as Run);
   }
 
-  /** Whether anyone has a run that a later step could still follow. */
+  /** Whether anyone may have a run that a later step could still follow. */
   hasOpenRuns(server: string, now: number): boolean {
     const sql = `SELECT 1 FROM runs INDEXED BY runs_open
       WHERE server = ? AND target IS NOT NULL AND expiresAt > ? LIMIT 1`;
-    return this.database.ifAny(sql, server, now).length > 0;
+    // To the second, so that calls which come together ask the same question.
+    return this.database.ifAny(sql, server, now - (now % 1000)).length > 0;
   }
 
   /** The open runs, or with `targets` at least those that are on one of them or on nothing. */

@@ -108,7 +108,7 @@ export class Activity {
     const contacted = isArray(facts['contacted']) ? facts['contacted'] : [];
     for (const endpoint of contacted) if (typeof endpoint === 'string') tally.saw(endpoint, 'ok');
     const outcome = textOf(facts, 'outcome');
-    this.#keep({ ...began.intent, seq: this.#count + 1, at: Date.now(), outcome, ms });
+    this.#keep(Object.assign(began.intent, { seq: this.#count + 1, at: Date.now(), outcome, ms }));
   }
 
   #happening(server: string, event: string, facts: JsonObject): Happening {
