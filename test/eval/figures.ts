@@ -51,7 +51,7 @@ export function figures({ modes, ablations, sweep }: Results): Record<string, st
     ),
     'freshness.svg': bars(
       'Changes blocked, by how old an appraisal may be',
-      ['A restart or swap, in acle', 'A swap, in the paper', 'Trust lost at the Verifier, in acle'],
+      ['A restart or swap, in acle', 'A swap, in the paper', 'Lost trust, in acle'],
       sweep.map(({ windowMs: ms, swaps, lostTrust }) => [
         `${ms} ms`,
         swaps,
