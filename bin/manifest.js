@@ -1,11 +1,10 @@
 #!/usr/bin/env node
 // Writes oclif.manifest.json from the built commands. With it, a run loads only its own command.
-import { execFileSync } from 'node:child_process';
 import { renameSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 
-import { Plugin, settings } from '@oclif/core';
+import { Config, Help, Plugin, settings } from '@oclif/core';
 
 const root = fileURLToPath(new URL('..', import.meta.url));
 settings.enableAutoTranspile = false;
@@ -25,6 +24,8 @@ writeFileSync(draft, `${JSON.stringify(manifest, null, 2)}\n`);
 renameSync(draft, join(root, 'oclif.manifest.json'));
 
 // What bin/run.js prints for --help. The VERSION section would name the machine of the build.
-const env = { ...process.env, NO_COLOR: '1', FORCE_COLOR: '0', OCLIF_COLUMNS: '100' };
-const help = execFileSync(process.execPath, ['bin/run.js', 'help'], { env, encoding: 'utf8' });
-writeFileSync('dist/help.txt', help.replace(/^VERSION\n.*\n\n/m, ''));
+const page = new Help(await Config.load(root), { maxWidth: 100, stripAnsi: true });
+let help = '';
+page.log = (text = '') => (help += `${text}\n`);
+await page.showHelp([]);
+writeFileSync(join(root, 'dist', 'help.txt'), help.replace(/^VERSION\n.*\n\n/m, ''));

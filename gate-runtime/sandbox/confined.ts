@@ -42,8 +42,12 @@ export async function launchConfined(launch: Launch, plan: Plan): Promise<Worklo
   const children = orUndefined(() => readFileSync(`/proc/${init}/task/${init}/children`, 'latin1'));
   const server = parseInt(children ?? '', 10) || init;
   const isSame = identityCheck(server, () => hasServed || stdout.bytesRead > 0, sandbox.ended);
-  const kill = (): void => void (isRunning(child) && signal(init, 'SIGKILL'));
-  const terminate = (): void => void (isRunning(child) && signal(-init, 'SIGTERM'));
+  const kill = (): void => {
+    if (isRunning(child)) signal(init, 'SIGKILL');
+  };
+  const terminate = (): void => {
+    if (isRunning(child)) signal(-init, 'SIGTERM');
+  };
   const ended = watch(sandbox, launch, plan, kill);
   try {
     checkMounted(init, plan.shared);

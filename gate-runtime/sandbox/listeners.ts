@@ -63,7 +63,8 @@ export class Listeners {
     const aimedAt = isCaptured ? socket.remoteAddress : localAddress;
     const address = aimedAt === undefined ? undefined : plainAddress(aimedAt);
     if (address === undefined || spaceOf(address) !== 'loopback' || !isCaptured) {
-      return this.guard.connection(socket, { address, port });
+      this.guard.connection(socket, { address, port });
+      return;
     }
     const isOwn = (): boolean => this.loopback.isListening('tcp', port);
     if (!this.guard.declares(address, port) && isOwn()) this.loopback.relay(socket, address, port);

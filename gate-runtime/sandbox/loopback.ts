@@ -82,7 +82,10 @@ export class Loopback {
         socket instanceof Socket
           ? resolve(socket)
           : reject(Object.assign(refused, { code: 'ECONNREFUSED' }));
-      if (this.#isClosed) return settle(undefined);
+      if (this.#isClosed) {
+        settle(undefined);
+        return;
+      }
       const id = (this.#requests += 1);
       this.#waiting.set(id, settle);
       (this.#connector ??= this.#startConnector()).send([id, port, addresses]);

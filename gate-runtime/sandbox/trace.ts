@@ -58,7 +58,11 @@ export function tracerCommand(strace: string, descriptor: number): string[] {
 /** Reports each denial after `program` has been started, and each distinct access it allowed. */
 export function traceFiles(
   output: Readable,
-  { program, layout, onFile }: { program: string; layout: Layout; onFile(it: FileAccess): void },
+  {
+    program,
+    layout,
+    onFile,
+  }: { program: string; layout: Layout; onFile: (it: FileAccess) => void },
 ): TraceMark {
   const judge = judgeFor(layout);
   const folders = new LRUCache<string, string>({ max: 4096 });

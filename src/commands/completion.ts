@@ -19,7 +19,10 @@ export default class Completion extends AcleCommand {
     const { args } = await this.parse(Completion);
     const commands = this.config.commands
       .filter(({ hidden }) => !hidden)
-      .map(({ id, flags }) => ({ words: id.split(/[: ]/), flags: [...Object.keys(flags), 'help'] }));
+      .map(({ id, flags }) => ({
+        words: id.split(/[: ]/),
+        flags: [...Object.keys(flags), 'help'],
+      }));
     const shell = SHELLS.find((name) => name === args.shell) ?? 'bash';
     const script = completionScript(shell, commands);
     this.report({ script }, () => print(script));

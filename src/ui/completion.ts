@@ -12,7 +12,8 @@ export function completionScript(
   commands: readonly Completable[],
 ): string {
   if (shell === 'fish') return fishScript(commands);
-  const prelude = 'autoload -Uz compinit bashcompinit\n(( $+functions[compdef] )) || compinit\nbashcompinit\n';
+  const prelude =
+    'autoload -Uz compinit bashcompinit\n(( $+functions[compdef] )) || compinit\nbashcompinit\n';
   return (shell === 'zsh' ? prelude : '') + bashScript(commands);
 }
 

@@ -17,7 +17,8 @@ beforeAll(async () => {
 });
 
 const source = async (user) => storedLogin(await Home.open(user.home), url);
-const verify = ({ value }) => oidcAuthority({ issuer: provider.issuer }, url, Date.now).verify(value);
+const verify = ({ value }) =>
+  oidcAuthority({ issuer: provider.issuer }, url, Date.now).verify(value);
 const verified = async (user) => verify(await (await source(user)).token());
 const agent = () => [
   ...['login', url, '--flow', 'client-credentials'],
@@ -30,16 +31,25 @@ describe.concurrent('acle login', () => {
     const outcome = await logIn(user, [url]);
     expect(outcome).toMatchObject({ exitCode: 0, scheme: 'Bearer', renews: true, server: url });
     const { principal } = await verified(user);
-    expect(principal).toMatchObject({ subject: 'tester', client: outcome.client, scopes: ['tools'] });
+    expect(principal).toMatchObject({
+      subject: 'tester',
+      client: outcome.client,
+      scopes: ['tools'],
+    });
     const files = readdirSync(join(user.home, 'logins'));
-    expect(files.map((file) => statSync(join(user.home, 'logins', file)).mode & 0o777)).toEqual([0o600]);
+    expect(files.map((file) => statSync(join(user.home, 'logins', file)).mode & 0o777)).toEqual([
+      0o600,
+    ]);
     expect(JSON.stringify(outcome)).not.toContain('eyJ');
   });
 
   test('the device flow shows a code and waits for it', async () => {
     const user = new User();
     const outcome = await logIn(user, ['--gate', url, '--flow', 'device']);
-    expect(outcome).toMatchObject({ exitCode: 0, stderr: expect.stringMatching(/code \w{4}-\w{4}/) });
+    expect(outcome).toMatchObject({
+      exitCode: 0,
+      stderr: expect.stringMatching(/code \w{4}-\w{4}/),
+    });
     expect((await verified(user)).principal.subject).toBe('tester');
   });
 
@@ -76,7 +86,10 @@ describe.concurrent('acle login', () => {
   test('a secret goes to no provider that only the server names', async () => {
     const env = { ACLE_CLIENT_SECRET: CLIENT_SECRET };
     const outcome = await new User().json(agent().slice(0, -2), { env });
-    expect(outcome).toMatchObject({ exitCode: 2, message: expect.stringContaining('--oauth-issuer') });
+    expect(outcome).toMatchObject({
+      exitCode: 2,
+      message: expect.stringContaining('--oauth-issuer'),
+    });
   });
 
   test('a redirect with the wrong state is ignored', async () => {

@@ -89,7 +89,10 @@ const CONFIGURATION = {
 };
 
 /** A stand-in for an MCP server that wants a token: it serves only the challenge and metadata. */
-export async function protectedServer(issuer: string, metadata: (url: string) => object = () => ({})) {
+export async function protectedServer(
+  issuer: string,
+  metadata: (url: string) => object = () => ({}),
+) {
   const origin = await serve((request, response) => {
     const url = `${origin}/mcp`;
     if (request.url === '/metadata') {

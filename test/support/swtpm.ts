@@ -73,7 +73,11 @@ export class Swtpm {
         `issuercert = ${this.maker}`,
         `certserial = ${this.path('serial')}`,
       ],
-      'ca.options': ['--platform-manufacturer test', '--platform-version 1', '--platform-model test'],
+      'ca.options': [
+        '--platform-manufacturer test',
+        '--platform-version 1',
+        '--platform-model test',
+      ],
       'setup.conf': [
         'create_certs_tool = swtpm_localca',
         `create_certs_tool_config = ${this.path('ca.conf')}`,

@@ -131,7 +131,10 @@ export class Tunnel {
   #join(outside: Socket): void {
     this.#outside = outside;
     outside.on('error', () => this.inside.destroy());
-    if (this.inside.destroyed) return this.#close();
+    if (this.inside.destroyed) {
+      this.#close();
+      return;
+    }
     outside.on('data', (chunk: Buffer) => this.#fromOutside(chunk));
     outside.on('drain', () => this.inside.resume());
     outside.on('end', () => (this.warden.isOpen() ? this.inside.end() : this.inside.destroy()));

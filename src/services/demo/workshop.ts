@@ -38,7 +38,7 @@ export class Workshop {
       cancelSignal: this.#stopping.signal,
     });
     this.#running.push(child);
-    const { value: line } = await child[Symbol.asyncIterator]().next();
+    const line: unknown = (await child[Symbol.asyncIterator]().next()).value;
     if (typeof line === 'string') return objectOf(parseJson(line));
     const { stderr, isCanceled } = await child;
     if (isCanceled) throw new AcleError('cancelled', 'The demo was stopped.');

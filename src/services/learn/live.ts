@@ -103,9 +103,13 @@ export class LiveSession implements Conversation<void> {
       const peer = this.#learner?.running?.peer;
       const take = (answer: Answer): void =>
         peer?.send({ kind: 'response', id: message.id, answer });
-      return this.#send(message, { origin: message.id, take });
+      this.#send(message, { origin: message.id, take });
+      return;
     }
-    if (message.method !== 'notifications/cancelled') return this.channel.send(message);
+    if (message.method !== 'notifications/cancelled') {
+      this.channel.send(message);
+      return;
+    }
     const cancelled = message.params?.['requestId'];
     const found = [...this.#waiting].find(([, { origin }]) => origin === cancelled);
     if (!isRequestId(cancelled) || found === undefined) return;

@@ -33,7 +33,10 @@ export class EntryEditor {
     const change: Change = (entry) => ({ ...entry, [key]: value });
     const exists = this.entry[key] !== undefined;
     const { value: span, ...member } = this.#valued(exists ? key : anchor);
-    if (exists) return this.#splice(span, literal(value), change);
+    if (exists) {
+      this.#splice(span, literal(value), change);
+      return;
+    }
     const lead = this.text.slice(member.start, member.key[0]) + this.#keyText(key);
     const text = `${lead}${isToml(this.file) ? ' =' : ':'} ${literal(value)}`;
     this.#splice([span[1], span[1]], this.#separator(member) + text, change);
@@ -48,7 +51,10 @@ export class EntryEditor {
     const { start, value, hasCommas } = this.#valued(key);
     const before = (hasCommas ? /,\s*$/ : /\r?\n[ \t]*$/).exec(this.text.slice(0, start));
     const change: Change = (entry) => omit(entry, key);
-    if (before) return this.#splice([before.index, value[1]], '', change);
+    if (before) {
+      this.#splice([before.index, value[1]], '', change);
+      return;
+    }
     const next = this.#document.skipBlanks(value[1]);
     this.#splice([start, this.text[next] === ',' ? next + 1 : value[1]], '', change);
   }
@@ -60,7 +66,10 @@ export class EntryEditor {
     const all = [...words, ...(isArray(old) ? old.slice(count) : [])];
     const [first, kept] = [items[0], items[count]];
     const change: Change = (entry) => ({ ...entry, [key]: all });
-    if (!first || !kept) return this.#splice(this.#valued(key).value, literal(words), change);
+    if (!first || !kept) {
+      this.#splice(this.#valued(key).value, literal(words), change);
+      return;
+    }
     const text = words.map((word) => `${literal(word)}, `).join('');
     this.#splice([first[0], kept[0]], text, change);
   }

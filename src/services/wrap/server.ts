@@ -105,7 +105,8 @@ function refuseUnsuitable(fields: JsonObject): void {
     const advice = 'Start the container yourself and give the client its URL.';
     throw skip(`It runs in a container, which acle can't measure or confine. ${advice}`);
   }
-  if (name === 'acle' || (args.includes('connect') && /--(manifest|gate)\b/.test(args.join()))) {
+  const namesGate = args.some((arg) => typeof arg === 'string' && /--(manifest|gate)\b/.test(arg));
+  if (name === 'acle' || (args.includes('connect') && namesGate)) {
     throw skip('It runs through acle already.');
   }
 }

@@ -86,7 +86,9 @@ describe.skipIf(lacks(...SANDBOX, 'strace', 'perl'))('a launch', () => {
       expect(await act('hold', { megabytes: 10 })).toBe('done');
       expect(await act('hold', { megabytes: 1000 })).toMatch(/^failed/);
       act('hold', { megabytes: 120 }).catch(() => undefined);
-      expect(await server.ended).toBe('was ended for passing its limit of 100 MB (limits.memoryMb)');
+      expect(await server.ended).toBe(
+        'was ended for passing its limit of 100 MB (limits.memoryMb)',
+      );
     });
 
     it('processes and /tmp', async () => {

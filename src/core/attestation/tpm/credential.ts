@@ -34,7 +34,10 @@ export function makeCredential(endorsement: TpmKey, subject: TpmKey, secret: Buf
 /** KDFa, for no more bits than one round gives. */
 function deriveKey(seed: Buffer, use: string, context: Buffer, bits: 128 | 256): Buffer {
   const input = Buffer.concat([uint(4, 1), label(use), context, uint(4, bits)]);
-  return createHmac('sha256', seed).update(input).digest().subarray(0, bits / 8);
+  return createHmac('sha256', seed)
+    .update(input)
+    .digest()
+    .subarray(0, bits / 8);
 }
 
 function label(text: string): Buffer {

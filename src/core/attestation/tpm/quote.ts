@@ -37,7 +37,9 @@ export type PcrValues = Record<string, string>;
 
 export function readQuote(value: unknown): Quote {
   if (quoteShape.matches(value)) return value;
-  throw refusal(`The TPM evidence is not in a form this acle reads (${quoteShape.explain(value)}).`);
+  throw refusal(
+    `The TPM evidence is not in a form this acle reads (${quoteShape.explain(value)}).`,
+  );
 }
 
 /** A `sha256:` digest in hex, as it goes into a quote's qualifying data. */
@@ -60,9 +62,12 @@ export function verifyQuote(
 
   const reader = new Reader(attest, 'quote');
   if (reader.uint(4) !== TPM_GENERATED) {
-    throw refusal("The quote lacks the TPM's magic number: it is outside data that the TPM signed.");
+    throw refusal(
+      "The quote lacks the TPM's magic number: it is outside data that the TPM signed.",
+    );
   }
-  if (reader.uint(2) !== ATTEST_QUOTE) throw refusal('The TPM signed something other than a quote.');
+  if (reader.uint(2) !== ATTEST_QUOTE)
+    throw refusal('The TPM signed something other than a quote.');
   reader.sized(); // qualifiedSigner
   if (reader.sized().toString('hex') !== qualifyingData(binding)) throw refusal(misbound);
   reader.bytes(CLOCK_AND_FIRMWARE_BYTES);
@@ -94,7 +99,10 @@ function checkSelection(reader: Reader): void {
 }
 
 function pcrValues(values: Buffer, digest: Buffer): PcrValues {
-  if (values.length !== PCRS.length * PCR_BYTES || !hash('sha256', values, 'buffer').equals(digest)) {
+  if (
+    values.length !== PCRS.length * PCR_BYTES ||
+    !hash('sha256', values, 'buffer').equals(digest)
+  ) {
     throw refusal("The PCR values beside the quote don't match its digest.");
   }
   return Object.fromEntries(

@@ -85,13 +85,17 @@ export class Tools {
   async #run(tool: string, args: readonly string[]): Promise<void> {
     const { execa } = await import('execa');
     const program = `tpm2_${tool}`;
-    const { failed, code, timedOut, stderr } = await execa(program, [`--tcti=${this.tcti}`, ...args], {
-      stdin: 'ignore',
-      stdout: 'ignore',
-      reject: false,
-      timeout: tool.startsWith('create') ? CREATE_TIMEOUT_MS : TIMEOUT_MS,
-      killSignal: 'SIGKILL',
-    });
+    const { failed, code, timedOut, stderr } = await execa(
+      program,
+      [`--tcti=${this.tcti}`, ...args],
+      {
+        stdin: 'ignore',
+        stdout: 'ignore',
+        reject: false,
+        timeout: tool.startsWith('create') ? CREATE_TIMEOUT_MS : TIMEOUT_MS,
+        killSignal: 'SIGKILL',
+      },
+    );
     if (!failed) return;
     if (code === 'ENOENT') {
       throw new AcleError('unreachable', `--tpm needs ${program}. Install the tpm2-tools package.`);
@@ -99,7 +103,8 @@ export class Tools {
     const [line, responseCode] = /Esys_\w+\((0x[0-9A-F]{1,3})\) - .*/i.exec(stderr) ?? [];
     if (line !== undefined) {
       const cause = `The TPM refused ${program}: ${quote(line, 200)}.`;
-      const advice = 'Check that it has been started up, and that its hierarchies have no password.';
+      const advice =
+        'Check that it has been started up, and that its hierarchies have no password.';
       throw new TpmRefusal(`${cause} ${advice}`, Number(responseCode));
     }
     const reason = timedOut ? 'no answer' : (/^ERROR: (.*)/m.exec(stderr)?.[1] ?? 'it failed');

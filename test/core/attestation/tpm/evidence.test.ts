@@ -104,7 +104,17 @@ describe.skipIf(lacks(...TPM_PROGRAMS))('TPM evidence', () => {
   });
 
   test('an attestation of the time is not a quote', async () => {
-    await tpm.tool('gettime', '-c', AK, '-q', binding.slice(7), '--attestation', 'time', '-o', 'sig');
+    await tpm.tool(
+      'gettime',
+      '-c',
+      AK,
+      '-q',
+      binding.slice(7),
+      '--attestation',
+      'time',
+      '-o',
+      'sig',
+    );
     await refused({ ...quote, attest: read('time'), signature: read('sig') }, /other than a quote/);
   });
 

@@ -36,7 +36,9 @@ describe('addresses', () => {
   ])('%j is refused', (text) => expect(() => secureUrl(text, 'URL')).toThrow(/loopback only/));
 
   test('a password in a URL is refused and not repeated', () => {
-    expect(() => secureUrl('https://me:hunter2@as.test', 'URL')).toThrow(/^(?!.*hunter2).*password/);
+    expect(() => secureUrl('https://me:hunter2@as.test', 'URL')).toThrow(
+      /^(?!.*hunter2).*password/,
+    );
   });
 
   test('only a peer on loopback may refer to loopback', () => {
@@ -113,7 +115,11 @@ describe('a login at a stand-in provider', () => {
         token_endpoint: `${at}/token`,
         ...metadata,
       },
-      '/register': { client_id: 'new', client_secret: 'given', token_endpoint_auth_method: 'client_secret_post' },
+      '/register': {
+        client_id: 'new',
+        client_secret: 'given',
+        token_endpoint_auth_method: 'client_secret_post',
+      },
       '/token': { access_token: 'opaque', token_type: 'bearer', ...token },
     }));
     const visit = ({ searchParams: query }) =>

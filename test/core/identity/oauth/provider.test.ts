@@ -18,7 +18,11 @@ describe('tokens from oidc-provider', () => {
 
   test('with the issuer alone, any client and scope will do', async () => {
     const { principal } = await verify(provider.token(GATE, 'other', 'admin'));
-    expect(principal).toMatchObject({ issuer: provider.issuer, client: 'other', scopes: ['admin'] });
+    expect(principal).toMatchObject({
+      issuer: provider.issuer,
+      client: 'other',
+      scopes: ['admin'],
+    });
   });
 
   test('another audience, client or scope is refused by the name of its flag', async () => {
@@ -80,10 +84,19 @@ describe("other providers' dialects, from a stand-in", () => {
     [fetches, down, now] = [0, false, 1_800_000_000_000];
   });
 
-  const claimsOf = (changes) => ({ iss: issuer, sub: 'u', aud: GATE, exp: now / 1000 + 60, ...changes });
+  const claimsOf = (changes) => ({
+    iss: issuer,
+    sub: 'u',
+    aud: GATE,
+    exp: now / 1000 + 60,
+    ...changes,
+  });
   const mint = (claims = {}, header = {}, key = rsa.privateKey) =>
-    new SignJWT(claimsOf(claims)).setProtectedHeader({ alg: 'RS256', kid: 'one', ...header }).sign(key);
-  const authority = (settings = {}, gate = GATE) => oidcAuthority({ issuer, ...settings }, gate, () => now);
+    new SignJWT(claimsOf(claims))
+      .setProtectedHeader({ alg: 'RS256', kid: 'one', ...header })
+      .sign(key);
+  const authority = (settings = {}, gate = GATE) =>
+    oidcAuthority({ issuer, ...settings }, gate, () => now);
   const verify = async (token, settings, gate) => authority(settings, gate).verify(await token);
   const refused = (outcome, reason) => expect(outcome).rejects.toMatchObject(refusal(reason));
 
@@ -115,22 +128,32 @@ describe("other providers' dialects, from a stand-in", () => {
     const claims = { iss, aud: 'api://x', appid: 'app', tid: 'tenant', scp: 'read' };
     const settings = { issuerAliases: [iss], audiences: ['api://x'], clients: ['app'] };
     await refused(verify(mint(claims)), /requestedAccessTokenVersion/);
-    expect((await verify(mint(claims), settings)).principal).toMatchObject({ issuer, tenant: 'tenant' });
-    await refused(verify(mint({ ...claims, iss: 'https://sts.windows.net/x/' }), settings), /issuer/);
+    expect((await verify(mint(claims), settings)).principal).toMatchObject({
+      issuer,
+      tenant: 'tenant',
+    });
+    await refused(
+      verify(mint({ ...claims, iss: 'https://sts.windows.net/x/' }), settings),
+      /issuer/,
+    );
   });
 
-  test.each([{ scope: 'read write' }, { scope: ['read'] }, { scp: 'write read' }, { scp: ['read'] }])(
-    '%j grants read',
-    async (claims) => {
-      expect((await verify(mint(claims), { scopes: ['read'] })).principal.scopes).toContain('read');
-    },
-  );
+  test.each([
+    { scope: 'read write' },
+    { scope: ['read'] },
+    { scp: 'write read' },
+    { scp: ['read'] },
+  ])('%j grants read', async (claims) => {
+    expect((await verify(mint(claims), { scopes: ['read'] })).principal.scopes).toContain('read');
+  });
 
   test('a missing scope is asked for by its advertised name, if nothing else is wrong', async () => {
     const settings = { scopes: ['read'], advertisedScopes: ['api://x/read'], clients: ['app'] };
     const details = (claims) => verify(mint(claims), settings).catch((error) => error.details);
     expect(authority(settings).scopes).toEqual(['api://x/read']);
-    expect(await details({ cid: 'app', scope: 'reader', scp: 'read' })).toEqual({ scope: 'api://x/read' });
+    expect(await details({ cid: 'app', scope: 'reader', scp: 'read' })).toEqual({
+      scope: 'api://x/read',
+    });
     expect(await details({ scope: 'reader' })).toEqual({});
   });
 
@@ -211,7 +234,10 @@ describe("other providers' dialects, from a stand-in", () => {
     const claims = { groups: ['a'], realm_access: { roles: ['b'] }, 'https://x.test/org': 'c' };
     const settings = { groupsClaim: '/realm_access/roles', tenantClaim: 'https://x.test/org' };
     expect((await verify(mint(claims))).principal.groups).toEqual(['a']);
-    expect((await verify(mint(claims), settings)).principal).toMatchObject({ groups: ['b'], tenant: 'c' });
+    expect((await verify(mint(claims), settings)).principal).toMatchObject({
+      groups: ['b'],
+      tenant: 'c',
+    });
   });
 
   test('keys with no id, for encryption or of unknown kinds do no harm', async () => {
@@ -240,7 +266,10 @@ describe("other providers' dialects, from a stand-in", () => {
     await gate.verify(await mint());
     keys.push(await published(next, { kid: 'two' }));
     now += 1000;
-    const [rotated, unknown] = [await mint({}, { kid: 'two' }, next.privateKey), await mint({}, { kid: 'x' })];
+    const [rotated, unknown] = [
+      await mint({}, { kid: 'two' }, next.privateKey),
+      await mint({}, { kid: 'x' }),
+    ];
     await Promise.all(Array.from({ length: 20 }, () => gate.verify(rotated)));
     for (let count = 0; count < 20; count++) await refused(gate.verify(unknown), /signature/);
     expect(fetches).toBe(2);
@@ -264,9 +293,16 @@ describe("other providers' dialects, from a stand-in", () => {
   });
 
   test('anything else is a refusal', async () => {
-    const part = fc.jsonValue().map((value) => Buffer.from(JSON.stringify(value)).toString('base64url'));
-    const token = fc.oneof(fc.string(), fc.tuple(part, part, part).map((parts) => parts.join('.')));
-    await fc.assert(fc.asyncProperty(token, async (text) => void (await refused(verify(text), /./))));
+    const part = fc
+      .jsonValue()
+      .map((value) => Buffer.from(JSON.stringify(value)).toString('base64url'));
+    const token = fc.oneof(
+      fc.string(),
+      fc.tuple(part, part, part).map((parts) => parts.join('.')),
+    );
+    await fc.assert(
+      fc.asyncProperty(token, async (text) => void (await refused(verify(text), /./))),
+    );
   });
 
   test.each([

@@ -24,7 +24,11 @@ describe('renewal', () => {
   beforeEach(async () => {
     provider.down = false;
     home = await Home.open(scratch());
-    await logIn(home, { server: new URL(url), flow: 'browser', visit: (page) => browse(page.href) });
+    await logIn(home, {
+      server: new URL(url),
+      flow: 'browser',
+      visit: (page) => browse(page.href),
+    });
     provider.grants.length = 0;
     now = Date.now();
     source = await open();
@@ -101,11 +105,16 @@ describe('the stored format', () => {
   }
 
   test('format 1 opens', async () => {
-    expect(await (await open()).token()).toEqual({ value: 'sample-access-token', scheme: 'Bearer' });
+    expect(await (await open()).token()).toEqual({
+      value: 'sample-access-token',
+      scheme: 'Bearer',
+    });
   });
 
   test('a newer or damaged file is refused', async () => {
-    await expect(open((text) => text.replace('"format": 1', '"format": 2'))).rejects.toThrow(/newer/);
+    await expect(open((text) => text.replace('"format": 1', '"format": 2'))).rejects.toThrow(
+      /newer/,
+    );
     await expect(open((text) => text.slice(0, -20))).rejects.toThrow(/damaged.*acle login/);
     await expect(open((text) => text.replace('-access-', '\\r\\n'))).rejects.toThrow(/damaged/);
   });
