@@ -1,6 +1,8 @@
-import { ExactNumber } from '../base/exact-number.js';
 import type { JsonObject } from '../base/json.js';
 import { valueAt } from '../base/pointer.js';
+import { spellingsOfAll } from './spellings.js';
+
+export { spellingsOf } from './spellings.js';
 
 /*
  * A request rule's `match` is `METHOD /path?name=value`. `{name}` is the call's argument of that
@@ -38,7 +40,9 @@ export function matchFault(match: string): string | undefined {
     return 'A * stands for a whole segment. Put it between slashes.';
   }
   if (segments.slice(0, -1).includes('**')) return 'A ** can only end the path.';
-  if (!isPlainPath(segments)) return 'Write the path with no "." or ".." or empty segment.';
+  if (climbs(segments) || segments.slice(0, -1).includes('')) {
+    return 'Write the path with no "." or ".." or empty segment.';
+  }
   if (query.some(([name]) => !/^[^{}]+$/.test(name))) return 'Write the query as name=value.';
   return undefined;
 }
@@ -50,10 +54,10 @@ export function variablesOf(match: string): string[] {
 
 /** Undefined for a target that a server might resolve to another path than it seems to name. */
 export function readRequestLine(method: string, target: string): RequestLine | undefined {
-  const [, path, query = ''] = /^\/([^?#\\]*)(?:\?([^#]*))?$/.exec(target) ?? [];
+  const [, path, query = ''] = /^\/(?!\/)([^?#\\]*)(?:\?([^#]*))?$/.exec(target) ?? [];
   try {
     const segments = path?.split('/').map(decodeURIComponent);
-    if (segments === undefined || !isPlainPath(segments)) return undefined;
+    if (segments === undefined || climbs(segments)) return undefined;
     return { method, segments, query: new URLSearchParams(query) };
   } catch {
     return undefined;
@@ -62,26 +66,44 @@ export function readRequestLine(method: string, target: string): RequestLine | u
 
 /** The rule as one call's arguments fill it in. If it uses one that is missing, nothing matches. */
 export function bindRule(match: string, args: JsonObject): (line: RequestLine) => boolean {
-  if (variablesOf(match).some((pointer) => textAt(args, pointer) === undefined)) return () => false;
+  const template = templateOf(match);
+  const variables = [...(match.match(VARIABLE) ?? [])];
+  const values = variables.map((variable) => ({
+    value: valueAt(args, variablesOf(variable)[0] ?? ''),
+    isPath: variable.startsWith('{+'),
+  }));
+  const ways = spellingsOfAll(values).map((texts) =>
+    filledIn(template, (variable) => texts[variables.indexOf(variable)] ?? ''),
+  );
+  return (line) => ways.some((matches) => matches(line));
+}
+
+function filledIn(
+  { method, segments, query }: Template,
+  textOf: (variable: string) => string,
+): (line: RequestLine) => boolean {
   const fill = (part: string): string[] => {
     const filled = [''];
     for (const [index, piece] of part.split(/(\{[^{}]*\})/).entries()) {
-      const value = index % 2 === 0 ? piece : (textAt(args, variablesOf(piece)[0] ?? '') ?? '');
+      const value = index % 2 === 0 ? piece : textOf(piece);
       const [first = '', ...rest] = piece.startsWith('{+') ? value.split('/') : [value];
       filled.push((filled.pop() ?? '') + first, ...rest);
     }
     return filled;
   };
-  const { method, segments, query } = templateOf(match);
   const isOpenEnded = segments.at(-1) === '**';
   // Wildcards are told apart before filling, so an argument of "*" stays a star.
-  const path = segments
+  const parts = segments
     .slice(0, isOpenEnded ? -1 : undefined)
-    .flatMap((part) => (part === '*' ? [undefined] : fill(part)));
+    .map((part) => (part === '*' ? [undefined] : fill(part)));
+  const path = parts.flat();
+  // A server that drops an empty segment moves the rest up, so only a last {+name} may bring one.
+  const firm = isOpenEnded ? -1 : path.length - (parts.at(-1)?.length ?? 0);
   const wanted = query.map(([name, value]) => ({ name, value: fill(value).join('/') }));
   return (line) =>
     (method === '*' || method === line.method) &&
     (isOpenEnded ? line.segments.length >= path.length : line.segments.length === path.length) &&
+    !line.segments.slice(0, firm).includes('') &&
     path.every((part, at) => fitsSegment(part, line.segments[at] ?? '')) &&
     wanted.every(({ name, value }) => {
       const given = line.query.getAll(name);
@@ -104,13 +126,7 @@ function fitsSegment(part: string | undefined, segment: string): boolean {
 }
 
 /** Dots are refused also behind a second encoding, an encoded slash or Tomcat's semicolon. */
-function isPlainPath(segments: readonly string[]): boolean {
-  const climbs = /(?:^|[/\\]|%2f|%5c)(?:\.|%2e){1,2}(?:$|[/\\;]|%2f|%5c)|\p{Cc}/iu;
-  return !segments.slice(0, -1).includes('') && !segments.some((it) => climbs.test(it));
-}
-
-function textAt(args: JsonObject, pointer: string): string | undefined {
-  const value = valueAt(args, pointer);
-  if (value instanceof ExactNumber) return value.text;
-  return typeof value === 'object' || value === undefined ? undefined : String(value);
+function climbs(segments: readonly string[]): boolean {
+  const dots = /(?:^|[/\\]|%2f|%5c)(?:\.|%2e){1,2}(?:$|[/\\;]|%2f|%5c)|\p{Cc}/iu;
+  return segments.some((segment) => dots.test(segment));
 }
