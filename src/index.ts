@@ -1,3 +1,4 @@
+import { AcleError as Failure, type ErrorCode } from './core/base/errors.js';
 import type { JsonObject } from './core/base/json.js';
 import { parseJson } from './core/base/parse-json.js';
 import { keySet } from './core/identity/jws.js';
@@ -9,9 +10,16 @@ import { readSavedReceipt, verifySavedReceipt } from './core/receipt/saved.js';
 
 /* The library. All that is exported here keeps working in later releases, so it stays small. */
 
-export { AcleError, type ErrorCode } from './core/base/errors.js';
 export { GateTransport, type GateTransportOptions } from './services/transport.js';
-export type { Manifest, ReceiptClaims as Receipt };
+export type { ErrorCode, Manifest, ReceiptClaims as Receipt };
+
+/** A failure that acle expects. Its message names the cause and the next step. */
+export interface AcleError extends Error {
+  readonly code: ErrorCode;
+}
+
+/** For `instanceof`. The constructor and the class's other members are acle's own, and may change. */
+export const AcleError: abstract new (...own: never) => AcleError = Failure;
 
 /** A public key as PEM, or the exact identity and issuer of a keyless signature. */
 export type ManifestSigner =
