@@ -10,7 +10,7 @@ const CALL = join(ROOT, 'test', 'vectors', 'call');
 
 describe('what format 1 stored of a call', () => {
   const user = new User();
-  cpSync(join(CALL, 'home'), user.home, { recursive: true });
+  cpSync(join(CALL, 'throwaway-home'), user.home, { recursive: true });
 
   it("opens: the gate's key, the lease, the receipt and the audit log", async () => {
     const { stdout: lease } = await user.run(['lease', 'inspect', join(CALL, 'lease-1.jws')]);

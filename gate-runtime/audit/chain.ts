@@ -7,7 +7,14 @@ import { type Log, silentLog } from '../../src/core/base/log.js';
 import { reasonOf } from '../../src/core/base/user-file.js';
 import { homeKey, type SigningKey } from '../../src/core/identity/keys.js';
 import { auditFolder, dayOf, newChainId, segmentPath } from './files.js';
-import { CHECKPOINT, checkpointLine, MAX_LINE_BYTES, MAX_UNSIGNED, type Place } from './format.js';
+import {
+  CHECKPOINT,
+  checkpointLine,
+  FORMAT,
+  MAX_LINE_BYTES,
+  MAX_UNSIGNED,
+  type Place,
+} from './format.js';
 import { mark, openChains, RENEW_MS, unmark } from './markers.js';
 import { recoverChain } from './recovery.js';
 import { Segment } from './segment.js';
@@ -114,7 +121,7 @@ export class AuditChain {
 
   async #begin(about: JsonObject): Promise<void> {
     try {
-      this.#entry('start', { ...about, format: 1, chain: this.id });
+      this.#entry('start', { ...about, format: FORMAT, chain: this.id });
       this.#checkpoint();
     } catch (error) {
       await this.#segment.close();
@@ -167,6 +174,7 @@ export class AuditChain {
 
   async #recover(chain: string): Promise<void> {
     const found = await recoverChain(this.folder, chain);
+    if (found === undefined) return;
     this.append('recovered', found);
     this.#checkpoint();
     await this.#segment.sync();
@@ -198,7 +206,7 @@ export class AuditChain {
 
   #checkpoint(last = false): void {
     if (this.#last === undefined) return;
-    const claims = { format: 1, ...this.#last, time: this.#time(), last } as const;
+    const claims = { format: FORMAT, ...this.#last, time: this.#time(), last } as const;
     this.#write(checkpointLine(claims, CHECKPOINT.sign(claims, this.key)));
     this.#unsigned = 0;
   }

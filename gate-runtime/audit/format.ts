@@ -1,8 +1,12 @@
 import { type Static, Type } from '@sinclair/typebox';
 
+import { isNewer } from '../../src/core/base/format-version.js';
 import { isObject, type JsonObject } from '../../src/core/base/json.js';
 import { Digest } from '../../src/core/base/shape.js';
 import { TokenKind } from '../../src/core/identity/jws.js';
+
+/** Of a chain's first entry, which speaks for all of them, and of each checkpoint. */
+export const FORMAT = 1;
 
 /** No chain has more entries than this in a row without a checkpoint. */
 export const MAX_UNSIGNED = 1000;
@@ -24,7 +28,7 @@ export type Entry = JsonObject & {
 
 /** Signs for the entry at a place, and through `prev` for every one before it. */
 const Checkpoint = Type.Object({
-  format: Type.Literal(1),
+  format: Type.Literal(FORMAT),
   chain: Type.String(),
   seq: Type.Integer({ minimum: 0 }),
   hash: Digest,
@@ -53,6 +57,18 @@ export function parseEntry(line: Buffer): Entry | undefined {
     return isEntry(value) ? value : undefined;
   } catch {
     return undefined;
+  }
+}
+
+/** Whether a file's first line, a chain's start or a checkpoint, claims a later format. */
+export function opensNewer(line: Buffer): boolean {
+  try {
+    const first: unknown = JSON.parse(line.toString());
+    const claims = isObject(first) ? textOf(first, 'jws')?.split('.')[1] : undefined;
+    const signed: unknown = claims && JSON.parse(Buffer.from(claims, 'base64url').toString());
+    return isNewer(first, FORMAT) || isNewer(signed, FORMAT);
+  } catch {
+    return false;
   }
 }
 

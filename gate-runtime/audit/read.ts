@@ -1,6 +1,7 @@
+import { newerError } from '../../src/core/base/format-version.js';
 import type { Home } from '../../src/core/base/home.js';
 import { auditFolder, type ChainFiles, linesOf, listChains } from './files.js';
-import { type Entry, parseEntry, textOf } from './format.js';
+import { type Entry, opensNewer, parseEntry, textOf } from './format.js';
 
 export type ChainEntry = Entry & { readonly chain: string };
 
@@ -13,7 +14,10 @@ export async function* readAudit(home: Home): AsyncGenerator<ChainEntry> {
 }
 
 export async function* readChain({ id, segments }: ChainFiles): AsyncGenerator<ChainEntry> {
-  for await (const { bytes, whole } of linesOf(segments)) {
+  for await (const { bytes, whole, path, number } of linesOf(segments)) {
+    if (number === 1 && opensNewer(bytes)) {
+      throw newerError(path, "Upgrade acle, or move that chain's files out of the folder.");
+    }
     const entry = whole ? parseEntry(bytes) : undefined;
     if (entry) yield { ...entry, chain: id };
   }

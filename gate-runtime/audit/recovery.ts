@@ -4,15 +4,16 @@ import { basename, join } from 'node:path';
 import { digestBytes } from '../../src/core/base/digest.js';
 import type { JsonObject } from '../../src/core/base/json.js';
 import { createFile } from '../../src/core/base/write-file.js';
-import { dayOf, listChains } from './files.js';
-import { MAX_LINE_BYTES, parseEntry } from './format.js';
+import { dayOf, linesOf, listChains } from './files.js';
+import { MAX_LINE_BYTES, opensNewer, parseEntry } from './format.js';
 
 /**
  * Moves a crashed chain's torn last line aside, and says where the chain ends. It is safe for
- * several processes to do so at once.
+ * several processes to do so at once. A newer acle's chain is left to it, and gives nothing.
  */
-export async function recoverChain(folder: string, chain: string): Promise<JsonObject> {
+export async function recoverChain(folder: string, chain: string): Promise<JsonObject | undefined> {
   const files = (await listChains(join(folder, dayOf(chain)))).find(({ id }) => id === chain);
+  if (await isNewerChain(files?.segments ?? [])) return undefined;
   let torn: JsonObject | undefined;
   // A crash just after a rotation leaves the newest file with no whole line.
   for (const path of files?.segments.toReversed() ?? []) {
@@ -26,6 +27,11 @@ export async function recoverChain(folder: string, chain: string): Promise<JsonO
     if (seq !== undefined) return { crashed: chain, end: { seq, hash: digestBytes(line) }, torn };
   }
   return { crashed: chain, torn };
+}
+
+async function isNewerChain(segments: readonly string[]): Promise<boolean> {
+  for await (const { bytes } of linesOf(segments)) return opensNewer(bytes);
+  return false;
 }
 
 /** A file's last whole line, and whatever follows it. */

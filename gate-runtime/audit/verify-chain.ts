@@ -7,7 +7,9 @@ import {
   CHECKPOINT,
   checkpointLine,
   type Entry,
+  FORMAT,
   MAX_UNSIGNED,
+  opensNewer,
   parseEntry,
   type Place,
   textOf,
@@ -85,6 +87,10 @@ export class ChainCheck {
       this.torn = line;
       return undefined;
     }
+    // A fault like any other, or editing that number would be a way out of the check.
+    if (line.number === 1 && opensNewer(line.bytes)) {
+      return 'It was written by a newer acle, or edited to say so. Upgrade acle to check it.';
+    }
     const entry = parseEntry(line.bytes);
     if (entry === undefined) return 'The line is not an audit entry. It was edited or damaged.';
     const fault =
@@ -115,8 +121,8 @@ export class ChainCheck {
     if (entry['prev'] !== this.#hash) {
       return `Entry ${seq} does not follow from the line before it. One of the two was edited.`;
     }
-    if (seq === 0 && (entry['format'] !== 1 || entry['chain'] !== this.files.id)) {
-      return 'This is not the start of this chain in format 1. If a newer acle wrote it, upgrade.';
+    if (seq === 0 && (entry['format'] !== FORMAT || entry['chain'] !== this.files.id)) {
+      return 'This is not the start of this chain. It was edited, or its file was renamed.';
     }
     return undefined;
   }

@@ -6,6 +6,7 @@ import { type Static, Type } from '@sinclair/typebox';
 
 import { digestJson } from '../../src/core/base/digest.js';
 import { AcleError } from '../../src/core/base/errors.js';
+import { isNewer } from '../../src/core/base/format-version.js';
 import type { Home } from '../../src/core/base/home.js';
 import { closed, Digest, Shape } from '../../src/core/base/shape.js';
 import { printable } from '../../src/core/base/text.js';
@@ -78,11 +79,9 @@ export class Lock {
   #read(): Pins {
     const stored: unknown = jsonOf(this.path);
     if (LockFile.matches(stored)) return stored.pins;
-    const { format } = jsonOf(this.path);
-    const fault =
-      typeof format === 'number' && format > FORMAT
-        ? 'was written by a newer acle. Upgrade acle.'
-        : 'is damaged. Delete it, and the next launch pins what is installed then.';
+    const fault = isNewer(stored, FORMAT)
+      ? 'was written by a newer acle. Upgrade acle.'
+      : 'is damaged. Delete it, and the next launch pins what is installed then.';
     throw new AcleError('input_invalid', `The lock ${this.path} ${fault}`);
   }
 }

@@ -1,14 +1,10 @@
-import { copyFileSync } from 'node:fs';
-import { join } from 'node:path';
-
 import { describe, expect, test } from 'vitest';
 
 import { Home } from '../../src/core/base/home.js';
 import { trustedSigners } from '../../src/core/manifest/trust.js';
 import { pullManifest } from '../../src/core/registry/pull.js';
 import { looksAlike, searchRegistry } from '../../src/core/registry/search.js';
-import { RegistryStore } from '../../src/core/registry/store.js';
-import { ROOT, scratch } from '../support/cli.js';
+import { scratch } from '../support/cli.js';
 import { sampleManifest, signWith, trustedAuthor } from '../support/manifests.js';
 import { startRegistry } from '../support/registry.js';
 import { standInSigstore } from '../support/sigstore.js';
@@ -189,15 +185,4 @@ test.each([
   ['org.other/files', false],
 ])('%s looks like com.example/files: %s', (name, alike) => {
   expect(looksAlike(name, 'com.example/files')).toBe(alike);
-});
-
-test('a database of format 1 still opens', async () => {
-  const path = join(scratch(), 'registry.db');
-  copyFileSync(join(ROOT, 'test/vectors/manifest/registry.db'), path);
-  const store = await RegistryStore.open(path);
-  expect(store.versionsOf('com.example/fx').map(({ status }) => status)).toEqual([
-    'revoked',
-    'active',
-  ]);
-  store.close();
 });

@@ -2,7 +2,8 @@ import { mkdir, readFile, realpath } from 'node:fs/promises';
 import { homedir } from 'node:os';
 import { isAbsolute, join, resolve } from 'node:path';
 
-import { AcleError } from './errors.js';
+import { AcleError, systemCode } from './errors.js';
+import { isNewer, newerError } from './format-version.js';
 import { objectOf } from './json.js';
 import { parseUserJson, reasonOf } from './user-file.js';
 import { createFile } from './write-file.js';
@@ -16,14 +17,7 @@ export class Home {
   /** Opens the home, making it on first use. */
   static async open(location: string = homeLocation(process.env)): Promise<Home> {
     const root = await makeFolder(resolve(location));
-    const marker = join(root, 'home.json');
-    const text = await readFile(marker, 'utf8').catch(() => undefined);
-    if (text === undefined) {
-      await createFile(marker, `{ "format": ${FORMAT} }\n`, 0o600);
-    } else if (objectOf(await parseUserJson(text, marker))['format'] !== FORMAT) {
-      const advice = 'Upgrade acle, or set ACLE_HOME to another folder.';
-      throw new AcleError('input_invalid', `${root} was written by a newer acle. ${advice}`);
-    }
+    await checkMarker(root);
     return new Home(root);
   }
 
@@ -37,6 +31,24 @@ export function homeLocation(env: NodeJS.ProcessEnv): string {
   const { ACLE_HOME: chosen, XDG_DATA_HOME: data } = env;
   if (chosen) return chosen;
   return join(data && isAbsolute(data) ? data : join(homedir(), '.local', 'share'), 'acle');
+}
+
+/** `home.json` gives the version of the layout, and of the files that have none inside: keys. */
+async function checkMarker(root: string): Promise<void> {
+  const path = join(root, 'home.json');
+  const text = await readFile(path, 'utf8').catch((error: unknown) => {
+    if (systemCode(error) === 'ENOENT') return undefined;
+    const cause = `Can't read ${path}: ${reasonOf(error)}.`;
+    throw new AcleError('input_unreadable', `${cause} Fix that, or set ACLE_HOME elsewhere.`);
+  });
+  if (text === undefined) return void (await createFile(path, `{ "format": ${FORMAT} }\n`, 0o600));
+  const marker = objectOf(await parseUserJson(text, path));
+  if (isNewer(marker, FORMAT)) {
+    throw newerError(root, 'Upgrade acle, or set ACLE_HOME to another folder.');
+  }
+  if (marker['format'] !== FORMAT) {
+    throw new AcleError('input_invalid', `${path} is damaged. Restore it, or remove it.`);
+  }
 }
 
 async function makeFolder(path: string): Promise<string> {

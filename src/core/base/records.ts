@@ -5,6 +5,7 @@ import { join } from 'node:path';
 import type { Static, TSchema } from '@sinclair/typebox';
 
 import { AcleError, systemCode } from './errors.js';
+import { isNewer, newerError, refuseNewerFile } from './format-version.js';
 import type { Home } from './home.js';
 import { type JsonObject, objectOf, stringifyJson } from './json.js';
 import { Shape } from './shape.js';
@@ -45,11 +46,15 @@ export class Records<T extends TSchema & { static: JsonObject }> {
   async put(home: Home, key: string, record: T['static']): Promise<void> {
     await home.folder(...this.folder);
     const text = stringifyJson({ format: FORMAT, ...record }, 2);
-    await replaceFile(this.#path(home, key), `${text}\n`, 0o600);
+    const path = this.#path(home, key);
+    await refuseNewerFile(path, FORMAT);
+    await replaceFile(path, `${text}\n`, 0o600);
   }
 
   async remove(home: Home, key: string): Promise<void> {
-    await rm(this.#path(home, key), { force: true });
+    const path = this.#path(home, key);
+    await refuseNewerFile(path, FORMAT);
+    await rm(path, { force: true });
   }
 
   #path(home: Home, key: string): string {
@@ -63,9 +68,7 @@ export class Records<T extends TSchema & { static: JsonObject }> {
     });
     if (text === undefined) return undefined;
     const { format, ...record } = objectOf(await parseUserJson(text, path));
-    if (typeof format === 'number' && format > FORMAT) {
-      throw new AcleError('input_invalid', `${path} was written by a newer acle. Upgrade acle.`);
-    }
+    if (isNewer({ format }, FORMAT)) throw newerError(path);
     if (format === FORMAT && this.#shape.matches(record)) return record;
     throw new AcleError('input_invalid', `${path} is damaged. Restore it, or remove it.`);
   }

@@ -4,6 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type Libsql from 'libsql';
 
 import { AcleError, messageOf, systemCode } from './errors.js';
+import { newerError } from './format-version.js';
 import { TurnCache } from './turn.js';
 import { reasonOf } from './user-file.js';
 
@@ -35,7 +36,7 @@ export class Database {
     try {
       createPrivately(path);
       database = new Database(path, new Connection(path));
-      await database.#configure();
+      await database.#configure(migrations.length);
       database.#migrate(migrations);
       return database;
     } catch (error) {
@@ -90,10 +91,12 @@ export class Database {
     if (this.connection.open) this.connection.close();
   }
 
-  async #configure(): Promise<void> {
+  async #configure(known: number): Promise<void> {
     this.connection.exec(`PRAGMA busy_timeout = ${BUSY_MS}`);
     for (let waited = 0; ; waited += 20) {
       try {
+        // First, since a change of journal rewrites the file's header.
+        if (this.#format() > known) throw newerError(this.path);
         this.connection.exec('PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL');
         return;
       } catch (error) {
@@ -105,17 +108,18 @@ export class Database {
   }
 
   #migrate(migrations: readonly string[]): void {
-    const format = (): number =>
-      this.all<{ user_version: number }>('PRAGMA user_version')[0]?.user_version ?? 0;
-    if (format() === migrations.length) return;
+    if (this.#format() === migrations.length) return;
     this.transaction(() => {
-      if (format() > migrations.length) {
-        const message = `${this.path} was written by a newer acle. Upgrade acle to use it.`;
-        throw new AcleError('input_invalid', message);
-      }
-      for (const sql of migrations.slice(format())) this.#execute(sql);
+      // Again under the lock, since a newer acle may have migrated it meanwhile.
+      if (this.#format() > migrations.length) throw newerError(this.path);
+      for (const sql of migrations.slice(this.#format())) this.#execute(sql);
       this.#execute(`PRAGMA user_version = ${migrations.length}`);
     });
+  }
+
+  #format(): number {
+    const [row] = this.#prepared('PRAGMA user_version').all([]) as { user_version: number }[];
+    return row?.user_version ?? 0;
   }
 
   #prepared(sql: string): Libsql.Statement {

@@ -4,6 +4,7 @@ import type * as Yaml from 'yaml';
 import { AcleError, messageOf } from './errors.js';
 import { compareNumbers, ExactNumber } from './exact-number.js';
 import { requireShape } from './faults.js';
+import { formatOf } from './format-version.js';
 import { isObject } from './json.js';
 import { pointerSegments } from './pointer.js';
 import type { Shape } from './shape.js';
@@ -47,16 +48,11 @@ export async function readYaml<T extends TSchema>(
   const { format } = value;
   const locate = (pointer: string): string =>
     `${path}:${placeOf(text, offsetOf(yaml, document, pointer))}`;
-  if (typeof format === 'number' && format > newestFormat(shape)) {
+  if (typeof format === 'number' && format > formatOf(shape.schema)) {
     const cause = `This ${what} has format ${format}, which needs a newer acle. Upgrade acle.`;
     throw new AcleError('input_invalid', `${locate('/format')}: ${cause}`);
   }
   return { value: await requireShape(shape, value, 'input_invalid', locate), placeOf: locate };
-}
-
-function newestFormat({ schema }: Shape<TSchema>): number {
-  const { properties } = schema as { properties?: { format?: { const?: number } } };
-  return properties?.format?.const ?? Infinity;
 }
 
 function causeOf({ code, message }: Yaml.YAMLError): string {

@@ -4,6 +4,7 @@ import { sign, verify } from 'node:crypto';
 import type { Static, TSchema } from '@sinclair/typebox';
 
 import { AcleError, type ErrorCode } from '../base/errors.js';
+import { formatOf, isNewer } from '../base/format-version.js';
 import { isObject, type JsonObject, stringifyJson } from '../base/json.js';
 import { parseJson } from '../base/parse-json.js';
 import { Shape } from '../base/shape.js';
@@ -86,6 +87,9 @@ export class TokenKind<T extends TSchema> {
   #claims(segment: string): Static<T> {
     const claims = this.#decode(segment);
     if (this.#shape.matches(claims)) return claims;
+    if (isNewer(claims, formatOf(this.#shape.schema))) {
+      throw this.#refuse('was written by a newer acle. Upgrade acle');
+    }
     throw this.#refuse(`has claims that this acle can't read (${this.#shape.explain(claims)})`);
   }
 

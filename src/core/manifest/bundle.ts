@@ -64,9 +64,19 @@ export async function checkSignature(
   if (!hasSubject(statement, bytes)) throw changedSinceSigning(statement, bytes, source);
   if (statement.predicateType !== predicateType) {
     const cause = `attests ${quote(statement.predicateType)}, not ${predicateType}`;
-    throw invalid(source, cause, `With cosign attest-blob, pass --type ${predicateType}.`);
+    const advice = isLater(statement.predicateType, predicateType)
+      ? 'It was written by a newer acle. Upgrade acle.'
+      : `With cosign attest-blob, pass --type ${predicateType}.`;
+    throw invalid(source, cause, advice);
   }
   return signature;
+}
+
+/** A predicate's name ends in its version. */
+function isLater(found: string, known: string): boolean {
+  const stem = known.replace(/\d+$/, '');
+  const versionOf = (name: string): number => Number(name.slice(stem.length));
+  return found.startsWith(stem) && versionOf(found) > versionOf(known);
 }
 
 /** Checks a bundle's signature, whatever its statement is about. */

@@ -1,4 +1,5 @@
 import { AcleError } from '../../core/base/errors.js';
+import { isNewer, newerError } from '../../core/base/format-version.js';
 import { isArray, isObject, type Json, type JsonObject, objectOf } from '../../core/base/json.js';
 import { quote } from '../../core/base/text.js';
 import { parseUserJson, readUserText } from '../../core/base/user-file.js';
@@ -8,6 +9,8 @@ export interface Call extends JsonObject {
   readonly arguments: JsonObject;
 }
 
+/** MCP's own form of a call, with no mark. A later format will begin with its number. */
+const FORMAT = 1;
 const EXAMPLE = '{"name": "fetch", "arguments": {"url": "https://example.com"}}';
 const KEYS = ['name', 'tool', 'arguments', 'args', '_meta'];
 
@@ -23,6 +26,7 @@ export async function readCalls(path: string): Promise<Call[]> {
     const value = await parseUserJson('\n'.repeat(index) + line, path);
     items.push(...(isArray(value) ? value : [value]));
   }
+  if (isNewer(items[0], FORMAT)) throw newerError(path);
   const calls = items.flatMap((item, index) => callIn(item, `Call ${index + 1} of ${path}`));
   if (calls.length > 0) return calls;
   throw new AcleError('input_invalid', `${path} holds no calls. Write each as ${EXAMPLE}.`);

@@ -1,4 +1,4 @@
-import { copyFileSync, statSync } from 'node:fs';
+import { statSync } from 'node:fs';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 
@@ -8,7 +8,6 @@ import { describe, expect, test } from 'vitest';
 import { Home } from '../../../src/core/base/home.js';
 import { openEmbeddedLedger } from '../../../src/core/ledger/embedded.js';
 import { compileBoundary } from '../../../src/core/policy/compile.js';
-import { loadPolicy } from '../../../src/core/policy/load.js';
 import { ROOT, scratch } from '../../support/cli.js';
 import { caller, callOf, DESK, outcome, policyOf, PolicyPath } from '../../support/policy.js';
 import { ledgerContract } from './contract.js';
@@ -82,28 +81,4 @@ test('editing a limit keeps what was spent', async () => {
     return outcome(() => gate.call(callOf('read')));
   };
   expect([await call(1), await call(2), await call(2)]).toEqual(['ok', 'ok', 'budget_exhausted']);
-});
-
-test('a ledger of format 1 still holds its state', async () => {
-  const home = await Home.open(scratch());
-  const vector = (name: string) => join(ROOT, 'test/vectors', name);
-  copyFileSync(vector('ledger/format-1.db'), join(await home.folder('ledger'), 'ledger.db'));
-  const clock = () => 1_800_000_000_000;
-  const ledger = await openEmbeddedLedger(home, clock);
-  const provider = await loadPolicy(vector('policy/format-1.yaml'), 'provider', DESK);
-  const gate = new PolicyPath(DESK, { provider, host: await policyOf('', 'host') }, ledger, clock);
-  const [validate, update] = ['validate', 'update'].map((tool) =>
-    callOf(tool, { id: 'T-1', amount: 1 }),
-  );
-  // It was saved after three of the four updates allowed, and a validation for the fourth.
-  await gate.call(update);
-  await gate.call(validate);
-  expect(await outcome(() => gate.call(update))).toBe('budget_exhausted');
-  const lease = { id: 'l', subject: 'bo', workload: 'w', instance: 'i', issuedAt: 0 };
-  expect(await ledger.revocationOf(DESK.name, lease)).toEqual({ subject: 'bo' });
-  const older = { ...provider.ref, version: 2 };
-  expect(await outcome(() => ledger.notePolicy(DESK.name, 'provider', older))).toBe(
-    'policy_downgrade',
-  );
-  expect(await ledger.policyResets(DESK.name)).toMatchObject([{ from: 4, to: 3 }]);
 });

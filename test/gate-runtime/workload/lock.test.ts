@@ -6,6 +6,7 @@ import { describe, expect, it } from 'vitest';
 
 import { Lock } from '../../../gate-runtime/workload/lock.js';
 import { ROOT } from '../../support/cli.js';
+import { vectorJson } from '../../support/vectors.js';
 import { failure, Site } from '../../support/workloads.js';
 
 const COMMAND = ['node', 'one/s.js'];
@@ -74,6 +75,13 @@ describe("the operator's lock", () => {
     const { site, declared } = await launchedOnce();
     writeFileSync(onlyLock(site), text);
     await expect(site.prepare(COMMAND, declared)).rejects.toThrow(message);
+  });
+
+  it('holds the digests that format 1 measured of the same files', async () => {
+    const { files, command, workload, pins } = vectorJson('lock/measured-1.json');
+    const site = new Site(files);
+    await site.prepare(command, workload);
+    expect(JSON.parse(readFileSync(onlyLock(site), 'utf8')).pins).toMatchObject(pins);
   });
 
   it('opens format 1', async () => {

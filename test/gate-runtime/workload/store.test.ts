@@ -4,6 +4,7 @@ import { dirname, join } from 'node:path';
 
 import { describe, expect, it } from 'vitest';
 
+import { filesIn } from '../../support/vectors.js';
 import { failure, runUnconfined, Site } from '../../support/workloads.js';
 
 const COMMAND = ['node', 's.js'];
@@ -66,6 +67,21 @@ describe('the private copy', () => {
     await workload.confirm();
     expect(await runUnconfined(workload)).toBe('one');
   });
+
+  it.each(['', '\0{', 'null', '{"format":2,"value":[]}', '{"format":1,"value":7,"entries":[7]}'])(
+    'is made again when its seal and the notes read %j',
+    async (text) => {
+      const site = server();
+      const { declared } = await site.draft(COMMAND);
+      await site.prepare(COMMAND, declared);
+      const notes = filesIn(site.homeFolder, 'workloads', 'notes');
+      expect(notes).not.toEqual([]);
+      for (const path of [...notes, ...copies(site).map((copy) => join(copy, 'seal.json'))]) {
+        writeFileSync(path, text);
+      }
+      expect(await runUnconfined(await site.prepare(COMMAND, declared))).toBe('one');
+    },
+  );
 
   it('is not launched once the originals would make another', async () => {
     const site = server();

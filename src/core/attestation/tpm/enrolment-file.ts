@@ -5,8 +5,8 @@ import { join } from 'node:path';
 import { type Static, Type } from '@sinclair/typebox';
 
 import { AcleError } from '../../base/errors.js';
+import { isNewer, newerError, refuseNewerFile } from '../../base/format-version.js';
 import type { Home } from '../../base/home.js';
-import { objectOf } from '../../base/json.js';
 import { closed, Shape } from '../../base/shape.js';
 import { parseUserJson, readUserText } from '../../base/user-file.js';
 import { replaceFile } from '../../base/write-file.js';
@@ -51,10 +51,7 @@ export class Enrolments {
     const path = join(this.folder, `${id}.json`);
     if (!existsSync(path)) return undefined;
     const value = await parseUserJson(await readUserText(path, 'TPM enrolment'), path);
-    const { format } = objectOf(value);
-    if (typeof format === 'number' && format > FORMAT) {
-      throw new AcleError('input_invalid', `${path} was written by a newer acle. Upgrade acle.`);
-    }
+    if (isNewer(value, FORMAT)) throw newerError(path);
     if (enrolmentShape.matches(value)) return value;
     const cause = `The TPM enrolment ${path} is damaged (${enrolmentShape.explain(value)}).`;
     throw new AcleError('input_invalid', `${cause} Correct it, or delete it to enrol again.`);
@@ -77,6 +74,7 @@ export class Enrolments {
 
   async put(enrolment: Enrolment): Promise<void> {
     const path = join(this.folder, `${attestationKey(enrolment.key).id}.json`);
+    await refuseNewerFile(path, FORMAT);
     await replaceFile(path, `${JSON.stringify(enrolment, null, 2)}\n`, 0o600);
   }
 }

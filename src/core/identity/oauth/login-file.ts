@@ -5,8 +5,8 @@ import { type Static, Type } from '@sinclair/typebox';
 
 import { digestBytes } from '../../base/digest.js';
 import { AcleError, systemCode } from '../../base/errors.js';
+import { isNewer, newerError, refuseNewerFile } from '../../base/format-version.js';
 import type { Home } from '../../base/home.js';
-import { objectOf } from '../../base/json.js';
 import { oneOf, Shape } from '../../base/shape.js';
 import { parseUserJson, reasonOf } from '../../base/user-file.js';
 import { replaceFile } from '../../base/write-file.js';
@@ -65,12 +65,14 @@ export async function readLogin(path: string): Promise<Login | undefined> {
   });
   if (text === undefined) return undefined;
   const value = await parseUserJson(text, path).catch(() => undefined);
-  const { format } = objectOf(value);
-  if (typeof format === 'number' && format > FORMAT) {
-    throw new AcleError('input_invalid', `${path} was written by a newer acle. Upgrade acle.`);
-  }
+  if (isNewer(value, FORMAT)) throw newerError(path);
   if (loginShape.matches(value)) return value;
   throw new AcleError('input_invalid', `The login ${path} is damaged. Run "acle login" again.`);
+}
+
+/** A newer acle's login is neither replaced nor removed: this one couldn't revoke its tokens. */
+export function refuseNewerLogin(path: string): Promise<void> {
+  return refuseNewerFile(path, FORMAT);
 }
 
 export async function writeLogin(path: string, login: Omit<Login, 'format'>): Promise<void> {

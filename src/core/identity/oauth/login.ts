@@ -12,7 +12,14 @@ import { referredUrl, secureUrl, serverName } from './address.js';
 import { knownClient, registerClient } from './client.js';
 import { discoverProvider, endpointOf, stringsOf } from './discovery.js';
 import { browserFlow, deviceFlow, type Visit } from './flows.js';
-import { type Flow, type Login, loginPath, readLogin, writeLogin } from './login-file.js';
+import {
+  type Flow,
+  type Login,
+  loginPath,
+  readLogin,
+  refuseNewerLogin,
+  writeLogin,
+} from './login-file.js';
 import { discoverResource, type ProtectedResource } from './protected-resource.js';
 import { listenForRedirect } from './redirect-listener.js';
 import { providerFailure } from './request.js';
@@ -35,6 +42,8 @@ type NewLogin = Omit<Login, 'format'>;
 
 /** Gets tokens for a server and stores them. A login that fails leaves an earlier one as it was. */
 export async function logIn(home: Home, request: LoginRequest): Promise<NewLogin> {
+  const path = loginPath(home, request.server);
+  await refuseNewerLogin(path);
   const resource = await discoverResource(request.server);
   const provider = await discoverProvider(chooseIssuer(resource, request));
   const endpoints = keptEndpoints(provider);
@@ -47,7 +56,6 @@ export async function logIn(home: Home, request: LoginRequest): Promise<NewLogin
   const terms = { resource: resource.resource, provider: endpoints, client, scopes, dpop };
   const login = { server, flow: request.flow, ...terms, tokens };
   await home.folder('logins');
-  const path = loginPath(home, request.server);
   await withLock(path, () => writeLogin(path, login));
   return login;
 }
@@ -61,6 +69,7 @@ export async function logOut(
   const path = loginPath(home, server);
   if (!existsSync(path)) return undefined;
   const login = await withLock(path, async () => {
+    await refuseNewerLogin(path);
     const found = await readLogin(path).catch(() => undefined);
     await rm(path, { force: true });
     return found;

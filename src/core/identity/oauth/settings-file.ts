@@ -4,7 +4,9 @@ import { Shape } from '../../base/shape.js';
 import { readYaml } from '../../base/yaml.js';
 import { OauthSettings } from './settings.js';
 
-const fileShape = new Shape(Type.Object({ oauth: OauthSettings }));
+const fileShape = new Shape(
+  Type.Object({ format: Type.Optional(Type.Literal(1)), oauth: OauthSettings }),
+);
 
 /** The `oauth` section of a gate's acle.yaml. The rest of the file is the gate's to check. */
 export async function readOauthSettings(path: string): Promise<OauthSettings> {

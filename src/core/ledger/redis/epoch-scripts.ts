@@ -1,5 +1,5 @@
 import { script } from './link.js';
-import { guarded, PRELUDE } from './prelude.js';
+import { FORMAT, guarded, PRELUDE } from './prelude.js';
 
 /**
  * Finds the epoch, or begins one. Data on another Redis process than before may be an old
@@ -14,7 +14,7 @@ end
 local node = info('server', 'run_id')
 local id, was, lostAt, heard, format =
   unpack(call('HMGET', epoch, 'id', 'node', 'lostAt', 'heard', 'format'))
-if id and format ~= '1' then return {'format'} end
+if id and format ~= '${FORMAT}' then return {'format'} end
 
 local lost
 if not id then
@@ -29,7 +29,7 @@ if id and not lostAt and a.known ~= '' and a.known ~= id then lost = true end
 if lost or not id then
   id = a.fresh
   call('UNLINK', data, expiry, owned, open)
-  call('HSET', epoch, 'id', id, 'format', 1)
+  call('HSET', epoch, 'id', id, 'format', ${FORMAT})
   if lost then call('HSET', epoch, 'lostAt', int(a.now), 'spentAt', int(a.now)) end
 end
 call('HSET', epoch, 'node', node, 'heard', seconds())

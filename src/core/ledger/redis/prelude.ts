@@ -13,6 +13,9 @@ import { type Script, script } from './link.js';
  */
 export const KEYS = 'epoch standing changes groups data expiry owned open'.split(' ');
 
+/** Kept in `epoch`, and it covers every key. */
+export const FORMAT = 1;
+
 /** Numbers are formatted by hand where Lua would round them to 14 digits. */
 export const PRELUDE = String.raw`
 local ${KEYS.join(', ')} = unpack(KEYS)
@@ -34,9 +37,13 @@ local function raise(field, value)
 end
 `;
 
-/** Nothing runs on data that is not the epoch its caller joined, on the Redis process it was on. */
+/**
+ * Nothing runs on data that is not the epoch its caller joined, on the Redis process it was on, or
+ * that a newer replica has since brought to its own format.
+ */
 const GUARD = String.raw`
-local current = call('HMGET', epoch, 'id', 'node', 'lostAt', 'spentAt')
+local current = call('HMGET', epoch, 'id', 'node', 'lostAt', 'spentAt', 'format')
+if current[5] ~= '${FORMAT}' then return {'epoch'} end
 if current[1] ~= a.epoch or current[2] ~= info('server', 'run_id') then return {'epoch'} end
 local lostAt, spentAt = tonumber(current[3]), tonumber(current[4])
 

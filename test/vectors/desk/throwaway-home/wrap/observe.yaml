@@ -1,0 +1,5 @@
+format: 1
+id: wrap
+version: 1
+guards:
+  egress: observe
