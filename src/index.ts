@@ -18,7 +18,7 @@ export interface AcleError extends Error {
   readonly code: ErrorCode;
 }
 
-/** For `instanceof`. The constructor and the class's other members are acle's own, and may change. */
+/** For `instanceof`. The constructor and any other member are acle's own, and may change. */
 export const AcleError: abstract new (...own: never) => AcleError = Failure;
 
 /** A public key as PEM, or the exact identity and issuer of a keyless signature. */

@@ -29,7 +29,7 @@ import { vector, vectorText } from '../support/vectors.js';
 /*
  * The record has a line for each thing that a release offered, and each must still be true. A line
  * that begins with `demand` is a rule for callers instead, and there may be no new one on what was
- * offered. FREEZE=1 adds today's lines to the record. It removes none, and a route is added by hand.
+ * offered. FREEZE=1 adds today's lines to the record. It removes none. Add a route by hand.
  */
 
 const RECORD = vectorText('interface.txt').trim().split('\n');

@@ -41,7 +41,10 @@ async function checkMarker(root: string): Promise<void> {
     const cause = `Can't read ${path}: ${reasonOf(error)}.`;
     throw new AcleError('input_unreadable', `${cause} Fix that, or set ACLE_HOME elsewhere.`);
   });
-  if (text === undefined) return void (await createFile(path, `{ "format": ${FORMAT} }\n`, 0o600));
+  if (text === undefined) {
+    await createFile(path, `{ "format": ${FORMAT} }\n`, 0o600);
+    return;
+  }
   const marker = objectOf(await parseUserJson(text, path));
   if (isNewer(marker, FORMAT)) {
     throw newerError(root, 'Upgrade acle, or set ACLE_HOME to another folder.');
