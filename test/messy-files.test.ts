@@ -9,7 +9,10 @@ import { loadManifest } from '../src/core/manifest/load.js';
 import { formatManifest } from '../src/core/manifest/parse.js';
 import { signManifestFile } from '../src/core/manifest/sign.js';
 import { loadPolicy } from '../src/core/policy/load.js';
+import { readSavedReceipt } from '../src/core/receipt/saved.js';
 import { readConfig } from '../src/services/gate/config.js';
+import { loadSecrets } from '../src/services/gate/secrets.js';
+import { readCalls } from '../src/services/learn/calls.js';
 import { readCallArguments } from '../src/ui/call-arguments.js';
 import { scratch } from './support/cli.js';
 import { sampleManifest } from './support/manifests.js';
@@ -38,6 +41,10 @@ const FILES = {
   arguments: {
     text: '{\n  "path": "/srv/Mes données/é.txt",\n  "n": 1.50\n}\n',
     read: (path: string) => readCallArguments(`@${path}`),
+  },
+  calls: {
+    text: '{"name": "read", "arguments": {"path": "é.txt"}}\n{"name": "list"}\n',
+    read: readCalls,
   },
 };
 
@@ -79,8 +86,38 @@ test.each<[keyof typeof FILES, string, string]>([
   ['arguments', '{"a": NaN}', 'no NaN'],
   ['arguments', '{"a": True}', 'true, false and null'],
   ['arguments', '{"a": "C:\\Users"}', 'must be doubled'],
+  ['calls', '[{"arguments": {}}]', 'names no tool'],
+  ['calls', '[{"name": "a", "arguments": "{}"}]', 'arguments that are no object'],
   ['config', 'format: "1"', 'without quotes'],
   ['manifest', FILES.manifest.text.replace('"format": 1', '"format": 1.0'), 'decimal point'],
 ])('a slip in a file of %s is named (%#)', async (kind, content, words) => {
   await expect(readAs(kind, content)).rejects.toThrow(words);
+});
+
+test('a saved receipt in a Markdown fence is named as such', async () => {
+  const fenced = readSavedReceipt('```json\n{"receipt": "a.b.c"}\n```', 'call.json');
+  await expect(fenced).rejects.toThrow('call.json:1:1: a Markdown fence');
+});
+
+describe("a secret's file", () => {
+  const server = { secrets: { FX_KEY: { endpoints: ['api.fx.test:443'] } } };
+  async function read(content: string | Buffer) {
+    const path = join(folder, 'secret');
+    writeFileSync(path, content);
+    const settings = { secretFiles: { FX_KEY: path } };
+    return (await loadSecrets(settings, sampleManifest({ server }), { env: {} }))[0].value;
+  }
+
+  test.each([' c2VjcmV0IQ== \r\n', Buffer.from('\ufeffc2VjcmV0IQ==\r\n', 'utf16le')])(
+    'gives the value alone (%#)',
+    async (content) => expect(await read(content)).toBe('c2VjcmV0IQ=='),
+  );
+
+  test.each([
+    ['FX_KEY=hunter22\n', 'its name'],
+    ['export FX_KEY="hunter22"\n', 'its name'],
+    ['"hunter22" \r\n', 'quotes'],
+  ])('that holds %j is refused, and not repeated', async (content, words) => {
+    await expect(read(content)).rejects.toThrow(new RegExp(`^(?!.*hunter).*has ${words} in it`));
+  });
 });

@@ -8,6 +8,9 @@ import { matchFault, variablesOf } from './request-rule.js';
 
 /* The parts of a manifest that only a gate that reads the server's requests can enforce. */
 
+/** A token of RFC 9110 section 5.6.2. */
+const HEADER_NAME = /^[\w!#$%&'*+.^`|~-]+$/;
+
 export function rulesIn({ server, tools }: Manifest): RequestRule[] {
   return [server, ...Object.values(tools)].flatMap((scope) => scope?.requests ?? []);
 }
@@ -48,8 +51,14 @@ function flowsIn({ server, tools }: Manifest): string[][] {
 /** What would silently hold nothing, or refuse everything. Endpoints are already normalised. */
 export function* inspectionFaults(manifest: Manifest): Generator<Fault> {
   const { server = {}, tools } = manifest;
-  for (const name of Object.keys(server.secrets ?? {})) {
+  for (const [name, { headers = [] }] of Object.entries(server.secrets ?? {})) {
     const pointer = childPointer('/server/secrets', name);
+    const odd = headers.findIndex((header) => !HEADER_NAME.test(header));
+    if (odd !== -1) {
+      // The text is left out, since a whole header with its value is a likely mistake.
+      const message = "Give only a header's name, such as Authorization, with no space or colon.";
+      yield { pointer: `${pointer}/headers/${odd}`, message };
+    }
     if (server.env?.includes(name)) {
       yield { pointer, message: `${name} is under "env" too, which hands it over. Keep only one.` };
     }

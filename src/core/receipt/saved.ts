@@ -21,7 +21,8 @@ export async function readSavedReceipt(text: string, source: string): Promise<Sa
       'input_invalid',
       `${source} is empty, and should hold a receipt. ${advice}`,
     );
-  if (!trimmed.startsWith('{')) return { jws: trimmed.replace(/^"(.*)"$/s, '$1') };
+  // No JWS has a brace, and the JSON reader names whatever stands in front of one.
+  if (!trimmed.includes('{')) return { jws: trimmed.replace(/^"(.*)"$/s, '$1') };
   const saved = objectOf(await parseUserJson(text, source));
   const { receipt, result, error } = saved;
   const inResult = metaText(saved, META_RECEIPT);

@@ -113,5 +113,13 @@ async function readSecretFile(name: string, file: string): Promise<string> {
     const advice = `--secret-file ${name}=PATH takes a file that holds the value.`;
     throw new AcleError('input_unreadable', `Can't read the secret ${name}: ${reason}. ${advice}`);
   });
-  return decodeText(bytes, file);
+  const text = decodeText(bytes, file).trim();
+  // Otherwise all of that would be sent as the value, and only the API's refusal would tell.
+  const isAssignment = text.replace(/^export +/, '').split(/ *=/)[0] === name && text.includes('=');
+  if (isAssignment || /^(["']).*\1$/.test(text)) {
+    const extra = isAssignment ? 'its name' : 'quotes';
+    const message = `The file of the secret ${name} has ${extra} in it. Leave only the value.`;
+    throw new AcleError('input_invalid', message, { secret: name });
+  }
+  return text;
 }

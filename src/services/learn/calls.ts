@@ -41,6 +41,7 @@ function callIn(item: Json, place: string): Call[] {
   if (typeof name === 'string' && isObject(args) && unknown === undefined) {
     return [{ name, arguments: args }];
   }
-  const cause = unknown === undefined ? 'is not a call' : `has the unknown key ${quote(unknown)}`;
+  let cause = typeof name === 'string' ? 'has arguments that are no object' : 'names no tool';
+  if (unknown !== undefined) cause = `has the unknown key ${quote(unknown)}`;
   throw new AcleError('input_invalid', `${place} ${cause}. Write it as ${EXAMPLE}.`);
 }

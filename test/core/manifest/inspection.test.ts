@@ -44,6 +44,7 @@ describe('a manifest with rules and flows', () => {
     ['"comment.create": 1', '"comment.create": 0', 'Declare 1 or more'],
     ['"/body"', '"body"', 'by its JSON Pointer'],
     ['"source": [', '"sorce": [', 'No tool handles "sorce" data'],
+    ['"Authorization"', '"Authorization: "', "only a header's name"],
     ['"secrets"', '"env": ["GITHUB_TOKEN"], "secrets"', 'hands it over'],
   ])('is refused with %s as %s', async (from, to, words) => {
     await expect(edited(from, to)).rejects.toThrow(words);
