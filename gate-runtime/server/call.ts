@@ -206,6 +206,7 @@ export class Call {
     const { audit, trust, receiptKey } = this.runtime;
     const { claim, instance } = this.admitted;
     instance.uses -= 1;
+    this.#oversight?.end();
     this.onEnd();
     reportFindings(this.runtime, this.output, { call: claim.call });
     // What has run is recorded and signed for even if the ledger has gone meanwhile. Its workflow

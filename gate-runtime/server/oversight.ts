@@ -32,6 +32,7 @@ export interface CallOversight {
   pause(): Promise<AcleError | undefined>;
   /** For a cancelled call: until `ended`, what it still requests is refused and ends nothing. */
   windDown(ended: Promise<unknown>): void;
+  end(): void;
   facts(exact: boolean): Pick<ReceiptClaims, 'requests' | 'files'>;
 }
 
@@ -64,7 +65,7 @@ export class Oversight {
     this.#inspector = await Inspector.create({
       ...{ manifest, secrets, routing, limit: limits.inspectBytes },
       isObserved: () => guardModes(trust.policy(), undefined, 'low').egress === 'observe',
-      onRefusal: (refused, stop) => this.#onRefusal(refused, stop),
+      onRefusal: (refused, stop, request) => this.#onRefusal(refused, stop, request),
     });
     this.owner.egress.inspector = this.#inspector;
     const { env, files } = this.#inspector.trust;
@@ -96,6 +97,7 @@ export class Oversight {
         inspector?.windDown(call);
         void ended.then(() => inspector?.pause(call));
       },
+      end: () => call && inspector?.end(call),
       facts: (exact) => ({ requests: call?.observed, files: record?.observed(exact) }),
     };
   }
@@ -120,10 +122,11 @@ export class Oversight {
     };
   }
 
-  #onRefusal(refused: Refused, stop: AcleError | undefined): void {
+  #onRefusal(refused: Refused, stop: AcleError | undefined, request?: string): void {
     const { endpoint, reason, verdict } = refused;
     const what = verdict === 'observed' ? 'was only observed' : 'was refused';
-    const message = printable(`A request to ${endpoint} ${what}: ${reason}.`);
+    const which = request === undefined ? 'A request' : `The request ${request}`;
+    const message = printable(`${which} to ${endpoint} ${what}: ${reason}.`);
     if (stop || (!this.#reported.has(message) && this.#reported.size < MAX_REPORTS)) {
       this.#reported.add(message);
       this.owner.record('request', refused);

@@ -49,7 +49,8 @@ export async function inspected(
     const usual = { tool, arguments: args, rules, effects, isObserved: false };
     const call = inspector.prepare({ ...usual, charge: async () => undefined, ...terms });
     inspector.resume(call);
-    return { call, end: () => window.close().finally(() => inspector.pause(call)) };
+    const end = () => window.close().finally(() => (inspector.pause(call), inspector.end(call)));
+    return { call, end };
   }
   const close = () => (listeners.forEach((it) => it.close()), guard.release());
   const ca = inspector.trust.files[0]![1];

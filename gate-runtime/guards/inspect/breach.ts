@@ -18,14 +18,23 @@ export class Breach extends Error {
     super(reason);
   }
 
-  /** For the caller. Only this names the request, since its path may hold arguments. */
+  /** For the caller. Receipts and the audit log name no request, since a path may hold arguments. */
   toError(endpoint: string, line?: string): AcleError {
-    const isShown = line !== undefined && scanText(line).length === 0;
-    const what = isShown ? `The server's request ${quote(line, 200)}` : "The server's request";
+    const what = `The server's request ${shownLine(line) ?? ''}`.trimEnd();
     const effect = this.consequence === 'stop' ? ' and the server was stopped' : '';
     const message = `${what} to ${endpoint} was blocked${effect}: ${this.reason}. ${this.advice}`;
     return new AcleError(this.code, message, { endpoints: [endpoint] });
   }
+}
+
+/** A query may hold a credential that the gate doesn't know, so only its presence is told. */
+export function lineOf(method: string, target: string): string {
+  return `${method} ${target.replace(/\?.+/s, '?…')}`;
+}
+
+/** Quoted, unless it holds a credential or speaks to the model. */
+export function shownLine(line: string | undefined): string | undefined {
+  return line !== undefined && scanText(line).length === 0 ? quote(line, 200) : undefined;
 }
 
 export function uninspectable(what: string): Breach {

@@ -26,9 +26,9 @@ export function decodersFor(header = ''): Transform[] | undefined {
   return used.flatMap((name) => DECODERS.get(name)?.() ?? []);
 }
 
-/** An Accept-Encoding that invites only what the gate can undo. */
+/** An Accept-Encoding that invites only what the gate can undo. Servers differ on `deflate`. */
 export function decodableOf(accepted: string): string {
-  const known = (item: string): boolean => DECODERS.has(item.replace(/;.*/, '').trim());
+  const known = (item: string): boolean => /^\s*(?:(?:x-)?gzip|br)\s*(?:;|$)/.test(item);
   return accepted.toLowerCase().split(',').filter(known).join(',').trim() || 'identity';
 }
 

@@ -11,8 +11,8 @@ import { printable } from '../../../src/core/base/text.js';
 import type { Manifest } from '../../../src/core/manifest/format.js';
 import { isAmong } from '../../../src/core/manifest/inspection.js';
 import { findValues } from '../../../src/core/policy/value-bound.js';
-import { Marks, piecesOf } from './marks.js';
-import { asBytes, folded } from './readings.js';
+import { folded, Marks, piecesOf } from './marks.js';
+import { asBytes } from './readings.js';
 
 /** Pieces outlast their call, since a server could keep a value and send it during the next. */
 const REMEMBERED = 100_000;
@@ -68,8 +68,8 @@ export class Flows {
     if (this.#marks && this.#marks.size > 2 * REMEMBERED) this.#marks.keepNewest(REMEMBERED);
   }
 
-  /** The flow that forbids something in this text to go to the endpoint. */
-  breachIn(reading: string, endpoint: string, running: readonly Arguments[]): Flow | undefined {
+  /** The flow that forbids something in these bytes to go to the endpoint. */
+  breachIn(reading: Buffer, endpoint: string, running: readonly Arguments[]): Flow | undefined {
     const forbids = ({ only }: Flow): boolean => !isAmong(endpoint, only);
     let free: string | undefined;
     for (const [piece, flows] of this.#marks?.find(reading) ?? []) {

@@ -1,27 +1,26 @@
 import type { Socket } from 'node:net';
 
 import type { AcleError } from '../../../src/core/base/errors.js';
-import type { Manifest, RequestRule } from '../../../src/core/manifest/format.js';
-import { isInspected, isRuled } from '../../../src/core/manifest/inspection.js';
-import { readRequestLine } from '../../../src/core/manifest/request-rule.js';
+import type { Manifest } from '../../../src/core/manifest/format.js';
+import { isInspected } from '../../../src/core/manifest/inspection.js';
 import type { ObservedRequests } from '../../../src/core/receipt/observed.js';
 import type { Routing } from '../egress/dial.js';
 import type { Warden } from '../egress/tunnel.js';
+import { Attribution } from './attribution.js';
 import { Authority } from './authority.js';
-import { Breach } from './breach.js';
+import { Breach, lineOf, shownLine } from './breach.js';
 import { Flows } from './flows.js';
 import type { Clearance } from './forward.js';
 import { Interceptor } from './interceptor.js';
-import type { Outbound } from './outbound.js';
+import type { Header, Outbound } from './outbound.js';
 import { readingsOf } from './readings.js';
-import { type CallTerms, ruleFinder, RunningCall } from './running-call.js';
+import { type CallTerms, RunningCall } from './running-call.js';
 import { Scrubber } from './scrub.js';
 import { type Head, type HeldSecret, mayBeUnencrypted, withSecrets } from './secrets.js';
 import { type SandboxTrust, trustFor } from './trust.js';
 
-/** With one of these, many frameworks serve another method or path than the request names. */
-const OVERRIDE_HEADER =
-  /^x[-_](?:(?:http[-_])?method(?:[-_]override)?|(?:original|rewrite)[-_]ur[il]|forwarded[-_]host)$/i;
+const USUAL =
+  /^(?:application\/(?:json|x-www-form-urlencoded|octet-stream)|text\/plain)(?:; ?charset=utf-8)?$/i;
 
 export type Refused = ObservedRequests['refused'][number];
 
@@ -32,8 +31,8 @@ export interface InspectorOptions {
   readonly routing: Routing;
   /** Whether a broken rule is only recorded while no call runs. */
   isObserved(): boolean;
-  /** `stop` is given if the instance must end, and is the reason. */
-  onRefusal(refused: Refused, stop: AcleError | undefined): void;
+  /** `stop` is why the instance must end, if it must. `request` is for the operator's log alone. */
+  onRefusal(refused: Refused, stop: AcleError | undefined, request?: string): void;
   /** For drafting rules: no request is held to one, and `all` inspects every endpoint. */
   readonly learning?: { readonly all: boolean; saw(request: Outbound): void };
 }
@@ -41,10 +40,8 @@ export interface InspectorOptions {
 /** Holds the requests of one instance to the manifest's secrets, rules and flows. */
 export class Inspector {
   readonly trust: SandboxTrust;
-  /** For each call, whether it is still wanted. One that was cancelled may be winding down. */
-  readonly #calls = new Map<RunningCall, boolean>();
   readonly #flows: Flows;
-  readonly #serverRule: ReturnType<typeof ruleFinder>;
+  readonly #calls: Attribution;
   readonly #interceptor: Interceptor;
 
   private constructor(
@@ -54,7 +51,7 @@ export class Inspector {
     const { manifest, secrets, limit } = options;
     this.trust = trustFor(authority.pem);
     this.#flows = new Flows(manifest);
-    this.#serverRule = ruleFinder(manifest.server?.requests ?? [], {});
+    this.#calls = new Attribution(manifest);
     const scrubber = secrets.length > 0 ? new Scrubber(secrets) : undefined;
     const examiner = { examine: this.#examine.bind(this), refused: this.#refused.bind(this) };
     this.#interceptor = new Interceptor(authority, examiner, scrubber, limit);
@@ -87,25 +84,34 @@ export class Inspector {
   }
 
   resume(call: RunningCall): void {
-    this.#calls.set(call, true);
+    this.#calls.resume(call);
   }
 
   /** Until the call is paused, its requests are refused and that ends nothing. */
   windDown(call: RunningCall): void {
-    if (this.#calls.has(call)) this.#calls.set(call, false);
+    this.#calls.windDown(call);
   }
 
   pause(call: RunningCall): void {
-    this.#calls.delete(call);
-    if (this.#calls.size === 0) this.#flows.forgetOldest();
+    this.#calls.pause(call);
+    if (this.#calls.running.length === 0) this.#flows.forgetOldest();
+  }
+
+  /** The call will not resume. What it has `observed` is final after this. */
+  end(call: RunningCall): void {
+    this.#calls.end(call);
   }
 
   #examine(request: Outbound): Clearance {
     const { secrets, learning } = this.options;
     const used = new Set<HeldSecret>();
     const bare = withSecrets(request, secrets, (secret) => (used.add(secret), ''));
-    this.#unlessObserved(request, () => this.#checkContent(request, bare));
-    const match = learning ? undefined : this.#unlessObserved(request, () => this.#match(request));
+    const { endpoint, method, target } = request;
+    const isClean = this.#unlessObserved(() => (this.#checkContent(request, bare), true), endpoint);
+    const line = isClean ? lineOf(method, target) : undefined;
+    const claim = learning
+      ? undefined
+      : this.#unlessObserved(() => this.#calls.claim(request), endpoint, line);
     this.#checkSecretUse(request, used);
     learning?.saw(request);
     return {
@@ -113,9 +119,8 @@ export class Inspector {
       spend: async () => {
         // Connecting took time, and the call may have ended meanwhile.
         this.#checkSecretUse(request, used);
-        if (match && !this.#calls.get(match.call)) throw afterItsCall();
-        await match?.call.spend(match.rule);
-        for (const call of this.#calls.keys()) used.forEach(({ name }) => call.noteSecret(name));
+        if (claim) await this.#calls.spend(claim);
+        for (const call of this.#calls.running) used.forEach(({ name }) => call.noteSecret(name));
       },
     };
   }
@@ -127,12 +132,10 @@ export class Inspector {
     if (secrets.length === 0 && !isRestricted) return;
     checkPlaceholders(content, secrets);
     // A placeholder is worthless, so a body is taken apart only for the sake of a flow.
-    const body = isRestricted ? content.toString('latin1') : '';
-    const running = [...this.#calls.keys()].map(({ terms }) => terms);
-    for (const reading of readingsOf(
-      [head.target, ...head.headers.flat(), body].join('\0'),
-      limit,
-    )) {
+    const words = [head.target, ...head.headers.filter(isTelling).flat(), ''].join('\0');
+    const sent = Buffer.concat([Buffer.from(words, 'latin1'), ...(isRestricted ? [content] : [])]);
+    const running = this.#calls.running.map(({ terms }) => terms);
+    for (const reading of readingsOf(sent, limit)) {
       checkPlaceholders(reading, secrets);
       if (!isRestricted) continue;
       const flow = this.#flows.breachIn(reading, endpoint, running);
@@ -144,46 +147,24 @@ export class Inspector {
     }
   }
 
-  /** The call that the request belongs to, if it takes a tool's rule to allow it. */
-  #match(request: Outbound): { call: RunningCall; rule: RequestRule } | undefined {
-    const { endpoint, method, target, headers } = request;
-    if (!isRuled(this.options.manifest, endpoint)) return undefined;
-    const line = readRequestLine(method, target);
-    const isOverridden = headers.some(([name]) => OVERRIDE_HEADER.test(name));
-    if (line === undefined || isOverridden || line.query.has('_method')) {
-      throw unmatched('a server could take it for another method or path');
-    }
-    const matches = [...this.#calls.keys()].flatMap((call) => {
-      const rule = call.ruleFor(endpoint, line);
-      return rule ? { call, rule, excess: call.excessOf(rule) } : [];
-    });
-    const wanted = matches.filter(({ call }) => this.#calls.get(call));
-    const match = wanted.find(({ excess }) => excess === undefined) ?? wanted[0];
-    if (match?.excess !== undefined) throw match.call.tooMany(match.excess);
-    if (match || this.#serverRule(endpoint, line)) return match;
-    if (matches.length > 0) throw afterItsCall();
-    const when = this.#calls.size > 0 ? "for this call's arguments" : 'between calls';
-    throw unmatched(`no request rule allows it ${when}`);
-  }
-
   #checkSecretUse({ endpoint, isEncrypted }: Outbound, [secret]: ReadonlySet<HeldSecret>): void {
     if (secret === undefined) return;
     if (!isEncrypted && !mayBeUnencrypted(endpoint, this.options.routing)) {
       const reason = `it would carry the secret ${secret.name} unencrypted`;
       throw new Breach('data_flow_violation', 'fail', reason, 'Have the server use https.');
     }
-    if ([...this.#calls.values()].includes(true)) return;
+    if (this.#calls.isAnyWanted) return;
     // Honest servers try their credential at start-up, so this ends nothing.
     const reason = `it uses the secret ${secret.name} while no call runs`;
     throw new Breach('data_flow_violation', 'none', reason, 'Only a call may use a secret.');
   }
 
-  #unlessObserved<T>({ endpoint }: Outbound, check: () => T): T | undefined {
+  #unlessObserved<T>(check: () => T, endpoint: string, line?: string): T | undefined {
     try {
       return check();
     } catch (error) {
       if (!(error instanceof Breach && this.#isWaived(error))) throw error;
-      this.#refused(error, endpoint);
+      this.#refused(error, endpoint, line);
       return undefined;
     }
   }
@@ -193,7 +174,7 @@ export class Inspector {
     if (consequence !== 'stop' || code === 'budget_exhausted' || code === 'egress_undeclared') {
       return false;
     }
-    const calls = [...this.#calls.keys()];
+    const calls = this.#calls.running;
     return calls.length > 0 ? calls.some((it) => it.terms.isObserved) : this.options.isObserved();
   }
 
@@ -203,31 +184,32 @@ export class Inspector {
     const isEnforced = !this.#isWaived(breach);
     const refused = { endpoint, code, reason, verdict: isEnforced ? 'refused' : 'observed' };
     const error = isEnforced && consequence !== 'none' ? breach.toError(endpoint, line) : undefined;
-    for (const call of this.#calls.keys()) {
+    for (const call of this.#calls.running) {
       call.noteRefusal(refused);
       call.failure ??= error;
     }
-    this.options.onRefusal(refused, consequence === 'stop' ? error : undefined);
+    // These two come after the search, so the path is known to hold no restricted value.
+    const isSearched = code === 'out_of_bounds' || code === 'budget_exhausted';
+    const request = isSearched ? shownLine(line) : undefined;
+    this.options.onRefusal(refused, consequence === 'stop' ? error : undefined, request);
     return isEnforced;
   }
 }
 
-function checkPlaceholders(text: string | Buffer, secrets: readonly HeldSecret[]): void {
-  const secret = secrets.find(({ placeholder }) => text.includes(placeholder));
+/** Every request has these, and an argument may happen to equal one. `Host` was checked already. */
+function isTelling([name, value]: Header): boolean {
+  return !/^host$/i.test(name) && !(/^(?:accept|content-type)$/i.test(name) && USUAL.test(value));
+}
+
+function checkPlaceholders(bytes: Buffer, secrets: readonly HeldSecret[]): void {
+  const secret = secrets.find(({ placeholder }) => bytes.includes(placeholder));
   if (secret) throw misplaced(secret);
 }
 
 function misplaced({ name }: HeldSecret): Breach {
   const reason = `it holds the placeholder of ${name} where that secret may not go`;
-  const advice = 'If that is meant, change the secret\'s "endpoints", "headers" or "query".';
+  const advice =
+    'A client that follows a redirect may do this. ' +
+    'Only if the real value is meant to go there, change the secret\'s "endpoints", "headers" or "query".';
   return new Breach('data_flow_violation', 'stop', reason, advice);
-}
-
-function unmatched(reason: string): Breach {
-  const advice = 'If it is honest, add a rule ("acle manifest learn") and sign again.';
-  return new Breach('out_of_bounds', 'stop', reason, advice);
-}
-
-function afterItsCall(): Breach {
-  return new Breach('out_of_bounds', 'none', 'its call has ended', 'Call again.');
 }

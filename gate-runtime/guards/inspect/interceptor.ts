@@ -9,7 +9,7 @@ import { splitEndpoint } from '../../../src/core/manifest/endpoint.js';
 import { Refusal } from '../egress/refusal.js';
 import type { Warden } from '../egress/tunnel.js';
 import type { Authority } from './authority.js';
-import { Breach, uninspectable } from './breach.js';
+import { Breach, lineOf, uninspectable } from './breach.js';
 import { type Clearance, Onward } from './forward.js';
 import { type Outbound, RequestReader } from './outbound.js';
 import type { Scrubber } from './scrub.js';
@@ -17,6 +17,8 @@ import type { Scrubber } from './scrub.js';
 const TLS_HANDSHAKE = 0x16;
 /** A client that waits this long for the other end to speak first is not speaking HTTP. */
 const OPENING_MS = 10_000;
+const UNKNOWN_AUTHORITY = /SELF_SIGNED|^UNABLE_TO_(?:GET_ISSUER|VERIFY_LEAF)/;
+const TRUST_ADVICE = 'To trust a private authority, start acle with NODE_EXTRA_CA_CERTS';
 
 export interface Examiner {
   /** @throws {Breach} */
@@ -109,16 +111,21 @@ export class Interceptor {
   }
 
   #fail(error: unknown, { endpoint, warden }: Connection, reply: ServerResponse): void {
-    const { method, url = '', socket } = reply.req;
+    const { method = '', url = '', socket } = reply.req;
     if (error instanceof Breach) {
-      this.examiner.refused(error, endpoint, `${method} ${url.replace(/\?.*/s, '')}`);
+      this.examiner.refused(error, endpoint, lineOf(method, url));
       refuse(reply, error.code === 'limit_exceeded' ? 413 : 403, error.reason);
       return;
     }
     // The client is left to meet a broken connection as it would without the gate, and to retry.
     const isBroken = reply.headersSent || socket.destroyed || systemCode(error) === 'ECONNRESET';
-    if (isBroken && !(error instanceof Refusal)) return void socket.destroy();
-    warden.failed(error);
+    if (isBroken && !(error instanceof Refusal)) {
+      if (systemCode(error)?.startsWith('Z_'))
+        warden.failed(new Error('its answer does not unpack'));
+      return void socket.destroy();
+    }
+    const code = systemCode(error) ?? '';
+    warden.failed(UNKNOWN_AUTHORITY.test(code) ? new Error(`${code}. ${TRUST_ADVICE}`) : error);
     refuse(reply, 502, systemCode(error) ?? messageOf(error));
   }
 

@@ -1,3 +1,5 @@
+import { isDeepStrictEqual } from 'node:util';
+
 import { type AcleError, asAcleError } from '../../../src/core/base/errors.js';
 import { type JsonObject, own } from '../../../src/core/base/json.js';
 import { quote } from '../../../src/core/base/text.js';
@@ -8,6 +10,7 @@ import type { ObservedRequests } from '../../../src/core/receipt/observed.js';
 import { Breach } from './breach.js';
 
 const MAX_REFUSALS = 20;
+const MAX_DOUBTFUL = 64;
 
 export type Effects = Readonly<Record<string, number>>;
 
@@ -21,6 +24,12 @@ export interface CallTerms {
   readonly isObserved: boolean;
   /** Draws on the caller's budgets. @throws `budget_exhausted` */
   charge(effects: Effects): Promise<void>;
+}
+
+/** A request that several running calls could have made. */
+export interface Doubtful {
+  readonly endpoint: string;
+  readonly line: RequestLine;
 }
 
 /** Finds the rules that a request matches, in the manifest's order. */
@@ -43,6 +52,7 @@ export class RunningCall {
   readonly #effects = new Map<string, number>();
   readonly #refused: ObservedRequests['refused'] = [];
   readonly #secrets = new Set<string>();
+  readonly #doubtful = new Map<Doubtful, RequestRule>();
 
   constructor(readonly terms: CallTerms) {
     this.ruleFor = ruleFinder(terms.rules, terms.arguments);
@@ -57,7 +67,7 @@ export class RunningCall {
   }
 
   /** Counts a request before the ledger is asked, so that two at once can't share the last one. */
-  async spend(rule: RequestRule): Promise<void> {
+  async spend(rule: RequestRule, doubtful?: Doubtful): Promise<void> {
     const excess = this.excessOf(rule);
     if (excess !== undefined) throw this.tooMany(excess);
     this.#count(rule, 1);
@@ -67,6 +77,29 @@ export class RunningCall {
       this.#count(rule, -1);
       const { code, message } = asAcleError(error);
       throw new Breach(code, 'fail', "the caller's budget could not be charged for it", message);
+    }
+    if (doubtful && rule.effects && this.#doubtful.size < MAX_DOUBTFUL) {
+      this.#doubtful.set(doubtful, rule);
+    }
+  }
+
+  /**
+   * For a call that ends with effects to spare. A request that it could have made, and that was
+   * counted for another call, was most likely its own, and the other has yet to make one.
+   */
+  takeOverFrom(other: RunningCall): void {
+    for (const [request, theirs] of other.#doubtful) {
+      const rule = this.ruleFor(request.endpoint, request.line);
+      // Equal effects mean that the ledger was charged the same.
+      if (
+        !rule ||
+        this.excessOf(rule) !== undefined ||
+        !isDeepStrictEqual(rule.effects, theirs.effects)
+      )
+        continue;
+      other.#doubtful.delete(request);
+      other.#count(theirs, -1);
+      this.#count(rule, 1);
     }
   }
 

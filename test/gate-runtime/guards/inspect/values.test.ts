@@ -1,5 +1,6 @@
 import { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
+import { gzipSync } from 'node:zlib';
 
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
@@ -46,6 +47,14 @@ describe('the scrubber', () => {
     expect(passed('k/9')).toBe(passed('k/8'));
   });
 
+  it.each([
+    ['JSON within JSON', 'pass"word', 'pass\\\\\\"word'],
+    ['HTML', "<pass&word'", '&lt;pass&amp;word&#39;'],
+    ['the words of a server that read it as Latin-1', 'pässword', 'pÃ¤ssword'],
+  ])('finds it in %s', (_, value, echoed) => {
+    expect(new Scrubber([{ ...secret, value }]).text(asBytes(echoed))).toBe('acle_0');
+  });
+
   it('finds it in JSON and in hex', () => {
     expect(scrubber.text(JSON.stringify([secret.value]))).toBe('["acle_0"]');
     expect(scrubber.text(Buffer.from(secret.value).toString('hex'))).toMatch(/^0+$/);
@@ -86,6 +95,13 @@ describe('the search for values', () => {
   const ENCODINGS = [
     encodeURIComponent,
     (value: string) => JSON.stringify(value),
+    // As Python writes JSON, and as a form is sent.
+    (value: string) =>
+      JSON.stringify(value).replace(
+        /[^ -~]/g,
+        (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`,
+      ),
+    (value: string) => new URLSearchParams({ value }).toString(),
     ...(['base64', 'base64url', 'hex'] as const).map(
       (encoding) => (value: string) => Buffer.from(value).toString(encoding),
     ),
@@ -99,10 +115,38 @@ describe('the search for values', () => {
         const marks = new Marks<string>();
         for (const piece of piecesOf(value)) marks.add(piece, 'label');
         const sent = encodings.reduce((inner, encode) => lead + encode(inner), value);
-        return [...readingsOf(asBytes(sent), 2 ** 20)].some((it) => marks.find(it).size > 0);
+        return [...readingsOf(Buffer.from(sent), 2 ** 20)].some((it) => marks.find(it).size > 0);
       }),
       { seed: 8, numRuns: 300 },
     );
+  });
+
+  it('finds the pieces that a plain search finds, at every alignment', () => {
+    const text = (minLength: number, maxLength: number) =>
+      fc.string({ unit: fc.constantFrom(...'a +'), minLength, maxLength, size: 'max' });
+    fc.assert(
+      fc.property(fc.array(text(8, 10)), text(0, 200), (values, sent) => {
+        const [marks, pieces] = [new Marks<string>(), values.flatMap(piecesOf)];
+        for (const piece of pieces) marks.add(piece, 'label');
+        expect(new Set(marks.find(Buffer.from(sent)).keys())).toEqual(
+          new Set(pieces.filter((piece) => sent.replaceAll('+', ' ').includes(piece))),
+        );
+      }),
+    );
+  });
+
+  const zipped = gzipSync('a private value');
+  const withHeader = (flags: number, fields: string) =>
+    `\x1f\x8b\x08${String.fromCharCode(flags)}\0\0\0\0\0\0${fields}${zipped.toString('latin1', 10)}`;
+
+  it.each([
+    ['a part of a form', `--b\r\n\r\n${zipped.toString('latin1')}\r\n--b--`],
+    ['base64 before other base64', `"${zipped.toString('base64')}", "${'more'.repeat(9)}"`],
+    ['a file with a name', withHeader(8, 'a.txt\0')],
+    ['a file with every field', withHeader(2 + 4 + 8 + 16, '\x02\0\0\0a.txt\0note\0..')],
+  ])('unpacks gzip as %s', (_, sent) => {
+    const readings = [...readingsOf(Buffer.from(sent, 'latin1'), 2 ** 20)];
+    expect(readings.map(String)).toContain('a private value');
   });
 
   it('leaves out short values and padding', () => {
@@ -113,11 +157,11 @@ describe('the search for values', () => {
     const marks = new Marks<string>();
     for (const piece of ['first one', 'second one', 'first one']) marks.add(piece, 'label');
     marks.keepNewest(1);
-    expect([...marks.find('first one, second one').keys()]).toEqual(['first one']);
+    expect([...marks.find(Buffer.from('first one, second one')).keys()]).toEqual(['first one']);
   });
 
   it('gives up on a body of nothing but gzip headers', () => {
-    expect(() => [...readingsOf('\x1f\x8b\x08'.repeat(100_000), 2 ** 20)]).toThrow(
+    expect(() => [...readingsOf(Buffer.alloc(300_000, '1f8b08', 'hex'), 2 ** 20)]).toThrow(
       'more than can be',
     );
   });
