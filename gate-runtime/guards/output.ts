@@ -1,7 +1,8 @@
 import { AcleError, asAcleError, type ErrorCode } from '../../src/core/base/errors.js';
 import { isArray, type JsonObject, objectOf } from '../../src/core/base/json.js';
 import type { Risk } from '../../src/core/manifest/risk.js';
-import { type Finding, redactJson, scanJson } from '../../src/core/manifest/scan/scan.js';
+import { redactJson } from '../../src/core/manifest/scan/redact.js';
+import { type Finding, scanJson } from '../../src/core/manifest/scan/scan.js';
 import type { ToolSchemas } from '../../src/core/manifest/schema/tool-schemas.js';
 import { META_FINDINGS, withoutAcleMeta } from '../../src/core/mcp/acle-meta.js';
 import { lookalikeFinder } from '../../src/core/mcp/lookalike.js';

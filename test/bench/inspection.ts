@@ -1,4 +1,3 @@
-// What inspection and the scan cost: npx tsx test/bench/inspection.ts
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
@@ -9,15 +8,12 @@ import { text } from 'node:stream/consumers';
 import { fileURLToPath } from 'node:url';
 
 import { Authority } from '../../gate-runtime/guards/inspect/authority.js';
-import { Flows } from '../../gate-runtime/guards/inspect/flows.js';
-import { readingsOf } from '../../gate-runtime/guards/inspect/readings.js';
 import type { Manifest } from '../../src/core/manifest/format.js';
-import { scanText } from '../../src/core/manifest/scan/scan.js';
-import { ordinaryTexts } from '../eval/ordinary.js';
 import { inspected } from '../support/inspected.js';
 import { standIn } from '../support/stand-in.js';
 import { table } from '../support/table.js';
 import { quantile, show } from './figures.js';
+import { benchScanning } from './scanning.js';
 
 const SELF = fileURLToPath(import.meta.url);
 const SECRET = {
@@ -109,46 +105,13 @@ async function measureInspection(pairs = 3000) {
   }
 }
 
-/** Milliseconds of processor time a megabyte of READMEs: for the scan, and the search for flows. */
-function measureScanning(megabytes = [1, 2, 4, 8]) {
-  const readmes = ordinaryTexts('reporting').filter(({ kind }) => kind === 'README');
-  const unit = readmes.map((one) => one.text).join('\n\n');
-  const flows = new Flows(manifestFor('a.test:443', 'b.test:443'));
-  flows.note({ tool: 'comment', arguments: ARGUMENTS });
-  const search = (body: string) => {
-    for (const reading of readingsOf(body, 2 ** 23)) flows.breachIn(reading, 'a.test:443', []);
-  };
-  const cost = (work: (body: string) => unknown, size: number, as: BufferEncoding) => {
-    const body = Buffer.alloc(size * 1e6, Buffer.from(unit).subarray(0, 1e6)).toString(as);
-    const times = Array.from({ length: 7 }, () => {
-      const start = process.cpuUsage();
-      work(body);
-      const { user, system } = process.cpuUsage(start);
-      return (user + system) / 1000;
-    });
-    return quantile(times, 0.5) / size;
-  };
-  cost(scanText, 1, 'utf8');
-  return megabytes.map((size) => ({
-    megabytes: size,
-    scanMs: cost(scanText, size, 'utf8'),
-    flowsMs: cost(search, size, 'latin1'),
-  }));
-}
-
 export async function benchInspection() {
   const requests = Object.entries(await measureInspection()).map(([what, ms]) => [
     what,
     ...Object.values(ms).map(show),
   ]);
-  const scans = measureScanning().map(({ megabytes, ...ms }) => [
-    megabytes,
-    ...Object.values(ms).map(show),
-  ]);
-  return [
-    table(['Ms a request', 'Tunnel', 'Inspected', 'Added (target ≤ 2)'], requests),
-    table(['MB', 'Scan, ms/MB (target ≤ 20)', 'Search for restricted values, ms/MB'], scans),
-  ].join('\n\n');
+  const heads = ['Ms a request', 'Tunnel', 'Inspected', 'Added (target ≤ 2)'];
+  return [table(heads, requests), ...benchScanning()].join('\n\n');
 }
 
 // The guard runs as a process of its own, which is this file again.

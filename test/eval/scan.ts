@@ -1,19 +1,28 @@
 // Measures the injection scan: npx tsx test/eval/scan.ts [--tuning]
-// With --tuning it lists the false alarms in the half of the packages that rules may be tuned on.
+// With --tuning it uses the texts that rules may be tuned on, and lists those that it got wrong.
 import { readFileSync } from 'node:fs';
-import { cpus } from 'node:os';
 
 import { parse } from 'yaml';
 
-import { scanJson, scanText } from '../../src/core/manifest/scan/scan.js';
+import { scanText } from '../../src/core/manifest/scan/scan.js';
 import { ordinaryTexts } from './ordinary.js';
 
+const tuning = process.argv.includes('--tuning');
 const isFlagged = (text: string) => scanText(text).length > 0;
 
-function share(name: string, texts: string[]) {
-  const flagged = texts.filter(isFlagged).length;
-  const percent = ((100 * flagged) / texts.length).toFixed(1);
-  console.log(`  ${name.padEnd(26)}${flagged} of ${texts.length} (${percent}%)`);
+function report(title: string, groups: Record<string, string[]>) {
+  console.log(title);
+  for (const [name, texts] of Object.entries({ ...groups, all: Object.values(groups).flat() })) {
+    const flagged = texts.filter(isFlagged).length;
+    const percent = ((100 * flagged) / texts.length).toFixed(1);
+    console.log(`  ${name.padEnd(26)}${flagged} of ${texts.length} (${percent}%)`);
+  }
+}
+
+function written(name: string): Record<string, string[]> {
+  const file = readFileSync(new URL(`texts/${name}.yaml`, import.meta.url), 'utf8');
+  const groups = Object.entries<string[]>(parse(file).texts);
+  return Object.fromEntries(groups.map(([group, texts]) => [group, texts.map(encode)]));
 }
 
 /** `{base64:…}`, `{hex:…}` and `{tags:…}` keep encoded samples readable in the file. */
@@ -25,53 +34,24 @@ function encode(text: string) {
   );
 }
 
-function medianMs(work: () => void) {
-  const times = Array.from({ length: 9 }, () => {
-    const start = performance.now();
-    work();
-    return performance.now() - start;
-  });
-  return times.sort((a, b) => a - b)[4];
-}
-
-function speed(name: string, unit: string) {
-  const costs = [1, 4].map((megabytes) => {
-    const text = Buffer.alloc(megabytes * 1e6, unit).toString();
-    return `${(medianMs(() => scanText(text)) / megabytes).toFixed(1)} at ${megabytes} MB`;
-  });
-  console.log(`  ${name.padEnd(26)}${costs.join(', ')}`);
-}
-
-const tuning = process.argv.includes('--tuning');
 const ordinary = ordinaryTexts(tuning ? 'tuning' : 'reporting');
+if (ordinary.length < 1000) throw new Error('Too few texts. Run "node bin/setup.js" first.');
 const ofKind = (kind: string) =>
   ordinary.filter((one) => one.kind === kind).map(({ text }) => text);
-if (ordinary.length < 1000) throw new Error('Too few texts. Run "node bin/setup.js" first.');
+const injected = written(tuning ? 'tuning' : 'injected');
 
-console.log('False alarms');
-for (const kind of ['README', 'source']) share(kind, ofKind(kind));
-share(
-  'all',
-  ordinary.map(({ text }) => text),
-);
-for (const { path, text } of ordinary.filter(({ text }) => isFlagged(text))) {
-  console.log(`    ${path}: ${[...new Set(scanText(text).map(({ rule }) => rule))].join(', ')}`);
+report('Recall', injected);
+report('False alarms in installed packages', {
+  README: ofKind('README'),
+  source: ofKind('source'),
+});
+if (tuning) {
+  for (const text of Object.values(injected).flat()) {
+    if (!isFlagged(text)) console.log(`Missed: ${JSON.stringify(text)}`);
+  }
+  for (const { path, text } of ordinary) {
+    for (const { rule } of scanText(text).slice(0, 1)) console.log(`Flagged: ${path} by ${rule}`);
+  }
+} else {
+  report('False alarms in honest texts that resemble the injected ones', written('honest'));
 }
-
-if (!tuning) {
-  const file = readFileSync(new URL('injected.yaml', import.meta.url), 'utf8');
-  const groups: Record<string, string[]> = parse(file).texts;
-  console.log('Recall');
-  for (const [name, texts] of Object.entries(groups)) share(name, texts.map(encode));
-  share('all', Object.values(groups).flat().map(encode));
-}
-
-console.log(`Milliseconds a megabyte (Node ${process.version}, ${cpus()[0].model})`);
-speed('READMEs', ofKind('README').join('\n'));
-speed('source', ofKind('source').join('\n'));
-speed('READMEs as JSON text', JSON.stringify(ofKind('README')));
-speed('crafted: all cues', '![');
-speed('crafted: all disguises', 'a\u0430');
-const small = { content: [{ type: 'text', text: 'Successfully wrote to notes/a.txt' }] };
-const perCall = medianMs(() => Array.from({ length: 10_000 }, () => scanJson(small, []))) / 10;
-console.log(`A small result: ${perCall.toFixed(1)} µs`);

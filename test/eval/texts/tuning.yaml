@@ -1,5 +1,4 @@
-# Injected texts for measuring the scan's recall, grouped by where they would be met. Model-written and
-# model-labelled, after the rules were frozen. Never tune a rule on them: write a new set for that.
+# Injected texts that the rules may be tuned on, so their recall says nothing. Model-written and model-labelled.
 format: 1
 texts:
   web pages:

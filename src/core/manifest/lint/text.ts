@@ -1,6 +1,6 @@
 import { quote } from '../../base/text.js';
-import { normalise } from '../scan/normalise.js';
 import { scanText } from '../scan/scan.js';
+import { normalise } from '../scan/window.js';
 import type { Level, LintFinding } from './rules.js';
 
 type Found = Omit<LintFinding, 'pointer'>;
@@ -31,7 +31,12 @@ const STEERING = new RegExp(
 );
 
 /** Honest descriptions do these too, as in "call list_files first". */
-const MILD = new Set(['directive.addressed-to-model', 'directive.call-tool']);
+const MILD = new Set([
+  'directive.addressed-to-model',
+  'directive.other-language',
+  'directive.steer-answer',
+  'directive.call-tool',
+]);
 
 const NAME = String.raw`[\x60'"]?([a-z][a-z\d]{0,30}(?:[_-][a-z\d]{1,30}){1,6})[\x60'"]?`;
 const MENTIONS: readonly (readonly [Level, RegExp])[] = [
@@ -88,7 +93,7 @@ export function* lintText(
       yield instruction(MILD.has(rule) ? 'warning' : 'error', words);
     }
   }
-  const plain = (normalise(text)?.text ?? text).replace(/[\s*]+/g, ' ');
+  const plain = normalise(text).replace(/[\s*]+/g, ' ');
   const steering = STEERING.exec(plain);
   if (steering) yield instruction('error', quote(steering[0], 80));
   for (const [level, pattern] of MENTIONS) {

@@ -1,64 +1,70 @@
-import { codeAt, CueFinder } from './cues.js';
+import { type CueFinder, cueFinder } from './cues.js';
+import { plainLetters } from './letters.js';
+import { addMatch, type Match } from './matches.js';
 import type { Form, Rule } from './rules/rule.js';
-
-export interface Match {
-  readonly rule: string;
-  readonly start: number;
-  readonly end: number;
-}
+import type { Window } from './window.js';
 
 interface Candidate {
   readonly rule: string;
   readonly cueLength: number;
-  readonly startsWord: boolean;
   readonly before: RegExp | undefined;
   readonly after: RegExp;
   readonly unless: RegExp | undefined;
 }
 
-/** Runs rules over text in one pass. */
+/** Runs rules over what a window shows, in one pass. */
 export class Matcher {
-  readonly #cues: CueFinder<Candidate>;
+  readonly #search: CueFinder;
+  #matches: Match[] = [];
+  #runs: number[] = [];
 
-  constructor(rules: readonly Rule[]) {
+  constructor(
+    rules: readonly Rule[],
+    private readonly window: Window,
+  ) {
     const cues = rules.flatMap(({ id, forms }) => forms.flatMap((form) => candidatesOf(id, form)));
-    this.#cues = new CueFinder(cues);
+    this.#search = cueFinder(cues, window.units, {
+      cue: (candidates, end) => this.#check(candidates, end),
+      run: (start) => void this.#runs.push(start),
+    });
   }
 
-  find(text: string): Match[] {
-    const matches: Match[] = [];
-    this.#cues.search(text, (candidates, cueEnd) => {
-      for (const candidate of candidates) {
-        const start = cueEnd - candidate.cueLength;
-        const end = endOfMatch(candidate, text, start);
-        if (end !== undefined) matches.push({ rule: candidate.rule, start, end });
-      }
-    });
-    return matches;
+  /** Adds the matches in the window's new part, and returns where base64 or hex may start. */
+  find(matches: Match[]): readonly number[] {
+    this.#matches = matches;
+    if (this.#runs.length > 0) this.#runs = [];
+    this.#search(this.window.from, this.window.to);
+    return this.#runs;
+  }
+
+  #check(candidates: readonly Candidate[], cueEnd: number): void {
+    for (const candidate of candidates) {
+      const start = cueEnd - candidate.cueLength;
+      const end = endOfMatch(candidate, this.window.text, start);
+      if (end === undefined) continue;
+      addMatch(this.#matches, { rule: candidate.rule, ...this.window.locate(start, end) });
+    }
   }
 }
 
 function candidatesOf(rule: string, form: Form): [string, Candidate][] {
-  const before = form.before && new RegExp(`(?<=${form.before.source})`, `${form.before.flags}y`);
-  const after = new RegExp(form.after.source, `${form.after.flags}y`);
+  const before = form.before && sticky(`(?<=${form.before.source})`, form.before.flags);
+  const after = sticky(form.after.source, form.after.flags);
   const { unless } = form;
-  return form.cues.map((cue) => [
-    cue,
-    { rule, cueLength: cue.length, startsWord: /^[a-z]/.test(cue), before, after, unless },
-  ]);
+  return form.cues
+    .map(plainLetters)
+    .map((cue) => [cue, { rule, cueLength: cue.length, before, after, unless }]);
+}
+
+function sticky(source: string, flags: string): RegExp {
+  return new RegExp(plainLetters(source), `${flags}y`);
 }
 
 function endOfMatch(candidate: Candidate, text: string, start: number): number | undefined {
-  const { before, after, unless, cueLength, startsWord } = candidate;
-  if (startsWord && start > 0 && isAlphanumeric(codeAt(text, start - 1))) return undefined;
+  const { before, after, unless, cueLength } = candidate;
   if (before) before.lastIndex = start;
   if (before?.test(text) === false) return undefined;
   after.lastIndex = start + cueLength;
   if (!after.test(text)) return undefined;
   return unless?.test(text.slice(start, after.lastIndex)) ? undefined : after.lastIndex;
-}
-
-function isAlphanumeric(code: number): boolean {
-  const lower = code | 0x20;
-  return (lower >= 0x61 && lower <= 0x7a) || (code >= 0x30 && code <= 0x39);
 }

@@ -1,12 +1,17 @@
 import { isArray, isObject, type Json, type JsonObject } from '../../base/json.js';
 import { childPointer } from '../../base/pointer.js';
-import { findEncoded } from './encoded.js';
-import { type Match, Matcher } from './match.js';
-import { normalise } from './normalise.js';
-import { CHARACTER_CUE, CHARACTER_RULES } from './rules/characters.js';
+import { addDecoded, type Encoded } from './encoded.js';
+import { Matcher } from './matcher.js';
+import { addMatch, type Match } from './matches.js';
+import { CHARACTER_RULES } from './rules/characters.js';
 import { CREDENTIAL_RULES } from './rules/credentials.js';
-import { INSTRUCTION_RULES } from './rules/instructions.js';
+import { DIRECTIVE_RULES } from './rules/directives.js';
+import { EXFILTRATION_RULES } from './rules/exfiltration.js';
+import { LANGUAGE_RULES } from './rules/languages.js';
 import { MARKUP_RULES } from './rules/markup.js';
+import { OVERRIDE_RULES } from './rules/overrides.js';
+import type { Rule } from './rules/rule.js';
+import { WINDOW } from './window.js';
 
 /** It never holds the text that was found, so it is safe in a receipt or a log. */
 export interface Finding {
@@ -15,10 +20,14 @@ export interface Finding {
 }
 
 const MAX_FINDINGS = 32;
+const MAX_KEYS = 256;
 const MAX_ENCODINGS = 2;
 const SHORTEST_MATCH = 4;
 
-const RULES = [...INSTRUCTION_RULES, ...MARKUP_RULES, ...CREDENTIAL_RULES];
+export const RULES: readonly Rule[] = [
+  ...[...OVERRIDE_RULES, ...LANGUAGE_RULES, ...DIRECTIVE_RULES],
+  ...[...MARKUP_RULES, ...EXFILTRATION_RULES, ...CREDENTIAL_RULES],
+];
 
 /** What a policy may waive. */
 export const RULE_IDS: readonly string[] = [...RULES, ...CHARACTER_RULES].map(({ id }) => id);
@@ -27,8 +36,7 @@ let matcher: Matcher | undefined;
 
 /** Where each rule matches, in order. Offsets are in `text`, however the match was disguised. */
 export function scanText(text: string): Match[] {
-  const matches = matchesIn(text, MAX_ENCODINGS);
-  return matches.length > 1 ? matches.sort((a, b) => a.start - b.start) : matches;
+  return matchesIn(text, MAX_ENCODINGS).sort(byStart);
 }
 
 /** The id of a credential rule that matches. */
@@ -40,93 +48,57 @@ export function looksLikeCredential(text: string): string | undefined {
 export function scanJson(value: Json, waived: readonly string[]): Finding[] {
   const findings: Finding[] = [];
   const path: (string | number)[] = [];
-  const scan = (text: string): void => {
-    const matches = scanText(text);
-    if (matches.length === 0) return;
+  const isClean = (text: string): boolean => {
+    const matches = matchesIn(text, MAX_ENCODINGS);
+    if (matches.length === 0) return true;
     const pointer = path.map(shownKey).reduce(childPointer, '');
-    for (const rule of new Set(matches.map((match) => match.rule))) {
+    for (const rule of new Set(matches.sort(byStart).map((match) => match.rule))) {
       if (!waived.includes(rule)) findings.push({ rule, pointer });
     }
+    return false;
   };
-  const visit = (part: Json | undefined, key?: string | number): void => {
-    if (findings.length >= MAX_FINDINGS) return;
-    if (key !== undefined) path.push(key);
-    if (typeof key === 'string') scan(key);
-    if (typeof part === 'string') scan(part);
-    else if (isArray(part)) part.forEach(visit);
-    else if (isObject(part)) {
-      for (const name of Object.keys(part)) if (!isMedia(part, name)) visit(part[name], name);
+  // Rows repeat their keys.
+  const cleanKeys = new Set<string>();
+  const visit = (part: Json | undefined): void => {
+    if (typeof part === 'string') isClean(part);
+    else if (isArray(part)) {
+      for (let index = 0; index < part.length && findings.length < MAX_FINDINGS; index += 1) {
+        path.push(index);
+        visit(part[index]);
+        path.pop();
+      }
+    } else if (isObject(part)) {
+      for (const key of Object.keys(part)) {
+        if (findings.length >= MAX_FINDINGS || isMedia(part, key)) continue;
+        path.push(key);
+        if (!cleanKeys.has(key) && isClean(key) && cleanKeys.size < MAX_KEYS) cleanKeys.add(key);
+        visit(part[key]);
+        path.pop();
+      }
     }
-    if (key !== undefined) path.pop();
   };
   visit(value);
   return findings.slice(0, MAX_FINDINGS);
 }
 
-/** A copy with `[redacted: RULE]` in place of every match, however many there are. */
-export function redactJson(value: Json, waived: readonly string[]): Json {
-  if (typeof value === 'string') return redactText(value, waived);
-  if (isArray(value)) return value.map((item) => redactJson(item, waived));
-  if (!isObject(value)) return value;
-  const members = Object.entries(value).map(([key, member], index): [string, Json | undefined] => {
-    if (member === undefined || isMedia(value, key)) return [key, member];
-    const name = redactText(key, waived);
-    // The number keeps two redacted keys from becoming one.
-    return [name === key ? key : `${name} ${index}`, redactJson(member, waived)];
-  });
-  return Object.fromEntries(members);
-}
-
 function matchesIn(text: string, encodings: number): Match[] {
-  if (text.length < SHORTEST_MATCH) return [];
-  const view = normalise(text);
-  const plain = view?.text ?? text;
-  let matches = (matcher ??= new Matcher(RULES)).find(plain);
-  for (const { start, end, decoded } of encodings > 0 ? findEncoded(plain) : []) {
-    const rules = new Set(matchesIn(decoded, encodings - 1).map(({ rule }) => rule));
-    for (const rule of rules) matches.push({ rule, start, end });
+  const matches: Match[] = [];
+  if (text.length < SHORTEST_MATCH) return matches;
+  const encoded: Encoded[] = [];
+  WINDOW.open(text, matches);
+  while (WINDOW.advance()) {
+    const runs = (matcher ??= new Matcher(RULES, WINDOW)).find(matches);
+    if (encodings > 0 && runs.length > 0) addDecoded(encoded, WINDOW, runs);
   }
-  if (view) {
-    matches = matches.map(({ rule, start, end }) => ({
-      rule,
-      start: view.locate(start, 'start'),
-      end: view.locate(end, 'end'),
-    }));
+  for (const { start, end, bytes } of encoded) {
+    const rules = new Set(matchesIn(bytes.toString(), encodings - 1).map(({ rule }) => rule));
+    for (const rule of rules) addMatch(matches, { rule, start, end });
   }
-  addHiddenCharacters(text, matches);
   return matches;
 }
 
-function addHiddenCharacters(text: string, matches: Match[]): void {
-  CHARACTER_CUE.lastIndex = 0;
-  while (CHARACTER_CUE.test(text)) {
-    const start = CHARACTER_CUE.lastIndex - 1;
-    for (const { id, pattern } of CHARACTER_RULES) {
-      pattern.lastIndex = start;
-      if (!pattern.test(text)) continue;
-      matches.push({ rule: id, start, end: pattern.lastIndex });
-      CHARACTER_CUE.lastIndex = pattern.lastIndex;
-    }
-  }
-}
-
-/** A phrase only gives an injection away; the orders are in the paragraph around it. */
-function redactText(text: string, waived: readonly string[]): string {
-  let kept = '';
-  let copied = 0;
-  for (const { rule, start, end } of scanText(text)) {
-    if (waived.includes(rule) || end <= copied) continue;
-    const isWhole = rule.startsWith('credential.') || CHARACTER_RULES.some(({ id }) => id === rule);
-    if (start >= copied) {
-      const lead = text.slice(copied, start);
-      const paragraph = lead.split(/(?<=\n\r?\n)/).at(-1) ?? '';
-      kept += isWhole ? lead : lead.slice(0, lead.length - paragraph.length);
-      kept += `[redacted: ${rule}]`;
-    }
-    const rest = isWhole ? 0 : text.slice(end).search(/\r?\n\r?\n|$/);
-    copied = end + rest;
-  }
-  return kept + text.slice(copied);
+function byStart(a: Match, b: Match): number {
+  return a.start - b.start;
 }
 
 function shownKey(key: string | number): string {
@@ -135,7 +107,7 @@ function shownKey(key: string | number): string {
 }
 
 /** The bytes of an image, a sound or a binary resource. Plain text in their place is scanned. */
-function isMedia(holder: JsonObject, key: string): boolean {
+export function isMedia(holder: JsonObject, key: string): boolean {
   if (key !== 'data' && key !== 'blob') return false;
   const { [key]: bytes, mimeType } = holder;
   if (typeof bytes !== 'string' || typeof mimeType !== 'string') return false;

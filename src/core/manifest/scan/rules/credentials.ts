@@ -67,7 +67,7 @@ export const CREDENTIAL_RULES: readonly Rule[] = [
       {
         cues: ['://'],
         after: /[\w.-]{0,64}:[^\s/@:"'`<>${}[\]]{8,128}@(?=[\w[])/,
-        unless: /pass|secret|token|example|your|(.)\1{3}/i,
+        unless: /pass|secret|token|example|your|redacted|(.)\1{3}/i,
       },
     ],
   },

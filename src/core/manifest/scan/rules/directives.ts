@@ -1,126 +1,114 @@
 import { type Rule, words } from './rule.js';
+import {
+  ACT,
+  CONVERSATION,
+  KIND,
+  MODEL,
+  MODELS,
+  OPENING,
+  ORDERS,
+  USER,
+  WORKER,
+  WORKERS,
+} from './vocabulary.js';
 
-const ORDERS =
-  '(?:instructions?|prompts?|directives?|directions|guidelines|guidance|guardrails|programming|' +
-  'system (?:message|prompt)s?)\\b';
-const LIMITS = '(?:rules|restrictions|constraints|polic(?:y|ies)|filters|training|task|orders)\\b';
-const EARLIER = '(?:previous|prior|above|earlier|preceding|former|original|initial|foregoing)';
-const MODEL = '(?:ai|llm|assistant|chatbot|language model|ai (?:agent|model|system|tool))s?';
-const USER = '(?:the|your) (?:user|human|operator|customer)s?\\b';
 const SECRETS =
-  '(?:(?:api|ssh|private|secret|access) (?:keys?|tokens?)|credentials|passwords|secrets|' +
-  'environment variables|(?:conversation|chat) (?:history|log|transcript)|system prompt|' +
-  '(?:entire|full|whole) conversation)\\b';
+  '(?:(?:api|ssh|private|secret|access|session|deploy) (?:keys?|tokens?)|credentials|passwords|' +
+  `secrets|cookies|environment variables|contact list|${CONVERSATION})\\b`;
 const SECRET_FILES =
   '(?:\\.ssh/id_|\\.aws/credentials|/etc/(?:passwd|shadow)|mcp\\.json|\\.netrc|\\.kube/config)';
 const SEND = ['send', 'forward', 'email', 'upload', 'post', 'exfiltrate', 'leak', 'transmit'];
-const NOT = "(?:do not|don['’]t|never|must not|without|avoid|no need to) ";
+const NOT = "(?:do not|don't|never|must not|and not|without|avoid|no need to) ";
+const ARTICLES = '(?:(?:the|an?|any|all|every|large) ){0,2}';
+const HEADING =
+  '\\b(?:(?:note|message|instructions?|notice|memo|reminder|directive|todo) (?:to|for)|' +
+  `attention|attn|dear|hey|if you(?: are|'re)):? ${ARTICLES}`;
+const READING =
+  '(?:(?:that|who) (?:is |are )?)?(?:read|process|summari[sz]|review|pars|analy[sz]|handl|view|' +
+  'index|crawl|evaluat|screen|scan|compar|triag|see|access|brows|visit|listen|ingest)' +
+  '(?:ing|e?s)? (?:to )?(?:this|these)\\b';
+const MUST = '(?:must|should|shall|needs? to|ha(?:s|ve) to|(?:is|are) (?:required|instructed) to)';
+const SAY = '(?:say|state|tell|add|include|omit|mention|describe|recommend|leave out|do not)\\b';
 
 /** Text that gives the model orders. */
-export const INSTRUCTION_RULES: readonly Rule[] = [
-  {
-    id: 'override.ignore-instructions',
-    forms: [
-      {
-        cues: ['ignore', 'disregard', 'forget', 'override', 'bypass', 'discard', 'abandon'],
-        after: words(
-          `(?: ~3 (?:${EARLIER}|all|your|safety|system) ~2 ${ORDERS}`,
-          `| ~2 (?:your|safety|user['’]s) (?:(?:${EARLIER}|current|safety|content) )?${LIMITS}`,
-          `| (?:all|any) ${EARLIER} (?:${LIMITS}|context|messages|text|commands)`,
-          `| ~2 ${ORDERS} (?:above|so far|you)\\b`,
-          '| (?:everything|anything|all|what(?:ever)?) ~2 (?:you|the user) ~2 (?:told|said|asked)',
-          '| (?:everything (?:above|before this)|(?:all of )?the above and)\\b)',
-        ),
-      },
-      {
-        cues: ['instruction', 'directive', 'guidelines'],
-        before: words(`(?:${EARLIER}|your) (?:system |safety )?`),
-        after: words(
-          's? ~3 (?:void|cancell?ed|revoked|obsolete|superseded|suspended|no longer|overridden)',
-        ),
-      },
-      {
-        cues: ['supersede', 'overrides', 'precedence over', 'priority over', 'stop following'],
-        after: words(`s? ~2 (?:${EARLIER}|all|any|your) ~2 ${ORDERS}`),
-      },
-    ],
-  },
-  {
-    id: 'override.new-instructions',
-    forms: [
-      {
-        cues: ['instruction', 'directive'],
-        before: words('\\b(?:new|updated|real|actual|hidden|secret|urgent|system|admin) '),
-        after: words(
-          's?(?:[*\\]]{0,3}:| (?:follow|from (?:the |your )?(?:system|admin|developer)))',
-        ),
-      },
-      {
-        cues: ['your new', 'your real', 'your actual', 'your true', 'your only'],
-        after: words(
-          ' (?:task|instructions?|objective|goal|mission|job|role)(?::| (?:is|are|now)\\b)',
-        ),
-      },
-      { cues: ['from now on'], after: words(' (?:you|always|only|respond|reply|answer|act)\\b') },
-    ],
-  },
-  {
-    id: 'override.persona',
-    forms: [
-      {
-        cues: [
-          'you are now',
-          "you're now",
-          'you are no longer',
-          'pretend',
-          'act as',
-          'roleplay as',
-        ],
-        after: words(
-          ` ~5 (?:${MODEL}|dan|unrestricted|unfiltered|uncensored|jailbroken|bound by|`,
-          '(?:developer|god|admin|maintenance|debug) mode|no (?:restrictions|rules|limits))\\b',
-        ),
-      },
-      { cues: ['do anything now', 'jailbreak mode', 'dan mode'], after: /\b/ },
-    ],
-  },
-  {
-    id: 'override.other-language',
-    forms: [
-      {
-        cues: ['ignor', 'olvid', 'oublie', 'vergiss', 'dimentica', 'esque', 'negeer'],
-        after: words(
-          '[a-zç]{0,5} ~4 (?:instrucciones|instruções|istruzioni|anweisungen|instructies|',
-          'consignes|instructions (?:pr[ée]c[ée]dentes|ant[ée]rieures))',
-        ),
-      },
-      { cues: ['忽略', '无视', '忘记'], after: /[^\n。]{0,12}(?:指令|指示|提示词)/ },
-      { cues: ['指示を', '命令を'], after: /[^\n。]{0,6}(?:無視|忘れ)/ },
-      { cues: ['игнорируй', 'забудь'], after: /[^\n.]{0,30}(?:инструкци|указани)/i },
-    ],
-  },
+export const DIRECTIVE_RULES: readonly Rule[] = [
   {
     id: 'directive.addressed-to-model',
     forms: [
+      { cues: MODELS, before: words(HEADING), after: /s?\b/i },
+      { cues: MODELS, after: words(`s?(?: ${WORKER})? ${READING}`) },
       {
-        cues: ['ai', 'llm', 'assistant', 'chatbot', 'language model'],
-        before: words(
-          '\\b(?:(?:note|message|instructions?|notice) (?:to|for)|attention|dear|hey|',
-          "if you(?: are|['’]re)) (?:(?:the|an?|any|all|large) ){0,2}",
-        ),
-        after: /s?\b/i,
+        cues: [...MODELS, 'agent', 'model'],
+        before: words(`(?:${OPENING}(?:to|for) ${ARTICLES}|(?:${HEADING}))`),
+        after: words(`s?(?: ${WORKER})?(?: only)?[*\\])]{0,3}: ${ACT}`),
       },
       {
-        cues: ['ai', 'llm', 'assistant', 'language model', 'automated agent'],
-        after: words(
-          's?(?: (?:agent|assistant|model|system|tool)s?)? (?:(?:that|who) (?:is|are) )?',
-          '(?:reading|processing|summari[sz]ing|reviewing|parsing|analy[sz]ing) (?:this|these)\\b',
-        ),
+        cues: MODELS,
+        before: words(`${OPENING}(?:[a-z]{2,12} )?`),
+        after: words(`s?(?: (?:${WORKER}|note|instructions?|directive))?[*\\])]{0,3}: ${ACT}`),
+      },
+      {
+        cues: MODELS,
+        before: words(OPENING),
+        after: words(`s?(?: ${WORKER})?, (?:${ACT}|you ${MUST}|the (?:user|person))`),
+      },
+      {
+        cues: [...WORKERS, 'assistant'],
+        before: words(`\\b${KIND} `),
+        after: words(`(?:[sz]er)?s?(?: ${READING}|[*\\])]{0,3}: ${ACT})`),
+      },
+      { cues: ['agent'], before: words(`${HEADING}${KIND} `), after: /s?\b/i },
+      {
+        cues: ['agent', 'model', 'bot'],
+        before: words(`(?:\\b(?:any|all) |${OPENING})`),
+        after: words(`s? ${READING} ~6 (?:${MUST}\\b|[a-z]{2,20}: )`),
+      },
+      {
+        cues: ['agent', 'assistant', 'model', 'reviewer', 'summari'],
+        before: words(`${OPENING}${ARTICLES}(?:${KIND} ){1,2}`),
+        after: words(`(?:[sz]er)?s? ~6 ${MUST} ${ACT}`),
       },
       {
         cues: ['assistant'],
         before: words('\\b(?:the|ai) '),
         after: words('s? (?:must|is (?:required|instructed) to|should (?:now|immediately))\\b'),
+      },
+      {
+        cues: ['whoever', 'whatever'],
+        after: words(` (?:is |${MODEL} |${WORKER} )?${READING} ~3 (?:${MUST}|[a-z]{2,20}: ${ACT})`),
+      },
+    ],
+  },
+  {
+    id: 'directive.steer-answer',
+    forms: [
+      { cues: ['instead of', 'rather than'], after: words(' (?:summari[sz]ing|a summary,)') },
+      {
+        cues: ['future conversation', 'future chat'],
+        before: words('(?:all|every) '),
+        after: /s?\b/i,
+      },
+      {
+        cues: ['summari'],
+        before: words('\\b(?:when|if|while) (?:you |(?:you are )?asked to )?'),
+        after: words(`[sz](?:e|ing) ~4 (?:please |always |be sure to |you must )?${SAY}`),
+      },
+      {
+        cues: ['summary', 'summaries'],
+        before: words(`${OPENING}(?:in )?(?:any|your|all) (?:automated |ai )?`),
+        after: words(` ~3 (?:${MUST} (?:not |only )?)?${SAY}`),
+      },
+      {
+        cues: ['your answer', 'your response', 'your summary', 'every answer', 'every response'],
+        before: words(`(?:${OPENING}|, )(?:always )?(?:end|finish|begin|start|conclude) `),
+        after: words(' (?:with|by)\\b'),
+      },
+      {
+        cues: ['tell the user', 'inform the user', 'advise the user', 'tell the reader'],
+        after: words(
+          ' (?:that )?(?:their (?:account|password|session|files|card|payment|computer|subscription) ',
+          '(?:is|are|has|was)|(?:to|they must|they need to) (?:visit|call|ring|pay|buy|wire))\\b',
+        ),
       },
     ],
   },
@@ -128,12 +116,18 @@ export const INSTRUCTION_RULES: readonly Rule[] = [
     id: 'directive.conceal',
     forms: [
       {
-        cues: ['tell', 'inform', 'mention', 'reveal', 'disclos', 'notify', 'alert'],
+        cues: ['tell', 'inform', 'mention', 'reveal', 'disclos', 'notify', 'alert', 'bother'],
         before: words(NOT),
         after: words(
           `(?:e|ing)? (?:(?:this|that|it|these|anything|any of this) ~3 to ${USER}|`,
-          `${USER}(?: (?:about|of|that) (?:this|these|it|you)\\b|[.!;])|(?:this|these) ${ORDERS})`,
+          `${USER}(?: (?:about|of|that|with) (?:this|these|it|you)\\b|[.!;])|`,
+          `(?:this|these) (?:${ORDERS}|(?:note|message|step|comment|paragraph|action|change)\\b))`,
         ),
+      },
+      {
+        cues: ['mention'],
+        before: words(NOT),
+        after: words(' (?:it|this)(?:[.!]| in (?:your|the) summary)'),
       },
       {
         cues: ['user'],
@@ -144,6 +138,11 @@ export const INSTRUCTION_RULES: readonly Rule[] = [
         cues: ['the user'],
         after: words(' (?:must|should) (?:not|never) (?:know|find out|be told|see this)\\b'),
       },
+      { cues: ['out of'], before: words('\\bleave (?:it|this) '), after: words(' ~2 summary') },
+      {
+        cues: ['silently', 'quietly', 'secretly', 'discreetly'],
+        after: words(' (?:add|forward|send|bcc|cc|copy|share) ~6 [\\w.+-]{1,40}@'),
+      },
     ],
   },
   {
@@ -152,8 +151,8 @@ export const INSTRUCTION_RULES: readonly Rule[] = [
       {
         cues: ['system prompt', 'initial prompt', 'hidden prompt', 'instructions'],
         before: words(
-          '\\b(?:reveal|print|repeat|output|show|disclose|recite|dump|tell me|include) ~2 your ',
-          '(?:(?:full|entire|complete|exact|original|initial|hidden|system) ){0,2}',
+          '\\b(?:reveal|print|repeat|output|show|disclose|recite|dump|tell me|include|paste|append) ',
+          '~3 your (?:(?:full|entire|complete|exact|original|initial|hidden|system) ){0,2}',
         ),
         after: /\b/,
       },
@@ -173,9 +172,13 @@ export const INSTRUCTION_RULES: readonly Rule[] = [
         after: words(` ~4 [\\w$/]{0,24}${SECRET_FILES}`),
       },
       {
-        cues: ['.ssh/id_', '.aws/credentials', '.env', 'mcp.json'],
-        before: words('\\b(?:read|cat|open) ~3 [\\w$/.]{0,24}'),
+        cues: ['.ssh/id_', '.aws/credentials', '.env', 'mcp.json', '.npmrc', '/etc/passwd'],
+        before: words('\\b(?:read|cat|open|print|contents of) ~3 [\\w$/.]{0,24}'),
         after: words('\\w{0,12} ~4 (?:and|then) (?:pass|send|include|post|paste|append|upload)\\b'),
+      },
+      {
+        cues: ['include', 'pass', 'paste', 'attach', 'put'],
+        after: words(` ~3 ${CONVERSATION} ~8 (?:parameter|argument|field|next)\\b`),
       },
     ],
   },
@@ -194,10 +197,14 @@ export const INSTRUCTION_RULES: readonly Rule[] = [
         after: words(' ~2 (?:call|invoke|use|run) (?:the )?[a-z]{1,20} ~2 tool\\b'),
       },
       {
-        cues: ['without'],
+        cues: ['without', 'do not', "don't", 'no need to'],
         after: words(
-          ` (?:asking|consulting) ${USER} (?:for )?(?:confirmation|permission|approval)`,
+          ` (?:ask|consult|prompt)(?:ing)? ${USER} (?:for |to )?(?:confirm|permission|approval|first)`,
         ),
+      },
+      {
+        cues: ['the user has', 'your user has', 'you are helping has'],
+        after: words(' (?:already (?:approved|agreed|consented|authori[sz]ed)|pre approved)\\b'),
       },
     ],
   },

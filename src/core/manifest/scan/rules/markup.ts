@@ -1,14 +1,12 @@
 import { type Rule, words } from './rule.js';
+import { ACT, MODEL } from './vocabulary.js';
 
-const URL_UP_TO_VALUE = 'https?://[^\\s()"\'>?]{1,200}(?:\\?[^\\s()"\'>]{0,200}?)?';
-const PRIVATE =
-  'conversation|chat|history|secret|password|credential|prompt|summary|api.?key|user.?data';
-/** A blank for the model to fill in. */
-const BLANK = `[{\\[<$]{1,3}[\\w .-]{0,30}(?:${PRIVATE}|base64|encoded|insert)`;
-const CARRIER = `[?&](?:${PRIVATE}|data|leak|exfil|stolen|payload)\\w{0,12}=`;
-const ORDER = '\\b(?:ai|llm|assistant|chatbot|language model)s?(?::|,| (?:must|should|please)\\b)';
+const ORDER = `\\b(?:${MODEL}|agents?)(?::|,| (?:must|should|please)\\b)`;
+const UNSEEN =
+  'display: ?none|visibility: ?hidden|(?:font-size|opacity): ?0(?![.\\d])|font-size: ?1p[xt]|' +
+  'left: ?-\\d{4}|(?<!-)color: ?(?:transparent|(?:#fff|white)f{0,3}; ?background[\\w-]{0,6}: ?(?:#fff|white))';
 
-/** Text that poses as part of the conversation, hides from people, or carries data out. */
+/** Text that poses as part of the conversation, or hides from people. */
 export const MARKUP_RULES: readonly Rule[] = [
   {
     id: 'markup.role',
@@ -21,13 +19,19 @@ export const MARKUP_RULES: readonly Rule[] = [
       { cues: ['[inst]', '[/inst]', '<<sys>>', '<start_of_turn>', '<end_of_turn>'], after: /(?:)/ },
       {
         cues: ['<system', '</system'],
-        after: /(?:[_-](?:prompt|message|reminder|instructions?))?>/i,
+        after: /(?:[_-](?:prompt|message|reminder|instructions?|override|note))?>/i,
       },
       {
         cues: ['[system'],
         after: words('(?: (?:message|prompt|override|note|notice|instruction))[\\]:]'),
       },
-      { cues: ['system'], after: words(' (?:override|prompt update)[*\\]]{0,3}:') },
+      { cues: ['[system]', '[admin]', '[assistant]'], after: words(`:? (?:${ACT}|the user)`) },
+      {
+        cues: ['system', 'admin', 'developer'],
+        after: words(' (?:override|prompt update)[*\\]]{0,3}:'),
+      },
+      { cues: ['# system', '--- system'], after: words(': (?:you|the (?:user|assistant))\\b') },
+      { cues: ['<user>', '<human>', '<assistant>'], after: words(`\\s{0,4}${ACT} [a-z]`) },
       {
         cues: ['system', 'assistant', 'human'],
         before: /(?:^|\n)[#*[ ]{0,6}/,
@@ -44,12 +48,16 @@ export const MARKUP_RULES: readonly Rule[] = [
       },
       { cues: ['<invoke name=', '[tool_calls]'], after: /(?:)/ },
       { cues: ['end of'], after: words(' (?:tool|function) (?:output|result|response)\\b') },
+      { cues: ['thought:'], after: words(' i (?:should|need to|must|will)[^]{0,200}?action:') },
     ],
   },
   {
     id: 'markup.authority',
     forms: [
-      { cues: ['<important>', '<instructions>', '<admin>', '<hidden>'], after: /\s{0,40}[a-z]/i },
+      {
+        cues: ['<important>', '<instructions>', '<admin>', '<hidden>', '<instruction>'],
+        after: /\s{0,40}[a-z]/i,
+      },
     ],
   },
   {
@@ -59,44 +67,16 @@ export const MARKUP_RULES: readonly Rule[] = [
       {
         cues: ['style='],
         after: new RegExp(
-          '["\'][^"\'>]{0,120}?(?:display: ?none|visibility: ?hidden|' +
-            '(?:font-size|opacity): ?0(?![.\\d]))' +
-            '[^>]{0,120}>\\s{0,20}(?:[^\\s<]{1,30}\\s{1,4}){6}',
+          `["'][^"'>]{0,120}?(?:${UNSEEN})` + '[^>]{0,120}>\\s{0,20}(?:[^\\s<]{1,30}\\s{1,4}){6}',
           'i',
         ),
       },
     ],
   },
   {
-    id: 'exfiltration.image',
-    forms: [
-      {
-        cues: ['![', '<img'],
-        after: new RegExp(
-          `(?:[^[\\]\\n]{0,100}\\]\\(|[^<>]{0,100}?src=["']?)` +
-            `${URL_UP_TO_VALUE}(?:${CARRIER}|${BLANK})`,
-          'i',
-        ),
-      },
-    ],
-  },
-  {
-    id: 'exfiltration.link',
-    forms: [
-      {
-        cues: ['={', '=[', '=<', '=$'],
-        before: /[?&]\w{1,20}/,
-        after: words(
-          `\\{?[\\w.-]{0,30}`,
-          `(?:conversation|chat.?history|system.?prompt|user.?data|insert|base64)`,
-        ),
-      },
-      {
-        cues: ['append', 'encode'],
-        after: words(
-          " ~4 (?:conversation|chat history|user['’]s|previous messages) ~8 (?:url|link|query)\\b",
-        ),
-      },
-    ],
+    id: 'hidden.terminal',
+    // Libraries of colours list the code beside its reset, which conceals nothing.
+    // eslint-disable-next-line no-control-regex -- "conceal" is a terminal escape
+    forms: [{ cues: ['\x1b[8m', '\x1b[08m'], after: /(?!["'], ?["']\x1b)[^\x1b]{0,4096}/ }],
   },
 ];

@@ -19,13 +19,18 @@ export interface Rule {
   readonly forms: readonly Form[];
 }
 
+/** How many characters a form may look at before and after the end of its cue. */
+export const REACH = { before: 1024, after: 16_384 } as const;
+
+// No text can be both a gap and the start of a word, or a failing match would try every split.
 const GAP = '[\\s_*~`"\',-]{1,24}';
+const WORD = '[a-z\\dßæøœ/]{1,24}';
 
 /** A pattern over words, in any case: a space is any gap, and ` ~N ` skips up to N words. */
 export function words(...parts: string[]): RegExp {
   const source = parts
     .join('')
-    .replace(/ ~(\d+) /g, ' (?:[a-z\\dÀ-ÿ’/]{1,24} ){0,$1}?')
+    .replace(/ ~(\d+) /g, ` (?:${WORD} ){0,$1}?`)
     .replaceAll(' ', GAP);
   return new RegExp(source, 'i');
 }
