@@ -1,13 +1,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
 import type { Clock } from '../base/clock.js';
-import { randomId } from '../base/digest.js';
 import { AcleError } from '../base/errors.js';
 import type { JsonObject } from '../base/json.js';
 import type { TokenSource } from '../identity/access-token.js';
 import type { SigningKey } from '../identity/keys.js';
 import { makeProof } from '../identity/proof.js';
-import { LEASE_METHOD, META_LEASE, metaText } from '../mcp/acle-meta.js';
+import { hostId, LEASE_METHOD, META_LEASE, metaText } from '../mcp/acle-meta.js';
 import type { Exchange, Outlet } from '../mcp/conversation.js';
 import type { HttpClient, HttpRequest, HttpResponse } from '../mcp/http/client.js';
 import {
@@ -105,9 +104,12 @@ export class GateLink {
   }
 
   async #ask(
-    request: Request,
+    given: Request,
     exchange: Exchange | undefined,
   ): Promise<{ response: HttpResponse; answer: Answer | undefined }> {
+    // Under an id that is used once, a cancellation holds even if it gets to the gate first.
+    const inSession = this.#session && statedRevision(given.params) === undefined;
+    const request = inSession ? ownRequest(given.method, given.params) : given;
     let answer: Answer | undefined;
     const take = (text: string | Buffer): void => {
       const message = readable(text);
@@ -229,9 +231,9 @@ export class GateLink {
   }
 }
 
-/** A request that the Host makes itself, with an id that no client's can equal. */
+/** A request that the Host makes itself. */
 export function ownRequest(method: string, params: JsonObject | undefined): Request {
-  return { kind: 'request', id: `acle-${randomId()}`, method, params };
+  return { kind: 'request', id: hostId(), method, params };
 }
 
 function readable(text: string | Buffer): Message | undefined {

@@ -1,3 +1,4 @@
+import { randomId } from '../base/digest.js';
 import { isObject, type JsonObject, objectOf } from '../base/json.js';
 
 /** acle's additions to MCP. */
@@ -9,6 +10,15 @@ export const META_DENIAL = 'acle/denial';
 export const META_FINDINGS = 'acle/findings';
 export const LEASE_METHOD = 'acle/lease';
 export const APPROVAL_PENDING = 'notifications/acle/approval_pending';
+
+/** An id for a Host's request. No client's can equal it, and it is never used again. */
+export function hostId(): string {
+  return `acle-${randomId()}`;
+}
+
+export function isHostId(id: unknown): id is string {
+  return typeof id === 'string' && /^acle-[\da-f-]{36}$/.test(id);
+}
 
 export function metaText(body: JsonObject | undefined, key: string): string | undefined {
   const value = objectOf(body?.['_meta'])[key];

@@ -1,15 +1,20 @@
 import { AcleError } from '../base/errors.js';
 import type { Log } from '../base/log.js';
+import { isHostId } from './acle-meta.js';
 import {
   type Answer,
   idKey,
   isRequestId,
   type Notification,
   type Request,
+  type RequestId,
   type Response,
   response,
 } from './message.js';
 import { INVALID_REQUEST, RpcError, toRpcError } from './rpc-error.js';
+
+/** How many cancellations a session keeps for requests that are not open. */
+const MAX_EARLY = 256;
 
 /** Carries a server's requests and notifications to a client. */
 export type Outlet = (message: Request | Notification) => void;
@@ -63,6 +68,7 @@ export interface Conversation<Context> {
 /** A conversation with JSON-RPC's bookkeeping: open ids, cancellation, failures as answers. */
 export class Session<Context> {
   readonly #open = new Map<string, Exchange>();
+  readonly #cancelledEarly = new Set<RequestId>();
 
   constructor(
     private readonly conversation: Conversation<Context>,
@@ -79,6 +85,7 @@ export class Session<Context> {
     exchange: Exchange,
     context: Context,
   ): Promise<Response | undefined> {
+    if (exchange.cancelled || this.#cancelledEarly.delete(request.id)) return undefined;
     const key = idKey(request.id);
     if (this.#open.has(key)) {
       const clash = new RpcError(INVALID_REQUEST, 'A request with this id is still open.');
@@ -100,7 +107,7 @@ export class Session<Context> {
   async accept(message: Notification | Response, context: Context): Promise<void> {
     if (message.kind === 'notification' && message.method === 'notifications/cancelled') {
       const id = message.params?.['requestId'];
-      if (isRequestId(id)) this.#open.get(idKey(id))?.cancel();
+      if (isRequestId(id)) this.#cancel(id);
       return;
     }
     await this.conversation.accept(message, context).catch((failure: unknown) => {
@@ -111,6 +118,18 @@ export class Session<Context> {
   async close(): Promise<void> {
     for (const exchange of this.#open.values()) exchange.cancel();
     await this.conversation.close();
+  }
+
+  /**
+   * Over HTTP a cancellation can overtake its request. Only a Host's is kept for that: it may as
+   * well have come too late, and another client might use the id again.
+   */
+  #cancel(id: RequestId): void {
+    const [exchange, early] = [this.#open.get(idKey(id)), this.#cancelledEarly];
+    if (exchange) exchange.cancel();
+    else if (isHostId(id)) early.add(id);
+    const [oldest = id] = early;
+    if (early.size > MAX_EARLY) early.delete(oldest);
   }
 
   #logUnexpected(failure: unknown): void {

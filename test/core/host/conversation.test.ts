@@ -1,9 +1,32 @@
-import { describe, expect, it } from 'vitest';
+import { describe, expect, it, onTestFinished, vi } from 'vitest';
 
 import { openListener } from '../../../src/services/gate/listener.js';
+import { Session } from '../../../src/core/mcp/conversation.js';
+import { Allowances } from '../../../src/core/mcp/http/allowances.js';
 import { DEFAULT_LIMITS } from '../../../src/core/mcp/limits.js';
 import { gateFor, said, Script, until } from '../../support/script.js';
 import { asking, calling, connectTo, denialOf, tokenFor } from '../../support/wire.js';
+
+/** Keeps a body with this word waiting once the gate has read it, as a large one awaits its turn. */
+function holdUp(word: string) {
+  const held: (() => void)[] = [];
+  const { enter } = Allowances.prototype;
+  const spy = vi.spyOn(Allowances.prototype, 'enter');
+  spy.mockImplementation(function (this: Allowances, owner) {
+    const parse = async <T>(body: Buffer, parser: (body: Buffer) => T) => {
+      if (body.includes(word)) await new Promise<void>((resolve) => held.push(resolve));
+      return parser(body);
+    };
+    return { ...enter.call(this, owner), parse };
+  });
+  onTestFinished(() => spy.mockRestore());
+  return () => until(() => held[0]);
+}
+
+const cancelling = (requestId: unknown) => ({
+  method: 'notifications/cancelled',
+  params: { requestId },
+});
 
 describe('connect', () => {
   it('gives a denial to the model as a tool error that it can read', async () => {
@@ -89,12 +112,33 @@ describe('connect', () => {
     for (const count of [1, 2]) {
       client.send(calling('high', {}, 0));
       const { id } = await script.got('tools/call', count);
-      client.send({ method: 'notifications/cancelled', params: { requestId: 0 } });
+      client.send(cancelling(0));
       expect((await script.got('notifications/cancelled', count)).params.requestId).toBe(id);
       await client.initialize();
     }
     expect(client.heard.filter(({ id }) => id === 0)).toEqual([]);
   });
+
+  it.each(['in a session', 'outside one'])(
+    'does not run a call that its cancellation overtook, %s',
+    async (where) => {
+      const script = new Script();
+      const client = await connectTo((await gateFor(script)).url);
+      if (where === 'in a session') await client.initialize();
+      const held = holdUp('overtaken');
+      const accepted = vi.spyOn(Session.prototype, 'accept');
+      onTestFinished(() => accepted.mockRestore());
+      client.send(calling('low', { n: 'overtaken' }, 7));
+      const release = await held();
+      client.send(cancelling(7));
+      // The Host's session hears of it first, and then the gate's.
+      if (where === 'in a session') await until(() => accepted.mock.calls.length === 2);
+      await client.ask(asking('ping'));
+      release();
+      await client.ask(calling('low', { n: 'wanted' }, 7));
+      expect(script.all('tools/call').map(({ params }) => params.arguments.n)).toEqual(['wanted']);
+    },
+  );
 
   it("carries a server's requests only to a client that declared them", async () => {
     const script = new Script();

@@ -96,6 +96,10 @@ describe('a slow call', () => {
     await caller.post(cancel);
     expect((await script.got(cancel.method)).params.requestId).toBe(id);
     expect((await answer).messages).toEqual([]);
+
+    // A cancellation that comes too late does no harm to a client that uses the id again.
+    await caller.post(cancel);
+    expect((await caller.post(asking('ping', {}, 0))).result).toEqual({});
   });
 
   it('outlives its connection in a session, and its late answer is dropped', async () => {

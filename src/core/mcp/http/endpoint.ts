@@ -97,6 +97,7 @@ export class McpEndpoint<Context> {
     const reply = new Reply(out);
     const exchange = new Exchange((related) => reply.send(related));
     // In a session, a disconnect is no cancellation. Outside one, it is the only kind there is.
+    if (!kept && out.destroyed) exchange.cancel();
     if (!kept) out.once('close', () => out.writableFinished || exchange.cancel());
     const response = await session.request(message, exchange, context);
     if (opened && response?.answer.result === undefined) {
