@@ -11,23 +11,20 @@ import { type Fault, Validator } from './validator.js';
 
 const TOO_COSTLY: Fault = { path: [], cause: `is refused: ${new TooCostly().message}` };
 
+/** A string says why the schema can't be used. */
+const validators = new WeakMap<JsonObject, Validator | string>();
+
 /** Holds calls and results to the signed schemas, each compiled when it is first needed. */
 export class ToolSchemas {
-  /** A string says why the schema can't be used. */
-  readonly #compiled = new WeakMap<JsonObject, Validator | string>();
-
   constructor(private readonly manifest: Manifest) {}
 
   /** `definition` is the signed form in use. The arguments are never changed. */
   checkArguments(tool: string, definition: JsonObject, args: JsonObject): void {
     const schema = definition['inputSchema'];
     if (schema == null) return;
-    const validator = this.#compile(schema);
-    if (typeof validator === 'string')
-      throw unusable('arguments_invalid', tool, 'input', validator);
-    const fault = inTime(() => findLookAlike(validator, args) ?? validator.fault(args));
+    const fault = faultUnder(schema, (it) => findLookAlike(it, args) ?? it.fault(args));
+    if (typeof fault === 'string') throw unusable('arguments_invalid', tool, 'input', fault);
     if (!fault) return;
-    if (fault === TOO_COSTLY) this.#forget(schema);
     const pointer = shownPointer(fault);
     const cause = `The arguments of ${quote(tool)} don't fit its signed input schema`;
     const place = pointer || 'the whole';
@@ -39,13 +36,12 @@ export class ToolSchemas {
   checkResult(tool: string, definition: JsonObject, result: JsonObject): void {
     const schema = this.#outputSchema(tool, definition);
     if (schema == null || result['isError'] === true) return;
-    const validator = this.#compile(schema);
-    if (typeof validator === 'string') throw unusable('output_invalid', tool, 'output', validator);
     const content = result['structuredContent'];
-    const fault =
-      content === undefined ? { path: [], cause: 'is missing' } : outputFault(validator, content);
+    const fault = faultUnder(schema, (it) =>
+      content === undefined ? { path: [], cause: 'is missing' } : closedFault(it, content, it.root),
+    );
+    if (typeof fault === 'string') throw unusable('output_invalid', tool, 'output', fault);
     if (!fault) return;
-    if (fault === TOO_COSTLY) this.#forget(schema);
     const pointer = `/structuredContent${shownPointer(fault)}`;
     const cause = `${quote(tool)} ran, but its result doesn't fit the signed output schema`;
     const advice =
@@ -68,24 +64,12 @@ export class ToolSchemas {
   }
 
   #problem(kind: Kind, schema: Json | undefined): string[] {
-    const compiled = schema == null ? undefined : this.#compile(schema);
+    const compiled = schema == null ? undefined : validatorOf(schema);
     return typeof compiled === 'string' ? [`its ${kind} schema can't be used: ${compiled}`] : [];
   }
 
   #outputSchema(tool: string, definition: JsonObject): Json | undefined {
     return own(this.manifest.tools, tool)?.outputSchema ?? definition['outputSchema'];
-  }
-
-  /** A check that was stopped may have left its validator's caches half written. */
-  #forget(schema: Json): void {
-    if (isObject(schema)) this.#compiled.delete(schema);
-  }
-
-  #compile(schema: Json): Validator | string {
-    if (!isObject(schema)) return 'it is not an object';
-    let compiled = this.#compiled.get(schema);
-    if (compiled === undefined) this.#compiled.set(schema, (compiled = compile(schema)));
-    return compiled;
   }
 }
 
@@ -101,16 +85,40 @@ export function compile(schema: JsonObject): Validator | string {
   }
 }
 
-const compiledInputs = new WeakMap<JsonObject, Validator | string>();
+function validatorOf(schema: Json): Validator | string {
+  if (!isObject(schema)) return 'it is not an object';
+  let validator = validators.get(schema);
+  if (validator === undefined) validators.set(schema, (validator = compile(schema)));
+  return validator;
+}
+
+/** What `check` finds in time, or why the schema can't be used. */
+function faultUnder(
+  schema: Json,
+  check: (validator: Validator) => Fault | undefined,
+): Fault | string | undefined {
+  // Compiling is not a part of the time allowed.
+  let validator = validatorOf(schema);
+  return inTime(
+    () => (typeof validator === 'string' ? validator : check(validator)),
+    () => {
+      // A check that was stopped may have left its validator's caches half written.
+      if (isObject(schema)) validators.delete(schema);
+      validator = validatorOf(schema);
+    },
+  );
+}
 
 /**
  * Where the arguments hold a member that the schema does not name. At the top, a schema that
  * takes any other member has not thereby declared one. A broken schema is refused elsewhere.
  */
 export function undeclaredArgument(schema: JsonObject, args: JsonObject): string | undefined {
-  const validator = compiledInputs.get(schema) ?? compile(schema);
-  compiledInputs.set(schema, validator);
-  if (typeof validator === 'string') return undefined;
+  const fault = faultUnder(schema, (validator) => undeclaredFault(validator, args));
+  return typeof fault === 'object' ? shownPointer(fault) || 'all of the arguments' : undefined;
+}
+
+function undeclaredFault(validator: Validator, args: JsonObject): Fault | undefined {
   const nodes = new Set([validator.root]);
   for (const node of nodes) for (const other of alongside(node)) nodes.add(other);
   const isNamed = (key: string): boolean =>
@@ -120,13 +128,9 @@ export function undeclaredArgument(schema: JsonObject, args: JsonObject): string
         required.includes(key) ||
         patternProperties.some(([pattern]) => pattern.test(key)),
     );
-  const fault = inTime(() => {
-    const extra = Object.keys(args).find((key) => !isNamed(key));
-    if (extra !== undefined) return { path: [extra], cause: 'is not declared' };
-    return findUndeclared(validator, args, validator.root);
-  });
-  if (fault === TOO_COSTLY) compiledInputs.delete(schema);
-  return fault && (shownPointer(fault) || 'all of the arguments');
+  const extra = Object.keys(args).find((key) => !isNamed(key));
+  if (extra !== undefined) return { path: [extra], cause: 'is not declared' };
+  return findUndeclared(validator, args, validator.root);
 }
 
 export function outputFault(
@@ -134,17 +138,20 @@ export function outputFault(
   content: Json,
   node: SchemaNode = validator.root,
 ): Fault | undefined {
+  return inTime(() => closedFault(validator, content, node));
+}
+
+function closedFault(validator: Validator, content: Json, node: SchemaNode): Fault | undefined {
   const hasParts = isObject(content) || isArray(content);
-  return inTime(
-    () =>
-      validator.fault(content, node) ??
-      (hasParts ? findUndeclared(validator, content, node) : undefined),
+  return (
+    validator.fault(content, node) ??
+    (hasParts ? findUndeclared(validator, content, node) : undefined)
   );
 }
 
-function inTime(check: () => Fault | undefined): Fault | undefined {
+function inTime<T>(check: () => T, onStop?: () => void): T | Fault {
   try {
-    return withDeadline(check);
+    return withDeadline(check, onStop);
   } catch (error) {
     if (error instanceof TooCostly) return TOO_COSTLY;
     if (error instanceof RangeError) return { path: [], cause: 'is nested too deeply to check' };

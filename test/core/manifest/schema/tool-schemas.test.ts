@@ -1,6 +1,6 @@
 import { Ajv2020 } from 'ajv/dist/2020.js';
 import fc from 'fast-check';
-import { describe, expect, it } from 'vitest';
+import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { z } from 'zod';
 
 import { AcleError } from '../../../../src/core/base/errors.js';
@@ -9,6 +9,7 @@ import { parseJson } from '../../../../src/core/base/parse-json.js';
 import { withDeadline } from '../../../../src/core/manifest/schema/deadline.js';
 import { compilePattern } from '../../../../src/core/manifest/schema/pattern.js';
 import { ToolSchemas } from '../../../../src/core/manifest/schema/tool-schemas.js';
+import { Validator } from '../../../../src/core/manifest/schema/validator.js';
 
 /** A string is JSON text, for numbers and keys that a literal can't hold. */
 const json = (value: unknown) =>
@@ -280,6 +281,43 @@ describe('cost', () => {
     const half = { items: { $ref: '#' } };
     const nest = JSON.parse('['.repeat(80) + ']'.repeat(80));
     expect(output({ allOf: [half, half] }, nest)).toMatch('takes more than');
+  });
+
+  /** Checks a good and then a bad argument, whose first reading does `stall`. */
+  const stalled = (pattern: string, stall: () => void) => {
+    const inputSchema = { properties: { a: {}, b: { pattern } } };
+    const schemas = schemasOf({});
+    const once = vi.fn().mockImplementationOnce(stall);
+    const check = (b: string) => {
+      const args = Object.defineProperty({ b }, 'a', { enumerable: true, get: () => once() ?? 1 });
+      return refusal('arguments_invalid', () => schemas.checkArguments('t', { inputSchema }, args));
+    };
+    return [check('a'), check('-')];
+  };
+
+  it('does not count the time in which the processor did other work', () => {
+    const now = performance.now.bind(performance);
+    const spy = vi.spyOn(performance, 'now');
+    onTestFinished(() => spy.mockRestore());
+    const answers = stalled('^a', () => void spy.mockImplementation(() => now() + 60_000));
+    expect(answers).toEqual([undefined, expect.stringContaining('/b must')]);
+  });
+
+  it('starts again, with a new validator, if the watchdog stopped a check that was kept waiting', () => {
+    const validators = new Set<Validator>();
+    const { fault } = Validator.prototype;
+    const spy = vi.spyOn(Validator.prototype, 'fault');
+    onTestFinished(() => spy.mockRestore());
+    spy.mockImplementation(function (this: Validator, value) {
+      validators.add(this);
+      // The first run only finds that it needs the watchdog.
+      if (spy.mock.calls.length === 2)
+        Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 3000);
+      return fault.call(this, value);
+    });
+    const answers = stalled('^(?!-)', () => undefined);
+    expect(answers).toEqual([undefined, expect.stringContaining('/b must')]);
+    expect(validators.size).toBe(2);
   });
 
   it('checks 30,000 strings against a lookahead within the deadline', () => {
