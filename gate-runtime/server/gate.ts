@@ -1,6 +1,8 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 
 import { authenticate } from '../../src/core/admission/admit.js';
+import { Appraiser } from '../../src/core/attestation/appraiser.js';
+import type { WorkloadClaims } from '../../src/core/attestation/evidence.js';
 import { AcleError } from '../../src/core/base/errors.js';
 import { inputSchemasOf } from '../../src/core/manifest/pinned.js';
 import { McpEndpoint, type Visitor } from '../../src/core/mcp/http/endpoint.js';
@@ -29,6 +31,7 @@ export class Gate {
   readonly #router: Router | undefined;
   #documents: ReturnType<typeof publishedDocuments>;
   #quietUntil = 0;
+  #warmed: WorkloadClaims | undefined;
   readonly #hosts: ReadonlySet<string>;
   readonly #paths: ReadonlySet<string>;
 
@@ -69,7 +72,16 @@ export class Gate {
   async warm(): Promise<void> {
     const { signed, clock } = this.runtime.trust;
     const instance = await this.#parts.pool.warm(defaultProfile(signed.manifest.revisions));
-    await instance.appraisal(0, clock());
+    this.#warmed = (await instance.appraisal(0, clock())).claims.workload;
+  }
+
+  /**
+   * Has what was measured at the start appraised again, so that it needs no running instance. The
+   * appraisal is thrown away. @throws what a call would meet, if the TPM or the Verifier fails
+   */
+  async tryAppraisal(): Promise<void> {
+    const [claims, { attestation }] = [this.#warmed, this.runtime];
+    if (claims) await new Appraiser(() => claims, attestation).fresh(0, attestation.clock());
   }
 
   /** Whether the request is for one of this gate's own paths. */

@@ -3,18 +3,23 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { AuditChain } from '../../../gate-runtime/audit/chain.js';
 import type { Ledger } from '../../core/ledger/ledger.js';
 import { sendJson } from '../../core/mcp/http/reply.js';
+import { AppraisalProbe } from './appraisal-probe.js';
 import type { Served } from './served.js';
 
 /** Anyone may ask, so one answer of the ledger serves all who ask within this time. */
 const LEDGER_MS = 250;
 
-export type Readiness = Record<'serving' | 'ledger' | 'audit' | 'manifest' | 'policy', boolean>;
+export type Readiness = Record<
+  'serving' | 'ledger' | 'audit' | 'manifest' | 'policy' | 'appraisal',
+  boolean
+>;
 
 /** `/healthz` and `/readyz`. They need no credential, and so name checks and never causes. */
 export class Health {
   /** True from the first appraisal until the drain. */
   serving = false;
   #ledger: Promise<boolean> | undefined;
+  readonly #probes = new WeakMap<Served, AppraisalProbe>();
 
   constructor(
     private readonly ledger: Ledger,
@@ -24,6 +29,7 @@ export class Health {
 
   async readiness(): Promise<Readiness> {
     const runtimes = this.servers().map(({ runtime }) => runtime);
+    const appraised = Promise.all(this.servers().map((served) => this.#probe(served).passes()));
     this.#ledger ??= passes(() => this.ledger.check()).finally(() =>
       setTimeout(() => (this.#ledger = undefined), LEDGER_MS).unref(),
     );
@@ -34,6 +40,7 @@ export class Health {
       policy: await passes(() =>
         Promise.all(runtimes.flatMap((r) => r.checkPolicy?.(false) ?? [])),
       ),
+      appraisal: (await appraised).every(Boolean),
       serving: this.serving,
     };
   }
@@ -45,6 +52,12 @@ export class Health {
     else if (url === '/readyz') void this.#sendReadiness(out);
     else return false;
     return true;
+  }
+
+  #probe(served: Served): AppraisalProbe {
+    const probe = this.#probes.get(served) ?? new AppraisalProbe(served);
+    this.#probes.set(served, probe);
+    return probe;
   }
 
   async #sendReadiness(out: ServerResponse): Promise<void> {
