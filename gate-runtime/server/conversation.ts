@@ -1,8 +1,8 @@
 import type { Caller } from '../../src/core/admission/check-token.js';
 import { AcleError, asAcleError } from '../../src/core/base/errors.js';
-import { own } from '../../src/core/base/json.js';
+import { objectOf, own } from '../../src/core/base/json.js';
 import { quote } from '../../src/core/base/text.js';
-import { LEASE_METHOD, META_LEASE, metaText } from '../../src/core/mcp/acle-meta.js';
+import { LEASE_METHOD, META_LEASE, META_STEP_UP, metaText } from '../../src/core/mcp/acle-meta.js';
 import type { Channel, Conversation, Exchange } from '../../src/core/mcp/conversation.js';
 import type { Answer, Notification, Request, Response } from '../../src/core/mcp/message.js';
 import {
@@ -161,6 +161,11 @@ export class GateConversation implements Conversation<Arrival> {
     const { subject } = caller.principal;
     const tool = typeof params?.['name'] === 'string' ? params['name'].slice(0, 200) : undefined;
     const facts = { subject, method: method.slice(0, 200), tool, code, rule: details['rule'] };
+    // This is how a Host learns the provider's terms. Anyone can claim to be one, so it is kept.
+    if (code === 'lease_required' && objectOf(params?.['_meta'])[META_STEP_UP] === true) {
+      audit.append('step_up', { subject, tool, rule: facts.rule });
+      return;
+    }
     const cause = code === 'unreachable' ? ` ${failure.message}` : '';
     const message = `Denied ${quote(tool ?? method)} to ${quote(subject)}: ${code}.${cause}`;
     trafficLog.info(message, { event: 'denial', ...facts });

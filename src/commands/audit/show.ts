@@ -17,7 +17,7 @@ const MAX_IN_JSON = 100_000;
 const EVENTS = [
   ...['call', 'denial', 'approval', 'launch', 'end', 'egress', 'request', 'file', 'drift'],
   ...['flagged', 'revocation', 'policy', 'reload', 'ledger_reset', 'ledger_reset_failed'],
-  ...['start', 'recovered'],
+  ...['step_up', 'start', 'recovered'],
 ];
 const OUTCOMES = [
   ...['ok', 'tool_error', 'denied', 'unknown', 'running', 'failed'],

@@ -117,7 +117,8 @@ export class Host {
         if (key !== '') this.#leases.keep(key, lease);
       }
       try {
-        return await this.#send(request, boundary, lease, caller);
+        const stepsUp = attempt < MAX_ATTEMPTS || undefined;
+        return await this.#send(request, boundary, lease, caller, stepsUp);
       } catch (error) {
         if (!(error instanceof AcleError)) throw error;
         const stale = RENEWABLE.includes(error.code) && error.details['ran'] === false;
@@ -153,9 +154,10 @@ export class Host {
     boundary: Boundary,
     lease: Lease | undefined,
     { link, exchange }: Caller,
+    stepsUp?: true,
   ): Promise<{ call: OpenCall; answer: Answer }> {
     const owesReceipt = boundary.receipt || lease?.claims.boundary.receipt === true;
-    const facts = { ...callIn(request.params ?? {}), lease, owesReceipt };
+    const facts = { ...callIn(request.params ?? {}), lease, owesReceipt, stepsUp };
     const call = new OpenCall(
       { ...facts, manifest: this.#terms.signed.digest },
       this.parts.gateKeys,

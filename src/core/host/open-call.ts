@@ -2,7 +2,7 @@ import { AcleError } from '../base/errors.js';
 import type { JsonObject } from '../base/json.js';
 import type { KeySet } from '../identity/jws.js';
 import type { Lease } from '../lease/lease.js';
-import { META_LEASE, META_MANIFEST, withoutAcleMeta } from '../mcp/acle-meta.js';
+import { META_LEASE, META_MANIFEST, META_STEP_UP, withoutAcleMeta } from '../mcp/acle-meta.js';
 import type { Exchange } from '../mcp/conversation.js';
 import type { Answer, Request } from '../mcp/message.js';
 import { withMeta } from '../mcp/revision.js';
@@ -18,6 +18,8 @@ export interface CallFacts {
   readonly lease: Lease | undefined;
   readonly manifest: string;
   readonly owesReceipt: boolean;
+  /** Set if the Host will get a lease, or a stricter one, should the gate demand it. */
+  readonly stepsUp?: true;
 }
 
 /** One call as its Host sees it, over however many requests it spans. */
@@ -31,8 +33,8 @@ export class OpenCall {
 
   /** Sends one of the call's requests under its lease. @throws the gate's denial */
   async send(request: Request, link: GateLink, exchange: Exchange): Promise<Answer> {
-    const { lease, manifest } = this.facts;
-    const ours = { [META_LEASE]: lease?.jws, [META_MANIFEST]: manifest };
+    const { lease, manifest, stepsUp } = this.facts;
+    const ours = { [META_LEASE]: lease?.jws, [META_MANIFEST]: manifest, [META_STEP_UP]: stepsUp };
     const params = withMeta(request.params && withoutAcleMeta(request.params), ours);
     const watched = exchange.through((message) => {
       if (request.method === 'tools/call') this.#stream = extendStream(this.#stream, message);

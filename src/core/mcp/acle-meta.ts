@@ -6,6 +6,8 @@ export const META_LEASE = 'acle/lease';
 export const META_RECEIPT = 'acle/receipt';
 /** The digest of the manifest that the Host has accepted. */
 export const META_MANIFEST = 'acle/manifest';
+/** True if the Host will meet `lease_required` by asking for a lease and calling again. */
+export const META_STEP_UP = 'acle/step-up';
 export const META_DENIAL = 'acle/denial';
 export const META_FINDINGS = 'acle/findings';
 export const LEASE_METHOD = 'acle/lease';

@@ -5,7 +5,7 @@ import { Session } from '../../../src/core/mcp/conversation.js';
 import { Allowances } from '../../../src/core/mcp/http/allowances.js';
 import { DEFAULT_LIMITS } from '../../../src/core/mcp/limits.js';
 import { gateFor, said, Script, until } from '../../support/script.js';
-import { asking, calling, connectTo, denialOf, tokenFor } from '../../support/wire.js';
+import { asking, calling, connectTo, denialOf, HttpCaller, tokenFor } from '../../support/wire.js';
 
 /** Keeps a body with this word waiting once the gate has read it, as a large one awaits its turn. */
 function holdUp(word: string) {
@@ -53,6 +53,25 @@ describe('connect', () => {
     await until(() => gate.servers[0].gate.instances().length === 0);
     expect(await leaseOfCall()).not.toBe(first);
     expect(script.all('tools/call')).toHaveLength(3);
+  });
+
+  it('is not counted as denied when it learns that the provider raised a risk', async () => {
+    const gate = await gateFor(new Script(), { rules: { tools: { low: { risk: 'high' } } } });
+    const entries = vi.spyOn(gate.servers[0].runtime.audit, 'append');
+    const events = () => entries.mock.calls.filter(([event]) => /denial|step_up/.test(event));
+    const client = await connectTo(gate.url);
+    expect((await client.ask(calling('low', {}))).result).toMatchObject(said('{}'));
+    expect(events()).toMatchObject([['step_up', { subject: 'local', tool: 'low' }]]);
+    expect(gate.logged.join()).not.toContain('Denied');
+
+    // A caller that gets no lease is denied, and one that only says it will hides nothing else.
+    const plain = new HttpCaller(gate.url);
+    await plain.post(calling('low'));
+    await plain.post(calling('other', {}, 1, { _meta: { 'acle/step-up': true } }));
+    expect(events().slice(1)).toMatchObject([
+      ['denial', { code: 'lease_required' }],
+      ['denial', { code: 'tool_undeclared' }],
+    ]);
   });
 
   it('gets another token when the gate refuses one', async () => {
