@@ -21,6 +21,7 @@ import { OutputGuard } from '../guards/output.js';
 import { keptAnswer } from './kept-answer.js';
 import { reportFindings } from './findings.js';
 import type { Instance } from './instance.js';
+import { explainRefusedWrite } from './refused-write.js';
 import type { Runtime } from './runtime.js';
 import { checkAttempts } from './violation.js';
 import type { Visit } from './visit.js';
@@ -162,7 +163,9 @@ export class Call {
     if (this.#stream !== undefined && !this.#isUnchanged()) throw changedMidCall();
     const { schemas } = this.runtime.trust;
     if (answer.result) this.output.checkResult(schemas, this.admitted.definition, answer.result);
-    return this.output.screenAnswer(answer);
+    const screened = this.output.screenAnswer(answer);
+    const { confinement } = this.admitted.appraisal.claims.workload;
+    return confinement === 'none' ? screened : explainRefusedWrite(screened);
   }
 
   async #succeed(answer: Answer): Promise<Answer> {

@@ -18,7 +18,7 @@ import { gateUrlFlag, hostFlags } from '../ui/host-flags.js';
 import { readLeaseFile } from '../ui/lease-file.js';
 import { print, printJson, say, terminalLog, warn } from '../ui/output.js';
 import { type Reached, reachGate } from '../ui/reach-gate.js';
-import { receiptSummary, refusedWriteAdvice, resultText } from '../ui/result-view.js';
+import { receiptSummary, resultText } from '../ui/result-view.js';
 import { stopSignal } from '../ui/signals.js';
 import { terminalCaller } from '../ui/terminal-caller.js';
 
@@ -114,8 +114,6 @@ export default class Invoke extends AcleCommand {
     }
     if (failed) say(`The tool reported an error:\n${text}`);
     else if (text !== '') print(text.replace(/\n$/, ''));
-    const advice = failed && caveats.length === 0 ? refusedWriteAdvice(text) : undefined;
-    if (advice !== undefined) say(advice);
     const flagged = objectOf(body['_meta'])[META_FINDINGS];
     if (isArray(flagged))
       warn(

@@ -1,3 +1,4 @@
+import { ownCopyAdvice } from '../../gate-runtime/server/refused-write.js';
 import { AcleError } from '../core/base/errors.js';
 import { shellWord } from '../core/base/shell-word.js';
 import { printable, quote } from '../core/base/text.js';
@@ -7,7 +8,6 @@ import type { Need } from '../services/learn/proposal.js';
 import type { Outcome } from '../services/learn/replay.js';
 import { showChanges } from './manifest-views.js';
 import { printJson, say, warn } from './output.js';
-import { ownCopyAdvice } from './result-view.js';
 
 interface Learnt {
   readonly file: string;

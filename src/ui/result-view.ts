@@ -75,22 +75,3 @@ function partText(part: Json): string {
   );
   return `[${about.join(' ')}; use --json for its content]`;
 }
-
-/** Advice for a tool's error that reads like a write which the sandbox refused. */
-export function refusedWriteAdvice(failure: string): string | undefined {
-  if (!/read-only file system/i.test(failure)) return undefined;
-  return (
-    ownCopyAdvice(failure) ??
-    'A sandboxed server can write only under its manifest\'s "writes". ' +
-      '"acle manifest learn" finds the paths that a tool needs.'
-  );
-}
-
-/** The same, if the write was to the private copy of the code, which learning can't open. */
-export function ownCopyAdvice(failure: string): string | undefined {
-  if (!/read-only file system.{0,8}\/acle\/[0-9a-f]{32}\//i.test(failure)) return undefined;
-  return (
-    'The server runs from a read-only copy of its code. Declare a folder for its data under ' +
-    '"writes", and point the server there at every launch, as with --env NAME=PATH.'
-  );
-}

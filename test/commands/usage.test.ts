@@ -2,7 +2,6 @@ import { Args, Config, Flags, Parser } from '@oclif/core';
 import { describe, expect, it } from 'vitest';
 
 import { readManifestFile } from '../../src/core/manifest/reference.js';
-import { ownCopyAdvice, refusedWriteAdvice } from '../../src/ui/result-view.js';
 import { unknownCommand, usageError } from '../../src/ui/usage.js';
 import { ROOT } from '../support/cli.js';
 
@@ -41,13 +40,4 @@ describe('a mistyped command line', () => {
     await expect(readManifestFile('com.example/fx')).rejects.toThrow('NAME@VERSION');
     await expect(readManifestFile('missing/fx.json')).rejects.toThrow('manifest init');
   });
-});
-
-it('explains a write that the sandbox refused, and no other error', () => {
-  const ownCode = `EROFS: read-only file system, open '/acle/${'a'.repeat(32)}/files/a'`;
-  const elsewhere = "[Errno 30] Read-only file system: '/srv/a'";
-  expect(refusedWriteAdvice(ownCode)).toContain('read-only copy');
-  expect(refusedWriteAdvice(elsewhere)).toContain('manifest learn');
-  expect(ownCopyAdvice(elsewhere)).toBeUndefined();
-  expect(refusedWriteAdvice('ENOENT: no such file')).toBeUndefined();
 });
