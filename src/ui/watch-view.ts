@@ -12,7 +12,8 @@ export interface Overview {
   readonly servers: readonly ServerStatus[];
   /** Running calls, then the rest, the latest first. */
   readonly rows: readonly Row[];
-  readonly waiting: number;
+  /** Calls that wait for approval. Null if the gates can't tell, as while Redis is down. */
+  readonly waiting: number | null;
 }
 
 /** Every gate that `admin` reaches, with the last `limit` happenings of each. */
@@ -33,7 +34,7 @@ export async function overviewOf(admin: Admin, limit: number): Promise<Overview>
     gates: gates.length,
     servers: gates.flatMap((gate) => gate.servers),
     rows: rows.sort((a, b) => Number(isRunning(b)) - Number(isRunning(a)) || b.at - a.at),
-    waiting: (await admin.pending().catch(() => [])).length,
+    waiting: (await admin.pending().catch(() => undefined))?.length ?? null,
   };
 }
 

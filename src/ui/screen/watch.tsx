@@ -47,7 +47,7 @@ function Dashboard({ admin, onApprove }: Props): ReactElement {
       <Text wrap="truncate">
         <Text bold>acle watch</Text>
         {read && (gates === 0 ? '  No gate of this home runs.' : `  ${counted(gates, 'gate')}`)}
-        <Text color="yellow">{waiting > 0 ? `  ${counted(waiting, 'call')} to approve` : ''}</Text>
+        <Text color="yellow">{toApprove(waiting)}</Text>
       </Text>
       {summary.view}
       <Box height={room + 1} flexShrink={0} flexDirection="column">
@@ -167,4 +167,9 @@ function describe({ server, subject, tool, detail, lease }: Row): string {
 
 function counted(count: number, noun: string): string {
   return `${count} ${noun}${count === 1 ? '' : 's'}`;
+}
+
+function toApprove(waiting: Overview['waiting']): string {
+  if (waiting === null) return '  approvals unknown';
+  return waiting > 0 ? `  ${counted(waiting, 'call')} to approve` : '';
 }

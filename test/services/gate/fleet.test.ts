@@ -7,6 +7,7 @@ import { Home } from '../../../src/core/base/home.js';
 import { ownRequest } from '../../../src/core/host/gate-link.js';
 import { homeKey } from '../../../src/core/identity/keys.js';
 import { Admin } from '../../../src/services/admin/client.js';
+import { overviewOf } from '../../../src/ui/watch-view.js';
 import { type Client, Deployment, policy, until } from '../../support/deployment.js';
 import { type Fleet, startFleet } from '../../support/fleet.js';
 import { lacks, SANDBOX } from '../../support/programs.js';
@@ -165,9 +166,12 @@ describe.skipIf(lacks('redis-server', 'nginx', ...SANDBOX))('three gates behind 
     at.release('outage');
     expect(await running).toMatchObject({ code: 'ok', receipt: { outcome: 'ok' } });
     await expect(at.must(['approve', '--list'], fleet.gates[0]!.home)).rejects.toThrow(/ledger/);
+    const admin = await Admin.open(await Home.open(fleet.gates[0]!.home));
+    expect(await overviewOf(admin, 1)).toMatchObject({ gates: 1, waiting: null });
 
     await fleet.redis.restart();
     await until(async () => (await client.call('run', { job: 'after' })).code === 'ok');
+    expect(await overviewOf(admin, 1).finally(() => admin.close())).toMatchObject({ waiting: 0 });
     expect(at.ran()).not.toContain('during');
     expect((await client.call('deploy', { job: 'held' })).code).toBe('budget_exhausted');
     const reset = ['ledger', 'reset', '--ledger', fleet.redis.url, '--reason', 'a test'];
