@@ -4,7 +4,6 @@ import { AcleError } from '../core/base/errors.js';
 import { Home } from '../core/base/home.js';
 import { own } from '../core/base/json.js';
 import type { Log } from '../core/base/log.js';
-import { quote, suggest } from '../core/base/text.js';
 import type { Host } from '../core/host/host.js';
 import { openHost } from '../core/host/open.js';
 import { parseGateUrl } from '../core/host/gate-url.js';
@@ -95,23 +94,10 @@ export async function reachGate({
 
 /** This gate serves only its own process, whatever address the file gives `gate serve`. */
 async function embedded(settings: Settings, chosen: string | undefined): Promise<Settings> {
-  const { serversOf } = await import('../services/gate/config.js');
-  const servers = new Map(serversOf(settings));
-  const server = servers.get(chosen ?? (servers.size === 1 ? ([...servers.keys()][0] ?? '') : ''));
-  if (server === undefined) {
-    const names = [...servers.keys()].filter(Boolean);
-    const cause =
-      chosen === undefined
-        ? 'The configuration has several servers.'
-        : `There is no server ${quote(chosen)}.${suggest(chosen, names)}`;
-    throw new AcleError(
-      'usage',
-      `${cause} ${names.length > 0 ? `Give --server with one of: ${names.join(', ')}.` : 'Leave out --server.'}`,
-    );
-  }
+  const { chosenServer } = await import('../services/gate/config.js');
   return {
     ...settings,
-    ...server,
+    ...chosenServer(settings, chosen),
     servers: undefined,
     listen: undefined,
     tls: undefined,

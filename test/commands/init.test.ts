@@ -1,10 +1,11 @@
-import { readFileSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 
 import { execa } from 'execa';
 import { describe, expect, it } from 'vitest';
 import { parse } from 'yaml';
 
 import { ROOT, User } from '../support/cli.js';
+import { copyNotes } from '../support/notes.js';
 import { lacks } from '../support/programs.js';
 
 describe('acle init', () => {
@@ -23,6 +24,33 @@ describe('acle init', () => {
     writeFileSync(user.path('index.js'), 'mine');
     expect((await user.json(['init', '--server', '.'])).message).toMatch(/not empty/);
     expect(readFileSync(user.path('index.js'), 'utf8')).toBe('mine');
+  });
+});
+
+describe('acle manifest init --config', () => {
+  it("updates the chosen server's manifest, from another folder", async () => {
+    const user = new User();
+    copyNotes(user);
+    mkdirSync(user.path('etc'));
+    const notes = { manifest: 'notes.json', cwd: '..', command: ['node', 'notes.mjs'] };
+    const servers = { notes, pulled: { ...notes, manifest: 'com.example/notes@1.0.0' } };
+    const config = { format: 1, unconfined: true, env: { NOTES_BANNER: 'New.' }, servers };
+    writeFileSync(user.path('etc/acle.yaml'), JSON.stringify(config));
+    const list = { definition: { name: 'list', inputSchema: { type: 'object' } }, risk: 'medium' };
+    const old = { format: 1, name: 'com.example/notes', version: '3.0.0', tools: { list } };
+    writeFileSync(user.path('etc/notes.json'), JSON.stringify(old));
+
+    const update = ['manifest', 'init', '--update', '--config', 'etc/acle.yaml', '--server'];
+    const { caveats } = await user.must([...update, 'notes']);
+    expect(caveats).toEqual([expect.stringContaining('unconfined')]);
+    expect(JSON.parse(readFileSync(user.path('etc/notes.json'), 'utf8'))).toMatchObject({
+      version: '3.0.0',
+      server: { env: ['NOTES_BANNER'] },
+      tools: {
+        list: { risk: 'medium', definition: { description: expect.stringMatching(/New/) } },
+      },
+    });
+    expect((await user.json([...update, 'pulled'])).message).toMatch(/release.*--out/);
   });
 });
 

@@ -12,11 +12,12 @@ import { refreshManifest } from '../../core/manifest/draft.js';
 import { normaliseEndpoint } from '../../core/manifest/endpoint.js';
 import { Manifest } from '../../core/manifest/format.js';
 import { formatManifest, parseManifest } from '../../core/manifest/parse.js';
-import { readManifestFile } from '../../core/manifest/reference.js';
+import { readManifestFile, splitRelease } from '../../core/manifest/reference.js';
 import { ToolSchemas } from '../../core/manifest/schema/tool-schemas.js';
+import { chosenServer } from '../../services/gate/config.js';
 import { draftFromServer } from '../../services/gate/draft.js';
 import { AcleCommand } from '../../ui/command.js';
-import { targetFlags, targetSettingsIn } from '../../ui/gate-flags.js';
+import { settingsIn, targetFlags } from '../../ui/gate-flags.js';
 import { say, terminalLog, warn } from '../../ui/output.js';
 import { withProgress } from '../../ui/progress.js';
 
@@ -28,11 +29,13 @@ export default class Init extends AcleCommand {
   static override summary = 'Run a server in its sandbox, and draft its manifest.';
   static override description =
     "The draft pins the code and every definition. Its risks come from the tools' own annotations, so review them.";
-  static override usage = 'manifest init [--name N] [--out F] (-- COMMAND... | --url URL)';
+  static override usage =
+    'manifest init [--name N] [--out F] (-- COMMAND... | --url URL | --config F)';
   static override examples = [
     '<%= config.bin %> manifest init --name com.example/files --out files.json --write $PWD/notes -- mcp-server-filesystem $PWD/notes',
     '<%= config.bin %> manifest init --read data=./data --endpoint api.example.com:443 --env API_KEY -- node server.js',
     '<%= config.bin %> manifest init --update --out files.json -- mcp-server-filesystem $PWD/notes',
+    '<%= config.bin %> manifest init --update --config acle.yaml',
   ];
   static override flags = {
     name: Flags.string({
@@ -41,9 +44,8 @@ export default class Init extends AcleCommand {
     }),
     version: Flags.string({ description: "Default: the package's.", helpValue: 'V' }),
     out: Flags.string({
-      description: 'Where to save it.',
+      description: "Where to save it. Default: the configuration's manifest, or manifest.json.",
       helpValue: 'F',
-      default: 'manifest.json',
     }),
     read: Flags.string({
       ...many,
@@ -70,24 +72,35 @@ export default class Init extends AcleCommand {
       exclusive: ['force'],
     }),
     force: Flags.boolean({ description: 'Replace --out if it exists.' }),
+    config: Flags.string({
+      description: 'Take the server from this file. Flags override it.',
+      helpValue: 'acle.yaml',
+    }),
+    server: Flags.string({
+      description: "Which of the configuration's servers.",
+      helpValue: 'NAME',
+      dependsOn: ['config'],
+    }),
     ...targetFlags,
   };
 
   async run(): Promise<void> {
     const { flags } = await this.parse(Init);
-    const { out, update, force } = flags;
+    const { update, force } = flags;
+    const target = chosenServer(await settingsIn(flags, this.serverCommand), flags.server);
+    const out = flags.out ?? fileOf(target.manifest);
     checkDestination(out, update || force, flags.name);
     const old = update ? await parseManifest(await readManifestFile(out), out) : undefined;
-    const target = targetSettingsIn(flags, this.serverCommand);
     const vars = { ...target.vars };
     const secrets = declaredSecrets(flags.secret ?? [], old?.server?.secrets);
+    const named = flags.env?.map((entry) => entry.replace(/=.*/s, '')) ?? [];
     const server = combine(
       { ...old?.server, ...(flags.secret && { secrets }) },
       {
         endpoints: flags.endpoint?.map(normaliseEndpoint),
         reads: flags.read?.map((path) => declaredPath(path, vars)),
         writes: flags.write?.map((path) => declaredPath(path, vars)),
-        env: flags.env?.map((entry) => entry.replace(/=.*/s, '')).filter((it) => !(it in secrets)),
+        env: [...named, ...Object.keys(target.env ?? {})].filter((it) => !(it in secrets)),
       },
     );
     const { name, version } = flags;
@@ -114,8 +127,8 @@ export default class Init extends AcleCommand {
     if (update || force) await replaceFile(out, text);
     else if (!(await createFile(out, text))) throw taken(out);
     const caveats = [
-      ...(flags.url ? [REMOTE_LIMITS] : []),
-      ...(flags.unconfined ? [UNCONFINED_LIMITS] : []),
+      ...(target.url ? [REMOTE_LIMITS] : []),
+      ...(target.unconfined ? [UNCONFINED_LIMITS] : []),
     ];
     this.#describe(manifest, out, blocked, caveats);
   }
@@ -147,6 +160,12 @@ export default class Init extends AcleCommand {
       },
     );
   }
+}
+
+function fileOf(configured = 'manifest.json'): string {
+  if (!splitRelease(configured)) return configured;
+  const cause = `The configuration's manifest is the release ${quote(configured)}, and not a file.`;
+  throw new AcleError('usage', `${cause} Say where to save the draft with --out.`);
 }
 
 /** Before the server is run, which may take a while. */

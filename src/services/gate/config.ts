@@ -3,6 +3,7 @@ import { dirname, resolve } from 'node:path';
 import { AcleError } from '../../core/base/errors.js';
 import { isObject } from '../../core/base/json.js';
 import { Shape } from '../../core/base/shape.js';
+import { quote, suggest } from '../../core/base/text.js';
 import { readYaml } from '../../core/base/yaml.js';
 import { splitRelease } from '../../core/manifest/reference.js';
 import { roleSettingsFrom } from './role-settings.js';
@@ -47,6 +48,21 @@ export function overlay<T extends object>(under: T, over: T): T {
 export function serversOf({ servers, ...shared }: Settings): [string, ServerSettings][] {
   if (servers === undefined) return [['', shared]];
   return Object.entries(servers).map(([name, own]) => [name, overlay<ServerSettings>(shared, own)]);
+}
+
+/** The server that `--server` names, which may be left out if there is only one. */
+export function chosenServer(settings: Settings, chosen: string | undefined): ServerSettings {
+  const servers = new Map(serversOf(settings));
+  const server = servers.get(chosen ?? (servers.size === 1 ? ([...servers.keys()][0] ?? '') : ''));
+  if (server) return server;
+  const names = [...servers.keys()].filter(Boolean);
+  const cause =
+    chosen === undefined
+      ? 'The configuration has several servers.'
+      : `There is no server ${quote(chosen)}.${suggest(chosen, names)}`;
+  const advice =
+    names.length > 0 ? `Give --server with one of: ${names.join(', ')}.` : 'Leave out --server.';
+  throw new AcleError('usage', `${cause} ${advice}`);
 }
 
 function located(folder: string, server: ServerSettings): ServerSettings {
