@@ -55,6 +55,11 @@ export function canonicalNumber(value: ExactNumber): string {
   return `${sign}${digits.slice(0, at)}.${digits.slice(at)}`;
 }
 
+export function isWhole(value: JsonNumber): boolean {
+  const { digits, point } = toDecimal(value);
+  return digits.length <= point;
+}
+
 /** Whether `value` is a whole number of `step`s, in decimal: 0.3 is a multiple of 0.1. */
 export function isMultipleOf(value: JsonNumber, step: JsonNumber): boolean {
   const [x, y] = [toDecimal(value), toDecimal(step)];
@@ -74,13 +79,16 @@ function signOf({ negative, digits }: Decimal): number {
 function toDecimal(value: JsonNumber): Decimal {
   const text = typeof value === 'number' ? String(value) : value.text;
   const negative = text.startsWith('-');
-  const [mantissa = '', exponent = '0'] = text.slice(Number(negative)).split(/e/i);
-  const [whole = '', fraction = ''] = mantissa.split('.');
-  const all = whole + fraction;
+  // By position, since a message may hold a million of these and each split makes a list.
+  const e = Math.max(text.indexOf('e'), text.indexOf('E'));
+  const mantissa = text.slice(Number(negative), e < 0 ? undefined : e);
+  const dot = mantissa.indexOf('.');
+  const all = dot < 0 ? mantissa : mantissa.slice(0, dot) + mantissa.slice(dot + 1);
   const start = all.search(/[1-9]/);
   if (start < 0) return { negative: false, digits: '', point: 0n };
   let end = all.length;
   while (all[end - 1] === '0') end -= 1;
-  const point = BigInt(exponent) + BigInt(whole.length - start);
+  const shift = BigInt((dot < 0 ? all.length : dot) - start);
+  const point = e < 0 ? shift : shift + BigInt(text.slice(e + 1));
   return { negative, digits: all.slice(start, end), point };
 }

@@ -61,7 +61,9 @@ export function sameJson(a: Json | undefined, b: Json | undefined): boolean {
 export function holdsExactNumber(value: Json | undefined): boolean {
   if (typeof value !== 'object' || value === null) return false;
   if (value instanceof ExactNumber) return true;
-  return (isArray(value) ? value : Object.values(value)).some(holdsExactNumber);
+  if (isArray(value)) return value.some(holdsExactNumber);
+  // On an object with very many members, `values` and `entries` are much slower than `keys`.
+  return Object.keys(value).some((key) => holdsExactNumber(value[key]));
 }
 
 function writeExactly(value: Json, step: string, line: string): string {
@@ -71,9 +73,9 @@ function writeExactly(value: Json, step: string, line: string): string {
   const colon = step === '' ? ':' : ': ';
   const parts = isArray(value)
     ? value.map((item) => writeExactly(item, step, inner))
-    : Object.entries(value).flatMap(([key, member]) =>
-        member === undefined ? [] : JSON.stringify(key) + colon + writeExactly(member, step, inner),
-      );
+    : Object.keys(value)
+        .filter((key) => value[key] !== undefined)
+        .map((key) => JSON.stringify(key) + colon + writeExactly(value[key] ?? null, step, inner));
   const body = parts.length === 0 ? '' : inner + parts.join(`,${inner}`) + line;
   return isArray(value) ? `[${body}]` : `{${body}}`;
 }

@@ -1,5 +1,3 @@
-import { randomUUID } from 'node:crypto';
-
 import { ExactNumber } from './exact-number.js';
 import type { Json } from './json.js';
 
@@ -13,8 +11,30 @@ const [QUOTE, BACKSLASH, COLON, MINUS, ZERO, NINE] = [0x22, 0x5c, 0x3a, 0x2d, 0x
 const [OPEN_ARRAY, CLOSE_ARRAY, OPEN_OBJECT, CLOSE_OBJECT] = [0x5b, 0x5d, 0x7b, 0x7d];
 const [COMMA, TRUE, FALSE, NULL] = [0x2c, 0x74, 0x66, 0x6e];
 const NUMBER = /[-+.\deE]+/y;
+/** The longest that a double is ever written, as in -0.0000012345678901234567. */
+const LONGEST_DOUBLE = 25;
 
-type Span = readonly [start: number, end: number];
+type Key = string | number;
+type Members = Record<Key, Json>;
+
+/** A list or an object in the text. */
+interface Container {
+  readonly parent: Container | undefined;
+  readonly keyInParent: Key;
+  /** A list has none. */
+  readonly keys: Set<string> | undefined;
+  /** Of the member that is being read. */
+  key: Key;
+  /** What the engine made of it, once that is needed. */
+  parsed: Members | undefined;
+}
+
+/** A number that the engine will round, and its place. */
+interface Inexact {
+  readonly container: Container;
+  readonly key: Key;
+  readonly literal: string;
+}
 
 /** JSON that acle won't take, because parsers disagree on it or it is too costly. */
 export class RefusedJson extends SyntaxError {
@@ -38,7 +58,11 @@ export function parseJson(text: string): Json {
   const value = JSON.parse(text) as Json;
   // In text that is not JSON, a missing brace can make a key seem repeated.
   if (repeated) throw repeated;
-  return inexact.length === 0 ? value : parseKeepingDigits(text, inexact);
+  const top: Members = { 0: value };
+  for (const { container, key, literal } of inexact) {
+    parsedForm(container, top)[key] = new ExactNumber(literal);
+  }
+  return top[0] as Json;
 }
 
 /**
@@ -65,13 +89,11 @@ export function parseOutline(text: string): Json {
 }
 
 /** Takes any text, in linear time. What it finds means something only if the text is JSON. */
-function inspect(text: string): { inexact: Span[]; repeated: RefusedJson | undefined } {
-  const inexact: Span[] = [];
-  const open: (Set<string> | undefined)[] = [];
+function inspect(text: string): { inexact: Inexact[]; repeated: RefusedJson | undefined } {
+  const inexact: Inexact[] = [];
+  let open = containerIn(undefined, undefined);
   let repeated: RefusedJson | undefined;
-  let stringStart = 0;
-  let stringEnd = 0;
-  let values = 0;
+  let [stringStart, stringEnd, depth, values] = [0, 0, 0, 0];
   for (let at = 0; at < text.length; at += 1) {
     const code = text.charCodeAt(at);
     if (code === QUOTE) {
@@ -79,19 +101,24 @@ function inspect(text: string): { inexact: Span[]; repeated: RefusedJson | undef
       stringEnd = at = closingQuote(text, at);
     } else if (code === COLON) {
       if (stringEnd === 0) break;
-      repeated ??= addKey(open.at(-1), text.slice(stringStart + 1, stringEnd), stringStart);
+      repeated ??= addKey(open, text.slice(stringStart + 1, stringEnd), stringStart);
       stringEnd = 0;
       continue;
     } else if (code === OPEN_OBJECT || code === OPEN_ARRAY) {
-      if (open.push(code === OPEN_OBJECT ? new Set() : undefined) > MAX_DEPTH) {
+      if ((depth += 1) > MAX_DEPTH) {
         throw new RefusedJson(`values are nested more than ${MAX_DEPTH} deep`, at);
       }
+      open = containerIn(open, code === OPEN_OBJECT ? new Set() : undefined);
     } else if (code === MINUS || (code >= ZERO && code <= NINE)) {
       const literal = numberAt(text, at);
-      if (String(Number(literal)) !== literal) inexact.push([at, at + literal.length]);
+      if (!survivesDouble(literal)) inexact.push({ container: open, key: open.key, literal });
       at += literal.length - 1;
     } else if (code !== TRUE && code !== FALSE && code !== NULL) {
-      if (code === CLOSE_OBJECT || code === CLOSE_ARRAY) open.pop();
+      if (code === COMMA && typeof open.key === 'number') open.key += 1;
+      if ((code === CLOSE_OBJECT || code === CLOSE_ARRAY) && open.parent) {
+        open = open.parent;
+        depth -= 1;
+      }
       continue;
     }
     if ((values += 1) > MAX_VALUES) {
@@ -99,6 +126,16 @@ function inspect(text: string): { inexact: Span[]; repeated: RefusedJson | undef
     }
   }
   return { inexact, repeated };
+}
+
+function containerIn(parent: Container | undefined, keys: Container['keys']): Container {
+  return { parent, keyInParent: parent?.key ?? 0, keys, key: 0, parsed: undefined };
+}
+
+/** Every key is an own one by now, so even `__proto__` leads to its member. */
+function parsedForm(container: Container, top: Members): Members {
+  const { parent, keyInParent } = container;
+  return parent ? (container.parsed ??= parsedForm(parent, top)[keyInParent] as Members) : top;
 }
 
 /** The end of the text, if the string never closes. */
@@ -111,8 +148,10 @@ function closingQuote(text: string, opening: number): number {
   return text.length;
 }
 
-function addKey(keys: Set<string> | undefined, raw: string, at: number): RefusedJson | undefined {
+function addKey(open: Container, raw: string, at: number): RefusedJson | undefined {
   const key = raw.includes('\\') ? String(JSON.parse(`"${raw}"`)) : raw;
+  const { keys } = open;
+  open.key = key;
   if (keys?.has(key)) {
     return new RefusedJson(`the key ${JSON.stringify(key.slice(0, 80))} appears twice`, at);
   }
@@ -122,25 +161,15 @@ function addKey(keys: Set<string> | undefined, raw: string, at: number): Refused
 
 function numberAt(text: string, at: number): string {
   NUMBER.lastIndex = at;
-  const literal = NUMBER.exec(text)?.[0] ?? '';
+  NUMBER.test(text);
+  const literal = text.slice(at, NUMBER.lastIndex);
   if (literal.length > MAX_NUMBER_LENGTH) {
     throw new RefusedJson(`a number has more than ${MAX_NUMBER_LENGTH} digits`, at);
   }
   return literal;
 }
 
-/** Node 20 hides a number's source from revivers, so each travels as a string with a random mark. */
-function parseKeepingDigits(text: string, numbers: readonly Span[]): Json {
-  const mark = randomUUID();
-  let marked = '';
-  let copied = 0;
-  for (const [start, end] of numbers) {
-    marked += `${text.slice(copied, start)}"${mark}${text.slice(start, end)}"`;
-    copied = end;
-  }
-  return JSON.parse(marked + text.slice(copied), (_key, value: unknown) =>
-    typeof value === 'string' && value.startsWith(mark)
-      ? new ExactNumber(value.slice(mark.length))
-      : value,
-  ) as Json;
+/** Whether a double is written back as this very text. */
+function survivesDouble(literal: string): boolean {
+  return literal.length <= LONGEST_DOUBLE && String(Number(literal)) === literal;
 }

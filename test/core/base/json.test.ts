@@ -34,6 +34,20 @@ describe('parseJson', () => {
     );
   });
 
+  it('puts each exact number in its own place, in whatever order the engine keeps keys', () => {
+    const exact = (text: string) => new ExactNumber(text);
+    const text = `{"9":1.0, "1":[",", [], {"a,":[3, 2.0]}, 4, 3.0], "\\u0061":{"0":5,"":4.0},
+      "__proto__":{"__proto__":[5.0],"length":6.0}, "z":-0.0000012345678901234567}`;
+    const inner = { ['__proto__']: [exact('5.0')], length: exact('6.0') };
+    expect(parseJson(text)).toStrictEqual({
+      1: [',', [], { 'a,': [3, exact('2.0')] }, 4, exact('3.0')],
+      9: exact('1.0'),
+      a: { 0: 5, '': exact('4.0') },
+      ['__proto__']: inner,
+      z: -0.0000012345678901234567,
+    });
+  });
+
   it.each(['{"a":1,"a":2}', '{"a":1,"\\u0061":2}', '[{"x":{"a\\\\":1,"b":[],"a\\\\" :2}}]'])(
     'refuses the repeated key in %s',
     (text) => expect(() => parseJson(text)).toThrow(RefusedJson),

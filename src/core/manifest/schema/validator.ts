@@ -9,7 +9,7 @@ import type {
 } from 'ajv/dist/2020.js';
 import type { DataValidateFunction, DataValidationCxt } from 'ajv/dist/types/index.js';
 
-import { ExactNumber, isMultipleOf } from '../../base/exact-number.js';
+import { ExactNumber, isWhole } from '../../base/exact-number.js';
 import {
   holdsExactNumber,
   isArray,
@@ -156,13 +156,11 @@ const originals = new WeakMap<object, readonly Json[] | JsonObject>();
 
 /** A copy for ajv, which asks only a number's type. Assertions look up the number itself. */
 function standIn(value: Json): Json {
-  if (value instanceof ExactNumber) return isMultipleOf(value, 1) ? 0 : 0.5;
+  if (value instanceof ExactNumber) return isWhole(value) ? 0 : 0.5;
   if (typeof value !== 'object' || value === null) return value;
   const copy = isArray(value)
     ? value.map(standIn)
-    : Object.fromEntries(
-        Object.entries(value).map(([key, member]) => [key, member && standIn(member)]),
-      );
+    : Object.fromEntries(Object.keys(value).map((key) => [key, value[key] && standIn(value[key])]));
   originals.set(copy, value);
   return copy;
 }
