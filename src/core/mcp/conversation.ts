@@ -85,7 +85,7 @@ export class Session<Context> {
     exchange: Exchange,
     context: Context,
   ): Promise<Response | undefined> {
-    if (exchange.cancelled || this.#cancelledEarly.delete(request.id)) return undefined;
+    if (this.#wasOvertaken(request, exchange)) return undefined;
     const key = idKey(request.id);
     if (this.#open.has(key)) {
       const clash = new RpcError(INVALID_REQUEST, 'A request with this id is still open.');
@@ -130,6 +130,10 @@ export class Session<Context> {
     else if (isHostId(id)) early.add(id);
     const [oldest = id] = early;
     if (early.size > MAX_EARLY) early.delete(oldest);
+  }
+
+  #wasOvertaken({ id }: Request, exchange: Exchange): boolean {
+    return exchange.cancelled || this.#cancelledEarly.delete(id);
   }
 
   #logUnexpected(failure: unknown): void {
