@@ -1,7 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
 import type { Admitted } from '../../src/core/admission/admit.js';
-import { digestBytes } from '../../src/core/base/digest.js';
 import { AcleError, asAcleError } from '../../src/core/base/errors.js';
 import { type Json, type JsonObject, own } from '../../src/core/base/json.js';
 import { META_RECEIPT, metaText, withoutAcleMeta } from '../../src/core/mcp/acle-meta.js';
@@ -18,6 +17,7 @@ import {
 } from '../../src/core/receipt/receipt.js';
 import type { Attempt, EgressWindow } from '../guards/egress/guard.js';
 import { OutputGuard } from '../guards/output.js';
+import { admittedClaims } from './admitted-claims.js';
 import { keptAnswer } from './kept-answer.js';
 import { reportFindings } from './findings.js';
 import type { Instance } from './instance.js';
@@ -225,30 +225,14 @@ export class Call {
   }
 
   #facts(): Omit<ReceiptClaims, 'outcome' | 'audit'> {
-    const { principal, claim, tool, boundary, lease, appraisal } = this.admitted;
-    const { name, code, instance, manifest, confinement, isolation, relaxed } =
-      appraisal.claims.workload;
     const { contacted, attempts, exact } = this.#egress;
+    const claims = admittedClaims(this.admitted, this.runtime.trust);
+    const isSeen = claims.confinement !== 'none';
     return {
-      format: 1,
-      iss: this.runtime.trust.urls[0],
-      sub: principal.subject,
-      jti: claim.call,
-      iat: this.runtime.trust.clock() / 1000,
-      tool,
-      risk: boundary.risk,
-      lease: lease && { id: lease.claims.jti, digest: digestBytes(lease.jws) },
+      ...claims,
       request: this.#request,
       stream: this.#stream,
-      appraisal: appraisal.digest,
-      manifest,
-      workload: { name, code, instance },
-      evidence: appraisal.claims.evidence,
-      confinement,
-      isolation,
-      relaxed,
-      egress: confinement === 'none' ? undefined : { contacted: [...contacted], attempts, exact },
-      effects: boundary.effects,
+      egress: isSeen ? { contacted: [...contacted], attempts, exact } : undefined,
       ...this.#oversight?.facts(exact),
       findings: this.output.findings.map((finding) => ({ ...finding })),
       upstream: this.#upstream,

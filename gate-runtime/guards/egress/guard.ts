@@ -3,18 +3,17 @@ import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promi
 
 import { LRUCache } from 'lru-cache';
 
-import { messageOf, systemCode } from '../../../src/core/base/errors.js';
 import type { Log } from '../../../src/core/base/log.js';
 import { printable } from '../../../src/core/base/text.js';
 import { splitEndpoint } from '../../../src/core/manifest/endpoint.js';
 import type { GuardMode } from '../../../src/core/policy/assurance.js';
 import { joinEndpoint } from './address.js';
-import { decide, grantsOf, mentions, patternsOf, type Terms } from './decide.js';
-import { dial, findRoute, type Routing } from './dial.js';
+import { decide, grantsOf, mentions, patternsOf } from './decide.js';
+import type { Routing } from './dial.js';
 import { type Attempt, Suspicions } from './journal.js';
-import { Refusal } from './refusal.js';
 import { StubDns } from './stub-dns.js';
 import { Tunnel, type Warden } from './tunnel.js';
+import { wardenOf } from './warden.js';
 import { Windows } from './windows.js';
 
 export type { Attempt, Routing };
@@ -192,47 +191,14 @@ export class EgressGuard {
     if (socket.destroyed) return;
     const { host } = splitEndpoint(endpoint);
     if (isIP(host) === 0) this.#reached.set(host, true);
-    const warden = this.#warden(endpoint, isApproved);
+    const warden = wardenOf(endpoint, isApproved, {
+      windows: this.#windows,
+      routing: this.options.routing,
+      resolving: this.#resolving,
+      warn: (message) => this.#warnOnce(message),
+    });
     if (this.inspector?.takes(socket, endpoint, warden)) return;
     this.#connections.set(socket, new Tunnel(socket, endpoint, warden));
-  }
-
-  #warden(endpoint: string, isApproved: boolean): Warden {
-    const windows = this.#windows;
-    let judged: { terms: Terms; isOpen: boolean } | undefined;
-    let noted: Terms | undefined;
-    let report = windows.reporter();
-    const note = (): void => {
-      if (noted !== windows.terms) windows.contact(endpoint);
-      noted = windows.terms;
-    };
-    note();
-    return {
-      isOpen: () => {
-        if (judged?.terms !== windows.terms) {
-          const { kind } = decide(endpoint, windows.terms);
-          const isOpen = isApproved || kind === 'declared' || kind === 'observed';
-          judged = { terms: windows.terms, isOpen };
-        }
-        return judged.isOpen;
-      },
-      moved: (passes) => {
-        if (noted !== windows.terms) report = windows.reporter();
-        if (passes) note();
-      },
-      dial: async (signal) => {
-        const isDeclared = decide(endpoint, windows.terms).kind === 'declared';
-        const route = findRoute(endpoint, isDeclared, this.options.routing);
-        this.#resolving.add(route);
-        return dial(await route.finally(() => this.#resolving.delete(route)), signal);
-      },
-      failed: (error) => {
-        const isBlocked = decide(endpoint, windows.terms).kind === 'blocked';
-        if (error instanceof Refusal)
-          report(endpoint, error.message, isBlocked ? 'blocked' : undefined);
-        this.#warnOnce(`No connection to ${endpoint}: ${systemCode(error) ?? messageOf(error)}.`);
-      },
-    };
   }
 
   /**

@@ -1,14 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
-import type { Clock } from '../base/clock.js';
 import { AcleError } from '../base/errors.js';
 import type { JsonObject } from '../base/json.js';
-import type { TokenSource } from '../identity/access-token.js';
-import type { SigningKey } from '../identity/keys.js';
-import { makeProof } from '../identity/proof.js';
-import { hostId, LEASE_METHOD, META_LEASE, metaText } from '../mcp/acle-meta.js';
+import { hostId } from '../mcp/acle-meta.js';
 import type { Exchange, Outlet } from '../mcp/conversation.js';
-import type { HttpClient, HttpRequest, HttpResponse } from '../mcp/http/client.js';
+import type { HttpRequest, HttpResponse } from '../mcp/http/client.js';
 import {
   type InputSchemas,
   mirrorHeaders,
@@ -22,30 +18,15 @@ import {
   notification,
   parseMessage,
   type Request,
-  writeMessage,
 } from '../mcp/message.js';
 import { statedRevision } from '../mcp/revision.js';
+import { noAnswer, patiently, sendProved, type Wire } from './wire.js';
 
-const RETRY_MS = 200;
 const LISTEN_AGAIN_MS = 1000;
 const GOODBYE_MS = 1000;
 
 /** Requests whose effect a session keeps, and a new session must be told again. */
 const SETTINGS = ['logging/setLevel', 'resources/subscribe', 'resources/unsubscribe'];
-
-/** Requests that run no tool, and so may be sent again when their connection breaks. */
-const HARMLESS = [LEASE_METHOD, 'initialize', 'server/discover', 'ping', 'tools/list'];
-
-/** How a Host reaches one gate. */
-export interface Wire {
-  readonly url: URL;
-  readonly client: HttpClient;
-  readonly tokens: TokenSource;
-  readonly key: SigningKey;
-  readonly clock: Clock;
-  /** How long a request that has not left is tried again, as while a gate restarts. */
-  readonly patienceMs: number;
-}
 
 interface GateSession {
   readonly id: string;
@@ -54,8 +35,8 @@ interface GateSession {
 }
 
 /**
- * One client's messages to a gate, with token and proof. It sends a call again only if the gate is
- * known not to have acted on it.
+ * One client's messages to a gate, and its session there, which is opened again if the gate forgets
+ * it. It sends a call again only if the gate is known not to have acted on it.
  */
 export class GateLink {
   #session: GateSession | undefined;
@@ -123,48 +104,23 @@ export class GateLink {
       });
     };
     const handlers: Partial<HttpRequest> = { onStart, onEvent: ({ data }) => take(data) };
-    const response = await this.#patiently(request, () => this.#http('POST', request, handlers));
+    const until = performance.now() + this.wire.patienceMs;
+    const isPatient = (): boolean => !this.#closed && performance.now() < until;
+    const response = await patiently(request, isPatient, () =>
+      this.#http('POST', request, handlers),
+    );
     if (response.body.length > 0) take(response.body);
     return { response, answer };
   }
 
-  async #patiently({ method }: Request, send: () => Promise<HttpResponse>): Promise<HttpResponse> {
-    const until = performance.now() + this.wire.patienceMs;
-    const isPatient = (): boolean => !this.#closed && performance.now() < until;
-    for (let again = false; ; again = true) {
-      if (again) await sleep(RETRY_MS);
-      try {
-        const response = await send();
-        if (!(saysComeBack(response) && isPatient())) return response;
-      } catch (error) {
-        if (!(error instanceof AcleError) || error.details['sent'] === undefined) throw error;
-        const ran = error.details['sent'] === true;
-        const harmless = error.code === 'unreachable' && HARMLESS.includes(method);
-        if ((!ran || harmless) && isPatient()) continue;
-        throw new AcleError(error.code, error.message, { ran });
-      }
-    }
-  }
-
-  async #http(
+  #http(
     method: HttpRequest['method'],
     message: Message | undefined,
     handlers: Partial<HttpRequest>,
-    retry = true,
   ): Promise<HttpResponse> {
-    const { url, client, tokens, key, clock } = this.wire;
-    const { value: token, scheme } = await tokens.token();
-    const body = message && writeMessage(message);
-    const call = message?.kind === 'request' ? message : undefined;
-    const lease = metaText(call?.params, META_LEASE);
-    const headers = { ...this.#headers(call), authorization: `${scheme} ${token}` };
-    const proved = lease !== undefined || call?.method === LEASE_METHOD || scheme === 'DPoP';
-    const proof = proved && makeProof({ method, url: url.href, token, lease, body }, key, clock());
-    const sent = proof ? { ...headers, dpop: proof } : headers;
-    const response = await client.send({ ...handlers, url, method, headers: sent, body });
-    if (response.status !== 401 || !retry) return response;
-    tokens.discard(token);
-    return this.#http(method, message, handlers, false);
+    const headers = (): Record<string, string> =>
+      this.#headers(message?.kind === 'request' ? message : undefined);
+    return sendProved(this.wire, { method, message, headers, handlers });
   }
 
   #headers(call: Request | undefined): Record<string, string> {
@@ -243,17 +199,4 @@ function readable(text: string | Buffer): Message | undefined {
     if (error instanceof MalformedMessage) return undefined;
     throw error;
   }
-}
-
-/** What a gate answers while it starts, before it looks at any request. */
-function saysComeBack({ status, headers }: HttpResponse): boolean {
-  return status === 503 && headers['retry-after'] !== undefined;
-}
-
-/** Any other 5xx, or a stream that ends early, leaves open whether the gate acted. */
-function noAnswer({ origin, pathname }: URL, response: HttpResponse): AcleError {
-  const { status } = response;
-  const cause = `${origin}${pathname} answered HTTP ${status} with no MCP answer.`;
-  const ran = status < 300 || (status >= 500 && !saysComeBack(response));
-  return new AcleError('unreachable', `${cause} Check that it is a running acle gate.`, { ran });
 }

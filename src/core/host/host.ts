@@ -11,11 +11,12 @@ import { INVALID_PARAMS, RpcError } from '../mcp/rpc-error.js';
 import type { Boundary } from '../policy/boundary.js';
 import { claimedPrincipal } from './claimed-principal.js';
 import { Exposure } from './exposure.js';
-import { GateLink, type Wire } from './gate-link.js';
+import { GateLink } from './gate-link.js';
 import { hopBoundary } from './hop.js';
 import { Leases } from './leases.js';
 import { OpenCall } from './open-call.js';
 import { hostBoundary, type Terms } from './terms.js';
+import type { Wire } from './wire.js';
 
 const MAX_ATTEMPTS = 3;
 
