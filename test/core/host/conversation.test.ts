@@ -7,7 +7,7 @@ import { DEFAULT_LIMITS } from '../../../src/core/mcp/limits.js';
 import { gateFor, said, Script, until } from '../../support/script.js';
 import { asking, calling, connectTo, denialOf, HttpCaller, tokenFor } from '../../support/wire.js';
 
-/** Keeps a body with this word waiting once the gate has read it, as a large one awaits its turn. */
+/** Holds a body with this word once the gate has read it, as a large one awaits its turn. */
 function holdUp(word: string) {
   const held: (() => void)[] = [];
   const { enter } = Allowances.prototype;

@@ -303,7 +303,7 @@ describe('cost', () => {
     expect(answers).toEqual([undefined, expect.stringContaining('/b must')]);
   });
 
-  it('starts again, with a new validator, if the watchdog stopped a check that was kept waiting', () => {
+  it('starts again with a new validator if the watchdog stopped a check that had to wait', () => {
     const validators = new Set<Validator>();
     const { fault } = Validator.prototype;
     const spy = vi.spyOn(Validator.prototype, 'fault');
