@@ -1,5 +1,6 @@
 import type { ObservedFiles } from '../../src/core/receipt/observed.js';
 import type { FileAccess, TraceMark } from '../sandbox/launch.js';
+import { isOptionalSetting } from '../sandbox/system.js';
 
 /** A receipt travels with its result, so each of its lists is bounded. */
 const MAX_PATHS = 200;
@@ -43,6 +44,7 @@ export class FileMonitor {
   readonly onTrace = (mark: TraceMark): void => void (this.#mark = mark);
 
   readonly onFile = (access: FileAccess): void => {
+    if (!access.allowed && access.mode === 'read' && isOptionalSetting(access.path)) return;
     for (const record of this.#records) record.note(access);
     const key = `${access.mode} ${access.path}`;
     if (access.allowed || this.#reported.has(key) || this.#reported.size >= MAX_REPORTS) return;

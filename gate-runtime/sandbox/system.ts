@@ -17,6 +17,17 @@ const SETTINGS = [
 /** Debian keeps parts of these runtimes in /etc. */
 const RUNTIME_SETTINGS = /^(?:java|python3|chromium)/;
 
+/** The resolver, TLS libraries, git and bash look for these unasked, and do without them. */
+const OPTIONAL_SETTINGS = [
+  ...['host.conf', 'gai.conf', 'mdns.allow', 'gnutls/config'],
+  ...['gitconfig', 'gitattributes', 'bash.bashrc'],
+].map((name) => `/etc/${name}`);
+
+/** Whether a read of this path, which no sandbox has, says nothing about the server. */
+export function isOptionalSetting(path: string): boolean {
+  return OPTIONAL_SETTINGS.includes(path);
+}
+
 /** The host's paths that every sandbox can read. Some won't exist. */
 export function systemPaths(): string[] {
   const runtimes = readdirSync('/etc').filter((name) => RUNTIME_SETTINGS.test(name));

@@ -1,6 +1,7 @@
 import { resolve } from 'node:path';
 
 import type { FileAccess } from '../../../gate-runtime/sandbox/launch.js';
+import { isOptionalSetting } from '../../../gate-runtime/sandbox/system.js';
 import { ancestors, isFolder, isWithin, statOf } from '../../../gate-runtime/workload/disk.js';
 import { isCrowded } from '../../../gate-runtime/workload/launchers/selection.js';
 import { isArray, isObject, type Json } from '../../core/base/json.js';
@@ -13,8 +14,8 @@ export interface PathNeed {
 
 /** Programs take a lock or fill a cache when they can, and do without when they can't. */
 const OPTIONAL_WRITE = /\.lock$|\/__pycache__(\/|$)/;
-/** libc, OpenSSL and git look for these in every program, and have sound defaults. */
-const OPTIONAL_READ = /^\/etc\/(host\.conf|gai\.conf|gitconfig|gitattributes)$|\/openssl\.cnf$/;
+/** OpenSSL looks for this wherever it was built to, and has sound defaults. */
+const OPTIONAL_READ = /\/openssl\.cnf$/;
 const MAX_PATH_LENGTH = 4096;
 
 /** The existing paths that a call's arguments or a command line name. */
@@ -37,7 +38,9 @@ export function pathNeeds(
   succeeded: boolean,
 ): PathNeed[] {
   const isOptional = ({ path, mode }: FileAccess): boolean =>
-    mode === 'write' ? succeeded && OPTIONAL_WRITE.test(path) : OPTIONAL_READ.test(path);
+    mode === 'write'
+      ? succeeded && OPTIONAL_WRITE.test(path)
+      : isOptionalSetting(path) || OPTIONAL_READ.test(path);
   const needed = denied.filter((it) => named.includes(it.path) || !isOptional(it));
   const needs = needed.flatMap(({ path, mode }): PathNeed[] => {
     const isPassedThrough = needed.some(
