@@ -36,7 +36,9 @@ export function checkCharge(charge: Charge, spends: readonly Spend[], now: numbe
     .find((spend) => (excess -= spend.amount) <= 0);
   const retryAfterMs = freeing && freeing.expiresAt - now;
   const cause = `${spent} of ${limit} per ${formatDuration(windowMs)} are spent`;
-  const nextStep = retryAfterMs ? `Try again in ${roughly(retryAfterMs)}.` : 'Raise the budget.';
+  const nextStep = retryAfterMs
+    ? `Try again in ${roughly(retryAfterMs, windowMs)}.`
+    : 'Raise the budget.';
   const message = `${cause}, and this call needs ${amount}. Rule: ${printable(rule)}. ${nextStep}`;
   throw new AcleError('budget_exhausted', message, { rule, retryAfterMs });
 }
@@ -58,7 +60,8 @@ export function spendsOf(charges: readonly Charge[], now: number): Map<string, S
   return spends;
 }
 
-function roughly(ms: number): string {
+/** Expiry and this text both round up, which must not make a wait read longer than its window. */
+function roughly(ms: number, windowMs: number): string {
   const unit = [3_600_000, 60_000].find((size) => ms >= 2 * size) ?? 1000;
-  return formatDuration(Math.ceil(ms / unit) * unit);
+  return formatDuration(Math.min(Math.ceil(ms / unit) * unit, windowMs));
 }
