@@ -56,6 +56,11 @@ export function grantsOf({ server = {}, tools }: Manifest): Grant[] {
   return [...grants, ...inspected('/server', server), ...ofTools];
 }
 
+/** Every endpoint that the server or some tool has. */
+export function endpointsOf({ server, tools }: Manifest): string[] {
+  return [...new Set([server, ...Object.values(tools)].flatMap((it) => it?.endpoints ?? []))];
+}
+
 /** A rule or a flow is also a limit: where a manifest has none, everything of its kind passes. */
 export function leavesUnlimited(manifest: Manifest, grant: Grant): boolean {
   const { kind, tool, value, endpoint = '' } = grant;

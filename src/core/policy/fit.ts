@@ -4,6 +4,7 @@ import { childPointer } from '../base/pointer.js';
 import { quote, suggest } from '../base/text.js';
 import { intersectEndpoints } from '../manifest/endpoint.js';
 import type { Manifest } from '../manifest/format.js';
+import { endpointsOf } from '../manifest/permissions.js';
 import { argumentFault } from './argument-schema.js';
 import type { Bound, Condition, PolicyDocument, Terms } from './format.js';
 import { profileOf } from './profile.js';
@@ -25,9 +26,7 @@ export function* fitFaults(document: PolicyDocument, manifest: Manifest): Faults
     }
   }
   for (const rule of rulesOf(document, manifest)) yield* ruleFaults(rule, manifest);
-  for (const name of Object.keys(document.afterReading ?? {})) {
-    yield* classFaults(manifest, name, childPointer('/afterReading', name));
-  }
+  yield* afterReadingFaults(document, manifest);
   for (const [name, { steps, same }] of Object.entries(document.workflows ?? {})) {
     const at = childPointer('/workflows', name);
     for (const [pointer, tool] of itemsAt(`${at}/steps`, steps)) {
@@ -36,6 +35,19 @@ export function* fitFaults(document: PolicyDocument, manifest: Manifest): Faults
     const known = steps.filter((tool) => Object.hasOwn(manifest.tools, tool));
     for (const [pointer, shared] of itemsAt(`${at}/same`, same)) {
       for (const message of misfits(manifest, known, shared)) yield { pointer, message };
+    }
+  }
+}
+
+function* afterReadingFaults({ afterReading = {} }: PolicyDocument, manifest: Manifest): Faults {
+  const open = endpointsOf(manifest);
+  for (const [name, only] of Object.entries(afterReading)) {
+    const at = childPointer('/afterReading', name);
+    yield* classFaults(manifest, name, at);
+    for (const [pointer, endpoint] of itemsAt(at, only)) {
+      if (intersectEndpoints([endpoint], open).length > 0) continue;
+      const advice = suggest(endpoint, open) || ' Name one that it does, or leave the list empty.';
+      yield { pointer, message: `The manifest doesn't open ${quote(endpoint)}.${advice}` };
     }
   }
 }

@@ -6,6 +6,7 @@ import type { Manifest } from '../format.js';
 import { describeGrant, grantsOf, reachesAnyHost } from '../permissions.js';
 import { ToolSchemas } from '../schema/tool-schemas.js';
 import { lintAnnotations } from './annotations.js';
+import { lintInspection } from './inspection.js';
 import { lintParameter } from './parameters.js';
 import type { LintFinding } from './rules.js';
 import { lintText } from './text.js';
@@ -19,7 +20,9 @@ interface Part {
 
 /** Every finding, errors first. A waiver marks its finding and never removes it. */
 export function lintManifest(manifest: Manifest): LintFinding[] {
-  const all = [...textFindings(manifest), ...lintAnnotations(manifest), ...otherFindings(manifest)];
+  const all = [textFindings, lintAnnotations, lintInspection, otherFindings].flatMap((lint) => [
+    ...lint(manifest),
+  ]);
   const found = new Map<string, LintFinding>();
   for (const finding of errorsFirst(all)) {
     const key = `${finding.rule} ${finding.pointer}`;
