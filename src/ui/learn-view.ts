@@ -6,6 +6,7 @@ import type { Change } from '../core/manifest/changes.js';
 import { describeUnasked } from '../services/learn/consent.js';
 import type { Need } from '../services/learn/proposal.js';
 import type { Outcome } from '../services/learn/replay.js';
+import type { Gap } from '../services/learn/request-rules.js';
 import { showChanges } from './manifest-views.js';
 import { printJson, say, warn } from './output.js';
 
@@ -15,15 +16,18 @@ interface Learnt {
   readonly changes: readonly Change[];
   readonly outcomes: readonly Outcome[];
   readonly unasked: readonly Need[];
+  readonly warnings: readonly string[];
+  readonly gaps: readonly Gap[];
 }
 
 /**
  * Shows the diff and the next step. A path that nobody could be asked about fails the run only
  * if its tool failed, since servers look for many files that they do without.
- * @throws `approval_required` if the calls would not pass under the proposal for want of consent
+ * @throws `approval_required` if the calls would not pass under the proposal for want of consent,
+ * or else the code with which a gate would refuse a request that got no rule
  */
 export function endLearning(learnt: Learnt, output: 'json' | 'stdout' | 'stderr'): void {
-  const { file, dryRun, changes, outcomes, unasked } = learnt;
+  const { file, dryRun, changes, outcomes, unasked, warnings, gaps } = learnt;
   const failures = outcomes.flatMap(({ tool, failure }, index) =>
     failure === undefined ? [] : `Call ${index + 1}, to ${quote(tool)}, failed: ${failure}`,
   );
@@ -34,9 +38,12 @@ export function endLearning(learnt: Learnt, output: 'json' | 'stdout' | 'stderr'
     changes,
     calls: outcomes,
     refused: unasked.map((it) => ({ ...it })),
+    warnings,
+    unruled: gaps,
   };
   if (output !== 'json') {
-    showChanges(changes, process[output]);
+    if (changes.length > 0 || gaps.length === 0) showChanges(changes, process[output]);
+    for (const text of [...warnings, ...gaps.map(({ message }) => message)]) warn(text);
     for (const failure of failures) warn(printable(failure));
     const advice = ownCopyAdvice(failures.join('\n'));
     if (advice !== undefined) say(advice);
@@ -49,8 +56,15 @@ export function endLearning(learnt: Learnt, output: 'json' | 'stdout' | 'stderr'
     throw new AcleError('approval_required', describeUnasked(unasked), data);
   }
   if (unasked.length > 0) warn(describeUnasked(unasked));
+  if (gaps[0]) throw new AcleError(gaps[0].code, describeGaps(gaps, output === 'json'), data);
   const [message] = failures;
   if (message !== undefined) process.exitCode = 1;
   const verdict = message === undefined ? { ok: true } : { ok: false, code: 'tool_error', message };
   if (output === 'json') printJson({ ...verdict, ...data });
+}
+
+function describeGaps(gaps: readonly Gap[], isJson: boolean): string {
+  const count = gaps.length === 1 ? 'A request' : `${gaps.length} requests`;
+  const where = isJson ? 'under "unruled"' : 'above';
+  return `${count} got no rule, so the manifest does not cover these calls. What to do is ${where}.`;
 }

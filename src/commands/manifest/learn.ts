@@ -94,7 +94,8 @@ export default class Learn extends AcleCommand {
     await save();
     const changes = compareManifests(original, proposal.addedTo(original));
     const output = this.json ? 'json' : flags.live ? 'stderr' : 'stdout';
-    endLearning({ file, dryRun, changes, outcomes, unasked: consent.unasked }, output);
+    const [{ warnings, gaps }, { unasked }] = [proposal.rules, consent];
+    endLearning({ file, dryRun, changes, outcomes, unasked, warnings, gaps }, output);
   }
 }
 

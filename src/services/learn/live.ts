@@ -66,7 +66,10 @@ export class LiveSession implements Conversation<void> {
     const { consent, bench } = this.parts;
     const save = (): Promise<void> =>
       this.parts.save().catch((error: unknown) => bench.log.warn(messageOf(error)));
-    const answer = await learner.call(params ?? {}, asker).finally(save);
+    const answer = await learner.call(params ?? {}, asker).finally(() => {
+      this.#logRules();
+      return save();
+    });
     const refused = consent.unasked.filter(({ tool }) => tool === params?.['name']);
     const { result } = answer;
     if (refused.length === 0 || result?.['isError'] !== true) return answer;
@@ -74,6 +77,13 @@ export class LiveSession implements Conversation<void> {
     const note = { type: 'text', text: `acle: ${describeUnasked(refused)}` };
     const content = isArray(result['content']) ? result['content'] : [];
     return { result: { ...result, content: [...content, note] } };
+  }
+
+  /** The summary at the end may never be printed. The log drops what it has already said. */
+  #logRules(): void {
+    const { proposal, bench } = this.parts;
+    const { warnings, gaps } = proposal.rules;
+    for (const text of [...warnings, ...gaps.map(({ message }) => message)]) bench.log.warn(text);
   }
 
   #open(params: Request['params']): Learner {

@@ -20,7 +20,7 @@ import { inputSchemasOf } from '../../core/manifest/pinned.js';
 import type { ClientProfile } from '../../core/mcp/revision.js';
 import type { Bench } from './bench.js';
 import type { Proposal } from './proposal.js';
-import type { SeenRequest } from './request-rules.js';
+import type { SeenRequest } from './seen-request.js';
 
 /** The trace comes through a pipe of its own, so it may trail the server's answer. */
 const QUIET_MS = 100;
@@ -46,6 +46,7 @@ export class Trial {
   readonly #denied = new Map<string, FileAccess>();
   readonly #requests: SeenRequest[] = [];
   #accesses = 0;
+  #isInCall = false;
   #inspector: Inspector | undefined;
   #upstream: Upstream | undefined;
 
@@ -99,9 +100,12 @@ export class Trial {
     const terms = { tool, arguments: args, rules: [], effects: {}, isObserved: false };
     const call = this.#inspector?.prepare({ ...terms, charge: () => Promise.resolve() });
     if (call) this.#inspector?.resume(call);
+    this.#isInCall = true;
     try {
       return await run();
     } finally {
+      this.#isInCall = false;
+      if (call?.failure) this.proposal.rules.noteRefusal(call.failure, tool);
       if (call) this.#inspector?.pause(call);
       this.proposal.rules.note(this.#requests.splice(0), terms);
     }
@@ -139,11 +143,14 @@ export class Trial {
     const { Inspector } = await import('../../../gate-runtime/guards/inspect/inspector.js');
     this.egress.inspector = this.#inspector = await Inspector.create({
       ...{ manifest, secrets, routing, limit: limits.inspectBytes, isObserved: () => false },
-      onRefusal: ({ endpoint, reason }) =>
-        log.warn(printable(`A request to ${endpoint} was refused: ${reason}.`)),
+      onRefusal: ({ endpoint, reason }, stop) => {
+        log.warn(printable(`A request to ${endpoint} was refused: ${reason}.`));
+        if (stop && !this.#isInCall) rules.noteRefusal(stop, undefined);
+      },
       learning: {
         all: rules.forAll,
-        saw: ({ endpoint, method, target }) => this.#requests.push({ endpoint, method, target }),
+        saw: ({ endpoint, method, target, headers }) =>
+          this.#requests.push({ endpoint, method, target, headers: headers.map(([name]) => name) }),
       },
     });
     const { env, files } = this.#inspector.trust;
