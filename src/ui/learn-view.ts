@@ -66,5 +66,6 @@ export function endLearning(learnt: Learnt, output: 'json' | 'stdout' | 'stderr'
 function describeGaps(gaps: readonly Gap[], isJson: boolean): string {
   const count = gaps.length === 1 ? 'A request' : `${gaps.length} requests`;
   const where = isJson ? 'under "unruled"' : 'above';
-  return `${count} got no rule, so the manifest does not cover these calls. What to do is ${where}.`;
+  const cause = `${count} got no rule, so the manifest does not cover these calls.`;
+  return `${cause} What to do is ${where}.`;
 }

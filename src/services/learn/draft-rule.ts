@@ -109,7 +109,7 @@ function* unboundDoubts(
   }
 }
 
-/** Finds an argument that no rule can follow: a list's item, a part of one, or one in other case. */
+/** Finds an argument that no rule can follow: one in a list, cut up, or in another case. */
 function sourceFinder(parts: readonly Part[], args: JsonObject): (it: Part) => string | undefined {
   const bound = new Set(parts.flatMap(({ uses }) => uses.map(({ variable }) => variable.name)));
   const sources = new Map<string, string>();
@@ -142,8 +142,9 @@ function* guessDoubts(
 function* variableDoubts({ variable, written, text }: Use, match: string): Generator<Doubt> {
   const { name, isRequired, value } = variable;
   if (!isRequired) {
-    const advice = 'Learn from such a call too, or it will stop the server.';
-    yield { text: `matches nothing in a call without the optional ${quote(name)}. ${advice}` };
+    const cause = `matches nothing in a call without the optional ${quote(name)}.`;
+    const advice = 'If it was there by chance, write the text itself; else learn from such a call.';
+    yield { text: `${cause} ${advice}` };
   }
   const isFlat = written === `{${name}}` && typeof value === 'string' && !text.includes('/');
   if (isFlat && NESTING.test(bare(name))) {

@@ -1,4 +1,4 @@
-/* Guesses whether part of a path is an API's own word, or an id that will differ in the next call. */
+/* Guesses whether part of a path is an API's own word, or an id that differs by call. */
 
 const VERSION = /^v\d+(?:[._]\d+)*(?:p\d+)?(?:-?(?:alpha|beta|preview)\d*)?$/i;
 /** A version with no `v`, which only its place tells from an id. */

@@ -168,7 +168,7 @@ export class RuleProposal {
         yield (
           `Every call of ${quote(tool)} may now have ${count} × ${quote(name)}, because one ` +
           `made ${by.length} such requests (${rules}). A redirect or a retry counts as another. ` +
-          'If that was the cause, lower the tool\'s "effects", and such a call will stop the server.'
+          'If that was the cause, lower its "effects", and such a call will stop the server.'
         );
       }
     }

@@ -31,7 +31,7 @@ export function leavesOf(value: Json | undefined, pointer = '', isInList = false
   return [{ name: pointer.slice(1), value, isInList }];
 }
 
-/** The arguments that show in a request's target: required ones first, then in the schema's order. */
+/** The arguments that show in a target: required ones first, then in the schema's order. */
 export function variablesIn(
   line: RequestLine,
   profile: ToolProfile | undefined,

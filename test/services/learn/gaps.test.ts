@@ -5,11 +5,14 @@ import { afterEach, describe, expect, it, onTestFinished, vi } from 'vitest';
 
 import type { AcleError } from '../../../src/core/base/errors.js';
 import { Home } from '../../../src/core/base/home.js';
+import type { JsonObject } from '../../../src/core/base/json.js';
 import { silentLog } from '../../../src/core/base/log.js';
 import type { Manifest } from '../../../src/core/manifest/format.js';
+import { Exchange } from '../../../src/core/mcp/conversation.js';
 import { DEFAULT_LIMITS } from '../../../src/core/mcp/limits.js';
 import { launchOf } from '../../../src/services/gate/target.js';
 import { Consent } from '../../../src/services/learn/consent.js';
+import { LiveSession } from '../../../src/services/learn/live.js';
 import { Proposal } from '../../../src/services/learn/proposal.js';
 import { replay } from '../../../src/services/learn/replay.js';
 import { lineOf } from '../../../src/services/learn/seen-request.js';
@@ -48,12 +51,47 @@ function manifestWith(profile: object = {}) {
   return sampleManifest({ revisions: ['2025-06-18'], tools: { post } } as Partial<Manifest>);
 }
 
-it.skipIf(lacks(...SANDBOX, 'strace'))('learning notes what a gate would refuse', async () => {
-  const site = new Site({ 'server.mjs': SERVER });
+async function benchWith(log = silentLog, server = SERVER) {
+  const site = new Site({ 'server.mjs': server });
   const launch = launchOf({}, {}, await Home.open(site.homeFolder), silentLog);
   const source = { ...launch, workload: obedient([], site.cwd), loaded: [] };
   const limits = { ...DEFAULT_LIMITS, inspectBytes: 100 };
-  const bench = { source, secrets: [], routing: mapped(), limits, log: silentLog };
+  return { source, secrets: [], routing: mapped(), limits, log };
+}
+
+const sandboxed = it.skipIf(lacks(...SANDBOX, 'strace'));
+
+sandboxed('learning notes a request that would stop the server between calls', async () => {
+  const atStart = `import { get } from 'node:http';
+    await new Promise((done) => get('${web.url}', { headers: { host: 'other.test' } }, done));`;
+  const manifest = { ...manifestWith(), server: { endpoints: [endpoint] } };
+  const proposal = new Proposal(manifest, new Map(), true);
+  await replay([], proposal, new Consent([], false), await benchWith(silentLog, atStart + SERVER));
+  expect(proposal.rules.gaps).toEqual([
+    { code: 'egress_undeclared', message: expect.stringMatching(/of the server.*Host header/) },
+  ]);
+});
+
+sandboxed('a live session warns before it answers, since a client may kill it', async () => {
+  const warnings: string[] = [];
+  const bench = await benchWith({ ...silentLog, warn: (text) => void warnings.push(text) });
+  const [proposal, consent] = [
+    new Proposal(manifestWith(), new Map(), true),
+    new Consent([], false),
+  ];
+  const parts = { proposal, consent, bench, save: async () => undefined };
+  const session = new LiveSession({ send: () => undefined } as never, parts);
+  onTestFinished(() => session.close());
+  const ask = (method: string, params: JsonObject) =>
+    session.answer({ kind: 'request', id: 1, method, params }, new Exchange(() => true));
+  const clientInfo = { name: 'c', version: '1' };
+  await ask('initialize', { protocolVersion: '2025-06-18', capabilities: {}, clientInfo });
+  await ask('tools/call', { name: 'post', arguments: { send: { url: `${web.url}/jobs/8812` } } });
+  expect(warnings).toContainEqual(expect.stringContaining('"POST /jobs/*"'));
+});
+
+sandboxed('learning notes what a gate would refuse', async () => {
+  const bench = await benchWith();
   const proposal = new Proposal(manifestWith(), new Map(), true);
   const calls = [
     { url: `${web.url}/upload`, bytes: 101 },

@@ -70,7 +70,8 @@ function mistypeIn({ match }: RequestRule): string | undefined {
   }
   const [written, name] = FOREIGN_VARIABLES.map((form) => form.exec(match)).find(Boolean) ?? [];
   if (written === undefined) return undefined;
-  return `${quote(written)} is not a variable as written. For an argument, write ${quote(`{${name}}`)}.`;
+  const meant = quote(`{${name}}`);
+  return `${quote(written)} is not a variable as written. For an argument, write ${meant}.`;
 }
 
 /** An endpoint of the server's is not counted, since a tool may well make no use of it. */
@@ -80,7 +81,8 @@ function* missingRules(name: string, tool: ToolProfile, manifest: Manifest): Fin
   for (const [index, endpoint] of (tool.endpoints ?? []).entries()) {
     if (!isRuled(manifest, endpoint) || intersectEndpoints([endpoint], served).length > 0) continue;
     const cause = `${endpoint} takes only requests that match a rule, and ${quote(name)} has none`;
-    const message = `${cause}, so its first request stops the server. Add one ("acle manifest learn").`;
+    const advice = 'Add one ("acle manifest learn").';
+    const message = `${cause}, so its first request stops the server. ${advice}`;
     const pointer = `${toolPointer(name)}/endpoints/${index}`;
     yield { rule: 'missing-rule', level: 'warning', pointer, message };
   }
