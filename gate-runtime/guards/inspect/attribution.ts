@@ -2,14 +2,11 @@ import { quote } from '../../../src/core/base/text.js';
 import { coversEndpoint } from '../../../src/core/manifest/endpoint.js';
 import type { Manifest, RequestRule } from '../../../src/core/manifest/format.js';
 import { isRuled } from '../../../src/core/manifest/inspection.js';
-import { readRequestLine } from '../../../src/core/manifest/request-rule.js';
+import { OVERRIDE_HEADER, readRequestLine } from '../../../src/core/manifest/request-rule.js';
 import { Breach } from './breach.js';
 import type { Outbound } from './outbound.js';
 import { type Doubtful, ruleFinder, type RunningCall } from './running-call.js';
 
-/** With one of these, many frameworks serve another method or path than the request names. */
-const OVERRIDE_HEADER =
-  /^x[-_](?:(?:http[-_])?method(?:[-_]override)?|(?:original|rewrite)[-_]ur[il]|forwarded[-_]host)$/i;
 const RULES_SHOWN = 3;
 
 interface RuleMatch {

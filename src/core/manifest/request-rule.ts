@@ -2,8 +2,6 @@ import type { JsonObject } from '../base/json.js';
 import { valueAt } from '../base/pointer.js';
 import { spellingsOfAll } from './spellings.js';
 
-export { spellingsOf } from './spellings.js';
-
 /*
  * A request rule's `match` is `METHOD /path?name=value`. `{name}` is the call's argument of that
  * name, within one segment; `{+name}` may span segments; `{a/b}` reaches into an object. A `*`
@@ -15,6 +13,10 @@ const VARIABLE = /\{(\+?)([^{}+][^{}]*)\}/g;
 /** A slash or an ampersand that is not inside a variable. */
 const SLASH = /\/(?![^{}]*\})/;
 const AMPERSAND = /&(?![^{}]*\})/;
+
+/** With one of these, many frameworks serve another method or path than the request names. */
+export const OVERRIDE_HEADER =
+  /^x[-_](?:(?:http[-_])?method(?:[-_]override)?|(?:original|rewrite)[-_]ur[il]|forwarded[-_]host)$/i;
 
 interface Template {
   readonly method: string;

@@ -1,12 +1,8 @@
 import type { JsonObject } from '../../core/base/json.js';
 import { quote } from '../../core/base/text.js';
 import type { ToolProfile } from '../../core/manifest/format.js';
-import {
-  bindRule,
-  matchFault,
-  type RequestLine,
-  spellingsOf,
-} from '../../core/manifest/request-rule.js';
+import { bindRule, matchFault, type RequestLine } from '../../core/manifest/request-rule.js';
+import { spellingsOf } from '../../core/manifest/spellings.js';
 import { isVersion, mayHoldIdentifier } from './identifiers.js';
 import { type Part, templateFor, type Use } from './path-template.js';
 import { leavesOf, type Variable, variablesIn } from './variables.js';

@@ -1,4 +1,4 @@
-import { spellingsOf } from '../../core/manifest/request-rule.js';
+import { spellingsOf } from '../../core/manifest/spellings.js';
 import { holdsIdentifier, isVersion } from './identifiers.js';
 import type { Variable } from './variables.js';
 

@@ -1,8 +1,8 @@
-import { readRequestLine, type RequestLine } from '../../core/manifest/request-rule.js';
-
-/** The inspector refuses these at an endpoint with rules, but lets them by while it learns. */
-const OVERRIDE_HEADER =
-  /^x[-_](?:(?:http[-_])?method(?:[-_]override)?|(?:original|rewrite)[-_]ur[il]|forwarded[-_]host)$/i;
+import {
+  OVERRIDE_HEADER,
+  readRequestLine,
+  type RequestLine,
+} from '../../core/manifest/request-rule.js';
 
 export interface SeenRequest {
   readonly endpoint: string;

@@ -1,7 +1,8 @@
 import { isArray, isObject, type Json, type JsonObject, objectOf } from '../../core/base/json.js';
 import { childPointer, pointerSegments } from '../../core/base/pointer.js';
 import type { ToolProfile } from '../../core/manifest/format.js';
-import { type RequestLine, spellingsOf } from '../../core/manifest/request-rule.js';
+import type { RequestLine } from '../../core/manifest/request-rule.js';
+import { spellingsOf } from '../../core/manifest/spellings.js';
 import { describeArgument } from '../../core/manifest/schema/argument.js';
 
 /** The gate takes no request with a longer head, so no longer text can be in a target. */
