@@ -2,36 +2,86 @@ import { readFileSync } from 'node:fs';
 
 import { describe, expect, it } from 'vitest';
 
-import type { JsonObject } from '../../../src/core/base/json.js';
 import { compareManifests } from '../../../src/core/manifest/changes.js';
+import type { Manifest } from '../../../src/core/manifest/format.js';
+import {
+  inspectionFaults,
+  isInspected,
+  isObservable,
+  isRuled,
+  needsInspection,
+} from '../../../src/core/manifest/inspection.js';
 import { parseManifest } from '../../../src/core/manifest/parse.js';
-import { bindRule, readRequestLine } from '../../../src/core/manifest/request-rule.js';
 import { RuleProposal } from '../../../src/services/learn/request-rules.js';
 
 const SAMPLE = readFileSync(new URL('../../vectors/manifest/github.json', import.meta.url), 'utf8');
 const edited = (from = '', to = '') =>
   parseManifest(Buffer.from(SAMPLE.replace(from, to)), 'm.json');
 
-describe('a request rule', () => {
-  it.each<[string, JsonObject, string, boolean]>([
-    ['POST /i/{n}/c', { n: 17 }, 'POST /i/17/c?page=2', true],
-    ['POST /i/{n}/c', { n: 17 }, 'POST /i/170/c', false],
-    ['POST /i/{n}/c', { n: 17 }, 'DELETE /i/17/c', false],
-    ['POST /i/{n}/c', { n: 17 }, 'POST /i/17/c/9', false],
-    ['POST /i/{n}/c', {}, 'POST /i/undefined/c', false],
-    ['GET /i/{n}', { n: '*' }, 'GET /i/18', false],
-    ['GET /i/{n}', { n: 'a/b' }, 'GET /i/a/b', false],
-    ['GET /i/{n}', { n: 'é b' }, 'GET /i/%C3%A9%20b', true],
-    ['GET /f/{+path}', { path: 'a/b' }, 'GET /f/a/b', true],
-    ['GET /f/{+path}', { path: '../admin' }, 'GET /f/../admin', false],
-    ['GET /f/**', {}, 'GET /f/a/%252e%252e/b', false],
-    ['GET /f/*', {}, 'GET /f/a%2Fb', false],
-    ['* /f/**', {}, 'PUT /f/a/b', true],
-    ['GET /s?id={a/id}', { a: { id: 7 } }, 'GET /s?x=1&id=7', true],
-    ['GET /s?id={id}', { id: 7 }, 'GET /s?id=7&id=8', false],
-  ])('%s with %j allows %s: %s', (match, args, request, allows) => {
-    const line = readRequestLine(...(request.split(' ') as [string, string]));
-    expect(line !== undefined && bindRule(match, args)(line)).toBe(allows);
+const [A, B, C] = ['a.test:443', 'b.test:443', 'c.test:443'];
+const ruleAt = (endpoint: string, match = 'GET /', more = {}) => ({ endpoint, match, ...more });
+const definition = { inputSchema: { properties: { id: {} } } };
+const manifestOf = (server: Manifest['server'], tool = {}): Manifest => ({
+  ...{ format: 1, name: 'com.example/desk', version: '1', server },
+  tools: { t: { definition, risk: 'low', endpoints: [A], ...tool } },
+});
+
+describe('what is inspected', () => {
+  const secrets = { ONE: { endpoints: [A, B] }, TWO: { endpoints: [B] } };
+
+  it.each<[string, Manifest, string[], string[]]>([
+    ['nothing', manifestOf(undefined), [], []],
+    ['secrets', manifestOf({ secrets }), [A, B], []],
+    ["the server's rules", manifestOf({ requests: [ruleAt(A), ruleAt(B)] }), [A, B], [A, B]],
+    ["a tool's rule", manifestOf({}, { requests: [ruleAt(A)] }), [A], [A]],
+    ['flows', manifestOf({ flows: { pii: [A, B] } }, { flows: { '/id': [A] } }), [B, C], []],
+    ['a flow to nowhere', manifestOf({}, { flows: { '/id': [] } }), [A, B, C], []],
+  ])('for %s', (_, manifest, inspected, ruled) => {
+    expect([A, B, C].filter((it) => isInspected(manifest, it))).toEqual(inspected);
+    expect([A, B, C].filter((it) => isRuled(manifest, it))).toEqual(ruled);
+    expect(needsInspection(manifest)).toBe(inspected.length > 0);
+  });
+
+  it('includes an effect only if a rule names it', () => {
+    const requests = [ruleAt(A), ruleAt(A, 'PUT /', { effects: { put: 1 } })];
+    const { t } = manifestOf({}, { requests }).tools;
+    expect(['put', 'post'].filter((effect) => isObservable(t!, effect))).toEqual(['put']);
+    expect(isObservable(manifestOf({}).tools.t!, 'put')).toBe(false);
+  });
+});
+
+describe('the faults of rules, secrets and flows', () => {
+  const held = { endpoints: [A] };
+  const faultsOf = (manifest: Manifest) =>
+    [...inspectionFaults(manifest)].map(({ pointer, message }) => `${pointer}: ${message}`);
+
+  it.each([
+    manifestOf({ secrets: { MY_ACLE_KEY: held }, env: ['OTHER'] }),
+    manifestOf({ endpoints: [B], requests: [ruleAt(B)] }, { requests: [ruleAt(B, 'GET /{id}')] }),
+    manifestOf({ flows: { pii: [] } }, { data: ['pii'], flows: { '/id/a': [], '/*': [] } }),
+    manifestOf({}, { definition: {}, flows: { '/any': [] } }),
+    manifestOf({}, { effects: { a: 2 }, requests: [ruleAt(A, 'PUT /', { effects: { a: 2 } })] }),
+  ])('are none in honest manifest %#', (manifest) => expect(faultsOf(manifest)).toEqual([]));
+
+  it.each([
+    [
+      '/server/secrets/acle_key: A name that starts with ACLE_',
+      { secrets: { acle_key: held } },
+      {},
+    ],
+    ['/server/flows/pii: No tool handles "pii" data. Add it', { flows: { pii: [] } }, {}],
+    ['/server/requests/0/endpoint: A rule opens nothing', { requests: [ruleAt(A)] }, {}],
+    ['Only a tool has arguments', { endpoints: [A], requests: [ruleAt(A, 'GET /{id}')] }, {}],
+    [
+      '/server/requests/0/effects/a: Declare 1',
+      { endpoints: [A], requests: [ruleAt(A, 'PUT /', { effects: { a: 1 } })] },
+      {},
+    ],
+    ['/tools/t/flows/: Name an argument by its JSON Pointer', {}, { flows: { '': [] } }],
+    ['Name an argument by its JSON Pointer', {}, { flows: { 'a/id': [] } }],
+    ['no argument "elsewhere". Name one', {}, { flows: { '/elsewhere': [] } }],
+  ])('include %s', (words, server, tool) => {
+    expect(faultsOf(manifestOf(server, tool))).toEqual([expect.stringContaining(words)]);
   });
 });
 

@@ -3,6 +3,7 @@ import { describe, expect, it } from 'vitest';
 import type { JsonObject } from '../../../src/core/base/json.js';
 import { undeclaredArgument } from '../../../src/core/manifest/schema/tool-schemas.js';
 import { compileBoundary } from '../../../src/core/policy/compile.js';
+import { checkOversharing } from '../../../src/core/policy/oversharing.js';
 import { callOf, DESK, outcome, policyOf, refusal } from '../../support/policy.js';
 
 const TOKEN = `ghp_${'a1B2c3D4e5F6'.repeat(3)}`;
@@ -26,6 +27,23 @@ describe.each(['host', 'provider'] as const)("a %s's oversharing rule", (owner) 
     const call = callOf('update', { body: TOKEN, [TOKEN]: 1 });
     const { message } = await refusal(() => compileBoundary(policy, DESK, call));
     expect([message.includes('/body'), message.includes(TOKEN)]).toEqual([true, false]);
+  });
+});
+
+describe('the check for oversharing', () => {
+  const formOf = (name: string) => ({ inputSchema: { properties: { [name]: {} } } });
+  const profile = { risk: 'low' as const, definition: formOf('a'), alternates: [formOf('b')] };
+
+  it.each<['undeclared' | 'credentials', JsonObject, string]>([
+    ['undeclared', { a: TOKEN }, 'ok'],
+    ['undeclared', { b: 1 }, 'ok'],
+    ['undeclared', { a: 1, b: 1 }, 'out_of_bounds'],
+    ['credentials', { c: 1 }, 'ok'],
+    ['credentials', { a: TOKEN }, 'data_flow_violation'],
+  ])('of %s alone, on a tool with two signed forms and %j: %s', async (kind, args, code) => {
+    expect(await outcome(() => checkOversharing([kind], profile, callOf('t', args), 'r'))).toBe(
+      code,
+    );
   });
 });
 
