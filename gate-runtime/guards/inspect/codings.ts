@@ -1,22 +1,21 @@
 import type { Transform } from 'node:stream';
-import { constants, createBrotliDecompress, createUnzip } from 'node:zlib';
+import { constants, createBrotliDecompress, createUnzip, type Zlib } from 'node:zlib';
 
 import { tooLarge, uninspectable } from './breach.js';
 
+type Decoder = Transform & Zlib;
+
 /** An empty body may still name its coding. */
-const DECODERS: ReadonlyMap<string, () => Transform> = new Map([
+const DECODERS: ReadonlyMap<string, () => Decoder> = new Map([
   ...['gzip', 'x-gzip', 'deflate'].map(
     (name) => [name, () => createUnzip({ finishFlush: constants.Z_SYNC_FLUSH })] as const,
   ),
-  [
-    'br',
-    (): Transform => createBrotliDecompress({ finishFlush: constants.BROTLI_OPERATION_FLUSH }),
-  ],
+  ['br', (): Decoder => createBrotliDecompress({ finishFlush: constants.BROTLI_OPERATION_FLUSH })],
 ]);
 const MAX_CODINGS = 2;
 
 /** What undoes a Content-Encoding, in order. Undefined if the gate can't. */
-export function decodersFor(header = ''): Transform[] | undefined {
+export function decodersFor(header = ''): Decoder[] | undefined {
   const names = header
     .toLowerCase()
     .split(',')
@@ -54,6 +53,9 @@ export async function unpack(
       throw uninspectable('a body that does not decompress');
     }
     if (length > limit) throw tooLarge(limit);
+    // zlib ignores what follows its stream, and the body leaves as it was sent.
+    if (decoder.bytesWritten < content.length)
+      throw uninspectable('what follows its compressed body');
     content = Buffer.concat(chunks);
   }
   return content;
