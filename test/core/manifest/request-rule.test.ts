@@ -71,7 +71,7 @@ describe('a target', () => {
       '/a/..%5Cb',
       '/a/b%252f..%252fc',
     ],
-    ...['/a//b', '/a\\b', '/a#b', '/a?b#c', '/a/%00', '/a/%ff', 'a/b'],
+    ...['//a/b', '/a\\b', '/a#b', '/a?b#c', '/a/%00', '/a/%ff', 'a/b'],
   ])('is not read if it is %s', (target) => expect(readRequestLine('GET', target)).toBeUndefined());
 
   it.each(['/', '/a/', '/a/.b/c..', '/a/...', '/a;b?c=../d'])('is read if it is %s', (target) => {
