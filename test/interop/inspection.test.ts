@@ -1,4 +1,3 @@
-import { randomInt } from 'node:crypto';
 import { copyFileSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { gunzipSync, gzipSync } from 'node:zlib';
@@ -9,6 +8,7 @@ import { describe, expect, it, onTestFinished } from 'vitest';
 import { Authority } from '../../gate-runtime/guards/inspect/authority.js';
 import { ROOT } from '../support/cli.js';
 import { Operator } from '../support/operator.js';
+import { ownNetwork } from '../support/own-network.js';
 import { lacks, SANDBOX } from '../support/programs.js';
 import { standIn } from '../support/stand-in.js';
 import { pythonEnv } from '../support/tools.js';
@@ -29,9 +29,10 @@ function descendantsOf(pid: number | string): string[] {
   return children.flatMap((child) => [child, ...descendantsOf(child)]);
 }
 
-describe.skipIf(lacks(...SANDBOX))('inspected egress', () => {
-  it('lets server-github comment on the leased issue with a token that it never has', async (test) => {
-    const at = { host: `127.${randomInt(1, 255)}.${randomInt(255)}.1`, port: 443 };
+describe.skipIf(lacks(...SANDBOX, 'nsenter'))('inspected egress', () => {
+  it('lets server-github comment on the leased issue with a token that it never has', async () => {
+    // The server only ever uses port 443.
+    const network = await ownNetwork(443);
     const github = await standIn(
       'api.github.com',
       authority,
@@ -39,14 +40,12 @@ describe.skipIf(lacks(...SANDBOX))('inspected egress', () => {
         response
           .writeHead(201, { 'content-type': 'application/json', 'content-encoding': 'gzip' })
           .end(gzipSync(JSON.stringify({ id: 1, seen: headers.authorization }))),
-      at,
-    ).catch((error) => {
-      test.skip(error.code === 'EACCES', 'the server only uses port 443, which needs root');
-      throw error;
-    });
+      network.listener,
+    );
     onTestFinished(github.close);
     const name = 'GITHUB_PERSONAL_ACCESS_TOKEN';
     const operator = operatorWith(name);
+    operator.wrapper = network.wrapper;
     await operator.draft(['mcp-server-github'], 'com.example/github', [
       '--secret',
       `${name}=${github.endpoint}`,

@@ -29,6 +29,8 @@ export class User {
     ACLE_HOME: this.home,
     PATH: [join(ROOT, 'node_modules', '.bin'), process.env.PATH].join(delimiter),
   };
+  /** A command line that runs acle's. */
+  wrapper: string[] = [];
 
   path(...segments: string[]) {
     return join(this.cwd, ...segments);
@@ -38,7 +40,8 @@ export class User {
   run(args: string[], options: { input?: string; env?: Record<string, string> } = {}) {
     const env = { ...this.env, ...options.env };
     const stdin = options.input === undefined ? {} : { input: options.input };
-    return execa(process.execPath, [BIN, ...args], { cwd: this.cwd, env, reject: false, ...stdin });
+    const [program = '', ...words] = [...this.wrapper, process.execPath, BIN, ...args];
+    return execa(program, words, { cwd: this.cwd, env, reject: false, ...stdin });
   }
 
   /** Runs `acle … --json`, and gives its object with `exitCode` and `stderr` added. */

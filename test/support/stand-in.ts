@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import type { IncomingHttpHeaders, ServerResponse } from 'node:http';
 import { createServer } from 'node:https';
-import type { AddressInfo } from 'node:net';
+import type { AddressInfo, Server } from 'node:net';
 import { buffer } from 'node:stream/consumers';
 
 import type { Authority } from '../../gate-runtime/guards/inspect/authority.js';
@@ -22,7 +22,7 @@ export async function standIn(
   host: string,
   authority: Authority,
   answer: (heard: Heard, response: ServerResponse) => unknown = echo,
-  at = { host: '127.0.0.1', port: 0 },
+  listener?: Server,
 ) {
   const heard: Heard[] = [];
   const context = await authority.contextFor(host);
@@ -36,8 +36,8 @@ export async function standIn(
       );
     },
   );
-  await once(server.listen(at), 'listening');
+  await once(server.listen(listener ?? { host: '127.0.0.1', port: 0 }), 'listening');
   const endpoint = `${host}:${(server.address() as AddressInfo).port}`;
   const close = () => server.close().closeAllConnections();
-  return { heard, endpoint, url: `https://${endpoint}`, resolve: `${host}=${at.host}`, close };
+  return { heard, endpoint, url: `https://${endpoint}`, resolve: `${host}=127.0.0.1`, close };
 }
