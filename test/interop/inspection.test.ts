@@ -6,6 +6,9 @@ import { execa } from 'execa';
 import { describe, expect, it, onTestFinished } from 'vitest';
 
 import { Authority } from '../../gate-runtime/guards/inspect/authority.js';
+import { Home } from '../../src/core/base/home.js';
+import { homeKey } from '../../src/core/identity/keys.js';
+import { signManifestFile } from '../../src/core/manifest/sign.js';
 import { ROOT } from '../support/cli.js';
 import { Operator } from '../support/operator.js';
 import { ownNetwork } from '../support/own-network.js';
@@ -22,6 +25,12 @@ function operatorWith(secret: string) {
   writeFileSync(operator.path('ca.pem'), authority.pem);
   Object.assign(operator.env, { NODE_EXTRA_CA_CERTS: operator.path('ca.pem'), [secret]: TOKEN });
   return operator;
+}
+
+/** In this process, which saves starting one. */
+async function sign(operator: Operator) {
+  const key = await homeKey(await Home.open(operator.home), 'manifest');
+  await signManifestFile(operator.path('m.json'), key);
 }
 
 function descendantsOf(pid: number | string): string[] {
@@ -59,7 +68,7 @@ describe.skipIf(lacks(...SANDBOX, 'nsenter'))('inspected egress', () => {
     expect(operator.manifest.tools.add_issue_comment.requests).toMatchObject([
       { match: 'POST /repos/{owner}/{repo}/issues/{issue_number}/comments' },
     ]);
-    await operator.sign();
+    await sign(operator);
 
     const gate = await operator.serve(...reach);
     const on = (issue: number) => [
@@ -97,7 +106,7 @@ describe.skipIf(lacks(...SANDBOX, 'nsenter'))('inspected egress', () => {
     const operator = operatorWith('API_TOKEN');
     const declared = ['--secret', `API_TOKEN=${api.endpoint}`, '--endpoint', api.endpoint];
     await operator.draft(await prepare(operator), 'com.example/poster', declared);
-    await operator.sign();
+    await sign(operator);
     const gate = await operator.serve('--resolve', api.resolve);
     for (const client of clients) {
       const { text } = await gate.call('post', { client, url: api.url, text: 'hello' });
@@ -116,8 +125,10 @@ describe.skipIf(lacks(...SANDBOX, 'nsenter'))('inspected egress', () => {
 
   it.skipIf(lacks('go'))("serves Go's client", { timeout: 600_000 }, async () => {
     const heard = await postWith(['go', 'go'], async (operator) => {
-      const build = ['build', '-o', operator.path('poster'), join(FIXTURES, 'server.go')];
-      await execa('go', build, { env: { CGO_ENABLED: '0' } });
+      // With a cold cache the standard library is built too, and these flags save a third of that.
+      const hasty = ['-gcflags=all=-N -l -dwarf=false', '-ldflags=-s -w'];
+      const build = ['build', ...hasty, '-o', operator.path('poster'), join(FIXTURES, 'server.go')];
+      await execa('go', build, { env: { CGO_ENABLED: '0', GOGC: '400' } });
       return ['./poster'];
     });
     expect(heard).toEqual(Array(2).fill(`Bearer ${TOKEN}`));

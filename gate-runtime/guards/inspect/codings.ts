@@ -54,8 +54,7 @@ export async function unpack(
     }
     if (length > limit) throw tooLarge(limit);
     // zlib ignores what follows its stream, and the body leaves as it was sent.
-    if (decoder.bytesWritten < content.length)
-      throw uninspectable('what follows its compressed body');
+    if (decoder.bytesWritten < content.length) throw uninspectable('what follows its packed body');
     content = Buffer.concat(chunks);
   }
   return content;

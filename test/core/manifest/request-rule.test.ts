@@ -38,6 +38,7 @@ describe('a request rule', () => {
     ['GET /f/*', {}, 'GET /f/a%5Cb', false],
     ['GET /f/**', {}, 'GET /f', true],
     ['GET /f/**', {}, 'GET /g/a', false],
+    ['GET /f/a/**', {}, 'GET /f/b/c', false],
     ['GET /f/{n}/**', { n: '' }, 'GET /f', false],
   ])('%s with %j allows %s: %s', (match, args, request, allows) => {
     const line = readRequestLine(...(request.split(' ') as [string, string]));

@@ -45,22 +45,25 @@ describe('the file monitor', () => {
     const monitor = new FileMonitor((access) => reported.push(access));
     /** What the server has done and the trace has not yet told. */
     const trailing: FileAccess[] = [];
+    /** What the trace tells right behind the next mark. */
+    const following: FileAccess[] = [];
     const trace = { isAlive: true };
     monitor.onTrace(async (reached) => {
       trailing.splice(0).forEach(monitor.onFile);
       if (trace.isAlive) reached();
+      following.splice(0).forEach(monitor.onFile);
       return trace.isAlive;
     });
-    return { monitor, reported, trailing, trace, record: new FileRecord() };
+    return { monitor, reported, trailing, following, trace, record: new FileRecord() };
   }
 
   it('gives a call what lies between its marks, however late the trace is', async () => {
-    const { monitor, trailing, record } = monitored();
+    const { monitor, trailing, following, record } = monitored();
     trailing.push(read('/before'));
     await monitor.resume(record);
     trailing.push(read('/during'));
+    following.push(read('/after'));
     await monitor.pause(record);
-    monitor.onFile(read('/after'));
     expect(record.observed(true)).toMatchObject({ read: ['/during'], complete: true });
   });
 
@@ -79,6 +82,12 @@ describe('the file monitor', () => {
     await monitor.resume(record);
     await monitor.pause(record);
     expect(record.isComplete).toBe(false);
+  });
+
+  it('overlooks a read of a setting that libraries look for unasked, and no write of one', () => {
+    const { monitor, reported } = monitored();
+    [read, write].forEach((access) => monitor.onFile(access('/etc/gai.conf', false)));
+    expect(reported).toEqual([write('/etc/gai.conf', false)]);
   });
 
   it('reports each undeclared attempt once, and a thousand at most', () => {

@@ -63,9 +63,15 @@ describe("a secret's value", () => {
     ['is not one line', 'input_invalid', set('x'.repeat(5))],
     ['is not one line', 'input_invalid', set('x'.repeat(16_385))],
     ['is not one line', 'input_invalid', set(`${VALUE}\nmore`)],
+    ['has its name in it', 'input_invalid', inFile(fileAt('named', `export DESK_KEY=${VALUE}`))],
+    ['has quotes in it', 'input_invalid', inFile(fileAt('quoted', `"${VALUE}"\n`))],
     ['Did you mean "DESK_KEY"', 'usage', { ...set(VALUE), secretFiles: { DESK_KEI: 'key' } }],
   ])('is refused with "%s" (%#)', async (words, code, settings) => {
     await expect(load(settings)).rejects.toMatchObject(refused(code, words));
+  });
+
+  it.each(['DESK_KEY', `${VALUE}==`, `"${VALUE}`])('may be %s in a file', async (value) => {
+    expect(await load(inFile(fileAt('odd', value)))).toMatchObject([{ value }]);
   });
 
   it('is not needed by a manifest with no server section', async () => {

@@ -33,7 +33,9 @@ describe('a secret', () => {
     'is taken out of an answer that has a length and %i of it',
     async (count) => {
       answerWith((response) => void response.end(`${VALUE} `.repeat(count)));
-      expect((await send(api, 'GET /open')).text).toBe(`${PLACEHOLDER} `.repeat(count));
+      const { text, headers } = await send(api, 'GET /open');
+      expect(text).toBe(`${PLACEHOLDER} `.repeat(count));
+      expect(headers['content-length']).toBe(count === 1 ? `${text.length}` : undefined);
     },
   );
 
@@ -41,7 +43,7 @@ describe('a secret', () => {
     answerWith(() => [200, VALUE, { 'content-encoding': 'zstd' }]);
     expect(await send(api, 'GET /open')).toMatchObject({
       status: 502,
-      text: expect.not.stringContaining(VALUE),
+      text: expect.stringMatching(/^{.*a coding that the gate cannot read"}$/),
     });
   });
 
@@ -151,6 +153,17 @@ describe('an answer', () => {
       expect(api.requests[0]!.headers['accept-encoding']).toBe('zstd');
     },
   );
+
+  it.each(['gzip', 'br'])('may be empty and still name the coding %s', async (coding) => {
+    answerWith(() => [200, '', { 'content-encoding': coding }]);
+    expect(await send(api, 'GET /open')).toMatchObject({ status: 200, text: '' });
+  });
+
+  it('breaks off if it does not decompress', async () => {
+    answerWith(() => [200, VALUE, { 'content-encoding': 'gzip' }]);
+    await expect(send(api, 'GET /open')).rejects.toMatchObject({ code: 'ECONNRESET' });
+    expect(gate.warnings).toEqual([expect.stringContaining('does not unpack')]);
+  });
 
   it('is not held whole if it is long', async () => {
     answerRaw(`200 OK\r\nContent-Length: ${2 ** 30}\r\n\r\nfirst\n`);

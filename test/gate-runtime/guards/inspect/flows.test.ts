@@ -21,7 +21,10 @@ describe('a restricted argument', () => {
     ['unlabelled gzip', (value) => ({ body: gzipSync(value) })],
     [
       'brotli',
-      (value) => ({ body: brotliCompressSync(value), headers: { 'content-encoding': 'br' } }),
+      (value) => ({
+        body: brotliCompressSync(value.repeat(9)),
+        headers: { 'content-encoding': 'br' },
+      }),
     ],
   ];
 
@@ -43,7 +46,7 @@ describe('a restricted argument', () => {
     const long = Array.from({ length: 200 }, (_, at) => `word${at}`).join(' ');
     gate.begin('profile', { person: { notes: [long] } });
     expect((await send(other, 'POST /', { body: long.slice(500, 596) })).status).toBe(403);
-    expect(gate.refusals.join()).toContain('pii data given to profile');
+    expect(gate.refusals.join()).toContain('pii data given to profile, which may go only to');
   });
 
   it('stays restricted in later calls, unless the caller itself sends it there', async () => {
@@ -53,6 +56,16 @@ describe('a restricted argument', () => {
     await meant.end();
     gate.begin('relay');
     expect((await send(other, 'POST /', { body: TEXT })).status).toBe(403);
+  });
+
+  it('is forgotten after 200,000 newer values, and not while its call runs', async () => {
+    const first = gate.begin('comment', { text: TEXT });
+    const text = Array.from({ length: 200_000 }, (_, at) => `value ${1e6 + at}`);
+    await gate.begin('comment', { text }).end();
+    expect((await send(other, 'POST /', { body: TEXT })).status).toBe(403);
+    await first.end();
+    gate.begin('relay');
+    expect((await send(other, 'POST /', { body: TEXT })).status).toBe(200);
   });
 
   it('is found where there are no secrets', async () => {

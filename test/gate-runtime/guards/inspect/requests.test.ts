@@ -10,7 +10,7 @@ import { describe, expect, it } from 'vitest';
 import { RequestReader } from '../../../../gate-runtime/guards/inspect/outbound.js';
 import { base64, inspectedDesk, LIMIT, type Sent, TEXT } from '../../../support/desk.js';
 
-const { api, other, gate, doorOf, send, sendRaw, detour } = await inspectedDesk();
+const { api, other, gate, doorOf, open, send, sendRaw, detour } = await inspectedDesk();
 
 describe("what can't be inspected", () => {
   const bomb = gzipSync(Buffer.alloc(64 * LIMIT));
@@ -61,6 +61,18 @@ describe("what can't be inspected", () => {
     expect((await send(other, 'POST /', coded(coding, packed))).status).toBe(200);
     await send(other, 'POST /', coded(coding, Buffer.concat([packed, Buffer.from(`\0${TEXT}`)])));
     expect([call.failure?.code, other.requests.length]).toEqual(['egress_undeclared', 1]);
+  });
+
+  it('is refused: a body whose checksum is wrong', async () => {
+    const body = gzipSync('honest words');
+    const { text } = await send(api, 'POST /open', coded('gzip', body.fill(0, body.length - 8)));
+    expect([text, api.requests]).toEqual([expect.stringContaining('does not decompress'), []]);
+  });
+
+  it('is refused at once: a body past the limit that has not ended', async () => {
+    const outgoing = open(api, 'POST /open').on('error', () => undefined);
+    outgoing.write(Buffer.alloc(LIMIT + 1));
+    expect(await once(outgoing, 'response')).toMatchObject([{ statusCode: 413 }]);
   });
 
   it('is refused: an archive that unpacks past the limit, where a flow needs it read', async () => {

@@ -90,7 +90,7 @@ describe('request rules', () => {
     ]);
     expect([charged, api.requests.length]).toEqual([[effects], 4]);
     expect(gate.stops).toEqual([
-      expect.stringMatching(/"POST \/issues\/18\/comments" .* for this call's arguments/),
+      expect.stringMatching(/"POST \/issues\/18\/comments\?…" .* for this call's arguments/),
     ]);
   });
 

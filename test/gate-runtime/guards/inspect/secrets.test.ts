@@ -10,7 +10,7 @@ import {
   VALUE,
 } from '../../../support/desk.js';
 
-const { api, other, free, gate, send, detour } = await inspectedDesk();
+const { api, other, free, gate, inspectWith, send, detour } = await inspectedDesk();
 
 const WITH_KEY = { headers: { authorization: PLACEHOLDER } };
 
@@ -22,7 +22,7 @@ describe('a secret', () => {
       'X-Api-Key': PLACEHOLDER,
       authorization: `Basic ${base64(`me:${PLACEHOLDER}`)}`,
     };
-    await send(api, `GET /open?a=1&key=${PLACEHOLDER}`, { headers });
+    await send(api, `GET /open?key=${PLACEHOLDER}&a=1`, { headers });
     const [{ headers: heard, url }] = api.requests;
     expect(heard).toMatchObject({
       'x-api-key': VALUE,
@@ -59,6 +59,17 @@ describe('a secret', () => {
     const [{ headers, url }] = api.requests;
     expect(url.search).toBe(`?a=%31&&key=own&key=${encodeURIComponent(VALUE)}`);
     expect(headers.authorization).toBe(authorization);
+  });
+
+  it('goes into each header that it names, and into no parameter if it names none', async () => {
+    const named = { endpoints: [api.endpoint], headers: ['X-One', 'X-Two'] };
+    await inspectWith({
+      secrets: [{ ...named, name: 'KEY', value: VALUE, placeholder: PLACEHOLDER }],
+    });
+    gate.begin('relay');
+    await send(api, 'GET /open?key=own', { headers: { 'x-two': PLACEHOLDER } });
+    expect((await send(api, `GET /open?key=${PLACEHOLDER}`)).status).toBe(403);
+    expect(api.requests).toMatchObject([{ headers: { 'x-two': VALUE } }]);
   });
 
   it('never goes to another inspected endpoint', async () => {

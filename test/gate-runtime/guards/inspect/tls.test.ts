@@ -27,23 +27,25 @@ describe('the real server', () => {
 
   it.each([
     ['its own name', NAME, trusted, undefined],
-    ['another name', 'other.test', trusted, 'ERR_TLS_CERT_ALTNAME_INVALID'],
-    ['an unknown authority', NAME, stranger, 'UNABLE_TO_VERIFY_LEAF_SIGNATURE'],
+    ['another name', 'other.test', trusted, /ERR_TLS_CERT_ALTNAME_INVALID/],
+    ['an unknown authority', NAME, stranger, /UNABLE_TO_VERIFY_LEAF.*NODE_EXTRA_CA_CERTS/],
   ])('gets the secret only if its certificate verifies: %s', async (_, name, authority, code) => {
     const site = await standIn(name, authority);
     onTestFinished(site.close);
     trust(trusted.pem);
     vi.stubEnv('NODE_TLS_REJECT_UNAUTHORIZED', '0');
     vi.spyOn(process, 'emitWarning').mockReturnValue();
-    gate.begin('relay');
+    const { call } = gate.begin('relay');
     const door = await detour(PUBLIC, site.endpoint.split(':')[1]!);
     const headers = { host: NAME, authorization: PLACEHOLDER };
     // The name in the workload's hello must decide nothing.
     const to = { ...doorOf(door), servername: 'other.test', agent: false };
     const [reply] = await once(request({ ...to, headers }).end(), 'response');
-    expect([reply.statusCode, site.heard, door.failures]).toMatchObject(
-      code ? [502, [], [{ code }]] : [200, [{ headers: { authorization: VALUE } }], []],
+    expect([reply.statusCode, site.heard, gate.refusals]).toMatchObject(
+      code ? [502, [], []] : [200, [{ headers: { authorization: VALUE } }], []],
     );
+    expect(door.failures.map(String)).toEqual(code ? [expect.stringMatching(code)] : []);
+    expect(call.observed.secrets).toEqual(code ? [] : ['KEY']);
   });
 });
 
@@ -76,9 +78,10 @@ describe("the gate's end of TLS", () => {
     await expect(handshake({ ...doorOf(api), ca: stranger.pem })).rejects.toThrow('verify');
   });
 
-  it('has an authority whose key cannot be exported, and which issues once for a host', () => {
-    expect(trusted['keys'].privateKey.extractable).toBe(false);
-    expect(trusted.contextFor('once.test')).toBe(trusted.contextFor('once.test'));
+  it('has an authority whose key cannot be exported, and which issues once for a host', async () => {
+    const authority = await Authority.create();
+    expect(authority['keys'].privateKey.extractable).toBe(false);
+    expect(authority.contextFor(NAME)).toBe(authority.contextFor(NAME));
   });
 
   it('hangs up on a client that waits to be greeted, and not on one that has spoken', async () => {
