@@ -1,4 +1,15 @@
 import { defineConfig } from 'vitest/config';
 
 /** The tests that Stryker runs on each mutant. They start no process, so they see its source. */
-export default defineConfig({ test: { include: ['test/core/{admission,lease}/*.test.ts'] } });
+export default defineConfig({
+  test: {
+    include: [
+      'test/core/{admission,lease}/*.test.ts',
+      'test/core/host/exposure.test.ts',
+      'test/core/manifest/{inspection,request-rule,spellings}.test.ts',
+      'test/core/policy/oversharing.test.ts',
+      'test/gate-runtime/guards/{files,output-modes,inspect/*}.test.ts',
+      'test/services/gate/secrets.test.ts',
+    ],
+  },
+});

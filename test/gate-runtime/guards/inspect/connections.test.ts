@@ -1,11 +1,11 @@
 import { once } from 'node:events';
-import { connect, type Socket } from 'node:net';
+import type { Socket } from 'node:net';
 
 import { beforeEach, describe, expect, it } from 'vitest';
 
 import { inspectedDesk } from '../../../support/desk.js';
 
-const { api, other, gate, answerWith, doorOf, open, send } = await inspectedDesk();
+const { api, other, gate, answerWith, open, send } = await inspectedDesk();
 
 describe('a connection to an inspected endpoint', () => {
   /** For each request, the real server's end of the gate's connection. */
