@@ -66,10 +66,11 @@ export class RunningCall {
     )?.[0];
   }
 
-  /** Counts a request before the ledger is asked, so that two at once can't share the last one. */
+  /**
+   * For a request that was found to be no excess in this same turn. It counts before the ledger is
+   * asked, so that two at once can't share the last one.
+   */
   async spend(rule: RequestRule, doubtful?: Doubtful): Promise<void> {
-    const excess = this.excessOf(rule);
-    if (excess !== undefined) throw this.tooMany(excess);
     this.#count(rule, 1);
     try {
       if (rule.effects) await this.terms.charge(rule.effects);

@@ -39,6 +39,9 @@ describe('a request rule', () => {
     ['GET /f/**', {}, 'GET /f', true],
     ['GET /f/**', {}, 'GET /g/a', false],
     ['GET /f/a/**', {}, 'GET /f/b/c', false],
+    ['GET /f/a/**', {}, 'GET /f/a/c', true],
+    ['GET /f/a/{+path}', { path: '/b' }, 'GET /f/a//b', true],
+    ['GET /f/{+path}/raw', { path: 'a//b/c' }, 'GET /f/a//b/c/raw', false],
     ['GET /f/{n}/**', { n: '' }, 'GET /f', false],
   ])('%s with %j allows %s: %s', (match, args, request, allows) => {
     const line = readRequestLine(...(request.split(' ') as [string, string]));

@@ -41,7 +41,7 @@ afterEach(() => void vi.unstubAllEnvs());
 
 describe("a secret's value", () => {
   it("comes from a file, or else the settings, or else acle's own variable", async () => {
-    vi.stubEnv('DESK_KEY', 'from acle');
+    vi.stubEnv('DESK_KEY', 'from acle\n');
     const given = [{ ...inFile(fileAt('key')), ...set('from --env') }, set('from --env'), {}];
     const held = (await Promise.all(given.map((it) => load(it)))).flat();
     expect(held.map(({ value }) => value)).toEqual([VALUE, 'from --env', 'from acle']);

@@ -118,6 +118,15 @@ describe('the forms of a secret', () => {
     }
   });
 
+  it.each([
+    ['base64', 1],
+    ['base64url', 2],
+  ] as const)('include %s after %i other bytes', (encoding, count) => {
+    const encoded = Buffer.from(`${'x'.repeat(count)}???>>>???>>>~ end`).toString(encoding);
+    const left = Buffer.from(scrubbed('???>>>???>>>~', encoded), encoding).toString('latin1');
+    expect(left).toMatch(/^x+.\0{11}. end$/s);
+  });
+
   it('leave out an encoding so short that it turns up by chance', () => {
     const short = base64('.secret').slice(2, 9);
     expect(scrubbed('secret', short)).toBe(short);

@@ -69,6 +69,28 @@ describe('calls on one object that run at once', () => {
     expect([await post(), other.call.observed.effects]).toEqual([403, {}]);
   });
 
+  it('take over no more than they may have, and no request twice', async () => {
+    const [first, second] = [begin(), begin()];
+    await post();
+    await post();
+    await second.end();
+    expect([first, second].map(({ call }) => call.observed.effects)).toEqual([effects, effects]);
+
+    const [slow, ...quick] = [begin(18), begin(18), begin(18)];
+    await post('/issues/18/comments');
+    for (const { end } of quick) await end();
+    expect([slow, ...quick].map(({ call }) => call.observed.effects)).toEqual([{}, effects, {}]);
+  });
+
+  it('take over 64 requests at most', async () => {
+    const [, quick] = [1, 2].map(() =>
+      gate.begin('comment', { issue: 17 }, { effects: { comment: 99 } }),
+    );
+    for (let count = 0; count < 65; count += 1) await post();
+    await quick.end();
+    expect(quick.call.observed.effects).toEqual({ comment: 64 });
+  });
+
   it('keep a request that only one of them could have made', async () => {
     const first = begin();
     await post();
@@ -95,6 +117,17 @@ describe('a refusal', () => {
     await post('/issues/18/comments');
     await post('/other-private');
     expect(told).toEqual(['"POST /issues/18/comments"', undefined, undefined]);
+  });
+
+  it('tells the operator of a request too many, and not of one that holds a value', async () => {
+    const told: unknown[] = [];
+    gate.close();
+    const onRefusal = (_: unknown, __: unknown, line?: string) => void told.push(line);
+    gate = await inspected({ manifest, onRefusal }, [endpoint]);
+    const { call } = gate.begin('comment', { issue: 17, note: 'other-private' });
+    expect([await post('/other-private'), await post(), await post()]).toEqual([403, 200, 403]);
+    expect(told).toEqual([undefined, '"POST /issues/17/comments"']);
+    expect(call.failure?.message).toContain('may go nowhere');
   });
 });
 

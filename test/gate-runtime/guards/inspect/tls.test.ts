@@ -2,6 +2,7 @@ import { X509Certificate } from 'node:crypto';
 import { once } from 'node:events';
 import { request } from 'node:https';
 import { connect } from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
 import tls, { type ConnectionOptions, type TLSSocket } from 'node:tls';
 
 import { afterEach, describe, expect, it, onTestFinished, vi } from 'vitest';
@@ -78,10 +79,20 @@ describe("the gate's end of TLS", () => {
     await expect(handshake({ ...doorOf(api), ca: stranger.pem })).rejects.toThrow('verify');
   });
 
-  it('has an authority whose key cannot be exported, and which issues once for a host', async () => {
-    const authority = await Authority.create();
-    expect(authority['keys'].privateKey.extractable).toBe(false);
-    expect(authority.contextFor(NAME)).toBe(authority.contextFor(NAME));
+  it('has an authority whose key cannot be exported', async () => {
+    expect((await Authority.create())['keys'].privateKey.extractable).toBe(false);
+  });
+
+  it('renews a certificate halfway through its day, however often it is used', async () => {
+    const [authority, start] = [await Authority.create(), performance.now()];
+    const contexts: unknown[] = [];
+    for (const hours of [0, 11, 13]) {
+      vi.spyOn(performance, 'now').mockReturnValue(start + hours * 3_600_000);
+      contexts.push(await authority.contextFor(NAME));
+      // The cache reads its clock at most once a millisecond.
+      await sleep(5);
+    }
+    expect(contexts.map((it) => it === contexts[0])).toEqual([true, true, false]);
   });
 
   it('hangs up on a client that waits to be greeted, and not on one that has spoken', async () => {
