@@ -2,6 +2,7 @@ import { X509Certificate } from 'node:crypto';
 import { once } from 'node:events';
 import { request } from 'node:https';
 import { connect } from 'node:net';
+import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import tls, { type ConnectionOptions, type TLSSocket } from 'node:tls';
 
@@ -99,10 +100,11 @@ describe("the gate's end of TLS", () => {
     vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] });
     const silent = connect(doorOf(api)).resume();
     await once(silent, 'connect');
-    await handshake(doorOf(api));
-    expect(vi.getTimerCount()).toBe(1);
+    const spoken = await handshake(doorOf(api));
     vi.runAllTimers();
     await once(silent, 'close');
     expect(gate.warnings.join()).toContain('nothing was sent');
+    spoken.write('GET / HTTP/1.1\r\nHost: other.test\r\n\r\n');
+    expect(await text(spoken)).toContain('403 Forbidden');
   });
 });
