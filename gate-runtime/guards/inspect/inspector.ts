@@ -126,14 +126,16 @@ export class Inspector {
   }
 
   /** `head` has lost the placeholders that were in their places, so any that is left is not. */
-  #checkContent({ endpoint, content }: Outbound, head: Head): void {
+  #checkContent({ endpoint, body, content }: Outbound, head: Head): void {
     const { secrets, limit } = this.options;
     const isRestricted = this.#flows.restricts(endpoint);
     if (secrets.length === 0 && !isRestricted) return;
     checkPlaceholders(content, secrets);
     // A placeholder is worthless, so a body is taken apart only for the sake of a flow.
     const words = [head.target, ...head.headers.filter(isTelling).flat(), ''].join('\0');
-    const sent = Buffer.concat([Buffer.from(words, 'latin1'), ...(isRestricted ? [content] : [])]);
+    // A compressed body also has fields of its own, such as a file name.
+    const bodies = isRestricted ? new Set([content, body]) : [];
+    const sent = Buffer.concat([Buffer.from(words, 'latin1'), ...bodies]);
     const running = this.#calls.running.map(({ terms }) => terms);
     for (const reading of readingsOf(sent, limit)) {
       checkPlaceholders(reading, secrets);

@@ -17,9 +17,9 @@ def main():
 };
 
 /** A real virtualenv, with distributions laid out as an installer leaves them. */
-async function environment(...options: string[]) {
+async function environment(options: string[] = [], python = 'python3') {
   const site = new Site();
-  await execa('python3', ['-m', 'venv', '--without-pip', ...options, site.path('env')]);
+  await execa(python, ['-m', 'venv', '--without-pip', ...options, site.path('env')]);
   const packages = `env/lib/${readdirSync(site.path('env/lib'))[0]}/site-packages`;
   const install = (name: string, files: Record<string, string>, ...requires: string[]) => {
     const info = `${name}-1.0.dist-info`;
@@ -54,10 +54,17 @@ describe.skipIf(lacks('bwrap', 'python3'))('a Python server', () => {
     expect(await runUnconfined(asModule)).toBe('deep extra x');
   });
 
+  it("runs from a virtualenv of the system's Python, which Debian has patched", async () => {
+    const { site, installFx } = await environment([], '/usr/bin/python3');
+    installFx(FX);
+    const { workload } = await site.draft(['env/bin/fx']);
+    expect(await runConfined(workload)).toBe('deep extra');
+  });
+
   it.each(['path', 'finder'])('has the same digest when editable by a %s', async (kind) => {
     const [wheel, { site, installFx }] = await Promise.all([
       environment(),
-      environment('--copies'),
+      environment(['--copies']),
     ]);
     wheel.installFx(FX);
     for (const [path, text] of Object.entries(FX)) site.write({ [`src/${path}`]: text });

@@ -17,6 +17,8 @@ const PROBE = `
 import json, os, site, sys, sysconfig
 def sites(*prefixes): return site.getsitepackages(list(prefixes))
 base = sys.base_prefix
+# Debian's site module lists site-packages only if the prefix shows a virtualenv.
+sys.prefix = sys.argv[1] or base
 own = sites(sys.argv[1]) if sys.argv[1] else []
 sys.prefix = base
 print(json.dumps({

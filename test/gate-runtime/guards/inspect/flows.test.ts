@@ -20,6 +20,14 @@ describe('a restricted argument', () => {
     ['gzip in base64', (value) => ({ body: encodeURIComponent(base64(gzipSync(value))) })],
     ['unlabelled gzip', (value) => ({ body: gzipSync(value) })],
     [
+      "the file name in gzip's header",
+      (value) => {
+        const zipped = gzipSync('other text').fill(8, 3, 4);
+        const parts = [zipped.subarray(0, 10), Buffer.from(`${value}\0`), zipped.subarray(10)];
+        return { body: Buffer.concat(parts), headers: { 'content-encoding': 'gzip' } };
+      },
+    ],
+    [
       'brotli',
       (value) => ({
         body: brotliCompressSync(value.repeat(9)),
