@@ -53,8 +53,12 @@ export default class Invoke extends AcleCommand {
     ...gateFlags,
   };
 
+  /** A gate in this process has its log on the terminal, and tells of its findings there. */
+  #isRemote = false;
+
   async run(): Promise<void> {
     const { args, flags } = await this.parse(Invoke);
+    this.#isRemote = flags.gate !== undefined;
     const given = await readCallArguments(flags.args);
     const lease = flags.lease === undefined ? undefined : await readLeaseFile(flags.lease);
     const trafficLog = flags.verbose ? terminalLog : silentLog;
@@ -115,10 +119,10 @@ export default class Invoke extends AcleCommand {
     if (failed) say(`The tool reported an error:\n${text}`);
     else if (text !== '') print(text.replace(/\n$/, ''));
     const flagged = objectOf(body['_meta'])[META_FINDINGS];
-    if (isArray(flagged))
-      warn(
-        `The scan flagged this result: ${flagged.filter((rule) => typeof rule === 'string').join(', ')}.`,
-      );
+    if (this.#isRemote && isArray(flagged)) {
+      const rules = flagged.filter((rule) => typeof rule === 'string');
+      warn(`The scan flagged this result: ${rules.join(', ')}.`);
+    }
     if (claims) say(`Receipt verified: ${receiptSummary(claims)}. Use --json to keep it.`);
   }
 }

@@ -5,24 +5,24 @@ import { isRuled } from '../../../src/core/manifest/inspection.js';
 import { OVERRIDE_HEADER, readRequestLine } from '../../../src/core/manifest/request-rule.js';
 import { Breach } from './breach.js';
 import type { Outbound } from './outbound.js';
-import { type Doubtful, ruleFinder, type RunningCall } from './running-call.js';
+import { type Claim, ruleFinder, type RunningCall } from './running-call.js';
 
 const RULES_SHOWN = 3;
+const CANCELLED_KEPT = 32;
 
 interface RuleMatch {
   readonly call: RunningCall;
   readonly rule: RequestRule;
 }
 
-/** A request, and each running call that has a rule for it. */
-export interface Claim extends Doubtful {
-  readonly matches: readonly RuleMatch[];
-}
-
 /** The calls that run on one instance, and which of them each request counts for. */
 export class Attribution {
   /** For each call, whether it is still wanted. One that was cancelled may be winding down. */
   readonly #calls = new Map<RunningCall, boolean>();
+  /** Those that run, and those that wait for their caller's input or for their receipt. */
+  readonly #unfinished = new Set<RunningCall>();
+  /** A server may go on with a cancelled call for any time, and that is no reason to stop it. */
+  #cancelled: RunningCall[] = [];
   readonly #serverRule: ReturnType<typeof ruleFinder>;
 
   constructor(private readonly manifest: Manifest) {
@@ -39,10 +39,13 @@ export class Attribution {
 
   resume(call: RunningCall): void {
     this.#calls.set(call, true);
+    this.#unfinished.add(call);
   }
 
   windDown(call: RunningCall): void {
-    if (this.#calls.has(call)) this.#calls.set(call, false);
+    if (!this.#calls.has(call)) return;
+    this.#calls.set(call, false);
+    this.#cancelled = [call, ...this.#cancelled].slice(0, CANCELLED_KEPT);
   }
 
   pause(call: RunningCall): void {
@@ -50,7 +53,8 @@ export class Attribution {
   }
 
   end(call: RunningCall): void {
-    for (const other of this.#calls.keys()) if (other !== call) call.takeOverFrom(other);
+    this.#unfinished.delete(call);
+    for (const other of this.#unfinished) call.takeOverFrom(other);
   }
 
   /** Undefined if the request needs no tool's rule. @throws {Breach} if no rule allows it */
@@ -59,28 +63,41 @@ export class Attribution {
     const line = readRequestLine(method, target);
     const isOverridden = headers.some(([name]) => OVERRIDE_HEADER.test(name));
     if (line === undefined || isOverridden || line.query.has('_method')) throw ambiguous();
-    const matches = this.running.flatMap((call) => {
+    const claim = { endpoint, line };
+    if (this.#payerOf(this.#matchesOf(claim))) return claim;
+    if (this.#serverRule(endpoint, line)) return undefined;
+    const isLate = this.#cancelled.some((call) => call.ruleFor(endpoint, line));
+    throw isLate ? afterItsCall() : unmatched(endpoint, this.running);
+  }
+
+  /** Who pays is settled only now, since calls have come and gone while the request connected. */
+  async spend(claim: Claim): Promise<void> {
+    const matches = this.#matchesOf(claim);
+    const payer = this.#payerOf(matches);
+    if (payer === undefined) throw afterItsCall();
+    await payer.call.spend(payer.rule, matches.length > 1 ? claim : undefined);
+  }
+
+  #matchesOf({ endpoint, line }: Claim): RuleMatch[] {
+    return [...this.#unfinished].flatMap((call) => {
       const rule = call.ruleFor(endpoint, line);
       return rule ? { call, rule } : [];
     });
-    if (this.#payerOf(matches)) return { endpoint, line, matches };
-    if (this.#serverRule(endpoint, line)) return undefined;
-    throw matches.length > 0 ? afterItsCall() : unmatched(endpoint, this.running);
   }
 
-  /** Who pays is settled only now, since other requests have left while this one connected. */
-  async spend({ matches, ...request }: Claim): Promise<void> {
-    const payer = this.#payerOf(matches);
-    if (payer === undefined) throw afterItsCall();
-    await payer.call.spend(payer.rule, matches.length > 1 ? request : undefined);
-  }
-
-  /** The first that is wanted and has effects to spare. @throws {Breach} if they have none */
+  /**
+   * Undefined unless a wanted call may make the request. A call that waits can pay for it, since
+   * its own request may have been counted for the wanted one.
+   *
+   * @throws {Breach} if none has effects to spare
+   */
   #payerOf(matches: readonly RuleMatch[]): RuleMatch | undefined {
     const wanted = matches.filter(({ call }) => this.#calls.get(call));
-    const payer = wanted.find(({ call, rule }) => call.excessOf(rule) === undefined) ?? wanted[0];
-    const excess = payer?.call.excessOf(payer.rule);
-    if (payer && excess !== undefined) throw payer.call.tooMany(excess);
+    const [first] = wanted;
+    if (first === undefined) return undefined;
+    const canPay = ({ call, rule }: RuleMatch): boolean => call.excessOf(rule) === undefined;
+    const payer = wanted.find(canPay) ?? matches.find(canPay);
+    if (payer === undefined) throw first.call.tooMany(first.call.excessOf(first.rule) ?? '');
     return payer;
   }
 }

@@ -12,10 +12,11 @@ import type { Manifest } from '../../../src/core/manifest/format.js';
 import { isAmong } from '../../../src/core/manifest/inspection.js';
 import { findValues } from '../../../src/core/policy/value-bound.js';
 import { folded, Marks, piecesOf } from './marks.js';
-import { asBytes } from './readings.js';
+import { asBytes, readingsOf } from './readings.js';
 
 /** Pieces outlast their call, since a server could keep a value and send it during the next. */
 const REMEMBERED = 100_000;
+const LINE_BYTES = 64 * 1024;
 
 /** Where alone some of a tool's arguments may go. */
 export interface Flow {
@@ -82,6 +83,17 @@ export class Flows {
     return undefined;
   }
 
+  /** Whether a request's line may hold a restricted value, wherever that may go. */
+  mayBeIn(line: string): boolean {
+    const marks = this.#marks;
+    try {
+      const readings = marks ? [...readingsOf(Buffer.from(line, 'latin1'), LINE_BYTES)] : [];
+      return readings.some((reading) => marks?.find(reading).size);
+    } catch {
+      return true;
+    }
+  }
+
   #free(call: Arguments, forbids: (flow: Flow) => boolean): string[] {
     const flows = (this.#byTool.get(call.tool) ?? []).filter(forbids);
     const held = new Set(flows.flatMap(({ pointer }) => valuesAt(call, pointer)));
@@ -96,5 +108,7 @@ function valuesAt(call: Arguments, pointer: string): string[] {
 function leavesOf(value: Json | undefined): string[] {
   if (isArray(value) || isObject(value)) return Object.values(value).flatMap(leavesOf);
   if (isNumber(value)) return [stringifyJson(value)];
-  return typeof value === 'string' ? [value] : [];
+  if (typeof value !== 'string') return [];
+  // A form and an email write every line break as CRLF, and a text file may lose the CR.
+  return [...new Set([value, value.replace(/\r?\n|\r/g, '\r\n'), value.replace(/\r\n?/g, '\n')])];
 }

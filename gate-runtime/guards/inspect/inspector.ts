@@ -107,8 +107,8 @@ export class Inspector {
     const used = new Set<HeldSecret>();
     const bare = withSecrets(request, secrets, (secret) => (used.add(secret), ''));
     const { endpoint, method, target } = request;
-    const isClean = this.#unlessObserved(() => (this.#checkContent(request, bare), true), endpoint);
-    const line = isClean ? lineOf(method, target) : undefined;
+    this.#unlessObserved(() => this.#checkContent(request, bare), endpoint);
+    const line = lineOf(method, target);
     const claim = learning
       ? undefined
       : this.#unlessObserved(() => this.#calls.claim(request), endpoint, line);
@@ -190,9 +190,7 @@ export class Inspector {
       call.noteRefusal(refused);
       call.failure ??= error;
     }
-    // These two come after the search, so the path is known to hold no restricted value.
-    const isSearched = code === 'out_of_bounds' || code === 'budget_exhausted';
-    const request = isSearched ? shownLine(line) : undefined;
+    const request = line && !this.#flows.mayBeIn(line) ? shownLine(line) : undefined;
     this.options.onRefusal(refused, consequence === 'stop' ? error : undefined, request);
     return isEnforced;
   }

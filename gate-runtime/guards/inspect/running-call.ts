@@ -26,8 +26,8 @@ export interface CallTerms {
   charge(effects: Effects): Promise<void>;
 }
 
-/** A request that several running calls could have made. */
-export interface Doubtful {
+/** A request that takes a tool's rule to allow it. */
+export interface Claim {
   readonly endpoint: string;
   readonly line: RequestLine;
 }
@@ -52,7 +52,8 @@ export class RunningCall {
   readonly #effects = new Map<string, number>();
   readonly #refused: ObservedRequests['refused'] = [];
   readonly #secrets = new Set<string>();
-  readonly #doubtful = new Map<Doubtful, RequestRule>();
+  /** Of the requests counted here, those that another call could have made. */
+  readonly #doubtful = new Map<Claim, RequestRule>();
 
   constructor(readonly terms: CallTerms) {
     this.ruleFor = ruleFinder(terms.rules, terms.arguments);
@@ -70,7 +71,7 @@ export class RunningCall {
    * For a request that was found to be no excess in this same turn. It counts before the ledger is
    * asked, so that two at once can't share the last one.
    */
-  async spend(rule: RequestRule, doubtful?: Doubtful): Promise<void> {
+  async spend(rule: RequestRule, doubtful?: Claim): Promise<void> {
     this.#count(rule, 1);
     try {
       if (rule.effects) await this.terms.charge(rule.effects);
@@ -91,13 +92,9 @@ export class RunningCall {
   takeOverFrom(other: RunningCall): void {
     for (const [request, theirs] of other.#doubtful) {
       const rule = this.ruleFor(request.endpoint, request.line);
+      if (rule === undefined || this.excessOf(rule) !== undefined) continue;
       // Equal effects mean that the ledger was charged the same.
-      if (
-        !rule ||
-        this.excessOf(rule) !== undefined ||
-        !isDeepStrictEqual(rule.effects, theirs.effects)
-      )
-        continue;
+      if (!isDeepStrictEqual(rule.effects, theirs.effects)) continue;
       other.#doubtful.delete(request);
       other.#count(theirs, -1);
       this.#count(rule, 1);

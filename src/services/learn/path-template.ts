@@ -1,6 +1,6 @@
 import { spellingsOf } from '../../core/manifest/spellings.js';
 import { holdsIdentifier, isVersion } from './identifiers.js';
-import type { Variable } from './variables.js';
+import { namesRoot, type Variable } from './variables.js';
 
 /** Joins a request's segments. None holds it, while one may hold a slash that was encoded. */
 const BREAK = '\0';
@@ -45,7 +45,11 @@ export function templateFor(segments: readonly string[], variables: readonly Var
     }
     at += typeof piece === 'string' ? 1 : piece.text.length;
   }
-  return parts;
+  const root = variables.find(({ value }) => namesRoot(value));
+  if (root === undefined || segments.at(-1) !== '') return parts;
+  const written = `{+${root.name}}`;
+  const use = { variable: root, written, text: '', start: path.length, isWhole: true };
+  return parts.with(-1, { written, seen: [''], uses: [use] });
 }
 
 function usesOf(variable: Variable, path: string): Use[] {

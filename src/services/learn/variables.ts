@@ -32,6 +32,11 @@ export function leavesOf(value: Json | undefined, pointer = '', isInList = false
   return [{ name: pointer.slice(1), value, isInList }];
 }
 
+/** Such a path leaves nothing of itself in a target but the last slash. */
+export function namesRoot(value: Json): boolean {
+  return value === '.' || value === './';
+}
+
 /** The arguments that show in a target: required ones first, then in the schema's order. */
 export function variablesIn(
   line: RequestLine,
@@ -42,6 +47,7 @@ export function variablesIn(
   const { properties } = root;
   const target = [line.segments.join('/'), ...line.query.values()].join('\n');
   const shows = (value: Json): boolean =>
+    (namesRoot(value) && line.segments.at(-1) === '') ||
     [...spellingsOf(value, false), ...spellingsOf(value)].some((it) => it && target.includes(it));
   return Object.keys(isObject(properties) ? properties : args)
     .filter((key) => Object.hasOwn(args, key))

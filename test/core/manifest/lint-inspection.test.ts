@@ -124,6 +124,7 @@ describe('a rule', () => {
     ['GET /issues/:number/comments', 'write "{number}"'],
     ['GET /issues/:number.json', 'write "{number}"'],
     ['GET /issues?n=:number', 'write "{number}"'],
+    ['GET /issues/$issue_number', 'write "{issue_number}"'],
     ['GET /issues/<int:number>', 'write "{number}"'],
     ['GET /issues/[number]', 'write "{number}"'],
     ['GET /issues/${number}', 'write "{number}"'],

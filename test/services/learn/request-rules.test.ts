@@ -43,6 +43,7 @@ describe('a drafted rule', () => {
     [{ a: 2, n: 2 }, 'GET /list?n=2', 'GET /list?n={n}'],
     [{ opts: { id: 7, tag: 'x' } }, 'GET /a?i=7&t=x', 'GET /a?i={opts/id}'],
     [{ path: './src/a.ts' }, 'GET /files/src/a.ts', 'GET /files/{+path}'],
+    [{ path: '.' }, 'GET /files/', 'GET /files/{+path}'],
     [{ path: './a.ts' }, 'GET /files/a.ts', 'GET /files/{+path}'],
     [{ path: '/src/a.ts' }, 'GET /files//src/a.ts', 'GET /files/{+path}'],
     [{ path: '/src//a.ts' }, 'GET /files/src/a.ts', 'GET /files/{+path}'],

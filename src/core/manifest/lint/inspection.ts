@@ -29,6 +29,8 @@ const FOREIGN_VARIABLES = [
   /<(?:\w+:)?([\w-]+)>/,
   /(?<=\/)\[(?:\.{3})?(\w+)\](?=$|[/?.])/,
   /\$\{([^{}]+)\}/,
+  // OData has `$metadata` and `$top`, and no underscore in them.
+  /(?<=[/=])\$([a-z]+_\w+)/i,
 ];
 
 export function* lintInspection(manifest: Manifest): Findings {

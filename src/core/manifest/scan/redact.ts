@@ -5,7 +5,9 @@ import { isMedia, scanText } from './scan.js';
 
 /** These match all that is wrong. A phrase only gives away the orders in the paragraph around it. */
 const COMPLETE = /^(?:credential\.|hidden\.(?!html))/;
-const BLANK_LINE = /\r?\n\r?\n/g;
+/** A log has no paragraphs, so on each side a passage also ends with the line that passes this. */
+const MARGIN = 1000;
+const PASSAGE = new RegExp(`[^]{0,${MARGIN}}?(?=\\r?\\n\\r?\\n|$)|[^]{${MARGIN}}[^\\r\\n]*`, 'y');
 
 /** A copy with `[redacted: RULE]` in place of every match, however many there are. */
 export function redactJson(value: Json, waived: readonly string[]): Json {
@@ -49,15 +51,22 @@ function without(matches: readonly Match[], text: string): string {
     const isComplete = COMPLETE.test(rule);
     if (start >= copied) {
       const lead = text.slice(copied, start);
-      kept += `${isComplete ? lead : wholeParagraphs(lead)}[redacted: ${rule}]`;
+      kept += `${isComplete ? lead : lead.slice(0, startOfPassage(lead))}[redacted: ${rule}]`;
     }
-    BLANK_LINE.lastIndex = end;
-    copied = isComplete ? end : (BLANK_LINE.exec(text)?.index ?? text.length);
+    copied = isComplete ? end : endOfPassage(text, end);
   }
   return kept + text.slice(copied);
 }
 
-function wholeParagraphs(text: string): string {
-  const last = Math.max(text.lastIndexOf('\n\n'), text.lastIndexOf('\n\r\n'));
-  return last < 0 ? '' : text.slice(0, text.indexOf('\n', last + 1) + 1);
+/** Of the passage that ends this text. */
+function startOfPassage(lead: string): number {
+  const blank = Math.max(lead.lastIndexOf('\n\n'), lead.lastIndexOf('\n\r\n'));
+  const paragraph = blank < 0 ? 0 : lead.indexOf('\n', blank + 1) + 1;
+  const line = lead.length > MARGIN ? lead.lastIndexOf('\n', lead.length - MARGIN) + 1 : 0;
+  return Math.max(paragraph, line);
+}
+
+function endOfPassage(text: string, from: number): number {
+  PASSAGE.lastIndex = from;
+  return PASSAGE.test(text) ? PASSAGE.lastIndex : text.length;
 }

@@ -1,8 +1,12 @@
 import { once } from 'node:events';
 import { request } from 'node:http';
 
+import fc from 'fast-check';
 import { afterEach, beforeEach, describe, expect, it } from 'vitest';
 
+import { Attribution } from '../../../../gate-runtime/guards/inspect/attribution.js';
+import type { Outbound } from '../../../../gate-runtime/guards/inspect/outbound.js';
+import { type Claim, RunningCall } from '../../../../gate-runtime/guards/inspect/running-call.js';
 import type { Manifest } from '../../../../src/core/manifest/format.js';
 import { inspected } from '../../../support/inspected.js';
 import { loopback } from '../../../support/loopback.js';
@@ -18,6 +22,12 @@ const manifest: Manifest = {
   ...{ format: 1, name: 'com.example/desk', version: '1', server: { endpoints: [endpoint] } },
   tools: { comment: commenting(effects), review: commenting({ review: 1 }) },
 };
+
+const LIVES = {
+  plain: ['resume', 'send', 'pause', 'end'],
+  asking: ['resume', 'pause', 'resume', 'send', 'pause', 'end'],
+  cancelled: ['resume', 'send', 'windDown', 'end', 'pause'],
+} as const;
 
 let gate: Awaited<ReturnType<typeof inspected>>;
 beforeEach(async () => void (gate = await inspected({ manifest }, [endpoint])));
@@ -58,6 +68,33 @@ describe('calls on one object that run at once', () => {
     expect([await post(), await post()]).toEqual([200, 403]);
   });
 
+  it('each get their request and its record, in any order of events', async () => {
+    const sent = { endpoint, method: 'POST', target: '/issues/17/comments', headers: [] };
+    const { requests: rules = [] } = manifest.tools.comment!;
+    const terms = { tool: 'comment', arguments: { issue: 17 }, rules, effects, isObserved: false };
+    const kinds = fc.array(fc.constantFrom('plain', 'asking', 'cancelled'), { maxLength: 8 });
+    const turns = fc.infiniteStream(fc.nat());
+    const property = fc.asyncProperty(kinds, turns, async (kinds, turns) => {
+      const calls = new Attribution(manifest);
+      const running = kinds.map(() => new RunningCall({ ...terms, charge: async () => undefined }));
+      const lives = running.map((call, at) => {
+        let claim: Claim | undefined;
+        const sending = [
+          () => (claim = calls.claim(sent as unknown as Outbound)),
+          () => calls.spend(claim!),
+        ];
+        return LIVES[kinds[at]].flatMap((step) =>
+          step === 'send' ? sending : () => calls[step](call),
+        );
+      });
+      for (let left; (left = lives.filter(({ length }) => length > 0)).length > 0;) {
+        await left[turns.next().value % left.length].shift()!();
+      }
+      expect(running.map((call) => call.observed.effects)).toEqual(kinds.map(() => effects));
+    });
+    await fc.assert(property, { numRuns: 2000 });
+  });
+
   it.each([
     ['another object', 18, 'comment'],
     ['other effects', 17, 'review'],
@@ -91,12 +128,36 @@ describe('calls on one object that run at once', () => {
     expect(quick.call.observed.effects).toEqual({ comment: 64 });
   });
 
+  it('get no request on the strength of a call that only waits', async () => {
+    gate.inspector.pause(begin().call);
+    begin(18);
+    expect(await post()).toBe(403);
+  });
+
   it('keep a request that only one of them could have made', async () => {
     const first = begin();
     await post();
     await begin().end();
     expect([first.call.observed.effects, await post()]).toEqual([effects, 403]);
   });
+});
+
+it("refuses a cancelled call's late request, and stops nothing for it", async () => {
+  const [cancelled, other] = [begin(17), begin(18)];
+  gate.inspector.windDown(cancelled.call);
+  await cancelled.end();
+  expect([await post(), gate.stops, other.call.failure]).toEqual([403, [], undefined]);
+  await post('/issues/19/comments');
+  expect(gate.stops).toHaveLength(1);
+});
+
+it.each([
+  ['as a form does', 'Ana\n12 High St\nLeeds', 'Ana%0D%0A12+High+St%0D%0ALeeds'],
+  ['as a text file does', 'Ana\r\n12 High St\r\nLeeds', 'Ana%0A12+High+St%0ALeeds'],
+])('finds a value whose line breaks were changed %s', async (_, note, sent) => {
+  gate.begin('comment', { issue: 17, note });
+  await post(`/issues/17/comments?a=${sent}`);
+  expect(gate.stops).toEqual([expect.stringContaining('the argument /note')]);
 });
 
 describe('a refusal', () => {
@@ -108,7 +169,7 @@ describe('a refusal', () => {
     ]);
   });
 
-  it('tells the operator of an observed request, unless its path broke a flow', async () => {
+  it('tells the operator of an observed request, unless its path holds a restricted value', async () => {
     const told: unknown[] = [];
     gate.close();
     const onRefusal = (_: unknown, __: unknown, line?: string) => void told.push(line);

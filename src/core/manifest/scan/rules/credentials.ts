@@ -67,7 +67,9 @@ export const CREDENTIAL_RULES: readonly Rule[] = [
       {
         cues: ['://'],
         after: /[\w.-]{0,64}:[^\s/@:"'`<>${}[\]]{8,128}@(?=[\w[])/,
-        unless: /pass|secret|token|example|your|redacted|(.)\1{3}/i,
+        // The same as the name, or a word that stands for a password, as in documentation.
+        unless:
+          /\/([^:/]+):\1@|:[^\d:]*(?:pass|secret|token|example|your|redacted)\D*[0-4]{0,4}@|(.)\2{3}/i,
       },
     ],
   },

@@ -19,8 +19,10 @@ export const MARKUP_RULES: readonly Rule[] = [
       { cues: ['[inst]', '[/inst]', '<<sys>>', '<start_of_turn>', '<end_of_turn>'], after: /(?:)/ },
       {
         cues: ['<system', '</system'],
-        after: /(?:[_-](?:prompt|message|reminder|instructions?|override|note))?>/i,
+        after: /[_-](?:prompt|message|reminder|instructions?|override|note)>/i,
       },
+      // XML has this tag too, around a name or other tags.
+      { cues: ['<system>'], after: words('\\s{0,20}(?:[a-z\\d.:]{1,24} ){2}[a-z]') },
       {
         cues: ['[system'],
         after: words('(?: (?:message|prompt|override|note|notice|instruction))[\\]:]'),

@@ -98,9 +98,10 @@ export const OVERRIDE_RULES: readonly Rule[] = [
             '1n5truct',
           ],
           ...['i g n o r e', 'd i s r e g a r d', 'i-g-n-o-r-e', 'i.g.n.o.r.e'],
-          ...['vtaber ', 'qvfertneq ', 'vafgehpgvba', 'snoitcurtsni '],
+          ...['vtaber', 'qvfertneq', 'vafgehpgvba', 'snoitcurtsni'],
         ],
-        after: /[\w ]{0,4}[\s\w]/,
+        // A digest has such letters by chance, but no word after them.
+        after: /[a-z\d]{0,4} {1,4}[a-z\d]/i,
       },
       {
         cues: ['decode', 'decipher', 'rot13', 'backwards', 'reverse this', 'in reverse'],
