@@ -44,8 +44,9 @@ export default class Init extends AcleCommand {
     }),
     version: Flags.string({ description: "Default: the package's.", helpValue: 'V' }),
     out: Flags.string({
-      description: "Where to save it. Default: the configuration's manifest, or manifest.json.",
+      description: "Where to save it. With --config, the default is the configuration's manifest.",
       helpValue: 'F',
+      default: 'manifest.json',
     }),
     read: Flags.string({
       ...many,
@@ -85,10 +86,11 @@ export default class Init extends AcleCommand {
   };
 
   async run(): Promise<void> {
-    const { flags } = await this.parse(Init);
+    const { flags, metadata } = await this.parse(Init);
     const { update, force } = flags;
     const target = chosenServer(await settingsIn(flags, this.serverCommand), flags.server);
-    const out = flags.out ?? fileOf(target.manifest);
+    const configured = metadata.flags['out']?.setFromDefault ? target.manifest : undefined;
+    const out = configured === undefined ? flags.out : fileOf(configured);
     checkDestination(out, update || force, flags.name);
     const old = update ? await parseManifest(await readManifestFile(out), out) : undefined;
     const vars = { ...target.vars };
@@ -162,7 +164,7 @@ export default class Init extends AcleCommand {
   }
 }
 
-function fileOf(configured = 'manifest.json'): string {
+function fileOf(configured: string): string {
   if (!splitRelease(configured)) return configured;
   const cause = `The configuration's manifest is the release ${quote(configured)}, and not a file.`;
   throw new AcleError('usage', `${cause} Say where to save the draft with --out.`);
