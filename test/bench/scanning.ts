@@ -52,10 +52,19 @@ function rowsOf(megabytes: number): Json {
   return JSON.parse(JSON.stringify(Array.from({ length }, (_, at) => rowAt(at))));
 }
 
-/** Of all the cues, the one that costs most when it is repeated. */
-function costliestCue() {
+/** These lead a pattern far before it fails, or match within each other. */
+const LEADS = [
+  '<imgsrc=http://',
+  'send secrets to ',
+  'pypi-AgE-',
+  'sk-ant-',
+  `${'glpat-'.repeat(14)} `,
+];
+
+/** Of the cues and the leads, the one that costs most when it is repeated. */
+function costliestPhrase() {
   const cues = new Set(RULES.flatMap(({ forms }) => forms.flatMap((form) => form.cues)));
-  const costs = [...cues]
+  const costs = [...cues, ...LEADS]
     .flatMap((cue) => [cue, `${cue} `])
     .map((unit) => {
       const text = Buffer.alloc(20_000, unit).toString();
@@ -88,7 +97,7 @@ export function benchScanning() {
     row('Rows of short strings', rowsOf, scan),
     row('READMEs in base64', textOf(base64), scan),
     row('Crafted: nothing but disguises', textOf('a\u200b%D0%B0'), scan),
-    row('Crafted: the costliest cue, repeated', textOf(costliestCue()), scan),
+    row('Crafted: the costliest phrase, repeated', textOf(costliestPhrase()), scan),
   ];
   const searches = [
     row('READMEs', bytesOf(readmes), search),

@@ -12,9 +12,18 @@ interface Candidate {
   readonly unless: RegExp | undefined;
 }
 
+/**
+ * A credential's cue may recur inside the credential, as in `glpat-glpat-…`, and trying each would
+ * read the same text hundreds of times. Only those this near the end of what was read are tried: a
+ * credential that starts earlier is inside the match, or has lost so many characters to it.
+ */
+const TAIL = 64;
+
 /** Runs rules over what a window shows, in one pass. */
 export class Matcher {
   readonly #search: CueFinder;
+  /** For each `after` that has an `unless`, where it last ended in this window. */
+  readonly #read = new Map<RegExp, number>();
   #matches: Match[] = [];
   #runs: number[] = [];
 
@@ -33,16 +42,21 @@ export class Matcher {
   find(matches: Match[]): readonly number[] {
     this.#matches = matches;
     if (this.#runs.length > 0) this.#runs = [];
+    if (this.#read.size > 0) this.#read.clear();
     this.#search(this.window.from, this.window.to);
     return this.#runs;
   }
 
   #check(candidates: readonly Candidate[], cueEnd: number): void {
     for (const candidate of candidates) {
-      const start = cueEnd - candidate.cueLength;
+      const { rule, cueLength, after, unless } = candidate;
+      if (unless && cueEnd + TAIL < (this.#read.get(after) ?? 0)) continue;
+      const start = cueEnd - cueLength;
       const end = endOfMatch(candidate, this.window.text, start);
       if (end === undefined) continue;
-      addMatch(this.#matches, { rule: candidate.rule, ...this.window.locate(start, end) });
+      if (unless) this.#read.set(after, end);
+      if (unless?.test(this.window.text.slice(start, end))) continue;
+      addMatch(this.#matches, { rule, ...this.window.locate(start, end) });
     }
   }
 }
@@ -61,10 +75,9 @@ function sticky(source: string, flags: string): RegExp {
 }
 
 function endOfMatch(candidate: Candidate, text: string, start: number): number | undefined {
-  const { before, after, unless, cueLength } = candidate;
+  const { before, after, cueLength } = candidate;
   if (before) before.lastIndex = start;
   if (before?.test(text) === false) return undefined;
   after.lastIndex = start + cueLength;
-  if (!after.test(text)) return undefined;
-  return unless?.test(text.slice(start, after.lastIndex)) ? undefined : after.lastIndex;
+  return after.test(text) ? after.lastIndex : undefined;
 }

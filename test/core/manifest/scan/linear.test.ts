@@ -101,6 +101,31 @@ describe('a text longer than a window', () => {
   });
 });
 
+describe('a credential with its own cue inside', () => {
+  const SECRET = 'q7Zk2Wm9Rb4Xc8Vn3Ls6';
+
+  it('is read about once, and not from every cue', () => {
+    const text = 'pypi-AgE-'.repeat(4000);
+    expect(scanText(text).length).toBeLessThan(30);
+    expect(redactJson(text, [])).toBe('[redacted: credential.package-registry]');
+  });
+
+  it('leaves none of a token that is joined to it at any length', () => {
+    for (let length = 0; length < 600; length += 1) {
+      const text = `glpat-${'k9-'.repeat(200).slice(0, length)}-glpat-${SECRET} left`;
+      expect(redactJson(text, [])).toMatch(/^(\[redacted: credential.gitlab\][k9-]*)+ left$/);
+    }
+  });
+
+  it('hides no token in the next string, or in a later window', () => {
+    const example = `pypi-AgE-example-${'k9'.repeat(900)} `;
+    expect(scanText(example)).toEqual([]);
+    const token = `pypi-AgE${SECRET.repeat(3)} `;
+    expect(scanText(token)).toHaveLength(1);
+    expect(scanText(`${example}${token}`.repeat(100))).toHaveLength(100);
+  });
+});
+
 it('finds the cues that a plain search finds, and those with a letter first only at a word', () => {
   const text = (minLength: number) => fc.string({ unit: fc.constantFrom(...'ab< '), minLength });
   fc.assert(
