@@ -1,9 +1,11 @@
-import { existsSync, readdirSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
 
 import { execa } from 'execa';
 import { describe, expect, it } from 'vitest';
 
 import { lacks } from '../../support/programs.js';
+import { vectorJson } from '../../support/vectors.js';
 import { failure, runConfined, runUnconfined, Site } from '../../support/workloads.js';
 
 const PYTHON = 'env/bin/python';
@@ -52,6 +54,22 @@ describe.skipIf(lacks('bwrap', 'python3'))('a Python server', () => {
     site.write({ 'rates.py': 'print("from the working folder")' });
     const asModule = await site.prepare([PYTHON, '-um', 'fx', 'x'], declared);
     expect(await runUnconfined(asModule)).toBe('deep extra x');
+  });
+
+  it.each([
+    ['script', ['env/bin/fx']],
+    ['module', [PYTHON, '-m', 'fx']],
+  ])('has the digests that format 1 of the lock measured of a %s', async (kind, command) => {
+    const { files, workload, dependencies, wiring } = vectorJson('lock/measured-python-1.json');
+    const { site, packages } = await environment();
+    for (const [path, text] of Object.entries<string>(files)) {
+      site.write({ [`${packages}/${path}`]: text });
+    }
+    site.write({ 'env/bin/fx': `#!${site.path(PYTHON)}\n` });
+    await site.prepare(command, workload);
+    const [lock] = readdirSync(join(site.homeFolder, 'locks'));
+    const { pins } = JSON.parse(readFileSync(join(site.homeFolder, 'locks', lock), 'utf8'));
+    expect(pins).toMatchObject({ dependencies, wiring: wiring[kind] });
   });
 
   it("runs from a virtualenv of the system's Python, which Debian has patched", async () => {

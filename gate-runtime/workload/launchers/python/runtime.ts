@@ -20,7 +20,10 @@ export interface PythonStart {
   readonly importRoot: string;
   /** The name of the distribution that the entry belongs to. */
   readonly owner?: string | undefined;
-  /** Python that starts a module. Without it, the entry runs as a script. */
+  /**
+   * Python that starts a module. Without it, the entry runs as a script. Operators' locks hold its
+   * digest, so any change to its wording would stop their servers.
+   */
   readonly starter?: string;
   /** Whether the environment was made for this server, so that it needs all that is there. */
   readonly dedicated?: boolean;
