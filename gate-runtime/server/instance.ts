@@ -16,10 +16,10 @@ import { greet, type Greeting, readList } from '../upstream/handshake.js';
 import { openUpstream, type Upstream, withinStart } from '../upstream/open.js';
 import type { Asker, Peer } from '../upstream/peer.js';
 import type { Client } from './client.js';
+import { Oversight } from './oversight.js';
 import type { Permissions } from './permissions.js';
 import type { Runtime } from './runtime.js';
-import { violation } from './violation.js';
-import { Oversight } from './oversight.js';
+import { violation, violationBetweenCalls } from './violation.js';
 
 export interface InstanceEvents {
   unprompted(instance: Instance, message: Request | Notification, askers: readonly Asker[]): void;
@@ -212,11 +212,13 @@ export class Instance implements Serving {
   }
 
   #onAttempt(attempt: Attempt): void {
-    const { log, trafficLog } = this.runtime;
+    const { log, trafficLog, trust } = this.runtime;
     this.#record('egress', { ...attempt });
     if (attempt.verdict === 'violation') {
-      const error = violation([attempt]);
-      (this.uses > 0 ? trafficLog : log).warn(error.message, { event: 'egress', ...attempt });
+      const isBusy = this.uses > 0;
+      const { manifest } = trust.signed;
+      const error = isBusy ? violation([attempt]) : violationBetweenCalls(attempt, manifest);
+      (isBusy ? trafficLog : log).warn(error.message, { event: 'egress', ...attempt });
       void this.end(error, 'kill');
     } else if (attempt.verdict === 'observed') {
       log.warn(

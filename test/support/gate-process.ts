@@ -24,6 +24,8 @@ export async function outcomeOf(client: Client, name: string, args: object) {
 
 /** Waits for a started `acle gate serve`, and calls it as any subject with the SDK's client. */
 export async function gateProcess(child: ResultPromise<{ reject: false }>, home: string) {
+  let log = '';
+  child.stderr.on('data', (chunk) => (log += chunk));
   const url = await new Promise<string>((resolve, reject) => {
     child.stdout.once('data', (line) => resolve(`${line}`.trim()));
     void child.then(({ stderr }) => reject(new Error(`The gate did not start:\n${stderr}`)));
@@ -46,5 +48,5 @@ export async function gateProcess(child: ResultPromise<{ reject: false }>, home:
     child.kill();
     return child;
   }
-  return { url, call, stop };
+  return { url, call, stop, log: () => log };
 }

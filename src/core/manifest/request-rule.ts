@@ -13,6 +13,7 @@ const VARIABLE = /\{(\+?)([^{}+][^{}]*)\}/g;
 /** A slash or an ampersand that is not inside a variable. */
 const SLASH = /\/(?![^{}]*\})/;
 const AMPERSAND = /&(?![^{}]*\})/;
+const READS = ['GET', 'HEAD', 'OPTIONS', 'TRACE', 'QUERY', 'PROPFIND', 'REPORT', 'SEARCH'];
 
 /** With one of these, many frameworks serve another method or path than the request names. */
 export const OVERRIDE_HEADER =
@@ -47,6 +48,10 @@ export function matchFault(match: string): string | undefined {
   }
   if (query.some(([name]) => !/^[^{}]+$/.test(name))) return 'Write the query as name=value.';
   return undefined;
+}
+
+export function isWriting(method: string): boolean {
+  return !READS.includes(method);
 }
 
 /** The arguments that a rule uses, as JSON Pointers. */

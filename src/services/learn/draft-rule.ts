@@ -1,14 +1,18 @@
 import type { JsonObject } from '../../core/base/json.js';
 import { quote } from '../../core/base/text.js';
 import type { ToolProfile } from '../../core/manifest/format.js';
-import { bindRule, matchFault, type RequestLine } from '../../core/manifest/request-rule.js';
+import {
+  bindRule,
+  isWriting,
+  matchFault,
+  type RequestLine,
+} from '../../core/manifest/request-rule.js';
 import { spellingsOf } from '../../core/manifest/spellings.js';
 import { isVersion, mayHoldIdentifier } from './identifiers.js';
 import { type Part, templateFor, type Use } from './path-template.js';
 import { leavesOf, type Variable, variablesIn } from './variables.js';
 
 const MAX_MATCH_LENGTH = 1000;
-const READS = ['GET', 'HEAD', 'OPTIONS', 'TRACE', 'QUERY', 'PROPFIND', 'REPORT', 'SEARCH'];
 /** Names of arguments whose next value may well have a slash in it. */
 const NESTING =
   /(?:path|(?<!pro)file|dir|directory|folder|branch|prefix|^ref|^key|objectkey)(?:name)?$/;
@@ -31,10 +35,6 @@ interface Parameter extends Pick<Use, 'variable' | 'text'> {
   readonly pair: string;
   /** Whether its key is the argument's name, so that the equal values are no accident. */
   readonly isNamed: boolean;
-}
-
-export function isWriting(method: string): boolean {
-  return !READS.includes(method);
 }
 
 /** A rule that the gate's own matcher finds to allow the request, if one can be drafted. */

@@ -4,8 +4,8 @@ import { printable, quote } from '../../core/base/text.js';
 import { coversEndpoint } from '../../core/manifest/endpoint.js';
 import type { Manifest, RequestRule, ToolProfile } from '../../core/manifest/format.js';
 import { isAmong, isRuled } from '../../core/manifest/inspection.js';
-import { bindRule, type RequestLine } from '../../core/manifest/request-rule.js';
-import { type Doubt, draftRule, isWriting } from './draft-rule.js';
+import { bindRule, isWriting, type RequestLine } from '../../core/manifest/request-rule.js';
+import { type Doubt, draftRule } from './draft-rule.js';
 import { lineOf, type SeenRequest } from './seen-request.js';
 
 /** A request that was made, and that the proposal does not allow. */

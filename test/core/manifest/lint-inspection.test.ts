@@ -81,6 +81,29 @@ describe('a second tool', () => {
   });
 });
 
+describe('an effect that no rule counts', () => {
+  const withRules = (...rules: object[]) =>
+    findings(({ tools: { comment } }) => {
+      comment!.requests = rules.map((rule) => ({ endpoint: API, match: 'POST /notes', ...rule }));
+      comment!.effects = { 'comment.create': 1, 'mail.send': 1 };
+    });
+  const counting = (...names: string[]) => ({
+    effects: Object.fromEntries(names.map((name) => [name, 1])),
+  });
+
+  it.each(['DELETE /mail', '* /mail'])('is found beside %s', async (match) => {
+    expect(await withRules(counting('comment.create'), { match })).toEqual(
+      finding('uncounted-effect', '/tools/comment/effects/mail.send', `repeat "${match}"`),
+    );
+  });
+
+  it('is not found where the other rules only read, or every effect is counted', async () => {
+    expect(await withRules(counting('comment.create'), { match: 'GET /mail' })).toEqual([]);
+    const both = counting('comment.create', 'mail.send');
+    expect(await withRules(both, { match: 'POST /search' })).toEqual([]);
+  });
+});
+
 describe('a nested pointer', () => {
   const withFlow = (pointer: string) =>
     findings(({ tools }) => (tools.comment!.flows = { [pointer]: [] }));

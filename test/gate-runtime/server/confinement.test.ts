@@ -104,6 +104,14 @@ describe.skipIf(lacks(...SANDBOX))('acle gate serve, on a confined server', () =
     expect(await instanceOf(gate, 'a', 'cat')).not.toBe(instance);
   });
 
+  it.each([
+    ['cdn', /cdn\.test.* No call was running, and that endpoint is declared for "a"/],
+    ['nowhere', /nowhere\.test.* If it needs that endpoint, declare it/],
+  ])('says what to declare when %s is reached between calls', async (name, advice) => {
+    await gate.call('a', { ...get(name), action: 'getLater' }, name);
+    await vi.waitFor(() => expect(gate.log()).toMatch(advice), PATIENTLY);
+  });
+
   it('waits longer for a fresh instance after each violation', async () => {
     let last = 0;
     for (let n = 0; n < 4; n += 1) {

@@ -3,9 +3,9 @@ import { childPointer } from '../../base/pointer.js';
 import { quote, suggest } from '../../base/text.js';
 import { intersectEndpoints } from '../endpoint.js';
 import type { Manifest, RequestRule, ToolProfile } from '../format.js';
-import { isRuled } from '../inspection.js';
+import { isObservable, isRuled } from '../inspection.js';
 import { endpointsOf } from '../permissions.js';
-import { variablesOf } from '../request-rule.js';
+import { isWriting, variablesOf } from '../request-rule.js';
 import { describeArgument } from '../schema/argument.js';
 import type { LintFinding } from './rules.js';
 
@@ -51,6 +51,7 @@ export function* lintInspection(manifest: Manifest): Findings {
   }
   for (const [name, tool] of Object.entries(tools)) {
     yield* missingRules(name, tool, manifest);
+    yield* uncountedEffects(name, tool);
     yield* unknownArguments(name, tool);
   }
 }
@@ -87,6 +88,22 @@ function* missingRules(name: string, tool: ToolProfile, manifest: Manifest): Fin
     const message = `${cause}, so its first request stops the server. ${advice}`;
     const pointer = `${toolPointer(name)}/endpoints/${index}`;
     yield { rule: 'missing-rule', level: 'warning', pointer, message };
+  }
+}
+
+/** An effect may be local, such as a file's, so it takes a rule that writes and counts nothing. */
+function* uncountedEffects(name: string, tool: ToolProfile): Findings {
+  const free = tool.requests?.find(
+    ({ match, effects = {} }) =>
+      isWriting(match.split(' ')[0] ?? '') && Object.keys(effects).length === 0,
+  );
+  if (free === undefined) return;
+  for (const effect of Object.keys(tool.effects ?? {})) {
+    if (isObservable(tool, effect)) continue;
+    const cause = `No rule counts ${quote(effect)}, so one call can repeat ${quote(free.match)} freely.`;
+    const message = `${cause} Name the effect under "effects" in the rule that causes it.`;
+    const pointer = childPointer(`${toolPointer(name)}/effects`, effect);
+    yield { rule: 'uncounted-effect', level: 'warning', pointer, message };
   }
 }
 

@@ -10,6 +10,7 @@ export const LINT_RULES = {
   'unusable-schema': "A schema can't be compiled, so calls to its tool will be refused.",
   'unopened-endpoint': 'A secret or a flow names an endpoint that the manifest does not open.',
   'missing-rule': 'A tool has an endpoint that takes only ruled requests, and no rule for it.',
+  'uncounted-effect': 'A tool has a rule that writes, and an effect that no rule counts.',
   'unknown-argument': "A flow or a request rule names nothing in its tool's input schema.",
   'mistyped-rule': 'A request rule has an unknown method, or a variable in another notation.',
   'stale-waiver': 'A waiver matches no finding.',
