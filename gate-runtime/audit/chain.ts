@@ -15,6 +15,7 @@ import {
   MAX_UNSIGNED,
   type Place,
 } from './format.js';
+import { withMac } from './keyed.js';
 import { mark, openChains, RENEW_MS, unmark } from './markers.js';
 import { recoverChain } from './recovery.js';
 import { Segment } from './segment.js';
@@ -158,7 +159,7 @@ export class AuditChain {
     }
   }
 
-  /** Renews this chain's marker, and signs for the end of each chain whose writer died. */
+  /** Renews this chain's marker, and records the end of each chain whose writer died. */
   async #tend(): Promise<void> {
     const warn = (error: unknown): void =>
       this.options.log.warn(`Can't recover crashed audit chains yet: ${messageOf(error)}`);
@@ -173,7 +174,7 @@ export class AuditChain {
   }
 
   async #recover(chain: string): Promise<void> {
-    const found = await recoverChain(this.folder, chain);
+    const found = await recoverChain(this.folder, chain, this.key);
     if (found === undefined) return;
     this.append('recovered', found);
     this.#checkpoint();
@@ -197,16 +198,17 @@ export class AuditChain {
 
   #entry(event: string, facts: JsonObject): Place {
     const [seq, prev, time] = [this.#nextSeq(), this.#last?.hash, this.#time()];
+    const own = { seq, prev, time, event, mac: undefined };
     // Twice, so that these members come first and no fact replaces one.
-    const entry = Object.assign({ seq, prev, time, event }, facts, { seq, prev, time, event });
-    const place = this.#write(stringifyJson(entry));
+    const entry = Object.assign({ seq, prev, time, event }, facts, own);
+    const place = this.#write(withMac(stringifyJson(entry), this.key));
     this.#unsigned += 1;
     return place;
   }
 
   #checkpoint(last = false): void {
     if (this.#last === undefined) return;
-    const claims = { format: FORMAT, ...this.#last, time: this.#time(), last } as const;
+    const claims = { format: FORMAT, ...this.#last, time: this.#time(), last, macs: true } as const;
     this.#write(checkpointLine(claims, CHECKPOINT.sign(claims, this.key)));
     this.#unsigned = 0;
   }

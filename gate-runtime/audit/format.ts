@@ -35,6 +35,8 @@ const Checkpoint = Type.Object({
   time: Type.String(),
   /** The gate stopped in order, and nothing follows. */
   last: Type.Boolean(),
+  /** Each entry has a MAC under the key that signed this. Absent in chains that have none. */
+  macs: Type.Optional(Type.Boolean()),
 });
 export type Checkpoint = Static<typeof Checkpoint>;
 

@@ -50,7 +50,7 @@ export async function* history(folder: string, filter: Filter): AsyncGenerator<C
 
 async function* rowsOf(chain: ChainFiles, running: boolean): AsyncGenerator<ChainEntry> {
   const intents = new Map<string | undefined, ChainEntry>();
-  for await (const { prev, ...entry } of readChain(chain)) {
+  for await (const { prev, mac, ...entry } of readChain(chain)) {
     const call = textOf(entry, 'call');
     if (entry.event === 'intent') {
       intents.set(call, entry);

@@ -4,14 +4,21 @@ import { basename, join } from 'node:path';
 import { digestBytes } from '../../src/core/base/digest.js';
 import type { JsonObject } from '../../src/core/base/json.js';
 import { createFile } from '../../src/core/base/write-file.js';
+import type { SigningKey } from '../../src/core/identity/keys.js';
 import { dayOf, linesOf, listChains } from './files.js';
 import { MAX_LINE_BYTES, opensNewer, parseEntry } from './format.js';
+import { checkMac } from './keyed.js';
 
 /**
- * Moves a crashed chain's torn last line aside, and says where the chain ends. It is safe for
- * several processes to do so at once. A newer acle's chain is left to it, and gives nothing.
+ * Moves a crashed chain's torn last line aside, and says where the chain ends and whether the MAC
+ * there holds. It is safe for several processes to do so at once. A newer acle's chain is left to
+ * it, and gives nothing.
  */
-export async function recoverChain(folder: string, chain: string): Promise<JsonObject | undefined> {
+export async function recoverChain(
+  folder: string,
+  chain: string,
+  gateKey: SigningKey,
+): Promise<JsonObject | undefined> {
   const files = (await listChains(join(folder, dayOf(chain)))).find(({ id }) => id === chain);
   if (await isNewerChain(files?.segments ?? [])) return undefined;
   let torn: JsonObject | undefined;
@@ -24,7 +31,9 @@ export async function recoverChain(folder: string, chain: string): Promise<JsonO
       torn = { file: `${basename(path)}.torn`, bytes: rest.length, digest: digestBytes(rest) };
     }
     const seq = parseEntry(line)?.seq;
-    if (seq !== undefined) return { crashed: chain, end: { seq, hash: digestBytes(line) }, torn };
+    if (seq === undefined) continue;
+    const end = { seq, hash: digestBytes(line), mac: checkMac(line, gateKey) };
+    return { crashed: chain, end, torn };
   }
   return { crashed: chain, torn };
 }

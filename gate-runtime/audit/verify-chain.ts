@@ -2,6 +2,7 @@ import { digestBytes } from '../../src/core/base/digest.js';
 import { AcleError } from '../../src/core/base/errors.js';
 import { objectOf } from '../../src/core/base/json.js';
 import type { KeySet } from '../../src/core/identity/jws.js';
+import type { SigningKey } from '../../src/core/identity/keys.js';
 import { type ChainFiles, type Line, linesOf } from './files.js';
 import {
   CHECKPOINT,
@@ -14,12 +15,28 @@ import {
   type Place,
   textOf,
 } from './format.js';
+import { checkMac, type MacCheck } from './keyed.js';
 
 /** Signed word, from outside a chain, that the chain held an entry. */
 export type Witness = Place & {
   /** Such as "The receipt r.jws". */
   readonly source: string;
+  /** From a receipt: its call, and the digests that the call's entries must hold. */
+  readonly call?: { readonly id: string; readonly request: string; readonly result?: string };
+  /**
+   * From a later gate, which saw the entry only after a crash. Anyone may have written it by then,
+   * so such a witness vouches for it only as far as this check of its MAC does.
+   */
+  readonly afterCrash?: Partial<MacCheck>;
 };
+
+export interface ChainOptions {
+  readonly keys: KeySet;
+  /** The private gate key, if it is at hand. It checks the entries after the last checkpoint. */
+  readonly gateKey?: SigningKey | undefined;
+  /** The folder is an extract: older files and other chains may be missing from it. */
+  readonly partial?: boolean;
+}
 
 /** A later chain's signed word that a gate crashed. `end` is absent if it had written nothing. */
 export interface Recovery {
@@ -28,10 +45,15 @@ export interface Recovery {
   readonly torn: string | undefined;
 }
 
+const DIGEST_IN = new Map<string, 'request' | 'result'>([
+  ['intent', 'request'],
+  ['outcome', 'result'],
+]);
+
 /** One pass over one chain. Its memory grows only with the calls that were open at once. */
 export class ChainCheck {
   entries = 0;
-  /** How many entries at the end nothing signs for. */
+  /** How many entries at the end no signature or MAC was found to cover. */
   unsigned = 0;
   stopped = false;
   torn: Line | undefined;
@@ -43,18 +65,21 @@ export class ChainCheck {
   #next = 0;
   #hash: string | undefined;
   #sinceCheckpoint = 0;
+  #lastLine: Line | undefined;
+  /** The id of the key that made this chain's MACs, if it has any. */
+  #macKey: unknown;
+  readonly #receipts = new Map<string | undefined, Witness>();
   readonly #unsignedRecoveries: Recovery[] = [];
   readonly #witnesses = new Map<number, Witness[]>();
 
   constructor(
     private readonly files: ChainFiles,
-    private readonly keys: KeySet,
-    /** Whether the chain's first files may have been archived. */
-    private readonly partial: boolean,
+    private readonly options: ChainOptions,
     readonly witnesses: readonly Witness[],
   ) {
     for (const witness of witnesses) {
       this.#witnesses.set(witness.seq, [...(this.#witnesses.get(witness.seq) ?? []), witness]);
+      if (witness.call) this.#receipts.set(witness.call.id, witness);
     }
   }
 
@@ -72,6 +97,9 @@ export class ChainCheck {
       const cause = `${beyond.source} names entry ${beyond.seq}, but the chain ends before it`;
       this.fault = `${this.files.segments.at(-1) ?? ''}: ${cause}. Its tail was cut.`;
     }
+    const [last, { gateKey }] = [this.#lastLine, this.options];
+    const forged = last && gateKey && this.#takeMac(checkMac(last.bytes, gateKey));
+    if (forged) this.fault ??= `${last.path}:${last.number}: ${forged}`;
     return this;
   }
 
@@ -100,16 +128,38 @@ export class ChainCheck {
     this.#hash = digestBytes(line.bytes);
     this.#next += 1;
     this.entries += 1;
-    const witnesses = this.#witnesses.get(entry.seq);
-    if (witnesses) this.unsigned = 0;
-    const other = witnesses?.find(({ hash }) => hash !== this.#hash);
-    return other && `${other.source} names another entry ${entry.seq}. The chain was rewritten.`;
+    this.#lastLine = line;
+    return this.#compareWithWitnesses(entry);
+  }
+
+  #compareWithWitnesses(entry: Entry): string | undefined {
+    for (const { hash, source, afterCrash } of this.#witnesses.get(entry.seq) ?? []) {
+      if (hash !== this.#hash) {
+        return `${source} names another entry ${entry.seq}. The chain was rewritten.`;
+      }
+      if (!afterCrash) this.unsigned = 0;
+      const forged = afterCrash && this.#takeMac(afterCrash);
+      if (forged) return forged;
+    }
+    const receipt = this.#receipts.get(textOf(entry, 'call'));
+    const part = DIGEST_IN.get(entry.event);
+    if (!receipt || !part || entry[part] === receipt.call?.[part]) return undefined;
+    return `${receipt.source} is for another ${part} than this entry of its call.`;
+  }
+
+  /** The latest entry's MAC covers every entry before it too, through `prev`. */
+  #takeMac({ key, holds }: Partial<MacCheck>): string | undefined {
+    if (this.unsigned === 0 || key === undefined || key !== this.#macKey) return undefined;
+    if (!holds)
+      return 'The gate did not write the entries after its last checkpoint as they stand.';
+    this.unsigned = 0;
+    return undefined;
   }
 
   #link(entry: Entry): string | undefined {
     const { seq, event } = entry;
     if (this.entries === 0 && seq > 0) {
-      if (!this.partial || event !== 'checkpoint') {
+      if (!this.options.partial || event !== 'checkpoint') {
         const advice = event === 'checkpoint' ? ' If they were archived, pass --partial.' : '';
         return `The ${seq} entries before this one were removed or moved.${advice}`;
       }
@@ -121,7 +171,8 @@ export class ChainCheck {
     if (entry['prev'] !== this.#hash) {
       return `Entry ${seq} does not follow from the line before it. One of the two was edited.`;
     }
-    if (seq === 0 && (entry['format'] !== FORMAT || entry['chain'] !== this.files.id)) {
+    const isStart = event === 'start' && entry['format'] === FORMAT;
+    if (seq === 0 && !(isStart && entry['chain'] === this.files.id)) {
       return 'This is not the start of this chain. It was edited, or its file was renamed.';
     }
     return undefined;
@@ -130,11 +181,12 @@ export class ChainCheck {
   #checkpoint(entry: Entry, line: Line): string | undefined {
     const jws = textOf(entry, 'jws') ?? '';
     try {
-      const claims = CHECKPOINT.verify(jws, this.keys);
+      const claims = CHECKPOINT.verify(jws, this.options.keys);
       if (claims.chain !== this.files.id || checkpointLine(claims, jws) !== line.bytes.toString()) {
         return 'The checkpoint was signed for other entries. It, or one before it, was edited.';
       }
       this.stopped = claims.last;
+      this.#macKey = claims.macs && CHECKPOINT.header(jws)['kid'];
     } catch (error) {
       if (!(error instanceof AcleError)) throw error;
       return `${error.message} If the gate had another key then, pass that with --key.`;
@@ -158,10 +210,14 @@ export class ChainCheck {
 
   #recovery(entry: Entry): Recovery {
     const chain = textOf(entry, 'crashed') ?? '';
-    const { seq, hash } = objectOf(entry['end']);
+    const { seq, hash, mac } = objectOf(entry['end']);
+    const afterCrash = {
+      key: textOf(objectOf(mac), 'key'),
+      holds: objectOf(mac)['holds'] === true,
+    };
     const source = `Chain ${this.files.id}`;
     const found = typeof seq === 'number' && typeof hash === 'string';
-    const end = found ? { chain, seq, hash, source } : undefined;
+    const end = found ? { chain, seq, hash, source, afterCrash } : undefined;
     return { chain, end, torn: textOf(objectOf(entry['torn']), 'file') };
   }
 }

@@ -1,20 +1,16 @@
 import { printable } from '../../src/core/base/text.js';
-import type { KeySet } from '../../src/core/identity/jws.js';
 import { type ChainFiles, listChains } from './files.js';
 import { openChains, type WriterState } from './markers.js';
-import { ChainCheck, type Recovery, type Witness } from './verify-chain.js';
+import { ChainCheck, type ChainOptions, type Recovery, type Witness } from './verify-chain.js';
 
-export interface VerifyOptions {
-  readonly keys: KeySet;
+export interface VerifyOptions extends ChainOptions {
   readonly witnesses?: readonly Witness[];
-  /** The folder is an extract: older files and other chains may be missing from it. */
-  readonly partial?: boolean;
 }
 
 export type Verification = {
   chains: number;
   entries: number;
-  /** Entries at the ends of chains that nothing signs for yet. */
+  /** Entries at the ends of chains that could not be verified. They count in `entries` too. */
   unsigned: number;
   /** Calls that began in a gate that is gone, and have no outcome. */
   unknown: number;
@@ -30,7 +26,7 @@ interface Ending {
 }
 
 export async function verifyAudit(folder: string, options: VerifyOptions): Promise<Verification> {
-  const { keys, witnesses: given = [], partial = false } = options;
+  const { witnesses: given = [], partial = false } = options;
   const { chains, writers } = await survey(folder);
   const witnesses = new Map<string, Witness[]>();
   const add = (witness: Witness): void => {
@@ -40,12 +36,12 @@ export async function verifyAudit(folder: string, options: VerifyOptions): Promi
   given.forEach(add);
   const recoveries = new Map<string, Recovery>();
   const checks = new Map<string, ChainCheck>();
-  // Newest first, since later chains sign for the ends of crashed ones. The second round is for
+  // Newest first, since later chains record the ends of crashed ones. The second round is for
   // a chain that crashed after its recoverer began.
   for (const files of [...chains.toReversed(), ...chains]) {
     const [earlier, known] = [checks.get(files.id), [...(witnesses.get(files.id) ?? [])]];
     if (earlier?.witnesses.length === known.length) continue;
-    const check = await new ChainCheck(files, keys, partial, known).run();
+    const check = await new ChainCheck(files, options, known).run();
     checks.set(files.id, check);
     for (const recovery of earlier ? [] : check.recoveries) {
       if (!recoveries.get(recovery.chain)?.torn) recoveries.set(recovery.chain, recovery);
@@ -100,7 +96,8 @@ function judge(
   }
   if (check.stopped) return;
   if (writer ?? recovery) {
-    report.notes.push(`The gate of chain ${id} did not stop in order.`);
+    const doubt = 'Only a checkpoint or receipt kept elsewhere can show that its end is all there.';
+    report.notes.push(`The gate of chain ${id} did not stop in order. ${doubt}`);
   } else {
     const cause = `Chain ${id} has no last checkpoint, and no crash is on record.`;
     if (partial) report.notes.push(`${cause} It may go on elsewhere.`);

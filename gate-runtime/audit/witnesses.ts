@@ -2,17 +2,20 @@ import { AcleError, asAcleError } from '../../src/core/base/errors.js';
 import { readUserText } from '../../src/core/base/user-file.js';
 import type { KeySet } from '../../src/core/identity/jws.js';
 import { RECEIPT } from '../../src/core/receipt/receipt.js';
-import { CHECKPOINT, type Place } from './format.js';
+import { CHECKPOINT } from './format.js';
+import { keyedDigest } from './keyed.js';
 import type { Witness } from './verify-chain.js';
+
+type Signed = Omit<Witness, 'source'>;
 
 const KINDS = {
   checkpoint: {
-    place: (jws: string, keys: KeySet): Place => CHECKPOINT.verify(jws, keys),
+    place: checkpointPlace,
     member: 'jws',
     origin: 'acle audit checkpoint',
   },
   receipt: {
-    place: (jws: string, keys: KeySet): Place => RECEIPT.verify(jws, keys).audit,
+    place: receiptPlace,
     member: 'receipt',
     origin: 'acle invoke --json',
   },
@@ -32,8 +35,7 @@ export async function readWitnesses(
   const token = new RegExp(`(?:^[ \\t]*"?|"${member}":\\s*")(eyJ[^\\s",]*)`, 'gm');
   const witnesses = [...text.matchAll(token)].map(([, jws = '']) => {
     try {
-      const { chain, seq, hash } = place(jws, keys);
-      return { chain, seq, hash, source: `The ${kind} in ${path}` };
+      return { ...place(jws, keys), source: `The ${kind} in ${path}` };
     } catch (error) {
       const { code, message } = asAcleError(error);
       throw new AcleError(code, `${path}: ${message} Check the file and --key.`);
@@ -41,4 +43,19 @@ export async function readWitnesses(
   });
   if (witnesses.length > 0) return witnesses;
   throw new AcleError('input_invalid', `${path} holds no ${kind}. Save what "${origin}" prints.`);
+}
+
+function checkpointPlace(jws: string, keys: KeySet): Signed {
+  const { chain, seq, hash } = CHECKPOINT.verify(jws, keys);
+  return { chain, seq, hash };
+}
+
+/** A receipt with no `auditKey` is from a gate that logged plain digests. */
+function receiptPlace(jws: string, keys: KeySet): Signed {
+  const { audit, auditKey, jti, request, result } = RECEIPT.verify(jws, keys);
+  const logged = (digest: string): string => (auditKey ? keyedDigest(auditKey, digest) : digest);
+  return {
+    ...audit,
+    call: { id: jti, request: logged(request), result: result && logged(result) },
+  };
 }

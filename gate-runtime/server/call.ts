@@ -15,6 +15,7 @@ import {
   type ReceiptClaims,
   requestDigest,
 } from '../../src/core/receipt/receipt.js';
+import { digestKey, keyedDigest } from '../audit/keyed.js';
 import type { Attempt, EgressWindow } from '../guards/egress/guard.js';
 import { OutputGuard } from '../guards/output.js';
 import { admittedClaims } from './admitted-claims.js';
@@ -34,6 +35,7 @@ const WIND_DOWN_MS = 2000;
 export class Call {
   readonly output: OutputGuard;
   readonly #request: string;
+  readonly #auditKey: string;
   readonly #oversight: CallOversight | undefined;
   #window: EgressWindow | undefined;
   readonly #egress = { contacted: new Set<string>(), attempts: new Array<Attempt>(), exact: true };
@@ -48,6 +50,7 @@ export class Call {
   ) {
     this.output = new OutputGuard(runtime.trust.policy(), admitted.tool, admitted.boundary.risk);
     this.#request = requestDigest(admitted.tool, admitted.arguments);
+    this.#auditKey = digestKey(runtime.receiptKey, admitted.claim.call);
     this.#oversight = admitted.instance.oversight.of(admitted);
     admitted.instance.uses += 1;
   }
@@ -67,7 +70,7 @@ export class Call {
       risk: boundary.risk,
       lease: lease?.claims.jti,
       instance: instance.id,
-      request: this.#request,
+      request: keyedDigest(this.#auditKey, this.#request),
       arguments: isAudited(trust.policy(), 'arguments', tool) ? this.admitted.arguments : undefined,
     });
     if (boundary.risk === 'high') await audit.sync();
@@ -219,7 +222,8 @@ export class Call {
       () => true,
     );
     const contacted = this.#egress.contacted.size > 0 ? [...this.#egress.contacted] : undefined;
-    const entry = { call: claim.call, outcome, ...facts, contacted, unsettled };
+    const result = facts.result && keyedDigest(this.#auditKey, facts.result);
+    const entry = { call: claim.call, outcome, ...facts, result, contacted, unsettled };
     const signed = { outcome, result: facts.result, audit: audit.append('outcome', entry) };
     return sign ? RECEIPT.sign({ ...this.#facts(), ...signed }, receiptKey) : undefined;
   }
@@ -231,6 +235,7 @@ export class Call {
     return {
       ...claims,
       request: this.#request,
+      auditKey: this.#auditKey,
       stream: this.#stream,
       egress: isSeen ? { contacted: [...contacted], attempts, exact } : undefined,
       ...this.#oversight?.facts(exact),

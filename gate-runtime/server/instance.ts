@@ -10,6 +10,7 @@ import type { Notification, Request } from '../../src/core/mcp/message.js';
 import type { ClientProfile } from '../../src/core/mcp/revision.js';
 import type { GuardMode } from '../../src/core/policy/assurance.js';
 import { guardModes, relaxedGuards } from '../../src/core/policy/settings.js';
+import { digestKey, keyedDigest } from '../audit/keyed.js';
 import { Catalog, type Drift } from '../guards/discovery.js';
 import { type Attempt, EgressGuard } from '../guards/egress/guard.js';
 import { greet, type Greeting, readList } from '../upstream/handshake.js';
@@ -89,7 +90,10 @@ export class Instance implements Serving {
       this.#upstream = upstream;
       if (this.#reason) throw this.#reason;
       const policy = this.runtime.trust.policy().ref;
-      audit.append('launch', { ...this.#measure(), revision: this.profile.revision, policy });
+      const claims = this.#measure();
+      // It covers the command line, which may hold a short password.
+      const launch = keyedDigest(digestKey(this.runtime.receiptKey, 'launch'), claims.launch);
+      audit.append('launch', { ...claims, launch, revision: this.profile.revision, policy });
       this.#greeting = await withinStart(greet(upstream.peer, this.profile), upstream, limits);
     } catch (error) {
       const reason = this.#reason ?? asAcleError(error);

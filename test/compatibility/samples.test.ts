@@ -240,7 +240,8 @@ describe('an audit log with a crash and a rotated key', async () => {
     ];
     expect(witnesses).toHaveLength(5);
     expect(await log.verify({ keys, witnesses })).toMatchObject({
-      ...{ chains: 4, entries: 50, unsigned: 0, unknown: 1, faults: [] },
+      // The crashed chain's last entry has neither a checkpoint nor a MAC.
+      ...{ chains: 4, entries: 50, unsigned: 1, unknown: 1, faults: [] },
       notes: [expect.stringContaining('.0001.jsonl.torn'), expect.any(String)],
     });
     const kept = vectorText('desk/checkpoints.txt').trim().split('\n');

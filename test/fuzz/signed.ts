@@ -72,7 +72,7 @@ export async function auditLines() {
       return { bytes: Buffer.from(text, 'latin1'), path: 'log', number: at + 1, whole };
     });
     if (texts.at(-1) === '') given.pop();
-    const check = await new ChainCheck(files, keys, false, []).run(given);
+    const check = await new ChainCheck(files, { keys }, []).run(given);
     const signed = check.fault === undefined ? check.entries - check.unsigned : 0;
     assert.deepEqual(texts.slice(0, signed), lines.slice(0, signed));
     const intact = check.fault === undefined && check.stopped;

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
 import { auditFolder } from '../../gate-runtime/audit/files.js';
+import { digestKey, keyedDigest } from '../../gate-runtime/audit/keyed.js';
 import { verifyAudit } from '../../gate-runtime/audit/verify.js';
 import { AcleError } from '../../src/core/base/errors.js';
 import { Home } from '../../src/core/base/home.js';
@@ -16,7 +17,8 @@ const CALLERS = 8;
 
 /** Verifies each home's log, and that it holds the very entries that the receipts name. */
 async function checkLogs(at: Deployment, homes: string[], receipts: ReceiptClaims[]) {
-  const keys = keySet(await homeKey(await Home.open(at.home), 'gate'));
+  const gateKey = await homeKey(await Home.open(at.home), 'gate');
+  const keys = keySet(gateKey);
   const [faults, calls] = [[] as string[], [] as Awaited<ReturnType<Deployment['audit']>>];
   for (const home of homes) {
     const rows = await at.audit({}, home);
@@ -28,9 +30,17 @@ async function checkLogs(at: Deployment, homes: string[], receipts: ReceiptClaim
     faults.push(...(await verifyAudit(folder, { keys, witnesses })).faults);
     for (const row of rows) if (row.event === 'call') calls.push(row);
   }
-  const requests = new Set(calls.map(({ request }) => request));
+  const logged = new Map(calls.map(({ call, request }) => [String(call), request]));
+  const callOf = new Map(receipts.map(({ request, jti }) => [request, jti]));
+  const receipted = new Set(callOf.values());
+  const unreceipted = [...logged.keys()].filter((call) => !receipted.has(call));
   const done = new Set(calls.flatMap(({ call, outcome }) => (outcome === 'ok' ? [call] : [])));
-  const isLogged = (job: string) => requests.has(requestDigest(job.split('-')[0]!, { job }));
+  const isLogged = (job: string) => {
+    const request = requestDigest(job.split('-')[0]!, { job });
+    return (callOf.has(request) ? [callOf.get(request)!] : unreceipted).some(
+      (call) => logged.get(call) === keyedDigest(digestKey(gateKey, call), request),
+    );
+  };
   return {
     faults,
     unknown: calls.filter(({ outcome }) => outcome === 'unknown').length,

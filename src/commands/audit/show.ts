@@ -88,7 +88,7 @@ function describe(row: ChainEntry): string {
   const ending =
     outcome === 'unknown' ? 'outcome unknown' : outcome === undefined ? '' : word(outcome);
   const details = Object.entries(facts).flatMap(([name, value]) => {
-    const isDigest = typeof value === 'string' && /^sha256:[0-9a-f]{64}$/.test(value);
+    const isDigest = typeof value === 'string' && /^(hmac-)?sha256:[0-9a-f]{64}$/.test(value);
     const skip = value === undefined || (isDigest && name !== 'subject' && name !== 'tool');
     return skip ? [] : `${name}=${word(value)}`;
   });

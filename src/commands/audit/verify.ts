@@ -7,6 +7,7 @@ import { Home } from '../../core/base/home.js';
 import { parseUserJson, readUserText } from '../../core/base/user-file.js';
 import { type KeySet, keySet } from '../../core/identity/jws.js';
 import { publishedKeys } from '../../core/identity/key-rotation.js';
+import { homeKey } from '../../core/identity/keys.js';
 import { keysForRole } from '../../core/identity/trusted-keys.js';
 import { auditFlags, chosenFolder } from '../../ui/audit-flags.js';
 import { AcleCommand } from '../../ui/command.js';
@@ -43,7 +44,8 @@ export default class Verify extends AcleCommand {
     for (const kind of ['checkpoint', 'receipt'] as const) {
       for (const path of flags[kind] ?? []) witnesses.push(await readWitnesses(path, kind, keys));
     }
-    const options = { keys, witnesses: witnesses.flat(), partial: flags.partial };
+    const gateKey = flags.key ? undefined : await homeKey(await Home.open(), 'gate');
+    const options = { keys, gateKey, witnesses: witnesses.flat(), partial: flags.partial };
     const report = await verifyAudit(folder, options);
     const { chains, entries, unsigned, unknown, faults, notes } = report;
     if (faults.length > 0) {
@@ -57,11 +59,17 @@ export default class Verify extends AcleCommand {
     }
     this.report(report, () => {
       for (const note of some(notes)) warn(note);
-      if (unsigned > 0) warn(`Entries at the end that nothing signs for yet: ${unsigned}.`);
+      if (unsigned > 0) {
+        const cause = `Entries after a last checkpoint that could not be verified: ${unsigned}.`;
+        warn(
+          `${cause} Anyone could have written them. A later --receipt of their chain checks them.`,
+        );
+      }
       if (unknown > 0) {
         warn(`Calls with outcome unknown: ${unknown}. Run "acle audit show --outcome unknown".`);
       }
-      print(`Verified ${entries} entries in ${chains} chain${chains === 1 ? '' : 's'}.`);
+      const count = unsigned > 0 ? `${entries - unsigned} of ${entries}` : entries;
+      print(`Verified ${count} entries in ${chains} chain${chains === 1 ? '' : 's'}.`);
     });
   }
 }

@@ -9,12 +9,18 @@ import { type KeySet, keySet } from '../../core/identity/jws.js';
 import { publishedKeys } from '../../core/identity/key-rotation.js';
 import type { PublicKey } from '../../core/identity/keys.js';
 import { keysForRole, trustedKeys } from '../../core/identity/trusted-keys.js';
+import { errorText } from '../../core/mcp/rpc-error.js';
 import { type Hop, verifyNested } from '../../core/receipt/nested.js';
 import { RECEIPT } from '../../core/receipt/receipt.js';
-import { readSavedReceipt, verifySavedReceipt } from '../../core/receipt/saved.js';
+import {
+  isForAnother,
+  readSavedReceipt,
+  type SavedReceipt,
+  verifySavedReceipt,
+} from '../../core/receipt/saved.js';
 import { AcleCommand } from '../../ui/command.js';
 import { print } from '../../ui/output.js';
-import { receiptRows } from '../../ui/result-view.js';
+import { receiptRows, resultText } from '../../ui/result-view.js';
 import { formatRows } from '../../ui/rows.js';
 
 export default class Verify extends AcleCommand {
@@ -52,10 +58,14 @@ export default class Verify extends AcleCommand {
       const home = flags.key === undefined ? await Home.open() : undefined;
       const keys = home ? await homeKeys(home, saved.jws) : await keysIn(flags.key ?? '');
       const receipt = verifySavedReceipt(saved, keys);
+      checkMessage(saved);
       const upstream = await verifyNested(receipt, async (url) => (home ? pinned(home, url) : []));
       const resultChecked = saved.answer !== undefined;
       this.report({ receipt, resultChecked, upstream }, () => {
-        print(`The receipt is valid${resultChecked ? ', and so is the result beside it' : ''}.`);
+        const result = resultChecked
+          ? ', and so is the result beside it'
+          : '. No result was checked';
+        print(`The receipt is valid${result}.`);
         print(formatRows(receiptRows(receipt)));
         upstream.forEach(showHop);
       });
@@ -68,6 +78,13 @@ export default class Verify extends AcleCommand {
       throw new AcleError(code, `${source}: ${message} ${advice}`);
     }
   }
+}
+
+/** For a tool's error, `invoke --json` repeats the answer's text as `message`. */
+function checkMessage({ answer, ending }: SavedReceipt): void {
+  if (answer === undefined || ending?.message === undefined) return;
+  const text = answer.error ? errorText(answer.error) : resultText(answer.result);
+  if (ending.message !== text) throw isForAnother('message');
 }
 
 async function keysIn(path: string): Promise<KeySet> {

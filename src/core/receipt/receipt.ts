@@ -34,6 +34,8 @@ const ReceiptClaims = Type.Object({
   manifest: Digest,
   workload: Type.Object({ name: Text, code: Type.Optional(Digest), instance: Text }),
   evidence: EvidenceKind,
+  /** With `tpm` evidence: whether the TPM is a simulator or measured no boot. Absent if unknown. */
+  simulatedTpm: Type.Optional(Type.Boolean()),
   confinement: Confinement,
   isolation: Isolation,
   relaxed: Type.Array(Text),
@@ -57,6 +59,8 @@ const ReceiptClaims = Type.Object({
   /** If the server is another gate: its receipt for this call, and the key that signed it. */
   upstream: Type.Optional(closed({ receipt: Text, key: mapOf(Text) })),
   audit: closed({ chain: Text, seq: Type.Integer(), hash: Digest }),
+  /** The log holds `request` and `result` as HMACs under this key, which is this call's alone. */
+  auditKey: Type.Optional(Text),
 });
 export type ReceiptClaims = Static<typeof ReceiptClaims>;
 

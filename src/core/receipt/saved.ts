@@ -1,5 +1,5 @@
 import { AcleError } from '../base/errors.js';
-import { isObject, objectOf } from '../base/json.js';
+import { isObject, type Json, type JsonObject, objectOf } from '../base/json.js';
 import { parseUserJson } from '../base/user-file.js';
 import type { KeySet } from '../identity/jws.js';
 import { META_RECEIPT, metaText } from '../mcp/acle-meta.js';
@@ -10,6 +10,8 @@ import { answerDigest, RECEIPT, type ReceiptClaims } from './receipt.js';
 export interface SavedReceipt {
   readonly jws: string;
   readonly answer?: Answer;
+  /** What `invoke --json` printed beside it about how the call ended. */
+  readonly ending?: { readonly ok?: Json; readonly code?: Json; readonly message?: Json };
 }
 
 /** Reads a bare JWS, the output of `invoke --json`, or an MCP result with a receipt in its `_meta`. */
@@ -24,20 +26,41 @@ export async function readSavedReceipt(text: string, source: string): Promise<Sa
   // No JWS has a brace, and the JSON reader names whatever stands in front of one.
   if (!trimmed.includes('{')) return { jws: trimmed.replace(/^"(.*)"$/s, '$1') };
   const saved = objectOf(await parseUserJson(text, source));
-  const { receipt, result, error } = saved;
+  const { receipt, ok, code, message } = saved;
   const inResult = metaText(saved, META_RECEIPT);
   if (inResult !== undefined) return { jws: inResult, answer: { result: saved } };
   if (typeof receipt !== 'string')
     throw new AcleError('input_invalid', `${source} holds no receipt. ${advice}`);
-  if (isObject(result)) return { jws: receipt, answer: { result } };
-  return { jws: receipt, answer: isObject(error) ? { error } : undefined };
+  return { jws: receipt, answer: answerIn(saved, receipt, source), ending: { ok, code, message } };
 }
 
-export function verifySavedReceipt({ jws, answer }: SavedReceipt, gateKeys: KeySet): ReceiptClaims {
+/** Whatever stands in an answer's place must be something that the receipt's digest covers. */
+function answerIn({ result, error }: JsonObject, jws: string, source: string): Answer | undefined {
+  if (result === undefined && error === undefined) return undefined;
+  const isCovered = (body: Json | undefined): body is JsonObject => {
+    if (!isObject(body)) return false;
+    const { _meta: meta = {} } = body;
+    return isObject(meta) && (meta[META_RECEIPT] === undefined || meta[META_RECEIPT] === jws);
+  };
+  if (error === undefined && isCovered(result)) return { result };
+  if (result === undefined && isCovered(error)) return { error };
+  const cause = 'The receipt is for another result than the one beside it.';
+  throw new AcleError('receipt_invalid', `${source}: ${cause} Do not rely on it.`);
+}
+
+export function verifySavedReceipt(
+  { jws, answer, ending = {} }: SavedReceipt,
+  gateKeys: KeySet,
+): ReceiptClaims {
   const receipt = RECEIPT.verify(jws, gateKeys);
-  if (answer === undefined || receipt.result === answerDigest(answer)) return receipt;
-  throw new AcleError(
-    'receipt_invalid',
-    'The receipt is for another result than the one beside it.',
-  );
+  if (answer !== undefined && receipt.result !== answerDigest(answer)) throw isForAnother('result');
+  const { outcome } = receipt;
+  const { ok = outcome === 'ok', code = outcome } = ending;
+  if (ok !== (outcome === 'ok') || code !== outcome) throw isForAnother('outcome');
+  return receipt;
+}
+
+export function isForAnother(part: string): AcleError {
+  const message = `The receipt is for another ${part} than the one beside it.`;
+  return new AcleError('receipt_invalid', message);
 }

@@ -109,7 +109,7 @@ test('a torn line is reported and kept aside, and the next chain signs for the r
   await (await log.open({ log: { warn, info: warn } }, () => Date.now() + 2000)).close();
   expect(warn.mock.calls).toEqual([[expect.stringContaining('torn last line')]]);
   expect(readFileSync(`${path}.torn`, 'utf8')).toBe('{"seq":3,"pr');
-  expect(readFileSync(path, 'utf8')).toMatch(/"c"}\n$/);
+  expect(readFileSync(path, 'utf8')).toMatch(/"c","mac":"[\w-]+"}\n$/);
   const after = await log.verify();
   expect(after).toMatchObject({ faults: [], unknown: 1, unsigned: 0 });
   expect(after.notes[0]).toContain('.jsonl.torn');

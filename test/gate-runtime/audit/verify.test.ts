@@ -1,10 +1,11 @@
-import { readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { readFileSync, renameSync, rmSync, utimesSync, writeFileSync } from 'node:fs';
 
 import { describe, expect, test } from 'vitest';
 
 import { digestBytes } from '../../../src/core/base/digest.js';
 import { keySet } from '../../../src/core/identity/jws.js';
-import { generateKey } from '../../../src/core/identity/keys.js';
+import { generateKey, homeKey } from '../../../src/core/identity/keys.js';
+import { rotateKey } from '../../../src/core/identity/key-rotation.js';
 import { auditLog } from '../../support/audit.js';
 
 async function written(calls = 3, options = {}) {
@@ -91,6 +92,49 @@ describe('a log that was made to look crashed', () => {
     const alone = await log.verify();
     expect([alone.faults, alone.unsigned > 0]).toEqual([[], true]);
     expect((await log.verify({ witnesses: [log.places[2]] })).faults[0]).toMatch(words);
+  });
+});
+
+describe('the entries after the last checkpoint of a crashed gate', () => {
+  async function crashed(change: (lines: string[]) => string[]) {
+    const log = await written();
+    await log.edit((lines) => relink(change(lines.slice(0, -1))));
+    writeFileSync(`${log.folder}/open/${log.id}`, '');
+    utimesSync(`${log.folder}/open/${log.id}`, 0, 0);
+    return { ...log, recover: async () => (await log.open()).close() };
+  }
+  const withoutMacs = (lines: string[]) => lines.map((line) => line.replace(/,"mac":"[^"]*"/, ''));
+
+  test('verify with the private key, and with the public one after the next start', async () => {
+    const log = await crashed((lines) => lines);
+    expect(await log.verify()).toMatchObject({ faults: [], unsigned: 6 });
+    expect(await log.verify({ gateKey: log.key })).toMatchObject({ faults: [], unsigned: 0 });
+    await log.recover();
+    expect(await log.verify()).toMatchObject({ faults: [], unsigned: 0 });
+  });
+
+  test.each<[string, (lines: string[]) => string[]]>([
+    ['edited', renamed],
+    ['thinned out', (lines) => lines.toSpliced(2, 2)],
+    ['added to', (lines) => [...lines, lines[2]]],
+    [
+      'edited and stripped of MACs',
+      (lines) => [...lines.slice(0, 2), ...withoutMacs(renamed(lines).slice(2))],
+    ],
+  ])('are a fault if %s, before and after the next start', async (_name, change) => {
+    const [log, forged] = [await crashed(change), [expect.stringContaining('did not write')]];
+    expect((await log.verify({ gateKey: log.key })).faults).toEqual(forged);
+    await log.recover();
+    expect((await log.verify()).faults).toEqual(forged);
+  });
+
+  test('stay unverified, and no fault, once their key is gone', async () => {
+    const log = await crashed((lines) => lines);
+    await rotateKey(log.home, 'gate', 'routine');
+    await log.recover();
+    const gateKey = await homeKey(log.home, 'gate');
+    const report = await log.verify({ keys: keySet(log.key, gateKey), gateKey });
+    expect(report).toMatchObject({ faults: [], unsigned: 6 });
   });
 });
 
