@@ -24,7 +24,13 @@ export const AcleError: abstract new (...own: never) => AcleError = Failure;
 /** A public key as PEM, or the exact identity and issuer of a keyless signature. */
 export type ManifestSigner =
   | { readonly key: string }
-  | { readonly identity: string; readonly issuer: string; readonly trustedRoot?: JsonObject };
+  | {
+      readonly identity: string;
+      readonly issuer: string;
+      /** The URL of the repository that called a reusable workflow. Default: the workflow's own. */
+      readonly repository?: string;
+      readonly trustedRoot?: JsonObject;
+    };
 
 /**
  * Checks a manifest's bytes against its Sigstore bundle and one signer, offline.

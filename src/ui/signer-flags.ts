@@ -1,8 +1,9 @@
 import { Flags } from '@oclif/core';
 
 import { AcleError } from '../core/base/errors.js';
+import { quote } from '../core/base/text.js';
 import { readUserText } from '../core/base/user-file.js';
-import { type Anchor, keyAnchor, parsePublicKey } from '../core/manifest/signer.js';
+import { type Anchor, keyAnchor, keylessSigner, parsePublicKey } from '../core/manifest/signer.js';
 
 export const trustedRootFlag = {
   'trusted-root': Flags.string({
@@ -27,6 +28,11 @@ export const signerFlags = {
     helpValue: 'URL',
     dependsOn: ['identity'],
   }),
+  repository: Flags.string({
+    description: "The repository that calls that workflow. Default: the workflow's own.",
+    helpValue: 'URL',
+    dependsOn: ['identity'],
+  }),
   ...trustedRootFlag,
 };
 
@@ -40,10 +46,19 @@ export async function anchorFrom(flags: SignerFlags): Promise<Anchor | undefined
     return keyAnchor(parsePublicKey(await readUserText(key, 'public key'), key));
   }
   if (identity && issuer) {
-    return { signer: { identity, issuer }, trustedRoot: await trustedRootFrom(flags) };
+    const signer = keylessSigner(identity, issuer, repositoryUrl(flags.repository));
+    return { signer, trustedRoot: await trustedRootFrom(flags) };
   }
   if ((identity ?? issuer) === undefined) return undefined;
   throw new AcleError('usage', 'A keyless signer needs values for both --identity and --issuer.');
+}
+
+/** As a certificate has it, given the URL of a repository's page or the one that clones it. */
+function repositoryUrl(text: string | undefined): string | undefined {
+  if (text === undefined) return undefined;
+  if (!/\s/.test(text) && URL.canParse(text)) return text.replace(/(\.git)?\/?$/, '');
+  const advice = 'Give its whole URL, such as https://github.com/OWNER/NAME.';
+  throw new AcleError('usage', `--repository is ${quote(text)}. ${advice}`);
 }
 
 export async function trustedRootFrom(flags: SignerFlags): Promise<Anchor['trustedRoot']> {

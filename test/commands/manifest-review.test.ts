@@ -4,9 +4,12 @@ import { existsSync, writeFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 
 import { formatManifest } from '../../src/core/manifest/parse.js';
+import { accepted } from '../../src/core/manifest/store.js';
+import { withdraw } from '../../src/core/registry/withdraw.js';
 import { User } from '../support/cli.js';
 import { loopback } from '../support/loopback.js';
 import { sampleManifest, trustedAuthor } from '../support/manifests.js';
+import { startRegistry } from '../support/registry.js';
 import { identityToken, ISSUER, standInSigstore, WORKFLOW } from '../support/sigstore.js';
 
 function author(changes = {}) {
@@ -123,4 +126,67 @@ test("accept shows waivers, any host and shared files, and a stranger's text sta
   expect(stdout).toContain('waived by the author: "Needed.\\u001b[2J\\nAccepted"');
   expect(stdout).toContain('*:443 (ANY PUBLIC HOST)');
   expect(stdout).toContain("every tool can reach every tool's files");
+});
+
+async function operator() {
+  const [user, author] = [new User(), await trustedAuthor()];
+  user.env.ACLE_HOME = author.home.root;
+  const receive = async (changes: object) => {
+    const signed = await author.sign(changes);
+    writeFileSync(user.path('fx.json'), signed.bytes);
+    writeFileSync(user.path('fx.json.sigstore.json'), signed.bundle);
+    return signed;
+  };
+  return { user, author, receive };
+}
+
+test('in a script, only an update that widens needs --digest or --yes', async () => {
+  const { user, author, receive } = await operator();
+  const accept = (...flags: string[]) => user.json(['manifest', 'accept', 'fx.json', ...flags]);
+  const version = async () => (await accepted.get(author.home, 'com.example/fx'))?.version;
+  for (const same of ['1.0.0', '1.0.1']) {
+    await receive({ version: same });
+    expect(await accept()).toMatchObject({ accepted: true });
+  }
+  await receive({ version: '2.0.0', server: { endpoints: ['*:443'] } });
+  expect((await user.run(['manifest', 'accept', 'fx.json'])).exitCode).toBe(3);
+  const refused = await accept();
+  expect(refused).toMatchObject({ code: 'manifest_unaccepted', changes: [{ after: '*:443' }] });
+  expect(await accept('--dry-run')).toMatchObject({ exitCode: 0, accepted: false });
+  expect(await version()).toBe('1.0.1');
+  await accept(...(/--digest \S+/.exec(refused.message)?.[0].split(' ') ?? []));
+  expect(await version()).toBe('2.0.0');
+
+  await receive({ version: '3.0.0', server: { endpoints: ['*:443'], env: ['FX_TOKEN'] } });
+  expect(await accept()).toMatchObject({ code: 'manifest_unaccepted' });
+  await accept('--yes');
+  expect(await version()).toBe('3.0.0');
+});
+
+test('verify fails once the home has heard of a revocation, whoever the signer is', async () => {
+  const [{ user, author, receive }, registry] = [await operator(), await startRegistry()];
+  await registry.upload(await receive({}));
+  const credentials = { method: undefined, domain: undefined, key: undefined, env: {} };
+  const notice = {
+    release: sampleManifest(),
+    reason: 'Leaks.',
+    attest: author.attest,
+    credentials,
+  };
+  const verify = (...args: string[]) => user.json(['manifest', 'verify', ...args]);
+  const published = ['com.example/fx@1.0.0', '--registry', registry.url];
+  const key = ['--key', author.anchor.signer.key];
+  const stranger = () => new User().json(['manifest', 'verify', ...published, ...key]);
+
+  await withdraw(registry.client, { ...notice, status: 'deprecated' });
+  const deprecated = await verify(...published);
+  expect(deprecated).toMatchObject({ ok: true, stderr: expect.stringContaining('deprecated') });
+  expect(await stranger()).toMatchObject({ ok: true });
+
+  await withdraw(registry.client, { ...notice, status: 'revoked' });
+  const revoked = { exitCode: 3, code: 'manifest_revoked' };
+  expect(await stranger()).toMatchObject(revoked);
+  for (const args of [published, ['fx.json'], ['fx.json', ...key]]) {
+    expect(await verify(...args)).toMatchObject(revoked);
+  }
 });

@@ -64,7 +64,7 @@ describe.skipIf(lacks(...SANDBOX))("from an author's home to an operator's gate"
     ]);
     expect(await operator.json(serving('1.1.0'))).toMatchObject({ code: 'manifest_unaccepted' });
 
-    await operator.must(['manifest', 'accept', `${NAME}@1.1.0`]);
+    await operator.must(['manifest', 'accept', `${NAME}@1.1.0`, '--yes']);
     gate = await startRole(operator, serving('1.1.0'));
     await operator.must([...download, '--gate', gate.url]);
     expect(api.requests).toHaveLength(1);

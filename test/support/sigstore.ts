@@ -13,8 +13,8 @@ import { loopback } from './loopback.js';
 export const ISSUER = 'https://token.ci.test';
 export const WORKFLOW = 'https://git.test/fx/.github/workflows/release.yml@refs/heads/main';
 
-export function identityToken(subject = WORKFLOW, issuer = ISSUER) {
-  return new UnsecuredJWT({}).setSubject(subject).setIssuer(issuer).encode();
+export function identityToken(subject = WORKFLOW, issuer = ISSUER, repository?: string) {
+  return new UnsecuredJWT({ repository }).setSubject(subject).setIssuer(issuer).encode();
 }
 
 /** A stand-in for a private Sigstore: `@sigstore/mock`'s Fulcio and Rekor, and a root for them. */
@@ -50,8 +50,12 @@ export async function standInSigstore() {
   };
   const rootPath = join(scratch(), 'trusted_root.json');
   writeFileSync(rootPath, JSON.stringify(trustedRoot));
-  const attest = (subject?: string, issuer?: string) =>
-    attestKeyless({ identityToken: identityToken(subject, issuer), fulcioURL: url, rekorURL: url });
+  const attest = (subject?: string, issuer?: string, repository?: string) =>
+    attestKeyless({
+      identityToken: identityToken(subject, issuer, repository),
+      fulcioURL: url,
+      rekorURL: url,
+    });
   return { url, trustedRoot, rootPath, attest };
 }
 

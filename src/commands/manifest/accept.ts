@@ -18,8 +18,8 @@ import { trustedRootFlag, trustedRootFrom } from '../../ui/signer-flags.js';
 export default class Accept extends AcleCommand {
   static override summary = "Review someone else's manifest, and pin its digest.";
   static override description =
-    'One version of a name is accepted at a time. On a terminal it asks first; a script that ' +
-    'runs it has said yes, and can pass --digest to say to what.';
+    'One version of a name is accepted at a time. On a terminal it asks first. In a script, an ' +
+    'update that widens the accepted version needs --digest or --yes.';
   static override examples = [
     '<%= config.bin %> manifest accept files.json',
     '<%= config.bin %> manifest accept com.example/files@1.2.0 --registry https://registry.example',
@@ -33,7 +33,7 @@ export default class Accept extends AcleCommand {
       helpValue: 'URL',
     }),
     digest: Flags.string({ description: 'Accept it only if it has this sha256:… digest.' }),
-    yes: Flags.boolean({ char: 'y', description: "Don't ask." }),
+    yes: Flags.boolean({ char: 'y', description: "Don't ask, even if it widens." }),
     'dry-run': Flags.boolean({ description: 'Show the review, and accept nothing.' }),
     'allow-rollback': Flags.boolean({ description: 'Accept a version below the accepted one.' }),
     'allow-lint-errors': Flags.boolean({ description: 'Accept it despite unwaived lint errors.' }),
@@ -64,8 +64,9 @@ export default class Accept extends AcleCommand {
       requireClean(findings, release, 'If you have read them and agree, pass --allow-lint-errors.');
     }
     const accepted = !flags['dry-run'];
-    if (accepted && !flags.yes && !this.json && canAsk() && !(await askYes(`Accept ${release}?`))) {
-      throw new AcleError('manifest_unaccepted', `${release} was not accepted. Nothing changed.`);
+    if (accepted && !flags.yes) {
+      if (!this.json && canAsk()) await requireYes(release);
+      else if (flags.digest === undefined) refuseWidening(review);
     }
     if (accepted) await acceptManifest(intact, registry, home, rollback);
     const { name, version } = manifest;
@@ -75,6 +76,20 @@ export default class Accept extends AcleCommand {
       print(accepted ? `Accepted ${release}.` : 'Nothing was accepted.');
     });
   }
+}
+
+async function requireYes(release: string): Promise<void> {
+  if (await askYes(`Accept ${release}?`)) return;
+  throw new AcleError('manifest_unaccepted', `${release} was not accepted. Nothing changed.`);
+}
+
+function refuseWidening({ intact: { manifest, digest }, replaces, changes }: Review): void {
+  const widened = changes.filter(({ effect }) => effect === 'widened');
+  if (!replaces || widened.length === 0) return;
+  const cause = `${describeRelease(manifest)} may do more than the accepted ${describeRelease(replaces)}, so nothing changed.`;
+  const advice = `Review it with --dry-run, then pass --digest ${digest} or --yes.`;
+  const details = { digest, changes: widened.map((change) => ({ ...change })) };
+  throw new AcleError('manifest_unaccepted', `${cause} ${advice}`, details);
 }
 
 function showReview({ intact, registry, replaces, changes, findings, provenance }: Review): void {

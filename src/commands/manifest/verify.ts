@@ -1,5 +1,6 @@
 import { Args, Flags } from '@oclif/core';
 
+import { AcleError } from '../../core/base/errors.js';
 import { Home } from '../../core/base/home.js';
 import { readUserFile, readUserText } from '../../core/base/user-file.js';
 import { authenticate, authenticateAs } from '../../core/manifest/authenticate.js';
@@ -13,8 +14,13 @@ import {
   verifyProvenance,
 } from '../../core/registry/provenance.js';
 import { resolveSigned } from '../../core/registry/resolve.js';
+import {
+  askStanding,
+  describeStanding,
+  requireKnownStanding,
+} from '../../core/registry/standing.js';
 import { AcleCommand } from '../../ui/command.js';
-import { print } from '../../ui/output.js';
+import { print, warn } from '../../ui/output.js';
 import { withProgress } from '../../ui/progress.js';
 import { optionalRegistry } from '../../ui/registry-flags.js';
 import { anchorFrom, signerFlags, trustedRootFrom } from '../../ui/signer-flags.js';
@@ -23,7 +29,9 @@ const helpGroup = 'PROVENANCE';
 
 export default class Verify extends AcleCommand {
   static override summary = "Check a manifest's signature and signer, offline.";
-  static override description = 'With no signer given, it must be one that this home trusts.';
+  static override description =
+    'With no signer given, it must be one that this home trusts. It fails if the home knows that ' +
+    'the manifest was revoked or withdrawn.';
   static override examples = [
     '<%= config.bin %> manifest verify files.json --key author.pem',
     '<%= config.bin %> manifest verify files.json --identity dev@example.com --issuer https://accounts.google.com',
@@ -67,6 +75,14 @@ export default class Verify extends AcleCommand {
     const { manifest, digest, signature } = await (anchor
       ? authenticateAs(signed, anchor)
       : authenticate(signed, home));
+    if (flags.registry !== undefined && !signed.files) {
+      await askStanding({ manifest, digest }, flags.registry, home).catch((error: unknown) => {
+        // A deprecation by a signer whom only the flags name is not this home's to record.
+        if (!(error instanceof AcleError && error.code === 'signer_untrusted')) throw error;
+      });
+    }
+    const standing = await requireKnownStanding({ manifest, digest }, home);
+    if (standing?.status === 'deprecated') warn(describeStanding(manifest, standing));
     const provenance =
       flags.provenance || (flags.package ?? flags.tarball) !== undefined
         ? await withProgress('Checking provenance', () => requireProvenance(manifest, flags))

@@ -22,6 +22,7 @@ export default class Add extends AcleCommand {
   static override examples = [
     "<%= config.bin %> trust add 'com.example/*' --key author.pem",
     '<%= config.bin %> trust add com.example/files --identity dev@example.com --issuer https://accounts.google.com',
+    '<%= config.bin %> trust add com.example/files --identity REUSABLE_WORKFLOW --issuer https://token.actions.githubusercontent.com --repository https://github.com/example/files',
     '<%= config.bin %> trust add --role gate --url https://gate.example.com/mcp gate.jwks',
     '<%= config.bin %> trust add --role verifier verifier.jwks',
   ];

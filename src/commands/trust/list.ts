@@ -3,7 +3,7 @@ import { describePin, listPins } from '../../core/identity/trusted-keys.js';
 import { describeRelease } from '../../core/manifest/reference.js';
 import { describeSigner } from '../../core/manifest/signer.js';
 import { accepted } from '../../core/manifest/store.js';
-import { trustedSigners } from '../../core/manifest/trust.js';
+import { acceptedRepositories, trustedSigners } from '../../core/manifest/trust.js';
 import { AcleCommand } from '../../ui/command.js';
 import { print } from '../../ui/output.js';
 
@@ -14,19 +14,25 @@ export default class List extends AcleCommand {
   async run(): Promise<void> {
     await this.parse(List);
     const home = await Home.open();
-    const signers = (await trustedSigners(home)).map(({ namespace, signer, trustedRoot }) => ({
-      namespace,
-      signer,
-      ownRoot: trustedRoot !== undefined,
-    }));
+    const signers = await Promise.all(
+      (await trustedSigners(home)).map(async (record) => {
+        const implied = await acceptedRepositories(home, record);
+        const also = implied.map(({ namespace, signer }) => ({ namespace, signer }));
+        const { namespace, signer, trustedRoot } = record;
+        const ownRoot = trustedRoot !== undefined;
+        return { namespace, signer, ownRoot, also: also.length > 0 ? also : undefined };
+      }),
+    );
     const manifests = (await accepted.list(home))
       .map(({ name, version, digest, registry }) => ({ name, version, digest, registry }))
       .sort((a, b) => a.name.localeCompare(b.name, 'en'));
     const keys = await listPins(home);
     this.report({ signers, keys, accepted: manifests }, () => {
       print(`Trusted signers, besides this home's own key:${signers.length > 0 ? '' : ' none'}`);
-      for (const { namespace, signer, ownRoot } of signers) {
+      for (const { namespace, signer, ownRoot, also = [] } of signers) {
         print(`  ${namespace}  ${describeSigner(signer)}${ownRoot ? ', under its own root' : ''}`);
+        for (const it of also)
+          print(`    and as accepted for ${it.namespace}: ${describeSigner(it.signer)}`);
       }
       print(`Pinned keys:${keys.length > 0 ? '' : ' none'}`);
       for (const pin of keys) print(`  ${describePin(pin)}`);

@@ -10,7 +10,7 @@ import {
   type TrustedRole,
   unpinKey,
 } from '../../core/identity/trusted-keys.js';
-import { describeSigner } from '../../core/manifest/signer.js';
+import { describeSigner, isNameFor } from '../../core/manifest/signer.js';
 import { distrustSigner, trustedSigners } from '../../core/manifest/trust.js';
 import { AcleCommand } from '../../ui/command.js';
 import { print } from '../../ui/output.js';
@@ -35,6 +35,11 @@ export default class Remove extends AcleCommand {
     key,
     identity,
     issuer,
+    repository: Flags.string({
+      description: 'With --identity: only for this repository. Default: for all.',
+      helpValue: 'URL',
+      dependsOn: ['identity'],
+    }),
     ...pinFlags,
     kid: Flags.string({
       description: 'With --role: only this key, as "acle trust list" names it.',
@@ -51,9 +56,9 @@ export default class Remove extends AcleCommand {
       throw new AcleError('usage', 'Give either a namespace or --role. See "acle trust list".');
     }
     const [home, anchor] = [await Home.open(), await anchorFrom(flags)];
+    const matches = flags.repository === undefined ? isNameFor : sameJson;
     const entries = (await trustedSigners(home)).filter(
-      ({ namespace, signer }) =>
-        namespace === named && (!anchor || sameJson(signer, anchor.signer)),
+      ({ namespace, signer }) => namespace === named && (!anchor || matches(anchor.signer, signer)),
     );
     if (entries.length === 0) {
       const cause = `No such signer is trusted for ${quote(named)}.`;

@@ -8,7 +8,7 @@ import type { Manifest } from './format.js';
 import { parseManifest } from './parse.js';
 import type { Signed } from './reference.js';
 import { type Anchor, describeSigner, keyAnchor, type Signer } from './signer.js';
-import { inNamespace, type TrustedSigner, trustedSigners } from './trust.js';
+import { acceptedRepositories, inNamespace, type TrustedSigner, trustedSigners } from './trust.js';
 
 /** A manifest whose signature is intact, from a signer who may be anyone. */
 export interface Intact extends Signed {
@@ -47,7 +47,9 @@ export async function authenticate(signed: Signed, home: Home): Promise<Intact &
 /** The home's own key, which is trusted for every name, and then the signers that were added. */
 export async function homeSigners(home: Home): Promise<[TrustedSigner, ...TrustedSigner[]]> {
   const { publicKey } = await homeKey(home, 'manifest');
-  return [{ namespace: '*', ...keyAnchor(publicKey) }, ...(await trustedSigners(home))];
+  const added = await trustedSigners(home);
+  const implied = await Promise.all(added.map((record) => acceptedRepositories(home, record)));
+  return [{ namespace: '*', ...keyAnchor(publicKey) }, ...added, ...implied.flat()];
 }
 
 export async function isTrusted(
@@ -68,7 +70,8 @@ export async function isTrusted(
 
 function untrusted(source: string, name: string, signer: Signer): AcleError {
   // An identity is a stranger's text, so it is kept out of a command that gets pasted.
-  const flags = 'key' in signer ? `--key ${signer.key}` : '--identity IDENTITY --issuer URL';
+  const keyless = `--identity IDENTITY --issuer URL${'repository' in signer ? ' --repository URL' : ''}`;
+  const flags = 'key' in signer ? `--key ${signer.key}` : keyless;
   const cause = `${source} is signed by ${describeSigner(signer)}, not trusted for ${name}.`;
   const advice = `If its author confirms that signer, run "acle trust add ${name} ${flags}".`;
   return new AcleError('signer_untrusted', `${cause} ${advice}`, { signer });

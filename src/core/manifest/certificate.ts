@@ -12,10 +12,12 @@ import { parseJson } from '../base/parse-json.js';
 import { valueAt } from '../base/pointer.js';
 import { quote } from '../base/text.js';
 import { parseUserJson, readUserText } from '../base/user-file.js';
-import type { Signer } from './signer.js';
+import { keylessSigner, type Signer } from './signer.js';
 
 const ISSUER_V1 = '1.3.6.1.4.1.57264.1.1';
 const ISSUER_V2 = '1.3.6.1.4.1.57264.1.8';
+const GITHUB_REPOSITORY = '1.3.6.1.4.1.57264.1.5';
+const SOURCE_REPOSITORY = '1.3.6.1.4.1.57264.1.12';
 
 let publicRoot: Promise<Json> | undefined;
 
@@ -32,9 +34,13 @@ export function readCertificate(
     const issuer =
       certificate.extension(ISSUER_V2)?.valueObj.subs[0] ?? certificate.extension(ISSUER_V1);
     if (!identity || !issuer) throw new Error('its certificate names no identity and issuer');
+    const source = certificate.extension(SOURCE_REPOSITORY)?.valueObj.subs[0]?.value.toString();
+    // Certificates from before 2023 have only this one.
+    const onGithub = certificate.extension(GITHUB_REPOSITORY)?.value.toString();
+    const repository = source ?? (onGithub && `https://github.com/${onGithub}`);
     return {
       key: createPublicKey({ key: certificate.publicKey, format: 'der', type: 'spki' }),
-      signer: { identity, issuer: issuer.value.toString('ascii') },
+      signer: keylessSigner(identity, issuer.value.toString('ascii'), repository),
     };
   } catch (error) {
     const cause = `The bundle of ${source} can't be read: ${quote(messageOf(error))}.`;
@@ -54,6 +60,7 @@ export async function certifiedSigner(
   try {
     const { identity } = new Verifier(material).verify(toSignedEntity(bundleFromJSON(bundle)));
     return {
+      ...readCertificate(bundle, source).signer,
       identity: identity?.subjectAlternativeName ?? '',
       issuer: identity?.extensions?.issuer ?? '',
     };

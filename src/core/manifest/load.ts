@@ -6,7 +6,7 @@ import { quote } from '../base/text.js';
 import { authenticate, authenticateAs, type Intact } from './authenticate.js';
 import type { Manifest } from './format.js';
 import { describeRelease, readSigned, type Release, type Signed } from './reference.js';
-import { describeSigner, keyAnchor, parsePublicKey } from './signer.js';
+import { describeSigner, keyAnchor, keylessSigner, parsePublicKey } from './signer.js';
 import { accepted, revocations } from './store.js';
 
 const VERIFIED = Symbol('verified');
@@ -45,13 +45,15 @@ export async function admitManifest(
 export async function verifyManifest(
   bytes: Uint8Array,
   bundle: string,
-  signer: { key: string } | { identity: string; issuer: string; trustedRoot?: JsonObject },
+  signer:
+    | { key: string }
+    | { identity: string; issuer: string; repository?: string; trustedRoot?: JsonObject },
 ): Promise<VerifiedManifest> {
   const anchor =
     'key' in signer
       ? keyAnchor(parsePublicKey(signer.key, 'The key'))
       : {
-          signer: { identity: signer.identity, issuer: signer.issuer },
+          signer: keylessSigner(signer.identity, signer.issuer, signer.repository),
           trustedRoot: signer.trustedRoot,
         };
   return verified(await authenticateAs({ bytes, bundle, source: 'the manifest' }, anchor));

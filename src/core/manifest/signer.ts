@@ -4,13 +4,19 @@ import { type Static, Type } from '@sinclair/typebox';
 
 import { digestBytes } from '../base/digest.js';
 import { AcleError } from '../base/errors.js';
+import { sameJson } from '../base/json.js';
 import { AnyObject, closed, Digest } from '../base/shape.js';
 import { printable } from '../base/text.js';
 
 /** Who signed: a key, by the digest of its DER form, or an identity that Sigstore certified. */
 export const Signer = Type.Union([
   closed({ key: Digest }),
-  closed({ identity: Type.String({ minLength: 1 }), issuer: Type.String({ minLength: 1 }) }),
+  closed({
+    identity: Type.String({ minLength: 1 }),
+    issuer: Type.String({ minLength: 1 }),
+    /** The source repository whose build signed, unless that is the identity's own. */
+    repository: Type.Optional(Type.String({ minLength: 1 })),
+  }),
 ]);
 export type Signer = Static<typeof Signer>;
 
@@ -26,6 +32,24 @@ export type Anchor = Static<typeof Anchor>;
 
 export function keySigner(key: KeyObject): { key: string } {
   return { key: digestBytes(key.export({ type: 'spki', format: 'der' })) };
+}
+
+/**
+ * Any repository can call a reusable workflow, and then signs under that workflow's identity. So a
+ * signer with no `repository` stands only for builds of the repository that holds the workflow.
+ */
+export function keylessSigner(identity: string, issuer: string, repository?: string): Signer {
+  // GitHub's form of a workflow's identity, and GitLab's.
+  const isOwn = (url: string): boolean =>
+    identity.startsWith(`${url}/.github/workflows/`) || identity.startsWith(`${url}//`);
+  return repository === undefined || isOwn(repository)
+    ? { identity, issuer }
+    : { identity, issuer, repository };
+}
+
+/** Whether `name` is this signer, perhaps with its repository left out. Never a reason to trust. */
+export function isNameFor(name: Signer | undefined, signer: Signer): boolean {
+  return sameJson(name, signer) || sameJson(name, { ...signer, repository: undefined });
 }
 
 export function keyAnchor(key: KeyObject): Anchor {
@@ -46,5 +70,7 @@ export function parsePublicKey(pem: string, source: string): KeyObject {
 }
 
 export function describeSigner(signer: Signer): string {
-  return printable('key' in signer ? `key ${signer.key}` : `${signer.identity} (${signer.issuer})`);
+  if ('key' in signer) return printable(`key ${signer.key}`);
+  const source = signer.repository === undefined ? '' : ` for the repository ${signer.repository}`;
+  return printable(`${signer.identity} (${signer.issuer})${source}`);
 }

@@ -5,11 +5,18 @@ import type { Home } from '../base/home.js';
 import { canonicalJson } from '../base/json.js';
 import { Records } from '../base/records.js';
 import { quote } from '../base/text.js';
-import { Anchor } from './signer.js';
+import { openBundle } from './bundle.js';
+import { Anchor, isNameFor } from './signer.js';
+import { accepted } from './store.js';
 
 const NAMESPACE = /^(\*|[A-Za-z0-9.-]+\/(\*|[A-Za-z0-9._-]+))$/;
 
-const TrustedSigner = Type.Object({ namespace: Type.String(), ...Anchor.properties });
+const TrustedSigner = Type.Object({
+  namespace: Type.String(),
+  ...Anchor.properties,
+  /** Absent in a keyless signer's record from before a repository could be named. */
+  pinsRepository: Type.Optional(Type.Boolean()),
+});
 export type TrustedSigner = Static<typeof TrustedSigner>;
 
 /** Each kind of trusted party has a folder of its own under `trust/`. */
@@ -19,9 +26,31 @@ export async function trustedSigners(home: Home): Promise<TrustedSigner[]> {
   return (await signers.list(home)).sort((a, b) => a.namespace.localeCompare(b.namespace, 'en'));
 }
 
+/**
+ * An older record doesn't say which repository may call a reusable workflow. It is taken to mean,
+ * for each accepted name, the repository that the accepted manifest came from.
+ */
+export async function acceptedRepositories(
+  home: Home,
+  record: TrustedSigner,
+): Promise<TrustedSigner[]> {
+  if ('key' in record.signer || record.pinsRepository) return [];
+  const found: TrustedSigner[] = [];
+  for (const { name, bundle } of await accepted.list(home)) {
+    if (!inNamespace(record.namespace, name)) continue;
+    // A bundle that can't be opened adds no trust, and fails by itself when its manifest loads.
+    const { signer } = (await openBundle(bundle, name, []).catch(() => undefined)) ?? {};
+    if (signer && 'repository' in signer && isNameFor(record.signer, signer)) {
+      found.push({ ...record, namespace: name, signer });
+    }
+  }
+  return found;
+}
+
 export async function trustSigner(home: Home, entry: TrustedSigner): Promise<void> {
   checkNamespace(entry.namespace);
-  await signers.put(home, keyOf(entry), entry);
+  const pinsRepository = 'key' in entry.signer ? undefined : true;
+  await signers.put(home, keyOf(entry), { ...entry, pinsRepository });
 }
 
 export async function distrustSigner(home: Home, entry: TrustedSigner): Promise<void> {

@@ -1,8 +1,10 @@
 import { AcleError } from '../base/errors.js';
-import { canonicalJson, type JsonObject, stringifyJson } from '../base/json.js';
+import { canonicalJson, type JsonObject, objectOf, stringifyJson } from '../base/json.js';
+import { parseJson } from '../base/parse-json.js';
 import { printable } from '../base/text.js';
 import { checkIntegrity, type Intact, isTrusted } from '../manifest/authenticate.js';
 import { isSignedBy, type Signature } from '../manifest/bundle.js';
+import { readCertificate } from '../manifest/certificate.js';
 import { lintManifest } from '../manifest/lint/lint.js';
 import { openNotice, type SignedNotice } from '../manifest/notice.js';
 import { MAX_MANIFEST_BYTES } from '../manifest/parse.js';
@@ -12,7 +14,7 @@ import { inNamespace, type TrustedSigner } from '../manifest/trust.js';
 import { pointerTo, PUBLISHER_META } from './entry.js';
 import { MAX_BUNDLE_BYTES } from './pull.js';
 import { MAX_DESCRIPTION, SERVER_SCHEMA, versionFault } from './server-json.js';
-import type { RegistryStore } from './store.js';
+import type { RegistryStore, Row } from './store.js';
 
 /** Who may publish what. With no restriction, a name belongs to its first signer. */
 export interface IntakeRules {
@@ -59,7 +61,7 @@ export class Intake {
       if (!listed) this.#requireOwner(name, signer);
       const existing = this.store.find(manifest);
       if (!existing) this.store.add(row, files);
-      else if (existing.digest !== digest || existing.signer !== signer) {
+      else if (existing.digest !== digest || this.#signerOf(existing) !== signer) {
         const cause = `${describeRelease(manifest)} is already published, and can't be replaced.`;
         throw new AcleError('publish_refused', `${cause} Raise the version.`);
       }
@@ -114,10 +116,17 @@ export class Intake {
   }
 
   #requireOwner(name: string, signer: string): void {
-    const owner = this.store.versionsOf(name).at(-1)?.signer ?? signer;
-    if (owner === signer) return;
+    const first = this.store.versionsOf(name).at(-1);
+    if (first === undefined || this.#signerOf(first) === signer) return;
     const advice = 'Sign as its first signer did, or choose another name.';
     throw new AcleError('signer_untrusted', `${name} belongs to another signer. ${advice}`);
+  }
+
+  /** A keyless signer is read from the stored bundle, since older rows name no repository. */
+  #signerOf({ signer, digest, name }: Row): string {
+    if ('key' in objectOf(parseJson(signer))) return signer;
+    const bundle = Buffer.from(this.store.files(digest)?.bundle ?? '', 'base64').toString();
+    return canonicalJson(readCertificate(objectOf(parseJson(bundle)), name).signer);
   }
 }
 

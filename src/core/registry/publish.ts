@@ -8,7 +8,7 @@ import type { Manifest } from '../manifest/format.js';
 import type { LintFinding } from '../manifest/lint/rules.js';
 import { grantsOf } from '../manifest/permissions.js';
 import { describeRelease } from '../manifest/reference.js';
-import type { Anchor } from '../manifest/signer.js';
+import { type Anchor, isNameFor } from '../manifest/signer.js';
 import type { RegistryClient } from './client.js';
 import { type Credentials, registryToken } from './credentials.js';
 import { findPointer, pointerTo } from './entry.js';
@@ -120,7 +120,7 @@ async function isListed({ registry, intact }: Publication): Promise<boolean> {
   const entry = await registry.find(intact.manifest);
   if (!entry) return false;
   const { digest, signer } = findPointer(entry) ?? {};
-  if (digest === intact.digest && sameJson(signer, intact.signature.signer)) return true;
+  if (digest === intact.digest && isNameFor(signer, intact.signature.signer)) return true;
   const cause = `${describeRelease(intact.manifest)} is published with another manifest or signer.`;
   throw new AcleError('publish_refused', `${cause} A version can't be replaced; raise it.`);
 }

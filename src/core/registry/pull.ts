@@ -1,11 +1,11 @@
 import { digestBytes } from '../base/digest.js';
 import { AcleError } from '../base/errors.js';
 import type { Home } from '../base/home.js';
-import { sameJson } from '../base/json.js';
 import { decodeText } from '../base/user-file.js';
 import { copyOf } from '../manifest/accept.js';
 import { checkIntegrity, homeSigners, type Intact } from '../manifest/authenticate.js';
 import { bundlePathOf, describeRelease, type Release, type Signed } from '../manifest/reference.js';
+import { isNameFor } from '../manifest/signer.js';
 import { pulled } from '../manifest/store.js';
 import type { RegistryClient } from './client.js';
 import { type Entry, type Pointer, requirePointer } from './entry.js';
@@ -29,7 +29,7 @@ export async function pullManifest(
   if (describeRelease(intact.manifest) !== source) {
     throw refuse(`is listed with the manifest of ${describeRelease(intact.manifest)}`);
   }
-  if (!sameJson(intact.signature.signer, pointer.signer)) {
+  if (!isNameFor(pointer.signer, intact.signature.signer)) {
     throw refuse('is not signed by the signer that the registry lists');
   }
   await pulled.put(home, source, copyOf(intact, registry.url.href));

@@ -60,6 +60,22 @@ export function requireStanding(release: Release, standing: Standing): void {
   throw new AcleError('manifest_revoked', `${describeStanding(release, standing)} ${advice}`);
 }
 
+/**
+ * What the home has heard about a manifest, without asking anyone.
+ *
+ * @throws `manifest_revoked` if it was revoked or withdrawn
+ */
+export async function requireKnownStanding(
+  { manifest, digest }: Subject,
+  home: Home,
+): Promise<Standing | undefined> {
+  const revocation = await revocations.get(home, digest);
+  if (revocation) throw revokedError(manifest, revocation.reason);
+  const standing = await standings.get(home, digest);
+  if (standing) requireStanding(manifest, standing);
+  return standing;
+}
+
 export function describeStanding(
   release: Release,
   { status, reason }: Omit<Standing, 'checkedAt'>,
