@@ -1,4 +1,6 @@
-import type { Step } from './mounts.js';
+import { dirname } from 'node:path';
+
+import { PINS, type Step } from './mounts.js';
 import { HOSTNAME, USER } from './system.js';
 
 /** On the command line, so that they hold even if the other options never arrive. */
@@ -30,8 +32,9 @@ export function mountOptions(
       case 'sealed':
         return ['--tmpfs', step.at];
       case 'proc':
+        return ['--proc', step.at];
       case 'dev':
-        return [`--${step.kind}`, step.at];
+        return ['--dev', step.at, '--perms', '0000', '--dir', dirname(PINS), '--dir', PINS];
     }
   });
   // A writable /proc would let the server rewrite the memory of the process that reaps it.

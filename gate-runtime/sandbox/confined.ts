@@ -1,25 +1,28 @@
 import type { ChildProcess } from 'node:child_process';
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
+import { resolve } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 
 import { AcleError } from '../../src/core/base/errors.js';
-import { quote } from '../../src/core/base/text.js';
 import { splitEndpoint } from '../../src/core/manifest/endpoint.js';
+import { CallFiles } from './call-files.js';
 import { endOf, escalate, identityCheck, isRunning, orUndefined, pipeOf, signal } from './child.js';
 import type { Launch } from './launch.js';
 import { exceeded } from './limits.js';
 import { Listeners } from './listeners.js';
+import { Locks } from './locks.js';
 import { Loopback } from './loopback.js';
 import { checkMounted } from './mounted.js';
 import { FD, NO_CAPTURE, spawnSandbox } from './namespace.js';
 import { CAPTURE_PORT } from './network.js';
-import { entryAt } from './paths.js';
 import type { Plan } from './plan.js';
 import type { WorkloadProcess } from './process.js';
 import { setupFailure } from './programs.js';
+import { SavedFiles } from './saved-files.js';
 import { traceEnd, traceFiles } from './trace.js';
+import { WriteGuard } from './write-guard.js';
 
 const SETUP_LIMIT_MS = 30_000;
 const WATCH_MS = 1000;
@@ -48,9 +51,21 @@ export async function launchConfined(launch: Launch, plan: Plan): Promise<Worklo
   const terminate = (): void => {
     if (isRunning(child)) signal(-init, 'SIGTERM');
   };
-  const ended = watch(sandbox, launch, plan, kill);
+  let failure: AcleError | undefined;
+  const guard = guardWrites(sandbox, launch, plan, (error) => {
+    failure ??= error;
+    kill();
+  });
+  const ended = watch(sandbox, plan, kill).then(async (how) => {
+    await guard?.close();
+    return failure ? `was ended. ${failure.message.replace(/\.$/, '')}` : how;
+  });
+  let saved: SavedFiles;
   try {
     checkMounted(init, plan.shared);
+    await guard?.start();
+    saved = new SavedFiles(init, plan.scratch, launch.home);
+    void ended.then(() => saved.close());
   } catch (error) {
     kill();
     throw error;
@@ -60,6 +75,7 @@ export async function launchConfined(launch: Launch, plan: Plan): Promise<Worklo
     ...{ stdin, stdout, stderr, ended, kill },
     confinement: sandbox.captures && plan.isFiltered ? 'full' : 'partial',
     isUnchanged: () => isRunning(child) && isSame(),
+    filesOf: (args) => new CallFiles(args, saved, guard),
     connect: async () => {
       if (launch.port === undefined) throw new AcleError('internal', 'The server has no port.');
       const socket = await loopback.connect(launch.port);
@@ -71,6 +87,20 @@ export async function launchConfined(launch: Launch, plan: Plan): Promise<Worklo
       return escalate(ended, [...closeInput, terminate, kill]);
     },
   };
+}
+
+function guardWrites(
+  { child, init }: Sandbox,
+  { home, log, loaded }: Launch,
+  { layout, programs }: Plan,
+  onFailure: (error: AcleError) => void,
+): WriteGuard | undefined {
+  const { writes } = layout.declared;
+  if (writes.length === 0) return undefined;
+  const locks = new Locks({ outer: child.pid ?? 0, init, writes, programs, home });
+  const named = [...layout.readOnly, ...loaded.map((path) => resolve(path))];
+  const hidden = [layout.hidden, '/proc', '/sys', '/dev'];
+  return new WriteGuard({ writes, named, hidden, locks, log, onFailure });
 }
 
 async function build(launch: Launch, plan: Plan, captures: boolean): Promise<Sandbox> {
@@ -112,11 +142,11 @@ async function build(launch: Launch, plan: Plan, captures: boolean): Promise<San
 /** The id of the sandbox's first process, or undefined if the set-up failed. */
 async function readiness(child: ChildProcess, ended: Promise<string>): Promise<number | undefined> {
   // strace holds this pipe open too, so its end can't be waited for.
-  const init = new Promise<number>((resolve) => {
+  const init = new Promise<number>((found) => {
     let json = '';
     pipeOf(child, FD.info).on('data', (chunk: Buffer) => {
       const pid = /"child-pid": *(\d+)\D/.exec((json += chunk.toString()))?.[1];
-      if (pid !== undefined) resolve(Number(pid));
+      if (pid !== undefined) found(Number(pid));
     });
   });
   const ready = Promise.all([init, once(pipeOf(child, FD.control), 'data')]).then(
@@ -137,23 +167,9 @@ function directPorts({ egress, port, log }: Launch): number[] {
 }
 
 /** Checks what the kernel can't, once a second, and gives the words for how the workload ended. */
-async function watch(
-  sandbox: Sandbox,
-  launch: Launch,
-  plan: Plan,
-  kill: () => void,
-): Promise<string> {
-  const absent = new Set(plan.absent);
-  const noticeConfigs = (): void => {
-    for (const path of [...absent].filter((it) => entryAt(it))) {
-      absent.delete(path);
-      const advice = 'MCP clients start the programs that it names, so check who wrote it.';
-      launch.log.warn(`${quote(path, 400)} appeared in a folder that the server writes. ${advice}`);
-    }
-  };
+async function watch(sandbox: Sandbox, plan: Plan, kill: () => void): Promise<string> {
   let limit: string | undefined;
   const check = async (): Promise<void> => {
-    noticeConfigs();
     limit ??= await exceeded(`/proc/${sandbox.init}/root/proc`, plan.limits);
     if (limit !== undefined) kill();
     else if (isRunning(sandbox.child)) timer.refresh();
@@ -161,6 +177,5 @@ async function watch(
   const timer = setTimeout(() => void check(), WATCH_MS).unref();
   const how = await sandbox.ended;
   clearTimeout(timer);
-  noticeConfigs();
   return limit === undefined ? how : `was ended for passing ${limit}`;
 }

@@ -3,9 +3,7 @@ import { closeSync, fstatSync, openSync, readFileSync, readlinkSync, statSync } 
 import { AcleError } from '../../src/core/base/errors.js';
 import { quote } from '../../src/core/base/text.js';
 import { orUndefined } from './child.js';
-
-/** Names a file without opening it, so a FIFO doesn't block and no read permission is needed. */
-const O_PATH = 0o10000000;
+import { O_PATH } from './paths.js';
 
 /**
  * bwrap follows links, and a running instance could put one in a path's place between the check of
@@ -22,11 +20,17 @@ export function checkMounted(init: number, paths: readonly string[]): void {
   }
 }
 
-function mountPoints(init: number): Set<string> {
-  const rows = readFileSync(`/proc/${init}/mountinfo`, 'utf8').split('\n');
+/** A sandbox's mount points, and whether the last mount on each is read-only. */
+export function mountPoints(init: number): Map<string, 'ro' | 'rw'> {
+  const rows = readFileSync(`/proc/${init}/mountinfo`, 'utf8').trim().split('\n');
   const unescaped = (field = ''): string =>
     field.replace(/\\([0-7]{3})/g, (_, octal: string) => String.fromCharCode(parseInt(octal, 8)));
-  return new Set(rows.map((row) => unescaped(row.split(' ')[4])));
+  return new Map(
+    rows.map((row) => {
+      const [at, flags] = row.split(' ').slice(4);
+      return [unescaped(at), flags?.startsWith('ro') ? 'ro' : 'rw'];
+    }),
+  );
 }
 
 function isHostsOwn(path: string, init: number): boolean {

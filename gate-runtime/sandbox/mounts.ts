@@ -8,6 +8,9 @@ import { trustPaths } from './environment.js';
 import { ancestorsOf, entryAt, follow, isWithin, isWithinAny } from './paths.js';
 import { systemFiles, systemPaths } from './system.js';
 
+/** Where `Locks` mounts a second view of the tree. The server can't enter the folder above it. */
+export const PINS = '/dev/.acle/pins';
+
 /** One entry of the sandbox's file tree. `sealed` is an empty folder that ends up read-only. */
 export type Step = { readonly at: string } & (
   | { readonly kind: 'read' | 'write'; readonly source: string }

@@ -1,7 +1,12 @@
-import { lstatSync, readlinkSync, type Stats } from 'node:fs';
-import { dirname, isAbsolute, join, parse, sep } from 'node:path';
+import { closeSync, fstatSync, lstatSync, openSync, readFileSync, type Stats } from 'node:fs';
+import { dirname, sep } from 'node:path';
 
-const LINK_LIMIT = 40;
+export { follow } from '../../src/core/base/links.js';
+
+/** Names a file without opening it, so a FIFO doesn't block and no read permission is needed. */
+export const O_PATH = 0o10000000;
+
+const MAX_TEXT_BYTES = 16 * 2 ** 20;
 
 /** Whether `path` is `folder` or lies below it, by whole segments. */
 export function isWithin(path: string, folder: string): boolean {
@@ -27,22 +32,17 @@ export function entryAt(path: string): Stats | undefined {
   }
 }
 
-/** Where an absolute path leads, whether or not that exists, and the links on the way. */
-export function follow(path: string): { real: string; links: string[] } {
-  const links: string[] = [];
-  let real = parse(path).root;
-  const ahead = path.slice(real.length).split(sep);
-  for (let name = ahead.shift(); name !== undefined; name = ahead.shift()) {
-    const next = join(real, name);
-    if (links.length < LINK_LIMIT && entryAt(next)?.isSymbolicLink()) {
-      links.push(next);
-      const target = readlinkSync(next);
-      const { root } = parse(target);
-      if (isAbsolute(target)) real = root;
-      ahead.unshift(...target.slice(root.length).split(sep));
-    } else {
-      real = next;
-    }
+/** The text of a regular file. A server may have put a pipe or a huge file in its place. */
+export function textAt(path: string): string | undefined {
+  let descriptor: number | undefined;
+  try {
+    descriptor = openSync(path, O_PATH);
+    const entry = fstatSync(descriptor);
+    if (!entry.isFile() || entry.size > MAX_TEXT_BYTES) return undefined;
+    return readFileSync(`/proc/self/fd/${descriptor}`, 'utf8');
+  } catch {
+    return undefined;
+  } finally {
+    if (descriptor !== undefined) closeSync(descriptor);
   }
-  return { real, links };
 }

@@ -1,5 +1,4 @@
 import { AcleError } from '../../src/core/base/errors.js';
-import { quote } from '../../src/core/base/text.js';
 import { mountOptions } from './bwrap.js';
 import type { Declared } from './declared.js';
 import { confinedEnvironment } from './environment.js';
@@ -20,18 +19,14 @@ export interface Plan extends Pick<Setup, 'programs' | 'command' | 'tracer' | 'o
   readonly shared: readonly string[];
   readonly limits: ResourceLimits;
   readonly isFiltered: boolean;
-  /** Client configurations whose creation can be noticed but not prevented. */
-  readonly absent: readonly string[];
+  /** The folders that are held in memory, and vanish with the sandbox. */
+  readonly scratch: readonly string[];
 }
 
 export function planSandbox(launch: Launch, declared: Declared): Plan {
   const { argv, cwd, env, mounts } = launch.workload.confined;
   const limits = { ...DEFAULT_LIMITS, ...launch.limits };
-  const { readOnly, absent } = protect(declared.writes, launch.loaded);
-  for (const path of declared.writes.filter((it) => isWithinAny(it, readOnly))) {
-    const why = 'it belongs to acle, to a file that the gate loaded or to a client';
-    launch.log.warn(`The write path ${quote(path, 400)} stays read-only: ${why}.`);
-  }
+  const readOnly = protect(declared.writes, launch.loaded);
   const layout = { declared, readOnly, hidden: launch.home.root, code: mounts, cwd };
   const data: (string | Buffer)[] = [];
   const descriptorOf = (content: string | Buffer): number => FD.data + data.push(content) - 1;
@@ -55,6 +50,7 @@ export function planSandbox(launch: Launch, declared: Declared): Plan {
     .filter((step) => 'source' in step && step.source === step.at)
     .map(({ at }) => at)
     .filter((at) => isWithinAny(at, [...declared.reads, ...declared.writes]));
+  const scratch = steps.filter(({ kind }) => kind === 'scratch').map(({ at }) => at);
   const setup = { programs, command, tracer, options, data };
-  return { ...setup, layout, shared, limits, absent, isFiltered: Boolean(filter) };
+  return { ...setup, layout, shared, limits, scratch, isFiltered: Boolean(filter) };
 }

@@ -1,7 +1,9 @@
 import type { Socket } from 'node:net';
 import type { Readable, Writable } from 'node:stream';
 
+import type { JsonObject } from '../../src/core/base/json.js';
 import type { Confinement } from '../../src/core/policy/assurance.js';
+import type { CallFiles } from './call-files.js';
 
 /** A launched server and everything it started. It never outlives the gate's process. */
 export interface WorkloadProcess {
@@ -13,6 +15,8 @@ export interface WorkloadProcess {
   readonly ended: Promise<string>;
   /** Whether this is still the process that was launched. Cheap enough for every call. */
   isUnchanged(): boolean;
+  /** Looks after the files of a call with these arguments. An unconfined server has none. */
+  readonly filesOf?: (args: JsonObject) => CallFiles;
   /** Connects to the port that an HTTP server was told to listen on. */
   connect(): Promise<Socket>;
   /** Closes stdin, then sends TERM, then KILL, to every process of the workload. */

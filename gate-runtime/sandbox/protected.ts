@@ -12,15 +12,8 @@ import { ancestorsOf, entryAt, follow, isWithinAny } from './paths.js';
 /** The parts of acle's package that run. A user's folder may lie beside them in a checkout. */
 const INSTALL_PARTS = ['bin', 'dist', 'src', 'gate-runtime', 'node_modules', 'package.json'];
 
-export interface Protection {
-  /** Read-only, whatever is declared. */
-  readonly readOnly: readonly string[];
-  /** Project configurations that the server could create, since there is nothing to mount over. */
-  readonly absent: readonly string[];
-}
-
 /** What a server must not change even in a folder that it may write: it would run unconfined. */
-export function protect(writes: readonly string[], loaded: readonly string[]): Protection {
+export function protect(writes: readonly string[], loaded: readonly string[]): string[] {
   const isWritable = (path: string): boolean => isWithinAny(path, writes);
   const canChange = (path: string): boolean => isWritable(follow(path).real);
   const folders = writes.filter((path) => entryAt(path)?.isDirectory());
@@ -43,10 +36,7 @@ export function protect(writes: readonly string[], loaded: readonly string[]): P
   const toHome = follow(resolve(homeLocation(process.env)));
   const links = [...followed, toHome].flatMap((it) => it.links).filter(isWritable);
   const holders = links.filter((link) => !isWithinAny(link, existing)).map(holderOf(writes));
-  return {
-    readOnly: [...new Set([...existing, ...holders])],
-    absent: ofProjects.filter((path) => canChange(path) && !entryAt(path)),
-  };
+  return [...new Set([...existing, ...holders])];
 }
 
 /** A client's own folder is protected whole, which covers files that are yet to be made in it. */

@@ -5,9 +5,10 @@ import { quote } from '../base/text.js';
 import type { Principal } from '../identity/principal.js';
 import type { Lease } from '../lease/lease.js';
 import type { Boundary } from '../policy/boundary.js';
-import { checkBoundary } from '../policy/bounds.js';
+import { checkBoundary, checkLinks } from '../policy/bounds.js';
 import { compileBoundary } from '../policy/compile.js';
 import { intersectBoundaries } from '../policy/intersect.js';
+import type { ServerFolders } from '../policy/path-bound.js';
 import { checkAssured } from './check-workload.js';
 import type { ToolCall, Trust } from './context.js';
 
@@ -28,13 +29,16 @@ interface Checked {
   readonly granted: Boundary;
   readonly definition: JsonObject;
   readonly appraisal: Appraisal;
+  /** Absent for a remote server. If it runs on this machine, absolute paths still lead somewhere. */
+  readonly folders?: ServerFolders;
 }
 
 /** The call is within what was granted and fits the signed schema. Returns what it is held to. */
 export function checkBounds(checked: Checked, trust: Trust): Boundary {
-  const { call, lease, granted, definition } = checked;
+  const { call, lease, granted, definition, folders = { bases: [], writes: [] } } = checked;
   checkBoundary(granted, call.tool, call.arguments);
   const boundary = lease ? heldToPolicy(checked, trust) : granted;
+  checkLinks(boundary, call.arguments, folders);
   trust.schemas.checkArguments(call.tool, definition, call.arguments);
   return boundary;
 }

@@ -5,11 +5,12 @@ import { valueAt } from '../base/pointer.js';
 import { Shape } from '../base/shape.js';
 import { printable, quote } from '../base/text.js';
 import type { ArgumentBound, Boundary } from './boundary.js';
-import { doubtful } from './breach.js';
-import { Bound } from './format.js';
+import { type Breach, doubtful } from './breach.js';
+import { Bound, listOf } from './format.js';
+import { linkBreach, type ServerFolders } from './path-bound.js';
 import { MAX_WORK, patternWork } from './pattern-bound.js';
 import { showPointer, showValue } from './show-value.js';
-import { breachOf, findValues } from './value-bound.js';
+import { breachOf, findValues, type Found } from './value-bound.js';
 
 const boundShape = new Shape(Bound);
 const TOO_LONG = doubtful('brings more text than can be matched against patterns');
@@ -37,6 +38,19 @@ export function checkBoundary(boundary: Boundary, tool: string, args: JsonObject
   }
 }
 
+/** Holds the paths in a call to their `under` bounds on this machine's disk. Only a gate does so. */
+export function checkLinks(boundary: Boundary, args: JsonObject, server: ServerFolders): void {
+  for (const entry of boundary.bounds) {
+    const { under } = entry.bound['under'] === undefined ? {} : readBound(entry);
+    if (under === undefined) continue;
+    for (const found of findValues(args, entry.pointer)) {
+      const breach =
+        typeof found.value === 'string' && linkBreach(listOf(under), found.value, server);
+      if (breach) throw refusal(entry, found, breach);
+    }
+  }
+}
+
 /** A boundary's bound as this version understands it. One that it doesn't is never skipped. */
 export function readBound({ bound, rule }: ArgumentBound): Bound {
   // `caller` is replaced by the caller's own claim when a boundary is compiled.
@@ -57,10 +71,13 @@ function checkBound(entry: ArgumentBound, args: JsonObject, work: { left: number
       work.left -= patternWork(bound.pattern, found.value);
     }
     const breach = work.left < 0 ? TOO_LONG : breachOf(bound, found);
-    if (breach === undefined) continue;
-    const pointer = showPointer(entry.pointer, found.pointer);
-    const value = found.value === undefined ? '' : ` ${showValue(found.pointer, found.value)}`;
-    const cause = `The argument ${pointer}${value} ${breach.reason}.`;
-    throw outOfBounds(entry.rule, cause, 'Change the argument, or the rule.').with({ pointer });
+    if (breach) throw refusal(entry, found, breach);
   }
+}
+
+function refusal(entry: ArgumentBound, found: Found, breach: Breach): AcleError {
+  const pointer = showPointer(entry.pointer, found.pointer);
+  const value = found.value === undefined ? '' : ` ${showValue(found.pointer, found.value)}`;
+  const cause = `The argument ${pointer}${value} ${breach.reason}.`;
+  return outOfBounds(entry.rule, cause, 'Change the argument, or the rule.').with({ pointer });
 }

@@ -1,3 +1,6 @@
+import { posix } from 'node:path';
+
+import { follow } from '../base/links.js';
 import { quote } from '../base/text.js';
 import { type Breach, doubtful, outside } from './breach.js';
 
@@ -24,7 +27,17 @@ export function pathAmbiguity(path: string): string | undefined {
   return disguised ? 'holds a segment that could be read as ".."' : undefined;
 }
 
-/** Compares whole segments of the text. It never looks at a disk, so it follows no symlink. */
+/** What a gate knows of the files of a server that it launched. */
+export interface ServerFolders {
+  /** The folders from which the server might resolve a relative path. */
+  readonly bases: readonly string[];
+  readonly writes: readonly string[];
+}
+
+/**
+ * Compares whole segments of the text, which any machine can do. A path that passes must also pass
+ * {@link linkBreach} at the gate.
+ */
 export function pathBreach(folders: readonly string[], path: string): Breach | undefined {
   const wanted = (): string => `under ${folders.map((folder) => quote(folder)).join(' or ')}`;
   const ambiguity = pathAmbiguity(path);
@@ -40,8 +53,46 @@ export function pathBreach(folders: readonly string[], path: string): Breach | u
   }
   const mayReach =
     segmentsOf(path).includes('..') ||
-    folders.some((folder) => isUnder(fold(folder), fold(path).trimEnd()));
+    folders.some((folder) => isUnder(fold(folder), fold(path).trimEnd())) ||
+    folders.some((folder) => mayLeadInto(folder, path));
   return (mayReach ? doubtful : outside)(`is not ${wanted()}`);
+}
+
+/** Whether a path that is under one of the folders as text leaves them through a link on this disk. */
+export function linkBreach(
+  folders: readonly string[],
+  path: string,
+  { bases, writes }: ServerFolders,
+): Breach | undefined {
+  if (process.platform === 'win32') return undefined;
+  const isWritable = (link: string): boolean =>
+    writes.some((folder) => isUnder(follow(folder).real, link));
+  const wanted = folders.map((folder) => quote(folder)).join(' or ');
+  for (const base of path.startsWith('/') ? ['/'] : bases) {
+    const roots = folders.map((folder) => follow(posix.resolve(base, folder)));
+    // Whoever can replace a link on the way to the folder could point it at someone else's.
+    const fixed = roots.filter(({ links }) => !links.some(isWritable));
+    // The kernel takes `..` after it has followed a link, and many servers take it before.
+    const readings = [`${base}/${path}`, posix.resolve(base, path), `${base}/${path.trimEnd()}`];
+    for (const { real, isCertain } of [...new Set(readings)].map(follow)) {
+      if (!isCertain)
+        return doubtful(`can't be followed to its end, so it may not be under ${wanted}`);
+      if (fixed.some((root) => isUnder(root.real, real))) continue;
+      return outside(
+        roots.some((root) => isUnder(root.real, real))
+          ? `is under ${wanted} only through a link that the server can change`
+          : `leads out of ${wanted} through a symbolic link`,
+      );
+    }
+  }
+  return undefined;
+}
+
+/** So that a rule for the paths in a folder also applies to one that gets there through a link. */
+function mayLeadInto(folder: string, path: string): boolean {
+  if (!path.startsWith('/') || process.platform === 'win32') return false;
+  const { real, links, isCertain } = follow(path);
+  return (links.length > 0 && !isCertain) || isUnder(follow(folder).real, real);
 }
 
 /** `..` may move about inside the folder, but never leave it: outside, a symlink could bend it. */

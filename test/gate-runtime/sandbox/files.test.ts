@@ -75,14 +75,6 @@ describe.skipIf(lacks(...SANDBOX, 'strace'))('a confined server', () => {
     expect(await act('write', { path: site.path('notes') })).toBe('done');
   });
 
-  it("draws a warning if it makes a project's client configuration", async () => {
-    const site = new Site();
-    const { act, server, warnings } = await launched({ writes: [site.cwd] });
-    await act('write', { path: site.path('.mcp.json') });
-    await server.stop();
-    expect(warnings).toEqual([expect.stringMatching(/\.mcp\.json. appeared/)]);
-  });
-
   it("is not launched if it could redirect the link to acle's home", async () => {
     const site = new Site({ 'data/home': '-> ../real', 'real/file': '' });
     vi.stubEnv('ACLE_HOME', site.path('data/home'));

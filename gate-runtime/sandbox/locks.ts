@@ -1,0 +1,123 @@
+import { execFile } from 'node:child_process';
+import { mkdtemp, rm, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+
+import { AcleError } from '../../src/core/base/errors.js';
+import type { Home } from '../../src/core/base/home.js';
+import { quote } from '../../src/core/base/text.js';
+import { orUndefined } from './child.js';
+import { mountPoints } from './mounted.js';
+import { PINS } from './mounts.js';
+import { ancestorsOf, entryAt, isWithinAny } from './paths.js';
+import type { Programs } from './programs.js';
+
+/** A file that is being saved again and again may slip from under several mounts. */
+const MAX_TRIES = 20;
+
+interface LockOptions {
+  /** A process in the user namespace that owns the sandbox, and the first process inside it. */
+  readonly outer: number;
+  readonly init: number;
+  readonly writes: readonly string[];
+  readonly programs: Programs;
+  readonly home: Home;
+}
+
+/**
+ * Makes paths read-only in a sandbox that is already built, by mounting each on itself.
+ *
+ * The folders above them are pinned, so that the server can't move one aside. Linux refuses to
+ * rename a folder that is a mount point anywhere in the namespace. The pins are therefore made in
+ * a second view of the tree, since in the server's own they would stop files from being moved
+ * between folders.
+ */
+export class Locks {
+  constructor(private readonly options: LockOptions) {}
+
+  /** @throws `sandbox_unavailable` if one of the paths stays writable */
+  async lock(paths: readonly string[]): Promise<void> {
+    for (let tries = 0; paths.length > 0; tries += 1) {
+      const mounts = orUndefined(() => mountPoints(this.options.init));
+      // The sandbox has ended.
+      if (mounts === undefined) return;
+      const open = paths.filter((path) => this.#isWritable(path, mounts));
+      const pins = this.#pinsFor(paths).filter((path) => !mounts.has(PINS + path));
+      const missing = [...open, ...pins.filter((path) => this.#isShown(path))];
+      if (missing[0] === undefined) return;
+      if (tries === MAX_TRIES) throw failure(missing[0]);
+      // A mount that the host made with noexec can be made read-only only with it.
+      const flags = `rbind,ro,nosuid,nodev${tries % 3 === 2 ? ',noexec' : ''}`;
+      await this.#mount([
+        ...(mounts.has(PINS) ? [] : [row('/', PINS, 'rbind')]),
+        ...pins.map((path) => row(PINS + path, PINS + path, 'rbind')),
+        ...open.map((path) => row(path, path, flags)),
+      ]);
+    }
+  }
+
+  #isWritable(path: string, mounts: ReadonlyMap<string, 'ro' | 'rw'>): boolean {
+    const nearest = [path, ...ancestorsOf(path)].find((it) => mounts.has(it));
+    return mounts.get(nearest ?? '') !== 'ro' && this.#isShown(path);
+  }
+
+  /** Whether the server sees the host's own entry there, and no private one. */
+  #isShown(path: string): boolean {
+    const [host, inside] = [entryAt(path), entryAt(`/proc/${this.options.init}/root${path}`)];
+    if (host === undefined || host.isSymbolicLink()) return false;
+    return host.dev === inside?.dev && host.ino === inside.ino;
+  }
+
+  #pinsFor(paths: readonly string[]): string[] {
+    const { writes } = this.options;
+    return [...new Set(paths.flatMap(ancestorsOf))]
+      .filter((path) => isWithinAny(path, writes) && !writes.includes(path))
+      .sort((a, b) => a.length - b.length);
+  }
+
+  /**
+   * One process makes all the mounts. It keeps the host's root, so that it runs nothing of the
+   * sandbox's, and has the sandbox's root as its working folder.
+   */
+  async #mount(rows: readonly string[]): Promise<void> {
+    const { outer, init, programs, home } = this.options;
+    const folder = await mkdtemp(join(home.root, '.mounts-'));
+    try {
+      const table = join(folder, 'table');
+      await writeFile(table, rows.join(''));
+      const words = [
+        ...[
+          `--user=/proc/${outer}/ns/user`,
+          `--mount=/proc/${init}/ns/mnt`,
+          '--preserve-credentials',
+        ],
+        ...[
+          '--root=/',
+          `--wd=/proc/${init}/root`,
+          programs.need('mount'),
+          '--all',
+          '--fstab',
+          table,
+        ],
+        ...['--no-canonicalize', '--no-mtab', '--internal-only'],
+      ];
+      const nsenter = programs.need('nsenter');
+      await new Promise((done) => execFile(nsenter, words, { env: {}, cwd: '/' }, done));
+    } finally {
+      await rm(folder, { recursive: true, force: true });
+    }
+  }
+}
+
+/** A line of fstab, in which every byte that could mean something is written in octal. */
+function row(source: string, target: string, flags: string): string {
+  const escaped = (path: string): string =>
+    Buffer.from(path)
+      .toString('latin1')
+      .replace(/[^\w/.-]/g, (byte) => `\\${byte.charCodeAt(0).toString(8).padStart(3, '0')}`);
+  return `.${escaped(source)} .${escaped(target)} none ${flags} 0 0\n`;
+}
+
+function failure(path: string): AcleError {
+  const cause = `Can't keep the server from changing ${quote(path, 400)}, which other programs run or obey.`;
+  return new AcleError('sandbox_unavailable', `${cause} Declare a narrower write path.`);
+}
