@@ -14,5 +14,6 @@ listen: 127.0.0.1:8080
 # vars: { data: ./data }
 # env: { LOG_LEVEL: info }
 
-# One process for all calls (shared), for each set of permissions (per-tool) or for each call:
+# One process for each set of paths (per-paths, the default), for each set of paths and endpoints
+# (per-tool), for each call (per-call), or for all calls (shared):
 # isolation: per-call

@@ -74,12 +74,22 @@ export class OutputGuard {
     return new AcleError(code, shown, { ...details, rules });
   }
 
-  /** Holds a finished call's result to the signed schema. @throws `output_invalid` */
-  checkResult(schemas: ToolSchemas, definition: JsonObject, result: JsonObject): void {
-    this.#hold(() => {
-      refuseLookalikes(result);
-      schemas.checkResult(this.tool ?? '', definition, result);
-    });
+  /**
+   * Holds a finished call's result to the signed schema, and returns what may leave. An error
+   * loses only the structured content that doesn't fit, so that its caller still learns the cause.
+   *
+   * @throws `output_invalid`
+   */
+  checkResult(schemas: ToolSchemas, definition: JsonObject, result: JsonObject): JsonObject {
+    this.#hold(() => refuseLookalikes(result));
+    const isError = result['isError'] === true;
+    const fits = this.#hold(
+      () => schemas.checkResult(this.tool ?? '', definition, result),
+      isError,
+    );
+    if (fits || !this.#enforced) return result;
+    const { structuredContent, ...rest } = result;
+    return rest;
   }
 
   /** An answer that leaves its call open may carry no result, since no schema would see it. */
@@ -92,13 +102,16 @@ export class OutputGuard {
     });
   }
 
-  #hold(check: () => void): void {
+  /** Whether the check passed. A failure is thrown, unless it is only to be noted. */
+  #hold(check: () => void, onlyNotes = false): boolean {
     try {
       check();
+      return true;
     } catch (error) {
-      if (this.#enforced || !(error instanceof AcleError)) throw error;
+      if ((this.#enforced && !onlyNotes) || !(error instanceof AcleError)) throw error;
       const { pointer } = error.details;
       this.#note([{ rule: error.code, pointer: typeof pointer === 'string' ? pointer : '' }]);
+      return false;
     }
   }
 

@@ -9,7 +9,7 @@ export function admittedClaims(
   { principal, claim, tool, boundary, lease, appraisal }: Admitted<Instance>,
   trust: Trust,
 ): Omit<ReceiptClaims, 'request' | 'findings' | 'outcome' | 'audit'> {
-  const { name, code, instance, manifest, confinement, isolation, relaxed } =
+  const { name, code, instance, manifest, confinement, isolation, ownFiles, relaxed } =
     appraisal.claims.workload;
   return {
     format: 1,
@@ -26,6 +26,7 @@ export function admittedClaims(
     evidence: appraisal.claims.evidence,
     confinement,
     isolation,
+    ownFiles,
     relaxed,
     effects: boundary.effects,
   };

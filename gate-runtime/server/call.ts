@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
 import type { Admitted } from '../../src/core/admission/admit.js';
-import { AcleError, asAcleError } from '../../src/core/base/errors.js';
+import { AcleError, asAcleError, type ErrorCode } from '../../src/core/base/errors.js';
 import { type Json, type JsonObject, own } from '../../src/core/base/json.js';
 import { META_RECEIPT, metaText, withoutAcleMeta } from '../../src/core/mcp/acle-meta.js';
 import type { Answer, Request } from '../../src/core/mcp/message.js';
-import { withMeta } from '../../src/core/mcp/revision.js';
+import { paramsFor, withMeta } from '../../src/core/mcp/revision.js';
 import { guardModes, isAudited } from '../../src/core/policy/settings.js';
 import { nest, type Nested } from '../../src/core/receipt/nested.js';
 import {
@@ -30,10 +30,13 @@ import type { CallOversight } from './oversight.js';
 
 /** A server that is told to cancel gets this long to wind down before its endpoints close. */
 const WIND_DOWN_MS = 2000;
+const CUT_SHORT: readonly ErrorCode[] = ['cancelled', 'timeout', 'lease_revoked'];
 
 /** One admitted call, from its intent to its receipt, over however many requests it spans. */
 export class Call {
   readonly output: OutputGuard;
+  /** Set once the server has made a task of the call. */
+  taskId: string | undefined;
   readonly #request: string;
   readonly #auditKey: string;
   readonly #oversight: CallOversight | undefined;
@@ -42,6 +45,7 @@ export class Call {
   #stream: string | undefined;
   #upstream: Nested | undefined;
   #ending: Promise<Answer> | undefined;
+  #revoked: AcleError | undefined;
 
   constructor(
     readonly admitted: Admitted<Instance>,
@@ -78,6 +82,7 @@ export class Call {
 
   /** Opens the call's endpoints. They stay open until {@link pause} or the end. */
   resume(): Promise<void> | undefined {
+    if (this.hasEnded) return undefined;
     const { instance, boundary, tool } = this.admitted;
     const { policy, signed } = this.runtime.trust;
     const { egress } = guardModes(policy(), tool, boundary.risk);
@@ -103,6 +108,7 @@ export class Call {
   forward({ id, method, params }: Request, visit: Visit): Promise<Answer> {
     const { client, exchange, relay, trace } = visit;
     const { instance } = this.admitted;
+    if (this.#revoked) return Promise.reject(this.#revoked);
     const emit = (message: Parameters<typeof exchange.emit>[0]): void => {
       // Only `tools/call` itself is chained: a task's requests may overlap, and so have no order.
       if (method === 'tools/call') this.#stream = extendStream(this.#stream, message);
@@ -112,6 +118,7 @@ export class Call {
     return instance.peer.request(method, carrier ? withMeta(bare, carrier) : bare, {
       id,
       session: client,
+      call: this,
       exchange,
       within: instance.gateKeys && this.#reach(),
       related: (message, answered) => {
@@ -148,6 +155,23 @@ export class Call {
     return (this.#ending ??= this.#fail(asAcleError(error)));
   }
 
+  /** Ends the call because its lease was revoked, and tells the server to stop working on it. */
+  async revoke(): Promise<void> {
+    if (this.hasEnded) return;
+    const { instance } = this.admitted;
+    const why = 'The lease was revoked while the call ran, so the call was stopped.';
+    const reason = (this.#revoked = new AcleError('lease_revoked', why, { ran: true }));
+    const ending = this.abort(reason).catch(() => undefined);
+    instance.peer.cancel(this, reason);
+    if (this.taskId !== undefined) {
+      const params = paramsFor(instance.profile, { taskId: this.taskId });
+      instance.peer.request('tasks/cancel', params).catch(() => undefined);
+    }
+    await ending;
+    // A server may ignore a cancellation. So it is stopped, unless that would end others' work.
+    if (instance.uses === 0 && !this.runtime.shareInstances) await instance.end(reason, 'kill');
+  }
+
   /** Every endpoint that this call may reach. */
   #reach(): string[] {
     const { endpoints = [] } = this.runtime.trust.signed.manifest.server ?? {};
@@ -165,8 +189,9 @@ export class Call {
     await this.pause();
     if (this.#stream !== undefined && !this.#isUnchanged()) throw changedMidCall();
     const { schemas } = this.runtime.trust;
-    if (answer.result) this.output.checkResult(schemas, this.admitted.definition, answer.result);
-    const screened = this.output.screenAnswer(answer);
+    const { definition } = this.admitted;
+    const result = answer.result && this.output.checkResult(schemas, definition, answer.result);
+    const screened = this.output.screenAnswer(result ? { result } : answer);
     const { confinement } = this.admitted.appraisal.claims.workload;
     return confinement === 'none' ? screened : explainRefusedWrite(screened);
   }
@@ -189,7 +214,7 @@ export class Call {
   async #fail(cause: AcleError): Promise<never> {
     const ran = cause.details['ran'] === true;
     this.#nest(cause.details['receipt']);
-    if (ran && (cause.code === 'cancelled' || cause.code === 'timeout')) {
+    if (ran && CUT_SHORT.includes(cause.code)) {
       const window = this.#window;
       this.#window = undefined;
       this.#egress.exact = false;

@@ -1,4 +1,7 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+
 import { admit, readmit } from '../../src/core/admission/admit.js';
+import { leaseFacts } from '../../src/core/admission/check-lease.js';
 import type { Instances } from '../../src/core/admission/context.js';
 import { AcleError, asAcleError } from '../../src/core/base/errors.js';
 import { isObject, type JsonObject } from '../../src/core/base/json.js';
@@ -16,12 +19,15 @@ import type { Runtime } from './runtime.js';
 import type { Tasks } from './tasks.js';
 import type { Visit } from './visit.js';
 
+const REVOCATION_POLL_MS = 500;
+
 /** `tools/call`: the only path by which a tool runs. */
 export class Calls {
   /** Calls that answered `input_required`. */
   readonly #waiting: OpenCalls<{ call: Call }>;
-  /** How many were admitted and have not ended. */
-  running = 0;
+  /** Those that were admitted and have not ended. */
+  readonly #running = new Set<Call>();
+  #isClosed = false;
 
   constructor(
     private readonly runtime: Runtime,
@@ -29,6 +35,11 @@ export class Calls {
     private readonly tasks: Tasks,
   ) {
     this.#waiting = new OpenCalls(runtime.limits);
+    void this.#watchRevocations();
+  }
+
+  get running(): number {
+    return this.#running.size;
   }
 
   serve(request: Request, visit: Visit): Promise<Answer> {
@@ -68,7 +79,24 @@ export class Calls {
   }
 
   close(): Promise<void> {
+    this.#isClosed = true;
     return this.#waiting.close();
+  }
+
+  /** Asks the ledger, because another process or replica may have taken the revocation. */
+  async #watchRevocations(): Promise<void> {
+    const { ledger, signed } = this.runtime.trust;
+    const check = async (call: Call): Promise<void> => {
+      const { lease } = call.admitted;
+      if (lease && (await ledger.revocationOf(signed.manifest.name, leaseFacts(lease.claims)))) {
+        await call.revoke();
+      }
+    };
+    while (!this.#isClosed) {
+      // A ledger that is away denies new calls. It is no reason to end one that was admitted.
+      await Promise.allSettled([...this.#running].map(check));
+      await sleep(REVOCATION_POLL_MS, undefined, { ref: false });
+    }
   }
 
   /** In a fleet, a lease or a session leads back to this replica. Other open calls need a note. */
@@ -104,11 +132,12 @@ export class Calls {
       const call = { body, lease, arrivedAt, tool, arguments: args, manifest };
       const admitted = await admit(caller, call, instances, runtime.trust, trace);
       const instance = client.use(admitted.instance);
-      this.running += 1;
-      return new Call(admitted, runtime, () => {
-        this.running -= 1;
+      const running = new Call(admitted, runtime, () => {
+        this.#running.delete(running);
         pool.release(instance, 'used');
       });
+      this.#running.add(running);
+      return running;
     } catch (error) {
       if (obtained) pool.release(obtained, 'unused');
       throw error;

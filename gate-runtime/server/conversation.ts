@@ -22,7 +22,7 @@ import type { Leasing } from './leasing.js';
 import { CLIENT_NOTIFICATIONS, type MethodRule, NAMED_BY_POLICY, ruleFor } from './methods.js';
 import type { Pool, Seat } from './pool.js';
 import type { Relay } from './relay.js';
-import type { Requests } from './requests.js';
+import { type Requests, targetOf } from './requests.js';
 import type { Runtime } from './runtime.js';
 import type { Tasks } from './tasks.js';
 import type { Prelude, Trace } from './trace.js';
@@ -154,13 +154,23 @@ export class GateConversation implements Conversation<Arrival> {
   }
 
   /** A refusal may quote an argument, so only its code and rule are kept. An outage is told. */
-  #recordDenial(failure: AcleError, { method, params }: Request, caller: Caller): void {
+  #recordDenial(failure: AcleError, request: Request, caller: Caller): void {
+    const { method, params } = request;
     const { code, details } = failure;
     if (code === 'cancelled' || code === 'protocol_mismatch') return;
     const { audit, trafficLog } = this.parts.runtime;
     const { subject } = caller.principal;
-    const tool = typeof params?.['name'] === 'string' ? params['name'].slice(0, 200) : undefined;
-    const facts = { subject, method: method.slice(0, 200), tool, code, rule: details['rule'] };
+    const target = targetOf(request);
+    const name = target.prompt === undefined ? params?.['name'] : undefined;
+    const tool = typeof name === 'string' ? name.slice(0, 200) : undefined;
+    const facts = {
+      subject,
+      method: method.slice(0, 200),
+      tool,
+      ...target,
+      code,
+      rule: details['rule'],
+    };
     // This is how a Host learns the provider's terms. Anyone can claim to be one, so it is kept.
     if (code === 'lease_required' && objectOf(params?.['_meta'])[META_STEP_UP] === true) {
       audit.append('step_up', { subject, tool, rule: facts.rule });

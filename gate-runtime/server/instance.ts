@@ -4,7 +4,7 @@ import { Appraiser } from '../../src/core/attestation/appraiser.js';
 import type { WorkloadClaims } from '../../src/core/attestation/evidence.js';
 import { digestJson, randomId } from '../../src/core/base/digest.js';
 import { AcleError, asAcleError } from '../../src/core/base/errors.js';
-import { type JsonObject, own } from '../../src/core/base/json.js';
+import { type JsonObject, own, stringifyJson } from '../../src/core/base/json.js';
 import { inputSchemasOf, type ListKind } from '../../src/core/manifest/pinned.js';
 import type { Notification, Request } from '../../src/core/mcp/message.js';
 import type { ClientProfile } from '../../src/core/mcp/revision.js';
@@ -82,6 +82,7 @@ export class Instance implements Serving {
         limits,
         log,
         serverLog: trafficLog,
+        mayQuoteOutput: () => !this.runtime.shareInstances || this.#greeting === undefined,
         events: {
           unprompted: (message, askers) => events.unprompted(this, message, askers),
           closed: (reason) => void this.end(reason, 'kill'),
@@ -113,6 +114,17 @@ export class Instance implements Serving {
   /** If the server is another gate, the keys that sign its receipts. */
   get gateKeys(): Upstream['gateKeys'] {
     return this.#upstream?.gateKeys;
+  }
+
+  /** @throws `arguments_invalid` if the server would store a mark in place of its credential */
+  checkUnredacted(args: JsonObject): void {
+    const marks = this.#started(this.#upstream).redactionMarks();
+    const text = marks.length > 0 ? stringifyJson(args) : '';
+    const mark = marks.find((it) => text.includes(it));
+    if (mark === undefined) return;
+    const cause = `The arguments hold ${mark}, which stands for a credential that was kept from you.`;
+    const advice = 'Sent back, it could overwrite the real value. Leave that part out of the call.';
+    throw new AcleError('arguments_invalid', `${cause} ${advice}`);
   }
 
   get greeting(): Greeting {
@@ -210,7 +222,9 @@ export class Instance implements Serving {
       code: launched?.workload.digest,
       launch,
       confinement: this.#started(this.#upstream).confinement,
-      isolation,
+      // Under `per-paths`, tools still share an instance and the endpoints of calls in flight.
+      isolation: isolation === 'per-paths' ? 'shared' : isolation,
+      ownFiles: (isolation === 'per-paths' && this.permissions.isOwn) || undefined,
       relaxed: relaxedGuards(trust.policy()),
     };
   }

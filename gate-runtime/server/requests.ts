@@ -1,8 +1,9 @@
-import { type JsonObject, objectOf } from '../../src/core/base/json.js';
+import { type JsonObject, objectOf, own } from '../../src/core/base/json.js';
 import type { ListKind } from '../../src/core/manifest/pinned.js';
 import { withoutAcleMeta } from '../../src/core/mcp/acle-meta.js';
 import type { Answer, Request } from '../../src/core/mcp/message.js';
 import { mayCall } from '../../src/core/policy/compile.js';
+import { checkFeature, FEATURE_LISTS, featureOf } from '../../src/core/policy/features.js';
 import { RISK_TABLE } from '../../src/core/policy/narrow.js';
 import { guardModes } from '../../src/core/policy/settings.js';
 import { OutputGuard } from '../guards/output.js';
@@ -26,7 +27,15 @@ export class Requests {
     private readonly tasks: Tasks,
   ) {}
 
-  serve(request: Request, rule: MethodRule, visit: Visit): Promise<Answer> {
+  async serve(request: Request, rule: MethodRule, visit: Visit): Promise<Answer> {
+    const { policy, signed } = this.runtime.trust;
+    const { principal } = visit.caller;
+    const emptyList = checkFeature(policy(), signed.manifest, request, principal);
+    if (emptyList) return { result: emptyList };
+    if (featureOf(request) && !own(FEATURE_LISTS, request.method)) {
+      const facts = { subject: principal.subject, method: request.method.slice(0, 200) };
+      this.runtime.audit.append('access', { ...facts, ...targetOf(request) });
+    }
     return acrossRestart(visit, () => this.#serve(request, rule, visit));
   }
 
@@ -112,4 +121,14 @@ async function checkPrompt(instance: Instance, { method, params = {} }: Request)
   if (method !== 'prompts/get' && ref['type'] !== 'ref/prompt') return;
   const { name } = method === 'prompts/get' ? params : ref;
   await instance.catalog('prompts').definitionOf(typeof name === 'string' ? name : '');
+}
+
+/** The prompt or resource that a request is about, for the log. A URI's other parts may be secret. */
+export function targetOf({ method, params = {} }: Request): { prompt?: string; uri?: string } {
+  const { name, uri } = method === 'completion/complete' ? objectOf(params['ref']) : params;
+  const feature = featureOf({ method, params });
+  if (feature === 'prompts' && typeof name === 'string') return { prompt: name.slice(0, 200) };
+  if (feature !== 'resources' || typeof uri !== 'string') return {};
+  const [path = ''] = uri.slice(0, 4000).split(/[?#]/, 1);
+  return { uri: path.replace(/\/\/[^/]*@/, '//').slice(0, 400) };
 }

@@ -32,7 +32,7 @@ export interface Runtime {
   /** The values of the manifest's `${name}`s. */
   readonly vars: ReadonlyMap<string, string>;
   readonly routing: Routing;
-  readonly isolation: Isolation;
+  readonly isolation: Isolation | 'per-paths';
   /** Whether different principals may be served by one instance. */
   readonly shareInstances: boolean;
   readonly limits: Limits;

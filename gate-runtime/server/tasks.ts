@@ -34,6 +34,7 @@ export class Tasks {
   async add(id: string, call: Call, created: JsonObject, visit: Visit): Promise<JsonObject> {
     const { instance } = call.admitted;
     const task = { call, client: visit.client };
+    call.taskId = id;
     this.#byOwner.add(ownerKey(visit, id), task);
     const known = this.#byInstance.get(instance) ?? new Map<string, WeakRef<Task>>();
     for (const [other, ref] of known) if (ref.deref() === undefined) known.delete(other);

@@ -1,5 +1,6 @@
 import { AcleError, asAcleError } from '../../src/core/base/errors.js';
 import type { Log } from '../../src/core/base/log.js';
+import { shownUrl } from '../../src/core/base/text.js';
 import { HostConversation, openFront } from '../../src/core/host/conversation.js';
 import type { Host } from '../../src/core/host/host.js';
 import { Exchange } from '../../src/core/mcp/conversation.js';
@@ -66,7 +67,7 @@ export class HopLink implements Link {
   }
 
   #fail({ code, message, details }: AcleError, id: RequestId): void {
-    const said = `At the upstream gate ${this.url.href}: ${message}`;
+    const said = `At the upstream gate ${shownUrl(this.url)}: ${message}`;
     // This gate's caller would take the code to be about its own token.
     const failure =
       code === 'token_invalid'

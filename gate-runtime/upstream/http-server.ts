@@ -1,4 +1,5 @@
 import { AcleError } from '../../src/core/base/errors.js';
+import { shownUrl } from '../../src/core/base/text.js';
 import type { HttpClient, HttpRequest, HttpResponse } from '../../src/core/mcp/http/client.js';
 
 /** The operator's credentials for a remote server. A caller's token is never passed on. */
@@ -27,11 +28,14 @@ export class HttpServer {
     }
   }
 
-  /** Why a response holds no answer. The URL's query is left out, since it may hold a key. */
+  /** Why a response holds no answer. */
   refusal({ status }: HttpResponse): AcleError {
-    const where = this.url.origin + this.url.pathname;
+    const where = shownUrl(this.url);
     if (status === 401 || status === 403) {
-      const advice = `Run "acle login ${where}", or give its credential with --header.`;
+      const login = where.includes('…')
+        ? '"acle login" with its whole URL'
+        : `"acle login ${where}"`;
+      const advice = `Run ${login}, or give its credential with --header.`;
       const cause = `${where} refused the gate's credentials (HTTP ${status}).`;
       return new AcleError('unreachable', `${cause} ${advice}`, { ran: false });
     }

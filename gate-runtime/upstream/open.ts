@@ -2,7 +2,6 @@ import type { Socket } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 
 import { AcleError, asAcleError } from '../../src/core/base/errors.js';
-import type { Log } from '../../src/core/base/log.js';
 import type { Host } from '../../src/core/host/host.js';
 import type { KeySet } from '../../src/core/identity/jws.js';
 import type { InputSchemas } from '../../src/core/mcp/http/headers.js';
@@ -10,10 +9,12 @@ import type { Limits } from '../../src/core/mcp/limits.js';
 import type { Confinement } from '../../src/core/policy/assurance.js';
 import { type Launch, launchWorkload } from '../sandbox/launch.js';
 import type { WorkloadProcess } from '../sandbox/process.js';
+import { credentialsIn, credentialsInPath } from './credentials.js';
 import { HttpServer, type RemoteCredentials } from './http-server.js';
 import type { Link, LinkEvents } from './link.js';
 import { Peer, type PeerEvents } from './peer.js';
-import { ServerOutput } from './server-output.js';
+import { Redactor } from './redactor.js';
+import { type OutputOptions, ServerOutput } from './server-output.js';
 import { stdioLink } from './stdio-link.js';
 
 /** A server that the gate launches. With `port` it speaks HTTP at `path`, and otherwise stdio. */
@@ -35,13 +36,8 @@ export interface RemoteSource {
 
 export type Source = LaunchedSource | RemoteSource;
 
-export interface Opening extends Pick<
-  Launch,
-  'reads' | 'writes' | 'othersWrite' | 'egress' | 'log'
-> {
-  /** Labels what the server prints, which goes to `serverLog`. */
-  readonly name: string;
-  readonly serverLog: Log;
+export interface Opening
+  extends Pick<Launch, 'reads' | 'writes' | 'othersWrite' | 'egress' | 'log'>, OutputOptions {
   readonly inputSchemas: InputSchemas;
   readonly limits: Limits;
   readonly events: PeerEvents;
@@ -53,6 +49,8 @@ export interface Upstream {
   readonly confinement: Confinement;
   /** If the server is another gate, the keys that sign its receipts. */
   readonly gateKeys?: KeySet;
+  /** What stands in for the server's credentials in its messages. */
+  redactionMarks(): readonly string[];
   isUnchanged(): boolean;
   /** An error for a server that misbehaved as `what` says, with what it last printed. */
   failure(what: string): AcleError;
@@ -67,19 +65,42 @@ const LAST_OUTPUT_MS = 30;
 
 export async function openUpstream(source: Source, opening: Opening): Promise<Upstream> {
   if (source.kind === 'launched') return launch(source, opening);
+  const { credentials, redactor } = watchCredentials(source);
   const host = await source.gate?.openHost(opening.limits.messageBytes);
   const connect = await (host
     ? hopLinks(host, source.url, opening)
-    : httpLinks(source.url, opening, source.credentials));
-  const peer = new Peer(connect, opening.limits, opening.events);
+    : httpLinks(source.url, opening, credentials));
+  const peer = new Peer(connect, opening.limits, opening.events, redactor);
   return {
     peer,
+    redactionMarks: () => redactor().marks,
     confinement: 'none',
     gateKeys: host?.gateKeys,
     isUnchanged: () => true,
     failure: (what) => new AcleError('server_failed', `The server at ${source.url.host} ${what}.`),
     end: (reason) => peer.close(reason),
   };
+}
+
+/** A login's token changes, so the redactor follows the headers that were last sent. */
+function watchCredentials({ url, credentials }: RemoteSource): {
+  credentials: RemoteCredentials;
+  redactor: () => Redactor;
+} {
+  const redactorFor = (named: Record<string, string>): Redactor =>
+    new Redactor([...credentialsIn({ named, words: [url.href] }), ...credentialsInPath(url)]);
+  let [sent, redactor] = ['', redactorFor({})];
+  const headers: RemoteCredentials['headers'] = async (method, target) => {
+    const all = await credentials.headers(method, target);
+    // A proof is made anew for each request, and is good for no other.
+    const { dpop, ...lasting } = all;
+    const now = JSON.stringify(lasting);
+    if (now !== sent) [sent, redactor] = [now, redactorFor(lasting)];
+    return all;
+  };
+  const rejected: RemoteCredentials['rejected'] = (sentHeaders) =>
+    credentials.rejected(sentHeaders);
+  return { credentials: { headers, rejected }, redactor: () => redactor };
 }
 
 /** Fails `work` if the server takes longer over it than a server may take to start. */
@@ -110,7 +131,9 @@ async function launch(source: LaunchedSource, opening: Opening): Promise<Upstrea
     limits: resources,
     log,
   });
-  const output = new ServerOutput(opening.name, Object.values(source.env), opening.serverLog);
+  const given = { named: source.env, words: source.workload.confined.argv };
+  const redactor = new Redactor(credentialsIn(given));
+  const output = new ServerOutput(opening, Object.values(source.env), redactor);
   output.watch(running.stderr);
   const exited = running.ended.then(async (how) => sleep(LAST_OUTPUT_MS, how));
 
@@ -121,11 +144,12 @@ async function launch(source: LaunchedSource, opening: Opening): Promise<Upstrea
     const url = new URL(source.path, `http://127.0.0.1:${source.port}`);
     connect = await httpLinks(url, opening, undefined, () => running.connect());
   }
-  const peer = new Peer(connect, limits, opening.events);
+  const peer = new Peer(connect, limits, opening.events, () => redactor);
   void exited.then((how) => peer.close(output.failure(how)));
   return {
     peer,
     confinement: running.confinement,
+    redactionMarks: () => redactor.marks,
     isUnchanged: () => running.isUnchanged(),
     failure: (what) => output.failure(what),
     async end(reason, how) {

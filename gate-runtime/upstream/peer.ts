@@ -14,6 +14,7 @@ import {
 } from '../../src/core/mcp/message.js';
 import { META_SUBSCRIPTION, withMeta } from '../../src/core/mcp/revision.js';
 import type { Link, LinkEvents } from './link.js';
+import type { Redactor } from './redactor.js';
 
 /** Whoever a request is made for. */
 export interface Asker {
@@ -22,6 +23,8 @@ export interface Asker {
   /** Stands for the caller's session. */
   readonly session: object;
   readonly exchange: Pick<Exchange, 'onCancel'>;
+  /** Stands for the admitted call that the request is a part of. */
+  readonly call?: object;
   /** The endpoints that an admitted call may reach, if the server is another gate. */
   readonly within?: readonly string[];
   /**
@@ -47,6 +50,15 @@ export interface PeerEvents {
   closed(error: AcleError): void;
 }
 
+/** The answers to these are compared with the signed manifest. */
+const DEFINING = [
+  'initialize',
+  'server/discover',
+  'tools/list',
+  'prompts/list',
+  'resources/templates/list',
+];
+
 const SWEEP_MS = 250;
 const MAX_TASKS = 1000;
 
@@ -67,12 +79,14 @@ export class Peer {
     connect: (events: LinkEvents) => Link,
     readonly limits: Limits,
     private readonly events: PeerEvents,
+    /** Every message and failure passes it, before anything else sees them. */
+    private readonly redactor: () => Redactor,
   ) {
     this.#link = connect({
-      message: (message, origin) => this.#receive(message, origin),
-      failed: (error, id) => this.#fail(error, id),
+      message: (message, origin) => this.#receive(this.#redacted(message), origin),
+      failed: (error, id) => this.#fail(redactor().error(error), id),
       refused: (response) => this.send(response),
-      closed: (error) => void this.close(error),
+      closed: (error) => void this.close(redactor().error(error)),
     });
   }
 
@@ -96,6 +110,13 @@ export class Peer {
     if (!this.#closed) this.#link.send(message);
   }
 
+  /** Cancels the open requests of one call, which fail with `reason`. */
+  cancel(call: object, reason: AcleError): void {
+    for (const [id, { asker }] of this.#open) {
+      if (asker?.call === call) this.#giveUp(Number(id), reason);
+    }
+  }
+
   /** Fails every open request with `reason`. */
   async close(reason: AcleError): Promise<void> {
     if (this.#closed) return;
@@ -104,6 +125,11 @@ export class Peer {
     this.#fail(reason);
     this.events.closed(reason);
     await this.#link.close();
+  }
+
+  #redacted(message: Message): Message {
+    const asked = message.kind === 'response' ? this.#open.get(message.id)?.method : undefined;
+    return this.redactor().message(message, DEFINING.includes(asked ?? ''));
   }
 
   #receive(message: Message, origin: RequestId | undefined): void {

@@ -4,13 +4,21 @@ import { AcleError } from '../../src/core/base/errors.js';
 import type { Log } from '../../src/core/base/log.js';
 import { printable } from '../../src/core/base/text.js';
 import { splitLines } from '../../src/core/mcp/lines.js';
+import { SHORTEST_CREDENTIAL } from './credentials.js';
+import type { Redactor } from './redactor.js';
 import { readInTurns } from './take-turns.js';
 
 const TAIL_LINES = 20;
 const MAX_LINE_LENGTH = 500;
 const LOGGED_PER_MINUTE = 200;
-/** Shorter values are words like "true" or "debug", and no secrets. */
-const MIN_SECRET_LENGTH = 8;
+
+export interface OutputOptions {
+  /** Labels what the server prints, which goes to `serverLog`. */
+  readonly name: string;
+  readonly serverLog: Log;
+  /** False if what the server last printed may be about another caller than the one who is told. */
+  readonly mayQuoteOutput?: () => boolean;
+}
 
 /**
  * What a server prints besides its messages. It reaches the operator's log as plain text, at a
@@ -23,13 +31,13 @@ export class ServerOutput {
   #logged = 0;
 
   constructor(
-    private readonly name: string,
+    private readonly options: OutputOptions,
     secrets: readonly string[],
-    private readonly log: Log,
+    private readonly redactor: Redactor,
   ) {
     this.#secrets = secrets
       .flatMap((secret) => secret.split(/\r?\n/))
-      .filter((secret) => secret.length >= MIN_SECRET_LENGTH);
+      .filter((secret) => secret.length >= SHORTEST_CREDENTIAL);
   }
 
   watch(stream: Readable): void {
@@ -43,20 +51,23 @@ export class ServerOutput {
 
   note(text: string): void {
     const safe = this.#secrets.reduce((line, secret) => line.replaceAll(secret, '***'), text);
-    const line = printable(safe.trimEnd().slice(0, MAX_LINE_LENGTH));
+    const line = printable(this.redactor.text(safe).trimEnd().slice(0, MAX_LINE_LENGTH));
     if (this.#tail.push(line) > TAIL_LINES) this.#tail.shift();
 
+    const { name, serverLog } = this.options;
     const minute = Math.floor(Date.now() / 60_000);
     this.#logged = minute === this.#minute ? this.#logged + 1 : 1;
     this.#minute = minute;
-    if (this.#logged <= LOGGED_PER_MINUTE) this.log.info(`[${this.name}] ${line}`);
-    if (this.#logged === LOGGED_PER_MINUTE) this.log.info(`[${this.name}] (muted for this minute)`);
+    if (this.#logged <= LOGGED_PER_MINUTE) serverLog.info(`[${name}] ${line}`);
+    if (this.#logged === LOGGED_PER_MINUTE) serverLog.info(`[${name}] (muted for this minute)`);
   }
 
   /** An error that ends with the last lines printed. `what` completes "The server …". */
   failure(what: string): AcleError {
     const tail = this.#tail.map((line) => `\n  | ${line}`).join('');
-    const printed = tail === '' ? 'It printed nothing.' : `It last printed:${tail}`;
+    const quoted = tail === '' ? 'It printed nothing.' : `It last printed:${tail}`;
+    const isPrivate = this.options.mayQuoteOutput?.() === false;
+    const printed = isPrivate ? "What it printed is in the gate's log." : quoted;
     const advice =
       'Check its command, and that the manifest declares the files and variables it needs.';
     return new AcleError('server_failed', `The server ${what}. ${advice} ${printed}`);

@@ -16,7 +16,7 @@ import { AcleCommand } from '../ui/command.js';
 import { gateFlags } from '../ui/gate-flags.js';
 import { gateUrlFlag, hostFlags } from '../ui/host-flags.js';
 import { readLeaseFile } from '../ui/lease-file.js';
-import { print, printJson, say, terminalLog, warn } from '../ui/output.js';
+import { printJson, printResult, say, terminalLog, warn } from '../ui/output.js';
 import { type Reached, reachGate } from '../ui/reach-gate.js';
 import { receiptSummary, resultText } from '../ui/result-view.js';
 import { stopSignal } from '../ui/signals.js';
@@ -117,7 +117,7 @@ export default class Invoke extends AcleCommand {
       return;
     }
     if (failed) say(`The tool reported an error:\n${text}`);
-    else if (text !== '') print(text.replace(/\n$/, ''));
+    else if (text !== '') printResult(text);
     const flagged = objectOf(body['_meta'])[META_FINDINGS];
     if (this.#isRemote && isArray(flagged)) {
       const rules = flagged.filter((rule) => typeof rule === 'string');

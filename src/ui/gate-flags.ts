@@ -3,6 +3,7 @@ import { resolve } from 'node:path';
 import { Flags, type Interfaces } from '@oclif/core';
 
 import { AcleError } from '../core/base/errors.js';
+import { pointerSegments, valueAt } from '../core/base/pointer.js';
 import { quote } from '../core/base/text.js';
 import type { Settings, TargetSettings } from '../services/gate/settings.js';
 import { roleFlags, roleSettingsIn } from './role-flags.js';
@@ -83,8 +84,8 @@ export const gateFlags = {
   policy: Flags.string({ ...gate, helpValue: 'F', description: "The provider's policy." }),
   isolation: Flags.option({
     ...gate,
-    options: ['shared', 'per-tool', 'per-call'] as const,
-    description: 'Which calls share a process. Default: shared.',
+    options: ['per-paths', 'shared', 'per-tool', 'per-call'] as const,
+    description: 'Which calls share a process. Default: per-paths.',
   })(),
   'share-instances': Flags.boolean({
     ...gate,
@@ -140,7 +141,7 @@ export function targetSettingsIn(flags: TargetFlags, command: readonly string[])
 
 /** The configuration file's settings, if one is named, under those of the flags. */
 export async function settingsIn(
-  flags: GateFlags,
+  flags: GateFlags & { server?: string },
   command: readonly string[],
   more: Settings = {},
 ): Promise<Settings> {
@@ -157,8 +158,13 @@ export async function settingsIn(
     revocationGrace: flags['revocation-grace'],
     ...more,
   };
+  const isUnused = (pointer: string): boolean => {
+    const [top, name] = pointerSegments(pointer);
+    if (top === 'servers') return name !== undefined && name !== (flags.server ?? name);
+    return typeof valueAt(given, pointer) === 'string';
+  };
   const settings =
-    flags.config === undefined ? given : overlay(await readConfig(flags.config), given);
+    flags.config === undefined ? given : overlay(await readConfig(flags.config, isUnused), given);
   if (settings.servers && (given.manifest ?? given.command ?? given.url) !== undefined) {
     const cause = `${quote(flags.config ?? '')} lists its own servers.`;
     throw new AcleError('usage', `${cause} Leave out --manifest, --url and the command.`);

@@ -73,8 +73,6 @@ export function showPermissions(manifest: Manifest, stream: Stream = process.std
     writeLine(stream, 2, `${name} (${facts.join(', ')})`);
     list(name, 4);
   }
-  const sharing = "Under shared isolation, the default, every tool can reach every tool's files.";
-  writeLine(stream, 0, sharing);
   if (!manifest.workload) {
     writeLine(
       stream,

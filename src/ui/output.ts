@@ -19,6 +19,12 @@ export function print(text: string): void {
   process.stdout.write(`${printableLines(text)}\n`);
 }
 
+/** A tool's text. A pipe or a file gets it unchanged, but for a line break at its end. */
+export function printResult(text: string): void {
+  const shown = process.stdout.isTTY ? printableLines(text) : text;
+  process.stdout.write(shown.endsWith('\n') ? shown : `${shown}\n`);
+}
+
 /** The one object of `--json`. Its escapes are JSON's own, so the value is unchanged. */
 export function printJson(value: JsonObject): void {
   process.stdout.write(`${printable(stringifyJson(value))}\n`);

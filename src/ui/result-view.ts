@@ -26,6 +26,9 @@ export function receiptRows(receipt: ReceiptClaims): [string, string][] {
   const attempts =
     egress?.attempts.map(({ endpoint, verdict }) => `${endpoint} (${verdict})`) ?? [];
   const effects = Object.entries(receipt.effects).map(([name, count]) => `${count} × ${name}`);
+  const sharing = receipt.ownFiles
+    ? 'only among tools with the same paths'
+    : "every tool could reach every tool's files";
   const rows: [string, string][] = [
     ['tool', `${receipt.tool} (${receipt.risk} risk)`],
     ['outcome', receipt.outcome],
@@ -36,10 +39,7 @@ export function receiptRows(receipt: ReceiptClaims): [string, string][] {
     ['manifest', receipt.manifest],
     ['evidence', receipt.evidence],
     ['confinement', receipt.confinement],
-    [
-      'isolation',
-      isolation === 'shared' ? "shared: every tool could reach every tool's files" : isolation,
-    ],
+    ['isolation', isolation === 'shared' ? `shared: ${sharing}` : isolation],
     ['contacted', egress ? (egress.contacted.join(', ') || 'nothing') + overlap : 'unknown'],
     ['attempts', attempts.join(', ')],
     ['effects', effects.join(', ')],

@@ -87,6 +87,7 @@ export async function openDesk(providerRules = '', hostRules = '') {
     id: world.claims.instance,
     isUnchanged: () => world.unchanged,
     appraisal: (maxAgeMs, arrivedAt) => appraiser.fresh(maxAgeMs, arrivedAt),
+    checkUnredacted: () => undefined,
     definitionOf: async (tool) =>
       world.drift ? Promise.reject(world.drift) : DESK.tools[tool]!.definition,
   };

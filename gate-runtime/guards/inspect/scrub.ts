@@ -1,16 +1,11 @@
 import { Transform } from 'node:stream';
 
+import { escapedForms } from '../escaped-forms.js';
 import { asBytes } from './readings.js';
 import type { HeldSecret } from './secrets.js';
 
 /** An encoded form that is shorter turns up by chance. */
 const SHORTEST_ENCODED = 8;
-const ENTITIES: Readonly<Record<string, string>> = {
-  '&': 'amp',
-  '<': 'lt',
-  '>': 'gt',
-  '"': 'quot',
-};
 
 /** Takes secrets out of what comes back. Text is Latin-1, a character for each byte. */
 export class Scrubber {
@@ -57,21 +52,6 @@ function formsOf({ value, placeholder }: HeldSecret): [string, string][] {
     ...plain.map((form): [string, string] => [asBytes(form), placeholder]),
     ...blanked([hex, hex.toUpperCase()], '0'),
     ...blanked(base64, 'A'),
-  ];
-}
-
-function escapedForms(value: string): string[] {
-  const inJson = (text: string): string => JSON.stringify(text).slice(1, -1);
-  const [json, url] = [inJson(value), encodeURIComponent(value)];
-  const escaped = (pattern: RegExp): string =>
-    json.replace(pattern, (it) => `\\u${it.charCodeAt(0).toString(16).padStart(4, '0')}`);
-  const html = value.replace(/[&<>"]/g, (it) => `&${ENTITIES[it]};`);
-  return [
-    ...[value, json, json.replaceAll('/', '\\/'), escaped(/[^ -~]/g), escaped(/[<>&]/g)],
-    ...[url, url.replace(/%../g, (it) => it.toLowerCase()), url.replaceAll('%2F', '/')],
-    new URLSearchParams({ '': value }).toString().slice(1),
-    inJson(json),
-    ...["'", '&#39;', '&#x27;'].map((apostrophe) => html.replaceAll("'", apostrophe)),
   ];
 }
 

@@ -17,7 +17,7 @@ const MAX_IN_JSON = 100_000;
 const EVENTS = [
   ...['call', 'denial', 'approval', 'launch', 'end', 'egress', 'request', 'file', 'drift'],
   ...['flagged', 'revocation', 'policy', 'reload', 'ledger_reset', 'ledger_reset_failed'],
-  ...['step_up', 'start', 'recovered'],
+  ...['step_up', 'start', 'recovered', 'access', 'policy_dropped'],
 ];
 const OUTCOMES = [
   ...['ok', 'tool_error', 'denied', 'unknown', 'running', 'failed'],

@@ -46,6 +46,10 @@ export default class Serve extends AcleCommand {
       description: 'The form of the log on stderr. Default: text.',
       options: ['text', 'json'] as const,
     })(),
+    'no-policy': Flags.boolean({
+      description: 'Start a server with no policy although it ran under one. Needed once.',
+      exclusive: ['policy'],
+    }),
     ...gateFlags,
   };
 
@@ -57,7 +61,8 @@ export default class Serve extends AcleCommand {
     const settings = await read();
     const log = settings.logFormat === 'json' ? jsonLog : terminalLog;
     const [home, loaded] = [await Home.open(), loadedFiles(flags)];
-    const starting = startGate(settings, { home, log, trafficLog: log, loaded, isService: true });
+    const service = { isService: true, acceptsNoPolicy: flags['no-policy'] };
+    const starting = startGate(settings, { home, log, trafficLog: log, loaded, ...service });
     const reload = ({ lifecycle }: RunningGate): Promise<void> => lifecycle.reload(read);
     process.on('SIGHUP', () => void starting.then(reload, () => undefined));
     const gate = await withProgress('Measuring the server', () => starting);

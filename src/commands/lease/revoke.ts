@@ -13,8 +13,8 @@ import { say } from '../../ui/output.js';
 export default class Revoke extends AcleCommand {
   static override summary = 'Revoke a lease, or all that a subject or a workload has now.';
   static override description =
-    "It holds from the next call, and needs the gate's own home. The subject may ask for new " +
-    'leases; to stop that, deny it in the provider policy.';
+    "Calls that run under those leases end within a second. It needs the gate's own home. The " +
+    'subject may ask for new leases; to stop that, deny it in the provider policy.';
   static override examples = [
     '<%= config.bin %> lease revoke a.lease --gate http://127.0.0.1:8080/mcp',
     '<%= config.bin %> lease revoke --subject ci --gate http://127.0.0.1:8080/mcp',
@@ -55,6 +55,25 @@ export default class Revoke extends AcleCommand {
       'lease' in revocation
         ? `the lease ${revocation.lease}`
         : `the leases of ${subject ?? workload ?? ''}`;
-    this.report({ revoked: revocation }, () => say(`Revoked ${what}.`));
+    const next = nextStep(revocation);
+    this.report({ revoked: revocation, next }, () => {
+      say(
+        `Revoked ${what}. Calls that run under ${'lease' in revocation ? 'it' : 'them'} are being stopped.`,
+      );
+      if (next !== undefined) say(next);
+    });
   }
+}
+
+function nextStep(revocation: Revocation): string | undefined {
+  const reload = 'and send the gate SIGHUP, or restart it with --policy if it has none';
+  if ('workload' in revocation) {
+    const remedy =
+      'list only the code that may serve under "workload.digests" in the provider policy';
+    return `This code can get new leases at once. To stop that, ${remedy}, ${reload}.`;
+  }
+  if (!('subject' in revocation)) return undefined;
+  const cause = 'This subject can still get a new lease at once, and make low-risk calls.';
+  const rule = `  - { deny: true, when: { subject: ${JSON.stringify(revocation.subject)} } }`;
+  return `${cause} To stop that, add this under "rules" in the provider policy, ${reload}:\n${rule}`;
 }

@@ -78,6 +78,7 @@ export async function admit<I extends Serving>(
   // 6. Bounds.
   steps?.begin('bounds');
   const boundary = checkBounds({ call, principal, lease, granted, definition, appraisal }, trust);
+  instance.checkUnredacted(call.arguments);
 
   // 7. State: checked and used up in one step, and before forwarding. The paper does it after
   // execution, which lets concurrent replays through.

@@ -6,6 +6,7 @@ import { quote } from '../base/text.js';
 import type { KeySet } from '../identity/jws.js';
 import type { Principal } from '../identity/principal.js';
 import { LEASE, type Lease, leaseIssuerName } from '../lease/lease.js';
+import type { LeaseFacts } from '../ledger/ledger.js';
 import type { Trust } from './context.js';
 
 export async function checkLease(jws: string, principal: Principal, trust: Trust): Promise<Lease> {
@@ -33,14 +34,14 @@ export async function checkStanding(
   }
   const server = signed.manifest.name;
   await ledger.notePolicy(server, principal.id, host);
-  const revocation = await ledger.revocationOf(server, {
-    id: claims.jti,
-    subject: claims.sub,
-    workload: claims.workload.code ?? '',
-    instance: claims.workload.instance,
-    issuedAt: Math.round(claims.iat * 1000),
-  });
+  const revocation = await ledger.revocationOf(server, leaseFacts(claims));
   if (revocation) throw refuse('lease_revoked', `was revoked by ${Object.keys(revocation).join()}`);
+}
+
+/** What a revocation can name of a lease. */
+export function leaseFacts({ jti, sub, workload, iat }: Lease['claims']): LeaseFacts {
+  const { code = '', instance } = workload;
+  return { id: jti, subject: sub, workload: code, instance, issuedAt: Math.round(iat * 1000) };
 }
 
 export function checkSameLease(presented: string | undefined, admitted: Lease): void {

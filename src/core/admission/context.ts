@@ -56,6 +56,8 @@ export interface Serving {
   appraisal(maxAgeMs: number, arrivedAt: number): Promise<Appraisal>;
   /** The signed definition that the live tool equals. @throws `tool_drifted` or `tool_undeclared` */
   definitionOf(tool: string): Promise<JsonObject>;
+  /** @throws `arguments_invalid` if they hold what stood in for one of its credentials */
+  checkUnredacted(args: JsonObject): void;
 }
 
 /** The instances that may serve this caller. */

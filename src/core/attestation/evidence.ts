@@ -23,6 +23,8 @@ export const WorkloadClaims = closed({
   launch: Digest,
   confinement: Confinement,
   isolation: Isolation,
+  /** Under `shared`: tools with other paths run in other instances. */
+  ownFiles: Type.Optional(Type.Literal(true)),
   /** The guards that policy set to `observe`. */
   relaxed: Type.Array(Type.String()),
 });

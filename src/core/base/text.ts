@@ -23,6 +23,11 @@ export function quote(text: string, limit = 120): string {
   return printable(JSON.stringify(text.length > limit ? `${text.slice(0, limit)}…` : text));
 }
 
+/** A URL for a message. Its query, and each part of its path that could be a key, are left out. */
+export function shownUrl({ origin, pathname }: URL): string {
+  return origin + pathname.replace(/[^/]{8,}/g, '…');
+}
+
 /** ` Did you mean "x" or "y"?`, or nothing if no name is near. */
 export function suggest(name: string, known: Iterable<string>): string {
   const typed = name.slice(0, 200).toLowerCase();

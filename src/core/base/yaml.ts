@@ -6,7 +6,7 @@ import { compareNumbers, ExactNumber } from './exact-number.js';
 import { requireShape } from './faults.js';
 import { formatOf } from './format-version.js';
 import { isObject } from './json.js';
-import { pointerSegments } from './pointer.js';
+import { childPointer, pointerSegments } from './pointer.js';
 import type { Shape } from './shape.js';
 import { yamlSlip } from './slips.js';
 import { printable } from './text.js';
@@ -24,12 +24,14 @@ const DECIMAL = /^([-+]?)0*(\d*)(?:\.(\d*))?(e[-+]?\d+)?$/i;
 
 /**
  * Reads a YAML file that a person wrote. `what` is its kind, such as "policy". A number that a
- * double would round arrives as an `ExactNumber`.
+ * double would round arrives as an `ExactNumber`. A value whose JSON Pointer matches `textAt`
+ * arrives as it was typed, even if YAML would read it as a number or a boolean.
  */
 export async function readYaml<T extends TSchema>(
   path: string,
   what: string,
   shape: Shape<T>,
+  textAt?: RegExp,
 ): Promise<YamlFile<Static<T>>> {
   const text = (await readUserText(path, what)).replace(/\r\n?/g, '\n');
   const yaml = await import('yaml');
@@ -42,6 +44,7 @@ export async function readYaml<T extends TSchema>(
     const cause = yamlSlip(text, error.pos[0]) ?? causeOf(error);
     throw refuse(error.pos[0], `${cause}. Correct the YAML there.`);
   }
+  if (textAt) keepAsTyped(yaml, document, document.contents, '', textAt);
   const value = toJson(yaml, document, refuse);
   if (value === null) throw refuse(0, `The file is empty. Write the ${what} in it.`);
   if (!isObject(value)) throw refuse(0, `This is no ${what}. It must be a map of keys to values.`);
@@ -59,6 +62,25 @@ function causeOf({ code, message }: Yaml.YAMLError): string {
   if (code === 'MULTIPLE_DOCS') return 'The file holds more than one document';
   // What follows a colon is a piece of the file, which may be a secret.
   return printable(message.replace(/: .*/s, ''));
+}
+
+function keepAsTyped(
+  yaml: typeof Yaml,
+  document: Yaml.Document,
+  parent: unknown,
+  at: string,
+  textAt: RegExp,
+): void {
+  // Aliases can make the tree endless, and no text lies deeper than this.
+  if (!yaml.isCollection(parent) || pointerSegments(at).length > 3) return;
+  for (const [index, item] of parent.items.entries()) {
+    const [key, written] = yaml.isPair(item) ? [item.key, item.value] : [index, item];
+    const node = yaml.isAlias(written) ? written.resolve(document) : written;
+    const pointer = childPointer(at, String(key));
+    const isRead = yaml.isScalar(node) && ['number', 'boolean'].includes(typeof node.value);
+    if (!isRead || !textAt.test(pointer)) keepAsTyped(yaml, document, node, pointer, textAt);
+    else parent.set(key, Object.assign(node.clone(), { value: node.source }));
+  }
 }
 
 function toJson(yaml: typeof Yaml, document: Yaml.Document, refuse: Refuse): unknown {

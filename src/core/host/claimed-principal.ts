@@ -1,13 +1,14 @@
 import { isArray, type Json, type JsonObject, objectOf } from '../base/json.js';
 import { parseJson } from '../base/parse-json.js';
-import { type Principal, principalId } from '../identity/principal.js';
+import { leavesOutGroups, type Principal, principalId } from '../identity/principal.js';
 
 /**
  * Whom a Host's own token says it is, for the conditions of Host policy. Nothing is verified, and
  * nothing needs to be: that policy binds only this Host, and the gate reads the token for itself.
  */
 export function claimedPrincipal(token: string): Principal {
-  const { iss, sub, scope, scp, groups, tenant, tid } = claimsOf(token);
+  const claims = claimsOf(token);
+  const { iss, sub, scope, scp, groups, tenant, tid } = claims;
   const [issuer = '', subject = ''] = [text(iss), text(sub)];
   return {
     id: principalId(issuer, subject),
@@ -15,6 +16,7 @@ export function claimedPrincipal(token: string): Principal {
     subject,
     scopes: texts(scope ?? scp).flatMap((words) => words.split(' ')),
     groups: texts(groups),
+    groupsUnknown: leavesOutGroups(claims) || undefined,
     tenant: text(tenant ?? tid),
   };
 }

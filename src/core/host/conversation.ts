@@ -13,6 +13,7 @@ import type { Answer, Notification, Request, Response } from '../mcp/message.js'
 import { sessionProfile, statedRevision, statelessProfile } from '../mcp/revision.js';
 import { INVALID_PARAMS, METHOD_NOT_FOUND, RpcError } from '../mcp/rpc-error.js';
 import { isNextRound } from '../mcp/spanning.js';
+import { checkFeature } from '../policy/features.js';
 import { ApprovalRounds, canElicit, Elicitations, InputRequired } from './elicited-approval.js';
 import type { GateLink } from './gate-link.js';
 import type { Caller, Host } from './host.js';
@@ -126,6 +127,11 @@ export class HostConversation implements Conversation<unknown> {
     const { host } = this.front;
     const { method } = request;
     if (method === LEASE_METHOD) throw new RpcError(METHOD_NOT_FOUND, 'acle gets leases itself.');
+    const { policy, signed } = host.terms;
+    const emptyList =
+      policy.document.rules &&
+      checkFeature(policy, signed.manifest, request, await host.principal());
+    if (emptyList) return { result: emptyList };
     const params = request.params && withoutAcleMeta(request.params);
     const answer = await this.#link.request({ ...request, params }, exchange);
     const kind = listKindOf(method);

@@ -1,3 +1,4 @@
+import { AcleError } from '../base/errors.js';
 import type { Home } from '../base/home.js';
 import type { Log } from '../base/log.js';
 import { fixedToken, type TokenSource } from '../identity/access-token.js';
@@ -6,6 +7,7 @@ import { homeKey } from '../identity/keys.js';
 import { storedLogin } from '../identity/oauth/stored-login.js';
 import type { VerifiedManifest } from '../manifest/load.js';
 import { HttpClient } from '../mcp/http/client.js';
+import { isThisMachine } from '../mcp/http/listen.js';
 import { DEFAULT_LIMITS } from '../mcp/limits.js';
 import { claimedPrincipal } from './claimed-principal.js';
 import { Host } from './host.js';
@@ -31,6 +33,7 @@ export interface HostOptions {
 /** Checks a gate's manifest and keys against what this home trusts, and gives a Host for it. */
 export async function openHost(options: HostOptions): Promise<Host> {
   const { url, home, log, patienceMs = 0, messageBytes = DEFAULT_LIMITS.messageBytes } = options;
+  checkEncrypted(url);
   // Room for the receipt, on top of the largest answer that the gate lets through.
   const client = new HttpClient(messageBytes + 1024 * 1024);
   try {
@@ -50,6 +53,12 @@ export async function openHost(options: HostOptions): Promise<Host> {
     await client.close();
     throw error;
   }
+}
+
+function checkEncrypted(url: URL): void {
+  if (url.protocol === 'https:' || isThisMachine(url.hostname)) return;
+  const cause = `Your token would cross the network unencrypted to ${url.host}.`;
+  throw new AcleError('usage', `${cause} Use the gate's https URL, or a tunnel to loopback.`);
 }
 
 async function tokensFor({ token, identity = {}, url, home }: HostOptions): Promise<TokenSource> {

@@ -3,13 +3,12 @@ import type { Home } from '../base/home.js';
 import { isArray, type Json, objectOf } from '../base/json.js';
 import type { Log } from '../base/log.js';
 import { parseJson } from '../base/parse-json.js';
-import { quote } from '../base/text.js';
+import { quote, shownUrl } from '../base/text.js';
 import { type KeySet, keySet } from '../identity/jws.js';
 import { homeKey } from '../identity/keys.js';
 import { keysForRole, pinKeys, trustedKeys } from '../identity/trusted-keys.js';
 import { admitManifest, type VerifiedManifest } from '../manifest/load.js';
 import type { HttpClient } from '../mcp/http/client.js';
-import { isLoopbackHost } from '../mcp/http/listen.js';
 
 /* What a gate publishes about itself, and what a Host must find true of it before any call. */
 
@@ -34,7 +33,7 @@ export async function fetchManifest(
 
 /**
  * The keys whose receipts count for this gate: the home's own, and those pinned for its URL. A gate
- * that is met for the first time is pinned, unless anyone on the way could have answered for it.
+ * that is met for the first time is pinned: a Host reaches it only by TLS or on this machine.
  */
 export async function fetchReceiptKeys(
   url: URL,
@@ -48,14 +47,16 @@ export async function fetchReceiptKeys(
   const [signing] = published;
   if (signing && known.get(signing.id)) return known;
 
-  if (pinned.length === 0 && (url.protocol === 'https:' || isLoopbackHost(url.hostname))) {
+  if (pinned.length === 0) {
     await pinKeys(home, 'gate', published, url.href);
     log.info(`Pinned the key of the gate at ${url.href} on first use: ${signing?.id ?? ''}`);
     return keySet(...published);
   }
-  const why = pinned.length > 0 ? 'is not the one pinned for it' : 'came over plain http';
   const advice = `Get its "acle key show --gate" as F, then run "acle trust add --role gate --url ${url.href} F".`;
-  throw new AcleError('signer_untrusted', `The key of the gate at ${url.href} ${why}. ${advice}`);
+  throw new AcleError(
+    'signer_untrusted',
+    `The key of the gate at ${url.href} is not the one pinned for it. ${advice}`,
+  );
 }
 
 async function fetchDocument(gate: URL, name: string, client: HttpClient): Promise<Json> {
@@ -64,7 +65,7 @@ async function fetchDocument(gate: URL, name: string, client: HttpClient): Promi
     .send({ url, method: 'GET', headers: {} })
     .catch((error: unknown) => {
       throw error instanceof AcleError
-        ? new AcleError(error.code, error.message.replace(url.href, gate.href))
+        ? new AcleError(error.code, error.message.replace(shownUrl(url), shownUrl(gate)))
         : error;
     });
   let document: Json;

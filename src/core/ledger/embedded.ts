@@ -4,7 +4,7 @@ import type { Clock } from '../base/clock.js';
 import { digestBytes } from '../base/digest.js';
 import type { Home } from '../base/home.js';
 import { Database } from '../base/sqlite.js';
-import { isChange, type PolicyRef } from '../policy/boundary.js';
+import { isChange } from '../policy/boundary.js';
 import { BUILT_IN } from '../policy/policy.js';
 import { SharedApprovals } from './approvals.js';
 import { checkCharge, checkLeaseUse, spendsOf } from './budgets.js';
@@ -15,13 +15,14 @@ import type {
   PolicyReset,
   RecordedReset,
   Revocation,
+  Seen,
 } from './ledger.js';
 import { Replicas } from './replicas.js';
 import { covers, revocationsFor } from './revocations.js';
 import { SqliteBoard } from './sqlite-board.js';
 import { type KeyedRun, MIGRATIONS, Tables } from './tables.js';
 import { CAPACITY, UseCounts } from './use-counts.js';
-import { droppedWarning, isNewest, versionToReset } from './versions.js';
+import { isNewest, versionToReset } from './versions.js';
 import {
   checkStep,
   endStep,
@@ -121,10 +122,9 @@ class EmbeddedLedger implements Ledger {
       .find(({ revocation, at }) => covers(revocation, at, lease))?.revocation;
   }
 
-  async notePolicy(server: string, owner: string, policy: PolicyRef): Promise<string | undefined> {
+  async notePolicy(server: string, owner: string, policy: Seen): Promise<void> {
     // Admission asks on every call, and nearly always about the version that it asked about last.
-    if (policy.id === BUILT_IN && owner !== 'provider') return undefined;
-    if (this.#tables.hasSeen(server, owner, policy)) return undefined;
+    if (policy.id === BUILT_IN || this.#tables.hasSeen(server, owner, policy)) return;
     const seen = this.#tables.seen(server, owner);
     if (isNewest(server, owner, policy, seen)) {
       this.database.transaction(() => {
@@ -134,7 +134,10 @@ class EmbeddedLedger implements Ledger {
         }
       });
     }
-    return droppedWarning(owner, policy, seen);
+  }
+
+  async providerPolicies(server: string): Promise<Seen[]> {
+    return this.#tables.seen(server, 'provider');
   }
 
   async resetPolicy(server: string, reset: PolicyReset): Promise<RecordedReset> {

@@ -1,4 +1,4 @@
-import type { Boundary, PolicyRef } from '../policy/boundary.js';
+import type { Boundary } from '../policy/boundary.js';
 import type { SharedApprovals } from './approvals.js';
 import type { Replicas } from './replicas.js';
 
@@ -31,6 +31,12 @@ export interface LeaseFacts {
   readonly workload: string;
   readonly instance: string;
   readonly issuedAt: number;
+}
+
+/** The highest version seen of one policy. */
+export interface Seen {
+  readonly id: string;
+  readonly version: number;
 }
 
 /** An operator's decision to accept a lower version of a policy again. */
@@ -87,10 +93,12 @@ export interface Ledger {
   /**
    * Raises the highest version seen of a policy. `owner` is `provider`, or a Host's principal.
    *
-   * @returns a warning for the operator if a provider that once had a policy now has none
    * @throws `policy_downgrade` if a higher one was seen
    */
-  notePolicy(server: string, owner: string, policy: PolicyRef): Promise<string | undefined>;
+  notePolicy(server: string, owner: string, policy: Seen): Promise<void>;
+
+  /** The highest version seen of each of the provider's policies. */
+  providerPolicies(server: string): Promise<Seen[]>;
 
   /**
    * Lowers the highest version seen, for the provider or for every Host, and records it for good.

@@ -1,8 +1,7 @@
 import type { Database } from '../base/sqlite.js';
 import type { Spend } from './budgets.js';
-import type { Claim, RecordedReset, Revocation } from './ledger.js';
+import type { Claim, RecordedReset, Revocation, Seen } from './ledger.js';
 import { MAX_PER_PRINCIPAL, noRoom } from './room.js';
-import type { Seen } from './versions.js';
 import type { Run } from './workflows.js';
 
 export const MIGRATIONS = [

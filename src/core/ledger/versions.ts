@@ -1,17 +1,9 @@
 import { AcleError } from '../base/errors.js';
 import { quote, suggest } from '../base/text.js';
-import type { PolicyRef } from '../policy/boundary.js';
-import { BUILT_IN } from '../policy/policy.js';
-import type { PolicyReset } from './ledger.js';
+import type { PolicyReset, Seen } from './ledger.js';
 
 /** A Host names its own policies, so it must not be able to fill the ledger with them. */
 export const MAX_POLICIES = 1000;
-
-/** The highest version seen of one policy. */
-export interface Seen {
-  readonly id: string;
-  readonly version: number;
-}
 
 /**
  * Whether a version is the highest yet. The same version with other content is no downgrade: a
@@ -19,7 +11,7 @@ export interface Seen {
  *
  * @throws `policy_downgrade`
  */
-export function isNewest(server: string, owner: string, policy: PolicyRef, seen: Seen[]): boolean {
+export function isNewest(server: string, owner: string, policy: Seen, seen: Seen[]): boolean {
   const { id, version } = policy;
   const highest = seen.find((other) => other.id === id)?.version ?? 0;
   if (version < highest) {
@@ -36,14 +28,6 @@ export function isNewest(server: string, owner: string, policy: PolicyRef, seen:
 export function tooManyPolicies(server: string): AcleError {
   const cause = `${MAX_POLICIES} policy ids have been used with ${server}.`;
   return new AcleError('limit_exceeded', `${cause} Use one of them again.`);
-}
-
-/** Running with no policy is the operator's choice, but it should not happen unnoticed. */
-export function droppedWarning(owner: string, policy: PolicyRef, seen: Seen[]): string | undefined {
-  if (owner !== 'provider' || policy.id !== BUILT_IN || seen.length === 0) return undefined;
-  const earlier = seen.map(({ id, version }) => `${id} version ${version}`).join(', ');
-  const cause = `No provider policy is in force, though this server has run under ${earlier}.`;
-  return `${cause} If that is a mistake, pass --policy.`;
 }
 
 /**

@@ -6,7 +6,7 @@ import type { Manifest, ToolProfile } from '../manifest/format.js';
 import { type Boundary, isChange } from './boundary.js';
 import { outOfBounds } from './bounds.js';
 import { applyBudget } from './budget.js';
-import { alwaysApplies, applies, bindToCaller, type Call } from './conditions.js';
+import { adviceOnDenial, alwaysApplies, applies, bindToCaller, type Call } from './conditions.js';
 import { parseDuration } from './duration.js';
 import type { Terms } from './format.js';
 import { applyRiskTable, MANY_CALLS, narrow, noteReason, RISK_TABLE } from './narrow.js';
@@ -95,7 +95,7 @@ function applyRule(
   if (terms.deny) {
     const cause = `${quote(call.principal.subject)} may not call ${quote(call.tool)}`;
     const how = byArguments ? ' with these arguments' : '';
-    throw outOfBounds(cite('deny'), `${cause}${how}.`, "Ask the policy's owner.");
+    throw outOfBounds(cite('deny'), `${cause}${how}.`, adviceOnDenial(terms, call.principal));
   }
   if (terms.oversharing) checkOversharing(terms.oversharing, profile, call, cite('oversharing'));
   applyLimits(draft, terms, cite);

@@ -1,6 +1,6 @@
 import type { JsonObject } from '../base/json.js';
 import type { Principal } from '../identity/principal.js';
-import { type Bound, type Condition, listOf } from './format.js';
+import { type Bound, type Condition, listOf, type Terms } from './format.js';
 import { pathAmbiguity } from './path-bound.js';
 import { namesAny, type Rule } from './rules.js';
 import { breachOf, findValues } from './value-bound.js';
@@ -50,7 +50,7 @@ function bindFolder(folder: string, { subject, tenant }: Principal): string | un
   return segments.includes(undefined) || pathAmbiguity(bound) ? undefined : bound;
 }
 
-function isCaller(condition: Condition, principal: Principal): boolean {
+export function isCaller(condition: Condition, principal: Principal): boolean {
   return (
     namesAny(condition.subject, [principal.subject]) &&
     namesAny(condition.group, principal.groups) &&
@@ -59,10 +59,19 @@ function isCaller(condition: Condition, principal: Principal): boolean {
   );
 }
 
-/** A token that names no tenant could be any tenant's. */
-function mayBeCaller(condition: Condition, principal: Principal): boolean {
-  const unknown = condition.tenant !== undefined && principal.tenant === undefined;
-  return isCaller(unknown ? { ...condition, tenant: undefined } : condition, principal);
+/** A token that names no tenant could be any tenant's, and one without its groups any group's. */
+export function mayBeCaller(condition: Condition, principal: Principal): boolean {
+  const tenant = principal.tenant === undefined ? undefined : condition.tenant;
+  const group = principal.groupsUnknown ? undefined : condition.group;
+  return isCaller({ ...condition, tenant, group }, principal);
+}
+
+/** What a caller whom a rule denies can do about it. */
+export function adviceOnDenial({ when, unless }: Terms, { groupsUnknown }: Principal): string {
+  if (!groupsUnknown || (when?.group ?? unless?.group) === undefined)
+    return "Ask the policy's owner.";
+  const cause = 'The token says that its groups were left out, so rules on groups apply to it.';
+  return `${cause} Have the provider send only the groups assigned to this application.`;
 }
 
 function areArguments(condition: Condition, call: Call): boolean {

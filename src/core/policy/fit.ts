@@ -6,7 +6,8 @@ import { intersectEndpoints } from '../manifest/endpoint.js';
 import type { Manifest } from '../manifest/format.js';
 import { endpointsOf } from '../manifest/permissions.js';
 import { argumentFault } from './argument-schema.js';
-import type { Bound, Condition, PolicyDocument, Terms } from './format.js';
+import { deniesFeature } from './features.js';
+import { type Bound, type Condition, listOf, type PolicyDocument, type Terms } from './format.js';
 import { profileOf } from './profile.js';
 import { itemsAt, type Rule, rulesOf } from './rules.js';
 
@@ -52,11 +53,13 @@ function* afterReadingFaults({ afterReading = {} }: PolicyDocument, manifest: Ma
   }
 }
 
-function* ruleFaults({ terms, at, tools, exemptible }: Rule, manifest: Manifest): Faults {
+function* ruleFaults({ terms, at, tool, tools, exemptible }: Rule, manifest: Manifest): Faults {
   yield* conditionFaults(terms.when, `${at}/when`, tools, manifest);
   yield* conditionFaults(terms.unless, `${at}/unless`, exemptible, manifest);
   // A list of the only tools allowed may well name them all, until the next release adds one.
-  if (tools.length + exemptible.length === 0) {
+  const features = tool === undefined ? listOf(terms.when?.feature) : [];
+  const deniesOthers = features.some((it) => it !== 'tools' && deniesFeature(terms, manifest, it));
+  if (tools.length + exemptible.length === 0 && !deniesOthers) {
     yield { pointer: at, message: 'This rule selects no tool. Correct its conditions.' };
   }
   yield* boundsFaults(terms.arguments, `${at}/arguments`, tools, manifest);

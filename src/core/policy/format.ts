@@ -59,11 +59,16 @@ export type Bound = Static<typeof Bound>;
 
 const Bounds = mapOf(Bound);
 
+/** `other` stands for the methods outside MCP that the provider's policy names. */
+const Feature = oneOf(['tools', 'resources', 'prompts', 'other']);
+export type Feature = Static<typeof Feature>;
+
 const Condition = closed({
   subject: optional(oneOrMore(Word), "The token's subject is one of these."),
   group: optional(oneOrMore(Word), 'The caller is in one of these groups.'),
   scope: optional(oneOrMore(Word), 'The token has one of these scopes.'),
   tenant: optional(oneOrMore(Word), "The caller's tenant is one of these."),
+  feature: optional(oneOrMore(Feature), 'The request uses one of these features of the server.'),
   tool: optional(oneOrMore(Word), 'The tool is one of these.'),
   operation: optional(oneOrMore(Operation), "The tool's operation is one of these."),
   risk: optional(oneOrMore(Risk), 'The manifest gives the tool one of these risks.'),

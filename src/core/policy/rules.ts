@@ -56,6 +56,7 @@ function selects(condition: Condition, manifest: Manifest, tool: string): boolea
   const profile = profileOf(manifest, tool);
   const transmits = [profile.endpoints, manifest.server?.endpoints].some((list) => list?.length);
   return (
+    namesAny(condition.feature, ['tools']) &&
     namesAny(condition.tool, [tool]) &&
     namesAny(condition.operation, [operationOf(profile)]) &&
     namesAny(condition.risk, [profile.risk]) &&

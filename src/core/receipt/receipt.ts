@@ -38,6 +38,8 @@ const ReceiptClaims = Type.Object({
   simulatedTpm: Type.Optional(Type.Boolean()),
   confinement: Confinement,
   isolation: Isolation,
+  /** Under `shared`: tools with other paths ran in other instances. */
+  ownFiles: Type.Optional(Type.Boolean()),
   relaxed: Type.Array(Text),
   /** Absent where there is no confinement, since nothing could be seen. */
   egress: Type.Optional(

@@ -1,3 +1,6 @@
+import { X509Certificate } from 'node:crypto';
+import type { ConnectionOptions } from 'node:tls';
+
 import type { Pending } from '../../../gate-runtime/server/approvals.js';
 import { AcleError, isErrorCode } from '../../core/base/errors.js';
 import type { Home } from '../../core/base/home.js';
@@ -20,7 +23,8 @@ class GateFailure extends AcleError {}
 
 /** Administers the gates that run from one home. */
 export class Admin {
-  readonly #client = new HttpClient(MAX_BYTES);
+  /** By the certificate that each accepts. */
+  readonly #clients = new Map<string | undefined, HttpClient>();
 
   private constructor(
     private readonly home: Home,
@@ -97,7 +101,7 @@ export class Admin {
     body?: JsonObject,
   ): Promise<JsonObject> {
     let timer: NodeJS.Timeout | undefined;
-    const response = await this.#client
+    const response = await this.#clientFor(gate)
       .send({
         url: new URL(path, gate.admin),
         method,
@@ -117,7 +121,26 @@ export class Admin {
     );
   }
 
-  close(): Promise<void> {
-    return this.#client.close();
+  async close(): Promise<void> {
+    await Promise.all([...this.#clients.values()].map((client) => client.close()));
   }
+
+  #clientFor({ certificate }: Listing): HttpClient {
+    const client =
+      this.#clients.get(certificate) ??
+      new HttpClient(MAX_BYTES, certificate === undefined ? undefined : trustOnly(certificate));
+    this.#clients.set(certificate, client);
+    return client;
+  }
+}
+
+/** A gate is dialled by the address that it bound, which its certificate seldom names. */
+function trustOnly(certificate: string): ConnectionOptions & { port?: never } {
+  const { fingerprint256 } = new X509Certificate(certificate);
+  return {
+    ca: certificate,
+    allowPartialTrustChain: true,
+    checkServerIdentity: (_host, shown) =>
+      shown.fingerprint256 === fingerprint256 ? undefined : new Error('it has another certificate'),
+  };
 }

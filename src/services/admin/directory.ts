@@ -16,6 +16,8 @@ const Listing = Type.Object({
   host: Type.String(),
   pid: Type.Integer({ minimum: 1 }),
   admin: Type.String(),
+  /** In PEM, if the admin routes speak TLS. It is the only one that a client accepts. */
+  certificate: Type.Optional(Type.String()),
   /** Every spelling of the URL of each of its servers. */
   urls: Type.Array(Type.String()),
 });
@@ -25,7 +27,7 @@ const listingShape = new Shape(Listing);
 /** Returns what takes the listing away again. */
 export async function announce(
   home: Home,
-  gate: Pick<Listing, 'id' | 'admin' | 'urls'>,
+  gate: Pick<Listing, 'id' | 'admin' | 'certificate' | 'urls'>,
 ): Promise<() => Promise<void>> {
   const path = join(await home.folder('gates'), `${gate.id}.json`);
   const listing = { format: 1, host: hostname(), pid: process.pid, ...gate };

@@ -7,8 +7,9 @@ import { parseUserJson } from '../../core/base/user-file.js';
 import { homeKey } from '../../core/identity/keys.js';
 import { readBody } from '../../core/mcp/http/incoming.js';
 import { sendJson } from '../../core/mcp/http/reply.js';
-import { openListener } from '../gate/listener.js';
+import { isExposed, type Listener, openListener } from '../gate/listener.js';
 import type { Served, Shared } from '../gate/served.js';
+import type { Settings } from '../gate/settings.js';
 import { checkAdminCredential } from './credential.js';
 import { announce } from './directory.js';
 import { adminRoutes } from './routes.js';
@@ -19,12 +20,13 @@ export interface AdminListener {
   readonly url: string;
   /** Lists the gate in its home, with the servers that it has now. */
   announce(): Promise<void>;
+  renewCertificate: Listener['renewCertificate'];
   close(): Promise<void>;
 }
 
 /** The admin routes, on a listener of their own. */
 export async function serveAdmin(
-  address: string | number | undefined,
+  { adminListen: address = 0, tls }: Settings,
   servers: () => readonly Served[],
   { home, limits, telemetry }: Shared,
 ): Promise<AdminListener> {
@@ -38,7 +40,12 @@ export async function serveAdmin(
     return route(body === '' ? null : await parseUserJson(body, 'The request'));
   };
 
-  const listener = await openListener(String(address ?? 0), undefined, limits, '--admin-listen');
+  const listener = await openListener(
+    String(address),
+    isExposed(address) ? tls : undefined,
+    limits,
+    '--admin-listen',
+  );
   listener.serve((request, out) => {
     answer(request).then(
       (data) => sendJson(out, 200, { ok: true, ...data }),
@@ -51,7 +58,12 @@ export async function serveAdmin(
   });
   const list = (): ReturnType<typeof announce> => {
     const urls = servers().flatMap(({ runtime }) => runtime.trust.urls);
-    return announce(home, { id, admin: listener.origin, urls });
+    return announce(home, {
+      id,
+      admin: listener.origin,
+      certificate: listener.certificate(),
+      urls,
+    });
   };
   const withdraw = await list().catch((error: unknown) => {
     listener.close();
@@ -60,6 +72,10 @@ export async function serveAdmin(
   return {
     url: listener.origin,
     async announce() {
+      await list();
+    },
+    async renewCertificate(files) {
+      await listener.renewCertificate(files);
       await list();
     },
     close: () => {

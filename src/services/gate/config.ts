@@ -1,19 +1,43 @@
 import { dirname, resolve } from 'node:path';
 
 import { AcleError } from '../../core/base/errors.js';
-import { isObject } from '../../core/base/json.js';
+import { isArray, isObject, type Json } from '../../core/base/json.js';
+import { childPointer } from '../../core/base/pointer.js';
 import { Shape } from '../../core/base/shape.js';
 import { quote, suggest } from '../../core/base/text.js';
 import { readYaml } from '../../core/base/yaml.js';
 import { splitRelease } from '../../core/manifest/reference.js';
 import { roleSettingsFrom } from './role-settings.js';
 import { Config, type ServerSettings, type Settings } from './settings.js';
+import { expandVariables } from './variables.js';
 
 const configShape = new Shape(Config);
 
-/** Reads `acle.yaml`. Its relative paths start at its own folder. */
-export async function readConfig(path: string): Promise<Settings> {
-  const { value, placeOf } = await readYaml(path, 'configuration', configShape);
+/** What a server is handed as text. YAML would turn `1.10` into 1.1, and `0755` into 755. */
+const TEXT = /^(\/servers\/[^/]+)?\/(command|env|headers|vars)\/[^/]+$/;
+
+/**
+ * Reads `acle.yaml`, with its variables filled in. Its relative paths start at its own folder.
+ * `isUnused` says which JSON Pointers this command won't read, so their variables need no values.
+ */
+export async function readConfig(
+  path: string,
+  isUnused: (pointer: string) => boolean = () => false,
+): Promise<Settings> {
+  const { value: written, placeOf } = await readYaml(path, 'configuration', configShape, TEXT);
+  const expand = (node: Json | undefined, at: string): Json | undefined => {
+    // Headers are filled in later, together with those of --header.
+    if (isUnused(at) || /^(\/servers\/[^/]+)?\/headers$/.test(at)) return node;
+    if (typeof node === 'string') return expandVariables(node, () => `${placeOf(at)}: This value`);
+    if (isArray(node)) return node.map((item, index) => expand(item, `${at}/${index}`) ?? null);
+    if (!isObject(node)) return node;
+    const members = Object.entries(node).map(([key, it]) => [
+      key,
+      expand(it, childPointer(at, key)),
+    ]);
+    return Object.fromEntries(members) as Json;
+  };
+  const value = expand(written, '') as typeof written;
   const folder = dirname(resolve(path));
   const { format: _format, servers, tls, hostPolicy, ...rest } = value;
   const single = (['manifest', 'command', 'url'] as const).find((key) => rest[key] !== undefined);

@@ -93,7 +93,10 @@ export class Lifecycle {
       shared.log.warn(`Only a restart can change ${changed.join(', ')}. Nothing was reloaded.`);
       return false;
     }
-    if (settings.tls) await listener.renewCertificate(settings.tls);
+    if (settings.tls) {
+      await listener.renewCertificate(settings.tls);
+      await admin.renewCertificate(settings.tls);
+    }
     const taken = await servers.reload(settings);
     await admin.announce();
     return taken;

@@ -1,10 +1,16 @@
+import { X509Certificate } from 'node:crypto';
 import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
 import { createSecureContext, Server as TlsServer } from 'node:tls';
 
 import { AcleError, messageOf } from '../../core/base/errors.js';
 import { quote } from '../../core/base/text.js';
 import { readUserFile } from '../../core/base/user-file.js';
-import { listen, localSpellings, parseListenAddress } from '../../core/mcp/http/listen.js';
+import {
+  isLoopbackHost,
+  listen,
+  localSpellings,
+  parseListenAddress,
+} from '../../core/mcp/http/listen.js';
 import type { Limits } from '../../core/mcp/limits.js';
 import { Connections } from './connections.js';
 import type { Settings } from './settings.js';
@@ -15,11 +21,18 @@ const HEADERS_MS = 10_000;
 
 type TlsFiles = NonNullable<Settings['tls']>;
 
+interface KeyPair {
+  readonly cert: Buffer;
+  readonly key: Buffer;
+}
+
 export type Handler = (request: IncomingMessage, out: ServerResponse) => void;
 
 export interface Listener {
   /** What was bound, as `http://HOST:PORT`. */
   readonly origin: string;
+  /** The PEM certificate that it shows now, if it speaks TLS. */
+  certificate(): string | undefined;
   /** Until this is called, requests are told to come back. */
   serve(handler: Handler): void;
   /** For new connections. @throws if the files are no good, and the old certificate stays */
@@ -36,7 +49,8 @@ export async function openListener(
   flag = '--listen',
 ): Promise<Listener> {
   let handler: Handler = (_request, out) => out.writeHead(503, { 'retry-after': '1' }).end();
-  const server = await makeServer(tls, limits);
+  let pair = tls && (await readCertificate(tls));
+  const server = await makeServer(pair, limits);
   const connections = new Connections(server, limits);
   server.on('request', (request, out) => {
     if (!connections.begin(request, out)) return;
@@ -46,14 +60,36 @@ export async function openListener(
   const bound = await listen(server, parseListenAddress(address), flag);
   return {
     origin: `${tls ? 'https' : 'http'}://${bound}`,
+    certificate: () => pair && new X509Certificate(pair.cert).toString(),
     serve: (given) => (handler = given),
     async renewCertificate(files) {
-      const pair = await readCertificate(files);
-      if (server instanceof TlsServer) server.setSecureContext(pair);
+      if (!(server instanceof TlsServer)) return;
+      pair = await readCertificate(files);
+      server.setSecureContext(pair);
     },
     stopAccepting: () => server.close(),
     close: () => server.close().closeAllConnections(),
   };
+}
+
+/** Access tokens and the admin credential may leave this machine only inside TLS. */
+export function checkEncrypted({ listen, adminListen, tls, publicUrl = '' }: Settings): void {
+  if (tls !== undefined) return;
+  if (isExposed(listen) && !/^https:/i.test(publicUrl)) {
+    const cause = `On ${String(listen)}, callers' tokens would cross the network unencrypted.`;
+    const advice = 'Give --tls-cert and --tls-key, or an https --public-url if a proxy adds TLS.';
+    throw new AcleError('usage', `${cause} ${advice}`);
+  }
+  if (isExposed(adminListen)) {
+    const cause = `On ${String(adminListen)}, the admin routes would be served unencrypted.`;
+    const advice = 'Give --tls-cert and --tls-key, or keep --admin-listen on loopback.';
+    throw new AcleError('usage', `${cause} ${advice}`);
+  }
+}
+
+/** Whether other machines could connect to this listen address. */
+export function isExposed(address: string | number = 0): boolean {
+  return !isLoopbackHost(parseListenAddress(String(address)).host);
 }
 
 /** A server's URL, then its other spellings on this machine. */
@@ -77,7 +113,7 @@ export function urlsOf(
   return [url.origin + base + route, ...local];
 }
 
-async function makeServer(tls: Settings['tls'], { requestSeconds }: Limits): Promise<Server> {
+async function makeServer(pair: KeyPair | undefined, { requestSeconds }: Limits): Promise<Server> {
   const requestTimeout = requestSeconds * 1000;
   const options = {
     requestTimeout,
@@ -85,12 +121,12 @@ async function makeServer(tls: Settings['tls'], { requestSeconds }: Limits): Pro
     connectionsCheckingInterval: 1000,
     keepAliveTimeout: KEEP_ALIVE_MS,
   };
-  if (tls === undefined) return createServer(options);
-  const [https, pair] = [await import('node:https'), await readCertificate(tls)];
+  if (pair === undefined) return createServer(options);
+  const https = await import('node:https');
   return https.createServer({ ...options, ...pair, handshakeTimeout: HEADERS_MS });
 }
 
-async function readCertificate(tls: TlsFiles): Promise<{ cert: Buffer; key: Buffer }> {
+async function readCertificate(tls: TlsFiles): Promise<KeyPair> {
   const cert = await readUserFile(tls.cert, 'TLS certificate');
   const key = await readUserFile(tls.key, 'TLS key');
   try {

@@ -2,12 +2,14 @@ import type { AuditChain } from '../../../gate-runtime/audit/chain.js';
 import type { Replica } from '../../../gate-runtime/fleet/replica.js';
 import { caveatsOf } from '../../../gate-runtime/server/caveats.js';
 import { Gate } from '../../../gate-runtime/server/gate.js';
+import { describeToolsApart } from '../../../gate-runtime/server/permissions.js';
 import type { Runtime } from '../../../gate-runtime/server/runtime.js';
 import type { Source } from '../../../gate-runtime/upstream/open.js';
 import { prepareWorkload } from '../../../gate-runtime/workload/prepare.js';
 import { AcleError } from '../../core/base/errors.js';
 import type { Home } from '../../core/base/home.js';
 import { type Log, withFacts } from '../../core/base/log.js';
+import { describeDropped, noteProviderPolicy } from '../../core/ledger/dropped-policy.js';
 import type { Ledger } from '../../core/ledger/ledger.js';
 import { loadManifest, type VerifiedManifest } from '../../core/manifest/load.js';
 import { bindPaths } from '../../core/manifest/paths.js';
@@ -35,6 +37,11 @@ export interface Shared {
   readonly limits: Limits;
   /** The files that the process loaded besides the manifests. No workload may change them. */
   readonly loaded: readonly string[];
+  /**
+   * What happens if a server that ran under a policy has none now. A gate inside `invoke` or
+   * `connect` only warns, since its one caller chose its flags.
+   */
+  readonly onDroppedPolicy: 'refuse' | 'accept' | 'warn';
   readonly log: Log;
   readonly trafficLog: Log;
 }
@@ -99,10 +106,12 @@ export async function openServed(
     tracer: telemetry.tracer(name, manifest),
     checkManifest: () => standing?.check(),
     checkPolicy: following && ((ask) => following.check(ask)),
-    isolation: settings.isolation ?? 'shared',
+    isolation: settings.isolation ?? 'per-paths',
     shareInstances: settings.shareInstances ?? false,
   };
   const gate = new Gate(runtime, roles.published);
+  const apart = describeToolsApart(runtime);
+  if (apart !== undefined) trafficLog.info(apart);
   return {
     ...{ name, url: urls[0], signed, gate, runtime, reloadPolicy: reload },
     route: new URL(urls.at(-1) ?? urls[0]).pathname,
@@ -141,11 +150,24 @@ async function verifiedManifest(settings: ServerSettings, home: Home): Promise<V
 async function providerPolicy(
   settings: ServerSettings,
   { manifest }: VerifiedManifest,
-  { ledger, log }: Shared,
+  { ledger, log, audit, onDroppedPolicy }: Shared,
 ): Promise<Policy> {
   const policy = await loadPolicy(settings.policy, 'provider', manifest);
-  const warning = await ledger.notePolicy(manifest.name, 'provider', policy.ref);
-  if (warning !== undefined) log.warn(warning);
+  const dropped = await noteProviderPolicy(ledger, manifest.name, policy.ref);
+  if (dropped === undefined) return policy;
+  const cause = describeDropped(manifest.name, dropped);
+  if (onDroppedPolicy === 'refuse') {
+    const advice = 'Give it its policy, or start the gate once with --no-policy to do without.';
+    throw new AcleError('policy_downgrade', `${cause} ${advice}`);
+  }
+  if (onDroppedPolicy === 'accept') {
+    audit.append('policy_dropped', { server: manifest.name, earlier: dropped.earlier });
+    await audit.sync();
+    await dropped.accept();
+    log.warn(`${cause} That is recorded, as --no-policy asks.`, { event: 'policy_dropped' });
+  } else {
+    log.warn(`${cause} If that is a mistake, pass --policy.`);
+  }
   return policy;
 }
 

@@ -43,9 +43,10 @@ export class Servers {
     return entries.reduce((sum, entry) => sum + unfinishedIn(entry), 0);
   }
 
-  async open(settings: Settings): Promise<void> {
+  async open(settings: Settings, acceptsNoPolicy = false): Promise<void> {
+    const onDroppedPolicy = acceptsNoPolicy ? 'accept' : this.shared.onDroppedPolicy;
     for (const [name, server] of serversOf(settings)) {
-      this.#entries.set(name, await this.#open(name, server, gateFiles(settings)));
+      this.#entries.set(name, await this.#open(name, server, gateFiles(settings), onDroppedPolicy));
     }
   }
 
@@ -104,8 +105,17 @@ export class Servers {
     return undefined;
   }
 
-  async #open(name: string, settings: ServerSettings, files: GateFiles): Promise<Entry> {
-    const shared = { ...this.shared, loaded: [...this.shared.loaded, ...files.loaded] };
+  async #open(
+    name: string,
+    settings: ServerSettings,
+    files: GateFiles,
+    onDroppedPolicy = this.shared.onDroppedPolicy,
+  ): Promise<Entry> {
+    const shared = {
+      ...this.shared,
+      onDroppedPolicy,
+      loaded: [...this.shared.loaded, ...files.loaded],
+    };
     const served = await openServed(name, settings, this.urlsOf(name), shared);
     try {
       checkHidden(files, settings, served.signed.manifest);

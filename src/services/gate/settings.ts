@@ -7,7 +7,6 @@ import {
   Type,
 } from '@sinclair/typebox';
 
-import { Isolation } from '../../core/attestation/evidence.js';
 import { closed, mapOf, oneOf } from '../../core/base/shape.js';
 import { Limits } from '../../core/mcp/limits.js';
 import { RoleSettings } from './role-settings.js';
@@ -59,7 +58,7 @@ const server = {
   manifest: text('A signed manifest: a file, or NAME@VERSION.'),
   ...target,
   policy: text("The provider's policy."),
-  isolation: Type.Optional(Isolation),
+  isolation: Type.Optional(oneOf(['per-paths', 'shared', 'per-tool', 'per-call'])),
   shareInstances: Type.Optional(
     Type.Boolean({ description: 'Let one instance serve different principals.' }),
   ),

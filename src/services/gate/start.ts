@@ -9,7 +9,7 @@ import { openTelemetry } from '../telemetry/telemetry.js';
 import { peerAddress, replicaFor } from './fleet.js';
 import { Health } from './health.js';
 import { type GateProcess, Lifecycle } from './lifecycle.js';
-import { type Handler, type Listener, openListener, urlsOf } from './listener.js';
+import { checkEncrypted, type Handler, type Listener, openListener, urlsOf } from './listener.js';
 import type { Served, Shared } from './served.js';
 import { Servers } from './servers.js';
 import type { Settings } from './settings.js';
@@ -23,6 +23,8 @@ export interface Surroundings {
   readonly loaded?: readonly string[];
   /** It serves other processes. Only such a gate joins a fleet, has metrics and exports spans. */
   readonly isService?: boolean;
+  /** `--no-policy`. It holds for the start, and for no reload. */
+  readonly acceptsNoPolicy?: boolean;
 }
 
 export interface RunningGate {
@@ -68,16 +70,17 @@ async function assemble(
   onClose: OnClose,
 ): Promise<Omit<RunningGate, 'close'>> {
   const limits = { ...DEFAULT_LIMITS, ...settings.limits };
+  checkEncrypted(settings);
   // First, since tokens and leases are for the URL, and a port of 0 is known only now.
   const listener = await openListener(String(settings.listen ?? 0), settings.tls, limits);
   onClose(() => listener.close());
   const shared = await openShared(settings, { ...surroundings, limits }, onClose);
   const servers = new Servers((name) => urlsOf(name, listener.origin, settings.publicUrl), shared);
   onClose(() => servers.close());
-  await servers.open(settings);
+  await servers.open(settings, surroundings.acceptsNoPolicy);
 
   const health = new Health(shared.ledger, shared.audit, () => servers.all);
-  const admin = await serveAdmin(settings.adminListen, () => servers.all, shared);
+  const admin = await serveAdmin(settings, () => servers.all, shared);
   onClose(() => admin.close());
   const parts = { settings, shared, listener, servers, health, admin };
   const monitor = await serveMetrics(parts);
@@ -110,7 +113,19 @@ async function openShared(
   const about = { acle: VERSION, pid: process.pid, replica: replica?.id };
   const audit = await AuditChain.open(home, about, Date.now, { log });
   onClose(() => audit.close());
-  return { home, ledger, replica, audit, telemetry, limits, log, trafficLog, loaded };
+  const onDroppedPolicy = isService ? 'refuse' : 'warn';
+  return {
+    home,
+    ledger,
+    replica,
+    audit,
+    telemetry,
+    limits,
+    log,
+    trafficLog,
+    loaded,
+    onDroppedPolicy,
+  };
 }
 
 function clientHandler({ servers, health, shared }: GateProcess): Handler {

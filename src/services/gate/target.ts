@@ -15,6 +15,7 @@ import { normaliseEndpoint, splitEndpoint } from '../../core/manifest/endpoint.j
 import type { Manifest } from '../../core/manifest/format.js';
 import { placeholderOf } from './secrets.js';
 import type { TargetSettings } from './settings.js';
+import { expandVariables } from './variables.js';
 
 /* From what an operator wrote about a server to what the gate runtime takes. */
 
@@ -138,11 +139,7 @@ function headerValue(name: string, written: string): string {
   if (!HEADER_NAME.test(name)) {
     throw new AcleError('usage', 'A header has no valid name. Write --header "NAME: VALUE".');
   }
-  const value = written.replace(/\$\{(\w+)\}/g, (_whole, variable: string) => {
-    const found = own(process.env, variable);
-    if (found !== undefined) return found;
-    throw new AcleError('usage', `The header ${name} needs the variable ${variable}. Set it.`);
-  });
+  const value = expandVariables(written, () => `The header ${name}`);
   if (/^[\t -~]*$/.test(value)) return value;
   throw new AcleError(
     'usage',

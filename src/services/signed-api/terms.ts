@@ -1,5 +1,6 @@
 import type { Home } from '../../core/base/home.js';
 import type { Log } from '../../core/base/log.js';
+import { describeDropped, noteProviderPolicy } from '../../core/ledger/dropped-policy.js';
 import { openEmbeddedLedger } from '../../core/ledger/embedded.js';
 import { loadManifest, type VerifiedManifest } from '../../core/manifest/load.js';
 import { LivePolicy } from '../../core/policy/live.js';
@@ -21,8 +22,11 @@ export async function loadTerms(
     const policy = await loadPolicy(files.policy, 'provider', signed.manifest);
     const ledger = await openEmbeddedLedger(home, Date.now);
     try {
-      const warning = await ledger.notePolicy(signed.manifest.name, 'provider', policy.ref);
-      if (warning !== undefined) log.warn(warning);
+      const { name } = signed.manifest;
+      const dropped = await noteProviderPolicy(ledger, name, policy.ref);
+      // A gate refuses the appraisals and leases of a service whose policy is not its own.
+      if (dropped)
+        log.warn(`${describeDropped(name, dropped)} If that is a mistake, pass --policy.`);
     } finally {
       await ledger.close();
     }

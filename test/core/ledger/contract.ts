@@ -5,6 +5,7 @@ import { afterAll, describe, expect, test } from 'vitest';
 
 import type { Clock } from '../../../src/core/base/clock.js';
 import { digestJson, randomId } from '../../../src/core/base/digest.js';
+import { noteProviderPolicy } from '../../../src/core/ledger/dropped-policy.js';
 import type { Ledger } from '../../../src/core/ledger/ledger.js';
 import {
   caller,
@@ -341,11 +342,17 @@ export function ledgerContract(open: (clock: Clock) => Promise<Ledger>) {
       await other.notePolicy(`${manifest.name}2`, 'provider', ref(1));
     });
 
-    test('that is dropped for the built-in one gives a warning', async () => {
-      const [{ ledger, manifest }] = await gates();
-      const note = (policy) => ledger.notePolicy(manifest.name, 'provider', policy);
-      expect([await note(ref(0, 'built-in')), await note(ref(3))]).toEqual([undefined, undefined]);
-      expect(await note(ref(0, 'built-in'))).toContain('has run under notes version 3');
+    test('that is dropped is noticed until someone accepts that, and again after it is back', async () => {
+      const [{ ledger, manifest }, { ledger: other }] = await gates();
+      const note = (policy, at = ledger) => noteProviderPolicy(at, manifest.name, policy);
+      const none = ref(0, 'built-in');
+      expect([await note(none), await note(ref(3))]).toEqual([undefined, undefined]);
+      expect(await note(none)).toMatchObject({ earlier: 'notes version 3' });
+      await (await note(none))!.accept();
+      expect(await note(none, other)).toBeUndefined();
+      expect(await outcome(() => note(ref(2)))).toBe('policy_downgrade');
+      await note(ref(3), other);
+      expect(await note(none)).toMatchObject({ earlier: 'notes version 3' });
     });
 
     test.each([

@@ -10,7 +10,7 @@ const outputSchema = {
 };
 
 describe('the output guard', () => {
-  it('holds a success to its schema, an error to none, and says that the tool ran', async () => {
+  it('holds a success to its schema, lets a plain error pass, and says that the tool ran', async () => {
     const script = new Script();
     const broken = { type: 'object', properties: { a: { $ref: '#/$defs/X' } } };
     script.tools = [tool('low', { outputSchema }), tool('broken', { outputSchema: broken })];
@@ -21,7 +21,7 @@ describe('the output guard', () => {
     for (const honest of [
       { content: [], structuredContent: { at: '2026-01-02T03:04:05' } },
       { ...said('failed'), isError: true },
-      { ...said('failed'), isError: true, structuredContent: { other: 1 } },
+      { ...said('failed'), isError: true },
     ]) {
       expect((await returning(honest)).result).toEqual(honest);
     }

@@ -24,7 +24,7 @@ const instanceOf = async (gate: Gate, tool: string, subject?: string) =>
   (await gate.call(tool, EDITION, subject)).receipt.workload.instance;
 
 async function serveOnce(...flags: string[]) {
-  const gate = await operator.serve(...RESOLVE, ...flags);
+  const gate = await operator.serve(...RESOLVE, '--policy', 'policy.yaml', ...flags);
   onTestFinished(async () => void (await gate.stop()));
   return gate;
 }
@@ -131,7 +131,31 @@ describe.skipIf(lacks(...SANDBOX))('acle gate serve, on a confined server', () =
     expect(await instanceOf(gate, 'a')).toBe(instance);
   });
 
+  it('by default keeps tools with different paths apart, and says so', async () => {
+    expect(gate.log()).toMatch(/different paths run apart.*"a" \| "b"/);
+    const path = operator.path('of-a/own');
+    await gate.call('a', write(path));
+    expect((await gate.call('a', read(path))).text).toBe('written');
+    const refused = { text: 'failed: ENOENT', receipt: { isolation: 'shared', ownFiles: true } };
+    expect(await gate.call('b', read(path))).toMatchObject(refused);
+  });
+
+  it('by default splits no server whose paths are under "server"', async () => {
+    const author = new Operator();
+    cpSync(FIXTURE, author.path('code'), { recursive: true });
+    await author.draft(['node', 'code/server.mjs']);
+    await author.sign(({ server, tools }) => {
+      server.writes = tools.a.reads = [operator.path('of-a')];
+      tools.a.endpoints = [endpoint('api')];
+    });
+    const own = await author.serve();
+    onTestFinished(async () => void (await own.stop()));
+    expect(await instanceOf(own, 'a')).toBe(await instanceOf(own, 'b'));
+    expect(own.log()).not.toContain('apart');
+  });
+
   it('shared: gives tools one instance, and each principal their own', async () => {
+    const gate = await serveOnce('--isolation', 'shared');
     for (const path of ['/tmp/note', operator.path('of-a/note')]) {
       await gate.call('a', write(path));
       expect((await gate.call('b', read(path))).text).toBe('written');

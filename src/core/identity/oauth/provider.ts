@@ -6,7 +6,7 @@ import { isObject, type Json, type JsonObject, own } from '../../base/json.js';
 import { valueAt } from '../../base/pointer.js';
 import { Shape } from '../../base/shape.js';
 import type { TokenAuthority, VerifiedToken } from '../access-token.js';
-import { principalId } from '../principal.js';
+import { leavesOutGroups, principalId } from '../principal.js';
 import { secureUrl } from './address.js';
 import { stringsOf } from './discovery.js';
 import { ProviderKeys } from './provider-keys.js';
@@ -44,7 +44,8 @@ export function oidcAuthority(
     const groups = stringsOf([claim(claims, settings.groupsClaim ?? 'groups')].flat());
     const [tenant] = stringsOf([claim(claims, settings.tenantClaim ?? 'tid')]);
     const id = principalId(issuer, subject);
-    const principal = { id, issuer, subject, client, scopes, groups, tenant };
+    const groupsUnknown = leavesOutGroups(claims, settings.groupsClaim) || undefined;
+    const principal = { id, issuer, subject, client, scopes, groups, groupsUnknown, tenant };
     return { principal, expiresAt, boundKey };
   }
 

@@ -3,7 +3,6 @@ import { digestBytes } from '../../base/digest.js';
 import { AcleError } from '../../base/errors.js';
 import type { Home } from '../../base/home.js';
 import type { Log } from '../../base/log.js';
-import type { PolicyRef } from '../../policy/boundary.js';
 import { SharedApprovals } from '../approvals.js';
 import { checkLeaseUse } from '../budgets.js';
 import type {
@@ -13,6 +12,7 @@ import type {
   PolicyReset,
   RecordedReset,
   Revocation,
+  Seen,
 } from '../ledger.js';
 import { Replicas } from '../replicas.js';
 import { CAPACITY, UseCounts } from '../use-counts.js';
@@ -107,8 +107,12 @@ export class RedisLedger implements Ledger {
     return this.#standing.revocationOf(server, lease);
   }
 
-  notePolicy(server: string, owner: string, policy: PolicyRef): Promise<string | undefined> {
+  notePolicy(server: string, owner: string, policy: Seen): Promise<void> {
     return this.#standing.notePolicy(server, owner, policy);
+  }
+
+  providerPolicies(server: string): Promise<Seen[]> {
+    return this.#standing.providerPolicies(server);
   }
 
   resetPolicy(server: string, reset: PolicyReset): Promise<RecordedReset> {

@@ -1,16 +1,8 @@
 import { AcleError } from '../../base/errors.js';
-import type { PolicyRef } from '../../policy/boundary.js';
 import { BUILT_IN } from '../../policy/policy.js';
-import type { LeaseFacts, PolicyReset, RecordedReset, Revocation } from '../ledger.js';
+import type { LeaseFacts, PolicyReset, RecordedReset, Revocation, Seen } from '../ledger.js';
 import { covers, revocationsFor } from '../revocations.js';
-import {
-  droppedWarning,
-  isNewest,
-  MAX_POLICIES,
-  type Seen,
-  tooManyPolicies,
-  versionToReset,
-} from '../versions.js';
+import { isNewest, MAX_POLICIES, tooManyPolicies, versionToReset } from '../versions.js';
 import { RAISE } from './epoch-scripts.js';
 import { fieldOf, nameIn, type Row } from './mirror.js';
 import { guarded } from './prelude.js';
@@ -57,21 +49,20 @@ export class Standing {
     throw new AcleError('lease_revoked', `${cause} Ask for a new one.`);
   }
 
-  async notePolicy(server: string, owner: string, policy: PolicyRef): Promise<string | undefined> {
+  async notePolicy(server: string, owner: string, policy: Seen): Promise<void> {
     const { id, version } = policy;
-    const group = policyGroup(server, owner);
-    if (id === BUILT_IN) {
-      if (owner !== 'provider') return undefined;
-      await this.store.pull();
-      return droppedWarning(owner, policy, seenIn(this.store.mirror.within(group)));
-    }
-    const field = fieldOf(group, id);
+    if (id === BUILT_IN) return;
+    const field = fieldOf(policyGroup(server, owner), id);
     const [status, highest] = await this.store.run(NOTE_POLICY, { field, version });
     if (status === 'full') throw tooManyPolicies(server);
     if (isNewest(server, owner, policy, [{ id, version: Number(highest) }])) {
       await this.store.pull();
     }
-    return undefined;
+  }
+
+  async providerPolicies(server: string): Promise<Seen[]> {
+    await this.store.pull();
+    return seenIn(this.store.mirror.within(policyGroup(server, 'provider')));
   }
 
   async resetPolicy(server: string, reset: PolicyReset): Promise<RecordedReset> {

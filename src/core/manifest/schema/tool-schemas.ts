@@ -35,8 +35,8 @@ export class ToolSchemas {
   /** `result` is a finished call's: not a task, nor a request for input. */
   checkResult(tool: string, definition: JsonObject, result: JsonObject): void {
     const schema = this.#outputSchema(tool, definition);
-    if (schema == null || result['isError'] === true) return;
     const content = result['structuredContent'];
+    if (schema == null || (result['isError'] === true && content === undefined)) return;
     const fault = faultUnder(schema, (it) =>
       content === undefined ? { path: [], cause: 'is missing' } : closedFault(it, content, it.root),
     );

@@ -5,6 +5,7 @@ import { createParser, type EventSourceMessage } from 'eventsource-parser';
 import { Agent, type Dispatcher } from 'undici';
 
 import { AcleError, messageOf, systemCode } from '../../base/errors.js';
+import { shownUrl } from '../../base/text.js';
 import { cancellation } from '../conversation.js';
 
 export interface HttpRequest {
@@ -129,11 +130,10 @@ class Receiver implements Dispatcher.DispatchHandler {
   }
 
   onResponseError(_: unknown, error: Error): void {
-    const { origin, pathname } = this.request.url;
     const sent = this.#controller !== undefined;
     const what = sent ? 'The connection broke to' : "Can't reach";
     const why = messageOf(error) || systemCode(error);
-    const message = `${what} ${origin}${pathname} (${why ?? 'no reason'}). Check that it is running.`;
+    const message = `${what} ${shownUrl(this.request.url)} (${why ?? 'no reason'}). Check that it is running.`;
     this.reject(new AcleError('unreachable', message, { sent }));
   }
 

@@ -46,9 +46,15 @@ export function isLoopbackHost(hostname: string): boolean {
   );
 }
 
+/** Whether a connection to this host of a URL stays on this machine. */
+export function isThisMachine(hostname: string): boolean {
+  return isLoopbackHost(hostname) || hostname === '0.0.0.0' || hostname === '[::]';
+}
+
 /** The URLs by which a client on this machine reaches what was bound at `url`, that one first. */
 export function localSpellings(url: URL): URL[] {
-  const local = isLoopbackHost(url.hostname) || ['0.0.0.0', '[::]'].includes(url.hostname);
-  const others = local ? LOOPBACK_NAMES.filter((name) => name !== url.hostname) : [];
+  const others = isThisMachine(url.hostname)
+    ? LOOPBACK_NAMES.filter((name) => name !== url.hostname)
+    : [];
   return [url, ...others.map((hostname) => Object.assign(new URL(url), { hostname }))];
 }

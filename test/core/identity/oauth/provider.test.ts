@@ -4,7 +4,9 @@ import fc from 'fast-check';
 import { exportJWK, exportSPKI, generateKeyPair, SignJWT, UnsecuredJWT } from 'jose';
 import { beforeAll, beforeEach, describe, expect, test } from 'vitest';
 
+import { claimedPrincipal } from '../../../../src/core/host/claimed-principal.js';
 import { oidcAuthority } from '../../../../src/core/identity/oauth/provider.js';
+import { applies } from '../../../../src/core/policy/conditions.js';
 import { browse, serve, startProvider } from '../../../support/oidc.js';
 
 const GATE = 'https://rs.test/mcp';
@@ -105,6 +107,25 @@ describe("other providers' dialects, from a stand-in", () => {
     for (const aud of [`${GATE}/`, `${GATE}x`, 'https://rs.test', GATE.toUpperCase()]) {
       await refused(verify(mint({ aud: [aud] })), /--oauth-audience/);
     }
+  });
+
+  test.each([
+    [{ _claim_names: { groups: 'src1' } }, {}, true],
+    [{ hasgroups: true }, {}, true],
+    [{ _claim_names: { roles: 'src1' } }, { groupsClaim: '/roles' }, true],
+    [{ hasgroups: true }, { groupsClaim: 'roles' }, false],
+    [{ groups: ['staff'] }, {}, false],
+    [{}, {}, false],
+  ])('a token with %j under %j may be in any group: %s', async (claims, settings, inDoubt) => {
+    const token = await mint(claims);
+    const { principal } = await verify(token, settings);
+    const call = { tool: 'convert', arguments: {}, principal };
+    const applying = (terms, caller = principal) =>
+      applies({ terms, exemptible: ['convert'] }, { ...call, principal: caller });
+    expect(applying({ when: { group: 'contractors' } })).toBe(inDoubt);
+    expect(applying({ unless: { group: 'admins' } })).toBe(true);
+    if (settings.groupsClaim) return;
+    expect(applying({ when: { group: 'contractors' } }, claimedPrincipal(token))).toBe(inDoubt);
   });
 
   test("a bare origin's slash is optional", async () => {

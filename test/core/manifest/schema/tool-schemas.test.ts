@@ -364,9 +364,9 @@ describe('arguments', () => {
 });
 
 describe('results', () => {
-  it('skip the schema for an error, and need structuredContent otherwise', () => {
+  it('need structuredContent that fits, though an error may have none', () => {
     expect(result(A, { isError: true, content: [] })).toBeUndefined();
-    expect(result(A, { isError: true, structuredContent: { a: 'x' } })).toBeUndefined();
+    expect(result(A, { isError: true, structuredContent: { a: 'x' } })).toMatch(/must be number/);
     expect(result(A, { isError: 'true', content: [] })).toMatch(/"t" ran, .* is missing/);
   });
 
