@@ -24,6 +24,7 @@ export function admittedClaims(
     manifest,
     workload: { name, code, instance },
     evidence: appraisal.claims.evidence,
+    simulatedTpm: appraisal.claims.simulatedTpm,
     confinement,
     isolation,
     ownFiles,

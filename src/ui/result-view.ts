@@ -10,13 +10,13 @@ export function resultText({ content, structuredContent }: JsonObject): string {
 
 /** What a receipt vouches for, in one line. */
 export function receiptSummary(receipt: ReceiptClaims): string {
-  const { evidence, confinement, egress } = receipt;
+  const { confinement, egress } = receipt;
   const reached =
     egress === undefined
       ? 'endpoints unknown'
       : `contacted ${egress.contacted.join(', ') || 'nothing'}`;
   const chained = receipt.upstream ? ", with an upstream gate's receipt inside" : '';
-  return `evidence ${evidence}, confinement ${confinement}, ${reached}${chained}`;
+  return `evidence ${evidenceOf(receipt)}, confinement ${confinement}, ${reached}${chained}`;
 }
 
 /** A label and its value for each thing that a receipt says. */
@@ -37,7 +37,7 @@ export function receiptRows(receipt: ReceiptClaims): [string, string][] {
     ['gate', receipt.iss],
     ['workload', `${workload.name} ${workload.code ?? '(remote, not measured)'}`],
     ['manifest', receipt.manifest],
-    ['evidence', receipt.evidence],
+    ['evidence', evidenceOf(receipt)],
     ['confinement', receipt.confinement],
     ['isolation', isolation === 'shared' ? `shared: ${sharing}` : isolation],
     ['contacted', egress ? (egress.contacted.join(', ') || 'nothing') + overlap : 'unknown'],
@@ -49,6 +49,13 @@ export function receiptRows(receipt: ReceiptClaims): [string, string][] {
     ['audit', `${audit.chain} #${audit.seq}`],
   ];
   return rows.filter(([, value]) => value !== '');
+}
+
+function evidenceOf({ evidence, simulatedTpm }: ReceiptClaims): string {
+  if (evidence !== 'tpm' || simulatedTpm === false) return evidence;
+  return simulatedTpm
+    ? 'tpm (a simulator, or no boot was measured: it proves nothing about the host)'
+    : "tpm (the receipt doesn't say whether it was a simulator)";
 }
 
 function observedRows({ requests, files }: ReceiptClaims): [string, string][] {

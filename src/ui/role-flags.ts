@@ -1,5 +1,6 @@
 import { Flags, type Interfaces } from '@oclif/core';
 
+import { DEFAULT_PCRS, parsePcrs } from '../core/attestation/tpm/pcrs.js';
 import type { RoleSettings } from '../services/gate/role-settings.js';
 import { oauthFlags, oauthFrom } from './oauth-flags.js';
 
@@ -12,6 +13,11 @@ export const roleFlags = {
     ...roles,
     helpValue: 'TCTI',
     description: 'Attest with this TPM, such as device:/dev/tpmrm0. Default: software evidence.',
+  }),
+  'tpm-pcrs': Flags.string({
+    ...roles,
+    helpValue: 'N,N…',
+    description: `The PCRs that it is enrolled with and quotes. Default: ${DEFAULT_PCRS.join()}.`,
   }),
   verifier: Flags.string({
     ...roles,
@@ -35,5 +41,6 @@ export function roleSettingsIn(
 ): RoleSettings {
   const { tpm, verifier, issuer, 'service-ca': serviceCa } = flags;
   const oauth = oauthFrom(flags);
-  return { tpm, verifier, issuer, serviceCa, ...(Object.keys(oauth).length > 0 && { oauth }) };
+  const tpmPcrs = parsePcrs(flags['tpm-pcrs']);
+  return { tpm, tpmPcrs, verifier, issuer, serviceCa, ...(Object.keys(oauth).length > 0 && { oauth }) };
 }

@@ -76,7 +76,7 @@ test('an enrolment is not replaced by an approval', async () => {
   const home = await sampleHome();
   const [{ id }] = await awaitingApproval(home);
   const path = join(home.root, 'tpm', `${vectorJson('tpm/quote-1.json').id}.json`);
-  await expectRefused(saved(NEWER, path), () => approveEnrolment(home, id));
+  await expectRefused(saved(NEWER.replace('2', '3'), path), () => approveEnrolment(home, id));
 });
 
 test('acle.yaml, for a gate and for an Issuer', async () => {

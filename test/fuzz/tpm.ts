@@ -12,6 +12,7 @@ const read = (name: string) =>
   JSON.parse(readFileSync(new URL(`../vectors/tpm/${name}`, import.meta.url), 'utf8'));
 const { quote, binding } = read('quote-1.json');
 const bytesOf = (base64: string) => Buffer.from(base64, 'base64');
+const PCRS = [0, 1, 2, 3, 4, 7, 11];
 const WORDS = ['\0', '\0\0', '\0\x20', '\xff\xff', '\0\x10', '\0\x0b'];
 
 /* The oracles are the layouts of the TPM 2.0 Library, Part 2, as patterns over hex. */
@@ -43,7 +44,7 @@ function damaged(member: 'signature' | 'pcrs') {
   const [key, sample] = [attestationKey(quote.key), bytesOf(quote[member])];
   return byteMutants([sample], WORDS).map((bytes) => () => {
     const changed = { ...quote, [member]: bytes.toString('base64') };
-    const accepted = unlessRefused(() => verifyQuote(changed, key, binding)) !== undefined;
+    const accepted = unlessRefused(() => verifyQuote(changed, key, binding, PCRS)) !== undefined;
     assert.equal(accepted, bytes.equals(sample), bytes.toString('hex'));
     return accepted;
   });
@@ -58,7 +59,7 @@ function resigned() {
     const hex = `0018000b0020${pair.toString('hex', 0, 32)}0020${pair.toString('hex', 32)}`;
     const signature = Buffer.from(hex, 'hex').toString('base64');
     const changed = { ...quote, attest: bytes.toString('base64'), signature };
-    const accepted = unlessRefused(() => verifyQuote(changed, key, binding)) !== undefined;
+    const accepted = unlessRefused(() => verifyQuote(changed, key, binding, PCRS)) !== undefined;
     assert.equal(accepted, ATTEST.test(bytes.toString('hex')), bytes.toString('hex'));
     return accepted;
   });

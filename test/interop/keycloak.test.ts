@@ -15,7 +15,7 @@ import { pythonEnv } from '../support/tools.js';
 const POLICY = `format: 1
 id: time
 version: 1
-workload: { evidence: tpm }
+workload: { evidence: tpm, simulatedTpm: true }
 tools:
   get_current_time: { risk: high }
 `;

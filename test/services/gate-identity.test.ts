@@ -92,6 +92,15 @@ describe.skipIf(lacks(...SANDBOX, ...TPM_PROGRAMS))('a gate with a provider and 
     expect(gate.log()).toMatch(/Enrolled the TPM .* on first use/);
   });
 
+  test('a receipt, and "receipt verify", say that the TPM is a simulator', async () => {
+    const { jws, simulatedTpm } = await call();
+    const { stdout } = await user.run(['receipt', 'verify', '-'], { input: jws });
+    expect([simulatedTpm, stdout]).toEqual([
+      true,
+      expect.stringMatching(/evidence +tpm \(a simulator/),
+    ]);
+  });
+
   test('challenges a caller with the way to its provider', async () => {
     const { status, challenge } = await post();
     const metadata = await fetch(/resource_metadata="(.*?)"/.exec(challenge)[1]);

@@ -394,6 +394,21 @@ describe.skipIf(lacks(...TPM_PROGRAMS))('a TPM on another machine', () => {
     expect(await awaitingApproval(service.home)).toEqual([]);
   });
 
+  test('that is simulated meets "evidence: tpm" only where the policy says so', async () => {
+    const makers = await readCertificates(tpm.maker, 'makers');
+    const appraiseUnder = async (workload) => {
+      const policy = join(scratch(), 'policy.yaml');
+      writeFileSync(policy, `format: 1\nid: fx\nversion: 1\nworkload: ${workload}\n`);
+      const service = await start('verifier', { makers, policy });
+      await approveEnrolment(service.home, await new RemoteVerifier(service.access).enrol(attester));
+      return appraise(service, attester);
+    };
+    await expect(appraiseUnder('{ evidence: tpm }')).rejects.toMatchObject(refused('assurance_too_low', /simulatedTpm: true/));
+    for (const workload of ['{ evidence: tpm, simulatedTpm: true }', '{ evidence: software }']) {
+      expect((await appraiseUnder(workload)).claims).toMatchObject({ evidence: 'tpm', simulatedTpm: true });
+    }
+  });
+
   test('cannot ask unless the Verifier trusts its maker', async () => {
     const stranger = await readCertificates((await selfSigned()).cert, 'makers');
     for (const [makers, why] of [

@@ -5,7 +5,7 @@ import {
   awaitingApproval,
   type Waiting,
 } from '../../core/attestation/tpm/approval.js';
-import { measuredNoBoot, NO_BOOT_WARNING } from '../../core/attestation/tpm/enrolment-file.js';
+import { isSimulated, NO_BOOT_WARNING } from '../../core/attestation/tpm/enrolment-file.js';
 import { attestationKey } from '../../core/attestation/tpm/public-area.js';
 import { Home } from '../../core/base/home.js';
 import { quote } from '../../core/base/text.js';
@@ -40,7 +40,7 @@ export default class Approve extends AcleCommand {
       return;
     }
     const enrolment = await approveEnrolment(home, args.id, flags.name);
-    if (measuredNoBoot(enrolment)) warn(NO_BOOT_WARNING);
+    if (isSimulated(enrolment)) warn(NO_BOOT_WARNING);
     const { id: key } = attestationKey(enrolment.key);
     this.report({ key, pcrs: enrolment.pcrs }, () => {
       say(`Enrolled. To withdraw it, delete tpm/${key}.json in ${home.root}.`);
@@ -50,5 +50,6 @@ export default class Approve extends AcleCommand {
 
 function describe({ id, tpm }: Waiting): string {
   const pcrs = Object.entries(tpm.pcrs).map(([pcr, value]) => `  PCR ${pcr.padEnd(2)} ${value}`);
-  return [`${id} asked ${tpm.enrolledAt}, made by ${quote(tpm.maker ?? '')}`, ...pcrs].join('\n');
+  const worth = isSimulated(tpm) ? ', simulated or with no boot measured' : '';
+  return [`${id} asked ${tpm.enrolledAt}, made by ${quote(tpm.maker ?? '')}${worth}`, ...pcrs].join('\n');
 }

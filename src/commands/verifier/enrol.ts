@@ -1,6 +1,7 @@
 import { Flags } from '@oclif/core';
 
 import { TpmAttester } from '../../core/attestation/tpm/attester.js';
+import { DEFAULT_PCRS, parsePcrs } from '../../core/attestation/tpm/pcrs.js';
 import { Home } from '../../core/base/home.js';
 import { accessTo } from '../../services/signed-api/access.js';
 import { RemoteVerifier } from '../../services/verifier/client.js';
@@ -21,6 +22,10 @@ export default class Enrol extends AcleCommand {
   static override flags = {
     verifier: Flags.string({ description: 'The Verifier.', helpValue: 'URL', required: true }),
     tpm: Flags.string({ description: 'The TPM.', helpValue: 'TCTI', required: true }),
+    'tpm-pcrs': Flags.string({
+      description: `The PCRs to enrol. Give the gate the same. Default: ${DEFAULT_PCRS.join()}.`,
+      helpValue: 'N,N…',
+    }),
     'service-ca': Flags.string({
       description: "PEM certificates to trust for TLS, in place of the system's.",
       helpValue: 'F',
@@ -29,7 +34,7 @@ export default class Enrol extends AcleCommand {
 
   async run(): Promise<void> {
     const { flags } = await this.parse(Enrol);
-    const tpm = new TpmAttester(flags.tpm);
+    const tpm = new TpmAttester(flags.tpm, parsePcrs(flags['tpm-pcrs']));
     const place = { url: flags.verifier, ca: flags['service-ca'] };
     const access = await accessTo(await Home.open(), 'verifier', place, Date.now);
     const id = await withProgress('Enrolling', () => new RemoteVerifier(access).enrol(tpm));

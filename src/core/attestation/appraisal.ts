@@ -17,6 +17,8 @@ const Claims = closed({
   exp: Type.Number(),
   workload: WorkloadClaims,
   evidence: EvidenceKind,
+  /** With `tpm` evidence: whether the TPM is a simulator or measured no boot. */
+  simulatedTpm: Type.Optional(Type.Boolean()),
   policy: PolicyRef,
   verdict: oneOf(['pass', 'fail']),
   reason: Type.Optional(Type.String()),
@@ -65,6 +67,11 @@ export function checkAssurance(
   }
   if (!evidenceMeets(claims.evidence, needed.evidence)) {
     throw tooLow('evidence', needed.evidence, claims.evidence);
+  }
+  if (needed.evidence === 'tpm' && claims.simulatedTpm && !needed.simulatedTpm) {
+    const cause = 'Policy demands evidence "tpm", and this TPM is simulated or measured no boot.';
+    const advice = 'To take it for a test, give each policy that demands it "workload: { simulatedTpm: true }".';
+    throw new AcleError('assurance_too_low', `${cause} ${advice}`, { rule: 'evidence' });
   }
   if (!confinementMeets(claims.workload.confinement, needed.confinement)) {
     throw tooLow('confinement', needed.confinement, claims.workload.confinement);

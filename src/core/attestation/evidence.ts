@@ -49,7 +49,7 @@ export interface Attester {
 export interface EvidenceChecker {
   readonly kind: Attester['kind'];
   /** @throws `workload_mismatch` unless a trusted attester made `proof` over `binding` */
-  check(proof: Json, binding: string): Promise<void>;
+  check(proof: Json, binding: string): Promise<{ simulatedTpm: boolean } | undefined>;
 }
 
 /** One digest of the Verifier's nonce and every claim. */
@@ -73,7 +73,7 @@ export function softwareAttester(gateKey: SigningKey): Attester {
 }
 
 export function softwareChecker(gateKeys: KeySet): EvidenceChecker {
-  const check = (proof: Json, binding: string): void => {
+  const check = (proof: Json, binding: string): undefined => {
     if (SOFTWARE.verify(typeof proof === 'string' ? proof : '', gateKeys).binding !== binding) {
       throw new AcleError(
         'workload_mismatch',

@@ -49,14 +49,15 @@ export class LocalVerifier implements Verifier {
       const message = `This Verifier does not accept ${quote(kind, 20)} evidence.`;
       throw new AcleError('assurance_too_low', message);
     }
-    await checker.check(proof, bindingOf(nonce, claims));
+    const found = await checker.check(proof, bindingOf(nonce, claims));
 
     // However well the gate is attested, that says nothing of a server that it did not launch.
     const evidence = claims.code === undefined ? 'none' : checker.kind;
+    const simulatedTpm = evidence === 'tpm' ? found?.simulatedTpm : undefined;
     const policy = this.options.policy();
     const { code: digest, confinement } = claims;
     const reason =
-      this.#departure(claims) ?? workloadRefusal(policy, { digest, evidence, confinement });
+      this.#departure(claims) ?? workloadRefusal(policy, { digest, evidence, simulatedTpm, confinement });
     return APPRAISAL.sign(
       {
         format: 1,
@@ -65,6 +66,7 @@ export class LocalVerifier implements Verifier {
         exp: (issuedAt + APPRAISAL_LIFETIME_MS) / 1000,
         workload: claims,
         evidence,
+        simulatedTpm,
         policy: policy.ref,
         verdict: reason === undefined ? 'pass' : 'fail',
         reason,

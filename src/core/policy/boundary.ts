@@ -99,6 +99,8 @@ export const Boundary = closed({
   lifetimeMs: Type.Integer({ minimum: 1 }),
   assurance: closed({
     evidence: EvidenceKind,
+    /** Every policy that demands `tpm` takes a simulator for one. */
+    simulatedTpm: Type.Optional(Type.Literal(true)),
     confinement: Confinement,
     freshnessMs: Type.Integer({ minimum: 0 }),
   }),

@@ -44,6 +44,8 @@ export function compileBoundary(policy: Policy, manifest: Manifest, call: Call):
   const leased = policy.owner === 'host' ? gateEnforcedRule(draft) : draft.why?.receipt;
   if (leased !== undefined) narrow(draft, { risk: 'medium' }, () => leased);
   if (draft.risk === 'high') bindExactly(draft, call, draft.why?.risk);
+  if (workload?.simulatedTpm && draft.assurance.evidence === 'tpm')
+    draft.assurance.simulatedTpm = true;
   applyRiskTable(draft);
   return draft;
 }

@@ -137,9 +137,15 @@ const shared = {
   workflows: optional(mapOf(Workflow), 'By name.'),
 };
 
+const simulatedTpm = optional(
+  Type.Boolean(),
+  `Whether a simulator meets this policy's "evidence: tpm".`,
+);
+
 export const HostPolicy = closed(
   {
     ...shared,
+    workload: optional(closed({ simulatedTpm }), 'Acceptable workload states.'),
     afterReading: optional(
       mapOf(Type.Array(Word)),
       'By data class, the only endpoints that calls may reach once a tool of that class has run.',
@@ -154,6 +160,7 @@ export const ProviderPolicy = closed(
     workload: optional(
       closed({
         digests: optional(Type.Array(Digest, { minItems: 1 }), 'The only code that may serve.'),
+        simulatedTpm,
         ...assurance,
       }),
       'Acceptable workload states.',
@@ -181,5 +188,5 @@ export const ProviderPolicy = closed(
 );
 
 /** Either owner's file. Neither has the other's own sections. */
-export const PolicyDocument = closed({ ...ProviderPolicy.properties, ...HostPolicy.properties });
+export const PolicyDocument = closed({ ...HostPolicy.properties, ...ProviderPolicy.properties });
 export type PolicyDocument = Static<typeof PolicyDocument>;

@@ -36,6 +36,9 @@ export function intersectBoundaries(asked: Boundary, provided: Boundary): Bounda
     { risk, calls, downstream, receipt, lifetime, evidence, confinement, freshness },
     (term) => asked.why?.[term],
   );
+  const demands = [asked.assurance, provided.assurance].filter((it) => it.evidence === 'tpm');
+  if (demands.length > 0 && demands.every((it) => it.simulatedTpm)) draft.assurance.simulatedTpm = true;
+  else if (draft.assurance.simulatedTpm) delete draft.assurance.simulatedTpm;
   if (draft.exact === undefined && asked.exact !== undefined) {
     draft.exact = asked.exact;
     noteReason(draft, 'exact', asked.why?.exact);

@@ -30,8 +30,13 @@ export function* policyFaults(document: PolicyDocument, owner: Owner): Faults {
   if (document.id === BUILT_IN) {
     yield { pointer: '/id', message: 'This id is taken by the default policy. Choose another.' };
   }
-  for (const key of Object.keys(document)) {
-    if (owner === 'provider' || key in HostPolicy.properties) continue;
+  const misplaced = [
+    ...Object.keys(document).filter((key) => !(key in HostPolicy.properties)),
+    ...Object.keys(document.workload ?? {})
+      .filter((key) => key !== 'simulatedTpm')
+      .map((key) => `workload/${key}`),
+  ];
+  for (const key of owner === 'host' ? misplaced : []) {
     const message = "Only a provider's policy has this. Move it to the file given as --policy.";
     yield { pointer: `/${key}`, message };
   }

@@ -80,13 +80,17 @@ export function isAudited(policy: Policy, part: 'arguments' | 'results', tool: s
 /** Why the policy won't have this workload serve at all, if it won't. */
 export function workloadRefusal(
   policy: Policy,
-  state: { digest: string | undefined; evidence: EvidenceKind; confinement: Confinement },
+  state: { digest: string | undefined; evidence: EvidenceKind; simulatedTpm?: boolean; confinement: Confinement },
 ): string | undefined {
   const { digests, evidence = 'none', confinement = 'none' } = policy.document.workload ?? {};
   const refusal = (term: string, cause: string): string =>
     `${cause}. Rule: ${policy.cite(`/workload/${term}`)}.`;
   if (!evidenceMeets(state.evidence, evidence)) {
     return refusal('evidence', `The workload's evidence is ${state.evidence}, not ${evidence}`);
+  }
+  if (evidence === 'tpm' && state.simulatedTpm && !policy.document.workload?.simulatedTpm) {
+    const cause = "The workload's TPM is simulated or measured no boot";
+    return `${refusal('evidence', cause)} To take it for a test, add "simulatedTpm: true" to "workload".`;
   }
   if (!confinementMeets(state.confinement, confinement)) {
     const cause = `The workload's confinement is ${state.confinement}, not ${confinement}`;

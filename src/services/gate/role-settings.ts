@@ -2,6 +2,7 @@ import { resolve } from 'node:path';
 
 import { type Static, Type } from '@sinclair/typebox';
 
+import { LAST_PCR } from '../../core/attestation/tpm/pcrs.js';
 import { OauthSettings } from '../../core/identity/oauth/settings.js';
 
 /** The part of a server's settings that says who plays each role. */
@@ -11,6 +12,10 @@ export const RoleSettings = Type.Partial(
     oauth: Type.Partial(OauthSettings),
     tpm: Type.String({
       description: 'The TCTI of the TPM that quotes. Default: software evidence.',
+    }),
+    tpmPcrs: Type.Array(Type.Integer({ minimum: 0, maximum: LAST_PCR }), {
+      minItems: 1,
+      description: 'The PCRs that it is enrolled with and quotes. Default: 0-4, 7-9, 11, 12 and 14.',
     }),
     verifier: Type.String({ description: "A separate Verifier's URL. Default: a built-in one." }),
     issuer: Type.String({ description: "A separate Issuer's URL. Default: a built-in one." }),

@@ -94,7 +94,10 @@ export async function openRoles(settings: RoleSettings, context: RoleContext): P
   };
 }
 
-function checkCombination({ oauth, verifier, issuer, serviceCa }: RoleSettings): void {
+function checkCombination({ oauth, verifier, issuer, serviceCa, tpm, tpmPcrs }: RoleSettings): void {
+  if (tpmPcrs !== undefined && tpm === undefined) {
+    throw new AcleError('usage', '--tpm-pcrs is for a TPM. Add --tpm, or leave it out.');
+  }
   if (oauth !== undefined && oauth.issuer === undefined) {
     const cause = 'The OAuth settings name no provider.';
     throw new AcleError('usage', `${cause} Add --oauth-issuer URL, or oauth.issuer in acle.yaml.`);
@@ -120,13 +123,13 @@ async function authorityOf(
 }
 
 async function verifierOf(
-  { verifier: url, serviceCa: ca, tpm }: RoleSettings,
+  { verifier: url, serviceCa: ca, tpm, tpmPcrs }: RoleSettings,
   gateKey: SigningKey,
   context: RoleContext,
 ): Promise<Player<Verifier> & { attester: Attester }> {
   const { home, policy, clock, log } = context;
   if (url === undefined) {
-    const { attester, checker } = await localEvidence(tpm, gateKey, context);
+    const { attester, checker } = await localEvidence({ tpm, tpmPcrs }, gateKey, context);
     const key = await homeKey(home, 'verifier');
     // One checker, so that a gate with a TPM has no weaker evidence to fall back on.
     const service = new LocalVerifier({ key, checkers: [checker], policy, clock });
@@ -136,13 +139,13 @@ async function verifierOf(
   const attester =
     tpm === undefined
       ? softwareAttester(gateKey)
-      : (await import('../../core/attestation/tpm/local.js')).tpmForService(tpm, log);
+      : (await import('../../core/attestation/tpm/local.js')).tpmForService(tpm, log, tpmPcrs);
   const { RemoteVerifier } = await import('../verifier/client.js');
   return { attester, ...(await separate('verifier', { url, ca }, RemoteVerifier, context)) };
 }
 
 async function localEvidence(
-  tpm: string | undefined,
+  { tpm, tpmPcrs }: RoleSettings,
   gateKey: SigningKey,
   { home, log }: RoleContext,
 ): Promise<{ attester: Attester; checker: EvidenceChecker }> {
@@ -150,7 +153,7 @@ async function localEvidence(
     return { attester: softwareAttester(gateKey), checker: softwareChecker(keySet(gateKey)) };
   }
   const { localTpm } = await import('../../core/attestation/tpm/local.js');
-  return localTpm(home, tpm, log);
+  return localTpm(home, tpm, log, tpmPcrs);
 }
 
 async function issuerOf(

@@ -20,8 +20,8 @@ const waiting = new Records(['tpm', 'waiting'], Waiting);
 
 /** Gives an id that covers the keys and the PCR values, so approving it approves exactly those. */
 export async function holdForApproval(home: Home, tpm: Waiting['tpm']): Promise<string> {
-  const { key, endorsementKey, pcrs } = tpm;
-  const id = digestJson({ key, endorsementKey, pcrs }).slice(-32);
+  const { key, endorsementKey, pcrs, simulated } = tpm;
+  const id = digestJson({ key, endorsementKey, pcrs, simulated }).slice(-32);
   if ((await waiting.list(home)).length >= MAX_WAITING) {
     const advice = "Approve some, or empty tpm/waiting in the Verifier's home.";
     throw new AcleError('limit_exceeded', `${MAX_WAITING} TPMs wait for approval. ${advice}`);

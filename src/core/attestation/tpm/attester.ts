@@ -2,7 +2,8 @@ import { readFile, writeFile } from 'node:fs/promises';
 
 import type { Attester } from '../evidence.js';
 import { answerBinding, type EnrolmentRequest, readChallenge } from './enrolment.js';
-import { PCRS, qualifyingData, type Quote } from './quote.js';
+import { DEFAULT_PCRS } from './pcrs.js';
+import { qualifyingData, type Quote } from './quote.js';
 import { Tools, TpmRefusal, type Turn } from './tools.js';
 
 // Hierarchies go by number, since tpm2-tools would take "e" for a file of that name.
@@ -20,17 +21,26 @@ const HANDLE_TAKEN = 0x14c;
 /** The magic number and version that start a tpm2-tools credential file. */
 const CREDENTIAL_HEADER = Buffer.from('badcc0de00000001', 'hex');
 
+export const SIMULATOR_TCTI = /^(swtpm|mssim|libtpms)/;
+
+/**
+ * How `tpm2_getcap` shows the start of the vendor's text for libtpms, swtpm and IBM's simulator
+ * ("SW"), and for the reference simulator ("xCG"). A virtual machine has these behind a device.
+ */
+const SIMULATOR_VENDOR = /^TPM2_PT_VENDOR_STRING_1:\s+raw: 0x(53572020|78434720)$/m;
+
 /** The TPM on the gate's machine. It keeps no connection, so it recovers when the TPM does. */
 export class TpmAttester implements Attester {
   readonly kind = 'tpm';
   readonly #tools: Tools;
+  #simulated: boolean | undefined;
 
-  constructor(tcti: string) {
+  constructor(private readonly tcti: string, private readonly pcrs: readonly number[] = DEFAULT_PCRS) {
     this.#tools = new Tools(tcti);
   }
 
   attest(binding: string): Promise<Quote> {
-    return this.#tools.take((turn) => makeQuote(turn, binding));
+    return this.#tools.take((turn) => this.#quote(turn, binding));
   }
 
   requestEnrolment(): Promise<EnrolmentRequest> {
@@ -56,17 +66,25 @@ export class TpmAttester implements Attester {
     const parts = [blob, seed].map((part) => Buffer.from(part, 'base64'));
     return this.#tools.take(async (turn) => {
       await writeFile(turn.file('credential'), Buffer.concat([CREDENTIAL_HEADER, ...parts]));
-      return makeQuote(turn, answerBinding(await activateCredential(turn)));
+      return this.#quote(turn, answerBinding(await activateCredential(turn)));
     });
+  }
+
+  async #quote(turn: Turn, binding: string): Promise<Quote> {
+    this.#simulated ??=
+      SIMULATOR_TCTI.test(this.tcti) ||
+      SIMULATOR_VENDOR.test(await turn.run('getcap', 'properties-fixed'));
+    const quote = await makeQuote(turn, this.pcrs, binding);
+    return this.#simulated ? { ...quote, simulated: true } : quote;
   }
 }
 
-async function makeQuote(turn: Turn, binding: string): Promise<Quote> {
+async function makeQuote(turn: Turn, selected: readonly number[], binding: string): Promise<Quote> {
   const { run, file } = turn;
   const key = await loadAttestationKey(turn);
   await run(
     'quote',
-    ...['-c', AK_HANDLE, '-g', 'sha256', '-l', `sha256:${PCRS.join(',')}`],
+    ...['-c', AK_HANDLE, '-g', 'sha256', '-l', `sha256:${selected.join(',')}`],
     ...['-q', qualifyingData(binding), '-m', file('attest'), '-s', file('signature')],
     ...['-o', file('pcrs'), '-F', 'values'],
   );
@@ -84,7 +102,7 @@ async function makeQuote(turn: Turn, binding: string): Promise<Quote> {
  */
 async function loadAttestationKey(turn: Turn): Promise<string> {
   const { run, file, flush } = turn;
-  const readPublic = (): Promise<void> => run('readpublic', '-c', AK_HANDLE, '-o', file('ak.pub'));
+  const readPublic = (): Promise<string> => run('readpublic', '-c', AK_HANDLE, '-o', file('ak.pub'));
   if (!(await unless(NO_SUCH_HANDLE, readPublic()))) {
     const template = ['-g', 'sha256', '-G', 'ecc256:ecdsa-sha256:null', '-a', AK_ATTRIBUTES];
     await run('createprimary', '-C', ENDORSEMENT, ...template, '-c', file('ak.ctx'));
@@ -125,7 +143,7 @@ async function activateCredential(turn: Turn): Promise<Buffer> {
 }
 
 /** Whether a command succeeded. Any failure but the expected one is thrown. */
-async function unless(responseCode: number, command: Promise<void>): Promise<boolean> {
+async function unless(responseCode: number, command: Promise<unknown>): Promise<boolean> {
   try {
     await command;
     return true;

@@ -10,14 +10,18 @@ import type { Home } from '../../base/home.js';
 import { closed, Shape } from '../../base/shape.js';
 import { parseUserJson, readUserText } from '../../base/user-file.js';
 import { replaceFile } from '../../base/write-file.js';
+import { LAST_PCR, pcrsIn } from './pcrs.js';
 import { attestationKey } from './public-area.js';
-import { Base64, PCRS } from './quote.js';
+import { Base64 } from './quote.js';
 
-const FORMAT = 1;
+export const FORMAT = 2;
+/** Format 1 has exactly these PCRs, and format 2 whichever were chosen. */
+const FORMAT_1_PCRS = '0,1,2,3,4,7,11';
+const PCR_NAMES = Array.from({ length: LAST_PCR + 1 }, (_, pcr) => pcr);
 const PcrValue = Type.String({ pattern: '^[0-9a-fA-F]{64}$' });
 
 export const Enrolment = closed({
-  format: Type.Literal(FORMAT),
+  format: Type.Union([Type.Literal(1), Type.Literal(FORMAT)]),
   /** What the operator calls this TPM. A local one goes by its TCTI. */
   names: Type.Array(Type.String()),
   key: Base64,
@@ -26,7 +30,12 @@ export const Enrolment = closed({
   maker: Type.Optional(Type.String()),
   enrolledAt: Type.String(),
   /** The reference values. */
-  pcrs: closed(Object.fromEntries(PCRS.map((index) => [index, PcrValue]))),
+  pcrs: Type.Record(Type.String({ pattern: `^(${PCR_NAMES.join('|')})$` }), PcrValue, {
+    minProperties: 1,
+    additionalProperties: false,
+  }),
+  /** The TPM called itself a simulator when it was enrolled. */
+  simulated: Type.Optional(Type.Literal(true)),
 });
 export type Enrolment = Static<typeof Enrolment>;
 const enrolmentShape = new Shape(Enrolment);
@@ -34,8 +43,10 @@ const enrolmentShape = new Shape(Enrolment);
 export const NO_BOOT_WARNING =
   'This TPM is simulated or measured no boot: its quotes prove nothing about the host.';
 
-export function measuredNoBoot({ pcrs }: Enrolment): boolean {
-  return /^0+$/.test(pcrs[0] ?? '');
+/** A TPM that measured no boot counts too, since its quotes show as little. */
+export function isSimulated({ simulated, maker = '', pcrs }: Omit<Enrolment, 'names'>): boolean {
+  const firmware = pcrs[0] === undefined ? Object.values(pcrs) : [pcrs[0]];
+  return simulated ?? (/swtpm/i.test(maker) || firmware.every((value) => /^(0+|f+)$/i.test(value)));
 }
 
 /** The TPMs that a Verifier trusts: one file each, named by the attestation key's id. */
@@ -52,9 +63,11 @@ export class Enrolments {
     if (!existsSync(path)) return undefined;
     const value = await parseUserJson(await readUserText(path, 'TPM enrolment'), path);
     if (isNewer(value, FORMAT)) throw newerError(path);
-    if (enrolmentShape.matches(value)) return value;
-    const cause = `The TPM enrolment ${path} is damaged (${enrolmentShape.explain(value)}).`;
-    throw new AcleError('input_invalid', `${cause} Correct it, or delete it to enrol again.`);
+    if (!enrolmentShape.matches(value)) throw damaged(path, enrolmentShape.explain(value));
+    if (value.format === 1 && pcrsIn(value.pcrs).join() !== FORMAT_1_PCRS) {
+      throw damaged(path, `its PCRs are not ${FORMAT_1_PCRS}`);
+    }
+    return value;
   }
 
   async named(name: string): Promise<Enrolment | undefined> {
@@ -77,4 +90,9 @@ export class Enrolments {
     await refuseNewerFile(path, FORMAT);
     await replaceFile(path, `${JSON.stringify(enrolment, null, 2)}\n`, 0o600);
   }
+}
+
+function damaged(path: string, fault: string): AcleError {
+  const cause = `The TPM enrolment ${path} is damaged (${fault}).`;
+  return new AcleError('input_invalid', `${cause} Correct it, or delete it to enrol again.`);
 }

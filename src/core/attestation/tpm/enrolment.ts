@@ -6,7 +6,7 @@ import { digestJson } from '../../base/digest.js';
 import { closed, Shape } from '../../base/shape.js';
 import { checkEndorsement, type Endorsers } from './certificate.js';
 import { makeCredential } from './credential.js';
-import type { Enrolment } from './enrolment-file.js';
+import { type Enrolment, FORMAT } from './enrolment-file.js';
 import { attestationKey, endorsementKey } from './public-area.js';
 import { Base64, readQuote, verifyQuote } from './quote.js';
 import { refusal } from './wire.js';
@@ -49,14 +49,17 @@ export function beginEnrolment(
   const unproven = 'The answer lacks the secret, so the attestation key may not be in that TPM.';
   return {
     challenge: { format: 1, blob: blob.toString('base64'), seed: seed.toString('base64') },
-    finish: (answer) => ({
-      format: 1,
+    finish(answer) {
+      const quote = readQuote(answer);
+      return {
+      format: FORMAT,
       key: request.attestationKey,
       endorsementKey: request.endorsementKey,
       maker,
       enrolledAt: new Date(now).toISOString(),
-      pcrs: verifyQuote(readQuote(answer), key, answerBinding(secret), unproven),
-    }),
+      pcrs: verifyQuote(quote, key, answerBinding(secret), [], unproven),
+simulated: quote.simulated,
+    };},
   };
 }
 

@@ -1,45 +1,55 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 
+import { AcleError } from '../../base/errors.js';
 import type { Home } from '../../base/home.js';
 import { withLock } from '../../base/lock.js';
 import type { Log } from '../../base/log.js';
 import { quote } from '../../base/text.js';
 import type { Attester, EvidenceChecker } from '../evidence.js';
-import { TpmAttester } from './attester.js';
+import { SIMULATOR_TCTI, TpmAttester } from './attester.js';
 import { readCertificates } from './certificate.js';
-import { tpmChecker } from './checker.js';
-import { type Enrolment, Enrolments, measuredNoBoot, NO_BOOT_WARNING } from './enrolment-file.js';
+import { reEnrol, tpmChecker } from './checker.js';
+import { type Enrolment, Enrolments, isSimulated, NO_BOOT_WARNING } from './enrolment-file.js';
 import { beginEnrolment } from './enrolment.js';
+import { DEFAULT_PCRS, pcrsIn } from './pcrs.js';
 import { attestationKey } from './public-area.js';
 
-const SIMULATED = /^(swtpm|mssim|libtpms)/;
-
 /** The gate's end of `--tpm` for a separate Verifier, which holds the enrolment. */
-export function tpmForService(tcti: string, log: Log): Attester {
-  if (SIMULATED.test(tcti)) log.warn(NO_BOOT_WARNING);
-  return new TpmAttester(tcti);
+export function tpmForService(tcti: string, log: Log, pcrs?: readonly number[]): Attester {
+  if (SIMULATOR_TCTI.test(tcti)) log.warn(NO_BOOT_WARNING);
+  return new TpmAttester(tcti, pcrs);
 }
 
 /**
  * Both ends of `--tpm` for a Verifier in the gate's own process. A TCTI is enrolled on its first
- * use only: another TPM that turns up there later is refused.
+ * use only: another TPM that turns up there later is refused. `pcrs` are those to enrol.
  */
 export async function localTpm(
   home: Home,
   tcti: string,
   log: Log,
+  pcrs?: readonly number[],
 ): Promise<{ attester: Attester; checker: EvidenceChecker }> {
-  const attester = new TpmAttester(tcti);
   const enrolments = await Enrolments.open(home);
   const enrolment =
     (await enrolments.named(tcti)) ??
     (await withLock(
       join(enrolments.folder, 'enrolling'),
-      async () => (await enrolments.named(tcti)) ?? enrol(attester, tcti, enrolments, log),
+      async () => (await enrolments.named(tcti)) ?? enrol(new TpmAttester(tcti, pcrs), tcti, enrolments, log),
     ));
-  if (SIMULATED.test(tcti) || measuredNoBoot(enrolment)) log.warn(NO_BOOT_WARNING);
-  return { attester, checker: tpmChecker(enrolments, attestationKey(enrolment.key).id) };
+  const [{ id }, enrolled] = [attestationKey(enrolment.key), pcrsIn(enrolment.pcrs)];
+  if (pcrs && [...new Set(pcrs)].sort((a, b) => a - b).join() !== enrolled.join()) {
+    const cause = `The TPM is enrolled with PCRs ${enrolled.join()}, not those of --tpm-pcrs.`;
+    throw new AcleError('usage', `${cause} To change them, ${reEnrol(id)}`);
+  }
+  if (enrolment.format === 1 && !pcrs) {
+    const missing = DEFAULT_PCRS.filter((pcr) => !enrolled.includes(pcr)).join(', ');
+    const cause = `The TPM's enrolment leaves out PCRs ${missing}, and so the initrd and the kernel's command line.`;
+    log.warn(`${cause} To cover them, ${reEnrol(id)}`);
+  }
+  if (SIMULATOR_TCTI.test(tcti) || isSimulated(enrolment)) log.warn(NO_BOOT_WARNING);
+  return { attester: new TpmAttester(tcti, enrolled), checker: tpmChecker(enrolments, id) };
 }
 
 async function enrol(

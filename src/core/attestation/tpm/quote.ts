@@ -3,12 +3,10 @@ import { hash, verify } from 'node:crypto';
 import { type Static, Type } from '@sinclair/typebox';
 
 import { closed, Shape } from '../../base/shape.js';
+import { LAST_PCR } from './pcrs.js';
 import type { TpmKey } from './public-area.js';
 import { ALG, Reader, refusal } from './wire.js';
 
-/** Firmware, its settings, option ROMs, boot loader, Secure Boot state and the kernel image. */
-export const PCRS = [0, 1, 2, 3, 4, 7, 11] as const;
-const SELECTION = PCRS.reduce<number>((mask, index) => mask | (1 << index), 0);
 const PCR_BYTES = 32;
 
 const TPM_GENERATED = 0xff544347;
@@ -17,7 +15,7 @@ const CLOCK_AND_FIRMWARE_BYTES = 17 + 8;
 
 export const Base64 = Type.String({ pattern: '^[A-Za-z0-9+/]*={0,2}$', maxLength: 8192 });
 
-/** TPM evidence. Each member holds the bytes of one file that tpm2-tools writes. */
+/** TPM evidence. Each member in base64 holds the bytes of one file that tpm2-tools writes. */
 export const Quote = closed({
   format: Type.Literal(1),
   /** TPM2B_PUBLIC */
@@ -26,8 +24,10 @@ export const Quote = closed({
   attest: Base64,
   /** TPMT_SIGNATURE */
   signature: Base64,
-  /** The values of {@link PCRS}, end to end. */
+  /** The values of the PCRs that `attest` selects, end to end. */
   pcrs: Base64,
+  /** The TPM calls itself a simulator. It doesn't sign that, so a Verifier has signs of its own too. */
+  simulated: Type.Optional(Type.Literal(true)),
 });
 export type Quote = Static<typeof Quote>;
 const quoteShape = new Shape(Quote);
@@ -48,13 +48,15 @@ export function qualifyingData(binding: string): string {
 }
 
 /**
- * Gives the PCR values that `key` quoted over `binding`. Whether key and values are to be trusted
- * is not checked. TPMS_ATTEST is in Part 2, section 10.12.
+ * Gives the PCR values that `key` quoted over `binding`, which must include the `required` ones.
+ * Whether key and values are to be trusted is not checked.
+ * TPMS_ATTEST is in Part 2, section 10.12.
  */
 export function verifyQuote(
   quote: Quote,
   key: TpmKey,
   binding: string,
+  required: readonly number[],
   misbound = 'The quote is for other claims or another nonce.',
 ): PcrValues {
   const attest = Buffer.from(quote.attest, 'base64');
@@ -71,10 +73,10 @@ export function verifyQuote(
   reader.sized(); // qualifiedSigner
   if (reader.sized().toString('hex') !== qualifyingData(binding)) throw refusal(misbound);
   reader.bytes(CLOCK_AND_FIRMWARE_BYTES);
-  checkSelection(reader);
+  const selected = readSelection(reader, required);
   const digest = reader.sized();
   reader.end();
-  return pcrValues(Buffer.from(quote.pcrs, 'base64'), digest);
+  return pcrValues(selected, Buffer.from(quote.pcrs, 'base64'), digest);
 }
 
 function checkSignature(attest: Buffer, signature: Buffer, { publicKey }: TpmKey): void {
@@ -89,23 +91,29 @@ function checkSignature(attest: Buffer, signature: Buffer, { publicKey }: TpmKey
   }
 }
 
-function checkSelection(reader: Reader): void {
+function readSelection(reader: Reader, required: readonly number[]): number[] {
   const oneBank = reader.uint(4) === 1 && reader.follows(ALG.sha256);
   const mask = oneBank ? [...reader.bytes(reader.uint(1))] : [];
-  if (mask.reduceRight((sum, byte) => sum * 256 + byte, 0) !== SELECTION) {
-    const cause = `The quote does not cover exactly PCRs ${PCRS.join(', ')} of the SHA-256 bank.`;
+  const selected = mask.flatMap((byte, at) =>
+    [0, 1, 2, 3, 4, 5, 6, 7].filter((bit) => (byte >> bit) & 1).map((bit) => at * 8 + bit),
+  );
+  if (selected.length === 0 || selected.some((pcr) => pcr > LAST_PCR)) {
+    const cause = `The quote does not cover PCRs from 0 to ${LAST_PCR} of the SHA-256 bank alone.`;
     throw refusal(`${cause} Check that the bank is on, with "tpm2_getcap pcrs".`);
   }
+  if (required.every((pcr) => selected.includes(pcr))) return selected;
+  const cause = 'The quote does not cover every PCR that the TPM was enrolled with.';
+  throw refusal(`${cause} Start the gate with --tpm-pcrs ${required.join()}.`);
 }
 
-function pcrValues(values: Buffer, digest: Buffer): PcrValues {
+function pcrValues(selected: readonly number[], values: Buffer, digest: Buffer): PcrValues {
   if (
-    values.length !== PCRS.length * PCR_BYTES ||
+    values.length !== selected.length * PCR_BYTES ||
     !hash('sha256', values, 'buffer').equals(digest)
   ) {
     throw refusal("The PCR values beside the quote don't match its digest.");
   }
   return Object.fromEntries(
-    PCRS.map((index, at) => [index, values.toString('hex', at * PCR_BYTES, (at + 1) * PCR_BYTES)]),
+    selected.map((index, at) => [index, values.toString('hex', at * PCR_BYTES, (at + 1) * PCR_BYTES)]),
   );
 }

@@ -26,7 +26,8 @@ export class TpmRefusal extends AcleError {
 
 /** One turn at the TPM, with a private folder for the files that tpm2-tools reads and writes. */
 export interface Turn {
-  readonly run: (tool: string, ...args: string[]) => Promise<void>;
+  /** Gives what the tool printed. */
+  readonly run: (tool: string, ...args: string[]) => Promise<string>;
   readonly file: (name: string) => string;
   /** Unloads the objects and sessions that earlier commands left in the TPM. */
   readonly flush: () => Promise<void>;
@@ -82,21 +83,20 @@ export class Tools {
     }
   }
 
-  async #run(tool: string, args: readonly string[]): Promise<void> {
+  async #run(tool: string, args: readonly string[]): Promise<string> {
     const { execa } = await import('execa');
     const program = `tpm2_${tool}`;
-    const { failed, code, timedOut, stderr } = await execa(
+    const { failed, code, timedOut, stdout, stderr } = await execa(
       program,
       [`--tcti=${this.tcti}`, ...args],
       {
         stdin: 'ignore',
-        stdout: 'ignore',
         reject: false,
         timeout: tool.startsWith('create') ? CREATE_TIMEOUT_MS : TIMEOUT_MS,
         killSignal: 'SIGKILL',
       },
     );
-    if (!failed) return;
+    if (!failed) return stdout;
     if (code === 'ENOENT') {
       throw new AcleError('unreachable', `--tpm needs ${program}. Install the tpm2-tools package.`);
     }

@@ -164,11 +164,22 @@ describe('the stored formats', () => {
   }
 
   test('a format 1 enrolment accepts a format 1 quote, with no TPM', async () => {
-    await expect(check()).resolves.toBeUndefined();
+    await expect(check()).resolves.toEqual({ simulatedTpm: true });
+  });
+
+  test("a TPM that measured a boot, and has another maker than swtpm's, is no simulator", async () => {
+    const hardware = check((text) => text.replace('swtpm-localca', 'Infineon'));
+    await expect(hardware).resolves.toEqual({ simulatedTpm: false });
+  });
+
+  test('a format 2 enrolment opens whole', async () => {
+    const enrolments = await Enrolments.open(await Home.open(scratch()));
+    writeFileSync(join(enrolments.folder, 'id.json'), vector('enrolment-2.json'));
+    expect(await enrolments.get('id')).toEqual(JSON.parse(vector('enrolment-2.json')));
   });
 
   test('a newer enrolment, or one that lacks a PCR, is refused', async () => {
-    await expect(check((text) => text.replace('"format": 1', '"format": 2'))).rejects.toThrow(
+    await expect(check((text) => text.replace('"format": 1', '"format": 3'))).rejects.toThrow(
       /newer/,
     );
     await expect(check((text) => text.replace(/"7": .*/, ''))).rejects.toThrow(/damaged/);

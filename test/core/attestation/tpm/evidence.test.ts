@@ -1,10 +1,13 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 
 import fc from 'fast-check';
-import { beforeAll, describe, expect, test } from 'vitest';
+import { beforeAll, describe, expect, test, vi } from 'vitest';
 
 import { bindingOf } from '../../../../src/core/attestation/evidence.js';
+import { tpmChecker } from '../../../../src/core/attestation/tpm/checker.js';
+import { Enrolments } from '../../../../src/core/attestation/tpm/enrolment-file.js';
 import { localTpm } from '../../../../src/core/attestation/tpm/local.js';
+import { parsePcrs } from '../../../../src/core/attestation/tpm/pcrs.js';
 import { digestBytes } from '../../../../src/core/base/digest.js';
 import { Home } from '../../../../src/core/base/home.js';
 import { silentLog } from '../../../../src/core/base/log.js';
@@ -50,7 +53,7 @@ describe.skipIf(lacks(...TPM_PROGRAMS))('TPM evidence', () => {
   });
 
   test('a quote over the nonce and the claims is accepted', async () => {
-    await expect(checker.check(quote, binding)).resolves.toBeUndefined();
+    await expect(checker.check(quote, binding)).resolves.toEqual({ simulatedTpm: true });
   });
 
   test('a quote replayed under a new nonce is refused', async () => {
@@ -72,6 +75,53 @@ describe.skipIf(lacks(...TPM_PROGRAMS))('TPM evidence', () => {
 
     await tpm.start();
     await checker.check(await attester.attest(binding), binding);
+  });
+
+  test.each([8, 9, 12, 14])('a change of PCR %i is refused', async (pcr) => {
+    await tpm.tool('pcrextend', `${pcr}:sha256=${'1'.repeat(64)}`);
+    await refused(await attester.attest(binding), RegExp(`^PCR ${pcr} changed`));
+    await tpm.start();
+  });
+
+  test('the chosen PCRs are the ones that count, until the TPM is enrolled again', async () => {
+    const home = await Home.open(scratch());
+    await localTpm(home, tpm.tcti, silentLog, parsePcrs('15, 7,7'));
+    const restarted = await localTpm(home, tpm.tcti, silentLog);
+    const check = async () =>
+      restarted.checker.check(await restarted.attester.attest(binding), binding);
+    await tpm.tool('pcrextend', `9:sha256=${'1'.repeat(64)}`);
+    await check();
+    await expect(restarted.checker.check(quote, binding)).rejects.toThrow('--tpm-pcrs 7,15');
+    await tpm.tool('pcrextend', `15:sha256=${'1'.repeat(64)}`);
+    await expect(check()).rejects.toThrow(/^PCR 15 changed/);
+    await expect(localTpm(home, tpm.tcti, silentLog, [7])).rejects.toThrow(/PCRs 7,15.*delete/);
+    for (const text of ['', '24', '7,', '0-7', '-1'])
+      expect(() => parsePcrs(text)).toThrow('--tpm-pcrs');
+    await tpm.start();
+  });
+
+  test('an enrolment of format 1 holds its own PCRs, with a Verifier here or elsewhere', async () => {
+    const [home, log] = [await Home.open(scratch()), { info: vi.fn(), warn: vi.fn() }];
+    await localTpm(home, tpm.tcti, silentLog, [0, 1, 2, 3, 4, 7, 11]);
+    const enrolments = await Enrolments.open(home);
+    await enrolments.put({
+      ...(await enrolments.named(tpm.tcti)),
+      format: 1,
+      simulated: undefined,
+    });
+    const old = await localTpm(home, tpm.tcti, log);
+    expect(log.warn).toHaveBeenCalledWith(expect.stringContaining('leaves out PCRs 8, 9, 12, 14'));
+    await old.checker.check(await old.attester.attest(binding), binding);
+    await tpmChecker(enrolments).check(quote, binding);
+  });
+
+  test('a simulator is known under any TCTI, also when it has measured a boot', async () => {
+    await tpm.tool('pcrextend', `0:sha256=${'1'.repeat(64)}`);
+    const disguised = await open({ tcti: `cmd:tpm2_send --tcti=${tpm.tcti}` });
+    const { simulated, ...unmarked } = await disguised.attester.attest(binding);
+    expect(simulated).toBe(true);
+    expect(await disguised.checker.check(unmarked, binding)).toEqual({ simulatedTpm: true });
+    await tpm.start();
   });
 
   test("another TPM's key is not enrolled, and its quote does not pass for ours", async () => {
@@ -119,10 +169,10 @@ describe.skipIf(lacks(...TPM_PROGRAMS))('TPM evidence', () => {
   });
 
   test.each([
-    'sha256:0,1,2,3,4,7,12',
-    'sha256:0,1,2,3,4,7',
-    'sha1:0,1,2,3,4,7,11',
-    'sha256:0,1,2,3,4,7,11+sha1:0',
+    'sha256:0,1,2,3,4,7,8,9,11,12,15',
+    'sha256:0,1,2,3,4,7,11',
+    'sha1:0,1,2,3,4,7,8,9,11,12,14',
+    'sha256:0,1,2,3,4,7,8,9,11,12,14+sha1:0',
   ])('a quote over %s is refused', async (list) => {
     await tpm.tool('quote', '-c', AK, '-l', list, '-q', binding.slice(7), '-m', 'msg', '-s', 'sig');
     await refused({ ...quote, attest: read('msg'), signature: read('sig') }, /does not cover/);
@@ -150,6 +200,15 @@ describe.skipIf(lacks(...TPM_PROGRAMS))('TPM evidence', () => {
   });
 
   test('tpm2_checkquote agrees on valid and altered quotes', async () => {
+    // It reads the plain values of only a few PCRs, and fails on its own quotes of the default set.
+    const pcrs = [0, 1, 2, 3, 4, 7, 11];
+    const { attester, checker } = await localTpm(
+      await Home.open(scratch()),
+      tpm.tcti,
+      silentLog,
+      pcrs,
+    );
+    const quote = await attester.attest(binding);
     const last = (part) => flip(quote[part], bytes(quote[part]).length - 1);
     const cases = [
       [quote, binding, true],
@@ -167,7 +226,7 @@ describe.skipIf(lacks(...TPM_PROGRAMS))('TPM evidence', () => {
       const reference = tpm.tool(
         'checkquote',
         ...['-u', 'key', '-m', 'attest', '-s', 'signature', '-f', 'pcrs', '-g', 'sha256'],
-        ...['-l', 'sha256:0,1,2,3,4,7,11', '-q', over.slice(7)],
+        ...['-l', `sha256:${pcrs.join()}`, '-q', over.slice(7)],
       );
       const verdicts = await Promise.all([passes(reference), passes(checker.check(proof, over))]);
       expect(verdicts).toEqual([valid, valid]);
