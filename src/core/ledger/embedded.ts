@@ -1,3 +1,4 @@
+import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 
 import type { Clock } from '../base/clock.js';
@@ -7,7 +8,8 @@ import { Database } from '../base/sqlite.js';
 import { isChange } from '../policy/boundary.js';
 import { BUILT_IN } from '../policy/policy.js';
 import { SharedApprovals } from './approvals.js';
-import { checkCharge, checkLeaseUse, spendsOf } from './budgets.js';
+import { checkCharge, checkLeaseUse, type Spend, spendsOf } from './budgets.js';
+import type { FormerFleet } from './carry.js';
 import type {
   Claim,
   LeaseFacts,
@@ -42,8 +44,20 @@ export async function openEmbeddedLedger(
   clock: Clock,
   capacity: number = CAPACITY,
 ): Promise<Ledger> {
-  const database = await Database.open(join(await home.folder('ledger'), 'ledger.db'), MIGRATIONS);
-  return new EmbeddedLedger(database, () => Math.floor(clock()), capacity);
+  const folder = await home.folder('ledger');
+  const database = await Database.open(join(folder, 'ledger.db'), MIGRATIONS);
+  const fleets: FormerFleet[] = [];
+  try {
+    for (const file of await readdir(folder)) {
+      const [, name] = /^fleet-([\w-]+)\.db$/.exec(file) ?? [];
+      if (name)
+        fleets.push(await (await import('./carry.js')).FormerFleet.open(home, name, database));
+    }
+  } catch (error) {
+    for (const opened of [database, ...fleets]) opened.close();
+    throw error;
+  }
+  return new EmbeddedLedger(database, fleets, () => Math.floor(clock()), capacity);
 }
 
 /* eslint-disable @typescript-eslint/require-await -- Never yielding is what makes each atomic. */
@@ -56,6 +70,7 @@ class EmbeddedLedger implements Ledger {
 
   constructor(
     private readonly database: Database,
+    private readonly fleets: readonly FormerFleet[],
     private readonly clock: Clock,
     capacity: number,
   ) {
@@ -79,7 +94,7 @@ class EmbeddedLedger implements Ledger {
     const { steps, charges } = claim.boundary;
     const now = this.clock();
     const after = steps.map((step) => checkStep(step, this.#tables.run(claim, runKey(step)), now));
-    for (const charge of charges) checkCharge(charge, this.#tables.spends(claim, charge.key), now);
+    for (const charge of charges) checkCharge(charge, this.#spends(claim, charge.key), now);
     return after;
   }
 
@@ -160,7 +175,11 @@ class EmbeddedLedger implements Ledger {
   }
 
   async close(): Promise<void> {
-    this.database.close();
+    for (const opened of [this.database, ...this.fleets]) opened.close();
+  }
+
+  #spends(scope: Pick<Claim, 'server' | 'principal'>, key: string): Spend[] {
+    return [this.#tables, ...this.fleets].flatMap((ledger) => ledger.spends(scope, key));
   }
 
   #takeSteps(claim: Claim, now: number): void {
@@ -175,7 +194,7 @@ class EmbeddedLedger implements Ledger {
 
   #spend(claim: Claim, now: number): void {
     for (const charge of claim.boundary.charges) {
-      const spends = this.#tables.spends(claim, charge.key);
+      const spends = this.#spends(claim, charge.key);
       checkCharge(charge, spends, now);
       if (spends.length === 0 && charge.key.startsWith('host:')) {
         this.#tables.checkRoom('spends', claim);

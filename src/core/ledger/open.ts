@@ -16,5 +16,10 @@ export async function openLedger(
 ): Promise<Ledger> {
   if (url === undefined) return openEmbeddedLedger(home, clock);
   const { RedisLedger } = await import('./redis/ledger.js');
-  return RedisLedger.open(home, url, clock, log);
+  const ledger = await RedisLedger.open(home, url, clock, log);
+  await ledger.carryOver(home).catch(async (error: unknown) => {
+    await ledger.close();
+    throw error;
+  });
+  return ledger;
 }

@@ -144,7 +144,7 @@ export class Tables {
   }
 
   resets(server: string): RecordedReset[] {
-    const sql = 'SELECT reset FROM resets WHERE server = ? ORDER BY rowid';
+    const sql = "SELECT reset FROM resets WHERE server = ? ORDER BY reset ->> 'at', rowid";
     const rows = this.database.all<{ reset: string }>(sql, server);
     return rows.map(({ reset }) => JSON.parse(reset) as RecordedReset);
   }

@@ -29,11 +29,34 @@ local function putRun(field, run, isOpen)
   for _, mark in ipairs(isOpen and run.marks or {}) do call('ZADD', open, 0, mark .. field) end
 end
 
+local function liveParts(field)
+  local parts, total = {}, 0
+  for at, amount in string.gmatch(call('HGET', data, field) or '', '(%d+):(%d+)') do
+    if tonumber(at) > a.now then
+      parts[at] = tonumber(amount)
+      total = total + parts[at]
+    end
+  end
+  return parts, total
+end
+
+local function addSpend(spend, parts)
+  local text, latest = {}, 0
+  parts[int(spend.expiresAt)] = (parts[int(spend.expiresAt)] or 0) + spend.amount
+  for at, amount in pairs(parts) do
+    text[#text + 1] = at .. ':' .. int(amount)
+    latest = math.max(latest, tonumber(at))
+  end
+  put(spend.field, table.concat(text, ' '), latest)
+  listSpend(spend.field)
+end
+
 local function sweep(limit)
   for _, field in ipairs(call('ZRANGEBYSCORE', expiry, '-inf', int(forgetBefore()), 'LIMIT', 0, limit)) do
     unlist(field)
     call('HDEL', data, field)
     call('ZREM', expiry, field)
+    call('ZREM', spent, field)
     if call('HINCRBY', owned, ownerOf(field), -1) <= 0 then call('HDEL', owned, ownerOf(field)) end
   end
 end
@@ -98,29 +121,23 @@ for _, charge in ipairs(a.charges) do
   if spentAt and charge.amount > 0 and spentAt + charge.windowMs > a.now then
     return state('refused')
   end
-  local parts, spent = {}, 0
-  for at, amount in string.gmatch(call('HGET', data, charge.field) or '', '(%d+):(%d+)') do
-    if tonumber(at) > a.now then
-      parts[at] = tonumber(amount)
-      spent = spent + parts[at]
-    end
-  end
-  if spent + charge.amount > charge.limit then return state('refused') end
+  local parts, total = liveParts(charge.field)
+  if total + charge.amount > charge.limit then return state('refused') end
   if charge.ofHost and isFull(charge.field) then return {'spends'} end
   live[charge.field] = parts
 end
 
 for _, step in ipairs(a.steps) do putRun(step.field, step.run, step.open) end
-for _, spend in ipairs(a.spends) do
-  local parts, text, latest = live[spend.field], {}, 0
-  parts[int(spend.expiresAt)] = (parts[int(spend.expiresAt)] or 0) + spend.amount
-  for at, amount in pairs(parts) do
-    text[#text + 1] = at .. ':' .. int(amount)
-    latest = math.max(latest, tonumber(at))
-  end
-  put(spend.field, table.concat(text, ' '), latest)
-end
+for _, spend in ipairs(a.spends) do addSpend(spend, live[spend.field]) end
 interrupt()
+return {'ok'}`,
+);
+
+/** Records what was spent outside the fleet, whatever the limits. */
+export const ADD_SPENDS = guarded(
+  'durable',
+  `${DATA}
+for _, spend in ipairs(a.spends) do addSpend(spend, (liveParts(spend.field))) end
 return {'ok'}`,
 );
 

@@ -1,9 +1,8 @@
-import { digestJson } from '../../base/digest.js';
 import { AcleError } from '../../base/errors.js';
 import { printable } from '../../base/text.js';
 import { type Charge, isChange, type Step } from '../../policy/boundary.js';
 import { formatDuration } from '../../policy/duration.js';
-import { checkCharge, type Spend, spendsOf } from '../budgets.js';
+import { checkCharge, spendsOf } from '../budgets.js';
 import type { Claim } from '../ledger.js';
 import { noRoom } from '../room.js';
 import {
@@ -18,6 +17,7 @@ import {
   targetsOf,
 } from '../workflows.js';
 import { CONSUME, PROGRESS, SETTLE, USE_PROOF } from './claim-scripts.js';
+import { short, spendField, spendsIn } from './fields.js';
 import type { Store } from './store.js';
 
 type Scope = Omit<Claim, 'call' | 'lease'>;
@@ -106,11 +106,6 @@ function checkLoss({ amount, windowMs, rule }: Charge, lostAt: number, now: numb
   throw new AcleError('budget_exhausted', message, { rule, retryAfterMs });
 }
 
-function spendsIn(text: string): Spend[] {
-  const parts = [...text.matchAll(/(\d+):(\d+)/g)];
-  return parts.map(([, at, amount]) => ({ expiresAt: Number(at), amount: Number(amount) }));
-}
-
 function chargesOf(claim: Scope): object[] {
   return claim.boundary.charges.map(({ key, amount, limit, windowMs }) => {
     const ofHost = key.startsWith('host:');
@@ -136,12 +131,4 @@ function reachOf({ server, principal, boundary }: Scope): string[] {
 
 function runField({ server, principal }: Scope, step: Step): string {
   return `run:${short(server, principal)}/${short(runKey(step))}`;
-}
-
-function spendField({ server, principal }: Scope, key: string): string {
-  return `spend:${short(server, principal)}/${short(key)}`;
-}
-
-function short(...parts: string[]): string {
-  return digestJson(parts).slice(-40);
 }

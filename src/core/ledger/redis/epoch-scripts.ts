@@ -28,9 +28,15 @@ if id and not lostAt and a.known ~= '' and a.known ~= id then lost = true end
 
 if lost or not id then
   id = a.fresh
-  call('UNLINK', data, expiry, owned, open)
+  call('UNLINK', data, expiry, owned, open, spent)
   call('HSET', epoch, 'id', id, 'format', ${FORMAT})
   if lost then call('HSET', epoch, 'lostAt', int(a.now), 'spentAt', int(a.now)) end
+end
+-- Data that was stored before there was a list of spends gets one.
+if call('HSETNX', epoch, 'spendsListed', 1) == 1 then
+  for _, field in ipairs(call('HKEYS', data)) do
+    if string.sub(field, 1, 6) == 'spend:' then listSpend(field) end
+  end
 end
 call('HSET', epoch, 'node', node, 'heard', seconds())
 return {'ok', id, call('HGET', epoch, 'lostAt') or ''}`,
@@ -44,14 +50,17 @@ export const RAISE = guarded(
 return {'ok'}`,
 );
 
-/** What changed in `standing` after `a.after`, as serial, field and value. */
+/** What changed after a serial, in `standing` and among the spends: each as serial, field and value. */
 export const PULL = guarded(
   'plain',
   `call('HSET', epoch, 'heard', seconds())
-local reply = {'ok'}
-local page = call('ZRANGEBYSCORE', changes, '(' .. int(a.after), '+inf', 'WITHSCORES', 'LIMIT', 0, a.limit)
-for i = 1, #page, 2 do reply[#reply + 1] = {page[i + 1], page[i], call('HGET', standing, page[i])} end
-return reply`,
+local function changed(order, values, after)
+  local rows = {}
+  local page = call('ZRANGEBYSCORE', order, '(' .. int(after), '+inf', 'WITHSCORES', 'LIMIT', 0, a.limit)
+  for i = 1, #page, 2 do rows[#rows + 1] = {page[i + 1], page[i], call('HGET', values, page[i]) or ''} end
+  return rows
+end
+return {'ok', changed(changes, standing, a.after), changed(spent, data, a.afterSpend)}`,
 );
 
 export const STATUS = guarded(

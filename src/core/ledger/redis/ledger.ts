@@ -5,6 +5,7 @@ import type { Home } from '../../base/home.js';
 import type { Log } from '../../base/log.js';
 import { SharedApprovals } from '../approvals.js';
 import { checkLeaseUse } from '../budgets.js';
+import { carryToFleet, type Destination } from '../carry.js';
 import type {
   Claim,
   LeaseFacts,
@@ -18,9 +19,10 @@ import { Replicas } from '../replicas.js';
 import { CAPACITY, UseCounts } from '../use-counts.js';
 import { parseAddress } from './address.js';
 import { RedisBoard } from './board.js';
+import { ADD_SPENDS } from './claim-scripts.js';
 import { Claims } from './claims.js';
-import { RESET_BUDGETS, STATUS } from './epoch-scripts.js';
-import { fieldOf } from './mirror.js';
+import { RAISE, RESET_BUDGETS, STATUS } from './epoch-scripts.js';
+import { fieldOf } from './fields.js';
 import { Standing } from './standing.js';
 import { Store } from './store.js';
 
@@ -67,6 +69,18 @@ export class RedisLedger implements Ledger {
     return new RedisLedger(
       await Store.open(home, parseAddress(url), () => Math.floor(clock()), log),
     );
+  }
+
+  /** Takes over what the home's own ledger holds, so that moving here forgets none of it. */
+  async carryOver(home: Home): Promise<void> {
+    const { store } = this;
+    const fleet: Destination = {
+      mirror: store.mirror,
+      raise: (rows) => store.run(RAISE, { rows }),
+      spend: (spends) => store.run(ADD_SPENDS, { spends }),
+    };
+    await carryToFleet(home, fleet, store.clock());
+    await store.pull();
   }
 
   async useProof(id: string, expiresAt: number, madeAt?: number): Promise<boolean> {

@@ -2,24 +2,28 @@ import { join } from 'node:path';
 
 import type { Home } from '../../base/home.js';
 import { Database } from '../../base/sqlite.js';
+import type { Spend } from '../budgets.js';
+import { spendsIn } from './fields.js';
 
 const MIGRATIONS = [
   `CREATE TABLE standing (field TEXT PRIMARY KEY, value INTEGER NOT NULL) STRICT, WITHOUT ROWID;
    CREATE TABLE epoch (only INTEGER PRIMARY KEY CHECK (only = 1), id TEXT NOT NULL) STRICT;`,
+  `CREATE TABLE spends (field TEXT PRIMARY KEY, parts TEXT NOT NULL, expiresAt INTEGER NOT NULL) STRICT;
+   CREATE INDEX spends_expiry ON spends (expiresAt);
+   -- What the home's own ledger gave the fleet of each spend.
+   CREATE TABLE given (
+     expiresAt INTEGER, field TEXT, amount INTEGER NOT NULL,
+     PRIMARY KEY (expiresAt, field)) STRICT, WITHOUT ROWID;
+   -- The value of each standing row that last passed between the two, in either direction.
+   CREATE TABLE carried (field TEXT PRIMARY KEY, value INTEGER NOT NULL) STRICT, WITHOUT ROWID;`,
 ];
 
 export type Row = readonly [field: string, value: number];
 
-/** Both parts are JSON, so neither holds the line break between them. */
-export function fieldOf(group: readonly string[], name: unknown): string {
-  return `${JSON.stringify(group)}\n${JSON.stringify(name)}`;
-}
-
-export function nameIn(field: string): unknown {
-  return JSON.parse(field.slice(field.indexOf('\n') + 1));
-}
-
-/** A replica's copy on disk of what must outlast Redis's data, and of the epoch it last joined. */
+/**
+ * A replica's copy on disk of what must outlast Redis's data or the home's place in the fleet, and
+ * of the epoch that it last joined.
+ */
 export class Mirror {
   private constructor(private readonly database: Database) {}
 
@@ -54,6 +58,52 @@ export class Mirror {
 
   page(after: string, limit: number): Row[] {
     return this.#rows('WHERE field > ? ORDER BY field LIMIT ?', after, limit);
+  }
+
+  all(): Row[] {
+    return this.#rows('');
+  }
+
+  /** Takes spends as Redis writes them, and drops those that have expired. */
+  putSpends(spends: readonly (readonly [field: string, parts: string])[], now: number): void {
+    if (spends.length === 0) return;
+    this.database.transaction(() => {
+      for (const [field, parts] of spends) {
+        const latest = spendsIn(parts).reduce((at, spend) => Math.max(at, spend.expiresAt), 0);
+        this.database.run('REPLACE INTO spends VALUES (?, ?, ?)', field, parts, latest);
+      }
+      this.database.run('DELETE FROM spends WHERE expiresAt <= ?', now);
+      this.database.run('DELETE FROM given WHERE expiresAt <= ?', now);
+    });
+  }
+
+  spends(field: string): Spend[] {
+    const sql = 'SELECT parts FROM spends WHERE field = ?';
+    return spendsIn(this.database.all<{ parts: string }>(sql, field)[0]?.parts ?? '');
+  }
+
+  given(field: string, { expiresAt }: Spend): number {
+    const sql = 'SELECT amount FROM given WHERE expiresAt = ? AND field = ?';
+    return this.database.all<{ amount: number }>(sql, expiresAt, field)[0]?.amount ?? 0;
+  }
+
+  noteGiven(spends: readonly (Spend & { field: string })[]): void {
+    this.database.transaction(() => {
+      for (const { expiresAt, field, amount } of spends) {
+        this.database.run('REPLACE INTO given VALUES (?, ?, ?)', expiresAt, field, amount);
+      }
+    });
+  }
+
+  carried(field: string): number | undefined {
+    const sql = 'SELECT value FROM carried WHERE field = ?';
+    return this.database.all<{ value: number }>(sql, field)[0]?.value;
+  }
+
+  noteCarried(rows: readonly Row[]): void {
+    this.database.transaction(() => {
+      for (const row of rows) this.database.run('REPLACE INTO carried VALUES (?, ?)', ...row);
+    });
   }
 
   close(): void {

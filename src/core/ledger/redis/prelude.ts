@@ -9,9 +9,10 @@ import { type Script, script } from './link.js';
  * - `standing`: revocations, policy versions and resets, as `GROUP\nNAME` to a number. `changes`
  *   orders them by their last change, and `groups` counts them. Every replica keeps them on disk.
  * - `data`: proofs, spends and runs. `expiry` orders them, `owned` counts them for each principal,
- *   and `open` lists the runs that a change would interrupt.
+ *   and `open` lists the runs that a change would interrupt. `spent` orders the spends by
+ *   their last change, so that every replica can keep a copy for when its home leaves the fleet.
  */
-export const KEYS = 'epoch standing changes groups data expiry owned open'.split(' ');
+export const KEYS = 'epoch standing changes groups data expiry owned open spent'.split(' ');
 
 /** Kept in `epoch`, and it covers every key. */
 export const FORMAT = 1;
@@ -31,6 +32,8 @@ local function stand(field, value)
   end
   call('ZADD', changes, call('HINCRBY', epoch, 'serial', 1), field)
 end
+
+local function listSpend(field) call('ZADD', spent, call('HINCRBY', epoch, 'serial', 1), field) end
 
 local function raise(field, value)
   if value > (tonumber(call('HGET', standing, field)) or -1) then stand(field, value) end

@@ -4,7 +4,8 @@ import type { LeaseFacts, PolicyReset, RecordedReset, Revocation, Seen } from '.
 import { covers, revocationsFor } from '../revocations.js';
 import { isNewest, MAX_POLICIES, tooManyPolicies, versionToReset } from '../versions.js';
 import { RAISE } from './epoch-scripts.js';
-import { fieldOf, nameIn, type Row } from './mirror.js';
+import { fieldOf, nameIn, policyGroup } from './fields.js';
+import type { Row } from './mirror.js';
 import { guarded } from './prelude.js';
 import type { Store } from './store.js';
 
@@ -83,10 +84,6 @@ export class Standing {
     const rows = this.store.mirror.within(group).sort((a, b) => a[1] - b[1]);
     return rows.map(([field]) => nameIn(field) as T);
   }
-}
-
-function policyGroup(server: string, owner: string): string[] {
-  return ['policy', server, ...(owner === 'provider' ? [owner] : ['host', owner])];
 }
 
 function seenIn(rows: readonly Row[]): Seen[] {

@@ -21,6 +21,7 @@ export class Store {
   lossSeenAt = -Infinity;
   #epoch = '';
   #serial = 0;
+  #spendSerial = 0;
   #joining: Promise<void> | undefined;
   #pulling: Promise<void> = Promise.resolve();
   #timer: NodeJS.Timeout | undefined;
@@ -73,6 +74,8 @@ export class Store {
   }
 
   async close(): Promise<void> {
+    // The home's next gate may have no --ledger, and then goes by this copy.
+    await this.pull().catch(() => undefined);
     this.#closed = true;
     clearTimeout(this.#timer);
     this.link.close();
@@ -90,12 +93,17 @@ export class Store {
   async #pull(): Promise<void> {
     while (!this.#closed) {
       const epoch = this.#epoch;
-      const input = { after: this.#serial, limit: PAGE };
-      const [, ...changes] = await this.run<[string, string, string]>(PULL, input);
+      const input = { after: this.#serial, afterSpend: this.#spendSerial, limit: PAGE };
+      const [, changes = [], spends = []] = await this.run<[string, string, string][]>(PULL, input);
       if (epoch !== this.#epoch) continue;
       this.mirror.put(changes.map(([, field, value]) => [field, Number(value)]));
       this.#serial = Number(changes.at(-1)?.[0] ?? this.#serial);
-      if (changes.length < PAGE) return;
+      this.mirror.putSpends(
+        spends.map(([, field, parts]) => [field, parts]),
+        this.clock(),
+      );
+      this.#spendSerial = Number(spends.at(-1)?.[0] ?? this.#spendSerial);
+      if (changes.length < PAGE && spends.length < PAGE) return;
     }
   }
 
@@ -119,7 +127,7 @@ export class Store {
     if (epoch === this.#epoch) return;
     if (lostAt && (this.#epoch !== '' || epoch !== known)) this.#warnOfLoss(Number(lostAt));
     if (this.#epoch !== '') this.lossSeenAt = this.clock();
-    [this.#epoch, this.#serial] = [epoch, 0];
+    [this.#epoch, this.#serial, this.#spendSerial] = [epoch, 0, 0];
   }
 
   #warnOfLoss(at: number): void {
