@@ -1,11 +1,12 @@
 import type { ChildProcess } from 'node:child_process';
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
-import { resolve } from 'node:path';
+import { join, resolve } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 
 import { AcleError } from '../../src/core/base/errors.js';
+import type { Home } from '../../src/core/base/home.js';
 import { splitEndpoint } from '../../src/core/manifest/endpoint.js';
 import { CallFiles } from './call-files.js';
 import { endOf, escalate, identityCheck, isRunning, orUndefined, pipeOf, signal } from './child.js';
@@ -17,6 +18,7 @@ import { Loopback } from './loopback.js';
 import { checkMounted } from './mounted.js';
 import { FD, NO_CAPTURE, spawnSandbox } from './namespace.js';
 import { CAPTURE_PORT } from './network.js';
+import { entryAt } from './paths.js';
 import type { Plan } from './plan.js';
 import type { WorkloadProcess } from './process.js';
 import { setupFailure } from './programs.js';
@@ -38,6 +40,7 @@ interface Sandbox {
 }
 
 export async function launchConfined(launch: Launch, plan: Plan): Promise<WorkloadProcess> {
+  const configs = plan.layout.declared.writes.length > 0 ? await wrappedIn(launch.home) : [];
   const sandbox = await build(launch, plan, plan.programs.find('nft') !== undefined);
   const { child, init, loopback } = sandbox;
   const [stdin, stdout, stderr] = [pipeOf(child, 0), pipeOf(child, 1), pipeOf(child, 2)];
@@ -52,7 +55,7 @@ export async function launchConfined(launch: Launch, plan: Plan): Promise<Worklo
     if (isRunning(child)) signal(-init, 'SIGTERM');
   };
   let failure: AcleError | undefined;
-  const guard = guardWrites(sandbox, launch, plan, (error) => {
+  const guard = guardWrites(sandbox, launch, plan, configs, (error) => {
     failure ??= error;
     kill();
   });
@@ -89,18 +92,26 @@ export async function launchConfined(launch: Launch, plan: Plan): Promise<Worklo
   };
 }
 
+async function wrappedIn(home: Home): Promise<string[]> {
+  if (entryAt(join(home.root, 'wrap')) === undefined) return [];
+  const { wrappedConfigs } = await import('./wrapped-configs.js');
+  return (await wrappedConfigs.list(home)).map(({ path }) => path);
+}
+
 function guardWrites(
   { child, init }: Sandbox,
   { home, log, loaded }: Launch,
   { layout, programs }: Plan,
+  configs: readonly string[],
   onFailure: (error: AcleError) => void,
 ): WriteGuard | undefined {
   const { writes } = layout.declared;
   if (writes.length === 0) return undefined;
   const locks = new Locks({ outer: child.pid ?? 0, init, writes, programs, home });
-  const named = [...layout.readOnly, ...loaded.map((path) => resolve(path))];
+  const files = [...loaded.map((path) => resolve(path)), ...configs];
+  const named = [...layout.readOnly, ...files];
   const hidden = [layout.hidden, '/proc', '/sys', '/dev'];
-  return new WriteGuard({ writes, named, hidden, locks, log, onFailure });
+  return new WriteGuard({ writes, named, configs, hidden, locks, log, onFailure });
 }
 
 async function build(launch: Launch, plan: Plan, captures: boolean): Promise<Sandbox> {

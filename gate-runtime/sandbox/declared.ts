@@ -32,7 +32,7 @@ export function checkDeclared(launch: Launch): Declared {
   for (const path of all) checkDestination(path, changeable, home.root);
   const wide = writable.find((path) => isWithin(follow(homedir()).real, path));
   if (wide !== undefined) {
-    const risk = 'so the server can change your shell start-up files and keys';
+    const risk = 'so the server can read your keys and change the programs that you keep there';
     log.warn(`The write path ${quote(wide)} covers your home folder, ${risk}. Narrow it.`);
   }
   return {

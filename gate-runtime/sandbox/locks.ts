@@ -1,5 +1,5 @@
 import { execFile } from 'node:child_process';
-import { mkdtemp, rm, writeFile } from 'node:fs/promises';
+import { mkdir, mkdtemp, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 
 import { AcleError } from '../../src/core/base/errors.js';
@@ -13,6 +13,17 @@ import type { Programs } from './programs.js';
 
 /** A file that is being saved again and again may slip from under several mounts. */
 const MAX_TRIES = 20;
+
+/**
+ * One `mount` makes all of a batch. It keeps the host's root, so that it runs nothing of the
+ * sandbox's, and has the sandbox's root as its working folder. It would read the kernel's list of
+ * mounts again for every row, so it is given a short stand-in as /proc. The shell has to outlive
+ * it, because that stand-in goes with the last process of the shell's namespace.
+ */
+const MOUNT_SCRIPT = `"$mount" --no-mtab --bind "$folder" /proc &&
+"$nsenter" --mount="$init/ns/mnt" --root=/ --wd="$init/root" \\
+  "$mount" --all --fstab /proc/fstab --no-canonicalize --no-mtab --internal-only
+exit`;
 
 interface LockOptions {
   /** A process in the user namespace that owns the sandbox, and the first process inside it. */
@@ -74,34 +85,21 @@ export class Locks {
       .sort((a, b) => a.length - b.length);
   }
 
-  /**
-   * One process makes all the mounts. It keeps the host's root, so that it runs nothing of the
-   * sandbox's, and has the sandbox's root as its working folder.
-   */
+  /** Whether the mounts took effect is not told here, but read from the kernel afterwards. */
   async #mount(rows: readonly string[]): Promise<void> {
     const { outer, init, programs, home } = this.options;
     const folder = await mkdtemp(join(home.root, '.mounts-'));
     try {
-      const table = join(folder, 'table');
-      await writeFile(table, rows.join(''));
+      await mkdir(join(folder, 'self'));
+      await writeFile(join(folder, 'self', 'mountinfo'), '1 1 0:0 / / rw - none none rw\n');
+      await writeFile(join(folder, 'fstab'), rows.join(''));
+      const [nsenter, mount] = [programs.need('nsenter'), programs.need('mount')];
       const words = [
-        ...[
-          `--user=/proc/${outer}/ns/user`,
-          `--mount=/proc/${init}/ns/mnt`,
-          '--preserve-credentials',
-        ],
-        ...[
-          '--root=/',
-          `--wd=/proc/${init}/root`,
-          programs.need('mount'),
-          '--all',
-          '--fstab',
-          table,
-        ],
-        ...['--no-canonicalize', '--no-mtab', '--internal-only'],
+        ...[`--user=/proc/${outer}/ns/user`, '--preserve-credentials'],
+        ...[programs.need('unshare'), '--mount', '/bin/sh', '-c', MOUNT_SCRIPT],
       ];
-      const nsenter = programs.need('nsenter');
-      await new Promise((done) => execFile(nsenter, words, { env: {}, cwd: '/' }, done));
+      const env = { nsenter, mount, folder, init: `${init}` };
+      await new Promise((done) => execFile(nsenter, words, { env, cwd: '/proc' }, done));
     } finally {
       await rm(folder, { recursive: true, force: true });
     }

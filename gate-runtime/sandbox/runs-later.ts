@@ -82,7 +82,7 @@ export function namedBy(path: string, entry: Stats): string[] {
 }
 
 /** What the user's own settings name, and those of the projects around the write paths. */
-export function namedFromOutside(writes: readonly string[]): string[] {
+export function namedFromOutside(writes: readonly string[], configs: readonly string[]): string[] {
   const starts = [process.cwd(), ...writes];
   const projects = [...new Set(starts.flatMap((it) => [it, ...ancestorsOf(it)]))];
   const ofProject = (project: string): string[] => {
@@ -91,7 +91,8 @@ export function namedFromOutside(writes: readonly string[]): string[] {
     return entryAt(git) ? [...named, ...namedByGit(project, gitPointer(git) ?? git)] : named;
   };
   const ofUser = userConfigs().flatMap(({ path }) => namedByClient(path, starts));
-  return [...ofUser, ...projects.flatMap(ofProject)];
+  const ofOthers = configs.flatMap((path) => namedByClient(path, [dirname(path), process.cwd()]));
+  return [...ofUser, ...ofOthers, ...projects.flatMap(ofProject)];
 }
 
 function namedByClient(config: string, projects: readonly string[]): string[] {

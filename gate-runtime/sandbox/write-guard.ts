@@ -32,6 +32,8 @@ interface WriteGuardOptions {
   readonly writes: readonly string[];
   /** Paths to protect whatever their names, such as the policy. */
   readonly named: readonly string[];
+  /** Clients' configurations outside the usual places, whose entries may name files. */
+  readonly configs: readonly string[];
   /** Folders that the server doesn't see. */
   readonly hidden: readonly string[];
   readonly locks: Locks;
@@ -79,8 +81,8 @@ export class WriteGuard {
 
   /** Protects the top of the tree, which is all of most. The server starts once this settles. */
   async start(): Promise<void> {
-    const { writes, named, locks, log } = this.options;
-    for (const path of [...named, ...namedFromOutside(writes)]) this.#name(path);
+    const { writes, named, configs, locks, log } = this.options;
+    for (const path of [...named, ...namedFromOutside(writes, configs)]) this.#name(path);
     for (const path of writes) if (this.#look(path, false)) this.#tree.add(path, false);
     this.#tree.search('old', MAX_WATCHED);
     for (const path of writes.filter((it) => this.#known.has(it) || isWithinAny(it, named))) {

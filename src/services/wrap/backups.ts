@@ -1,21 +1,12 @@
 import { readFile } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 
-import { Type } from '@sinclair/typebox';
-
+import { wrappedConfigs as records } from '../../../gate-runtime/sandbox/wrapped-configs.js';
 import { digestBytes, randomId } from '../../core/base/digest.js';
 import type { Home } from '../../core/base/home.js';
 import { withLock } from '../../core/base/lock.js';
-import { closed, Digest } from '../../core/base/shape.js';
 import { createFile, replaceFile } from '../../core/base/write-file.js';
-import { Records } from '../../core/base/records.js';
 import { type Config, readConfig } from './configs.js';
-
-/** For each wrapped file: its backup, and the digest of what acle last wrote in its place. */
-const records = new Records(
-  ['wrap', 'configs'],
-  closed({ path: Type.String(), backup: Type.String(), written: Digest }),
-);
 
 export async function wrappedPaths(home: Home): Promise<string[]> {
   return (await records.list(home)).map(({ path }) => path);

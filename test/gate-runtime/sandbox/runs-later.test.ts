@@ -8,6 +8,9 @@ import { runsNothing } from '../../../gate-runtime/sandbox/git-files.js';
 import type { Launch } from '../../../gate-runtime/sandbox/launch.js';
 import { setAside } from '../../../gate-runtime/sandbox/set-aside.js';
 import { MAX_WATCHED } from '../../../gate-runtime/sandbox/tree-watch.js';
+import { wrappedConfigs } from '../../../gate-runtime/sandbox/wrapped-configs.js';
+import { digestBytes } from '../../../src/core/base/digest.js';
+import { Home } from '../../../src/core/base/home.js';
 import { lacks, SANDBOX } from '../../support/programs.js';
 import { launched } from '../../support/sandbox.js';
 import { Site } from '../../support/workloads.js';
@@ -33,7 +36,7 @@ async function serverOn(site: Site, launch: Partial<Launch> = {}) {
   }
   /** Tries in place, by rename, and by moving the folder aside. */
   async function canChange(name: string, args = {}) {
-    const ways = `echo x >> "$f" || { echo x > new && mv new "$f"; } || mv "$(dirname "$f")" aside`;
+    const ways = `echo x >> "$f" || { echo x > "$f.new" && mv "$f.new" "$f"; } || mv "$(dirname "$f")" "$(dirname "$f").old"`;
     return (await call(`f='${name}'; ${ways}`, args)).worked;
   }
   return { server, warnings, call, outsideCall, canChange };
@@ -75,6 +78,19 @@ describe.skipIf(lacks(...SANDBOX, 'git'))('in a write path, what later runs unco
     expect((await call('echo x > later.env')).failure?.code).toBe('out_of_bounds');
     expect((await call('echo x > new && mv new .npmrc')).failure?.code).toBe('out_of_bounds');
     expect(fs.readlinkSync(site.path('.npmrc'))).toBe('shared/npmrc');
+  });
+
+  it('includes any configuration that was wrapped, and its envFile', async () => {
+    const site = new Site({ 'data/servers.json': '{}', 'data/a.env': '', 'data/other.json': '' });
+    site.write({ 'outside.json': { mcpServers: { a: { envFile: 'data/a.env' } } } });
+    const home = await Home.open(site.homeFolder);
+    for (const path of [site.path('data/servers.json'), site.path('outside.json')]) {
+      await wrappedConfigs.put(home, path, { path, backup: '', written: digestBytes('') });
+    }
+    const { canChange } = await serverOn(site, { home, writes: [site.path('data')] });
+    for (const name of ['data/servers.json', 'data/a.env'])
+      expect(await canChange(name)).toBe(false);
+    expect(await canChange('data/other.json')).toBe(true);
   });
 
   it("includes all of git's hooks and settings, and the server still commits", async () => {
