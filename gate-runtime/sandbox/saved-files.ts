@@ -76,15 +76,19 @@ export class SavedFiles {
     const lines: string[] = [];
     for (const { folder, path } of saved) {
       const copy = join(store, this.#id, path);
-      room += entryAt(copy)?.size ?? 0;
+      const earlier = entryAt(copy);
+      // It may be the previous call's work, within one tick. Then the caller knows of it already.
+      const isKnown = earlier && (entryAt(outsidePath(folder, path))?.ctimeMs ?? 0) < since;
+      room += earlier?.size ?? 0;
       room -= await this.#copy(folder, path, copy, room).catch((error: unknown) => {
         const cause = `The server saved ${quote(path, 400)} in a folder that vanishes when it stops`;
         const advice = `Save it in a folder that the server may write, or clear out ${quote(store, 400)}.`;
         const why = `acle can't keep a copy: ${printable(messageOf(error))}`;
         throw new AcleError('limit_exceeded', `${cause}, and ${why}. ${advice}`);
       });
-      lines.push(`${quote(path, 400)} is kept at ${quote(copy, 800)}.`);
+      if (!isKnown) lines.push(`${quote(path, 400)} is kept at ${quote(copy, 800)}.`);
     }
+    if (lines.length === 0) return undefined;
     const more = lines.splice(MAX_LISTED).length;
     if (more > 0) lines.push(`${more} more are kept under ${quote(join(store, this.#id), 400)}.`);
     const why = 'acle: The server saved to a private folder that no other program can see.';

@@ -18,6 +18,7 @@ import {
 import { digestKey, keyedDigest } from '../audit/keyed.js';
 import type { Attempt, EgressWindow } from '../guards/egress/guard.js';
 import { OutputGuard } from '../guards/output.js';
+import type { CallFiles } from '../sandbox/call-files.js';
 import { admittedClaims } from './admitted-claims.js';
 import { keptAnswer } from './kept-answer.js';
 import { reportFindings } from './findings.js';
@@ -40,6 +41,7 @@ export class Call {
   readonly #request: string;
   readonly #auditKey: string;
   readonly #oversight: CallOversight | undefined;
+  readonly #files: CallFiles | undefined;
   #window: EgressWindow | undefined;
   readonly #egress = { contacted: new Set<string>(), attempts: new Array<Attempt>(), exact: true };
   #stream: string | undefined;
@@ -56,6 +58,7 @@ export class Call {
     this.#request = requestDigest(admitted.tool, admitted.arguments);
     this.#auditKey = digestKey(runtime.receiptKey, admitted.claim.call);
     this.#oversight = admitted.instance.oversight.of(admitted);
+    this.#files = admitted.instance.filesOf?.(admitted.arguments);
     admitted.instance.uses += 1;
   }
 
@@ -81,14 +84,15 @@ export class Call {
   }
 
   /** Opens the call's endpoints. They stay open until {@link pause} or the end. */
-  resume(): Promise<void> | undefined {
+  resume(): Promise<unknown> | undefined {
     if (this.hasEnded) return undefined;
     const { instance, boundary, tool } = this.admitted;
     const { policy, signed } = this.runtime.trust;
     const { egress } = guardModes(policy(), tool, boundary.risk);
     const declared = own(signed.manifest.tools, tool)?.endpoints ?? [];
     this.#window ??= instance.egress.open(boundary.downstream, egress, declared);
-    return this.#oversight?.resume();
+    const [watched, locked] = [this.#oversight?.resume(), this.#files?.resume()];
+    return locked ? Promise.all([watched, locked]) : watched;
   }
 
   /** Closes them. @throws `egress_undeclared` if the server reached for any other meanwhile */
@@ -100,8 +104,10 @@ export class Call {
     this.#egress.attempts.push(...(seen?.attempts ?? []));
     this.#egress.exact &&= seen?.exact ?? true;
     const breach = this.#oversight && (await this.#oversight.pause());
+    const planted = this.#files && (await this.#files.pause());
     checkAttempts(this.#egress.attempts);
     if (breach) throw breach.with({ ran: true });
+    if (planted) throw planted.with({ ran: true });
   }
 
   /** Forwards one of the call's requests. What the server streams meanwhile is chained. */
@@ -190,7 +196,8 @@ export class Call {
     if (this.#stream !== undefined && !this.#isUnchanged()) throw changedMidCall();
     const { schemas } = this.runtime.trust;
     const { definition } = this.admitted;
-    const result = answer.result && this.output.checkResult(schemas, definition, answer.result);
+    const checked = answer.result && this.output.checkResult(schemas, definition, answer.result);
+    const result = checked && this.#files ? await this.#files.keepSaved(checked) : checked;
     const screened = this.output.screenAnswer(result ? { result } : answer);
     const { confinement } = this.admitted.appraisal.claims.workload;
     return confinement === 'none' ? screened : explainRefusedWrite(screened);

@@ -9,6 +9,7 @@ import { inputSchemasOf, type ListKind } from '../../src/core/manifest/pinned.js
 import type { Notification, Request } from '../../src/core/mcp/message.js';
 import type { ClientProfile } from '../../src/core/mcp/revision.js';
 import type { GuardMode } from '../../src/core/policy/assurance.js';
+import type { ServerFolders } from '../../src/core/policy/path-bound.js';
 import { guardModes, relaxedGuards } from '../../src/core/policy/settings.js';
 import { digestKey, keyedDigest } from '../audit/keyed.js';
 import { Catalog, type Drift } from '../guards/discovery.js';
@@ -125,6 +126,18 @@ export class Instance implements Serving {
     const cause = `The arguments hold ${mark}, which stands for a credential that was kept from you.`;
     const advice = 'Sent back, it could overwrite the real value. Leave that part out of the call.';
     throw new AcleError('arguments_invalid', `${cause} ${advice}`);
+  }
+
+  get filesOf(): Upstream['filesOf'] {
+    return this.#upstream?.filesOf;
+  }
+
+  get folders(): ServerFolders | undefined {
+    const { source } = this.runtime;
+    if (source.kind !== 'launched') return undefined;
+    const { reads, writes, othersWrite } = this.permissions;
+    const bases = [source.workload[source.sandbox].cwd, ...reads, ...writes];
+    return { bases, writes: othersWrite };
   }
 
   get greeting(): Greeting {

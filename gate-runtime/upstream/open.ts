@@ -51,6 +51,7 @@ export interface Upstream {
   readonly gateKeys?: KeySet;
   /** What stands in for the server's credentials in its messages. */
   redactionMarks(): readonly string[];
+  readonly filesOf?: WorkloadProcess['filesOf'];
   isUnchanged(): boolean;
   /** An error for a server that misbehaved as `what` says, with what it last printed. */
   failure(what: string): AcleError;
@@ -150,6 +151,7 @@ async function launch(source: LaunchedSource, opening: Opening): Promise<Upstrea
     peer,
     confinement: running.confinement,
     redactionMarks: () => redactor.marks,
+    filesOf: running.filesOf,
     isUnchanged: () => running.isUnchanged(),
     failure: (what) => output.failure(what),
     async end(reason, how) {

@@ -77,7 +77,8 @@ export async function admit<I extends Serving>(
 
   // 6. Bounds.
   steps?.begin('bounds');
-  const boundary = checkBounds({ call, principal, lease, granted, definition, appraisal }, trust);
+  const checked = { call, principal, lease, granted, definition, appraisal };
+  const boundary = checkBounds(checked, trust, instance.folders);
   instance.checkUnredacted(call.arguments);
 
   // 7. State: checked and used up in one step, and before forwarding. The paper does it after

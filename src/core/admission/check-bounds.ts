@@ -22,6 +22,9 @@ export function unleasedBoundary(call: ToolCall, principal: Principal, trust: Tr
   throw new AcleError('lease_required', `${cause} Rule: ${rule}. ${advice}`, { risk, rule });
 }
 
+/** A remote server may share this machine's disk, so its absolute paths are followed all the same. */
+const REMOTE: ServerFolders = { bases: [], writes: [] };
+
 interface Checked {
   readonly call: ToolCall;
   readonly principal: Principal;
@@ -29,13 +32,11 @@ interface Checked {
   readonly granted: Boundary;
   readonly definition: JsonObject;
   readonly appraisal: Appraisal;
-  /** Absent for a remote server. If it runs on this machine, absolute paths still lead somewhere. */
-  readonly folders?: ServerFolders;
 }
 
 /** The call is within what was granted and fits the signed schema. Returns what it is held to. */
-export function checkBounds(checked: Checked, trust: Trust): Boundary {
-  const { call, lease, granted, definition, folders = { bases: [], writes: [] } } = checked;
+export function checkBounds(checked: Checked, trust: Trust, folders = REMOTE): Boundary {
+  const { call, lease, granted, definition } = checked;
   checkBoundary(granted, call.tool, call.arguments);
   const boundary = lease ? heldToPolicy(checked, trust) : granted;
   checkLinks(boundary, call.arguments, folders);

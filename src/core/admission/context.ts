@@ -7,6 +7,7 @@ import type { Ledger } from '../ledger/ledger.js';
 import type { VerifiedManifest } from '../manifest/load.js';
 import type { ToolSchemas } from '../manifest/schema/tool-schemas.js';
 import type { Policy } from '../policy/load.js';
+import type { ServerFolders } from '../policy/path-bound.js';
 
 /** What the gate trusts. It comes in apart from what a caller presents. */
 export interface Trust {
@@ -51,6 +52,8 @@ export interface ToolCall extends Presented {
 /** One launch of the workload, as admission sees it. */
 export interface Serving {
   readonly id: string;
+  /** Undefined for a remote server. */
+  readonly folders?: ServerFolders;
   /** It is alive, and is still the process that was launched. */
   isUnchanged(): boolean;
   appraisal(maxAgeMs: number, arrivedAt: number): Promise<Appraisal>;

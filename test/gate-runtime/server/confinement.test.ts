@@ -1,4 +1,4 @@
-import { cpSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { cpSync, existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
 
 import { beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
 
@@ -41,7 +41,11 @@ describe.skipIf(lacks(...SANDBOX))('acle gate serve, on a confined server', () =
       tools.a.endpoints = [endpoint('api'), endpoint('cdn')];
       tools.a.writes = [operator.path('of-a')];
     });
-    const rules = [{ when: { subject: 'narrowed' }, endpoints: [endpoint('api')] }];
+    const own = { '/path': { under: operator.path('of-a/$subject') } };
+    const rules = [
+      { when: { subject: 'narrowed' }, endpoints: [endpoint('api')] },
+      { when: { subject: ['dan', 'eve'] }, arguments: own },
+    ];
     const policy = { format: 1, id: 'test', version: 1, tools: { a: rules } };
     writeFileSync(operator.path('policy.yaml'), JSON.stringify(policy));
     gate = await operator.serve(...RESOLVE, '--policy', 'policy.yaml');
@@ -64,6 +68,27 @@ describe.skipIf(lacks(...SANDBOX))('acle gate serve, on a confined server', () =
     expect((await gate.call('b', get('api'))).code).toBe('egress_undeclared');
     expect(arrivals('api')).toHaveLength(100);
     expect((await gate.call('a', get('api'))).text).toBe('served');
+  });
+
+  it('fails a call that makes a file which would run unconfined, and goes on', async () => {
+    const { code, receipt } = await gate.call('a', write(operator.path('of-a/.envrc')));
+    expect([code, receipt.outcome]).toEqual(['out_of_bounds', 'out_of_bounds']);
+    expect(existsSync(operator.path('of-a/.envrc'))).toBe(false);
+    expect((await gate.call('a', write(operator.path('of-a/notes')))).text).toBe('done');
+  });
+
+  it('keeps what a call saves in /tmp, and says where', async () => {
+    const call = ['a', '--args', JSON.stringify(write('/tmp/report')), '--gate', gate.url];
+    const { stdout } = await operator.run(['invoke', ...call]);
+    expect(readFileSync(/kept at "(.+?)"/.exec(stdout)![1]!, 'utf8')).toBe('written');
+  });
+
+  it("does not take a link in a write path for a caller's folder", async () => {
+    mkdirSync(operator.path('of-a/dan'));
+    symlinkSync('dan', operator.path('of-a/eve'));
+    expect((await gate.call('a', write(operator.path('of-a/dan/x')), 'dan')).text).toBe('done');
+    const { code } = await gate.call('a', write(operator.path('of-a/eve/x')), 'eve');
+    expect(code).toBe('out_of_bounds');
   });
 
   it("opens only those of a tool's endpoints that its lease has", async () => {
@@ -177,7 +202,7 @@ describe.skipIf(lacks(...SANDBOX))('acle gate serve, on a confined server', () =
     const own = await serveOnce('--isolation', 'per-call');
     const first = await own.call('b', write('/tmp/note'));
     const second = await own.call('b', read('/tmp/note'));
-    expect([first.text, second.text]).toEqual(['done', 'failed: ENOENT']);
+    expect([first.text, second.text]).toEqual([expect.stringMatching(/^done/), 'failed: ENOENT']);
     expect(second.receipt.isolation).toBe('per-call');
     expect((await own.call('a', get('api'))).text).toBe('served');
     const { instance } = first.receipt.workload;
