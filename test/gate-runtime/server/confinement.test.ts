@@ -44,7 +44,7 @@ describe.skipIf(lacks(...SANDBOX))('acle gate serve, on a confined server', () =
     const own = { '/path': { under: operator.path('of-a/$subject') } };
     const rules = [
       { when: { subject: 'narrowed' }, endpoints: [endpoint('api')] },
-      { when: { subject: ['dan', 'eve'] }, arguments: own },
+      { when: { subject: ['owner', 'linked'] }, arguments: own },
     ];
     const policy = { format: 1, id: 'test', version: 1, tools: { a: rules } };
     writeFileSync(operator.path('policy.yaml'), JSON.stringify(policy));
@@ -84,10 +84,10 @@ describe.skipIf(lacks(...SANDBOX))('acle gate serve, on a confined server', () =
   });
 
   it("does not take a link in a write path for a caller's folder", async () => {
-    mkdirSync(operator.path('of-a/dan'));
-    symlinkSync('dan', operator.path('of-a/eve'));
-    expect((await gate.call('a', write(operator.path('of-a/dan/x')), 'dan')).text).toBe('done');
-    const { code } = await gate.call('a', write(operator.path('of-a/eve/x')), 'eve');
+    mkdirSync(operator.path('of-a/owner'));
+    symlinkSync('owner', operator.path('of-a/linked'));
+    expect((await gate.call('a', write(operator.path('of-a/owner/x')), 'owner')).text).toBe('done');
+    const { code } = await gate.call('a', write(operator.path('of-a/linked/x')), 'linked');
     expect(code).toBe('out_of_bounds');
   });
 
