@@ -68,7 +68,8 @@ export async function launchConfined(launch: Launch, plan: Plan): Promise<Worklo
     checkMounted(init, plan.shared);
     await guard?.start();
     saved = new SavedFiles(init, plan.scratch, launch.home);
-    void ended.then(() => saved.close());
+    // A server may exit right after the answer that names a file.
+    void ended.then(() => sleep(WATCH_MS, 0, { ref: false })).then(() => saved.close());
   } catch (error) {
     kill();
     throw error;

@@ -41,6 +41,8 @@ const GIT_DATA = ['objects', 'refs', 'logs', 'lfs'];
 const NAMED_BY_ENTRY =
   /"(?:envFile"\s*:\s*"|--(?:policy|host-policy|env-file)(?:=|"\s*,\s*"))((?:[^"\\]|\\.)+)"/g;
 
+const POLICY_SETTING = /\b(?:policy|hostPolicy): *["']?([^\n"'#,}]+\.(?:ya?ml|json))/g;
+
 /** A quick test that needs no look at the disk. If it fails, so does {@link runsLater}. */
 export function mayRunLater(name: string): boolean {
   return NAMES.has(name) || name.endsWith(WORKSPACE);
@@ -51,6 +53,12 @@ export function runsLater(path: string, entry: Stats): boolean {
   if (PATH_ENDINGS.some((it) => path.endsWith(it)) || path.endsWith(WORKSPACE)) return true;
   if (basename(path) === '.git') return !entry.isDirectory();
   return isGitControl(path) || (entry.isSymbolicLink() && endingsBelow(path).length > 0);
+}
+
+/** Whether an error message has one of these paths in it, going by its text alone. */
+export function namesLockedFile(message: string): boolean {
+  const text = `/${message.replace(/[\s"'`:]/g, '/')}/`;
+  return [...PATH_ENDINGS, '/.git/config', '/.git/hooks'].some((it) => text.includes(`${it}/`));
 }
 
 export function isGitControl(path: string): boolean {
@@ -72,6 +80,10 @@ export function namedBy(path: string, entry: Stats): string[] {
   const below = entry.isSymbolicLink() ? endingsBelow(path) : [];
   if (below.length > 0) return below;
   if (entry.isSymbolicLink()) return [path];
+  if (name === 'acle.yaml') {
+    const policies = [...(textAt(path) ?? '').matchAll(POLICY_SETTING)];
+    return policies.map(([, policy = '']) => resolve(folder, policy));
+  }
   if (!entry.isDirectory()) return namedByClient(path, [folder]);
   // A hook is often a link to a script in the work tree.
   const inside = orUndefined(() => readdirSync(path, { withFileTypes: true })) ?? [];

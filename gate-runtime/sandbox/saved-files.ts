@@ -1,6 +1,6 @@
 import * as fs from 'node:fs';
 import { homedir } from 'node:os';
-import { dirname, extname, join } from 'node:path';
+import { dirname, extname, join, relative } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 
 import { randomId } from '../../src/core/base/digest.js';
@@ -15,7 +15,7 @@ const MAX_KEPT_BYTES = 2 ** 30;
 /** What a copy takes on disk at the least. */
 const BLOCK_BYTES = 4096;
 /** A cache may hold any number of files, so only this many are looked at for one call. */
-const MAX_SEARCHED = 2000;
+const MAX_SEARCHED = { unnamed: 4000, named: 50_000 };
 const MAX_LISTED = 10;
 /** The kernel stamps files by a clock that lags by up to one tick. */
 const TICK_MS = 10;
@@ -27,17 +27,19 @@ interface PrivateFolder {
   readonly device: number;
   readonly usageAtLaunch: string;
   usage: string;
-  changedAt: number;
+  usageChangedAt: number;
 }
 
 /**
  * Copies out what a call saves in the sandbox's private folders, which vanish with the instance. A
- * file counts as saved if the call wrote it and its arguments or its result name it. The others
- * are the server's own scratch files.
+ * file counts as saved if a call's arguments or result name it. The others are the server's own
+ * scratch files.
  */
 export class SavedFiles {
   #folders: PrivateFolder[];
   readonly #id = randomId();
+  /** When each file was last copied. */
+  readonly #copiedAt = new Map<string, number>();
 
   constructor(
     init: number,
@@ -47,7 +49,7 @@ export class SavedFiles {
     this.#folders = paths.map((at) => {
       const descriptor = fs.openSync(`/proc/${init}/root${at}`, O_PATH);
       const [device, usage] = [fs.fstatSync(descriptor).dev, usageOf(descriptor)];
-      return { at, descriptor, device, usage, usageAtLaunch: usage, changedAt: 0 };
+      return { at, descriptor, device, usage, usageAtLaunch: usage, usageChangedAt: 0 };
     });
   }
 
@@ -62,13 +64,15 @@ export class SavedFiles {
   ): Promise<string | undefined> {
     const used = this.#folders.filter((folder) => {
       const usage = usageOf(folder.descriptor);
-      if (usage !== folder.usage) Object.assign(folder, { usage, changedAt: Date.now() });
+      if (usage !== folder.usage) Object.assign(folder, { usage, usageChangedAt: Date.now() });
       return usage !== folder.usageAtLaunch;
     });
     if (used.length === 0) return undefined;
     const texts = { asked: asked().map(plainPaths), said: said().map(plainPaths).join('\n') };
     const saved = used.flatMap((folder) =>
-      savedIn(folder, since, texts).map((path) => ({ folder, path })),
+      [...new Set([...savedIn(folder, since, texts), ...this.#copiedAt.keys()])]
+        .filter((path) => changedAt(folder, path) > (this.#copiedAt.get(path) ?? 0) - TICK_MS)
+        .map((path) => ({ folder, path })),
     );
     if (saved.length === 0) return undefined;
     const store = await this.home.folder('saved');
@@ -76,16 +80,16 @@ export class SavedFiles {
     const lines: string[] = [];
     for (const { folder, path } of saved) {
       const copy = join(store, this.#id, path);
-      const earlier = entryAt(copy);
-      // It may be the previous call's work, within one tick. Then the caller knows of it already.
-      const isKnown = earlier && (entryAt(outsidePath(folder, path))?.ctimeMs ?? 0) < since;
-      room += earlier?.size ?? 0;
+      const isKnown = this.#copiedAt.has(path) && changedAt(folder, path) < since;
+      const startedAt = Date.now();
+      room += entryAt(copy)?.size ?? 0;
       room -= await this.#copy(folder, path, copy, room).catch((error: unknown) => {
         const cause = `The server saved ${quote(path, 400)} in a folder that vanishes when it stops`;
         const advice = `Save it in a folder that the server may write, or clear out ${quote(store, 400)}.`;
         const why = `acle can't keep a copy: ${printable(messageOf(error))}`;
         throw new AcleError('limit_exceeded', `${cause}, and ${why}. ${advice}`);
       });
+      this.#copiedAt.set(path, startedAt);
       if (!isKnown) lines.push(`${quote(path, 400)} is kept at ${quote(copy, 800)}.`);
     }
     if (lines.length === 0) return undefined;
@@ -122,24 +126,41 @@ export class SavedFiles {
   }
 }
 
-function savedIn(folder: PrivateFolder, since: number, texts: Texts): string[] {
-  const { asked, said } = texts;
+/** The files whose paths the texts spell out, and those that the call wrote and names otherwise. */
+function savedIn(folder: PrivateFolder, since: number, { asked, said }: Texts): string[] {
   const lines = [...asked, said].filter((text) => text.includes(folder.at));
-  if (lines.length === 0 && folder.changedAt < since) return [];
-  // What the texts spell out comes first, so that it is found however many other files there are.
-  const spelled = lines.flatMap((text) => [text, ...text.split(/[\s"'`<>()[\],;=]+|\.(?=\s|$)/)]);
-  const named = spelled.map((it) => join(it)).filter((it) => isWithin(it, folder.at));
-  const paths = new Set([...named.slice(0, MAX_SEARCHED), folder.at]);
-  const written: string[] = [];
+  if (lines.length === 0 && folder.usageChangedAt < since) return [];
+  const words = lines.flatMap((text) => [text, ...text.split(/[\s"'`<>()[\],;=]+|\.(?=\s|$)/)]);
+  const spelled = words
+    .map((word) => join(word))
+    .filter((path) => isWithin(path, folder.at) && relative(folder.at, path) !== '')
+    .slice(0, MAX_SEARCHED.unnamed);
+  const found = [
+    ...filesIn(folder, spelled, MAX_SEARCHED.named),
+    ...filesIn(folder, [folder.at], MAX_SEARCHED.unnamed),
+  ];
+  const texts = { asked, said: lines.includes(said) ? said : '' };
+  const isWritten = (path: string): boolean => changedAt(folder, path) > since - TICK_MS;
+  return [...spelled, ...found.filter((it) => isWritten(it) && isNamed(it, folder.at, texts))];
+}
+
+function filesIn(folder: PrivateFolder, starts: readonly string[], limit: number): string[] {
+  const [paths, files] = [new Set(starts), new Array<string>()];
   for (const path of paths) {
     const entry = entryAt(outsidePath(folder, path));
     if (entry?.dev !== folder.device) continue;
-    if (entry.isFile() && entry.ctimeMs > since - TICK_MS) written.push(path);
-    if (!entry.isDirectory() || paths.size > 2 * MAX_SEARCHED) continue;
+    if (entry.isFile()) files.push(path);
+    if (!entry.isDirectory() || paths.size >= limit) continue;
     const names = orUndefined(() => fs.readdirSync(outsidePath(folder, path))) ?? [];
-    for (const name of names.slice(0, MAX_SEARCHED)) paths.add(join(path, name));
+    for (const name of names.slice(0, limit - paths.size)) paths.add(join(path, name));
   }
-  return written.filter((path) => isNamed(path, folder.at, texts));
+  return files;
+}
+
+/** Minus infinity, unless the path is a regular file of this very folder. */
+function changedAt(folder: PrivateFolder, path: string): number {
+  const entry = isWithin(path, folder.at) ? entryAt(outsidePath(folder, path)) : undefined;
+  return entry?.isFile() && entry.dev === folder.device ? entry.ctimeMs : -Infinity;
 }
 
 interface Texts {

@@ -90,8 +90,10 @@ export function traceFiles(
       const key = `${call.mode} ${path}`;
       const access = seen.has(key) ? undefined : judge(path, call);
       if (access === undefined) continue;
-      if (access.allowed) seen.set(key, true);
-      onFile(access);
+      // A write path may hold files that are locked only once the sandbox is built.
+      const allowed = access.allowed && error !== 'EROFS';
+      if (allowed) seen.set(key, true);
+      onFile({ ...access, allowed });
     }
   });
   return marks.mark;

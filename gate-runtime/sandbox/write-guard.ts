@@ -18,7 +18,7 @@ import {
   namedFromOutside,
   runsLater,
 } from './runs-later.js';
-import { setAside } from './set-aside.js';
+import { isSetAside, setAside } from './set-aside.js';
 import { MAX_WATCHED, TreeWatch } from './tree-watch.js';
 
 /** The rest of a large tree is searched in steps this small, between which calls are served. */
@@ -70,7 +70,8 @@ export class WriteGuard {
 
   constructor(private readonly options: WriteGuardOptions) {
     this.#tree = new TreeWatch({
-      wants: (path, name) => mayRunLater(name) || this.#named.has(path) || this.#onTheWay.has(path),
+      wants: (path, name) =>
+        mayRunLater(name) || isSetAside(name) || this.#named.has(path) || this.#onTheWay.has(path),
       look: (path, isNew) => this.#look(path, isNew),
       onChange: (path) => {
         if (this.#changed.size === 0) setImmediate(() => this.#catchUp());
@@ -193,6 +194,11 @@ export class WriteGuard {
       this.#tree.forget(path);
       return false;
     }
+    if (isNew && isSetAside(path)) {
+      // The guard of another instance may have been quicker, and this one's calls must fail too.
+      const calls = [...this.#calls].filter(({ since }) => entry.ctimeMs >= since);
+      for (const call of calls) call.failure ??= plantedFailure(path);
+    }
     const isProtected =
       this.#named.has(path) ||
       (entry.isSymbolicLink() && this.#onTheWay.has(path)) ||
@@ -243,17 +249,15 @@ export class WriteGuard {
   }
 
   #setAside(path: string, link: string | undefined, calls: readonly RunningCall[]): void {
-    const cause = `${quote(path, 400)} appeared during the call. Other programs run or obey such a file outside the sandbox, so a server may not write it`;
     try {
-      const kept = `acle renamed it to ${quote(setAside(path, link), 400)}`;
-      const advice = 'If you want it, read it and rename it back yourself.';
-      const failure = new AcleError('out_of_bounds', `${cause}: ${kept}. ${advice}`);
+      const failure = plantedFailure(setAside(path, link));
       this.options.log.warn(failure.message);
       for (const call of calls) call.failure ??= failure;
     } catch (error) {
       if (entryAt(path) === undefined) return;
-      const why = `acle could not rename it (${printable(messageOf(error))})`;
-      this.#fail(new AcleError('out_of_bounds', `${cause}, and ${why}. Check it yourself.`));
+      const cause = `${quote(path, 400)} appeared during a call, and would run outside the sandbox.`;
+      const why = `acle could not rename it (${printable(messageOf(error))}), so check it yourself.`;
+      this.#fail(new AcleError('out_of_bounds', `${cause} ${why}`));
     }
   }
 
@@ -288,10 +292,25 @@ export class WriteGuard {
       const path = text.replace(/^~(?=\/)/, homedir);
       return this.options.writes.map((folder) => resolve(folder, path));
     });
-    return [...new Set(paths)].map((path) => follow(path).real);
+    return [
+      ...new Set(
+        paths.flatMap((path) => [
+          join(follow(dirname(path)).real, basename(path)),
+          follow(path).real,
+        ]),
+      ),
+    ];
   }
 
   #isWritable(path: string): boolean {
     return isWithinAny(path, this.options.writes) && !isWithinAny(path, this.options.hidden);
   }
+}
+
+function plantedFailure(kept: string): AcleError {
+  const cause =
+    'During the call, a file appeared that other programs would run or obey outside the sandbox.';
+  const action = `A server may not write one, so acle renamed it to ${quote(kept, 400)}.`;
+  const advice = 'If you want it, read it and take the ending off its name yourself.';
+  return new AcleError('out_of_bounds', `${cause} ${action} ${advice}`);
 }

@@ -1,6 +1,7 @@
 import { isArray, type Json, objectOf } from '../../src/core/base/json.js';
 import type { Answer } from '../../src/core/mcp/message.js';
 import { errorText } from '../../src/core/mcp/rpc-error.js';
+import { namesLockedFile } from '../sandbox/runs-later.js';
 
 /**
  * Adds a note to a tool's error that reads like a write which the sandbox refused. The kernel tells
@@ -19,7 +20,13 @@ export function explainRefusedWrite(answer: Answer): Answer {
 }
 
 function noteOn(failure: Json | undefined): string | undefined {
-  if (typeof failure !== 'string' || !/read-only file system/i.test(failure)) return undefined;
+  if (typeof failure !== 'string') return undefined;
+  const isReadOnly = /read-only file system/i.test(failure);
+  if ((isReadOnly || /resource busy/i.test(failure)) && namesLockedFile(failure)) {
+    const why = 'Other programs run or obey that file, so no server may change it.';
+    return `acle: This looks like a write that the sandbox refused. ${why} Make the change yourself.`;
+  }
+  if (!isReadOnly) return undefined;
   const advice =
     ownCopyAdvice(failure) ??
     'The server can write only under its manifest\'s "writes". ' +

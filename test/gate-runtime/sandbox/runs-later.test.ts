@@ -5,7 +5,7 @@ import fc from 'fast-check';
 import { describe, expect, it, vi } from 'vitest';
 
 import { runsNothing } from '../../../gate-runtime/sandbox/git-files.js';
-import type { Launch } from '../../../gate-runtime/sandbox/launch.js';
+import type { FileAccess, Launch } from '../../../gate-runtime/sandbox/launch.js';
 import { setAside } from '../../../gate-runtime/sandbox/set-aside.js';
 import { MAX_WATCHED } from '../../../gate-runtime/sandbox/tree-watch.js';
 import { wrappedConfigs } from '../../../gate-runtime/sandbox/wrapped-configs.js';
@@ -42,185 +42,212 @@ async function serverOn(site: Site, launch: Partial<Launch> = {}) {
   return { server, warnings, call, outsideCall, canChange };
 }
 
-describe.skipIf(lacks(...SANDBOX, 'git'))('in a write path, what later runs unconfined', () => {
-  it('is read-only at any depth, while other files can be changed and moved', async () => {
-    const names = [
-      ...['.envrc', '.npmrc', 'a/uv.toml', 'a/b c/é#/.mcp.json', 'a/.cursor/mcp.json'],
-      ...['a/.claude/settings.local.json', 'a/.vscode/tasks.json', 'a/x.code-workspace'],
-    ];
-    const site = new Site(Object.fromEntries([...names, 'a/notes', '.env'].map((it) => [it, ''])));
-    const before = listing(site);
-    const { call, canChange, warnings } = await serverOn(site);
-    expect(listing(site)).toEqual(before);
-    for (const name of names) expect(await canChange(name), name).toBe(false);
-    for (const name of ['a/notes', '.env', 'a/.claude/notes'])
-      expect(await canChange(name)).toBe(true);
-    // Unlike mv, a hard link and rename(2) fail between two mounts.
-    expect(await call('ln a/notes notes')).toEqual({ worked: true });
-    expect((await call('ls /dev/.acle/pins || chmod 755 /dev/.acle')).worked).toBe(false);
-    expect(warnings).toEqual([]);
-  });
-
-  it("includes an entry's envFile, a loaded file, and what links lead to", async () => {
-    const site = new Site({
-      'app/.vscode/mcp.json': { servers: { a: { envFile: '${workspaceFolder}/a.env' } } },
-      '.mcp.json': {
-        mcpServers: { b: { args: ['--policy', 'other.yaml'], envFile: 'later.env' } },
-      },
-      ...{ 'app/a.env': '', 'other.yaml': '', 'rules.yaml': '', 'b.env': '' },
-      ...{ '.npmrc': '-> shared/npmrc', 'shared/npmrc': '' },
+describe.skipIf(lacks(...SANDBOX, 'git', 'strace'))(
+  'in a write path, what later runs unconfined',
+  () => {
+    it('is read-only at any depth, while other files can be changed and moved', async () => {
+      const names = [
+        ...['.envrc', '.npmrc', 'a/uv.toml', 'a/b c/é#/.mcp.json', 'a/.cursor/mcp.json'],
+        ...['a/.claude/settings.local.json', 'a/.vscode/tasks.json', 'a/x.code-workspace'],
+      ];
+      const site = new Site(
+        Object.fromEntries([...names, 'a/notes', '.env'].map((it) => [it, ''])),
+      );
+      const before = listing(site);
+      const { call, canChange, warnings } = await serverOn(site);
+      expect(listing(site)).toEqual(before);
+      for (const name of names) expect(await canChange(name), name).toBe(false);
+      for (const name of ['a/notes', '.env', 'a/.claude/notes'])
+        expect(await canChange(name)).toBe(true);
+      // Unlike mv, a hard link and rename(2) fail between two mounts.
+      expect(await call('ln a/notes notes')).toEqual({ worked: true });
+      expect((await call('ls /dev/.acle/pins || chmod 755 /dev/.acle')).worked).toBe(false);
+      expect(warnings).toEqual([]);
     });
-    const { call, canChange } = await serverOn(site, { loaded: [site.path('rules.yaml')] });
-    for (const name of ['app/a.env', 'other.yaml', 'rules.yaml', 'shared/npmrc']) {
-      expect(await canChange(name), name).toBe(false);
-    }
-    expect(await canChange('b.env')).toBe(true);
-    expect((await call('echo x > later.env')).failure?.code).toBe('out_of_bounds');
-    expect((await call('echo x > new && mv new .npmrc')).failure?.code).toBe('out_of_bounds');
-    expect(fs.readlinkSync(site.path('.npmrc'))).toBe('shared/npmrc');
-  });
 
-  it('includes any configuration that was wrapped, and its envFile', async () => {
-    const site = new Site({ 'data/servers.json': '{}', 'data/a.env': '', 'data/other.json': '' });
-    site.write({ 'outside.json': { mcpServers: { a: { envFile: 'data/a.env' } } } });
-    const home = await Home.open(site.homeFolder);
-    for (const path of [site.path('data/servers.json'), site.path('outside.json')]) {
-      await wrappedConfigs.put(home, path, { path, backup: '', written: digestBytes('') });
-    }
-    const { canChange } = await serverOn(site, { home, writes: [site.path('data')] });
-    for (const name of ['data/servers.json', 'data/a.env'])
-      expect(await canChange(name)).toBe(false);
-    expect(await canChange('data/other.json')).toBe(true);
-  });
-
-  it("includes all of git's hooks and settings, and the server still commits", async () => {
-    const site = new Site({
-      'lib/file': '',
-      'app/tools/hooks/pre-push': '',
-      'app/tools/check': '',
+    it("includes an entry's envFile, a loaded file, and what links lead to", async () => {
+      const site = new Site({
+        'app/.vscode/mcp.json': { servers: { a: { envFile: '${workspaceFolder}/a.env' } } },
+        '.mcp.json': {
+          mcpServers: { b: { args: ['--policy', 'other.yaml'], envFile: 'later.env' } },
+        },
+        ...{ 'app/a.env': '', 'other.yaml': '', 'rules.yaml': '', 'b.env': '' },
+        ...{ 'gate/acle.yaml': 'policy: ./team.yaml', 'gate/team.yaml': '' },
+        ...{ '.npmrc': '-> shared/npmrc', 'shared/npmrc': '' },
+      });
+      const { call, canChange } = await serverOn(site, { loaded: [site.path('rules.yaml')] });
+      for (const name of [
+        'app/a.env',
+        'other.yaml',
+        'rules.yaml',
+        'gate/team.yaml',
+        'shared/npmrc',
+      ]) {
+        expect(await canChange(name), name).toBe(false);
+      }
+      expect(await canChange('b.env')).toBe(true);
+      expect((await call('echo x > later.env')).failure?.code).toBe('out_of_bounds');
+      expect((await call('echo x > new && mv new .npmrc')).failure?.code).toBe('out_of_bounds');
+      expect(fs.readlinkSync(site.path('.npmrc'))).toBe('shared/npmrc');
     });
-    site.write({ 'app/more.ini': '' });
-    await onHost(
-      site,
-      `cd lib; git init; git add .; ${GIT} commit -m one; cd ../app; git init
+
+    it('includes any configuration that was wrapped, and its envFile', async () => {
+      const site = new Site({ 'data/servers.json': '{}', 'data/a.env': '', 'data/other.json': '' });
+      site.write({ 'outside.json': { mcpServers: { a: { envFile: 'data/a.env' } } } });
+      const home = await Home.open(site.homeFolder);
+      for (const path of [site.path('data/servers.json'), site.path('outside.json')]) {
+        await wrappedConfigs.put(home, path, { path, backup: '', written: digestBytes('') });
+      }
+      const { canChange } = await serverOn(site, { home, writes: [site.path('data')] });
+      for (const name of ['data/servers.json', 'data/a.env'])
+        expect(await canChange(name)).toBe(false);
+      expect(await canChange('data/other.json')).toBe(true);
+    });
+
+    it("includes all of git's hooks and settings, and the server still commits", async () => {
+      const site = new Site({
+        'lib/file': '',
+        'app/tools/hooks/pre-push': '',
+        'app/tools/check': '',
+      });
+      site.write({ 'app/more.ini': '' });
+      await onHost(
+        site,
+        `cd lib; git init; git add .; ${GIT} commit -m one; cd ../app; git init
        ${GIT} submodule add ../lib sub; git add .; ${GIT} commit -m one; git worktree add ../tree
        git config core.hooksPath tools/hooks; git config include.path ../more.ini
        ln -s ../../tools/check .git/hooks/pre-push; git init --bare ../bare`,
-    );
-    const { call, canChange } = await serverOn(site);
-    for (const name of [
-      ...['app/.git/config', 'app/.git/hooks/pre-commit', 'app/tools/hooks/pre-commit'],
-      ...['app/.git/modules/sub/config', 'app/.git/modules/sub/hooks/pre-commit', 'app/sub/.git'],
-      ...['app/.git/worktrees/tree/commondir', 'tree/.git', 'tree/tools/hooks/pre-commit'],
-      ...['app/more.ini', 'app/tools/check', 'bare/config', 'bare/hooks/update'],
-    ]) {
-      expect(await canChange(name), name).toBe(false);
-    }
-    for (const folder of ['app', 'app/sub', 'tree']) {
-      const script = `git checkout -b new-$$ && echo x > note && git add note && ${GIT} commit -m two`;
-      expect(await call(`cd ${folder} && ${script}`)).toEqual({ worked: true });
-      expect((await onHost(site, `git -C ${folder} log -1 --format=%s`)).stdout).toBe('two');
-    }
-  });
-
-  it('lets a server make a repository, but none that names a program', async () => {
-    const site = new Site();
-    const { call, canChange, warnings } = await serverOn(site);
-    const made = `git init a && cd a && ${GIT} commit --allow-empty -m one && git clone . ../b`;
-    expect(await call(`${made} && git worktree add ../c`)).toEqual({ worked: true });
-    expect(warnings).toEqual([]);
-    for (const name of ['a/.git/config', 'b/.git/hooks/pre-commit', 'c/.git']) {
-      expect(await canChange(name), name).toBe(false);
-    }
-    for (const script of [
-      'git init d && git -C d config core.fsmonitor ./run',
-      'git init e && echo x > e/.git/hooks/pre-commit',
-      'git init --bare node_modules/f && mkdir f && echo "gitdir: ../node_modules/f" > f/.git',
-    ]) {
-      expect((await call(script)).failure?.code, script).toBe('out_of_bounds');
-    }
-    const left = ['d/.git/config', 'e/.git/hooks/pre-commit', 'f/.git'];
-    expect(left.filter((it) => fs.existsSync(site.path(it)))).toEqual([]);
-  });
-
-  it('is read-only again once an editor has saved it, and the server goes on', async () => {
-    const site = new Site({ 'a/.envrc': '', 'rules.yaml': '' });
-    const { canChange, outsideCall, warnings } = await serverOn(site, {
-      loaded: [site.path('rules.yaml')],
+      );
+      const { call, canChange } = await serverOn(site);
+      for (const name of [
+        ...['app/.git/config', 'app/.git/hooks/pre-commit', 'app/tools/hooks/pre-commit'],
+        ...['app/.git/modules/sub/config', 'app/.git/modules/sub/hooks/pre-commit', 'app/sub/.git'],
+        ...['app/.git/worktrees/tree/commondir', 'tree/.git', 'tree/tools/hooks/pre-commit'],
+        ...['app/more.ini', 'app/tools/check', 'bare/config', 'bare/hooks/update'],
+      ]) {
+        expect(await canChange(name), name).toBe(false);
+      }
+      for (const folder of ['app', 'app/sub', 'tree']) {
+        const script = `git checkout -b new-$$ && echo x > note && git add note && ${GIT} commit -m two`;
+        expect(await call(`cd ${folder} && ${script}`)).toEqual({ worked: true });
+        expect((await onHost(site, `git -C ${folder} log -1 --format=%s`)).stdout).toBe('two');
+      }
     });
-    for (const name of ['a/.envrc', 'rules.yaml', 'a/.envrc']) {
-      fs.writeFileSync(site.path('saving'), 'saved');
-      fs.renameSync(site.path('saving'), site.path(name));
-      expect([await canChange(name), textOf(site, name)]).toEqual([false, 'saved']);
-    }
-    await onHost(site, 'echo again > saving; mv saving a/.envrc');
-    await vi.waitFor(
-      async () => expect(await outsideCall('test -w a/.envrc')).toBe(false),
-      PATIENTLY,
-    );
-    expect(warnings).toEqual([]);
-  });
 
-  it("is left alone if it is the user's save during a call", async () => {
-    const site = new Site({ '.envrc': '' });
-    const files = (await serverOn(site)).server.filesOf!({});
-    await files.resume();
-    await onHost(site, 'mv .envrc .envrc~; echo saved > .envrc');
-    expect([await files.pause(), textOf(site, '.envrc')]).toEqual([undefined, 'saved\n']);
-  });
+    it('lets a server make a repository, but none that names a program', async () => {
+      const site = new Site();
+      const { call, canChange, warnings } = await serverOn(site);
+      const made = `git init a && cd a && ${GIT} commit --allow-empty -m one && git clone . ../b`;
+      expect(await call(`${made} && git worktree add ../c`)).toEqual({ worked: true });
+      expect(warnings).toEqual([]);
+      for (const name of ['a/.git/config', 'b/.git/hooks/pre-commit', 'c/.git']) {
+        expect(await canChange(name), name).toBe(false);
+      }
+      for (const script of [
+        'git init d && git -C d config core.fsmonitor ./run',
+        'git init e && echo x > e/.git/hooks/pre-commit',
+        'git init --bare node_modules/f && mkdir f && echo "gitdir: ../node_modules/f" > f/.git',
+      ]) {
+        expect((await call(script)).failure?.code, script).toBe('out_of_bounds');
+      }
+      const left = ['d/.git/config', 'e/.git/hooks/pre-commit', 'f/.git'];
+      expect(left.filter((it) => fs.existsSync(site.path(it)))).toEqual([]);
+    });
 
-  it.each([
-    ['.mcp.json', 'echo planted > .mcp.json'],
-    ['a/b/.envrc', 'mkdir -p a/b && echo planted > a/b/.envrc'],
-    ['.vscode', 'mkdir x && echo planted > x/tasks.json && mv x .vscode'],
-    ['.cargo', 'mkdir x && echo planted > x/config.toml && ln -s x .cargo'],
-  ])('is set aside if a call makes it: %s', async (name, script) => {
-    const site = new Site();
-    const { call } = await serverOn(site);
-    const { failure } = await call(script);
-    const kept = /renamed it to "(.+?)"/.exec(failure!.message)![1]!;
-    expect(fs.existsSync(site.path(name))).toBe(false);
-    expect((await execa('grep', ['-Rh', '', kept])).stdout).toBe('planted');
-    expect(await call('echo x > notes')).toEqual({ worked: true });
-  });
+    it('is read-only again once an editor has saved it, and the server goes on', async () => {
+      const site = new Site({ 'a/.envrc': '', 'rules.yaml': '' });
+      const { canChange, outsideCall, warnings } = await serverOn(site, {
+        loaded: [site.path('rules.yaml')],
+      });
+      for (const name of ['a/.envrc', 'rules.yaml', 'a/.envrc']) {
+        fs.writeFileSync(site.path('saving'), 'saved');
+        fs.renameSync(site.path('saving'), site.path(name));
+        expect([await canChange(name), textOf(site, name)]).toEqual([false, 'saved']);
+      }
+      await onHost(site, 'echo again > saving; mv saving a/.envrc');
+      await vi.waitFor(
+        async () => expect(await outsideCall('test -w a/.envrc')).toBe(false),
+        PATIENTLY,
+      );
+      expect(warnings).toEqual([]);
+    });
 
-  it('is kept, named and locked if it appears between calls', async () => {
-    const site = new Site();
-    const { canChange, warnings } = await serverOn(site);
-    await onHost(site, 'git init a');
-    site.write({ 'a/.envrc': 'mine' });
-    for (const name of ['a/.envrc', 'a/.git/config']) expect(await canChange(name)).toBe(false);
-    expect(textOf(site, 'a/.envrc')).toBe('mine');
-    expect(warnings).toEqual([expect.stringMatching(/\.envrc. appeared/)]);
-  });
+    it("is left alone if it is the user's save during a call", async () => {
+      const site = new Site({ '.envrc': '' });
+      const files = (await serverOn(site)).server.filesOf!({});
+      await files.resume();
+      await onHost(site, 'mv .envrc .envrc~; echo saved > .envrc');
+      expect([await files.pause(), textOf(site, '.envrc')]).toEqual([undefined, 'saved\n']);
+    });
 
-  it('is found in a tree that is too large to search before the launch', async () => {
-    const site = new Site({ 'z/a/b/.envrc': '', 'z/c/d/.envrc': '', 'z/e/f/notes': '' });
-    for (let n = 0; n < 2 * MAX_WATCHED; n += 1) fs.mkdirSync(site.path(`${n}`));
-    const { call, canChange, outsideCall } = await serverOn(site);
-    expect(await canChange('z/a/b/.envrc', { file: site.path('z/a/b/.envrc') })).toBe(false);
-    await vi.waitFor(
-      async () => expect(await outsideCall('test -w z/c/d/.envrc')).toBe(false),
-      PATIENTLY,
-    );
-    const { failure } = await call('echo x > z/e/f/.npmrc', { file: 'z/e/f/.npmrc' });
-    expect(failure?.code).toBe('out_of_bounds');
-  });
+    it.each([
+      ['.mcp.json', 'echo planted > .mcp.json'],
+      ['a/b/.envrc', 'mkdir -p a/b && echo planted > a/b/.envrc'],
+      ['.vscode', 'mkdir x && echo planted > x/tasks.json && mv x .vscode'],
+      ['.cargo', 'mkdir x && echo planted > x/config.toml && ln -s x .cargo'],
+    ])('is set aside if a call makes it: %s', async (name, script) => {
+      const site = new Site();
+      const { call } = await serverOn(site);
+      const { failure } = await call(script);
+      const kept = /renamed it to "(.+?)"/.exec(failure!.message)![1]!;
+      expect(fs.existsSync(site.path(name))).toBe(false);
+      expect((await execa('grep', ['-Rh', '', kept])).stdout).toBe('planted');
+      expect(await call('echo x > notes')).toEqual({ worked: true });
+    });
 
-  it('stays read-only, with a warning, if it is the write path itself', async () => {
-    const site = new Site({ '.npmrc': '' });
-    const { outsideCall, warnings } = await serverOn(site, { writes: [site.path('.npmrc')] });
-    expect(await outsideCall('echo x >> .npmrc')).toBe(false);
-    expect(warnings).toEqual([expect.stringMatching(/stays read-only/)]);
-  });
+    it('fails the call that made it, whichever of two servers on the folder sees it first', async () => {
+      const site = new Site();
+      const [other, { call }] = [(await serverOn(site)).server.filesOf!({}), await serverOn(site)];
+      await other.resume();
+      expect((await call('sleep 0.05; echo x > .envrc')).failure?.code).toBe('out_of_bounds');
+    });
 
-  it('keeps the server from starting if it can not be locked', async () => {
-    const site = new Site({ 'data/.envrc': '', 'bin/nsenter': '#!/bin/sh\nexit 1' });
-    vi.stubEnv('PATH', `${site.path('bin')}:${process.env.PATH}`);
-    const launch = launched({ writes: [site.path('data')] }).finally(() => vi.unstubAllEnvs());
-    await expect(launch).rejects.toThrow(/Can't keep the server from changing/);
-  });
-});
+    it('is traced as a refused write', async () => {
+      const [site, seen] = [new Site({ '.envrc': '' }), new Array<FileAccess>()];
+      const { server, call } = await serverOn(site, { onFile: (it) => seen.push(it) });
+      await call('echo x >> .envrc');
+      await server.stop();
+      expect(seen).toContainEqual({ path: site.path('.envrc'), mode: 'write', allowed: false });
+    });
+
+    it('is kept, named and locked if it appears between calls', async () => {
+      const site = new Site();
+      const { canChange, warnings } = await serverOn(site);
+      await onHost(site, 'git init a');
+      site.write({ 'a/.envrc': 'mine' });
+      for (const name of ['a/.envrc', 'a/.git/config']) expect(await canChange(name)).toBe(false);
+      expect(textOf(site, 'a/.envrc')).toBe('mine');
+      expect(warnings).toEqual([expect.stringMatching(/\.envrc. appeared/)]);
+    });
+
+    it('is found in a tree that is too large to search before the launch', async () => {
+      const site = new Site({ 'z/a/b/.envrc': '', 'z/c/d/.envrc': '', 'z/e/f/notes': '' });
+      for (let n = 0; n < 2 * MAX_WATCHED; n += 1) fs.mkdirSync(site.path(`${n}`));
+      const { call, canChange, outsideCall } = await serverOn(site);
+      expect(await canChange('z/a/b/.envrc', { file: site.path('z/a/b/.envrc') })).toBe(false);
+      await vi.waitFor(
+        async () => expect(await outsideCall('test -w z/c/d/.envrc')).toBe(false),
+        PATIENTLY,
+      );
+      const { failure } = await call('echo x > z/e/f/.npmrc', { file: 'z/e/f/.npmrc' });
+      expect(failure?.code).toBe('out_of_bounds');
+    });
+
+    it('stays read-only, with a warning, if it is the write path itself', async () => {
+      const site = new Site({ '.npmrc': '' });
+      const { outsideCall, warnings } = await serverOn(site, { writes: [site.path('.npmrc')] });
+      expect(await outsideCall('echo x >> .npmrc')).toBe(false);
+      expect(warnings).toEqual([expect.stringMatching(/stays read-only/)]);
+    });
+
+    it('keeps the server from starting if it can not be locked', async () => {
+      const site = new Site({ 'data/.envrc': '', 'bin/nsenter': '#!/bin/sh\nexit 1' });
+      vi.stubEnv('PATH', `${site.path('bin')}:${process.env.PATH}`);
+      const launch = launched({ writes: [site.path('data')] }).finally(() => vi.unstubAllEnvs());
+      await expect(launch).rejects.toThrow(/Can't keep the server from changing/);
+    });
+  },
+);
 
 it('sets nothing aside through a link that took the place of a folder', () => {
   const site = new Site({ 'home/.bashrc': 'mine', work: '-> home' });

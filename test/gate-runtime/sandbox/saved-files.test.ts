@@ -41,6 +41,19 @@ describe.skipIf(lacks(...SANDBOX))("a file in the sandbox's private folders", ()
     expect(await copiesAfter(script, {}, 'Saved to /tmp/z/a')).toEqual(['report']);
   });
 
+  it('is kept when a later call names it, and again when a later call changes it', async () => {
+    const { server, act } = await launched();
+    await act('shell', { script: 'printf one > /tmp/job; sleep 0.05' });
+    const named = await server.filesOf!({}).keepSaved({ structuredContent: { at: '/tmp/job' } });
+    const copy = /kept at \\"(.+?)\\"/.exec(JSON.stringify(named))![1]!;
+    expect(readFileSync(copy, 'utf8')).toBe('one');
+    const files = server.filesOf!({});
+    await act('shell', { script: 'printf two > /tmp/job' });
+    await server.stop();
+    await files.keepSaved({});
+    expect(readFileSync(copy, 'utf8')).toBe('two');
+  });
+
   it('is left alone if the call does not name it', async () => {
     const script = 'echo > /tmp/work; echo > ~/.cache/index';
     expect(await copiesAfter(script, { text: 'hi' }, 'See /tmp, or /tmp/work.txt')).toEqual([]);

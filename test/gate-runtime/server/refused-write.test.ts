@@ -39,6 +39,14 @@ it('explains a JSON-RPC error too, and tells the copy of the code from other pat
   expect(ownCopyAdvice(ELSEWHERE)).toBeUndefined();
 });
 
+it.each([
+  "EROFS: read-only file system, open '/srv/a/.envrc'",
+  'error: could not write config file .git/config: Device or resource busy',
+])('offers no grant for a file that no server may change: %s', (message) => {
+  const { error } = explainRefusedWrite({ error: { code: 1, message } });
+  expect(error!['message']).toMatch(/\nacle: .*Make the change yourself\.$/);
+});
+
 it.each([said(ELSEWHERE), failed('ENOENT: no such file'), { isError: true, content: ELSEWHERE }])(
   'leaves %j as it is',
   (result) => expect(explainRefusedWrite({ result })).toEqual({ result }),
