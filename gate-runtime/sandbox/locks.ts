@@ -47,6 +47,7 @@ export class Locks {
 
   /** @throws `sandbox_unavailable` if one of the paths stays writable */
   async lock(paths: readonly string[]): Promise<void> {
+    let complaint = '';
     for (let tries = 0; paths.length > 0; tries += 1) {
       const mounts = orUndefined(() => mountPoints(this.options.init));
       // The sandbox has ended.
@@ -55,10 +56,10 @@ export class Locks {
       const pins = this.#pinsFor(paths).filter((path) => !mounts.has(PINS + path));
       const missing = [...open, ...pins.filter((path) => this.#isShown(path))];
       if (missing[0] === undefined) return;
-      if (tries === MAX_TRIES) throw failure(missing[0]);
+      if (tries === MAX_TRIES) throw failure(missing[0], complaint);
       // A mount that the host made with noexec can be made read-only only with it.
       const flags = `rbind,ro,nosuid,nodev${tries % 3 === 2 ? ',noexec' : ''}`;
-      await this.#mount([
+      complaint = await this.#mount([
         ...(mounts.has(PINS) ? [] : [row('/', PINS, 'rbind')]),
         ...pins.map((path) => row(PINS + path, PINS + path, 'rbind')),
         ...open.map((path) => row(path, path, flags)),
@@ -85,21 +86,24 @@ export class Locks {
       .sort((a, b) => a.length - b.length);
   }
 
-  /** Whether the mounts took effect is not told here, but read from the kernel afterwards. */
-  async #mount(rows: readonly string[]): Promise<void> {
+  /** Gives what `mount` complained of. Whether the mounts took effect is read from the kernel. */
+  async #mount(rows: readonly string[]): Promise<string> {
     const { outer, init, programs, home } = this.options;
     const folder = await mkdtemp(join(home.root, '.mounts-'));
     try {
       await mkdir(join(folder, 'self'));
       await writeFile(join(folder, 'self', 'mountinfo'), '1 1 0:0 / / rw - none none rw\n');
       await writeFile(join(folder, 'fstab'), rows.join(''));
-      const [nsenter, mount] = [programs.need('nsenter'), programs.need('mount')];
+      // Copies from elsewhere may need the real /proc to find their libraries.
+      const [nsenter, mount] = [programs.needInside('nsenter'), programs.needInside('mount')];
       const words = [
         ...[`--user=/proc/${outer}/ns/user`, '--preserve-credentials'],
         ...[programs.need('unshare'), '--mount', '/bin/sh', '-c', MOUNT_SCRIPT],
       ];
       const env = { nsenter, mount, folder, init: `${init}` };
-      await new Promise((done) => execFile(nsenter, words, { env, cwd: '/proc' }, done));
+      return await new Promise((done) => {
+        execFile(programs.need('nsenter'), words, { env, cwd: '/proc' }, (...[, , said]) => done(said));
+      });
     } finally {
       await rm(folder, { recursive: true, force: true });
     }
@@ -115,7 +119,8 @@ function row(source: string, target: string, flags: string): string {
   return `.${escaped(source)} .${escaped(target)} none ${flags} 0 0\n`;
 }
 
-function failure(path: string): AcleError {
-  const cause = `Can't keep the server from changing ${quote(path, 400)}, which other programs run or obey.`;
-  return new AcleError('sandbox_unavailable', `${cause} Declare a narrower write path.`);
+function failure(path: string, complaint: string): AcleError {
+  const cause = `Can't keep the server from changing ${quote(path, 400)}, which other programs run or obey`;
+  const detail = complaint === '' ? '' : ` (${quote(complaint.trim(), 400)})`;
+  return new AcleError('sandbox_unavailable', `${cause}${detail}. Declare a narrower write path.`);
 }
