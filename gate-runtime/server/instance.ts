@@ -14,6 +14,7 @@ import { guardModes, relaxedGuards } from '../../src/core/policy/settings.js';
 import { digestKey, keyedDigest } from '../audit/keyed.js';
 import { Catalog, type Drift } from '../guards/discovery.js';
 import { type Attempt, EgressGuard } from '../guards/egress/guard.js';
+import { describeObserved } from '../guards/egress/journal.js';
 import { greet, type Greeting, readList } from '../upstream/handshake.js';
 import { openUpstream, type Upstream, withinStart } from '../upstream/open.js';
 import type { Asker, Peer } from '../upstream/peer.js';
@@ -252,9 +253,7 @@ export class Instance implements Serving {
       (isBusy ? trafficLog : log).warn(error.message, { event: 'egress', ...attempt });
       void this.end(error, 'kill');
     } else if (attempt.verdict === 'observed') {
-      log.warn(
-        `The server reached for ${attempt.endpoint}, which is undeclared and only observed.`,
-      );
+      log.warn(describeObserved(attempt));
     } else {
       trafficLog.info(`Refused ${attempt.endpoint}, which the manifest lists as blocked.`);
     }

@@ -5,6 +5,7 @@ import { AcleError } from '../../src/core/base/errors.js';
 import { printable } from '../../src/core/base/text.js';
 import type { DeclaredWorkload, Manifest } from '../../src/core/manifest/format.js';
 import { locateCode, measureCode } from './code.js';
+import { storesBeside } from './data.js';
 import { isFolder, isWithin, realPath } from './disk.js';
 import { findProgram } from './launchers/command.js';
 import { looksLikeCode } from './launchers/selection.js';
@@ -12,6 +13,7 @@ import { type Change, changesBetween, describeChange, Lock, type Pins } from './
 import type { About, Code, Surroundings } from './program.js';
 import { stage, type Staged } from './stage.js';
 import { digestListing } from './store/contents.js';
+import { saveWritten } from './store/written.js';
 import type { Workload } from './workload.js';
 
 export type { Surroundings } from './program.js';
@@ -24,19 +26,20 @@ export async function draftWorkload(
   command: readonly string[],
   surroundings: Surroundings,
   leaveOut: readonly string[],
-): Promise<{ declared: DeclaredWorkload; workload: Workload; about: About }> {
+): Promise<{ declared: DeclaredWorkload; workload: Workload; about: About; code: Code }> {
   const { home, declaredPaths = leaveOut.filter(isFolder) } = surroundings;
   const program = await findProgram(command, surroundings, undefined);
   const ownState = isWithin(home.root, program.entry) ? [] : [home.root];
   const { files, about } = await program.draft([...leaveOut.map(followLinks), ...ownState]);
-  const around = { ...surroundings, declaredPaths: declaredPaths.map(followLinks) };
-  const code = withoutData(locateCode(program.entry, files), program.entry, around.declaredPaths);
+  const real = declaredPaths.map(followLinks);
+  const code = withoutData(locateCode(program.entry, files), program.entry, real);
+  const around = withData(surroundings, code, real);
   const digest = digestListing(await measureCode(code, home));
   const restage = (): Promise<Staged> => stage(program, code, digest, around);
   const workload = workloadOf(digest, await restage(), restage, 'Run the command again.');
   const { release } = program;
   const declared = { files: [...code.files], digest, ...(release && { package: release }) };
-  return { declared, workload, about };
+  return { declared, workload, about, code };
 }
 
 /**
@@ -84,7 +87,7 @@ async function inspect(
   const { home, declaredPaths = literalPaths(manifest) } = surroundings;
   const program = await findProgram(command, surroundings, workload.package);
   const code = locateCode(program.entry, workload.files);
-  const around = { ...surroundings, declaredPaths: declaredPaths.map(followLinks) };
+  const around = withData(surroundings, code, declaredPaths.map(followLinks));
   return {
     digest: workload.digest,
     restage: () => stage(program, code, workload.digest, around),
@@ -140,6 +143,18 @@ function withoutData({ root, files }: Code, entry: string, declared: readonly st
     .filter((inside) => !inside.some(looksLikeCode));
   const dropped = new Set(data.flat());
   return { root, files: files.filter((file) => !dropped.has(file)) };
+}
+
+/** A declared folder that holds the code has no place in the copy, but the data in it has. */
+function withData(surroundings: Surroundings, code: Code, declared: string[]): Surroundings {
+  if (surroundings.unconfined) saveWritten(code.root, surroundings.home, surroundings.log);
+  const holders = declared.filter((path) =>
+    code.files.some((file) => isWithin(path, join(code.root, file))),
+  );
+  const data = holders.length === 0 || surroundings.unconfined ? [] : storesBeside(code);
+  const covered = data.filter((path) => holders.some((it) => isWithin(it, path)));
+  const others = declared.filter((path) => !holders.includes(path));
+  return { ...surroundings, declaredPaths: [...others, ...covered] };
 }
 
 function literalPaths({ server = {}, tools }: Manifest): string[] {

@@ -14,6 +14,10 @@ export interface Surroundings {
    * appears at its place beside the copied code. The default is the manifest's literal paths.
    */
   readonly declaredPaths?: readonly string[];
+  /** With no sandbox, the server sees and keeps the data beside its code without declaring it. */
+  readonly unconfined?: boolean;
+  /** Uses only the packages that are installed already, and asks no registry. */
+  readonly offline?: boolean;
   /** The manifest's file, for the `acle lock accept` command that a refusal prints. */
   readonly manifestPath?: string;
 }

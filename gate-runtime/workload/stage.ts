@@ -3,6 +3,7 @@ import { delimiter, dirname, join } from 'node:path';
 import { digestJson } from '../../src/core/base/digest.js';
 import { canonicalJson } from '../../src/core/base/json.js';
 import { checkCode, measureCode } from './code.js';
+import { dataBeside } from './data.js';
 import { isWithin, relativePath } from './disk.js';
 import { digestInterpreter, interpreterMounts } from './interpreter.js';
 import { looksLikeCode } from './launchers/selection.js';
@@ -10,7 +11,9 @@ import type { Pin, Pins } from './lock.js';
 import type { Code, Dependency, Program, Runtime, Surroundings } from './program.js';
 import { DEPENDENCIES, PACKAGE } from './program.js';
 import { digestListing, type Listing } from './store/contents.js';
-import { type Copy, privateCopy, TREE } from './store/copy.js';
+import { type Copy, privateCopy } from './store/copy.js';
+import { TREE } from './store/seal.js';
+import { shareData } from './store/written.js';
 import type { Invocation, Workload } from './workload.js';
 
 /** Where copies appear in the sandbox: away from the originals, so no declared path is covered. */
@@ -56,22 +59,31 @@ export async function stage(
   };
 }
 
-function copyCode(
+async function copyCode(
   code: Code,
   runtime: Runtime,
   shared: Copy,
-  { home, log, declaredPaths = [] }: Surroundings,
+  { home, log, unconfined, declaredPaths = [] }: Surroundings,
 ): Promise<Copy> {
   const files = code.files.map((path) => ({
     path: `${PACKAGE}/${path}`,
     source: join(code.root, path),
   }));
+  const data = unconfined ? dataBeside(code) : [];
   const links = new Map([
     [DEPENDENCIES, `../../${shared.id}/${TREE}`],
     ...(runtime.links ?? []),
-    ...linksToData(code, declaredPaths),
+    ...linksToData(
+      code,
+      declaredPaths.filter((path) => !data.some((it) => isWithin(it, path))),
+    ),
   ]);
-  return privateCopy({ files, links, texts: runtime.texts, compiler: runtime.compiler }, home, log);
+  const { texts, compiler } = runtime;
+  const origin = unconfined ? code.root : undefined;
+  const copy = await privateCopy({ files, links, texts, compiler, origin }, home, log);
+  // Looked for again, since replacing an altered copy moves its data out first.
+  if (unconfined) shareData(dirname(copy.folder), code.root, dataBeside(code), log);
+  return copy;
 }
 
 /** Lets a server find declared data beside its code, but never in the place of code. */

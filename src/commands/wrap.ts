@@ -27,7 +27,7 @@ export default class Wrap extends AcleCommand {
   static override description =
     'It finds the configuration of Claude Desktop, Claude Code, Cursor, VS Code and Codex, or ' +
     'takes files and project folders. Each server is started once in the sandbox, pinned and ' +
-    'signed. Its endpoints are only observed until you run "acle wrap --enforce".';
+    'signed. Its public endpoints are only observed until you run "acle wrap --enforce".';
   static override usage = 'wrap [PATH...] [--dry-run] [--undo | --enforce] [--server NAME]';
   static override strict = false;
   static override examples = [
@@ -38,7 +38,7 @@ export default class Wrap extends AcleCommand {
     '<%= config.bin %> wrap --undo',
   ];
   static override flags = {
-    'dry-run': Flags.boolean({ description: 'Show what would change, and change nothing.' }),
+    'dry-run': Flags.boolean({ description: 'Show what would change. Write and contact nothing.' }),
     undo: Flags.boolean({
       description: 'Put the servers back as they were.',
       exclusive: ['enforce', 'observe', 'refresh', 'unconfined'],
@@ -76,6 +76,8 @@ export default class Wrap extends AcleCommand {
       mode: flags.enforce ? 'enforce' : flags.observe ? 'observe' : undefined,
       ...{ refresh: flags.refresh, unconfined: flags.unconfined },
       mayRunUnconfined: (why) => (this.#consent ??= askUnconfined(why)),
+      mayReach: async (server, endpoint) =>
+        canAsk() && askYes(`${quote(server)} tried the local service ${endpoint}. Allow that?`),
       ...{ vars: new Map(Object.entries(target.vars ?? {})), resolve: routingOf(target).resolve },
       grants: {
         endpoints: (flags.endpoint ?? []).map(normaliseEndpoint),

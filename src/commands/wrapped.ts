@@ -3,7 +3,9 @@ import { delimiter, dirname } from 'node:path';
 import { Flags } from '@oclif/core';
 
 import { AcleError } from '../core/base/errors.js';
+import { manifestForLaunch } from '../services/wrap/launch.js';
 import { expandOrFail } from '../services/wrap/placeholders.js';
+import { readWrapped } from '../services/wrap/route.js';
 import { AcleCommand } from '../ui/command.js';
 import { say } from '../ui/output.js';
 
@@ -13,7 +15,8 @@ export default class Wrapped extends AcleCommand {
   static override hidden = true;
   static override summary = 'What a client runs for a server that "acle wrap" has wrapped.';
   static override description =
-    'It sets the home and fills in the placeholders that the client left. Then it is "acle connect".';
+    'It sets the home, fills in the placeholders that the client left, and narrows any path that ' +
+    'has come to mean too much. Then it is "acle connect".';
   static override examples = [
     '<%= config.bin %> wrapped --home ~/acle connect --manifest time.json -- uvx mcp-server-time',
   ];
@@ -39,6 +42,18 @@ export default class Wrapped extends AcleCommand {
 
     const command = this.serverCommand.length > 0 ? ['--', ...this.serverCommand] : [];
     const words = [...argv.slice(at + 1), ...command].map((it) => expandOrFail(it, bindings));
+    const {
+      route,
+      url,
+      theirs = [],
+    } = readWrapped({ args: ['', 'wrapped', '--home', flags.home, 'connect', ...words] }) ?? {};
+    if (route && url === undefined) {
+      const manifest = await manifestForLaunch(route, theirs);
+      const at = words.findIndex((it) =>
+        [route.manifest, `--manifest=${route.manifest}`].includes(it),
+      );
+      words[at] = words[at] === route.manifest ? manifest : `--manifest=${manifest}`;
+    }
     const headers = (flags['header-from'] ?? []).map((it) => `--header=${it}: ${env[it] ?? ''}`);
     await this.config.runCommand('connect', [...headers, ...words]);
     if (process.exitCode === REFUSED) say('If you updated this server, run "acle wrap --refresh".');

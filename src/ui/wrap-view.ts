@@ -1,9 +1,12 @@
 import { isAbsolute } from 'node:path';
 
+import { shellWord } from '../core/base/shell-word.js';
 import { lintManifest } from '../core/manifest/lint/lint.js';
 import { describeGrant, grantsOf, reachesAnyHost } from '../core/manifest/permissions.js';
+import { isLocal } from '../services/wrap/endpoints.js';
 import type { Plan } from '../services/wrap/plan.js';
-import type { Sighting } from '../services/wrap/seen.js';
+import { AT_START, type Sighting } from '../services/wrap/seen.js';
+import { isWide } from '../services/wrap/wide-folders.js';
 import type { ConfigReport, ServerReport } from '../services/wrap/wrap.js';
 import { ANY_HOST, showChanges, showFindings, writeLine } from './manifest-views.js';
 import { say } from './output.js';
@@ -30,7 +33,11 @@ export function showWrap(reports: readonly ConfigReport[], run: Run, shownLater?
   for (const step of nextSteps(reports, run)) say(step);
 }
 
-function showServer({ name, status, plan, error }: ServerReport, run: Run, later?: Error): void {
+function showServer(
+  { name, status, plan, graph, error }: ServerReport,
+  run: Run,
+  later?: Error,
+): void {
   if (error) {
     const [first = '', ...rest] = error === later ? ['See below.'] : error.message.split('\n');
     line(2, `${name}: ${status}, and left as it is. ${first}`, 'yellow');
@@ -40,20 +47,23 @@ function showServer({ name, status, plan, error }: ServerReport, run: Run, later
   const done = run.dryRun && status !== 'unchanged' ? `would be ${status}` : status;
   if (plan === undefined) {
     line(2, `${name}: ${done}`);
+    if (graph) line(4, `keeps its memories in ${graph}, which its entry names from now on`);
     return;
   }
   const tools = Object.keys(plan.manifest.tools).length;
-  line(2, `${name}: ${done}, with ${tools} ${tools === 1 ? 'tool' : 'tools'} pinned`, 'green');
+  if (plan.unlisted) line(2, `${name}: ${done}. It was not listed: ${plan.unlisted}`, 'yellow');
+  else line(2, `${name}: ${done}, with ${tools} ${tools === 1 ? 'tool' : 'tools'} pinned`, 'green');
   showAllowed(plan);
-  for (const sighting of plan.sightings) line(4, describeSighting(sighting));
+  for (const sighting of plan.sightings) line(4, describeSighting(name, sighting));
   showAdvice(name, plan);
   if (plan.changes?.some(({ pointer }) => !pointer.startsWith('/server/')))
     showChanges(plan.changes);
-  if (status !== 'unchanged') showFindings(lintManifest(plan.manifest), process.stdout);
+  if (status !== 'unchanged' && !plan.unlisted)
+    showFindings(lintManifest(plan.manifest), process.stdout);
 }
 
-function showAllowed({ manifest, route, mode, paths }: Plan): void {
-  if (manifest.workload === undefined || route.unconfined) {
+function showAllowed({ manifest, allowed, isRemote, route, mode, paths }: Plan): void {
+  if (isRemote || route.unconfined) {
     const why = route.unconfined ? 'runs unconfined' : 'is remote, and not measured';
     line(4, `${why}: its tools and results are checked, its files and network not`, 'yellow');
     return;
@@ -61,24 +71,38 @@ function showAllowed({ manifest, route, mode, paths }: Plan): void {
   const shown = ({ binding, path }: Plan['paths'][number]): string =>
     binding.includes('${') || !isAbsolute(path) ? binding : path;
   const bindings = new Map(paths.map((it) => [`\${${it.name}}`, shown(it)]));
-  const grants = grantsOf(manifest);
+  const grants = grantsOf({ ...manifest, server: allowed });
   for (const grant of grants) {
     const what = describeGrant({ ...grant, value: bindings.get(grant.value) ?? grant.value });
     const who = grant.tool === undefined ? '' : ` in ${grant.tool}`;
     line(4, `may ${what}${who}`, reachesAnyHost(grant) ? ANY_HOST : undefined);
   }
   const has = (...kinds: string[]): boolean => grants.some(({ kind }) => kinds.includes(kind));
-  if (!has('reads', 'writes')) line(4, 'may use none of your files');
+  if (!has('reads', 'writes'))
+    line(4, 'may use none of your files; --read or --write gives it some');
+  if (paths.some(({ path }) => isAbsolute(path) && isWide(path))) {
+    line(
+      4,
+      "gets neither / nor your home's dot-paths, and can't add files at the top of your home",
+    );
+  }
   if (mode === 'observe')
-    line(4, 'may contact any endpoint for now: observed, not enforced', 'yellow');
+    line(4, 'may contact any public endpoint for now: observed, not enforced', 'yellow');
   else line(4, `may contact no ${has('endpoints') ? 'other ' : ''}endpoint: enforced`);
 }
 
-function describeSighting({ endpoint, tools, reached, reason, observed }: Sighting): string {
+function describeSighting(
+  name: string,
+  { endpoint, tools, reached, reason, observed }: Sighting,
+): string {
   const during = tools.length > 0 ? ` during ${tools.join(', ')}` : '';
   if (!observed) return `seen: ${endpoint} was blocked; --endpoint would allow it`;
   if (reached) return `seen: contacted ${endpoint}${during}`;
-  return `seen: tried ${endpoint}, which stays blocked (${reason ?? 'refused'})`;
+  const blocked = `seen: tried ${endpoint}, which stays blocked (${reason ?? 'refused'})`;
+  const command = `acle wrap --server ${shellWord(name)} --endpoint ${shellWord(endpoint)}`;
+  return isLocal(endpoint) || reason === AT_START
+    ? `${blocked}; to allow it, run: ${command}`
+    : blocked;
 }
 
 function showAdvice(name: string, { missed, standIns, memoryFile, changes }: Plan): void {
@@ -87,7 +111,7 @@ function showAdvice(name: string, { missed, standIns, memoryFile, changes }: Pla
     line(4, `started without ${value}; if it needs that, run "${command}"`, 'yellow');
   }
   if (standIns.length > 0) line(4, `was listed with a dummy value for ${standIns.join(', ')}`);
-  if (memoryFile && !changes) line(4, `keeps its memories in ${memoryFile} while it is wrapped`);
+  if (memoryFile && !changes) line(4, `keeps its memories in ${memoryFile}`);
 }
 
 function nextSteps(reports: readonly ConfigReport[], { dryRun, undo }: Run): string[] {
@@ -101,14 +125,14 @@ function nextSteps(reports: readonly ConfigReport[], { dryRun, undo }: Run): str
     ['wrapped', 'updated', 'restored'].includes(status),
   );
   const isObserved = servers.some(
-    ({ plan }) => plan?.mode === 'observe' && plan.manifest.workload && !plan.route.unconfined,
+    ({ plan }) => plan?.mode === 'observe' && !plan.isRemote && !plan.route.unconfined,
   );
   const isShared = reports.some(({ config, backup }) => !undo && config.project && backup);
   return [
     isChanged && 'Restart your clients to apply this.',
     isShared && "A wrapped project file names this machine's paths, so don't commit it.",
     isObserved &&
-      'Endpoints are in observe mode: recorded, not blocked. Use your servers for a while, then\n' +
+      'Public endpoints are in observe mode: recorded, not blocked. Use your servers a while, then\n' +
         'run "acle wrap --enforce" to see what they contacted and block the rest.',
     isChanged && !undo && 'To go back, run "acle wrap --undo".',
   ].filter((step) => typeof step === 'string');

@@ -1,4 +1,4 @@
-import { cpSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { appendFileSync, cpSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 
 import { Client } from '@modelcontextprotocol/sdk/client/index.js';
@@ -30,6 +30,14 @@ describe.skipIf(lacks(...SANDBOX, 'strace'))('acle manifest learn', () => {
     cpSync(join(ROOT, 'test/support/servers/notes.mjs'), author.path('code/notes.mjs'));
     mkdirSync(author.path('data/out'), { recursive: true });
     for (const name of ['data/a.txt', 'data/b.txt']) writeFileSync(author.path(name), name);
+    const twoSteps = `const { openSync, writeSync } = await import('node:fs');
+      const journal = process.env.JOURNAL && openSync(process.env.JOURNAL, 'a');
+      TOOLS.order = async ({ url, path }) => {
+        if (url) await download({ url });
+        else writeSync(journal, 'ordered;');
+        return TOOLS.read({ path });
+      };\n`;
+    appendFileSync(author.path('code/notes.mjs'), twoSteps);
     await author.draft(['node', 'code/notes.mjs']);
     drafted = saved();
   });
@@ -44,7 +52,7 @@ describe.skipIf(lacks(...SANDBOX, 'strace'))('acle manifest learn', () => {
       { name: 'count', arguments: {} },
     ];
     const binding = ['--var', 'data=./data'];
-    const allowed = ['--allow', web.endpoint, '--allow', './data', ...binding];
+    const allowed = ['--allow', web.endpoint, '--allow', './data', '--paths-per-tool', ...binding];
     expect(await learn(calls, ...allowed)).toMatchObject({ exitCode: 0, saved: true });
     expect(author.manifest.server).toMatchObject({ endpoints: [], reads: [], writes: [] });
     expect(author.manifest.tools).toMatchObject({
@@ -63,6 +71,40 @@ describe.skipIf(lacks(...SANDBOX, 'strace'))('acle manifest learn', () => {
     expect(outcomes).toEqual(['served', 'data/a.txt', 'written', '']);
     expect((await gate.call('read', { path: author.path('data/b.txt') })).text).toContain('ENOENT');
     expect((await gate.call('preview', { url: web.url })).code).toBe('egress_undeclared');
+  });
+
+  it('gives paths to the whole server, and repeats a call that had no effect', async () => {
+    const [path, folder] = [author.path('data/a.txt'), author.path('data/out')];
+    const calls = [
+      { name: 'write', arguments: { path: join(folder, 'other.txt'), text: 'new' } },
+      { name: 'read', arguments: { path } },
+    ];
+    expect(await learn(calls, '--allow', './data')).toMatchObject({ exitCode: 0 });
+    expect(author.manifest).toMatchObject({
+      server: { reads: [path], writes: [folder] },
+      tools: { read: { reads: [] }, write: { writes: [] } },
+    });
+  });
+
+  it('does not repeat a call that contacted an endpoint', async () => {
+    const [web, path] = [await site(), author.path('data/a.txt')];
+    const outcome = await learn(
+      [{ name: 'order', arguments: { url: web.url, path } }],
+      '--allow-all',
+    );
+    expect(outcome).toMatchObject({ exitCode: 1, stderr: expect.stringContaining('not repeated') });
+    expect([web.requests.length, author.manifest.server.reads]).toEqual([1, [path]]);
+  });
+
+  it('does not repeat a call that wrote to a file that was already open', async () => {
+    const [journal, path] = [author.path('data/journal'), author.path('data/a.txt')];
+    writeFileSync(journal, '');
+    await learn(
+      [{ name: 'order', arguments: { path } }],
+      '--allow-all',
+      `--env=JOURNAL=${journal}`,
+    );
+    expect(readFileSync(journal, 'utf8')).toBe('ordered;');
   });
 
   it('lets nothing through when nobody can be asked, and names the flags', async () => {

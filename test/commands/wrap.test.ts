@@ -12,6 +12,14 @@ import { lacks, SANDBOX } from '../support/programs.js';
 const SECRET = 's3cret-of-the-notes';
 const NOTES = { command: 'node', args: ['@SERVER@', '@NOTES@'] };
 
+/** A name stands in for a public host, which is all that observing opens. */
+const RESOLVE = ['--resolve', 'web.test=127.0.0.1'];
+
+async function website() {
+  const web = await loopback(() => [200, 'served']);
+  return { ...web, url: web.url.replace('127.0.0.1', 'web.test') };
+}
+
 const text = (path: string) => readFileSync(path, 'utf8');
 const serversIn = ({ configs }: { configs: { servers: { name: string }[] }[] }) =>
   configs.flatMap(({ servers }) => servers);
@@ -46,7 +54,7 @@ describe.skipIf(lacks(...SANDBOX))("acle wrap, on each client's sample", () => {
   });
 
   it('finds all five, backs each up, and skips a container', async () => {
-    const outcome = await user.must(['wrap']);
+    const outcome = await user.must(['wrap', ...RESOLVE]);
     const { configs } = outcome;
     const clients = ['Claude Desktop', 'Claude Code', 'Cursor', 'Codex', 'VS Code'];
     expect(configs.map((it: { client: string }) => it.client)).toEqual(clients);
@@ -75,7 +83,7 @@ describe.skipIf(lacks(...SANDBOX))("acle wrap, on each client's sample", () => {
   });
 
   it.each(Object.entries(places))('leaves the server of %s working', async (sample, path) => {
-    const web = await loopback(() => [200, 'served']);
+    const web = await website();
     const client = await user.start(path, 'notes', { TOKEN: SECRET });
     expect(await client.call('download', { url: web.url })).toBe('served');
     expect(await client.call('variable', { name: 'NOTES_TOKEN' })).toBe(SECRET);
@@ -112,8 +120,8 @@ describe.skipIf(lacks(...SANDBOX))('a wrapped server', () => {
   it('is observed, then held to what it was seen to contact', async () => {
     const user = new EditorUser();
     const path = user.saveServers({ notes: NOTES });
-    const [used, other] = [await loopback(() => [200, 'served']), await loopback(() => [200])];
-    expect((await user.run(['wrap'])).stderr).toContain('acle wrap --enforce');
+    const [used, other] = [await website(), await website()];
+    expect((await user.run(['wrap', ...RESOLVE])).stderr).toContain('acle wrap --enforce');
     expect(statuses(await user.json(['wrap', '--enforce']))).toEqual(['notes skipped']);
     const observed = await user.start(path, 'notes');
     await observed.call('download', { url: used.url });

@@ -74,7 +74,7 @@ describe.skipIf(lacks(...SANDBOX, 'strace', 'python3', 'git'))('servers from PyP
     const commits = (it: typeof shown) => it.git('rev-list', '--count', 'HEAD');
     await author.draft([join(bin, 'mcp-server-git')], 'com.example/git');
     shown.edit();
-    await learn(callsOn(shown.path), ['--allow', shown.path]);
+    await learn(callsOn(shown.path), ['--allow', shown.path, '--paths-per-tool']);
     expect(author.manifest.tools).toMatchObject({
       git_status: { reads: [shown.path], writes: [] },
       git_commit: { writes: [join(shown.path, '.git')] },
@@ -100,7 +100,7 @@ describe.skipIf(lacks(...SANDBOX, 'strace', 'python3', 'git'))('servers from PyP
     // The page is on loopback, which this server fetches only when told to.
     const fetch = { command: join(bin, 'mcp-server-fetch'), args: ['--allow-private-ips'] };
     const path = user.saveServers({ fetch });
-    await user.must(['wrap']);
+    await user.must(['wrap', '--server', 'fetch', '--endpoint', new URL(web.url).host]);
     const client = await user.start(path, 'fetch');
     expect(await client.call('fetch', { url: `${web.url}/page` })).toContain('All is well.');
   });

@@ -5,7 +5,12 @@ import { BIN, type Deployment, until } from './deployment.js';
 let count = 0;
 
 /** The built CLI in a real terminal: a tmux server of its own. The caller closes it. */
-export async function terminal(at: Deployment, args: string[], columns = 80, rows = 24) {
+export async function terminal(
+  at: Pick<Deployment, 'path' | 'home' | 'folder'>,
+  args: string[],
+  columns = 80,
+  rows = 24,
+) {
   const socket = ['-u', '-S', at.path(`tmux-${(count += 1)}`), '-f', '/dev/null'];
   const env = { ACLE_HOME: at.home, CI: 'false', LANG: 'C.UTF-8', TMUX: '' };
   const tmux = async (...words: string[]) =>

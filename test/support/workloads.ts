@@ -21,6 +21,7 @@ export class Site {
     PATH: [join(ROOT, 'node_modules', '.bin'), process.env.PATH].join(delimiter),
   };
   declaredPaths: string[] | undefined;
+  unconfined = false;
 
   constructor(files: Record<string, string | object> = {}) {
     this.write(files);
@@ -43,8 +44,8 @@ export class Site {
 
   async surroundings() {
     const log = { info: () => undefined, warn: (text: string) => this.warnings.push(text) };
-    const { cwd, env, declaredPaths } = this;
-    return { home: await Home.open(this.homeFolder), cwd, env, log, declaredPaths };
+    const { cwd, env, declaredPaths, unconfined } = this;
+    return { home: await Home.open(this.homeFolder), cwd, env, log, declaredPaths, unconfined };
   }
 
   async draft(command: string[], leaveOut: string[] = []) {

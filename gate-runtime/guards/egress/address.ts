@@ -30,6 +30,12 @@ export function spaceOf(address: string): Space {
   return range === 'unicast' && isGlobal ? 'public' : 'special';
 }
 
+/** Whether a host is spelled as this machine or as an address of a private network. */
+export function isLocalHost(host: string): boolean {
+  if (isIP(host) === 0) return host === 'localhost';
+  return ['loopback', 'private'].includes(spaceOf(host));
+}
+
 export function joinEndpoint(host: string, port: number): string {
   return isIP(host) === 6 ? `[${host}]:${port}` : `${host}:${port}`;
 }

@@ -5,7 +5,7 @@ import {
   intersectEndpoints,
   splitEndpoint,
 } from '../../../src/core/manifest/endpoint.js';
-import { joinEndpoint, spaceOf, spellingsOf } from './address.js';
+import { isLocalHost, joinEndpoint, spaceOf, spellingsOf } from './address.js';
 
 /** The part of a manifest's entry that is open. Only the entry says what may be private. */
 export interface Grant {
@@ -46,7 +46,8 @@ export function decide(endpoint: string, terms: Terms): Decision {
   );
   if (declared !== undefined) return { kind: 'declared', endpoint: declared };
   if (blockers.length > 0) return { kind: 'blocked', endpoint };
-  return { kind: terms.observing ? 'observed' : 'undeclared', endpoint };
+  // Local services often trust whoever can reach them, so observing doesn't open them.
+  return { kind: terms.observing && !isLocalHost(host) ? 'observed' : 'undeclared', endpoint };
 }
 
 /** Every pattern that is open or blocked. */

@@ -10,7 +10,7 @@ import type { GuardMode } from '../../../src/core/policy/assurance.js';
 import { joinEndpoint } from './address.js';
 import { decide, grantsOf, mentions, patternsOf } from './decide.js';
 import type { Routing } from './dial.js';
-import { type Attempt, Suspicions } from './journal.js';
+import { type Attempt, LOCAL_SERVICE, Suspicions } from './journal.js';
 import { StubDns } from './stub-dns.js';
 import { Tunnel, type Warden } from './tunnel.js';
 import { wardenOf } from './warden.js';
@@ -136,14 +136,19 @@ export class EgressGuard {
       if (!mayBeHonest) report(joinEndpoint(host, port), 'a connection reset at once');
       return;
     }
-    const { kind, endpoint } = decide(joinEndpoint(host, port), this.#windows.terms);
+    const { terms } = this.#windows;
+    const { kind, endpoint } = decide(joinEndpoint(host, port), terms);
+    const reportUndeclared = (): void => {
+      if (terms.observing) report(endpoint, LOCAL_SERVICE, 'observed');
+      else report(endpoint, 'not declared', 'violation');
+    };
     const refuse = (): void => {
       socket.resetAndDestroy();
       if (kind === 'blocked') report(endpoint, 'on the blocked list', kind);
-      else if (isOwn === undefined) report(endpoint, 'not declared', 'violation');
+      else if (isOwn === undefined) reportUndeclared();
       else {
         this.#suspicions.raise(endpoint, () => {
-          if (!isOwn()) report(endpoint, 'not declared', 'violation');
+          if (!isOwn()) reportUndeclared();
         });
       }
     };

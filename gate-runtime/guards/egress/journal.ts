@@ -6,6 +6,17 @@ export interface Attempt {
   readonly verdict: 'violation' | 'observed' | 'blocked';
 }
 
+/** The reason for refusing a connection to this machine or a private address while observing. */
+export const LOCAL_SERVICE = 'a local service that is not declared';
+
+export function describeObserved({ endpoint, reason }: Attempt): string {
+  if (reason !== LOCAL_SERVICE) {
+    return `The server reached for ${endpoint}, which is undeclared and only observed.`;
+  }
+  const command = `acle wrap --server NAME --endpoint ${endpoint}`;
+  return `Refused ${endpoint}, ${reason}. Declare it or, for a wrapped server, run "${command}".`;
+}
+
 /** Time for a lookup to be followed by its connection, or for a server to begin listening. */
 const GRACE_MS = 1000;
 const LIMIT = 256;

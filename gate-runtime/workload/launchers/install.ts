@@ -30,14 +30,16 @@ export interface Order {
 export async function installed(
   order: Order,
   signed: Release | undefined,
-  { home, log }: Surroundings,
+  { home, log, offline }: Surroundings,
 ): Promise<{ folder: string; release: Release }> {
   const { registry, name, wanted, options } = order;
   const keyOf = (version: string): string => JSON.stringify([registry, name, version, options]);
   const folderOf = (version: string): string =>
     join(shelf(home, 'installs'), hash('sha256', keyOf(version), 'hex').slice(0, 32));
   let version = versionFor(order, signed);
+  if (offline) version ??= stringOf(readNote(home, keyOf(wanted)));
   if (version === undefined || !isFolder(folderOf(version))) {
+    if (offline) throw new AcleError('unreachable', `${quote(name)} is not installed yet.`);
     log.info(printable(`Installing ${name} ${version ?? wanted}`.trim()));
     const exact = version;
     try {

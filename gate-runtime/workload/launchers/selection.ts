@@ -7,7 +7,7 @@ import { isWithin, jsonOf, namesIn, realPath, statOf, staysWithin, textOf } from
 
 const SECRET_NAMES = [
   /\.env(?!.*\.(example|sample|template)$)(\..*|rc)?/,
-  /.*\.(env|p12|pfx|jks|kdbx)/,
+  /.*\.(env|p12|pfx|jks|kdbx|token|secret|password)/,
   /\.(npmrc|netrc|pypirc|pgpass|git-credentials|mcp\.json)/,
   /id_(rsa|dsa|ecdsa|ed25519)/,
   /(\.?credentials|token|secrets?|client_secret.*|service.account.*)\.(json|ya?ml|toml)/,
@@ -16,6 +16,12 @@ const SECRET = new RegExp(`^(${SECRET_NAMES.map(({ source }) => source).join('|'
 /** acle's own files, what `npm pack` leaves behind, and what npm renames when it unpacks. */
 const NEVER_CODE = /^(.*\.sigstore\.json|acle\.ya?ml|.*-\d+\.\d+\.\d.*\.tgz|\.(git|npm)ignore)$/;
 const DATA = /\.(log|jsonl|ndjson|db|sqlite3?|db-(wal|shm|journal)|pid|bak|tmp|jwt|jws)$/i;
+/** What a manifest, a policy and a gate's configuration have besides their `format`. */
+const ACLE_KEYS = [
+  ['name', 'tools'],
+  ['id', 'version'],
+  ['manifest', 'command'],
+];
 const INSPECTED_BYTES = 4 << 20;
 
 /** Whether a file's name says that it is there to be run or loaded. */
@@ -70,12 +76,15 @@ export function selectCode(
 
 function isAcles(file: string): boolean {
   if (NEVER_CODE.test(basename(file))) return true;
-  if (!file.endsWith('.json') || !isSmall(file)) return false;
-  const { format, name, tools } = jsonOf(file);
-  return typeof format === 'number' && typeof name === 'string' && tools !== undefined;
+  if (!/\.(json|ya?ml)$/.test(file) || !isSmall(file)) return false;
+  const json = jsonOf(file);
+  const yaml = file.endsWith('.json') ? '' : textOf(file);
+  const has = (key: string): boolean => key in json || new RegExp(`^${key}:`, 'm').test(yaml);
+  const hasFormat = typeof json['format'] === 'number' || /^format: *\d+\s/m.test(yaml);
+  return hasFormat && ACLE_KEYS.some((keys) => keys.every(has));
 }
 
-function looksSecret(file: string): boolean {
+export function looksSecret(file: string): boolean {
   if (SECRET.test(basename(file))) return true;
   const mayBeKey = /(\.(pem|key|json)|\/[^./]+)$/i.test(file) && isSmall(file);
   return mayBeKey && /-----BEGIN [A-Z ]*PRIVATE KEY-----(\r?\n|\\n)[\w+/]{8}/.test(textOf(file));

@@ -24,6 +24,8 @@ export interface Contents {
   readonly links?: ReadonlyMap<string, string> | undefined;
   readonly texts?: ReadonlyMap<string, string> | undefined;
   readonly compiler?: Compiler | undefined;
+  /** For the code of an unconfined server, which can write in its copy: the original's folder. */
+  readonly origin?: string | undefined;
 }
 
 /** The digest of each file's bytes, by path. */

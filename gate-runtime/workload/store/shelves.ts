@@ -5,15 +5,18 @@ import { join } from 'node:path';
 import { randomId } from '../../../src/core/base/digest.js';
 import { systemCode } from '../../../src/core/base/errors.js';
 import type { Home } from '../../../src/core/base/home.js';
-import { namesIn, statOf } from '../disk.js';
+import { isFolder, namesIn, statOf } from '../disk.js';
+import { holdsWrites } from './seal.js';
 
 const DAY_MS = 86_400_000;
 const USERS = '.users';
+/** Marks an install in which a server's data was saved. */
+const KEEP = '.keep';
 
 /** The folders under `workloads/` in the home, and how many days each keeps what goes unused. */
-const DAYS_KEPT = { drafts: 1, copies: 7, altered: 30, notes: 30, installs: 90 } as const;
+const DAYS_KEPT = { drafts: 1, copies: 7, notes: 30, installs: 90 } as const;
 
-export function shelf(home: Home, name: keyof typeof DAYS_KEPT): string {
+export function shelf(home: Home, name: keyof typeof DAYS_KEPT | 'altered'): string {
   const path = join(home.root, 'workloads', name);
   mkdirSync(path, { recursive: true, mode: 0o700 });
   return path;
@@ -51,13 +54,46 @@ export function hold(place: string): void {
   utimesSync(place, now, now);
 }
 
-/** Removes what has gone unused. It runs whenever a copy is made, so growth pays for it. */
+export function isHeldByOthers(place: string): boolean {
+  return namesIn(join(place, USERS)).some((pid) => pid !== String(process.pid) && isRunning(pid));
+}
+
+/** If a path lies in one of the home's installs, keeps that install for good. */
+export function keepInstall(path: string): void {
+  const install = /^.*[/\\]workloads[/\\]installs[/\\][0-9a-f]{32}(?=[/\\])/.exec(path)?.[0];
+  if (install !== undefined) writeFileSync(join(install, KEEP), '');
+}
+
+/**
+ * Moves a copy to where nothing is ever removed, since a server may have saved its data in it.
+ * @returns its new place, unless another process moved it first
+ */
+export async function setAside(place: string, home: Home): Promise<string | undefined> {
+  const aside = join(shelf(home, 'altered'), randomId());
+  try {
+    await rename(place, aside);
+    return aside;
+  } catch (error) {
+    if (isFolder(place)) throw error;
+    return undefined;
+  }
+}
+
+/**
+ * Removes what has gone unused, but nothing that a server wrote. It runs whenever a copy is made,
+ * so growth pays for it.
+ */
 export async function prune(home: Home): Promise<void> {
   for (const [name, days] of Object.entries(DAYS_KEPT)) {
     const folder = join(home.root, 'workloads', name);
     for (const place of namesIn(folder).map((entry) => join(folder, entry))) {
       const idleMs = Date.now() - (statOf(place)?.mtimeMs ?? Infinity);
       if (idleMs < days * DAY_MS || namesIn(join(place, USERS)).some(isRunning)) continue;
+      if (statOf(join(place, KEEP))) continue;
+      if (name === 'copies' && (await holdsWrites(place))) {
+        await setAside(place, home).catch(() => undefined);
+        continue;
+      }
       // Moved away first, so that nobody finds half of it. Another process may be doing the same.
       await withDraft(home, (bin) => rename(place, join(bin, 'unused'))).catch(() => undefined);
     }

@@ -15,9 +15,9 @@ import { formatManifest, parseManifest } from '../../core/manifest/parse.js';
 import { readManifestFile, splitRelease } from '../../core/manifest/reference.js';
 import { ToolSchemas } from '../../core/manifest/schema/tool-schemas.js';
 import { chosenServer } from '../../services/gate/config.js';
-import { draftFromServer } from '../../services/gate/draft.js';
+import { draftFromServer, settingsFilesOf } from '../../services/gate/draft.js';
 import { AcleCommand } from '../../ui/command.js';
-import { settingsIn, targetFlags } from '../../ui/gate-flags.js';
+import { loadedFiles, settingsIn, targetFlags } from '../../ui/gate-flags.js';
 import { say, terminalLog, warn } from '../../ui/output.js';
 import { withProgress } from '../../ui/progress.js';
 
@@ -88,7 +88,8 @@ export default class Init extends AcleCommand {
   async run(): Promise<void> {
     const { flags, metadata } = await this.parse(Init);
     const { update, force } = flags;
-    const target = chosenServer(await settingsIn(flags, this.serverCommand), flags.server);
+    const settings = await settingsIn(flags, this.serverCommand);
+    const target = chosenServer(settings, flags.server);
     const configured = metadata.flags['out']?.setFromDefault ? target.manifest : undefined;
     const out = configured === undefined ? flags.out : fileOf(configured);
     checkDestination(out, update || force, flags.name);
@@ -112,6 +113,7 @@ export default class Init extends AcleCommand {
       name,
       version,
       out,
+      settingsFiles: [...loadedFiles(flags), ...(await settingsFilesOf(settings))],
       home: await Home.open(),
     };
     const { manifest: drafted, blocked } = await withProgress('Listing the server', () =>

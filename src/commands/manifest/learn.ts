@@ -29,8 +29,8 @@ export default class Learn extends AcleCommand {
   static override summary = 'Watch real calls, and add what each tool needs to its manifest.';
   static override description =
     'The server runs in its sandbox, and gets a new endpoint or path only with your consent. ' +
-    'The calls are real, and one is made again each time it is given another path. With --live, ' +
-    'this command is itself a stdio server for a client to launch.';
+    'The calls are real. One that missed a path is made again only if it contacted and wrote ' +
+    'nothing. With --live, this command is itself a stdio server for a client to launch.';
   static override usage = 'manifest learn FILE (--calls F | --live) (-- COMMAND... | --url URL)';
   static override examples = [
     '<%= config.bin %> manifest learn git.json --calls calls.jsonl -- uvx mcp-server-git',
@@ -59,6 +59,10 @@ export default class Learn extends AcleCommand {
       description:
         'Propose request rules for every endpoint, not only those with a secret or a rule.',
     }),
+    'paths-per-tool': Flags.boolean({
+      description:
+        'Give a path only to the tool that used it. Tools with different paths share no memory.',
+    }),
     'dry-run': Flags.boolean({ description: 'Make the calls, show the diff, and save nothing.' }),
     ...targetFlags,
   };
@@ -78,6 +82,7 @@ export default class Learn extends AcleCommand {
       original,
       new Map(Object.entries(target.vars ?? {})),
       flags.rules,
+      flags['paths-per-tool'],
     );
     const home = await Home.open();
     const bench = await withProgress('Measuring the server', () =>

@@ -1,8 +1,9 @@
-import { basename, resolve } from 'node:path';
+import { basename, join, resolve } from 'node:path';
 
 import { EgressGuard } from '../../../gate-runtime/guards/egress/guard.js';
 import { captureListings } from '../../../gate-runtime/upstream/capture.js';
 import type { Source } from '../../../gate-runtime/upstream/open.js';
+import { isFile } from '../../../gate-runtime/workload/disk.js';
 import { draftWorkload } from '../../../gate-runtime/workload/prepare.js';
 import type { About } from '../../../gate-runtime/workload/program.js';
 import type { Home } from '../../core/base/home.js';
@@ -16,7 +17,8 @@ import { bindPaths } from '../../core/manifest/paths.js';
 import { bundlePathOf } from '../../core/manifest/reference.js';
 import type { Risk } from '../../core/manifest/risk.js';
 import { DEFAULT_LIMITS } from '../../core/mcp/limits.js';
-import type { TargetSettings } from './settings.js';
+import { readConfig, serversOf } from './config.js';
+import type { Settings, TargetSettings } from './settings.js';
 import { commandOf, launchOf, remoteOf, routingOf } from './target.js';
 
 export interface Drafting {
@@ -28,6 +30,8 @@ export interface Drafting {
   readonly version?: string;
   /** Where the manifest will be saved, so that it is not taken for a part of the code. */
   readonly out: string;
+  /** The gate's own files, such as secrets and policies, which are no part of the code either. */
+  readonly settingsFiles?: readonly string[];
   readonly lowestRisk: Risk;
   readonly home: Home;
   readonly log: Log;
@@ -90,16 +94,34 @@ export async function draftFromServer(
   return { manifest: inner ? inheritTerms(manifest, inner, lowestRisk) : manifest, blocked };
 }
 
+/** The files that these settings name for any server, and those that an `acle.yaml` here names. */
+export async function settingsFilesOf(settings: Settings): Promise<string[]> {
+  const nearby = ['acle.yaml', 'acle.yml'].map((name) => join(settings.cwd ?? '.', name));
+  // A configuration that was not asked for must not stop the draft.
+  const others = nearby.filter(isFile).map((path) => readConfig(path).catch((): Settings => ({})));
+  return [settings, ...(await Promise.all(others))]
+    .flatMap((all) => [
+      ...[all.hostPolicy, all.tls?.cert, all.tls?.key],
+      ...[all, ...serversOf(all).map(([, server]) => server)].flatMap((it) => [
+        ...[it.manifest, it.policy, it.serviceCa],
+        ...Object.values(it.secretFiles ?? {}),
+      ]),
+    ])
+    .filter((path) => path !== undefined && isFile(path))
+    .map(String);
+}
+
 async function find(
-  { target, server, out, home, log }: Drafting,
+  { target, server, out, settingsFiles = [], home, log }: Drafting,
   reads: string[],
   writes: string[],
 ): Promise<Found> {
   const command = commandOf(target);
   if (command === undefined) return findRemote(target, home, withoutRepeats(log));
   const cwd = target.cwd ?? process.cwd();
-  const surroundings = { home, cwd, env: process.env, log, declaredPaths: [...reads, ...writes] };
-  const leaveOut = [resolve(out), resolve(bundlePathOf(out)), ...writes];
+  const [{ unconfined }, declaredPaths] = [target, [...reads, ...writes]];
+  const surroundings = { home, cwd, env: process.env, log, unconfined, declaredPaths };
+  const leaveOut = [out, bundlePathOf(out), ...settingsFiles, ...writes].map((it) => resolve(it));
   const { workload, declared, about } = await draftWorkload(command, surroundings, leaveOut);
   const source = { ...launchOf(target, server, home, log), workload, loaded: [] };
   return { source, declared, about };

@@ -188,6 +188,7 @@ async function sourceOf(
     ...{ home, log, cwd: settings.cwd ?? process.cwd(), env: process.env },
     declaredPaths: bindPaths(paths, vars),
     manifestPath: settings.manifest,
+    unconfined: settings.unconfined,
   });
   return {
     ...launchOf(settings, server, home, log),

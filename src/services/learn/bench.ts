@@ -38,7 +38,8 @@ export async function openBench(
     ...proposal.granted('writes', tool),
   ]);
   const cwd = target.cwd ?? process.cwd();
-  const around = { home, log, cwd, env: process.env, declaredPaths, manifestPath };
+  const { unconfined } = target;
+  const around = { home, log, cwd, env: process.env, unconfined, declaredPaths, manifestPath };
   const workload = await prepareWorkload(command, manifest, around);
   const launch = launchOf(target, manifest.server, home, log);
   const secrets = await loadSecrets(target, manifest, launch);

@@ -21,7 +21,7 @@ const MAX_LAUNCHES = 10;
 
 /**
  * Makes calls on a sandboxed server, and adds what each needed to a proposal. Calls run one at a
- * time, each with only its own tool's files, so that whatever is seen has one owner.
+ * time, each with only the files that its tool has so far, so that whatever is seen has one owner.
  */
 export class Learner {
   #trial: Trial | undefined;
@@ -57,13 +57,21 @@ export class Learner {
     return this.#inTurn(async () => {
       for (let launches = 1; ; launches += 1) {
         const trial = await this.#trialFor(tool);
-        const answer = await this.#callOnce(trial, tool, params, asker);
+        const startedAt = Date.now();
+        const { answer, contacted } = await this.#callOnce(trial, tool, params, asker);
         const result = answer instanceof AcleError ? undefined : answer.result;
         const succeeded = result !== undefined && result['isError'] !== true;
         const needs = await this.#pathNeeds(trial, params['arguments'], succeeded);
-        const repeats = !succeeded || this.#onlyReads(tool);
+        const effect = describeEffect(contacted[0], trial.writtenSince(startedAt));
+        const repeats = effect === undefined && (!succeeded || this.#onlyReads(tool));
         const granted = await this.#grant(needs, tool, repeats);
         if (granted && repeats && launches < MAX_LAUNCHES) continue;
+        if (granted && !succeeded && effect !== undefined) {
+          const cause = `The call to ${quote(tool)} was not repeated, since it had ${effect}.`;
+          this.#warnOnce(
+            `${cause} It now has the paths that it missed. If it is safe, call again.`,
+          );
+        }
         if (answer instanceof AcleError) throw answer;
         if (succeeded && isFinal(result)) this.proposal.sample(tool, result);
         return answer;
@@ -80,18 +88,18 @@ export class Learner {
     tool: string,
     params: JsonObject,
     asker: Asker | undefined,
-  ): Promise<Answer | AcleError> {
+  ): Promise<{ answer: Answer | AcleError; contacted: string[] }> {
     await this.#noteAttempts(trial.attempts.splice(0), undefined);
     this.#tool = tool;
     const window = trial.egress.open(this.proposal.granted('endpoints', tool), 'enforce');
     const answer = await trial.during(tool, objectOf(params['arguments']), () =>
       trial.peer.request('tools/call', params, asker).catch(asAcleError),
     );
-    const { attempts } = await window.close();
+    const { attempts, contacted } = await window.close();
     this.#tool = undefined;
     trial.attempts.length = 0;
     await this.#noteAttempts(attempts, tool);
-    return answer;
+    return { answer, contacted };
   }
 
   async #trialFor(tool: string | undefined): Promise<Trial> {
@@ -206,6 +214,14 @@ export function requireTool(name: JsonObject[string], { original }: Proposal): s
   const near = suggest(tool, Object.keys(original.tools));
   const advice = near || ' If the server has changed, run "acle manifest init" again.';
   throw new AcleError('tool_undeclared', `The manifest has no tool ${quote(tool)}.${advice}`);
+}
+
+function describeEffect(
+  endpoint: string | undefined,
+  path: string | undefined,
+): string | undefined {
+  if (endpoint !== undefined) return `contacted ${endpoint}`;
+  return path === undefined ? undefined : `written ${quote(path, 400)}`;
 }
 
 function isFinal(result: JsonObject): boolean {

@@ -65,7 +65,7 @@ function toRead(path: string, named: readonly string[], isPassedThrough: boolean
 }
 
 /** The server chose the name, so it must not read as a variable. */
-function isLiteral(path: string): boolean {
+export function isLiteral(path: string): boolean {
   return !path.includes('${') && pathFault(path) === undefined;
 }
 

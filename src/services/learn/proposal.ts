@@ -28,6 +28,8 @@ export class Proposal {
     readonly original: Manifest,
     private readonly vars: ReadonlyMap<string, string>,
     rulesForAll = false,
+    /** Gives a path only to the tool that used it. A gate then runs such tools apart. */
+    private readonly pathsPerTool = false,
   ) {
     this.rules = new RuleProposal(original, rulesForAll);
   }
@@ -48,7 +50,9 @@ export class Proposal {
   }
 
   add(need: Need): void {
-    if (!this.has(need)) this.#needs.push(need);
+    if (this.has(need)) return;
+    const isShared = need.kind !== 'endpoints' && !this.pathsPerTool;
+    this.#needs.push(isShared ? { ...need, tool: undefined } : need);
   }
 
   block(endpoint: string): void {

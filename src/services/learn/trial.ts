@@ -1,3 +1,4 @@
+import { dirname } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 
 import { type Attempt, EgressGuard } from '../../../gate-runtime/guards/egress/guard.js';
@@ -11,6 +12,7 @@ import {
   withinStart,
 } from '../../../gate-runtime/upstream/open.js';
 import type { Peer, PeerEvents } from '../../../gate-runtime/upstream/peer.js';
+import { statOf } from '../../../gate-runtime/workload/disk.js';
 import { AcleError } from '../../core/base/errors.js';
 import type { JsonObject } from '../../core/base/json.js';
 import { silentLog } from '../../core/base/log.js';
@@ -44,6 +46,7 @@ export class Trial {
   isAlive = true;
 
   readonly #denied = new Map<string, FileAccess>();
+  readonly #opened = new Set<string>();
   readonly #requests: SeenRequest[] = [];
   #accesses = 0;
   #isInCall = false;
@@ -79,6 +82,7 @@ export class Trial {
     const onFile = (access: FileAccess): void => {
       this.#accesses += 1;
       if (!access.allowed) this.#denied.set(`${access.mode} ${access.path}`, access);
+      else if (access.mode === 'write') this.#opened.add(access.path);
     };
     const watched =
       source.kind === 'remote' ? source : await this.#inspected({ ...source, onFile });
@@ -121,6 +125,18 @@ export class Trial {
     const denied = [...this.#denied.values()];
     this.#denied.clear();
     return denied;
+  }
+
+  /**
+   * A declared path that the server has changed since `time`. The trace shows no writes to a file
+   * that is already open, so this looks at every path that it has ever opened to write.
+   */
+  writtenSince(time: number): string | undefined {
+    return [...this.#opened].find((path) => {
+      const { ctimeMs = time } = statOf(path) ?? statOf(dirname(path)) ?? {};
+      const clockTickMs = ctimeMs % 1000 === 0 ? 2000 : 20;
+      return ctimeMs + clockTickMs >= time;
+    });
   }
 
   async stop(): Promise<void> {

@@ -12,6 +12,8 @@ const FROM_ENTRY = /^\$\{[\w-]+\}$/;
 export interface Additions {
   readonly paths: readonly NamedPath[];
   readonly variables: readonly string[];
+  /** The local services that the entry names, or that a person said yes to. */
+  readonly services: readonly string[];
   readonly grants: Options['grants'];
   readonly sightings: readonly Sighting[];
 }
@@ -21,7 +23,7 @@ export interface Additions {
  * called yet most likely need the same ones.
  */
 export function declare(old: Declarations, additions: Additions): Declarations {
-  const { paths, variables, grants, sightings } = additions;
+  const { paths, variables, services, grants, sightings } = additions;
   const union = (...lists: (readonly string[] | undefined)[]): string[] =>
     [...new Set(lists.flatMap((list) => list ?? []))].sort();
   const pathsFor = (mode: NamedPath['mode']): string[] => {
@@ -32,7 +34,7 @@ export function declare(old: Declarations, additions: Additions): Declarations {
       grants[mode],
     );
   };
-  const given = union(old.endpoints, grants.endpoints);
+  const given = union(old.endpoints, services, grants.endpoints);
   const fresh = (isReached: boolean): string[] =>
     sightings
       .filter(({ observed, reached }) => observed && reached === isReached)
@@ -48,6 +50,22 @@ export function declare(old: Declarations, additions: Additions): Declarations {
     writes: pathsFor('writes'),
     env: union(old.env, variables, grants.env),
   };
+}
+
+/** Puts in each path's place what it is granted as, where that is something else. */
+export function withPlaces(
+  declared: Declarations,
+  paths: readonly NamedPath[],
+  places: ReadonlyMap<string, readonly NamedPath[]>,
+): Declarations {
+  const result = { ...declared };
+  for (const { name, path, mode } of paths) {
+    const [parts = [], variable] = [places.get(name), `\${${name}}`];
+    if (parts.some((it) => it.path === path) || !result[mode]?.includes(variable)) continue;
+    result[mode] = result[mode].filter((it) => it !== variable);
+    for (const it of parts) result[it.mode] = [...new Set([...(result[it.mode] ?? []), it.path])];
+  }
+  return result;
 }
 
 function covers(pattern: string, endpoint: string): boolean {

@@ -6,7 +6,7 @@ import { quote } from '../../core/base/text.js';
 import { type Document, isToml, type KeyPath, type Member } from './document.js';
 import { parseDocument, type Span } from './document.js';
 
-type Value = string | readonly string[];
+type Value = string | readonly string[] | Readonly<Record<string, string>>;
 type Change = (entry: JsonObject) => JsonObject;
 
 /**
@@ -34,11 +34,11 @@ export class EntryEditor {
     const exists = this.entry[key] !== undefined;
     const { value: span, ...member } = this.#valued(exists ? key : anchor);
     if (exists) {
-      this.#splice(span, literal(value), change);
+      this.#splice(span, this.#literal(value), change);
       return;
     }
     const lead = this.text.slice(member.start, member.key[0]) + this.#keyText(key);
-    const text = `${lead}${isToml(this.file) ? ' =' : ':'} ${literal(value)}`;
+    const text = `${lead}${isToml(this.file) ? ' =' : ':'} ${this.#literal(value)}`;
     this.#splice([span[1], span[1]], this.#separator(member) + text, change);
   }
 
@@ -78,6 +78,15 @@ export class EntryEditor {
     const lineStart = /(\r?\n|\r)[ \t]*$/.exec(this.text.slice(Math.max(0, start - 200), start));
     if (hasCommas) return `,${lineStart?.[0] ?? ' '}`;
     return lineStart?.[0] ?? (this.text.includes('\r\n') ? '\r\n' : '\n');
+  }
+
+  #literal(value: Value): string {
+    if (typeof value === 'string' || isList(value)) return literal(value);
+    const between = isToml(this.file) ? ' = ' : ': ';
+    const members = Object.entries(value).map(
+      ([key, it]) => this.#keyText(key) + between + literal(it),
+    );
+    return `{ ${members.join(', ')} }`;
   }
 
   #keyText(key: string): string {
@@ -125,12 +134,16 @@ function changedAt(parent: JsonObject, [key, ...rest]: KeyPath, change: Change):
   return { ...parent, [key]: changedAt(objectOf(own(parent, key)), rest, change) };
 }
 
+function isList(value: Value): value is readonly string[] {
+  return Array.isArray(value);
+}
+
 function omit(entry: JsonObject, key: string): Record<string, Json | undefined> {
   return Object.fromEntries(Object.entries(entry).filter(([name]) => name !== key));
 }
 
 /** JSON's strings and lists are TOML's too, but for the one control character that JSON allows. */
-function literal(value: Value): string {
+function literal(value: string | readonly string[]): string {
   if (typeof value !== 'string') return `[${value.map(literal).join(', ')}]`;
   return JSON.stringify(value).replaceAll('\x7f', '\\u007f');
 }

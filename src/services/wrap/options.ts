@@ -15,6 +15,8 @@ export interface Options {
   readonly unconfined: boolean;
   /** Asked once the sandbox has proved unavailable. */
   mayRunUnconfined(why: string): Promise<boolean>;
+  /** Asked about a local service that a server tried, and that its entry doesn't name. */
+  mayReach(server: string, endpoint: string): Promise<boolean>;
   /** Values for placeholders, used only for listing. */
   readonly vars: ReadonlyMap<string, string>;
   readonly resolve: ReadonlyMap<string, string>;

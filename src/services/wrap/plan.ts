@@ -1,5 +1,6 @@
 import { dirname } from 'node:path';
 
+import { decide, grantsOf } from '../../../gate-runtime/guards/egress/decide.js';
 import { isFile, statOf } from '../../../gate-runtime/workload/disk.js';
 import { AcleError } from '../../core/base/errors.js';
 import { quote } from '../../core/base/text.js';
@@ -10,14 +11,16 @@ import { loadManifest } from '../../core/manifest/load.js';
 import { bindPaths } from '../../core/manifest/paths.js';
 import type { PathNeed } from '../learn/paths.js';
 import type { Entry } from './configs.js';
-import { type Declarations, declare } from './declare.js';
+import { codeOf, requireDataGranted } from './data-beside-code.js';
+import { type Declarations, declare, withPlaces } from './declare.js';
+import { isLocal, namedServices } from './endpoints.js';
 import { variablesForFetch } from './fetch-server.js';
 import { type Drafted, draftFor, type Setting } from './listing.js';
 import { memoryFileFor } from './memory-server.js';
 import type { Mode, Options } from './options.js';
-import { type NamedPath, namedPaths } from './paths.js';
+import { carriedPaths, createMissing, type NamedPath, namedPaths, placesOf } from './paths.js';
 import { hasPlaceholder } from './placeholders.js';
-import { MEMORY_VARIABLE, readWrapped, type Route, unwrapped } from './route.js';
+import { MEMORY_VARIABLE, pairOf, readWrapped, type Route, unwrapped } from './route.js';
 import type { Sighting } from './seen.js';
 import { declaredVariables, type Server, serverOf, skip } from './server.js';
 import { idOf, manifestPathOf, policyPathOf } from './store.js';
@@ -30,6 +33,11 @@ export interface Plan {
   /** Against the manifest that is in use, if there is one. */
   readonly changes: readonly Change[] | undefined;
   readonly paths: readonly NamedPath[];
+  /** What the server gets if it is started here and now. */
+  readonly allowed: Declarations;
+  readonly isRemote: boolean;
+  /** Why a dry run could not list the server, whose tools are then not in the manifest. */
+  readonly unlisted?: string;
   readonly missed: readonly PathNeed[];
   readonly standIns: readonly string[];
   readonly memoryFile: string | undefined;
@@ -39,35 +47,67 @@ export interface Plan {
 export type SightingsOf = (name: string) => Promise<Sighting[] | undefined>;
 
 export async function planEntry(entry: Entry, options: Options, seen: SightingsOf): Promise<Plan> {
-  const { home, grants, refresh } = options;
+  const { home, grants, refresh, dryRun } = options;
   const { old, signed } = await currentOf(entry, options);
   const name = signed?.name ?? `local.wrap/${idOf(entry)}`;
-  const { mode, sightings } = await modeOf(old, options, () => seen(name));
+  const { mode, sightings: logged } = await modeOf(old, options, () => seen(name));
   const resolve = new Map([...(old?.resolve ?? []).map(pairOf), ...options.resolve]);
   const steering = {
     policy: options.mode === undefined && old ? old.policy : policyPathOf(mode, home),
     resolve: [...resolve].map((pair) => pair.join('=')),
   };
-  const carried = old && signed ? carriedPaths(old, signed) : [];
-  const declared = (paths: readonly NamedPath[], variables: readonly string[]): Declarations =>
-    declare(signed?.server ?? {}, { paths, variables, grants, sightings });
+  // A change of mode needs nothing of the entry, whose placeholders may have no value here.
+  const onlyMode = old && signed && options.mode !== undefined && !refresh;
+  const reading = serverOf(entry, options.vars);
+  const known = await (onlyMode ? reading.catch(() => undefined) : reading);
+  const folder = known?.folder ?? entry.project ?? process.cwd();
+  const carried = old && signed ? carriedPaths(old, signed, folder) : [];
+  const named = known && !known.url ? namedServices(known) : [];
+  const open = [...named, ...grants.endpoints, ...(signed?.server?.endpoints ?? [])];
+  const { services, sightings } = await withConsent(logged, open, entry.name, options);
+  const additions = { grants, sightings, services: [...named, ...services] };
   const finish = (plan: Pick<Plan, 'route' | 'manifest' | 'paths'> & Partial<Plan>): Plan => {
     const changes = signed && compareManifests(signed, plan.manifest);
-    return { mode, sightings, changes, missed: [], standIns: [], memoryFile: undefined, ...plan };
+    const places = placesOf(plan.paths, known, home);
+    const allowed = withPlaces(plan.manifest.server ?? {}, plan.paths, places);
+    const notes = { missed: [], standIns: [], memoryFile: undefined };
+    const isRemote = readWrapped(entry.fields)?.url !== undefined;
+    return { mode, sightings, changes, allowed, isRemote, ...notes, ...plan };
   };
-  // A change of mode needs nothing of the entry, whose placeholders may have no value here.
-  if (old && signed && options.mode !== undefined && !refresh) {
-    const manifest = { ...signed, server: declared(carried, []) };
-    return finish({ route: { ...old, ...steering }, manifest, paths: carried });
+  if (onlyMode) {
+    const server = declare(signed.server ?? {}, { ...additions, paths: carried, variables: [] });
+    return finish({
+      route: { ...old, ...steering },
+      manifest: { ...signed, server },
+      paths: carried,
+    });
   }
 
-  const server = await serverOf(entry, options.vars);
+  const server = await reading;
   const paths = namedPaths(server, entry.project !== undefined, carried, home);
-  const memoryFile = memoryFileFor(server, idOf(entry), home);
-  const granted = declared(paths, server.url ? [] : declaredVariables(server));
-  const unconfined = options.unconfined || old?.unconfined === true;
-  const setting = { name, home, log: options.log, resolve, unconfined, ...bound(granted, paths) };
+  const places = placesOf(paths, server, home);
+  const memoryFile = await memoryFileFor(server, entry, old, home);
+  const variables = server.url ? [] : declaredVariables(server);
+  const declared = (tried: readonly Sighting[]): Declarations =>
+    declare(signed?.server ?? {}, {
+      ...additions,
+      paths,
+      variables,
+      sightings: [...sightings, ...tried],
+    });
+  const granted = declared([]);
+  if (!dryRun) createMissing([...places.values()].flat());
+  const setting: Setting = {
+    ...{ name, entry, home, log: options.log, resolve, mode, dryRun },
+    ...{ endpoints: granted.endpoints ?? [], blocked: granted.blocked ?? [] },
+    unconfined: options.unconfined || old?.unconfined === true,
+    ...bound(withPlaces(granted, paths, places), paths),
+  };
   const listed = signed && !refresh ? undefined : await list(server, setting, options);
+  if (!listed && !setting.unconfined) {
+    const all = [...setting.reads, ...setting.writes];
+    requireDataGranted(server, codeOf(server, signed?.workload), all, entry.name);
+  }
   const route: Route = {
     ...{ home: home.root, ...placeholdersOf(entry, server), ...remoteOf(entry, server) },
     ...{ manifest: old?.manifest ?? manifestPathOf(idOf(entry), home), ...steering },
@@ -75,16 +115,38 @@ export async function planEntry(entry: Entry, options: Options, seen: SightingsO
     env: memoryFile ? [`${MEMORY_VARIABLE}=${memoryFile}`] : variablesForFetch(server),
     unconfined: server.url === undefined && (listed ?? setting).unconfined,
   };
-  const manifest = { ...pinned(signed, listed), server: withOurs(granted, route, memoryFile) };
-  const notes = listed && { missed: listed.missed, standIns: server.standIns };
-  return finish({ route, manifest, paths, memoryFile, ...notes });
+  const { missed = [], refused = [], unlisted } = listed ?? {};
+  return finish({
+    ...{ route, paths, memoryFile, missed, unlisted, isRemote: server.url !== undefined },
+    manifest: { ...pinned(signed, listed), server: withOurs(declared(refused), route, memoryFile) },
+    standIns: listed ? server.standIns : [],
+    sightings: [...sightings, ...refused],
+  });
 }
 
-function carriedPaths({ vars }: Route, { server }: Manifest): NamedPath[] {
-  return vars.map(pairOf).map(([name, binding]) => {
-    const mode = server?.writes?.includes(`\${${name}}`) ? 'writes' : 'reads';
-    return { name, mode, binding, path: binding };
-  });
+/** A local service that a server merely tried is declared only if a person says yes. */
+async function withConsent(
+  logged: readonly Sighting[],
+  open: readonly string[],
+  name: string,
+  options: Options,
+): Promise<{ services: string[]; sightings: Sighting[] }> {
+  const terms = { open: grantsOf(open), blocked: [], observing: false };
+  const services: string[] = [];
+  const sightings: Sighting[] = [];
+  for (const sighting of logged) {
+    const { endpoint, observed } = sighting;
+    if (!observed || !isLocal(endpoint)) sightings.push(sighting);
+    else if (decide(endpoint, terms).kind === 'declared') continue;
+    else if (!options.dryRun && (await options.mayReach(name, endpoint))) services.push(endpoint);
+    else
+      sightings.push({
+        ...sighting,
+        reached: false,
+        reason: 'a local service that the entry does not name',
+      });
+  }
+  return { services, sightings };
 }
 
 /** A path that is not there now may be there when the client starts the server. */
@@ -147,7 +209,7 @@ async function list(
 }
 
 function pinned(signed: Manifest | undefined, listed: Drafted | undefined): Manifest {
-  const drafted = listed?.manifest;
+  const drafted = signed && listed?.unlisted !== undefined ? undefined : listed?.manifest;
   if (signed && drafted) return { ...refreshManifest(signed, drafted), version: drafted.version };
   const manifest = drafted ?? signed;
   if (manifest === undefined) throw new AcleError('internal', 'The server was not listed.');
@@ -173,9 +235,4 @@ function remoteOf({ fields, config }: Entry, server: Server): Pick<Route, 'type'
   if (server.url === undefined) return { headers: [] };
   const { type } = unwrapped(fields, config.path);
   return { type: typeof type === 'string' ? type : undefined, headers: [...server.env.keys()] };
-}
-
-function pairOf(text: string): [string, string] {
-  const at = text.indexOf('=');
-  return [text.slice(0, at), text.slice(at + 1)];
 }

@@ -89,6 +89,12 @@ export function readWrapped({ args }: JsonObject): Wrapped | undefined {
   return { route, url, ours, theirs, isEdited };
 }
 
+/** Splits NAME=VALUE. */
+export function pairOf(text: string): [string, string] {
+  const at = text.indexOf('=');
+  return [text.slice(0, at), text.slice(at + 1)];
+}
+
 export function headersKey(file: string): string {
   return isToml(file) ? 'http_headers' : 'headers';
 }

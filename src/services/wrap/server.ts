@@ -14,6 +14,7 @@ import { headersKey, unwrapped } from './route.js';
 /** What a server is given at listing for a secret that only the client knows. */
 const STAND_IN = 'not-known-to-acle';
 const VARIABLE_NAME = /^[A-Za-z_][\w.-]*$/;
+const INTERPRETER = /^(node(js)?|python[\d.]*)$/;
 /** The sandbox sets these itself. */
 const SANDBOX_OWN = /^(PATH|TMPDIR|ACLE_.*)$/;
 const REMOTE_KEYS = /^(oauth|auth|headersHelper|bearer_token.*|env_http_headers|env|envFile|args)$/;
@@ -32,10 +33,21 @@ export interface Server {
   readonly env: ReadonlyMap<string, Word>;
   /** Variables that the client passes on from its own environment. */
   readonly inherited: readonly string[];
+  readonly envFile: string | undefined;
   readonly cwd: Word | undefined;
   /** Where the client is expected to start it. */
   readonly folder: string;
   readonly standIns: readonly string[];
+}
+
+/** What is known of a server both when it is wrapped and when a client starts it. */
+export type Started = Pick<Server, 'command' | 'env' | 'folder'>;
+
+export interface LabelledWord extends Word {
+  /** `arg1` and so on, or the variable's name. */
+  readonly name: string;
+  /** The flag or variable that introduces it. */
+  readonly label: string;
 }
 
 /** @throws `usage`, with the reason, for an entry that is better left as it is */
@@ -51,7 +63,8 @@ export async function serverOf(entry: Entry, vars: ReadonlyMap<string, string>):
   const standIn = (placeholder: string): string => (standIns.add(placeholder), STAND_IN);
   const isRemote = fields['command'] === undefined;
   const given = isRemote ? fields[headersKey(entry.config.path)] : fields['env'];
-  const env = new Map(await fromEnvFile(fields['envFile'], bindings));
+  const envFile = envFileOf(fields['envFile'], bindings);
+  const env = new Map(envFile === undefined ? [] : await fromEnvFile(envFile));
   for (const [name, value] of Object.entries(objectOf(given))) {
     const typed = textOf(value);
     if (typed !== undefined) env.set(name, { typed, value: expand(typed, bindings, standIn) });
@@ -63,13 +76,29 @@ export async function serverOf(entry: Entry, vars: ReadonlyMap<string, string>):
   const url = isRemote ? urlOf(words([fields['url'] ?? ''])[0]?.value ?? '') : undefined;
   const command = isRemote ? [] : [...words([fields['command'] ?? '']), ...words(fields['args'])];
   const inherited = words(fields['env_vars']).map(({ value }) => value);
-  return { command, url, env, inherited, cwd, folder, standIns: [...standIns] };
+  return { command, url, env, inherited, envFile, cwd, folder, standIns: [...standIns] };
 }
 
 /** The names that the manifest lists. Their values stay in the client's configuration. */
 export function declaredVariables({ env, inherited }: Server): string[] {
   const names = [...env.keys(), ...inherited];
   return names.filter((name) => VARIABLE_NAME.test(name) && !SANDBOX_OWN.test(name));
+}
+
+/** The server's arguments, other than its script, and its variables. */
+export function labelledWords({ command, env }: Started): LabelledWord[] {
+  const [program, ...args] = command;
+  const runsScript = INTERPRETER.test(basename(program?.value ?? ''));
+  const script = runsScript ? args.findIndex(({ value }) => !value.startsWith('-')) : -1;
+  const ofArgs = args.flatMap((word, index): LabelledWord[] => {
+    const before = /^--?[\w-]+$/.exec(args[index - 1]?.value ?? '')?.[0];
+    const label = /^--?[\w-]+/.exec(word.value)?.[0] ?? before ?? '';
+    return index === script ? [] : [{ ...word, name: `arg${index + 1}`, label }];
+  });
+  const ofEnv = [...env]
+    .filter(([name]) => /^[A-Za-z_]\w*$/.test(name))
+    .map(([name, word]) => ({ ...word, name, label: name }));
+  return [...ofArgs, ...ofEnv];
 }
 
 export function valuesOf(env: Server['env']): Record<string, string> {
@@ -133,9 +162,12 @@ function urlOf(text: string): URL {
   throw skip('Its "url" is not an http or https URL.');
 }
 
-async function fromEnvFile(name: Json | undefined, bindings: Bindings): Promise<[string, Word][]> {
-  if (typeof name !== 'string') return [];
-  const path = resolve(bindings.project, expandTilde(wordOf(name, bindings).value));
+function envFileOf(name: Json | undefined, bindings: Bindings): string | undefined {
+  if (typeof name !== 'string') return undefined;
+  return resolve(bindings.project, expandTilde(wordOf(name, bindings).value));
+}
+
+async function fromEnvFile(path: string): Promise<[string, Word][]> {
   const values = Object.entries(parseEnv(await readUserText(path, 'envFile')));
   // The file's values are not to be copied into the configuration, so they count as untyped.
   return values.map(([key, value]) => [key, { typed: '', value: String(value) }]);

@@ -24,14 +24,15 @@ function summarisePlan({ route, mode, manifest, paths, changes, ...plan }: Plan)
   return {
     manifest: route.manifest,
     mode,
-    confined: manifest.workload !== undefined && !route.unconfined,
+    confined: !plan.isRemote && !route.unconfined,
     tools: Object.keys(manifest.tools),
-    allowed: manifest.server,
+    unlisted: plan.unlisted,
+    allowed: plan.allowed,
     vars: Object.fromEntries(paths.map(({ name, binding }) => [name, binding])),
     changes,
     seen: plan.sightings,
     missed: plan.missed.map((need) => ({ ...need })),
-    findings: lintManifest(manifest),
+    findings: plan.unlisted === undefined ? lintManifest(manifest) : [],
   };
 }
 

@@ -7,6 +7,7 @@ import { quote } from '../../core/base/text.js';
 import { forgetConfig, originalOf, rewriteConfig } from './backups.js';
 import { type Config, entriesOf, type Entry, readConfig } from './configs.js';
 import { EntryEditor } from './editor.js';
+import { savedGraphOf, withGraph } from './memory-server.js';
 import type { Options } from './options.js';
 import { type Plan, planEntry, type SightingsOf } from './plan.js';
 import { readWrapped, unwrapEntry, wrapEntry } from './route.js';
@@ -17,6 +18,8 @@ export interface ServerReport {
   readonly name: string;
   readonly status: 'wrapped' | 'updated' | 'unchanged' | 'restored' | 'skipped' | 'failed';
   readonly plan?: Plan;
+  /** The memory server's file, which a restored entry now names. */
+  readonly graph?: string;
   /** Why it was skipped, or failed. Its entry is then as it was. */
   readonly error?: AcleError;
 }
@@ -56,15 +59,23 @@ export function undoConfigs(configs: readonly Config[], options: Options): Promi
     chosen(config, text, options).filter(({ fields }) => readWrapped(fields));
   return eachConfig(configs, async (config) => {
     const wrapped = wrappedIn(config, await readConfig(config));
-    const servers = wrapped.map(({ name }) => ({ name, status: 'restored' as const }));
+    const servers = wrapped.map((it) => ({
+      name: it.name,
+      status: 'restored' as const,
+      graph: savedGraphOf(it),
+    }));
     if (dryRun || servers.length === 0) return { config, servers };
     const backup = await rewriteConfig(config, home, async (now) => {
       const text = (only.length === 0 ? await originalOf(config, now, home) : undefined) ?? now;
-      return wrappedIn(config, text).reduce((edited, { at }) => {
+      const restored = wrappedIn(config, text).reduce((edited, { at }) => {
         const editor = new EntryEditor(edited, config.path, at);
         unwrapEntry(editor, config.path);
         return editor.text;
       }, text);
+      return wrappedIn(config, now).reduce((edited, entry) => {
+        const graph = savedGraphOf(entry);
+        return graph === undefined ? edited : withGraph(edited, entry, graph);
+      }, restored);
     });
     if (only.length === 0) await forgetConfig(config, home);
     return { config, servers, backup };
@@ -101,7 +112,7 @@ async function prepare(
   try {
     const plan = await planEntry(entry, options, seen);
     const isRerouted = route(text, { entry, plan }) !== text;
-    const isResigned = plan.changes?.length !== 0;
+    const isResigned = plan.changes?.length !== 0 || plan.unlisted !== undefined;
     if (!options.dryRun) {
       await savePolicy(plan.mode, options.home);
       if (plan.memoryFile) await mkdir(dirname(plan.memoryFile), { recursive: true, mode: 0o700 });

@@ -1,4 +1,4 @@
-import { chmodSync, existsSync, readdirSync, renameSync, rmSync } from 'node:fs';
+import { chmodSync, existsSync, readdirSync, readFileSync, renameSync, rmSync } from 'node:fs';
 import { statSync, utimesSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 
@@ -102,5 +102,67 @@ describe('the private copy', () => {
     site.write({ 'other/s.js': '' });
     await site.draft(['node', 'other/s.js']);
     expect([existsSync(held), existsSync(left)]).toEqual([true, false]);
+  });
+
+  it('is kept for good if a server wrote in it', async () => {
+    const site = server();
+    const { workload } = await site.draft(COMMAND);
+    writeFileSync(join(workload.unconfined.argv[1]!, '../notes.txt'), 'kept');
+    const altered = join(site.homeFolder, 'workloads', 'altered');
+    for (const name of ['one', 'two']) {
+      const aside = existsSync(altered) ? readdirSync(altered).map((it) => join(altered, it)) : [];
+      for (const copy of [...copies(site), ...aside]) {
+        rmSync(join(copy, '.users'), { recursive: true, force: true });
+        utimesSync(copy, 1, 1);
+      }
+      site.write({ [`${name}/s.js`]: `// ${name}` });
+      await site.draft(['node', `${name}/s.js`]);
+    }
+    const kept = readdirSync(altered).map((id) => join(altered, id, 'files/package/notes.txt'));
+    expect(kept.map((path) => readFileSync(path, 'utf8'))).toEqual(['kept']);
+  });
+});
+
+describe('the private copy of an unconfined server', () => {
+  const unconfined = (files: Record<string, string | object>) =>
+    Object.assign(new Site(files), { unconfined: true });
+  const COUNTS = `const fs = require('fs'), file = __dirname + '/count.json';
+    const count = fs.existsSync(file) ? Number(fs.readFileSync(file)) + 1 : 1;
+    fs.writeFileSync(file + '.new', String(count));
+    fs.renameSync(file + '.new', file);
+    console.log(count);`;
+
+  it('keeps data from launch to launch, apart from the same code elsewhere', async () => {
+    const site = unconfined({ 'a/s.js': COUNTS, 'b/s.js': COUNTS, 'b/count.json': '10' });
+    const counts = [];
+    for (const name of ['a', 'b']) {
+      const { workload } = await site.draft(['node', `${name}/s.js`]);
+      counts.push(await runUnconfined(workload));
+      await workload.confirm();
+      counts.push(await runUnconfined(workload));
+    }
+    expect([counts, site.warnings]).toEqual([['1', '2', '11', '12'], []]);
+  });
+
+  it('does not go back to a pinned file that the server has rewritten', async () => {
+    const site = unconfined({ 's.js': COUNTS, 'count.json': '1', 'package.json': { name: 's' } });
+    const { workload } = await site.draft(COMMAND);
+    expect(await runUnconfined(workload)).toBe('2');
+    await expect(workload.confirm()).rejects.toMatchObject(failure('workload_mismatch', /count/));
+    expect(readFileSync(site.path('count.json'), 'utf8')).toBe('2');
+  });
+
+  it('takes no added code for data, and still saves the data', async () => {
+    const site = unconfined({
+      's.js': 'console.log(require("./a"));',
+      'a.js': 'module.exports = 1',
+    });
+    const { workload } = await site.draft(COMMAND);
+    const folder = dirname(workload.unconfined.argv[1]!);
+    writeFileSync(join(folder, 'a'), 'module.exports = 2');
+    writeFileSync(join(folder, 'notes.txt'), 'kept');
+    await workload.confirm();
+    expect(await runUnconfined(workload)).toBe('1');
+    expect(readFileSync(join(folder, 'notes.txt'), 'utf8')).toBe('kept');
   });
 });

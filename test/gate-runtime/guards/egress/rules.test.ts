@@ -55,6 +55,17 @@ describe('an entry', () => {
   });
 });
 
+describe('observing', () => {
+  it.each([
+    ['undeclared', ['localhost', '127.0.0.1', '127.9.9.9', '[::1]', '172.17.0.1', '[fd00::1]']],
+    ['observed', ['a.test', '93.184.216.34']],
+  ])('leaves these %s: %j', (kind, hosts) => {
+    const terms = { open: grantsOf(['localhost:81']), blocked: [], observing: true };
+    for (const host of hosts) expect(decide(`${host}:80`, terms).kind).toBe(kind);
+    expect(decide('127.0.0.1:81', terms).kind).toBe('declared');
+  });
+});
+
 describe('an address', () => {
   it.each([
     ['loopback', ['127.8.8.8', '::1', '::ffff:127.0.0.1']],
