@@ -86,7 +86,10 @@ describe.skipIf(lacks(...SANDBOX))("acle wrap, on each client's sample", () => {
     const web = await website();
     const client = await user.start(path, 'notes', { TOKEN: SECRET });
     expect(await client.call('download', { url: web.url })).toBe('served');
-    expect(await client.call('variable', { name: 'NOTES_TOKEN' })).toBe(SECRET);
+    // Only the variable's exact value is redacted, so this shows that the server got it.
+    expect(await client.call('variable', { name: 'NOTES_TOKEN' })).toBe(
+      '[redacted by acle: NOTES_TOKEN]',
+    );
     expect(await client.call('save', { name: sample, text: 'kept' })).toBe('saved');
     expect(text(join(user.notes, sample))).toBe('kept');
     expect(await client.call('read', { path: places['cursor.json'] })).toContain('ENOENT');
