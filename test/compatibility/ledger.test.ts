@@ -80,6 +80,20 @@ describe.skipIf(lacks('redis-server'))("Redis's keys", () => {
     expect([await use('p'), await use('q')]).toEqual([false, true]);
   });
 
+  test('of format 1 give their spends to a home that leaves the fleet', async () => {
+    const home = await Home.open(scratch());
+    await (await openLedger(home, (await restored()).url, clock)).close();
+    const ledger = await openLedger(home, undefined, clock);
+    onTestFinished(() => ledger.close());
+    const provider = await loadPolicy(vector('policy/format-1.yaml'), 'provider', DESK);
+    const policies = { provider, host: await policyOf('', 'host') };
+    // A workflow run stays behind, so the validation is made again.
+    await new PolicyPath(DESK, policies, ledger, clock).call(
+      callOf('validate', { id: 'T-1', amount: 1 }),
+    );
+    await expectState(ledger);
+  });
+
   test('of a newer format are left alone, also by a replica that joined before', async () => {
     const redis = await restored();
     const running = await open(undefined, redis.url);
