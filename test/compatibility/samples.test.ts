@@ -205,6 +205,9 @@ describe('acle.yaml', () => {
 
   test('of a fleet', async () => {
     const [path, settings] = [vector('config/fleet-1.yaml'), written('config/fleet-1.yaml')];
+    // A server gets these as text.
+    Object.assign(settings.servers.fx, { command: ['fx-server', '--port', '3000', 'true'] });
+    Object.assign(settings.servers.fx.env, { RETRIES: '3' });
     expect(await readConfig(path)).toEqual(settings);
     expect(await readOauthSettings(path)).toEqual(settings.oauth);
   });

@@ -119,12 +119,17 @@ export class Deployment {
   }
 
   /** Starts `acle gate serve` on these settings of `acle.yaml`, by default for the jobs server. */
-  async serve(settings: object = {}, home = this.home, wrapper: string[] = []) {
+  async serve(
+    settings: object = {},
+    home = this.home,
+    wrapper: string[] = [],
+    flags: string[] = [],
+  ) {
     const config = `acle-${(this.#files += 1)}.yaml`;
     const configure = (given: object) =>
       this.write(config, { format: 1, ...('servers' in given ? {} : this.server), ...given });
     const child = this.run(
-      ['gate', 'serve', '--json', '--config', configure(settings)],
+      ['gate', 'serve', '--json', '--config', configure(settings), ...flags],
       home,
       wrapper,
     );

@@ -16,24 +16,36 @@ export interface DroppedPolicy {
   accept(): Promise<void>;
 }
 
-/** Records the provider policy that a server starts under. @throws `policy_downgrade` */
+/**
+ * Records the provider policy that a server starts under. `route` is its name in a configuration of
+ * several, where one manifest may be served both with a policy and without.
+ *
+ * @throws `policy_downgrade`
+ */
 export async function noteProviderPolicy(
   ledger: Ledger,
   server: string,
   policy: Seen,
+  route = '',
 ): Promise<DroppedPolicy | undefined> {
   await ledger.notePolicy(server, 'provider', policy);
   const seen = await ledger.providerPolicies(server);
-  const choices = seen.find(({ id }) => id === CHOICES)?.version ?? 0;
+  const counter = CHOICES + route;
+  const choices = seen.find(({ id }) => id === counter)?.version ?? 0;
   const wasAccepted = choices % 2 === 1;
   const count = (): Promise<void> =>
-    ledger.notePolicy(server, 'provider', { id: CHOICES, version: choices + 1 });
+    ledger.notePolicy(server, 'provider', { id: counter, version: choices + 1 });
   if (policy.id !== BUILT_IN) {
     if (wasAccepted) await count();
     return undefined;
   }
-  const policies = seen.filter(({ id }) => id !== CHOICES);
-  if (wasAccepted || policies.length === 0) return undefined;
+  const policies = seen.filter(({ id }) => !id.startsWith(CHOICES));
+  if (wasAccepted) return undefined;
+  if (policies.length === 0) {
+    // So that a policy which another route gets later is not taken for this one's.
+    if (route !== '') await count();
+    return undefined;
+  }
   const earlier = policies.map(({ id, version }) => `${id} version ${version}`).join(', ');
   return { earlier, accept: count };
 }

@@ -76,7 +76,10 @@ export async function openServed(
   const log = withFacts(common.log, { server: name });
   const shared = { ...common, log, trafficLog: withFacts(common.trafficLog, { server: name }) };
   const { home, ledger, limits, trafficLog, replica, telemetry } = shared;
-  const live = await LivePolicy.open(() => providerPolicy(settings, signed, shared), log);
+  const live = await LivePolicy.open(
+    () => providerPolicy(configured, settings, signed, shared),
+    log,
+  );
   const policy = (): Policy => live.current;
   const vars = new Map(Object.entries(settings.vars ?? {}));
   const routing = routingOf(settings);
@@ -148,12 +151,13 @@ async function verifiedManifest(settings: ServerSettings, home: Home): Promise<V
 }
 
 async function providerPolicy(
+  route: string,
   settings: ServerSettings,
   { manifest }: VerifiedManifest,
   { ledger, log, audit, onDroppedPolicy }: Shared,
 ): Promise<Policy> {
   const policy = await loadPolicy(settings.policy, 'provider', manifest);
-  const dropped = await noteProviderPolicy(ledger, manifest.name, policy.ref);
+  const dropped = await noteProviderPolicy(ledger, manifest.name, policy.ref, route);
   if (dropped === undefined) return policy;
   const cause = describeDropped(manifest.name, dropped);
   if (onDroppedPolicy === 'refuse') {
@@ -161,7 +165,11 @@ async function providerPolicy(
     throw new AcleError('policy_downgrade', `${cause} ${advice}`);
   }
   if (onDroppedPolicy === 'accept') {
-    audit.append('policy_dropped', { server: manifest.name, earlier: dropped.earlier });
+    audit.append('policy_dropped', {
+      server: manifest.name,
+      route: route || undefined,
+      earlier: dropped.earlier,
+    });
     await audit.sync();
     await dropped.accept();
     log.warn(`${cause} That is recorded, as --no-policy asks.`, { event: 'policy_dropped' });

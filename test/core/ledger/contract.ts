@@ -342,6 +342,16 @@ export function ledgerContract(open: (clock: Clock) => Promise<Ledger>) {
       await other.notePolicy(`${manifest.name}2`, 'provider', ref(1));
     });
 
+    test('of one route is not missed at another, which never had one', async () => {
+      const [{ ledger, manifest }] = await gates();
+      const note = (policy, route) => noteProviderPolicy(ledger, manifest.name, policy, route);
+      for (const start of [1, 2]) {
+        expect(await note(ref(0, 'built-in'), 'open')).toBeUndefined();
+        await note(ref(start), 'strict');
+      }
+      expect(await note(ref(0, 'built-in'), 'strict')).toBeDefined();
+    });
+
     test('that is dropped is noticed until someone accepts that, and again after it is back', async () => {
       const [{ ledger, manifest }, { ledger: other }] = await gates();
       const note = (policy, at = ledger) => noteProviderPolicy(at, manifest.name, policy);

@@ -49,6 +49,9 @@ describe.skipIf(lacks('openssl', ...SANDBOX))('a gate in production', () => {
       [open = '', strict = ''] = gate.urls;
     });
 
+    // The tests below run the same server with no policy.
+    afterAll(async () => void (await (await at.serve({}, at.home, [], ['--no-policy'])).stop()));
+
     test('gives each its own route, policy, audience and sessions', async () => {
       const [lax, held] = [await at.client(open), await at.client(strict)];
       expect((await lax.call('run', { job: 'secret-argument' })).code).toBe('ok');
