@@ -39,6 +39,8 @@ describe('the reference', () => {
       [...readFileSync(join(ROOT, file), 'utf8').matchAll(entry)].map((it) => it.slice(1).join());
     const codes = found('src/core/base/errors.ts', /^ {2}(\w+): (\d),$/gm);
     expect(codes).toContain('usage,2');
-    expect(found('docs/reference.md', /^\| `(\w+)` +\| (\d) /gm).sort()).toEqual(codes.sort());
+    expect(found('docs/reference/errors.md', /^\| `(\w+)` +\| (\d) /gm).sort()).toEqual(
+      codes.sort(),
+    );
   });
 });

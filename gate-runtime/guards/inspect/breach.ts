@@ -38,7 +38,8 @@ export function shownLine(line: string | undefined): string | undefined {
 }
 
 export function uninspectable(what: string): Breach {
-  const advice = 'An inspected endpoint takes only plain HTTP/1 requests; see docs/assurance.md.';
+  const advice =
+    'An inspected endpoint takes only plain HTTP/1 requests; see docs/reference/assurance.md.';
   return new Breach('egress_undeclared', 'fail', `${what} can't be inspected`, advice);
 }
 

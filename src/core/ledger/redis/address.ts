@@ -111,5 +111,5 @@ function decode(part: string): string | undefined {
 }
 
 function refuse(why: string): AcleError {
-  return new AcleError('usage', `The ledger's URL ${why}. See docs/fleet.md.`);
+  return new AcleError('usage', `The ledger's URL ${why}. See docs/reference/fleet.md.`);
 }
