@@ -102,7 +102,9 @@ export class Locks {
       ];
       const env = { nsenter, mount, folder, init: `${init}` };
       return await new Promise((done) => {
-        execFile(programs.need('nsenter'), words, { env, cwd: '/proc' }, (...[, , said]) => done(said));
+        execFile(programs.need('nsenter'), words, { env, cwd: '/proc' }, (...[, , said]) =>
+          done(said),
+        );
       });
     } finally {
       await rm(folder, { recursive: true, force: true });
