@@ -113,7 +113,8 @@ describe.skipIf(lacks(...SANDBOX, 'tmux'))('--enforce on a terminal', () => {
 });
 
 describe.skipIf(lacks(...SANDBOX))('a server with effects at start-up', () => {
-  const greets = (url: string) => `await fetch('${url}').catch(() => {});\n`;
+  const greets = (url: string) => `await import('node:http').then(({ get }) => new Promise((done) =>
+      get('${url}', (answer) => done(answer.resume())).on('error', done)));\n`;
 
   it('has none in a dry run, confined, unconfined, remote or not yet installed', async () => {
     const [user, web] = [new EditorUser(), await site()];

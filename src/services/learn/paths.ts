@@ -1,4 +1,4 @@
-import { resolve } from 'node:path';
+import { basename, resolve } from 'node:path';
 
 import type { FileAccess } from '../../../gate-runtime/sandbox/launch.js';
 import { isOptionalSetting } from '../../../gate-runtime/sandbox/system.js';
@@ -49,7 +49,9 @@ export function pathNeeds(
     if (mode === 'read') {
       return toRead(path, named, isPassedThrough).map((value) => ({ kind: 'reads', value }));
     }
-    const value = ancestors(path).find((it) => statOf(it));
+    // git changes several files in one step. Given one of them, it would do half of that step.
+    const present = ancestors(path).filter((it) => statOf(it));
+    const value = present.find((it) => basename(it) === '.git') ?? present[0];
     return value === undefined || isPassedThrough ? [] : [{ kind: 'writes', value }];
   });
   return outermost(needs.filter(({ value }) => !isCrowded(value) && isLiteral(value)));
