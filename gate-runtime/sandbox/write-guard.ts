@@ -22,7 +22,7 @@ import { isSetAside, setAside } from './set-aside.js';
 import { MAX_WATCHED, TreeWatch } from './tree-watch.js';
 
 /** The rest of a large tree is searched in steps this small, between which calls are served. */
-const STEP = { folders: 100, pauseMs: 10 };
+const STEP = { folders: 500, pauseMs: 10 };
 /** For changes that inotify doesn't report, such as another machine's on a network drive. */
 const RECHECK_MS = 1000;
 /** Some editors move a file away before they write the new one, and some disks round times. */
