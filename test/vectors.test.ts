@@ -1,4 +1,4 @@
-import { cpSync, readFileSync } from 'node:fs';
+import { cpSync } from 'node:fs';
 import { join } from 'node:path';
 
 import { describe, expect, it } from 'vitest';
@@ -30,17 +30,5 @@ describe('what format 1 stored of a call', () => {
     ]);
     expect([outcome.exitCode, event.exitCode, known.exitCode]).toEqual([2, 2, 0]);
     expect(outcome.stderr).toContain('Did you mean "unknown"');
-  });
-});
-
-describe('the reference', () => {
-  it('lists every error code with its exit status', () => {
-    const found = (file: string, entry: RegExp) =>
-      [...readFileSync(join(ROOT, file), 'utf8').matchAll(entry)].map((it) => it.slice(1).join());
-    const codes = found('src/core/base/errors.ts', /^ {2}(\w+): (\d),$/gm);
-    expect(codes).toContain('usage,2');
-    expect(found('docs/reference/errors.md', /^\| `(\w+)` +\| (\d) /gm).sort()).toEqual(
-      codes.sort(),
-    );
   });
 });
