@@ -193,7 +193,7 @@ function lendPackages(folder: string, uid: number | undefined) {
 
 /** The manual's table, which the tests hold to the truth. */
 function documented() {
-  const manual = fs.readFileSync(join(ROOT, 'docs', 'sandbox.md'), 'utf8');
+  const manual = fs.readFileSync(join(ROOT, 'docs', 'reference', 'sandbox.md'), 'utf8');
   const rows = manual.matchAll(/^\| (.+?) +\|[^|]+\| (yes|no) +\|$/gm);
   return Object.fromEntries([...rows].map(([, way, reported]) => [way, reported === 'yes']));
 }
