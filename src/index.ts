@@ -1,8 +1,8 @@
-import { AcleError as Failure, type ErrorCode } from './core/base/errors.js';
-import type { JsonObject } from './core/base/json.js';
-import { parseJson } from './core/base/parse-json.js';
+import { AcleError as Failure, type ErrorCode } from './core/errors/errors.js';
 import { keySet } from './core/identity/jws.js';
 import { keysForRole } from './core/identity/trusted-keys.js';
+import type { JsonObject } from './core/json/json.js';
+import { parseJson } from './core/json/parse-json.js';
 import type { Manifest } from './core/manifest/format.js';
 import { verifyManifest as verifySigned } from './core/manifest/load.js';
 import type { ReceiptClaims } from './core/receipt/receipt.js';
@@ -10,7 +10,7 @@ import { readSavedReceipt, verifySavedReceipt } from './core/receipt/saved.js';
 
 /* The library. All that is exported here keeps working in later releases, so it stays small. */
 
-export { GateTransport, type GateTransportOptions } from './services/transport.js';
+export { GateTransport, type GateTransportOptions } from './core/host/transport.js';
 export type { ErrorCode, Manifest, ReceiptClaims as Receipt };
 
 /** A failure that acle expects. Its message names the cause and the next step. */

@@ -6,28 +6,19 @@ import { describe, expect, it } from 'vitest';
 
 import { ROOT } from './support/cli.js';
 
-const CORE = [
-  'base',
-  'mcp',
-  'identity',
-  'manifest',
-  'policy',
-  'attestation',
-  'ledger',
-  'lease',
-  'receipt',
-  'admission',
-  'host',
-  'registry',
-];
+const under = (parent: string, names: string) => names.split(' ').map((it) => `${parent}/${it}/`);
 
-/** Lowest first. A file may import from its own part, and from any part in a lower tier. */
-const TIERS = [
-  ...CORE.map((name) => [`src/core/${name}/`]),
-  ['gate-runtime/'],
-  ['src/services/'],
-  ['src/ui/'],
-  ['src/commands/', 'src/index.ts'],
+/** Lowest first. A file may import from its own part, and from any part before it. */
+const PARTS = [
+  ...under('src/core', 'text json errors platform config storage http mcp scan schema identity'),
+  ...under('src/core', 'signing manifest policy attestation ledger lease receipt admission'),
+  ...under('src/core', 'signed-api host registry'),
+  ...under(
+    'gate-runtime',
+    'audit workload sandbox guards upstream instances fleet calls http process',
+  ),
+  ...under('src', 'authoring services ui commands'),
+  'src/index.ts',
 ];
 const NOT_IN_THE_GATE = /^(@oclif\/.*|oclif|ink|react|sigstore|@sigstore\/sign)$/;
 
@@ -77,16 +68,35 @@ const graphOf = (files: Record<string, string>): Graph =>
       importsIn(file, text),
     ]),
   );
-const partOf = (file: string) => TIERS.flat().find((part) => file.startsWith(part));
-const tierOf = (file: string) => TIERS.findIndex((tier) => tier.includes(partOf(file) ?? ''));
+const rankOf = (file: string) => PARTS.findIndex((part) => file.startsWith(part));
 
 function wrongWay(graph: Graph) {
   return [...graph].flatMap(([file, imports]) =>
     imports
-      .filter(({ target }) => graph.has(target) && partOf(target) !== partOf(file))
-      .filter(({ target }) => tierOf(target) >= tierOf(file))
+      .filter(({ target }) => graph.has(target) && rankOf(target) > rankOf(file))
       .map(({ target }) => `${file} -> ${target}`),
   );
+}
+
+/** One chain of imports for each cycle among the files, or among what `groupOf` puts them in. */
+function cycles(graph: Graph, groupOf = (file: string) => file) {
+  const edges = new Map<string, Set<string>>();
+  for (const [file, imports] of graph) {
+    const from = groupOf(file);
+    const targets = imports
+      .filter(({ target }) => graph.has(target))
+      .map(({ target }) => groupOf(target));
+    edges.set(from, new Set([...(edges.get(from) ?? []), ...targets.filter((to) => to !== from)]));
+  }
+  const [found, done] = [new Array<string>(), new Set<string>()];
+  const visit = (node: string, path: string[]) => {
+    if (path.includes(node)) found.push([...path.slice(path.indexOf(node)), node].join(' -> '));
+    else if (!done.has(node))
+      for (const next of edges.get(node) ?? []) visit(next, [...path, node]);
+    done.add(node);
+  };
+  for (const node of edges.keys()) visit(node, []);
+  return found;
 }
 
 const { packages } = JSON.parse(readFileSync(join(ROOT, 'package-lock.json'), 'utf8'));
@@ -115,11 +125,15 @@ describe('the source', () => {
   );
 
   it('has every file in a known part', () => {
-    expect(files).toContain('src/core/base/json.ts');
-    expect(files.filter((file) => partOf(file) === undefined)).toEqual([]);
+    expect(files).toContain('src/core/json/json.ts');
+    expect(files.filter((file) => rankOf(file) < 0)).toEqual([]);
   });
 
   it('imports one way', () => expect(wrongWay(graph)).toEqual([]));
+
+  it('has no cycle of files', () => expect(cycles(graph)).toEqual([]));
+
+  it('has no cycle of folders', () => expect(cycles(graph, dirname)).toEqual([]));
 
   it('gives the gate no oclif, ink or Sigstore signing code', () => {
     expect(loadedByTheGate(graph)).toEqual([]);
@@ -129,19 +143,27 @@ describe('the source', () => {
 describe('these checks', () => {
   it('see an upward import, even of a type', () => {
     const graph = graphOf({
-      'src/core/base/a.ts': "import type { B } from '../lease/b.js';",
-      'src/core/lease/b.ts': "import '../base/a.js';",
+      'src/core/json/a.ts': "import type { B } from '../lease/b.js';",
+      'src/core/lease/b.ts': "import '../json/a.js';",
     });
-    expect(wrongWay(graph)).toEqual(['src/core/base/a.ts -> src/core/lease/b.ts']);
+    expect(wrongWay(graph)).toEqual(['src/core/json/a.ts -> src/core/lease/b.ts']);
+  });
+
+  it('see a cycle of folders whose files form none, and one of types', () => {
+    const files = { 'a/1.ts': "import './b/2.js';", 'a/b/2.ts': "import '../3.js';", 'a/3.ts': '' };
+    expect(cycles(graphOf(files))).toEqual([]);
+    expect(cycles(graphOf(files), dirname)).toEqual(['a -> a/b -> a']);
+    const closed = graphOf({ ...files, 'a/3.ts': "import type { A } from './1.js';" });
+    expect(cycles(closed)).toEqual(['a/1.ts -> a/b/2.ts -> a/3.ts -> a/1.ts']);
   });
 
   it('see a lazy import two steps from the gate, but not a type', () => {
     const graph = graphOf({
-      'gate-runtime/a.ts': "export * from '../src/core/base/b.js'; import type { Box } from 'ink';",
-      'src/core/base/b.ts': "await import('@sigstore/sign');",
+      'gate-runtime/a.ts': "export * from '../src/core/json/b.js'; import type { Box } from 'ink';",
+      'src/core/json/b.ts': "await import('@sigstore/sign');",
     });
     expect(loadedByTheGate(graph)).toEqual([
-      'gate-runtime/a.ts -> src/core/base/b.ts -> @sigstore/sign',
+      'gate-runtime/a.ts -> src/core/json/b.ts -> @sigstore/sign',
     ]);
   });
 });

@@ -3,16 +3,16 @@ import { join } from 'node:path';
 
 import { describe, expect, test } from 'vitest';
 
-import { Home } from '../src/core/base/home.js';
+import { readConfig } from '../gate-runtime/process/config.js';
+import { loadSecrets } from '../gate-runtime/process/secrets.js';
+import { readCalls } from '../src/authoring/learn/calls.js';
 import { homeKey } from '../src/core/identity/keys.js';
 import { loadManifest } from '../src/core/manifest/load.js';
 import { formatManifest } from '../src/core/manifest/parse.js';
 import { signManifestFile } from '../src/core/manifest/sign.js';
 import { loadPolicy } from '../src/core/policy/load.js';
 import { readSavedReceipt } from '../src/core/receipt/saved.js';
-import { readConfig } from '../src/services/gate/config.js';
-import { loadSecrets } from '../src/services/gate/secrets.js';
-import { readCalls } from '../src/services/learn/calls.js';
+import { Home } from '../src/core/storage/home.js';
 import { readCallArguments } from '../src/ui/call-arguments.js';
 import { scratch } from './support/cli.js';
 import { sampleManifest } from './support/manifests.js';

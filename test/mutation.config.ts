@@ -9,7 +9,7 @@ export default defineConfig({
       'test/core/manifest/{inspection,request-rule,spellings}.test.ts',
       'test/core/policy/oversharing.test.ts',
       'test/gate-runtime/guards/{files,output-modes,inspect/*}.test.ts',
-      'test/services/gate/secrets.test.ts',
+      'test/gate-runtime/process/secrets.test.ts',
     ],
   },
 });

@@ -1,9 +1,9 @@
 import { Ajv } from 'ajv';
 import { expect, test } from 'vitest';
 
+import { Config } from '../gate-runtime/process/settings.js';
 import { Manifest } from '../src/core/manifest/format.js';
 import { HostPolicy, ProviderPolicy } from '../src/core/policy/format.js';
-import { Config } from '../src/services/gate/settings.js';
 
 /** Every published format. After adding or changing one, run `npm run schemas`. */
 const FORMATS = [

@@ -1,11 +1,11 @@
-import type { Clock } from '../../src/core/base/clock.js';
-import { digestBytes } from '../../src/core/base/digest.js';
-import { AcleError, messageOf } from '../../src/core/base/errors.js';
-import type { Home } from '../../src/core/base/home.js';
-import { type JsonObject, stringifyJson } from '../../src/core/base/json.js';
-import { type Log, silentLog } from '../../src/core/base/log.js';
-import { reasonOf } from '../../src/core/base/user-file.js';
+import { reasonOf } from '../../src/core/config/user-file.js';
+import { AcleError, messageOf } from '../../src/core/errors/errors.js';
+import { type Log, silentLog } from '../../src/core/errors/log.js';
 import { homeKey, type SigningKey } from '../../src/core/identity/keys.js';
+import { digestBytes } from '../../src/core/json/digest.js';
+import { type JsonObject, stringifyJson } from '../../src/core/json/json.js';
+import type { Clock } from '../../src/core/platform/clock.js';
+import type { Home } from '../../src/core/storage/home.js';
 import { auditFolder, dayOf, newChainId, segmentPath } from './files.js';
 import {
   CHECKPOINT,

@@ -2,10 +2,10 @@ import { createReadStream } from 'node:fs';
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 
-import { randomId } from '../../src/core/base/digest.js';
-import { AcleError, systemCode } from '../../src/core/base/errors.js';
-import type { Home } from '../../src/core/base/home.js';
-import { reasonOf } from '../../src/core/base/user-file.js';
+import { reasonOf } from '../../src/core/config/user-file.js';
+import { AcleError, systemCode } from '../../src/core/errors/errors.js';
+import { randomId } from '../../src/core/json/digest.js';
+import type { Home } from '../../src/core/storage/home.js';
 import { MAX_LINE_BYTES } from './format.js';
 
 const CHAIN = /^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)Z-[0-9a-f-]{36}$/;

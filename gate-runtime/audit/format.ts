@@ -1,9 +1,9 @@
 import { type Static, Type } from '@sinclair/typebox';
 
-import { isNewer } from '../../src/core/base/format-version.js';
-import { isObject, type JsonObject } from '../../src/core/base/json.js';
-import { Digest } from '../../src/core/base/shape.js';
+import { isNewer } from '../../src/core/config/format-version.js';
 import { TokenKind } from '../../src/core/identity/jws.js';
+import { isObject, type JsonObject } from '../../src/core/json/json.js';
+import { Digest } from '../../src/core/json/shape.js';
 
 /** Of a chain's first entry, which speaks for all of them, and of each checkpoint. */
 export const FORMAT = 1;

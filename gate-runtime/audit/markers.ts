@@ -3,8 +3,8 @@ import { readFile, rm, stat, utimes, writeFile } from 'node:fs/promises';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
 
-import { digestJson } from '../../src/core/base/digest.js';
-import { systemCode } from '../../src/core/base/errors.js';
+import { systemCode } from '../../src/core/errors/errors.js';
+import { digestJson } from '../../src/core/json/digest.js';
 import { isChainId, namesIn } from './files.js';
 
 /*

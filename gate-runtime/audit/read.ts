@@ -1,5 +1,5 @@
-import { newerError } from '../../src/core/base/format-version.js';
-import type { Home } from '../../src/core/base/home.js';
+import { newerError } from '../../src/core/config/format-version.js';
+import type { Home } from '../../src/core/storage/home.js';
 import { auditFolder, type ChainFiles, linesOf, listChains } from './files.js';
 import { type Entry, opensNewer, parseEntry, textOf } from './format.js';
 

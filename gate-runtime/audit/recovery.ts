@@ -1,10 +1,10 @@
 import { open, truncate } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 
-import { digestBytes } from '../../src/core/base/digest.js';
-import type { JsonObject } from '../../src/core/base/json.js';
-import { createFile } from '../../src/core/base/write-file.js';
 import type { SigningKey } from '../../src/core/identity/keys.js';
+import { digestBytes } from '../../src/core/json/digest.js';
+import type { JsonObject } from '../../src/core/json/json.js';
+import { createFile } from '../../src/core/storage/write-file.js';
 import { dayOf, linesOf, listChains } from './files.js';
 import { MAX_LINE_BYTES, opensNewer, parseEntry } from './format.js';
 import { checkMac } from './keyed.js';

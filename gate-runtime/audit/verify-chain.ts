@@ -1,8 +1,8 @@
-import { digestBytes } from '../../src/core/base/digest.js';
-import { AcleError } from '../../src/core/base/errors.js';
-import { objectOf } from '../../src/core/base/json.js';
+import { AcleError } from '../../src/core/errors/errors.js';
 import type { KeySet } from '../../src/core/identity/jws.js';
 import type { SigningKey } from '../../src/core/identity/keys.js';
+import { digestBytes } from '../../src/core/json/digest.js';
+import { objectOf } from '../../src/core/json/json.js';
 import { type ChainFiles, type Line, linesOf } from './files.js';
 import {
   CHECKPOINT,

@@ -1,4 +1,4 @@
-import { printable } from '../../src/core/base/text.js';
+import { printable } from '../../src/core/text/text.js';
 import { type ChainFiles, listChains } from './files.js';
 import { openChains, type WriterState } from './markers.js';
 import { ChainCheck, type ChainOptions, type Recovery, type Witness } from './verify-chain.js';

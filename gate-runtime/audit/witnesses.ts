@@ -1,5 +1,5 @@
-import { AcleError, asAcleError } from '../../src/core/base/errors.js';
-import { readUserText } from '../../src/core/base/user-file.js';
+import { readUserText } from '../../src/core/config/user-file.js';
+import { AcleError, asAcleError } from '../../src/core/errors/errors.js';
 import type { KeySet } from '../../src/core/identity/jws.js';
 import { RECEIPT } from '../../src/core/receipt/receipt.js';
 import { CHECKPOINT } from './format.js';

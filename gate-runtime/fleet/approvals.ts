@@ -3,9 +3,9 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { compactDecrypt } from 'jose/jwe/compact/decrypt';
 import { CompactEncrypt } from 'jose/jwe/compact/encrypt';
 
-import { type JsonObject, objectOf, stringifyJson } from '../../src/core/base/json.js';
-import { parseJson } from '../../src/core/base/parse-json.js';
 import type { SigningKey } from '../../src/core/identity/keys.js';
+import { type JsonObject, objectOf, stringifyJson } from '../../src/core/json/json.js';
+import { parseJson } from '../../src/core/json/parse-json.js';
 import type { Decision, SharedApprovals } from '../../src/core/ledger/approvals.js';
 import { fleetSecret } from './secrets.js';
 

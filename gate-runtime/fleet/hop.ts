@@ -3,7 +3,7 @@ import { createServer, type Server } from 'node:https';
 
 import { type Dispatcher, Pool } from 'undici';
 
-import { AcleError, messageOf } from '../../src/core/base/errors.js';
+import { AcleError, messageOf } from '../../src/core/errors/errors.js';
 import type { SigningKey } from '../../src/core/identity/keys.js';
 import { fleetSecret } from './secrets.js';
 

@@ -5,14 +5,14 @@ import { networkInterfaces } from 'node:os';
 
 import { LRUCache } from 'lru-cache';
 
-import { digestJson, randomId } from '../../src/core/base/digest.js';
-import { asAcleError } from '../../src/core/base/errors.js';
-import type { Log } from '../../src/core/base/log.js';
-import { printable } from '../../src/core/base/text.js';
+import { asAcleError } from '../../src/core/errors/errors.js';
+import type { Log } from '../../src/core/errors/log.js';
+import { listen, parseListenAddress } from '../../src/core/http/listen.js';
 import type { SigningKey } from '../../src/core/identity/keys.js';
+import { digestJson, randomId } from '../../src/core/json/digest.js';
 import type { Ledger } from '../../src/core/ledger/ledger.js';
-import { listen, parseListenAddress } from '../../src/core/mcp/http/listen.js';
-import type { Runtime } from '../server/runtime.js';
+import { printable } from '../../src/core/text/text.js';
+import type { Runtime } from '../calls/runtime.js';
 import { FleetApprovals } from './approvals.js';
 import { type Forwarded, Hop, hopServer } from './hop.js';
 import { type Local, Router } from './router.js';
@@ -103,7 +103,7 @@ export class Replica {
       return (await hop?.forward(request, out)) ?? false;
     } catch (error) {
       const { message, details } = asAcleError(error);
-      if (details['ran'] !== false) throw error;
+      if (details.ran !== false) throw error;
       this.#hops.delete(replica);
       const advice = 'If it still runs, check its --peer-listen and that it has the same keys.';
       if (!this.#warnedOf.has(replica)) this.log.warn(printable(`${message} ${advice}`));

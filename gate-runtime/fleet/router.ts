@@ -2,7 +2,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 
 import { tokenIn } from '../../src/core/admission/check-token.js';
 import type { Trust } from '../../src/core/admission/context.js';
-import { AcleError } from '../../src/core/base/errors.js';
+import { AcleError } from '../../src/core/errors/errors.js';
 import { Allowances, overheadOf, type Share } from '../../src/core/mcp/http/allowances.js';
 import { SESSION_HEADER } from '../../src/core/mcp/http/headers.js';
 import { HttpRefusal, readBody, sendFailure } from '../../src/core/mcp/http/incoming.js';
@@ -64,7 +64,7 @@ export class Router {
         await this.local(request, out, body);
       }
     } catch (error) {
-      const ran = error instanceof AcleError && error.details['ran'] === true;
+      const ran = error instanceof AcleError && error.ran === true;
       const failure =
         error instanceof AcleError ? new HttpRefusal(ran ? 502 : 503, error.with({ ran })) : error;
       sendFailure(out, failure, message?.id ?? null);

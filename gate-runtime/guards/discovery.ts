@@ -1,15 +1,15 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
-import { describeDifferences, type Difference, diffJson } from '../../src/core/base/diff.js';
-import { digestJson } from '../../src/core/base/digest.js';
-import { AcleError } from '../../src/core/base/errors.js';
-import { type JsonObject, own } from '../../src/core/base/json.js';
-import { childPointer, pointerSegments } from '../../src/core/base/pointer.js';
-import { quote, suggest } from '../../src/core/base/text.js';
+import { AcleError } from '../../src/core/errors/errors.js';
+import { describeDifferences, type Difference, diffJson } from '../../src/core/json/diff.js';
+import { digestJson } from '../../src/core/json/digest.js';
+import { type JsonObject, own } from '../../src/core/json/json.js';
+import { childPointer, pointerSegments } from '../../src/core/json/pointer.js';
 import type { Pinned } from '../../src/core/manifest/format.js';
 import { LISTS, type ListKind, signedForm } from '../../src/core/manifest/pinned.js';
-import { readsAsName } from '../../src/core/manifest/schema/tool-schemas.js';
+import { readsAsName } from '../../src/core/manifest/tool-schemas.js';
 import type { Answer } from '../../src/core/mcp/message.js';
+import { quote, suggest } from '../../src/core/text/text.js';
 import type { Listed } from '../upstream/handshake.js';
 
 /** After a server announces a change, calls wait this long at most for its new list. */

@@ -1,9 +1,7 @@
-import { AcleError, asAcleError, type ErrorCode } from '../../src/core/base/errors.js';
-import { isArray, type JsonObject, objectOf } from '../../src/core/base/json.js';
+import { AcleError, asAcleError, type ErrorCode } from '../../src/core/errors/errors.js';
+import { isArray, type JsonObject, objectOf } from '../../src/core/json/json.js';
 import type { Risk } from '../../src/core/manifest/risk.js';
-import { redactJson } from '../../src/core/manifest/scan/redact.js';
-import { type Finding, scanJson } from '../../src/core/manifest/scan/scan.js';
-import type { ToolSchemas } from '../../src/core/manifest/schema/tool-schemas.js';
+import type { ToolSchemas } from '../../src/core/manifest/tool-schemas.js';
 import { META_FINDINGS, withoutAcleMeta } from '../../src/core/mcp/acle-meta.js';
 import { lookalikeFinder } from '../../src/core/mcp/lookalike.js';
 import type { Answer } from '../../src/core/mcp/message.js';
@@ -11,6 +9,8 @@ import { withMeta } from '../../src/core/mcp/revision.js';
 import { asServerError } from '../../src/core/mcp/rpc-error.js';
 import type { Policy } from '../../src/core/policy/load.js';
 import { guardModes, scanSettings } from '../../src/core/policy/settings.js';
+import { redactJson } from '../../src/core/scan/redact.js';
+import { type Finding, scanJson } from '../../src/core/scan/scan.js';
 
 const MAX_FINDINGS = 50;
 /** The gate's own failures that may quote the server: its last lines, or a name that it chose. */

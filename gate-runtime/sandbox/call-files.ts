@@ -1,5 +1,5 @@
-import type { AcleError } from '../../src/core/base/errors.js';
-import { isArray, isObject, type Json, type JsonObject } from '../../src/core/base/json.js';
+import type { AcleError } from '../../src/core/errors/errors.js';
+import { isArray, isObject, type Json, type JsonObject } from '../../src/core/json/json.js';
 import type { SavedFiles } from './saved-files.js';
 import type { WriteGuard } from './write-guard.js';
 

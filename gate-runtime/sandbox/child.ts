@@ -4,8 +4,8 @@ import { Socket } from 'node:net';
 import { constants } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 
-import { AcleError, systemCode } from '../../src/core/base/errors.js';
-import { TurnCache } from '../../src/core/base/turn.js';
+import { AcleError, systemCode } from '../../src/core/errors/errors.js';
+import { TurnCache } from '../../src/core/platform/turn.js';
 
 const GRACE_MS = 1000;
 

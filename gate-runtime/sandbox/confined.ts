@@ -5,9 +5,9 @@ import { join, resolve } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 
-import { AcleError } from '../../src/core/base/errors.js';
-import type { Home } from '../../src/core/base/home.js';
+import { AcleError } from '../../src/core/errors/errors.js';
 import { splitEndpoint } from '../../src/core/manifest/endpoint.js';
+import type { Home } from '../../src/core/storage/home.js';
 import { CallFiles } from './call-files.js';
 import { endOf, escalate, identityCheck, isRunning, orUndefined, pipeOf, signal } from './child.js';
 import type { Launch } from './launch.js';

@@ -2,9 +2,9 @@ import { statSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { isAbsolute } from 'node:path';
 
-import { AcleError, systemCode } from '../../src/core/base/errors.js';
-import { quote } from '../../src/core/base/text.js';
-import { reasonOf } from '../../src/core/base/user-file.js';
+import { reasonOf } from '../../src/core/config/user-file.js';
+import { AcleError, systemCode } from '../../src/core/errors/errors.js';
+import { quote } from '../../src/core/text/text.js';
 import type { Launch } from './launch.js';
 import { follow, isWithin, isWithinAny } from './paths.js';
 

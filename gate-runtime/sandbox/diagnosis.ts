@@ -1,4 +1,4 @@
-import { asAcleError } from '../../src/core/base/errors.js';
+import { asAcleError } from '../../src/core/errors/errors.js';
 import type { Confinement } from '../../src/core/policy/assurance.js';
 import { type Findings, probeSandbox } from './probe.js';
 import { installAdvice, NEEDS_LINUX, type Program, Programs } from './programs.js';

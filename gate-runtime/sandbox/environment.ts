@@ -1,8 +1,8 @@
 import { homedir } from 'node:os';
 import { isAbsolute } from 'node:path';
 
-import { AcleError } from '../../src/core/base/errors.js';
-import { quote } from '../../src/core/base/text.js';
+import { AcleError } from '../../src/core/errors/errors.js';
+import { quote } from '../../src/core/text/text.js';
 import { USER } from './system.js';
 
 type Variables = Readonly<Record<string, string>>;

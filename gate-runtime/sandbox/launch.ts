@@ -1,5 +1,5 @@
-import type { Home } from '../../src/core/base/home.js';
-import type { Log } from '../../src/core/base/log.js';
+import type { Log } from '../../src/core/errors/log.js';
+import type { Home } from '../../src/core/storage/home.js';
 import type { EgressGuard } from '../guards/egress/guard.js';
 import type { Workload } from '../workload/workload.js';
 import { launchConfined } from './confined.js';

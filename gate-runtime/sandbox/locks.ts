@@ -2,9 +2,9 @@ import { execFile } from 'node:child_process';
 import { mkdir, mkdtemp, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 
-import { AcleError } from '../../src/core/base/errors.js';
-import type { Home } from '../../src/core/base/home.js';
-import { quote } from '../../src/core/base/text.js';
+import { AcleError } from '../../src/core/errors/errors.js';
+import type { Home } from '../../src/core/storage/home.js';
+import { quote } from '../../src/core/text/text.js';
 import { orUndefined } from './child.js';
 import { mountPoints } from './mounted.js';
 import { PINS } from './mounts.js';

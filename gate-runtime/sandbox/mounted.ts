@@ -1,7 +1,7 @@
 import { closeSync, fstatSync, openSync, readFileSync, readlinkSync, statSync } from 'node:fs';
 
-import { AcleError } from '../../src/core/base/errors.js';
-import { quote } from '../../src/core/base/text.js';
+import { AcleError } from '../../src/core/errors/errors.js';
+import { quote } from '../../src/core/text/text.js';
 import { orUndefined } from './child.js';
 import { O_PATH } from './paths.js';
 

@@ -1,7 +1,7 @@
 import { closeSync, fstatSync, lstatSync, openSync, readFileSync, type Stats } from 'node:fs';
 import { dirname, sep } from 'node:path';
 
-export { follow } from '../../src/core/base/links.js';
+export { follow } from '../../src/core/platform/links.js';
 
 /** Names a file without opening it, so a FIFO doesn't block and no read permission is needed. */
 export const O_PATH = 0o10000000;

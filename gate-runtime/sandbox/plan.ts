@@ -1,4 +1,4 @@
-import { AcleError } from '../../src/core/base/errors.js';
+import { AcleError } from '../../src/core/errors/errors.js';
 import { mountOptions } from './bwrap.js';
 import type { Declared } from './declared.js';
 import { confinedEnvironment } from './environment.js';

@@ -7,8 +7,8 @@ import { createInterface } from 'node:readline';
 import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 
-import { Home } from '../../src/core/base/home.js';
-import { silentLog } from '../../src/core/base/log.js';
+import { silentLog } from '../../src/core/errors/log.js';
+import { Home } from '../../src/core/storage/home.js';
 import { EgressGuard } from '../guards/egress/guard.js';
 import type { Workload } from '../workload/workload.js';
 import { launchWorkload } from './launch.js';

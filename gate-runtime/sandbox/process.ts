@@ -1,7 +1,7 @@
 import type { Socket } from 'node:net';
 import type { Readable, Writable } from 'node:stream';
 
-import type { JsonObject } from '../../src/core/base/json.js';
+import type { JsonObject } from '../../src/core/json/json.js';
 import type { Confinement } from '../../src/core/policy/assurance.js';
 import type { CallFiles } from './call-files.js';
 

@@ -1,8 +1,8 @@
 import { accessSync, constants } from 'node:fs';
 import { delimiter, isAbsolute, join } from 'node:path';
 
-import { AcleError } from '../../src/core/base/errors.js';
-import { printableLines } from '../../src/core/base/text.js';
+import { AcleError } from '../../src/core/errors/errors.js';
+import { printableLines } from '../../src/core/text/text.js';
 import { follow, isWithinAny } from './paths.js';
 
 /** The Debian and Ubuntu package of each program. */

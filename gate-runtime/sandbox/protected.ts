@@ -2,10 +2,10 @@ import { mkdirSync, writeFileSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { basename, dirname, join, resolve } from 'node:path';
 
-import { AcleError } from '../../src/core/base/errors.js';
-import { homeLocation } from '../../src/core/base/home.js';
-import { PACKAGE_ROOT } from '../../src/core/base/package.js';
-import { quote } from '../../src/core/base/text.js';
+import { AcleError } from '../../src/core/errors/errors.js';
+import { PACKAGE_ROOT } from '../../src/core/platform/package.js';
+import { homeLocation } from '../../src/core/storage/home.js';
+import { quote } from '../../src/core/text/text.js';
 import { projectConfigs, userConfigs } from './client-configs.js';
 import { ancestorsOf, entryAt, follow, isWithinAny } from './paths.js';
 

@@ -3,10 +3,10 @@ import { homedir } from 'node:os';
 import { dirname, extname, join, relative } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 
-import { randomId } from '../../src/core/base/digest.js';
-import { AcleError, messageOf } from '../../src/core/base/errors.js';
-import type { Home } from '../../src/core/base/home.js';
-import { printable, quote } from '../../src/core/base/text.js';
+import { AcleError, messageOf } from '../../src/core/errors/errors.js';
+import { randomId } from '../../src/core/json/digest.js';
+import type { Home } from '../../src/core/storage/home.js';
+import { printable, quote } from '../../src/core/text/text.js';
 import { orUndefined } from './child.js';
 import { ancestorsOf, entryAt, isWithin, O_PATH } from './paths.js';
 

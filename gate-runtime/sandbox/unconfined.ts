@@ -2,8 +2,8 @@ import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { connect, type Socket } from 'node:net';
 
-import { AcleError, messageOf, systemCode } from '../../src/core/base/errors.js';
-import { quote } from '../../src/core/base/text.js';
+import { AcleError, messageOf, systemCode } from '../../src/core/errors/errors.js';
+import { quote } from '../../src/core/text/text.js';
 import { endOf, escalate, identityCheck, isRunning, pipeOf, signal } from './child.js';
 import { unconfinedEnvironment } from './environment.js';
 import type { Launch } from './launch.js';

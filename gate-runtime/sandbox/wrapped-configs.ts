@@ -1,7 +1,7 @@
 import { Type } from '@sinclair/typebox';
 
-import { Records } from '../../src/core/base/records.js';
-import { closed, Digest } from '../../src/core/base/shape.js';
+import { closed, Digest } from '../../src/core/json/shape.js';
+import { Records } from '../../src/core/storage/records.js';
 
 /**
  * For each configuration that `acle wrap` changed: its backup, and the digest of what acle last

@@ -3,9 +3,9 @@ import { homedir } from 'node:os';
 import { basename, dirname, join, resolve } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 
-import { AcleError, asAcleError, messageOf } from '../../src/core/base/errors.js';
-import type { Log } from '../../src/core/base/log.js';
-import { printable, quote } from '../../src/core/base/text.js';
+import { AcleError, asAcleError, messageOf } from '../../src/core/errors/errors.js';
+import type { Log } from '../../src/core/errors/log.js';
+import { printable, quote } from '../../src/core/text/text.js';
 import { orUndefined } from './child.js';
 import { GIT_CONTROLS, GIT_MARKS, gitPointer, runsNothing } from './git-files.js';
 import type { Locks } from './locks.js';

@@ -1,6 +1,6 @@
-import { AcleError } from '../../src/core/base/errors.js';
-import { type JsonObject, objectOf } from '../../src/core/base/json.js';
-import { silentLog } from '../../src/core/base/log.js';
+import { AcleError } from '../../src/core/errors/errors.js';
+import { silentLog } from '../../src/core/errors/log.js';
+import { type JsonObject, objectOf } from '../../src/core/json/json.js';
 import type { Listing } from '../../src/core/manifest/draft.js';
 import type { ListKind } from '../../src/core/manifest/pinned.js';
 import { type Answer, type Request, response } from '../../src/core/mcp/message.js';

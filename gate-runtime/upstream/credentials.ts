@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs';
 import { unescape } from 'node:querystring';
 
-import { scanText } from '../../src/core/manifest/scan/scan.js';
+import { scanText } from '../../src/core/scan/scan.js';
 
 /* Which of the values that a server is given are credentials. */
 
@@ -24,6 +24,8 @@ export interface Given {
   readonly words: readonly string[];
 }
 
+/** What a server gets in place of a secret that the gate holds for it. */
+const PLACEHOLDER = /^acle_[0-9a-f]{36}$/;
 const CREDENTIAL_WORD =
   /(token|secret|password|passwd|passphrase|credential|apikey|accesskey|privatekey|cookie)s?$|^(keys?|pass|pwd?|pat|auth|authorization|bearer|jwt|creds|sig|signature)$/;
 /** `TOKEN_FILE` and `AUTH_MODE` are about a credential, and hold none. */
@@ -42,7 +44,8 @@ export function credentialsIn({ named, words }: Given): Credential[] {
     const flag = /^--?([\w-]+)$/.exec(words[at - 1] ?? '')?.[1];
     return [flag !== undefined && !word.startsWith('-') ? flag : '', word];
   });
-  const entries = [...Object.entries(named), ...flagged];
+  const given = Object.entries(named).filter(([, value]) => !PLACEHOLDER.test(value));
+  const entries = [...given, ...flagged];
   const open = entries.filter(([name]) => !namesCredential(name)).map(([, value]) => value);
   // `POSTGRES_PASSWORD=postgres` beside `POSTGRES_USER=postgres` hides nothing.
   const isOpenWord = (value: string): boolean => isPlainWord(value) && open.includes(value);

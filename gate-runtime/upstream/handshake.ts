@@ -1,13 +1,11 @@
-import { AcleError } from '../../src/core/base/errors.js';
+import { AcleError } from '../../src/core/errors/errors.js';
 import {
   isArray,
   isObject,
   type JsonObject,
   objectOf,
   stringifyJson,
-} from '../../src/core/base/json.js';
-import { VERSION } from '../../src/core/base/package.js';
-import { quote } from '../../src/core/base/text.js';
+} from '../../src/core/json/json.js';
 import { LISTS, type ListKind } from '../../src/core/manifest/pinned.js';
 import type { Limits } from '../../src/core/mcp/limits.js';
 import { type Answer, notification } from '../../src/core/mcp/message.js';
@@ -18,6 +16,8 @@ import {
   SESSION_REVISIONS,
 } from '../../src/core/mcp/revision.js';
 import { errorText } from '../../src/core/mcp/rpc-error.js';
+import { VERSION } from '../../src/core/platform/package.js';
+import { quote } from '../../src/core/text/text.js';
 import type { Peer } from './peer.js';
 
 const MAX_PAGES = 1000;

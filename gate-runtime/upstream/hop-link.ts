@@ -1,6 +1,5 @@
-import { AcleError, asAcleError } from '../../src/core/base/errors.js';
-import type { Log } from '../../src/core/base/log.js';
-import { shownUrl } from '../../src/core/base/text.js';
+import { AcleError, asAcleError } from '../../src/core/errors/errors.js';
+import type { Log } from '../../src/core/errors/log.js';
 import { HostConversation, openFront } from '../../src/core/host/conversation.js';
 import type { Host } from '../../src/core/host/host.js';
 import { Exchange } from '../../src/core/mcp/conversation.js';
@@ -13,6 +12,7 @@ import {
   response,
 } from '../../src/core/mcp/message.js';
 import { denialIn, RpcError, toRpcError } from '../../src/core/mcp/rpc-error.js';
+import { shownUrl } from '../../src/core/text/text.js';
 import type { Link, LinkEvents } from './link.js';
 
 /** The link to another acle gate, toward which this gate is a Host. */

@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
-import { AcleError, asAcleError } from '../../src/core/base/errors.js';
-import { objectOf } from '../../src/core/base/json.js';
-import type { HttpRequest, HttpResponse } from '../../src/core/mcp/http/client.js';
+import { AcleError, asAcleError } from '../../src/core/errors/errors.js';
+import type { HttpRequest, HttpResponse } from '../../src/core/http/client.js';
+import { objectOf } from '../../src/core/json/json.js';
 import {
   type InputSchemas,
   mirrorHeaders,

@@ -1,6 +1,6 @@
-import { AcleError } from '../../src/core/base/errors.js';
-import { shownUrl } from '../../src/core/base/text.js';
-import type { HttpClient, HttpRequest, HttpResponse } from '../../src/core/mcp/http/client.js';
+import { AcleError } from '../../src/core/errors/errors.js';
+import type { HttpClient, HttpRequest, HttpResponse } from '../../src/core/http/client.js';
+import { shownUrl } from '../../src/core/text/text.js';
 
 /** The operator's credentials for a remote server. A caller's token is never passed on. */
 export interface RemoteCredentials {

@@ -1,4 +1,4 @@
-import type { AcleError } from '../../src/core/base/errors.js';
+import type { AcleError } from '../../src/core/errors/errors.js';
 import type { Message, RequestId, Response } from '../../src/core/mcp/message.js';
 
 /** Carries messages to one server and back. */

@@ -1,7 +1,7 @@
 import type { Socket } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 
-import { AcleError, asAcleError } from '../../src/core/base/errors.js';
+import { AcleError, asAcleError } from '../../src/core/errors/errors.js';
 import type { Host } from '../../src/core/host/host.js';
 import type { KeySet } from '../../src/core/identity/jws.js';
 import type { InputSchemas } from '../../src/core/mcp/http/headers.js';
@@ -192,7 +192,7 @@ async function httpLinks(
   credentials: RemoteCredentials | undefined,
   dial?: () => Promise<Socket>,
 ): Promise<Connect> {
-  const { HttpClient } = await import('../../src/core/mcp/http/client.js');
+  const { HttpClient } = await import('../../src/core/http/client.js');
   const { HttpLink } = await import('./http-link.js');
   const client = new HttpClient(
     limits.messageBytes,

@@ -1,8 +1,8 @@
 import { LRUCache } from 'lru-cache';
 
-import { AcleError } from '../../src/core/base/errors.js';
-import { type JsonObject, objectOf } from '../../src/core/base/json.js';
-import { cancellation, type Exchange } from '../../src/core/mcp/conversation.js';
+import { AcleError, cancellation } from '../../src/core/errors/errors.js';
+import { type JsonObject, objectOf } from '../../src/core/json/json.js';
+import type { Exchange } from '../../src/core/mcp/conversation.js';
 import type { Limits } from '../../src/core/mcp/limits.js';
 import {
   type Answer,
@@ -176,7 +176,7 @@ export class Peer {
 
   #fail(error: AcleError, id?: RequestId): void {
     const { sent, ...details } = error.details;
-    const failure = new AcleError(error.code, error.message, { ran: sent ?? true, ...details });
+    const failure = new AcleError(error.code, error.message, { ran: sent !== false, ...details });
     for (const key of id === undefined ? [...this.#open.keys()] : [id])
       this.#take(key)?.reject(failure);
   }

@@ -1,4 +1,4 @@
-import { AcleError } from '../../src/core/base/errors.js';
+import { AcleError } from '../../src/core/errors/errors.js';
 import { MalformedMessage, parseMessage, response } from '../../src/core/mcp/message.js';
 import { toRpcError } from '../../src/core/mcp/rpc-error.js';
 import type { LinkEvents } from './link.js';

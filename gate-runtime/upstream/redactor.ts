@@ -1,13 +1,13 @@
-import { AcleError } from '../../src/core/base/errors.js';
+import { AcleError } from '../../src/core/errors/errors.js';
 import {
   isArray,
   isObject,
   type Json,
   type JsonObject,
   objectOf,
-} from '../../src/core/base/json.js';
+} from '../../src/core/json/json.js';
 import type { Message } from '../../src/core/mcp/message.js';
-import { escapedForms } from '../guards/escaped-forms.js';
+import { escapedForms } from '../../src/core/text/escaped-forms.js';
 import { type Credential, isPlainWord } from './credentials.js';
 
 type Replace = (text: string) => string;

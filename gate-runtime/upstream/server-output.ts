@@ -1,9 +1,9 @@
 import type { Readable } from 'node:stream';
 
-import { AcleError } from '../../src/core/base/errors.js';
-import type { Log } from '../../src/core/base/log.js';
-import { printable } from '../../src/core/base/text.js';
+import { AcleError } from '../../src/core/errors/errors.js';
+import type { Log } from '../../src/core/errors/log.js';
 import { splitLines } from '../../src/core/mcp/lines.js';
+import { printable } from '../../src/core/text/text.js';
 import { SHORTEST_CREDENTIAL } from './credentials.js';
 import type { Redactor } from './redactor.js';
 import { readInTurns } from './take-turns.js';

@@ -1,5 +1,5 @@
-import { AcleError, asAcleError } from '../../src/core/base/errors.js';
-import type { HttpRequest } from '../../src/core/mcp/http/client.js';
+import { AcleError, asAcleError } from '../../src/core/errors/errors.js';
+import type { HttpRequest } from '../../src/core/http/client.js';
 import { type Message, writeMessage } from '../../src/core/mcp/message.js';
 import type { HttpServer } from './http-server.js';
 import type { LinkEvents } from './link.js';

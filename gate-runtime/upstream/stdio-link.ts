@@ -1,4 +1,4 @@
-import { AcleError } from '../../src/core/base/errors.js';
+import { AcleError } from '../../src/core/errors/errors.js';
 import { splitLines } from '../../src/core/mcp/lines.js';
 import { writeMessage } from '../../src/core/mcp/message.js';
 import type { WorkloadProcess } from '../sandbox/process.js';

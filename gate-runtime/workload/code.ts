@@ -1,9 +1,9 @@
 import { dirname, join } from 'node:path';
 
-import { AcleError } from '../../src/core/base/errors.js';
-import type { Home } from '../../src/core/base/home.js';
-import { isObject, type JsonObject, own } from '../../src/core/base/json.js';
-import { printable, quote } from '../../src/core/base/text.js';
+import { AcleError } from '../../src/core/errors/errors.js';
+import { isObject, type JsonObject, own } from '../../src/core/json/json.js';
+import type { Home } from '../../src/core/storage/home.js';
+import { printable, quote } from '../../src/core/text/text.js';
 import { ancestors, inSlices, isFile, relativePath, staysWithin } from './disk.js';
 import type { Code } from './program.js';
 import { digestListing, type Listing } from './store/contents.js';

@@ -2,7 +2,7 @@ import { readdirSync, readFileSync, realpathSync, type Stats, statSync } from 'n
 import { dirname, relative, sep } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 
-import { type Json, type JsonObject, objectOf } from '../../src/core/base/json.js';
+import { type Json, type JsonObject, objectOf } from '../../src/core/json/json.js';
 
 const SLICE_MS = 5;
 

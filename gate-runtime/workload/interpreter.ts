@@ -1,11 +1,11 @@
 import { dirname, join } from 'node:path';
 
-import type { Home } from '../../src/core/base/home.js';
-import { silentLog } from '../../src/core/base/log.js';
+import { silentLog } from '../../src/core/errors/log.js';
+import type { Home } from '../../src/core/storage/home.js';
 import { isFolder, isWithin, namesIn } from './disk.js';
 import type { Interpreter } from './program.js';
-import { privateCopy } from './store/copy.js';
 import { digestListing } from './store/contents.js';
+import { privateCopy } from './store/copy.js';
 import { measure } from './store/measure.js';
 import type { Mount } from './workload.js';
 

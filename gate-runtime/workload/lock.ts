@@ -4,13 +4,13 @@ import { join } from 'node:path';
 
 import { type Static, Type } from '@sinclair/typebox';
 
-import { digestJson } from '../../src/core/base/digest.js';
-import { AcleError } from '../../src/core/base/errors.js';
-import { isNewer } from '../../src/core/base/format-version.js';
-import type { Home } from '../../src/core/base/home.js';
-import { closed, Digest, Shape } from '../../src/core/base/shape.js';
-import { printable } from '../../src/core/base/text.js';
-import { createFile, replaceFile } from '../../src/core/base/write-file.js';
+import { isNewer } from '../../src/core/config/format-version.js';
+import { AcleError } from '../../src/core/errors/errors.js';
+import { digestJson } from '../../src/core/json/digest.js';
+import { closed, Digest, Shape } from '../../src/core/json/shape.js';
+import type { Home } from '../../src/core/storage/home.js';
+import { createFile, replaceFile } from '../../src/core/storage/write-file.js';
+import { printable } from '../../src/core/text/text.js';
 import { jsonOf } from './disk.js';
 
 const FORMAT = 1;

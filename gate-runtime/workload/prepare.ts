@@ -1,9 +1,9 @@
 import { basename, dirname, isAbsolute, join, resolve } from 'node:path';
 
-import { digestJson } from '../../src/core/base/digest.js';
-import { AcleError } from '../../src/core/base/errors.js';
-import { printable } from '../../src/core/base/text.js';
+import { AcleError } from '../../src/core/errors/errors.js';
+import { digestJson } from '../../src/core/json/digest.js';
 import type { DeclaredWorkload, Manifest } from '../../src/core/manifest/format.js';
+import { printable } from '../../src/core/text/text.js';
 import { locateCode, measureCode } from './code.js';
 import { storesBeside } from './data.js';
 import { isFolder, isWithin, realPath } from './disk.js';

@@ -1,6 +1,6 @@
-import type { Home } from '../../src/core/base/home.js';
-import type { Log } from '../../src/core/base/log.js';
+import type { Log } from '../../src/core/errors/log.js';
 import type { DeclaredWorkload } from '../../src/core/manifest/format.js';
+import type { Home } from '../../src/core/storage/home.js';
 import type { Compiler, SourceFile } from './store/contents.js';
 
 export interface Surroundings {

@@ -1,7 +1,7 @@
 import { delimiter, dirname, join } from 'node:path';
 
-import { digestJson } from '../../src/core/base/digest.js';
-import { canonicalJson } from '../../src/core/base/json.js';
+import { digestJson } from '../../src/core/json/digest.js';
+import { canonicalJson } from '../../src/core/json/json.js';
 import { checkCode, measureCode } from './code.js';
 import { dataBeside } from './data.js';
 import { isWithin, relativePath } from './disk.js';

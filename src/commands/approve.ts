@@ -1,10 +1,10 @@
 import { Args, Flags } from '@oclif/core';
 
-import { AcleError } from '../core/base/errors.js';
-import { Home } from '../core/base/home.js';
-import { quote } from '../core/base/text.js';
+import { Admin, type Waiting } from '../../gate-runtime/process/admin/client.js';
+import { AcleError } from '../core/errors/errors.js';
 import { parseGateUrl } from '../core/host/gate-url.js';
-import { Admin, type Waiting } from '../services/admin/client.js';
+import { Home } from '../core/storage/home.js';
+import { quote } from '../core/text/text.js';
 import { AcleCommand } from '../ui/command.js';
 import { print, say } from '../ui/output.js';
 import { waitingRows } from '../ui/question-view.js';

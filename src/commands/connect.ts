@@ -1,13 +1,13 @@
 import { Flags } from '@oclif/core';
 
-import { Home } from '../core/base/home.js';
 import { type Front, HostConversation, openFront } from '../core/host/conversation.js';
 import { serveStdio } from '../core/mcp/stdio-server.js';
+import { Home } from '../core/storage/home.js';
 import { AcleCommand } from '../ui/command.js';
-import { gateFlags } from '../ui/gate-flags.js';
-import { gateUrlFlag, hostFlags } from '../ui/host-flags.js';
+import { gateFlags } from '../ui/flags/gate.js';
+import { gateUrlFlag, hostFlags } from '../ui/flags/host.js';
+import { reachGate } from '../ui/flags/reach-gate.js';
 import { print, say, terminalLog } from '../ui/output.js';
-import { reachGate } from '../ui/reach-gate.js';
 import { stopSignal } from '../ui/signals.js';
 
 /** Long enough for a gate to restart. */

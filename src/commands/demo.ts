@@ -1,8 +1,8 @@
-import { AcleError } from '../core/base/errors.js';
-import { showHonestServer } from '../services/demo/honest.js';
-import { showMisbehavingServer } from '../services/demo/misbehaving.js';
-import type { Scene, Stage } from '../services/demo/stage.js';
-import { Workshop } from '../services/demo/workshop.js';
+import { showHonestServer } from '../authoring/demo/honest.js';
+import { showMisbehavingServer } from '../authoring/demo/misbehaving.js';
+import type { Scene, Stage } from '../authoring/demo/stage.js';
+import { Workshop } from '../authoring/demo/workshop.js';
+import { AcleError } from '../core/errors/errors.js';
 import { AcleCommand } from '../ui/command.js';
 import { paint, print, warn } from '../ui/output.js';
 import { stopSignal } from '../ui/signals.js';

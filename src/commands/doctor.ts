@@ -1,5 +1,5 @@
 import { diagnose, type Layer } from '../../gate-runtime/sandbox/diagnosis.js';
-import { AcleError } from '../core/base/errors.js';
+import { AcleError } from '../core/errors/errors.js';
 import { AcleCommand } from '../ui/command.js';
 import { paint, print } from '../ui/output.js';
 

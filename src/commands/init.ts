@@ -1,11 +1,11 @@
 import { Flags } from '@oclif/core';
 
-import { AcleError } from '../core/base/errors.js';
-import { Home } from '../core/base/home.js';
-import { shellWord } from '../core/base/shell-word.js';
-import { scaffoldConfig, scaffoldServer } from '../services/scaffold.js';
+import { scaffoldConfig, scaffoldServer } from '../authoring/scaffold.js';
+import { AcleError } from '../core/errors/errors.js';
+import { Home } from '../core/storage/home.js';
+import { shellWord } from '../core/text/shell-word.js';
 import { AcleCommand } from '../ui/command.js';
-import { targetFlags } from '../ui/gate-flags.js';
+import { targetFlags } from '../ui/flags/gate.js';
 import { say, terminalLog } from '../ui/output.js';
 import { withProgress } from '../ui/progress.js';
 

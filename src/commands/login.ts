@@ -1,10 +1,10 @@
 import { Flags } from '@oclif/core';
 
-import { AcleError } from '../core/base/errors.js';
-import { Home } from '../core/base/home.js';
-import { readUserText } from '../core/base/user-file.js';
-import { FLOWS } from '../core/identity/oauth/login-file.js';
+import { readUserText } from '../core/config/user-file.js';
+import { AcleError } from '../core/errors/errors.js';
 import { logIn } from '../core/identity/oauth/login.js';
+import { FLOWS } from '../core/identity/oauth/login-file.js';
+import { Home } from '../core/storage/home.js';
 import { AcleCommand } from '../ui/command.js';
 import { namedServer, serverArgs, serverFlags, visit } from '../ui/login.js';
 import { say, warn } from '../ui/output.js';

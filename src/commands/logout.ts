@@ -1,6 +1,6 @@
-import { Home } from '../core/base/home.js';
 import { serverName } from '../core/identity/oauth/address.js';
 import { logOut } from '../core/identity/oauth/login.js';
+import { Home } from '../core/storage/home.js';
 import { AcleCommand } from '../ui/command.js';
 import { namedServer, serverArgs, serverFlags } from '../ui/login.js';
 import { say, terminalLog } from '../ui/output.js';

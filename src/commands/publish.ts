@@ -2,19 +2,19 @@ import { dirname, join } from 'node:path';
 
 import { Args, Flags } from '@oclif/core';
 
-import { Home } from '../core/base/home.js';
-import { stringifyJson } from '../core/base/json.js';
+import { stringifyJson } from '../core/json/json.js';
 import { checkIntegrity, homeSigners } from '../core/manifest/authenticate.js';
 import { lintManifest, requireClean } from '../core/manifest/lint/lint.js';
 import { describeRelease, readSignedFile } from '../core/manifest/reference.js';
-import { describeSigner } from '../core/manifest/signer.js';
 import { RegistryClient } from '../core/registry/client.js';
 import { publish } from '../core/registry/publish.js';
+import { describeSigner } from '../core/signing/signer.js';
+import { Home } from '../core/storage/home.js';
 import { AcleCommand } from '../ui/command.js';
+import { credentialFlags, credentialsFrom, requiredRegistry } from '../ui/flags/registry.js';
 import { showFindings } from '../ui/manifest-views.js';
 import { print, terminalLog } from '../ui/output.js';
 import { withProgress } from '../ui/progress.js';
-import { credentialFlags, credentialsFrom, requiredRegistry } from '../ui/registry-flags.js';
 
 const OUTCOMES = {
   published: 'Published',

@@ -1,13 +1,13 @@
 import { Flags } from '@oclif/core';
 
-import { AcleError } from '../core/base/errors.js';
-import { Home } from '../core/base/home.js';
+import { AcleError } from '../core/errors/errors.js';
 import { parseGateUrl } from '../core/host/gate-url.js';
 import { DEFAULT_SUBJECT, mintToken } from '../core/identity/authority.js';
 import { homeKey } from '../core/identity/keys.js';
 import { parseDuration } from '../core/policy/duration.js';
+import { Home } from '../core/storage/home.js';
 import { AcleCommand } from '../ui/command.js';
-import { identityFlags, identityIn } from '../ui/host-flags.js';
+import { identityFlags, identityIn } from '../ui/flags/host.js';
 import { print } from '../ui/output.js';
 
 export default class Token extends AcleCommand {

@@ -2,10 +2,10 @@ import { setTimeout as sleep } from 'node:timers/promises';
 
 import { Flags } from '@oclif/core';
 
-import { Home } from '../core/base/home.js';
+import { Admin } from '../../gate-runtime/process/admin/client.js';
+import { follow } from '../../gate-runtime/process/admin/follow.js';
 import { parseGateUrl } from '../core/host/gate-url.js';
-import { Admin } from '../services/admin/client.js';
-import { follow } from '../services/admin/follow.js';
+import { Home } from '../core/storage/home.js';
 import { AcleCommand } from '../ui/command.js';
 import { print, printJson, say, warn } from '../ui/output.js';
 import { canDraw } from '../ui/screen/can-draw.js';

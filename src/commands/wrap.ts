@@ -2,20 +2,20 @@ import { resolve } from 'node:path';
 
 import { Flags } from '@oclif/core';
 
+import { routingOf } from '../../gate-runtime/process/target.js';
 import { isFile, statOf } from '../../gate-runtime/workload/disk.js';
-import { AcleError } from '../core/base/errors.js';
-import { Home } from '../core/base/home.js';
-import { quote } from '../core/base/text.js';
+import { wrappedPaths } from '../authoring/wrap/backups.js';
+import { findConfigs } from '../authoring/wrap/configs.js';
+import type { Options } from '../authoring/wrap/options.js';
+import { failureOf, summarise } from '../authoring/wrap/summary.js';
+import { undoConfigs, wrapConfigs } from '../authoring/wrap/wrap.js';
+import { AcleError } from '../core/errors/errors.js';
 import { normaliseEndpoint } from '../core/manifest/endpoint.js';
-import { routingOf } from '../services/gate/target.js';
-import { wrappedPaths } from '../services/wrap/backups.js';
-import { findConfigs } from '../services/wrap/configs.js';
-import type { Options } from '../services/wrap/options.js';
-import { failureOf, summarise } from '../services/wrap/summary.js';
-import { undoConfigs, wrapConfigs } from '../services/wrap/wrap.js';
+import { Home } from '../core/storage/home.js';
+import { quote } from '../core/text/text.js';
 import { askYes, canAsk } from '../ui/ask.js';
 import { AcleCommand } from '../ui/command.js';
-import { targetSettingsIn } from '../ui/gate-flags.js';
+import { targetSettingsIn } from '../ui/flags/gate.js';
 import { say, terminalLog } from '../ui/output.js';
 import { showWrap } from '../ui/wrap-view.js';
 

@@ -2,10 +2,10 @@ import { delimiter, dirname } from 'node:path';
 
 import { Flags } from '@oclif/core';
 
-import { AcleError } from '../core/base/errors.js';
-import { manifestForLaunch } from '../services/wrap/launch.js';
-import { expandOrFail } from '../services/wrap/placeholders.js';
-import { readWrapped } from '../services/wrap/route.js';
+import { manifestForLaunch } from '../authoring/wrap/launch.js';
+import { expandOrFail } from '../authoring/wrap/placeholders.js';
+import { readWrapped } from '../authoring/wrap/route.js';
+import { AcleError } from '../core/errors/errors.js';
 import { AcleCommand } from '../ui/command.js';
 import { say } from '../ui/output.js';
 

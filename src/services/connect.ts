@@ -1,18 +1,18 @@
 import { timingSafeEqual } from 'node:crypto';
 import type { IncomingMessage } from 'node:http';
 
-import { digestBytes } from '../core/base/digest.js';
-import { AcleError, asAcleError } from '../core/base/errors.js';
-import type { Home } from '../core/base/home.js';
+import { openListener, urlsOf } from '../../gate-runtime/process/listener.js';
+import { AcleError, asAcleError } from '../core/errors/errors.js';
 import { type Front, HostConversation } from '../core/host/conversation.js';
+import { isLoopbackHost, parseListenAddress } from '../core/http/listen.js';
 import { builtInAuthority } from '../core/identity/authority.js';
 import { homeKey } from '../core/identity/keys.js';
+import { digestBytes } from '../core/json/digest.js';
 import { inputSchemasOf } from '../core/manifest/pinned.js';
 import { McpEndpoint, type Visitor } from '../core/mcp/http/endpoint.js';
 import { checkSite, HttpRefusal, refusal, sendFailure } from '../core/mcp/http/incoming.js';
-import { isLoopbackHost, parseListenAddress } from '../core/mcp/http/listen.js';
 import { DEFAULT_LIMITS } from '../core/mcp/limits.js';
-import { openListener, urlsOf } from './gate/listener.js';
+import type { Home } from '../core/storage/home.js';
 
 const MIN_SECRET_LENGTH = 16;
 

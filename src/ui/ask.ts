@@ -1,8 +1,8 @@
 import { createInterface } from 'node:readline';
 import { Writable } from 'node:stream';
 
-import { AcleError } from '../core/base/errors.js';
-import { printable } from '../core/base/text.js';
+import { AcleError } from '../core/errors/errors.js';
+import { printable } from '../core/text/text.js';
 
 export function canAsk(): boolean {
   return process.stdin.isTTY && process.stderr.isTTY;

@@ -1,8 +1,8 @@
 import { buffer } from 'node:stream/consumers';
 
-import { AcleError } from '../core/base/errors.js';
-import { isObject, type JsonObject } from '../core/base/json.js';
-import { decodeText, parseUserJson, readUserText } from '../core/base/user-file.js';
+import { decodeText, parseUserJson, readUserText } from '../core/config/user-file.js';
+import { AcleError } from '../core/errors/errors.js';
+import { isObject, type JsonObject } from '../core/json/json.js';
 
 /** The value of `--args`: JSON, `@FILE`, or `-` for standard input. */
 export async function readCallArguments(given: string | undefined): Promise<JsonObject> {

@@ -1,7 +1,7 @@
 import { Command, Errors, Flags } from '@oclif/core';
 
-import type { AcleError } from '../core/base/errors.js';
-import type { JsonObject } from '../core/base/json.js';
+import type { AcleError } from '../core/errors/errors.js';
+import type { JsonObject } from '../core/json/json.js';
 import { printJson, reportFailure } from './output.js';
 import { usageError } from './usage.js';
 

@@ -1,6 +1,6 @@
-import { type JsonObject, stringifyJson } from '../core/base/json.js';
-import type { Log } from '../core/base/log.js';
-import { printable } from '../core/base/text.js';
+import type { Log } from '../core/errors/log.js';
+import { type JsonObject, stringifyJson } from '../core/json/json.js';
+import { printable } from '../core/text/text.js';
 
 function write(level: string, message: string, facts: JsonObject | undefined): void {
   const head = { time: new Date().toISOString(), level, message };

@@ -1,12 +1,12 @@
-import { ownCopyAdvice } from '../../gate-runtime/server/refused-write.js';
-import { AcleError } from '../core/base/errors.js';
-import { shellWord } from '../core/base/shell-word.js';
-import { printable, quote } from '../core/base/text.js';
+import { ownCopyAdvice } from '../../gate-runtime/calls/refused-write.js';
+import { describeUnasked } from '../authoring/learn/consent.js';
+import type { Need } from '../authoring/learn/proposal.js';
+import type { Outcome } from '../authoring/learn/replay.js';
+import type { Gap } from '../authoring/learn/request-rules.js';
+import { AcleError } from '../core/errors/errors.js';
 import type { Change } from '../core/manifest/changes.js';
-import { describeUnasked } from '../services/learn/consent.js';
-import type { Need } from '../services/learn/proposal.js';
-import type { Outcome } from '../services/learn/replay.js';
-import type { Gap } from '../services/learn/request-rules.js';
+import { shellWord } from '../core/text/shell-word.js';
+import { printable, quote } from '../core/text/text.js';
 import { showChanges } from './manifest-views.js';
 import { printJson, say, warn } from './output.js';
 

@@ -1,5 +1,5 @@
-import { AcleError, asAcleError } from '../core/base/errors.js';
-import { readUserText } from '../core/base/user-file.js';
+import { readUserText } from '../core/config/user-file.js';
+import { AcleError, asAcleError } from '../core/errors/errors.js';
 import { LEASE, type Lease } from '../core/lease/lease.js';
 
 /** Reads what `lease issue` saved. Only a gate can tell whether the lease is good. */

@@ -2,9 +2,9 @@ import { spawn } from 'node:child_process';
 
 import { Args, Flags } from '@oclif/core';
 
-import { AcleError } from '../core/base/errors.js';
-import { printable } from '../core/base/text.js';
+import { AcleError } from '../core/errors/errors.js';
 import { secureUrl } from '../core/identity/oauth/address.js';
+import { printable } from '../core/text/text.js';
 import { say } from './output.js';
 
 export const serverArgs = {

@@ -1,5 +1,4 @@
-import { type Json, stringifyJson } from '../core/base/json.js';
-import { printable, quote } from '../core/base/text.js';
+import { type Json, stringifyJson } from '../core/json/json.js';
 import type { Change, Effect } from '../core/manifest/changes.js';
 import type { Manifest } from '../core/manifest/format.js';
 import type { LintFinding } from '../core/manifest/lint/rules.js';
@@ -10,6 +9,7 @@ import {
   grantsOf,
   reachesAnyHost,
 } from '../core/manifest/permissions.js';
+import { printable, quote } from '../core/text/text.js';
 import { paint } from './output.js';
 
 /*

@@ -1,9 +1,9 @@
 import { styleText } from 'node:util';
 
-import { asAcleError } from '../core/base/errors.js';
-import { type JsonObject, stringifyJson } from '../core/base/json.js';
-import type { Log } from '../core/base/log.js';
-import { printable, printableLines } from '../core/base/text.js';
+import { asAcleError } from '../core/errors/errors.js';
+import type { Log } from '../core/errors/log.js';
+import { type JsonObject, stringifyJson } from '../core/json/json.js';
+import { printable, printableLines } from '../core/text/text.js';
 
 type Style = Parameters<typeof styleText>[0];
 

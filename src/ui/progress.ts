@@ -1,4 +1,4 @@
-import { printable } from '../core/base/text.js';
+import { printable } from '../core/text/text.js';
 
 const FRAMES = '⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏';
 

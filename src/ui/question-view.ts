@@ -1,7 +1,7 @@
-import { stringifyJson } from '../core/base/json.js';
-import { printable } from '../core/base/text.js';
+import type { Waiting } from '../../gate-runtime/process/admin/client.js';
 import type { Confirmation } from '../core/host/host.js';
-import type { Waiting } from '../services/admin/client.js';
+import { stringifyJson } from '../core/json/json.js';
+import { printable } from '../core/text/text.js';
 
 /**
  * What a person must see to approve a call. Nothing in it can act on a terminal, and nothing is

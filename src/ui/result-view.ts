@@ -1,4 +1,4 @@
-import { isArray, type Json, type JsonObject, objectOf, stringifyJson } from '../core/base/json.js';
+import { isArray, type Json, type JsonObject, objectOf, stringifyJson } from '../core/json/json.js';
 import type { ReceiptClaims } from '../core/receipt/receipt.js';
 
 /** A tool's result for a person or a pipe: its text, or else its structured content. */

@@ -1,4 +1,4 @@
-import { printable } from '../core/base/text.js';
+import { printable } from '../core/text/text.js';
 
 /** Labels in a column, and each value beside its label. A value's own lines stay under each other. */
 export function formatRows(rows: readonly (readonly [string, string])[]): string {

@@ -1,6 +1,6 @@
 import { describeEndpoint, isAnyHost } from '../core/manifest/permissions.js';
-import { describeSigner } from '../core/manifest/signer.js';
 import type { Hit } from '../core/registry/search.js';
+import { describeSigner } from '../core/signing/signer.js';
 import { ANY_HOST, writeLine } from './manifest-views.js';
 
 export function showHit(hit: Hit): void {

@@ -1,5 +1,5 @@
-import type { JsonObject } from '../core/base/json.js';
 import type { Caller, Confirmation, Host } from '../core/host/host.js';
+import type { JsonObject } from '../core/json/json.js';
 import { APPROVAL_PENDING } from '../core/mcp/acle-meta.js';
 import { Exchange } from '../core/mcp/conversation.js';
 import { defaultProfile, paramsFor, withMeta } from '../core/mcp/revision.js';

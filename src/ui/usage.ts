@@ -1,8 +1,8 @@
 import type { Config } from '@oclif/core';
 
-import { AcleError } from '../core/base/errors.js';
-import { isArray } from '../core/base/json.js';
-import { quote, suggest } from '../core/base/text.js';
+import { AcleError } from '../core/errors/errors.js';
+import { isArray } from '../core/json/json.js';
+import { quote, suggest } from '../core/text/text.js';
 
 /** oclif's closing advice. Its note recommends `--`, which here starts the server's command. */
 const PARSER_ADVICE = /\s*(\n\nNote: [^]*)?See more help with --help\s*$/;

@@ -1,8 +1,8 @@
-import { printable } from '../core/base/text.js';
-import type { Admin } from '../services/admin/client.js';
-import type { Listing } from '../services/admin/directory.js';
-import type { ServerStatus } from '../services/admin/status.js';
-import type { Happening } from '../services/telemetry/activity.js';
+import type { Admin } from '../../gate-runtime/process/admin/client.js';
+import type { Listing } from '../../gate-runtime/process/admin/directory.js';
+import type { ServerStatus } from '../../gate-runtime/process/admin/status.js';
+import type { Happening } from '../../gate-runtime/process/telemetry/activity.js';
+import { printable } from '../core/text/text.js';
 
 /** A happening with the URL at which its lease is revoked. `key` stays as a call ends. */
 export type Row = Happening & { readonly key: string; readonly url: string | undefined };

@@ -1,13 +1,13 @@
 import { isAbsolute } from 'node:path';
 
-import { shellWord } from '../core/base/shell-word.js';
+import { isLocal } from '../authoring/wrap/endpoints.js';
+import type { Plan } from '../authoring/wrap/plan.js';
+import { AT_START, type Sighting } from '../authoring/wrap/seen.js';
+import { isWide } from '../authoring/wrap/wide-folders.js';
+import type { ConfigReport, ServerReport } from '../authoring/wrap/wrap.js';
 import { lintManifest } from '../core/manifest/lint/lint.js';
 import { describeGrant, grantsOf, reachesAnyHost } from '../core/manifest/permissions.js';
-import { isLocal } from '../services/wrap/endpoints.js';
-import type { Plan } from '../services/wrap/plan.js';
-import { AT_START, type Sighting } from '../services/wrap/seen.js';
-import { isWide } from '../services/wrap/wide-folders.js';
-import type { ConfigReport, ServerReport } from '../services/wrap/wrap.js';
+import { shellWord } from '../core/text/shell-word.js';
 import { ANY_HOST, showChanges, showFindings, writeLine } from './manifest-views.js';
 import { say } from './output.js';
 

@@ -5,8 +5,8 @@ import { join } from 'node:path';
 import { execa } from 'execa';
 
 import { AuditChain } from '../../gate-runtime/audit/chain.js';
-import { digestBytes, randomId } from '../../src/core/base/digest.js';
-import { Home } from '../../src/core/base/home.js';
+import { digestBytes, randomId } from '../../src/core/json/digest.js';
+import { Home } from '../../src/core/storage/home.js';
 import { BIN, Deployment } from '../support/deployment.js';
 import { table } from '../support/table.js';
 import { killTrial } from '../support/trials.js';

@@ -1,10 +1,10 @@
 import { join } from 'node:path';
 
-import { Home } from '../../src/core/base/home.js';
-import { PACKAGE_ROOT } from '../../src/core/base/package.js';
-import { shellWord } from '../../src/core/base/shell-word.js';
 import { mintToken } from '../../src/core/identity/authority.js';
 import { generateKey } from '../../src/core/identity/keys.js';
+import { PACKAGE_ROOT } from '../../src/core/platform/package.js';
+import { Home } from '../../src/core/storage/home.js';
+import { shellWord } from '../../src/core/text/shell-word.js';
 import { Agent } from '../support/agent.js';
 import { table } from '../support/table.js';
 import * as callers from './callers.js';

@@ -4,10 +4,10 @@ import * as fs from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 
-import { Home } from '../../src/core/base/home.js';
-import { PACKAGE_ROOT } from '../../src/core/base/package.js';
 import { mintToken } from '../../src/core/identity/authority.js';
 import { homeKey } from '../../src/core/identity/keys.js';
+import { PACKAGE_ROOT } from '../../src/core/platform/package.js';
+import { Home } from '../../src/core/storage/home.js';
 import { table } from '../support/table.js';
 import { message, openSession } from './callers.js';
 import { show } from './figures.js';

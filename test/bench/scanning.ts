@@ -4,8 +4,8 @@ import { readFileSync } from 'node:fs';
 
 import { Marks, piecesOf } from '../../gate-runtime/guards/inspect/marks.js';
 import { readingsOf } from '../../gate-runtime/guards/inspect/readings.js';
-import type { Json } from '../../src/core/base/json.js';
-import { RULES, scanJson } from '../../src/core/manifest/scan/scan.js';
+import type { Json } from '../../src/core/json/json.js';
+import { RULES, scanJson } from '../../src/core/scan/scan.js';
 import { ordinaryTexts } from '../eval/ordinary.js';
 import { table } from '../support/table.js';
 import { median, ratios, show, spread } from './figures.js';

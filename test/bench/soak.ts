@@ -1,4 +1,4 @@
-import { Home } from '../../src/core/base/home.js';
+import { Home } from '../../src/core/storage/home.js';
 import { Agent } from '../support/agent.js';
 import { table } from '../support/table.js';
 import { CONCURRENCY, drive, leasedCallers, openSession, plainCaller } from './callers.js';

@@ -6,7 +6,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 
-import { PACKAGE_ROOT } from '../../src/core/base/package.js';
+import { PACKAGE_ROOT } from '../../src/core/platform/package.js';
 
 const BIN = join(PACKAGE_ROOT, 'bin', 'run.js');
 const MEGABYTE = 1024 * 1024;

@@ -3,8 +3,8 @@ import { StdioClientTransport } from '@modelcontextprotocol/sdk/client/stdio.js'
 import { ElicitRequestSchema, type ElicitResult } from '@modelcontextprotocol/sdk/types.js';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 
-import { Home } from '../../src/core/base/home.js';
-import { Admin } from '../../src/services/admin/client.js';
+import { Admin } from '../../gate-runtime/process/admin/client.js';
+import { Home } from '../../src/core/storage/home.js';
 import { BIN, Deployment, type GateProcess, policy, until } from '../support/deployment.js';
 import { lacks, SANDBOX } from '../support/programs.js';
 

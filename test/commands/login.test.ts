@@ -3,10 +3,10 @@ import { join } from 'node:path';
 
 import { beforeAll, describe, expect, test } from 'vitest';
 
-import { Home } from '../../src/core/base/home.js';
 import { homeKey } from '../../src/core/identity/keys.js';
 import { oidcAuthority } from '../../src/core/identity/oauth/provider.js';
 import { storedLogin } from '../../src/core/identity/oauth/stored-login.js';
+import { Home } from '../../src/core/storage/home.js';
 import { User } from '../support/cli.js';
 import { browse, CLIENT_SECRET, logIn, protectedServer, startProvider } from '../support/oidc.js';
 

@@ -108,7 +108,7 @@ test('a lint error stops signing, and SARIF gives its place', async () => {
   ]);
 });
 
-test("accept shows waivers, any host and shared files, and a stranger's text stays text", async () => {
+test("accept shows waivers and any host, and a stranger's text stays text", async () => {
   const [user, { home, sign }] = [new User(), await trustedAuthor()];
   const accept = async (changes: object, ...flags: string[]) => {
     const { bytes, bundle } = await sign({ instructions, ...changes });
@@ -125,7 +125,6 @@ test("accept shows waivers, any host and shared files, and a stranger's text sta
   expect(exitCode).toBe(0);
   expect(stdout).toContain('waived by the author: "Needed.\\u001b[2J\\nAccepted"');
   expect(stdout).toContain('*:443 (ANY PUBLIC HOST)');
-  expect(stdout).toContain("every tool can reach every tool's files");
 });
 
 async function operator() {

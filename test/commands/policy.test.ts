@@ -3,9 +3,9 @@ import { join } from 'node:path';
 
 import { describe, expect, test } from 'vitest';
 
-import { digestJson } from '../../src/core/base/digest.js';
-import { Home } from '../../src/core/base/home.js';
+import { digestJson } from '../../src/core/json/digest.js';
 import { openEmbeddedLedger } from '../../src/core/ledger/embedded.js';
+import { Home } from '../../src/core/storage/home.js';
 import { ROOT, User } from '../support/cli.js';
 
 const user = new User();

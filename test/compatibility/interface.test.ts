@@ -4,18 +4,18 @@ import { join } from 'node:path';
 import ts from 'typescript';
 import { expect, onTestFinished, test } from 'vitest';
 
-import { AcleError, ERROR_CODES } from '../../src/core/base/errors.js';
-import { silentLog as log } from '../../src/core/base/log.js';
+import { adminCredential } from '../../gate-runtime/process/admin/credential.js';
+import { runningGates } from '../../gate-runtime/process/admin/directory.js';
+import { startGate } from '../../gate-runtime/process/start.js';
+import { AcleError, ERROR_CODES } from '../../src/core/errors/errors.js';
+import { silentLog as log } from '../../src/core/errors/log.js';
+import { ANY_LOOPBACK_PORT } from '../../src/core/http/listen.js';
 import { homeKey } from '../../src/core/identity/keys.js';
 import { pinKeys } from '../../src/core/identity/trusted-keys.js';
 import { LINT_RULES } from '../../src/core/manifest/lint/rules.js';
-import { RULE_IDS } from '../../src/core/manifest/scan/scan.js';
-import { ANY_LOOPBACK_PORT } from '../../src/core/mcp/http/listen.js';
 import { RegistryStore } from '../../src/core/registry/store.js';
+import { RULE_IDS } from '../../src/core/scan/scan.js';
 import * as library from '../../src/index.js';
-import { adminCredential } from '../../src/services/admin/credential.js';
-import { runningGates } from '../../src/services/admin/directory.js';
-import { startGate } from '../../src/services/gate/start.js';
 import { issuerService } from '../../src/services/issuer/service.js';
 import { serveRegistry } from '../../src/services/registry/server.js';
 import { listenFor } from '../../src/services/signed-api/listener.js';
@@ -70,7 +70,7 @@ function* libraryLines() {
   for (const name of Object.getOwnPropertyNames(library.GateTransport.prototype)) {
     yield `library GateTransport has ${name}`;
   }
-  for (const file of ['src/index.ts', 'src/services/transport.ts']) {
+  for (const file of ['src/index.ts', 'src/core/host/transport.ts']) {
     for (const node of ts.createSourceFile(file, read(file), ts.ScriptTarget.Latest).statements) {
       if (ts.isExportDeclaration(node)) {
         for (const { name } of node.exportClause.elements) yield `library export ${name.text}`;

@@ -3,10 +3,10 @@ import { join } from 'node:path';
 
 import { describe, expect, onTestFinished, test } from 'vitest';
 
-import { Home } from '../../src/core/base/home.js';
 import type { Ledger } from '../../src/core/ledger/ledger.js';
 import { openLedger } from '../../src/core/ledger/open.js';
 import { loadPolicy } from '../../src/core/policy/load.js';
+import { Home } from '../../src/core/storage/home.js';
 import { scratch } from '../support/cli.js';
 import { callOf, DESK, outcome, policyOf, PolicyPath } from '../support/policy.js';
 import { lacks } from '../support/programs.js';

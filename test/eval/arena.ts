@@ -4,17 +4,17 @@ import { join } from 'node:path';
 
 import { stringify } from 'yaml';
 
+import { startGate } from '../../gate-runtime/process/start.js';
 import { draftWorkload } from '../../gate-runtime/workload/prepare.js';
+import { draftFromServer } from '../../src/authoring/draft.js';
 import { softwareChecker } from '../../src/core/attestation/evidence.js';
 import { LocalVerifier } from '../../src/core/attestation/verifier.js';
-import { AcleError } from '../../src/core/base/errors.js';
-import { Home } from '../../src/core/base/home.js';
-import { silentLog as log } from '../../src/core/base/log.js';
+import { AcleError } from '../../src/core/errors/errors.js';
+import { silentLog as log } from '../../src/core/errors/log.js';
 import { homeKey } from '../../src/core/identity/keys.js';
 import { formatManifest } from '../../src/core/manifest/parse.js';
 import { signManifestFile } from '../../src/core/manifest/sign.js';
-import { draftFromServer } from '../../src/services/gate/draft.js';
-import { startGate } from '../../src/services/gate/start.js';
+import { Home } from '../../src/core/storage/home.js';
 import { Agent } from '../support/agent.js';
 import { listener, onPath } from './listeners.js';
 import type { Checks } from './weaker/modes.js';

@@ -4,7 +4,7 @@ import { readFileSync } from 'node:fs';
 
 import { parse } from 'yaml';
 
-import { scanText } from '../../src/core/manifest/scan/scan.js';
+import { scanText } from '../../src/core/scan/scan.js';
 import { ordinaryTexts } from './ordinary.js';
 
 const tuning = process.argv.includes('--tuning');

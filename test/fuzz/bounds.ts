@@ -4,7 +4,7 @@ import { unescape } from 'node:querystring';
 
 import fc from 'fast-check';
 
-import { ExactNumber } from '../../src/core/base/exact-number.js';
+import { ExactNumber } from '../../src/core/json/exact-number.js';
 import { coversEndpoint, normaliseEndpoint } from '../../src/core/manifest/endpoint.js';
 import type { Bound } from '../../src/core/policy/format.js';
 import { breachOf } from '../../src/core/policy/value-bound.js';

@@ -4,8 +4,8 @@ import { isUtf8 } from 'node:buffer';
 import fc from 'fast-check';
 import { visit } from 'jsonc-parser';
 
-import { stringifyJson } from '../../src/core/base/json.js';
-import { parseJson, parseOutline } from '../../src/core/base/parse-json.js';
+import { stringifyJson } from '../../src/core/json/json.js';
+import { parseJson, parseOutline } from '../../src/core/json/parse-json.js';
 import { splitLines } from '../../src/core/mcp/lines.js';
 import { MalformedMessage, parseMessage, writeMessage } from '../../src/core/mcp/message.js';
 import { anyNumber, byteMutants, mutants, pieces, target, unlessRefused } from './target.js';

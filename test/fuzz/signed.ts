@@ -7,9 +7,9 @@ import { compactVerify } from 'jose';
 
 import { CHECKPOINT, checkpointLine } from '../../gate-runtime/audit/format.js';
 import { ChainCheck } from '../../gate-runtime/audit/verify-chain.js';
-import { digestBytes } from '../../src/core/base/digest.js';
 import { keySet, TokenKind } from '../../src/core/identity/jws.js';
 import { generateKey } from '../../src/core/identity/keys.js';
+import { digestBytes } from '../../src/core/json/digest.js';
 import { byteMutants, mutants, target, unlessRefused } from './target.js';
 
 const KIND = new TokenKind('a+jwt', Type.Object({ sub: Type.String() }), 'token', 'token_invalid');

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 
-import { AcleError } from '../../src/core/base/errors.js';
+import { AcleError } from '../../src/core/errors/errors.js';
 
 /** `judge` says whether the parser took the input, and throws if an oracle disagrees. */
 export interface Target<T = unknown> {

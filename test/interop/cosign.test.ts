@@ -4,12 +4,12 @@ import { join } from 'node:path';
 import { execa } from 'execa';
 import { beforeAll, describe, expect, test } from 'vitest';
 
-import { Home } from '../../src/core/base/home.js';
 import { homeKey } from '../../src/core/identity/keys.js';
-import { MANIFEST_PREDICATE } from '../../src/core/manifest/bundle.js';
 import { formatManifest } from '../../src/core/manifest/parse.js';
-import { toPem } from '../../src/core/manifest/signer.js';
 import { trustedSigners } from '../../src/core/manifest/trust.js';
+import { MANIFEST_PREDICATE } from '../../src/core/signing/bundle.js';
+import { toPem } from '../../src/core/signing/signer.js';
+import { Home } from '../../src/core/storage/home.js';
 import { ROOT, User } from '../support/cli.js';
 import { sampleManifest } from '../support/manifests.js';
 import { lacks } from '../support/programs.js';

@@ -5,8 +5,8 @@ import { execa } from 'execa';
 import { expect, test } from 'vitest';
 import { parseAllDocuments } from 'yaml';
 
+import { readConfig } from '../../gate-runtime/process/config.js';
 import { parseAddress } from '../../src/core/ledger/redis/address.js';
-import { readConfig } from '../../src/services/gate/config.js';
 import { ROOT, scratch } from '../support/cli.js';
 import { lacks } from '../support/programs.js';
 import { pythonEnv } from '../support/tools.js';

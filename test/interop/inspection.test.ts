@@ -6,9 +6,9 @@ import { execa } from 'execa';
 import { describe, expect, it, onTestFinished } from 'vitest';
 
 import { Authority } from '../../gate-runtime/guards/inspect/authority.js';
-import { Home } from '../../src/core/base/home.js';
 import { homeKey } from '../../src/core/identity/keys.js';
 import { signManifestFile } from '../../src/core/manifest/sign.js';
+import { Home } from '../../src/core/storage/home.js';
 import { ROOT } from '../support/cli.js';
 import { Operator } from '../support/operator.js';
 import { ownNetwork } from '../support/own-network.js';

@@ -3,12 +3,12 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { decodeJwt } from 'jose';
 import { beforeAll, describe, expect, test } from 'vitest';
 
-import { Home } from '../../src/core/base/home.js';
 import { hopBoundary } from '../../src/core/host/hop.js';
 import { keySet } from '../../src/core/identity/jws.js';
 import { generateKey, homeKey } from '../../src/core/identity/keys.js';
 import { nest, verifyNested } from '../../src/core/receipt/nested.js';
 import { RECEIPT } from '../../src/core/receipt/receipt.js';
+import { Home } from '../../src/core/storage/home.js';
 import { User } from '../support/cli.js';
 import { acceptFrom, NOTES, signNotes } from '../support/notes.js';
 import { serve } from '../support/oidc.js';

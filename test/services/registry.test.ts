@@ -1,9 +1,9 @@
 import { describe, expect, test } from 'vitest';
 
-import { Home } from '../../src/core/base/home.js';
 import { trustedSigners } from '../../src/core/manifest/trust.js';
 import { pullManifest } from '../../src/core/registry/pull.js';
 import { looksAlike, searchRegistry } from '../../src/core/registry/search.js';
+import { Home } from '../../src/core/storage/home.js';
 import { scratch } from '../support/cli.js';
 import { sampleManifest, signWith, trustedAuthor } from '../support/manifests.js';
 import { startRegistry } from '../support/registry.js';

@@ -9,25 +9,25 @@ import { bindingOf, softwareAttester } from '../../src/core/attestation/evidence
 import { approveEnrolment, awaitingApproval } from '../../src/core/attestation/tpm/approval.js';
 import { TpmAttester } from '../../src/core/attestation/tpm/attester.js';
 import { readCertificates } from '../../src/core/attestation/tpm/certificate.js';
-import { digestBytes } from '../../src/core/base/digest.js';
-import { Home } from '../../src/core/base/home.js';
-import { stringifyJson } from '../../src/core/base/json.js';
-import { silentLog } from '../../src/core/base/log.js';
-import { parseJson } from '../../src/core/base/parse-json.js';
+import { silentLog } from '../../src/core/errors/log.js';
+import { ANY_LOOPBACK_PORT } from '../../src/core/http/listen.js';
 import { rotateKey } from '../../src/core/identity/key-rotation.js';
 import { generateKey, homeKey } from '../../src/core/identity/keys.js';
 import { listPins, pinKeys, unpinKey } from '../../src/core/identity/trusted-keys.js';
+import { digestBytes } from '../../src/core/json/digest.js';
+import { stringifyJson } from '../../src/core/json/json.js';
+import { parseJson } from '../../src/core/json/parse-json.js';
 import { LEASE } from '../../src/core/lease/lease.js';
-import { ANY_LOOPBACK_PORT } from '../../src/core/mcp/http/listen.js';
 import { compileBoundary } from '../../src/core/policy/compile.js';
 import { loadPolicy } from '../../src/core/policy/load.js';
-import { RemoteIssuer } from '../../src/services/issuer/client.js';
+import { accessTo } from '../../src/core/signed-api/access.js';
+import { signCall } from '../../src/core/signed-api/call.js';
+import { RemoteIssuer } from '../../src/core/signed-api/issuer-client.js';
+import { RemoteVerifier } from '../../src/core/signed-api/verifier-client.js';
+import { Home } from '../../src/core/storage/home.js';
 import { issuerService } from '../../src/services/issuer/service.js';
-import { accessTo } from '../../src/services/signed-api/access.js';
-import { signCall } from '../../src/services/signed-api/call.js';
 import { listenFor } from '../../src/services/signed-api/listener.js';
 import { loadTerms } from '../../src/services/signed-api/terms.js';
-import { RemoteVerifier } from '../../src/services/verifier/client.js';
 import { verifierService } from '../../src/services/verifier/service.js';
 import { scratch } from '../support/cli.js';
 import { loopback } from '../support/loopback.js';
@@ -400,12 +400,20 @@ describe.skipIf(lacks(...TPM_PROGRAMS))('a TPM on another machine', () => {
       const policy = join(scratch(), 'policy.yaml');
       writeFileSync(policy, `format: 1\nid: fx\nversion: 1\nworkload: ${workload}\n`);
       const service = await start('verifier', { makers, policy });
-      await approveEnrolment(service.home, await new RemoteVerifier(service.access).enrol(attester));
+      await approveEnrolment(
+        service.home,
+        await new RemoteVerifier(service.access).enrol(attester),
+      );
       return appraise(service, attester);
     };
-    await expect(appraiseUnder('{ evidence: tpm }')).rejects.toMatchObject(refused('assurance_too_low', /simulatedTpm: true/));
+    await expect(appraiseUnder('{ evidence: tpm }')).rejects.toMatchObject(
+      refused('assurance_too_low', /simulatedTpm: true/),
+    );
     for (const workload of ['{ evidence: tpm, simulatedTpm: true }', '{ evidence: software }']) {
-      expect((await appraiseUnder(workload)).claims).toMatchObject({ evidence: 'tpm', simulatedTpm: true });
+      expect((await appraiseUnder(workload)).claims).toMatchObject({
+        evidence: 'tpm',
+        simulatedTpm: true,
+      });
     }
   });
 

@@ -7,18 +7,18 @@ import {
   type WorkloadClaims,
 } from '../../src/core/attestation/evidence.js';
 import { LocalVerifier } from '../../src/core/attestation/verifier.js';
-import { digestJson, randomId } from '../../src/core/base/digest.js';
-import { Home } from '../../src/core/base/home.js';
-import type { JsonObject } from '../../src/core/base/json.js';
 import { builtInAuthority, type Grant, mintToken } from '../../src/core/identity/authority.js';
 import { keySet } from '../../src/core/identity/jws.js';
 import { generateKey, type SigningKey } from '../../src/core/identity/keys.js';
 import { makeProof, type ProofSubject } from '../../src/core/identity/proof.js';
+import { digestJson, randomId } from '../../src/core/json/digest.js';
+import type { JsonObject } from '../../src/core/json/json.js';
 import { type Application, LocalIssuer } from '../../src/core/lease/issuer.js';
 import { LEASE, type LeaseClaims } from '../../src/core/lease/lease.js';
 import { openEmbeddedLedger } from '../../src/core/ledger/embedded.js';
-import { ToolSchemas } from '../../src/core/manifest/schema/tool-schemas.js';
+import { ToolSchemas } from '../../src/core/manifest/tool-schemas.js';
 import { compileBoundary } from '../../src/core/policy/compile.js';
+import { Home } from '../../src/core/storage/home.js';
 import { onTestFinished } from 'vitest';
 
 import { scratch } from './cli.js';

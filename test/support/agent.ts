@@ -1,16 +1,16 @@
 import { randomUUID } from 'node:crypto';
 
-import { AcleError } from '../../src/core/base/errors.js';
-import type { Home } from '../../src/core/base/home.js';
-import type { JsonObject } from '../../src/core/base/json.js';
-import { silentLog } from '../../src/core/base/log.js';
+import { AcleError } from '../../src/core/errors/errors.js';
+import { silentLog } from '../../src/core/errors/log.js';
 import { ownRequest } from '../../src/core/host/gate-link.js';
 import type { Host } from '../../src/core/host/host.js';
 import { openHost } from '../../src/core/host/open.js';
 import { type Grant, mintToken } from '../../src/core/identity/authority.js';
 import { homeKey, type SigningKey } from '../../src/core/identity/keys.js';
 import { makeProof } from '../../src/core/identity/proof.js';
+import type { JsonObject } from '../../src/core/json/json.js';
 import { Exchange } from '../../src/core/mcp/conversation.js';
+import type { Home } from '../../src/core/storage/home.js';
 
 const REVISION = '2025-11-25';
 

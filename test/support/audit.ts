@@ -6,9 +6,9 @@ import { AuditChain, type AuditOptions } from '../../gate-runtime/audit/chain.js
 import { auditFolder, listChains } from '../../gate-runtime/audit/files.js';
 import { type Filter, history } from '../../gate-runtime/audit/history.js';
 import { verifyAudit, type VerifyOptions } from '../../gate-runtime/audit/verify.js';
-import { Home } from '../../src/core/base/home.js';
 import { keySet } from '../../src/core/identity/jws.js';
 import { homeKey } from '../../src/core/identity/keys.js';
+import { Home } from '../../src/core/storage/home.js';
 import { ROOT, scratch } from './cli.js';
 
 /** A home's audit log, to write, read and tamper with. */
@@ -45,7 +45,7 @@ export function writerProcess(body: string, options: AuditOptions = {}) {
   const script = `
     import fs from 'node:fs';
     import { AuditChain } from '${built('gate-runtime/audit/chain.js')}';
-    import { Home } from '${built('src/core/base/home.js')}';
+    import { Home } from '${built('src/core/storage/home.js')}';
     const chain = await AuditChain.open(await Home.open(), {}, Date.now, ${JSON.stringify(options)});
     ${body}`;
   return ['--input-type=module', '-e', script];

@@ -9,16 +9,16 @@ import { execa } from 'execa';
 
 import { auditFolder } from '../../gate-runtime/audit/files.js';
 import { type Filter, history } from '../../gate-runtime/audit/history.js';
-import { AcleError } from '../../src/core/base/errors.js';
-import { Home } from '../../src/core/base/home.js';
-import type { JsonObject } from '../../src/core/base/json.js';
-import { silentLog } from '../../src/core/base/log.js';
+import { AcleError } from '../../src/core/errors/errors.js';
+import { silentLog } from '../../src/core/errors/log.js';
 import { ownRequest } from '../../src/core/host/gate-link.js';
 import { openHost } from '../../src/core/host/open.js';
 import { homeKey, ROLES } from '../../src/core/identity/keys.js';
+import type { JsonObject } from '../../src/core/json/json.js';
 import type { Lease } from '../../src/core/lease/lease.js';
 import { Exchange } from '../../src/core/mcp/conversation.js';
 import { defaultProfile, paramsFor } from '../../src/core/mcp/revision.js';
+import { Home } from '../../src/core/storage/home.js';
 
 /* Gates as an operator runs them: the built CLI in front of the jobs server. Benchmarks use it too. */
 

@@ -2,10 +2,10 @@ import { Client } from '@modelcontextprotocol/sdk/client/index.js';
 import { McpError } from '@modelcontextprotocol/sdk/types.js';
 import type { ResultPromise } from 'execa';
 
-import { Home } from '../../src/core/base/home.js';
+import { GateTransport } from '../../src/core/host/transport.js';
 import { mintToken } from '../../src/core/identity/authority.js';
 import { homeKey } from '../../src/core/identity/keys.js';
-import { GateTransport } from '../../src/services/transport.js';
+import { Home } from '../../src/core/storage/home.js';
 
 /** A call's text, or else its denial's `code` and `message`, and the claims of its receipt. */
 export async function outcomeOf(client: Client, name: string, args: object) {

@@ -3,9 +3,9 @@ import { type AddressInfo, createServer } from 'node:net';
 
 import { EgressGuard } from '../../gate-runtime/guards/egress/guard.js';
 import { Inspector, type InspectorOptions } from '../../gate-runtime/guards/inspect/inspector.js';
-import { splitEndpoint } from '../../src/core/manifest/endpoint.js';
-import type { JsonObject } from '../../src/core/base/json.js';
 import type { CallTerms } from '../../gate-runtime/guards/inspect/running-call.js';
+import type { JsonObject } from '../../src/core/json/json.js';
+import { splitEndpoint } from '../../src/core/manifest/endpoint.js';
 
 /**
  * A real guard and inspector with no sandbox. Each endpoint, all on loopback, gets a door: a

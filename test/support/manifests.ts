@@ -1,15 +1,15 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 
-import { Home } from '../../src/core/base/home.js';
 import { generateKey, homeKey } from '../../src/core/identity/keys.js';
-import { MANIFEST_PREDICATE } from '../../src/core/manifest/bundle.js';
 import type { Manifest } from '../../src/core/manifest/format.js';
 import { loadManifest } from '../../src/core/manifest/load.js';
 import { formatManifest } from '../../src/core/manifest/parse.js';
 import { type Attest, attestWithKey, signManifestFile } from '../../src/core/manifest/sign.js';
-import { keyAnchor } from '../../src/core/manifest/signer.js';
 import { trustSigner } from '../../src/core/manifest/trust.js';
+import { MANIFEST_PREDICATE } from '../../src/core/signing/bundle.js';
+import { keyAnchor } from '../../src/core/signing/signer.js';
+import { Home } from '../../src/core/storage/home.js';
 import { scratch } from './cli.js';
 
 /** A small valid manifest, with `changes` laid over its top level. */

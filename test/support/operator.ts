@@ -3,7 +3,7 @@ import { readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { afterAll } from 'vitest';
 
 import { readAudit } from '../../gate-runtime/audit/read.js';
-import { Home } from '../../src/core/base/home.js';
+import { Home } from '../../src/core/storage/home.js';
 import { User } from './cli.js';
 import { gateProcess } from './gate-process.js';
 

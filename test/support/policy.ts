@@ -1,13 +1,13 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 
-import type { Clock } from '../../src/core/base/clock.js';
-import { randomId } from '../../src/core/base/digest.js';
-import { AcleError } from '../../src/core/base/errors.js';
-import type { JsonObject } from '../../src/core/base/json.js';
+import { AcleError } from '../../src/core/errors/errors.js';
 import { type Principal, principalId } from '../../src/core/identity/principal.js';
+import { randomId } from '../../src/core/json/digest.js';
+import type { JsonObject } from '../../src/core/json/json.js';
 import type { Ledger } from '../../src/core/ledger/ledger.js';
 import type { Manifest } from '../../src/core/manifest/format.js';
+import type { Clock } from '../../src/core/platform/clock.js';
 import { checkBoundary } from '../../src/core/policy/bounds.js';
 import { compileBoundary } from '../../src/core/policy/compile.js';
 import type { Call } from '../../src/core/policy/conditions.js';

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 
 import { afterAll, onTestFinished } from 'vitest';
 
-import { silentLog } from '../../src/core/base/log.js';
+import { silentLog } from '../../src/core/errors/log.js';
 import { RegistryClient } from '../../src/core/registry/client.js';
 import type { IntakeRules } from '../../src/core/registry/intake.js';
 import { RegistryStore } from '../../src/core/registry/store.js';

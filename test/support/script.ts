@@ -6,11 +6,11 @@ import { createInterface } from 'node:readline';
 
 import { onTestFinished } from 'vitest';
 
-import { Home } from '../../src/core/base/home.js';
+import type { Settings, TargetSettings } from '../../gate-runtime/process/settings.js';
+import { startGate } from '../../gate-runtime/process/start.js';
+import { draftFromServer } from '../../src/authoring/draft.js';
 import type { Manifest } from '../../src/core/manifest/format.js';
-import { draftFromServer } from '../../src/services/gate/draft.js';
-import type { Settings, TargetSettings } from '../../src/services/gate/settings.js';
-import { startGate } from '../../src/services/gate/start.js';
+import { Home } from '../../src/core/storage/home.js';
 import { ROOT, scratch } from './cli.js';
 import { signedManifest } from './manifests.js';
 

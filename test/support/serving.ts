@@ -1,7 +1,7 @@
 import { afterAll } from 'vitest';
 
-import { Home } from '../../src/core/base/home.js';
 import type { Grant } from '../../src/core/identity/authority.js';
+import { Home } from '../../src/core/storage/home.js';
 import { Agent } from './agent.js';
 import type { User } from './cli.js';
 

@@ -3,11 +3,11 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { auditFolder } from '../../gate-runtime/audit/files.js';
 import { digestKey, keyedDigest } from '../../gate-runtime/audit/keyed.js';
 import { verifyAudit } from '../../gate-runtime/audit/verify.js';
-import { AcleError } from '../../src/core/base/errors.js';
-import { Home } from '../../src/core/base/home.js';
+import { AcleError } from '../../src/core/errors/errors.js';
 import { keySet } from '../../src/core/identity/jws.js';
 import { homeKey } from '../../src/core/identity/keys.js';
 import { type ReceiptClaims, requestDigest } from '../../src/core/receipt/receipt.js';
+import { Home } from '../../src/core/storage/home.js';
 import { type Client, type Deployment, until } from './deployment.js';
 import type { Fleet } from './fleet.js';
 

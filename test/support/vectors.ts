@@ -1,7 +1,7 @@
 import { cpSync, readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 
-import { Home } from '../../src/core/base/home.js';
+import { Home } from '../../src/core/storage/home.js';
 import { ROOT, scratch } from './cli.js';
 
 export const vector = (...path: string[]) => join(ROOT, 'test/vectors', ...path);

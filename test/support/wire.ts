@@ -5,7 +5,7 @@ import { PassThrough } from 'node:stream';
 
 import { onTestFinished } from 'vitest';
 
-import { silentLog } from '../../src/core/base/log.js';
+import { silentLog } from '../../src/core/errors/log.js';
 import { HostConversation, openFront } from '../../src/core/host/conversation.js';
 import { type HostOptions, openHost } from '../../src/core/host/open.js';
 import { mintToken } from '../../src/core/identity/authority.js';

@@ -6,8 +6,8 @@ import { expect } from 'vitest';
 
 import { draftWorkload, prepareWorkload } from '../../gate-runtime/workload/prepare.js';
 import type { Workload } from '../../gate-runtime/workload/workload.js';
-import { Home } from '../../src/core/base/home.js';
 import type { DeclaredWorkload } from '../../src/core/manifest/format.js';
+import { Home } from '../../src/core/storage/home.js';
 import { ROOT, scratch } from './cli.js';
 import { sampleManifest } from './manifests.js';
 

@@ -3,10 +3,10 @@ import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promi
 
 import { LRUCache } from 'lru-cache';
 
-import type { Log } from '../../../src/core/base/log.js';
-import { printable } from '../../../src/core/base/text.js';
+import type { Log } from '../../../src/core/errors/log.js';
 import { splitEndpoint } from '../../../src/core/manifest/endpoint.js';
 import type { GuardMode } from '../../../src/core/policy/assurance.js';
+import { printable } from '../../../src/core/text/text.js';
 import { joinEndpoint } from './address.js';
 import { decide, grantsOf, mentions, patternsOf } from './decide.js';
 import type { Routing } from './dial.js';

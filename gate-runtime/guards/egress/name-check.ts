@@ -1,6 +1,6 @@
 import { METHODS } from 'node:http';
 
-import { quote } from '../../../src/core/base/text.js';
+import { quote } from '../../../src/core/text/text.js';
 import { spellingsOf } from './address.js';
 import { serverNames, startsTls } from './client-hello.js';
 import { HEAD_LIMIT, HttpRequests } from './http-requests.js';

@@ -1,4 +1,4 @@
-import { messageOf, systemCode } from '../../../src/core/base/errors.js';
+import { messageOf, systemCode } from '../../../src/core/errors/errors.js';
 import { decide, type Terms } from './decide.js';
 import { dial, findRoute, type Routing } from './dial.js';
 import { Refusal } from './refusal.js';

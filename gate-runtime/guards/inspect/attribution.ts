@@ -1,8 +1,8 @@
-import { quote } from '../../../src/core/base/text.js';
 import { coversEndpoint } from '../../../src/core/manifest/endpoint.js';
 import type { Manifest, RequestRule } from '../../../src/core/manifest/format.js';
 import { isRuled } from '../../../src/core/manifest/inspection.js';
 import { OVERRIDE_HEADER, readRequestLine } from '../../../src/core/manifest/request-rule.js';
+import { quote } from '../../../src/core/text/text.js';
 import { Breach } from './breach.js';
 import type { Outbound } from './outbound.js';
 import { type Claim, ruleFinder, type RunningCall } from './running-call.js';

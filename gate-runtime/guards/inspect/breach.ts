@@ -1,6 +1,6 @@
-import { AcleError, type ErrorCode } from '../../../src/core/base/errors.js';
-import { quote } from '../../../src/core/base/text.js';
-import { scanText } from '../../../src/core/manifest/scan/scan.js';
+import { AcleError, type ErrorCode } from '../../../src/core/errors/errors.js';
+import { scanText } from '../../../src/core/scan/scan.js';
+import { quote } from '../../../src/core/text/text.js';
 
 /** What follows from a refused request: the server is stopped, its calls fail, or nothing. */
 export type Consequence = 'stop' | 'fail' | 'none';

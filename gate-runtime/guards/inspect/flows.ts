@@ -1,4 +1,4 @@
-import { isNumber } from '../../../src/core/base/exact-number.js';
+import { isNumber } from '../../../src/core/json/exact-number.js';
 import {
   isArray,
   isObject,
@@ -6,11 +6,11 @@ import {
   type JsonObject,
   own,
   stringifyJson,
-} from '../../../src/core/base/json.js';
-import { printable } from '../../../src/core/base/text.js';
+} from '../../../src/core/json/json.js';
 import type { Manifest } from '../../../src/core/manifest/format.js';
 import { isAmong } from '../../../src/core/manifest/inspection.js';
 import { findValues } from '../../../src/core/policy/value-bound.js';
+import { printable } from '../../../src/core/text/text.js';
 import { folded, Marks, piecesOf } from './marks.js';
 import { asBytes, readingsOf } from './readings.js';
 

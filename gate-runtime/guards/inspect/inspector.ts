@@ -1,6 +1,6 @@
 import type { Socket } from 'node:net';
 
-import type { AcleError } from '../../../src/core/base/errors.js';
+import type { AcleError } from '../../../src/core/errors/errors.js';
 import type { Manifest } from '../../../src/core/manifest/format.js';
 import { isInspected } from '../../../src/core/manifest/inspection.js';
 import type { ObservedRequests } from '../../../src/core/receipt/observed.js';

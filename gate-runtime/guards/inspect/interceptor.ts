@@ -4,7 +4,7 @@ import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { TLSSocket } from 'node:tls';
 
-import { messageOf, systemCode } from '../../../src/core/base/errors.js';
+import { messageOf, systemCode } from '../../../src/core/errors/errors.js';
 import { splitEndpoint } from '../../../src/core/manifest/endpoint.js';
 import { Refusal } from '../egress/refusal.js';
 import type { Warden } from '../egress/tunnel.js';

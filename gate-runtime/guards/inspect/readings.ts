@@ -1,6 +1,6 @@
 import { constants, inflateRawSync } from 'node:zlib';
 
-import { systemCode } from '../../../src/core/base/errors.js';
+import { systemCode } from '../../../src/core/errors/errors.js';
 import { tooLarge } from './breach.js';
 import { unescaped } from './unescape.js';
 

@@ -1,12 +1,12 @@
 import { isDeepStrictEqual } from 'node:util';
 
-import { type AcleError, asAcleError } from '../../../src/core/base/errors.js';
-import { type JsonObject, own } from '../../../src/core/base/json.js';
-import { quote } from '../../../src/core/base/text.js';
+import { type AcleError, asAcleError } from '../../../src/core/errors/errors.js';
+import { type JsonObject, own } from '../../../src/core/json/json.js';
 import { coversEndpoint } from '../../../src/core/manifest/endpoint.js';
 import type { RequestRule } from '../../../src/core/manifest/format.js';
 import { bindRule, type RequestLine } from '../../../src/core/manifest/request-rule.js';
 import type { ObservedRequests } from '../../../src/core/receipt/observed.js';
+import { quote } from '../../../src/core/text/text.js';
 import { Breach } from './breach.js';
 
 const MAX_REFUSALS = 20;

@@ -1,6 +1,6 @@
 import { Transform } from 'node:stream';
 
-import { escapedForms } from '../escaped-forms.js';
+import { escapedForms } from '../../../src/core/text/escaped-forms.js';
 import { asBytes } from './readings.js';
 import type { HeldSecret } from './secrets.js';
 

@@ -3,8 +3,8 @@ import { closeSync, openSync, readSync } from 'node:fs';
 import { basename, delimiter, dirname, resolve } from 'node:path';
 import { promisify } from 'node:util';
 
-import { AcleError, messageOf } from '../../../src/core/base/errors.js';
-import { printableLines, quote } from '../../../src/core/base/text.js';
+import { AcleError, messageOf } from '../../../src/core/errors/errors.js';
+import { printableLines, quote } from '../../../src/core/text/text.js';
 import { isFile, realPath, statOf } from '../disk.js';
 import type { Surroundings } from '../program.js';
 

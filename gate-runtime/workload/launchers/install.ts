@@ -1,12 +1,12 @@
 import { hash } from 'node:crypto';
 import { join } from 'node:path';
 
-import { AcleError } from '../../../src/core/base/errors.js';
-import { printable, quote } from '../../../src/core/base/text.js';
+import { AcleError } from '../../../src/core/errors/errors.js';
+import { printable, quote } from '../../../src/core/text/text.js';
 import { isFolder, stringOf } from '../disk.js';
 import type { Release, Surroundings } from '../program.js';
+import { hold, publish, shelf, withDraft } from '../store/cache-folders.js';
 import { keepNote, readNote } from '../store/notes.js';
-import { hold, publish, shelf, withDraft } from '../store/shelves.js';
 
 /** A release's number, and nothing that an installer could take for a range, URL or flag. */
 const EXACT = {

@@ -1,4 +1,4 @@
-import { quote } from '../../../src/core/base/text.js';
+import { quote } from '../../../src/core/text/text.js';
 import { unsupported } from './executable.js';
 
 export interface Grammar {

@@ -1,6 +1,6 @@
 import { basename, dirname, join, resolve } from 'node:path';
 
-import { quote } from '../../../src/core/base/text.js';
+import { quote } from '../../../src/core/text/text.js';
 import { commonFolder, relativePath, statOf, staysWithin, textOf } from '../disk.js';
 import { PACKAGE, type Program, type Surroundings } from '../program.js';
 import { findScript, unsupported } from './executable.js';

@@ -1,7 +1,7 @@
 import { homedir, tmpdir } from 'node:os';
 import { basename, dirname, join } from 'node:path';
 
-import type { Log } from '../../../src/core/base/log.js';
+import type { Log } from '../../../src/core/errors/log.js';
 import { some } from '../code.js';
 import { isWithin, jsonOf, namesIn, realPath, statOf, staysWithin, textOf } from '../disk.js';
 

@@ -1,9 +1,9 @@
 import { closeSync, constants, fstatSync, openSync, readFileSync } from 'node:fs';
 
-import { digestJson } from '../../../src/core/base/digest.js';
-import { AcleError } from '../../../src/core/base/errors.js';
-import { printable } from '../../../src/core/base/text.js';
-import { reasonOf } from '../../../src/core/base/user-file.js';
+import { reasonOf } from '../../../src/core/config/user-file.js';
+import { AcleError } from '../../../src/core/errors/errors.js';
+import { digestJson } from '../../../src/core/json/digest.js';
+import { printable } from '../../../src/core/text/text.js';
 
 export interface SourceFile {
   /** Its place in the copy. */

@@ -2,17 +2,17 @@ import { hash } from 'node:crypto';
 import { mkdirSync, symlinkSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 
-import { digestBytes } from '../../../src/core/base/digest.js';
-import { AcleError } from '../../../src/core/base/errors.js';
-import type { Home } from '../../../src/core/base/home.js';
-import type { Log } from '../../../src/core/base/log.js';
-import { printable } from '../../../src/core/base/text.js';
-import { reasonOf } from '../../../src/core/base/user-file.js';
+import { reasonOf } from '../../../src/core/config/user-file.js';
+import { AcleError } from '../../../src/core/errors/errors.js';
+import type { Log } from '../../../src/core/errors/log.js';
+import { digestBytes } from '../../../src/core/json/digest.js';
+import type { Home } from '../../../src/core/storage/home.js';
+import { printable } from '../../../src/core/text/text.js';
 import { inSlices } from '../disk.js';
+import { hold, prune, publish, setAside, shelf, withDraft } from './cache-folders.js';
 import { type Contents, type Listing, readSource } from './contents.js';
 import { recall, remember, type Survey, survey } from './measure.js';
 import { FORMAT, isIntact, seal, TREE } from './seal.js';
-import { hold, prune, publish, setAside, shelf, withDraft } from './shelves.js';
 import { moveWritten } from './written.js';
 
 export interface Copy {

@@ -2,9 +2,9 @@ import { hash, subtle } from 'node:crypto';
 import { type Stats, statSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 
-import { digestBytes } from '../../../src/core/base/digest.js';
-import type { Home } from '../../../src/core/base/home.js';
-import { isArray } from '../../../src/core/base/json.js';
+import { digestBytes } from '../../../src/core/json/digest.js';
+import { isArray } from '../../../src/core/json/json.js';
+import type { Home } from '../../../src/core/storage/home.js';
 import { inSlices } from '../disk.js';
 import { type Listing, readSource, type SourceFile, unmeasurable } from './contents.js';
 import { keepNote, readNote } from './notes.js';

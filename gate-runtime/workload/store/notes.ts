@@ -1,11 +1,11 @@
 import { hash } from 'node:crypto';
 import { join } from 'node:path';
 
-import type { Home } from '../../../src/core/base/home.js';
-import type { Json } from '../../../src/core/base/json.js';
-import { replaceFile } from '../../../src/core/base/write-file.js';
+import type { Json } from '../../../src/core/json/json.js';
+import type { Home } from '../../../src/core/storage/home.js';
+import { replaceFile } from '../../../src/core/storage/write-file.js';
 import { jsonOf } from '../disk.js';
-import { shelf } from './shelves.js';
+import { shelf } from './cache-folders.js';
 
 const FORMAT = 1;
 

@@ -2,7 +2,7 @@ import { hash } from 'node:crypto';
 import { lstatSync, readdirSync, readlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 
-import { isArray, type Json } from '../../../src/core/base/json.js';
+import { isArray, type Json } from '../../../src/core/json/json.js';
 import { isDataIn } from '../data.js';
 import { inSlices, jsonOf, namesIn, stringOf } from '../disk.js';
 import { PACKAGE } from '../program.js';

@@ -1,16 +1,16 @@
 import { copyFileSync, cpSync, lstatSync, renameSync, rmSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 
-import { systemCode } from '../../../src/core/base/errors.js';
-import type { Home } from '../../../src/core/base/home.js';
-import type { Log } from '../../../src/core/base/log.js';
-import { printable, quote } from '../../../src/core/base/text.js';
-import { reasonOf } from '../../../src/core/base/user-file.js';
+import { reasonOf } from '../../../src/core/config/user-file.js';
+import { systemCode } from '../../../src/core/errors/errors.js';
+import type { Log } from '../../../src/core/errors/log.js';
+import type { Home } from '../../../src/core/storage/home.js';
+import { printable, quote } from '../../../src/core/text/text.js';
 import { isDataIn } from '../data.js';
 import { isFolder, namesIn, relativePath, statOf } from '../disk.js';
 import { looksLikeCode } from '../launchers/selection.js';
+import { isHeldByOthers, keepInstall, shelf } from './cache-folders.js';
 import { addedTo, originalOf, OWN, SEAL, sealOf } from './seal.js';
-import { isHeldByOthers, keepInstall, shelf } from './shelves.js';
 
 /*
  * An unconfined server can write in its private copy. Its data belongs beside its real code, where

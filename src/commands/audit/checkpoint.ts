@@ -1,7 +1,7 @@
 import { latestCheckpoints } from '../../../gate-runtime/audit/read.js';
-import { AcleError } from '../../core/base/errors.js';
-import { auditFlags, chosenFolder } from '../../ui/audit-flags.js';
+import { AcleError } from '../../core/errors/errors.js';
 import { AcleCommand } from '../../ui/command.js';
+import { auditFlags, chosenFolder } from '../../ui/flags/audit.js';
 import { print } from '../../ui/output.js';
 
 export default class Checkpoint extends AcleCommand {

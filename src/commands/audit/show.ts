@@ -4,11 +4,11 @@ import { Flags } from '@oclif/core';
 
 import { history } from '../../../gate-runtime/audit/history.js';
 import type { ChainEntry } from '../../../gate-runtime/audit/read.js';
-import { AcleError, ERROR_CODES } from '../../core/base/errors.js';
-import { type Json, stringifyJson } from '../../core/base/json.js';
-import { printable, quote, suggest } from '../../core/base/text.js';
-import { auditFlags, chosenFolder, parseTime } from '../../ui/audit-flags.js';
+import { AcleError, ERROR_CODES } from '../../core/errors/errors.js';
+import { type Json, stringifyJson } from '../../core/json/json.js';
+import { printable, quote, suggest } from '../../core/text/text.js';
 import { AcleCommand } from '../../ui/command.js';
+import { auditFlags, chosenFolder, parseTime } from '../../ui/flags/audit.js';
 import { print, printJson, say } from '../../ui/output.js';
 
 /** `--json` is one object, so it is held in memory. */

@@ -2,15 +2,15 @@ import { Flags } from '@oclif/core';
 
 import { verifyAudit } from '../../../gate-runtime/audit/verify.js';
 import { readWitnesses } from '../../../gate-runtime/audit/witnesses.js';
-import { AcleError } from '../../core/base/errors.js';
-import { Home } from '../../core/base/home.js';
-import { parseUserJson, readUserText } from '../../core/base/user-file.js';
+import { parseUserJson, readUserText } from '../../core/config/user-file.js';
+import { AcleError } from '../../core/errors/errors.js';
 import { type KeySet, keySet } from '../../core/identity/jws.js';
 import { publishedKeys } from '../../core/identity/key-rotation.js';
 import { homeKey } from '../../core/identity/keys.js';
 import { keysForRole } from '../../core/identity/trusted-keys.js';
-import { auditFlags, chosenFolder } from '../../ui/audit-flags.js';
+import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
+import { auditFlags, chosenFolder } from '../../ui/flags/audit.js';
 import { print, warn } from '../../ui/output.js';
 
 const SHOWN = 20;

@@ -2,13 +2,13 @@ import { setFlagsFromString } from 'node:v8';
 
 import { Flags, type Interfaces } from '@oclif/core';
 
-import { AcleError } from '../../core/base/errors.js';
-import { Home } from '../../core/base/home.js';
-import type { Log } from '../../core/base/log.js';
-import type { Settings } from '../../services/gate/settings.js';
-import { type RunningGate, startGate } from '../../services/gate/start.js';
+import type { Settings } from '../../../gate-runtime/process/settings.js';
+import { type RunningGate, startGate } from '../../../gate-runtime/process/start.js';
+import { AcleError } from '../../core/errors/errors.js';
+import type { Log } from '../../core/errors/log.js';
+import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
-import { gateFlags, loadedFiles, settingsIn } from '../../ui/gate-flags.js';
+import { gateFlags, loadedFiles, settingsIn } from '../../ui/flags/gate.js';
 import { jsonLog } from '../../ui/json-log.js';
 import { print, terminalLog } from '../../ui/output.js';
 import { withProgress } from '../../ui/progress.js';

@@ -1,16 +1,16 @@
 import { Flags } from '@oclif/core';
 
-import { AcleError } from '../../core/base/errors.js';
-import { Home } from '../../core/base/home.js';
+import { AcleError } from '../../core/errors/errors.js';
+import { parseListenAddress } from '../../core/http/listen.js';
 import { readOauthSettings } from '../../core/identity/oauth/settings-file.js';
-import { parseListenAddress } from '../../core/mcp/http/listen.js';
+import { Home } from '../../core/storage/home.js';
 import { issuerService } from '../../services/issuer/service.js';
 import { listenFor } from '../../services/signed-api/listener.js';
 import { loadTerms } from '../../services/signed-api/terms.js';
 import { AcleCommand } from '../../ui/command.js';
-import { oauthFlags, oauthFrom } from '../../ui/oauth-flags.js';
+import { oauthFlags, oauthFrom } from '../../ui/flags/oauth.js';
+import { serveUntilStopped, serviceFlags, tlsFrom } from '../../ui/flags/service.js';
 import { print, terminalLog as log } from '../../ui/output.js';
-import { serveUntilStopped, serviceFlags, tlsFrom } from '../../ui/service-flags.js';
 
 export default class Serve extends AcleCommand {
   static override summary = "Issue one gate's leases, as a service of its own.";

@@ -1,10 +1,10 @@
 import { Args } from '@oclif/core';
 
 import { describePolicy } from '../../core/attestation/appraisal.js';
-import { stringifyJson } from '../../core/base/json.js';
-import { printable } from '../../core/base/text.js';
+import { stringifyJson } from '../../core/json/json.js';
 import type { LeaseClaims } from '../../core/lease/lease.js';
 import { MANY_CALLS } from '../../core/policy/narrow.js';
+import { printable } from '../../core/text/text.js';
 import { AcleCommand } from '../../ui/command.js';
 import { readLeaseFile } from '../../ui/lease-file.js';
 import { print, say } from '../../ui/output.js';

@@ -1,12 +1,12 @@
 import { Args, Flags } from '@oclif/core';
 
-import { silentLog } from '../../core/base/log.js';
-import { replaceFile } from '../../core/base/write-file.js';
+import { silentLog } from '../../core/errors/log.js';
+import { replaceFile } from '../../core/storage/write-file.js';
 import { readCallArguments } from '../../ui/call-arguments.js';
 import { AcleCommand } from '../../ui/command.js';
-import { gateUrlFlag, hostFlags } from '../../ui/host-flags.js';
+import { gateUrlFlag, hostFlags } from '../../ui/flags/host.js';
+import { reachGate } from '../../ui/flags/reach-gate.js';
 import { print, say } from '../../ui/output.js';
-import { reachGate } from '../../ui/reach-gate.js';
 import { terminalCaller } from '../../ui/terminal-caller.js';
 
 export default class Issue extends AcleCommand {

@@ -1,12 +1,12 @@
 import { Args, Flags } from '@oclif/core';
 
-import { AcleError } from '../../core/base/errors.js';
-import { Home } from '../../core/base/home.js';
+import { Admin } from '../../../gate-runtime/process/admin/client.js';
+import { AcleError } from '../../core/errors/errors.js';
 import { parseGateUrl } from '../../core/host/gate-url.js';
 import type { Revocation } from '../../core/ledger/ledger.js';
-import { Admin } from '../../services/admin/client.js';
+import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
-import { gateUrlFlag } from '../../ui/host-flags.js';
+import { gateUrlFlag } from '../../ui/flags/host.js';
 import { readLeaseFile } from '../../ui/lease-file.js';
 import { say } from '../../ui/output.js';
 

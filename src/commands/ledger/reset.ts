@@ -1,12 +1,12 @@
 import { Flags } from '@oclif/core';
 
 import { AuditChain } from '../../../gate-runtime/audit/chain.js';
-import { AcleError, asAcleError } from '../../core/base/errors.js';
-import { Home } from '../../core/base/home.js';
-import { silentLog } from '../../core/base/log.js';
+import { AcleError, asAcleError } from '../../core/errors/errors.js';
+import { silentLog } from '../../core/errors/log.js';
 import { nothingToReset, RedisLedger } from '../../core/ledger/redis/ledger.js';
+import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
-import { ledgerFlags, operator } from '../../ui/ledger-flags.js';
+import { ledgerFlags, operator } from '../../ui/flags/ledger.js';
 import { print } from '../../ui/output.js';
 
 export default class Reset extends AcleCommand {

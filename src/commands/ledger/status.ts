@@ -1,9 +1,9 @@
-import { Home } from '../../core/base/home.js';
-import { silentLog } from '../../core/base/log.js';
-import { printable, quote } from '../../core/base/text.js';
+import { silentLog } from '../../core/errors/log.js';
 import { RedisLedger } from '../../core/ledger/redis/ledger.js';
+import { Home } from '../../core/storage/home.js';
+import { printable, quote } from '../../core/text/text.js';
 import { AcleCommand } from '../../ui/command.js';
-import { ledgerFlags } from '../../ui/ledger-flags.js';
+import { ledgerFlags } from '../../ui/flags/ledger.js';
 import { print } from '../../ui/output.js';
 
 export default class Status extends AcleCommand {

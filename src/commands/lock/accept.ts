@@ -2,8 +2,8 @@ import { Flags } from '@oclif/core';
 
 import { describeChange } from '../../../gate-runtime/workload/lock.js';
 import { acceptRuntime } from '../../../gate-runtime/workload/prepare.js';
-import { Home } from '../../core/base/home.js';
 import { loadManifest } from '../../core/manifest/load.js';
+import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
 import { print, say, terminalLog } from '../../ui/output.js';
 import { withProgress } from '../../ui/progress.js';

@@ -1,19 +1,19 @@
 import { Args, Flags } from '@oclif/core';
 
-import { AcleError } from '../../core/base/errors.js';
-import { Home } from '../../core/base/home.js';
+import { AcleError } from '../../core/errors/errors.js';
 import { acceptManifest } from '../../core/manifest/accept.js';
 import { requireClean } from '../../core/manifest/lint/lint.js';
 import { grantsOf } from '../../core/manifest/permissions.js';
 import { describeRelease } from '../../core/manifest/reference.js';
-import { describeSigner } from '../../core/manifest/signer.js';
 import { type Review, reviewManifest } from '../../core/registry/review.js';
+import { describeSigner } from '../../core/signing/signer.js';
+import { Home } from '../../core/storage/home.js';
 import { askYes, canAsk } from '../../ui/ask.js';
 import { AcleCommand } from '../../ui/command.js';
+import { trustedRootFlag, trustedRootFrom } from '../../ui/flags/signer.js';
 import { showChanges, showFindings, showPermissions } from '../../ui/manifest-views.js';
 import { print, terminalLog as log } from '../../ui/output.js';
 import { withProgress } from '../../ui/progress.js';
-import { trustedRootFlag, trustedRootFrom } from '../../ui/signer-flags.js';
 
 export default class Accept extends AcleCommand {
   static override summary = "Review someone else's manifest, and pin its digest.";

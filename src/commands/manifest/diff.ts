@@ -1,12 +1,12 @@
 import { Args, Flags } from '@oclif/core';
 
-import { AcleError } from '../../core/base/errors.js';
-import { Home } from '../../core/base/home.js';
+import { AcleError } from '../../core/errors/errors.js';
 import { compareManifests } from '../../core/manifest/changes.js';
 import { resolveUnsigned } from '../../core/registry/resolve.js';
+import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
+import { optionalRegistry } from '../../ui/flags/registry.js';
 import { showChanges } from '../../ui/manifest-views.js';
-import { optionalRegistry } from '../../ui/registry-flags.js';
 
 export default class Diff extends AcleCommand {
   static override summary = 'Show what a manifest newly asks for, widened permissions first.';

@@ -3,21 +3,21 @@ import { dirname, resolve } from 'node:path';
 
 import { Flags } from '@oclif/core';
 
-import { REMOTE_LIMITS, UNCONFINED_LIMITS } from '../../../gate-runtime/server/caveats.js';
-import { AcleError } from '../../core/base/errors.js';
-import { Home } from '../../core/base/home.js';
-import { quote } from '../../core/base/text.js';
-import { createFile, replaceFile } from '../../core/base/write-file.js';
+import { REMOTE_LIMITS, UNCONFINED_LIMITS } from '../../../gate-runtime/calls/caveats.js';
+import { chosenServer } from '../../../gate-runtime/process/config.js';
+import { draftFromServer, settingsFilesOf } from '../../authoring/draft.js';
+import { AcleError } from '../../core/errors/errors.js';
 import { refreshManifest } from '../../core/manifest/draft.js';
 import { normaliseEndpoint } from '../../core/manifest/endpoint.js';
 import { Manifest } from '../../core/manifest/format.js';
 import { formatManifest, parseManifest } from '../../core/manifest/parse.js';
 import { readManifestFile, splitRelease } from '../../core/manifest/reference.js';
-import { ToolSchemas } from '../../core/manifest/schema/tool-schemas.js';
-import { chosenServer } from '../../services/gate/config.js';
-import { draftFromServer, settingsFilesOf } from '../../services/gate/draft.js';
+import { ToolSchemas } from '../../core/manifest/tool-schemas.js';
+import { Home } from '../../core/storage/home.js';
+import { createFile, replaceFile } from '../../core/storage/write-file.js';
+import { quote } from '../../core/text/text.js';
 import { AcleCommand } from '../../ui/command.js';
-import { loadedFiles, settingsIn, targetFlags } from '../../ui/gate-flags.js';
+import { loadedFiles, settingsIn, targetFlags } from '../../ui/flags/gate.js';
 import { say, terminalLog, warn } from '../../ui/output.js';
 import { withProgress } from '../../ui/progress.js';
 

@@ -1,15 +1,15 @@
 import { Args, Flags } from '@oclif/core';
 
-import { jsonLocator } from '../../core/base/faults.js';
-import { Home } from '../../core/base/home.js';
-import { decodeText } from '../../core/base/user-file.js';
+import { jsonLocator } from '../../core/config/faults.js';
+import { decodeText } from '../../core/config/user-file.js';
 import { lintManifest, requireClean } from '../../core/manifest/lint/lint.js';
 import { toSarif } from '../../core/manifest/lint/sarif.js';
 import { resolveUnsigned } from '../../core/registry/resolve.js';
+import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
+import { optionalRegistry } from '../../ui/flags/registry.js';
 import { showFindings } from '../../ui/manifest-views.js';
 import { print, printJson } from '../../ui/output.js';
-import { optionalRegistry } from '../../ui/registry-flags.js';
 
 export default class Lint extends AcleCommand {
   static override summary = 'Look for text that steers the model, and for understated permissions.';

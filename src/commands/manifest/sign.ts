@@ -4,12 +4,12 @@ import { lintManifest, requireClean } from '../../core/manifest/lint/lint.js';
 import { parseManifest } from '../../core/manifest/parse.js';
 import { describeRelease, readManifestFile } from '../../core/manifest/reference.js';
 import { signManifestFile } from '../../core/manifest/sign.js';
-import { describeSigner } from '../../core/manifest/signer.js';
+import { describeSigner } from '../../core/signing/signer.js';
 import { AcleCommand } from '../../ui/command.js';
+import { attestFrom, signingFlags } from '../../ui/flags/signing.js';
 import { showFindings } from '../../ui/manifest-views.js';
 import { print } from '../../ui/output.js';
 import { withProgress } from '../../ui/progress.js';
-import { attestFrom, signingFlags } from '../../ui/signing-flags.js';
 
 export default class Sign extends AcleCommand {
   static override summary = 'Lint and sign a manifest, writing FILE.sigstore.json beside it.';

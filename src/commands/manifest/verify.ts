@@ -1,12 +1,10 @@
 import { Args, Flags } from '@oclif/core';
 
-import { AcleError } from '../../core/base/errors.js';
-import { Home } from '../../core/base/home.js';
-import { readUserFile, readUserText } from '../../core/base/user-file.js';
+import { readUserFile, readUserText } from '../../core/config/user-file.js';
+import { AcleError } from '../../core/errors/errors.js';
 import { authenticate, authenticateAs } from '../../core/manifest/authenticate.js';
 import type { Manifest } from '../../core/manifest/format.js';
 import { describeRelease } from '../../core/manifest/reference.js';
-import { describeSigner } from '../../core/manifest/signer.js';
 import {
   type Provenance,
   requireNpmProvenance,
@@ -19,11 +17,13 @@ import {
   describeStanding,
   requireKnownStanding,
 } from '../../core/registry/standing.js';
+import { describeSigner } from '../../core/signing/signer.js';
+import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
+import { optionalRegistry } from '../../ui/flags/registry.js';
+import { anchorFrom, signerFlags, trustedRootFrom } from '../../ui/flags/signer.js';
 import { print, warn } from '../../ui/output.js';
 import { withProgress } from '../../ui/progress.js';
-import { optionalRegistry } from '../../ui/registry-flags.js';
-import { anchorFrom, signerFlags, trustedRootFrom } from '../../ui/signer-flags.js';
 
 const helpGroup = 'PROVENANCE';
 

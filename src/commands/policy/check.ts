@@ -1,13 +1,13 @@
 import { Args, Flags } from '@oclif/core';
 
-import { AcleError } from '../../core/base/errors.js';
+import { AcleError } from '../../core/errors/errors.js';
 import type { Manifest } from '../../core/manifest/format.js';
 import { loadPolicy, type Owner } from '../../core/policy/load.js';
 import { readPolicy } from '../../core/policy/read.js';
 import { checkAgreement, policyWarnings } from '../../core/policy/review.js';
 import { AcleCommand } from '../../ui/command.js';
+import { hostPolicyFlag, manifestToTry } from '../../ui/flags/policy.js';
 import { print, warn } from '../../ui/output.js';
-import { hostPolicyFlag, manifestToTry } from '../../ui/policy-flags.js';
 
 const UNCHECKED = 'Names of tools and arguments were not checked. Pass --manifest to check them.';
 

@@ -1,14 +1,14 @@
 import { Args, Flags } from '@oclif/core';
 
-import { printable } from '../../core/base/text.js';
 import { DEFAULT_SUBJECT } from '../../core/identity/authority.js';
 import { principalId } from '../../core/identity/principal.js';
 import { explainCall, type Part } from '../../core/policy/explain.js';
 import { loadPolicy } from '../../core/policy/load.js';
+import { printable } from '../../core/text/text.js';
 import { readCallArguments } from '../../ui/call-arguments.js';
 import { AcleCommand } from '../../ui/command.js';
+import { hostPolicyFlag, manifestToTry } from '../../ui/flags/policy.js';
 import { print } from '../../ui/output.js';
-import { hostPolicyFlag, manifestToTry } from '../../ui/policy-flags.js';
 
 const VALUE_WIDTH = 40;
 const claim = { helpGroup: 'CALLER', helpValue: 'NAME' };

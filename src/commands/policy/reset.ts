@@ -1,12 +1,12 @@
 import { Args, Flags } from '@oclif/core';
 
-import { AcleError } from '../../core/base/errors.js';
-import { Home } from '../../core/base/home.js';
-import { quote } from '../../core/base/text.js';
+import { AcleError } from '../../core/errors/errors.js';
 import type { RecordedReset } from '../../core/ledger/ledger.js';
 import { openLedger } from '../../core/ledger/open.js';
+import { Home } from '../../core/storage/home.js';
+import { quote } from '../../core/text/text.js';
 import { AcleCommand } from '../../ui/command.js';
-import { operator } from '../../ui/ledger-flags.js';
+import { operator } from '../../ui/flags/ledger.js';
 import { print } from '../../ui/output.js';
 
 export default class Reset extends AcleCommand {

@@ -2,9 +2,8 @@ import { buffer } from 'node:stream/consumers';
 
 import { Args, Flags } from '@oclif/core';
 
-import { AcleError, asAcleError } from '../../core/base/errors.js';
-import { Home } from '../../core/base/home.js';
-import { decodeText, parseUserJson, readUserText } from '../../core/base/user-file.js';
+import { decodeText, parseUserJson, readUserText } from '../../core/config/user-file.js';
+import { AcleError, asAcleError } from '../../core/errors/errors.js';
 import { type KeySet, keySet } from '../../core/identity/jws.js';
 import { publishedKeys } from '../../core/identity/key-rotation.js';
 import type { PublicKey } from '../../core/identity/keys.js';
@@ -18,6 +17,7 @@ import {
   type SavedReceipt,
   verifySavedReceipt,
 } from '../../core/receipt/saved.js';
+import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
 import { print } from '../../ui/output.js';
 import { receiptRows, resultText } from '../../ui/result-view.js';

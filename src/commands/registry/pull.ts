@@ -2,25 +2,25 @@ import { existsSync } from 'node:fs';
 
 import { Args, Flags } from '@oclif/core';
 
-import { AcleError } from '../../core/base/errors.js';
-import { Home } from '../../core/base/home.js';
-import { quote } from '../../core/base/text.js';
-import { readUserFile } from '../../core/base/user-file.js';
-import { replaceFile } from '../../core/base/write-file.js';
+import { readUserFile } from '../../core/config/user-file.js';
+import { AcleError } from '../../core/errors/errors.js';
 import {
   bundlePathOf,
   describeRelease,
   type Signed,
   splitRelease,
 } from '../../core/manifest/reference.js';
-import { describeSigner } from '../../core/manifest/signer.js';
 import { RegistryClient } from '../../core/registry/client.js';
 import { OFFICIAL_META } from '../../core/registry/entry.js';
 import { pullManifest } from '../../core/registry/pull.js';
+import { describeSigner } from '../../core/signing/signer.js';
+import { Home } from '../../core/storage/home.js';
+import { replaceFile } from '../../core/storage/write-file.js';
+import { quote } from '../../core/text/text.js';
 import { AcleCommand } from '../../ui/command.js';
+import { requiredRegistry } from '../../ui/flags/registry.js';
 import { print, say, warn } from '../../ui/output.js';
 import { withProgress } from '../../ui/progress.js';
-import { requiredRegistry } from '../../ui/registry-flags.js';
 
 export default class Pull extends AcleCommand {
   static override summary = 'Fetch a manifest and its bundle, check them and show the signer.';

@@ -1,13 +1,13 @@
 import { Args, Flags } from '@oclif/core';
 
-import { Home } from '../../core/base/home.js';
 import { normaliseEndpoint } from '../../core/manifest/endpoint.js';
 import { RegistryClient } from '../../core/registry/client.js';
 import { searchRegistry } from '../../core/registry/search.js';
+import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
+import { requiredRegistry } from '../../ui/flags/registry.js';
 import { say } from '../../ui/output.js';
 import { withProgress } from '../../ui/progress.js';
-import { requiredRegistry } from '../../ui/registry-flags.js';
 import { showHit } from '../../ui/search-view.js';
 
 export default class Search extends AcleCommand {

@@ -3,14 +3,14 @@ import { join } from 'node:path';
 
 import { Flags } from '@oclif/core';
 
-import { Home } from '../../core/base/home.js';
+import { parseListenAddress } from '../../core/http/listen.js';
 import { checkNamespace, trustedSigners } from '../../core/manifest/trust.js';
-import { parseListenAddress } from '../../core/mcp/http/listen.js';
 import { RegistryStore } from '../../core/registry/store.js';
+import { Home } from '../../core/storage/home.js';
 import { serveRegistry } from '../../services/registry/server.js';
 import { AcleCommand } from '../../ui/command.js';
+import { trustedRootFlag, trustedRootFrom } from '../../ui/flags/signer.js';
 import { print, terminalLog } from '../../ui/output.js';
-import { trustedRootFlag, trustedRootFrom } from '../../ui/signer-flags.js';
 
 export default class Serve extends AcleCommand {
   static override summary = 'Host a registry of signed manifests.';

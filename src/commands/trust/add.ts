@@ -1,20 +1,20 @@
 import { Args } from '@oclif/core';
 
-import { AcleError } from '../../core/base/errors.js';
-import { Home } from '../../core/base/home.js';
-import { parseUserJson, readUserText } from '../../core/base/user-file.js';
+import { parseUserJson, readUserText } from '../../core/config/user-file.js';
+import { AcleError } from '../../core/errors/errors.js';
 import {
   describePin,
   keysForRole,
   pinKeys,
   type TrustedRole,
 } from '../../core/identity/trusted-keys.js';
-import { describeSigner } from '../../core/manifest/signer.js';
 import { trustSigner } from '../../core/manifest/trust.js';
+import { describeSigner } from '../../core/signing/signer.js';
+import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
+import { pinFlags } from '../../ui/flags/pin.js';
+import { anchorFrom, signerFlags } from '../../ui/flags/signer.js';
 import { print } from '../../ui/output.js';
-import { pinFlags } from '../../ui/pin-flags.js';
-import { anchorFrom, signerFlags } from '../../ui/signer-flags.js';
 
 export default class Add extends AcleCommand {
   static override summary = "Trust a signer for one namespace's manifests, or pin a role's keys.";

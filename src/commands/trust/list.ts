@@ -1,9 +1,9 @@
-import { Home } from '../../core/base/home.js';
 import { describePin, listPins } from '../../core/identity/trusted-keys.js';
 import { describeRelease } from '../../core/manifest/reference.js';
-import { describeSigner } from '../../core/manifest/signer.js';
 import { accepted } from '../../core/manifest/store.js';
 import { acceptedRepositories, trustedSigners } from '../../core/manifest/trust.js';
+import { describeSigner } from '../../core/signing/signer.js';
+import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
 import { print } from '../../ui/output.js';
 

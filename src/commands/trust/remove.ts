@@ -1,21 +1,21 @@
 import { Args, Flags } from '@oclif/core';
 
-import { AcleError } from '../../core/base/errors.js';
-import { Home } from '../../core/base/home.js';
-import { sameJson } from '../../core/base/json.js';
-import { quote } from '../../core/base/text.js';
+import { AcleError } from '../../core/errors/errors.js';
 import {
   describePin,
   listPins,
   type TrustedRole,
   unpinKey,
 } from '../../core/identity/trusted-keys.js';
-import { describeSigner, isNameFor } from '../../core/manifest/signer.js';
+import { sameJson } from '../../core/json/json.js';
 import { distrustSigner, trustedSigners } from '../../core/manifest/trust.js';
+import { describeSigner, isNameFor } from '../../core/signing/signer.js';
+import { Home } from '../../core/storage/home.js';
+import { quote } from '../../core/text/text.js';
 import { AcleCommand } from '../../ui/command.js';
+import { pinFlags } from '../../ui/flags/pin.js';
+import { anchorFrom, signerFlags } from '../../ui/flags/signer.js';
 import { print } from '../../ui/output.js';
-import { pinFlags } from '../../ui/pin-flags.js';
-import { anchorFrom, signerFlags } from '../../ui/signer-flags.js';
 
 const { key, identity, issuer } = signerFlags;
 

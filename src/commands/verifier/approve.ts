@@ -7,8 +7,8 @@ import {
 } from '../../core/attestation/tpm/approval.js';
 import { isSimulated, NO_BOOT_WARNING } from '../../core/attestation/tpm/enrolment-file.js';
 import { attestationKey } from '../../core/attestation/tpm/public-area.js';
-import { Home } from '../../core/base/home.js';
-import { quote } from '../../core/base/text.js';
+import { Home } from '../../core/storage/home.js';
+import { quote } from '../../core/text/text.js';
 import { AcleCommand } from '../../ui/command.js';
 import { print, say, warn } from '../../ui/output.js';
 
@@ -51,5 +51,7 @@ export default class Approve extends AcleCommand {
 function describe({ id, tpm }: Waiting): string {
   const pcrs = Object.entries(tpm.pcrs).map(([pcr, value]) => `  PCR ${pcr.padEnd(2)} ${value}`);
   const worth = isSimulated(tpm) ? ', simulated or with no boot measured' : '';
-  return [`${id} asked ${tpm.enrolledAt}, made by ${quote(tpm.maker ?? '')}${worth}`, ...pcrs].join('\n');
+  return [`${id} asked ${tpm.enrolledAt}, made by ${quote(tpm.maker ?? '')}${worth}`, ...pcrs].join(
+    '\n',
+  );
 }

@@ -2,9 +2,9 @@ import { Flags } from '@oclif/core';
 
 import { TpmAttester } from '../../core/attestation/tpm/attester.js';
 import { DEFAULT_PCRS, parsePcrs } from '../../core/attestation/tpm/pcrs.js';
-import { Home } from '../../core/base/home.js';
-import { accessTo } from '../../services/signed-api/access.js';
-import { RemoteVerifier } from '../../services/verifier/client.js';
+import { accessTo } from '../../core/signed-api/access.js';
+import { RemoteVerifier } from '../../core/signed-api/verifier-client.js';
+import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
 import { print, say } from '../../ui/output.js';
 import { withProgress } from '../../ui/progress.js';

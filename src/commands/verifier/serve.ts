@@ -1,14 +1,14 @@
 import { Flags } from '@oclif/core';
 
 import { readCertificates } from '../../core/attestation/tpm/certificate.js';
-import { Home } from '../../core/base/home.js';
-import { parseListenAddress } from '../../core/mcp/http/listen.js';
+import { parseListenAddress } from '../../core/http/listen.js';
+import { Home } from '../../core/storage/home.js';
 import { listenFor } from '../../services/signed-api/listener.js';
 import { loadTerms } from '../../services/signed-api/terms.js';
 import { verifierService } from '../../services/verifier/service.js';
 import { AcleCommand } from '../../ui/command.js';
+import { serveUntilStopped, serviceFlags, tlsFrom } from '../../ui/flags/service.js';
 import { print, terminalLog as log } from '../../ui/output.js';
-import { serveUntilStopped, serviceFlags, tlsFrom } from '../../ui/service-flags.js';
 
 export default class Serve extends AcleCommand {
   static override summary = "Appraise a gate's evidence, as a service of its own.";

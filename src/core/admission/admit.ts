@@ -1,7 +1,7 @@
 import type { Appraisal } from '../attestation/appraisal.js';
-import { randomId } from '../base/digest.js';
-import type { JsonObject } from '../base/json.js';
 import type { Principal } from '../identity/principal.js';
+import { randomId } from '../json/digest.js';
+import type { JsonObject } from '../json/json.js';
 import type { Lease } from '../lease/lease.js';
 import type { Claim } from '../ledger/ledger.js';
 import type { Boundary } from '../policy/boundary.js';

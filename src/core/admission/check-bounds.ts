@@ -1,14 +1,14 @@
 import type { Appraisal } from '../attestation/appraisal.js';
-import { AcleError } from '../base/errors.js';
-import type { JsonObject } from '../base/json.js';
-import { quote } from '../base/text.js';
+import { AcleError } from '../errors/errors.js';
 import type { Principal } from '../identity/principal.js';
+import type { JsonObject } from '../json/json.js';
 import type { Lease } from '../lease/lease.js';
 import type { Boundary } from '../policy/boundary.js';
 import { checkBoundary, checkLinks } from '../policy/bounds.js';
 import { compileBoundary } from '../policy/compile.js';
 import { intersectBoundaries } from '../policy/intersect.js';
 import type { ServerFolders } from '../policy/path-bound.js';
+import { quote } from '../text/text.js';
 import { checkAssured } from './check-workload.js';
 import type { ToolCall, Trust } from './context.js';
 

@@ -1,5 +1,5 @@
-import { AcleError } from '../base/errors.js';
-import type { JsonObject } from '../base/json.js';
+import { AcleError } from '../errors/errors.js';
+import type { JsonObject } from '../json/json.js';
 import type { Lease } from '../lease/lease.js';
 import type { Serving, ToolCall, Trust } from './context.js';
 

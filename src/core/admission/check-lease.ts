@@ -1,12 +1,12 @@
 import { LRUCache } from 'lru-cache';
 
 import { describePolicy } from '../attestation/appraisal.js';
-import { AcleError, type ErrorCode } from '../base/errors.js';
-import { quote } from '../base/text.js';
+import { AcleError, type ErrorCode } from '../errors/errors.js';
 import type { KeySet } from '../identity/jws.js';
 import type { Principal } from '../identity/principal.js';
 import { LEASE, type Lease, leaseIssuerName } from '../lease/lease.js';
 import type { LeaseFacts } from '../ledger/ledger.js';
+import { quote } from '../text/text.js';
 import type { Trust } from './context.js';
 
 export async function checkLease(jws: string, principal: Principal, trust: Trust): Promise<Lease> {

@@ -1,4 +1,4 @@
-import { AcleError } from '../base/errors.js';
+import { AcleError } from '../errors/errors.js';
 import { type VerifiedProof, verifyProof } from '../identity/proof.js';
 import type { Credentials, Trust } from './context.js';
 

@@ -1,4 +1,4 @@
-import { AcleError } from '../base/errors.js';
+import { AcleError } from '../errors/errors.js';
 import { proofHash, type VerifiedProof } from '../identity/proof.js';
 import type { Lease } from '../lease/lease.js';
 import { checkProof } from './check-proof.js';

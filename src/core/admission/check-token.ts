@@ -1,10 +1,10 @@
 import { LRUCache } from 'lru-cache';
 
-import type { Clock } from '../base/clock.js';
-import { AcleError } from '../base/errors.js';
+import { AcleError } from '../errors/errors.js';
 import type { TokenAuthority, VerifiedToken } from '../identity/access-token.js';
 import type { Principal } from '../identity/principal.js';
 import type { VerifiedProof } from '../identity/proof.js';
+import type { Clock } from '../platform/clock.js';
 import { checkProof } from './check-proof.js';
 import type { Credentials, Trust } from './context.js';
 

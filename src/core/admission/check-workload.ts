@@ -1,5 +1,5 @@
 import { type Appraisal, checkAssurance } from '../attestation/appraisal.js';
-import { AcleError, asAcleError } from '../base/errors.js';
+import { AcleError, asAcleError } from '../errors/errors.js';
 import type { Lease } from '../lease/lease.js';
 import type { Boundary } from '../policy/boundary.js';
 import type { Instances, Serving, Trust } from './context.js';

@@ -1,11 +1,11 @@
 import type { Appraisal } from '../attestation/appraisal.js';
-import type { Clock } from '../base/clock.js';
-import type { JsonObject } from '../base/json.js';
 import type { TokenAuthority } from '../identity/access-token.js';
 import type { KeySet } from '../identity/jws.js';
+import type { JsonObject } from '../json/json.js';
 import type { Ledger } from '../ledger/ledger.js';
 import type { VerifiedManifest } from '../manifest/load.js';
-import type { ToolSchemas } from '../manifest/schema/tool-schemas.js';
+import type { ToolSchemas } from '../manifest/tool-schemas.js';
+import type { Clock } from '../platform/clock.js';
 import type { Policy } from '../policy/load.js';
 import type { ServerFolders } from '../policy/path-bound.js';
 

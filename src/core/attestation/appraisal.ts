@@ -1,9 +1,9 @@
 import { type Static, Type } from '@sinclair/typebox';
 
-import { digestBytes, digestJson } from '../base/digest.js';
-import { AcleError } from '../base/errors.js';
-import { closed, oneOf } from '../base/shape.js';
+import { AcleError } from '../errors/errors.js';
 import { type KeySet, TokenKind } from '../identity/jws.js';
+import { digestBytes, digestJson } from '../json/digest.js';
+import { closed, oneOf } from '../json/shape.js';
 import { confinementMeets, EvidenceKind, evidenceMeets } from '../policy/assurance.js';
 import { type Boundary, PolicyRef } from '../policy/boundary.js';
 import { WorkloadClaims } from './evidence.js';
@@ -70,7 +70,8 @@ export function checkAssurance(
   }
   if (needed.evidence === 'tpm' && claims.simulatedTpm && !needed.simulatedTpm) {
     const cause = 'Policy demands evidence "tpm", and this TPM is simulated or measured no boot.';
-    const advice = 'To take it for a test, give each policy that demands it "workload: { simulatedTpm: true }".';
+    const advice =
+      'To take it for a test, give each policy that demands it "workload: { simulatedTpm: true }".';
     throw new AcleError('assurance_too_low', `${cause} ${advice}`, { rule: 'evidence' });
   }
   if (!confinementMeets(claims.workload.confinement, needed.confinement)) {

@@ -1,7 +1,7 @@
-import type { Clock } from '../base/clock.js';
-import { AcleError } from '../base/errors.js';
-import { sameJson } from '../base/json.js';
+import { AcleError } from '../errors/errors.js';
 import type { KeySet } from '../identity/jws.js';
+import { sameJson } from '../json/json.js';
+import type { Clock } from '../platform/clock.js';
 import type { Policy } from '../policy/load.js';
 import { type Appraisal, verifyAppraisal } from './appraisal.js';
 import { type Attester, bindingOf, type WorkloadClaims } from './evidence.js';

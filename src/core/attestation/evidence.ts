@@ -1,11 +1,11 @@
 import { type Static, Type } from '@sinclair/typebox';
 
-import { digestJson } from '../base/digest.js';
-import { AcleError } from '../base/errors.js';
-import type { Json } from '../base/json.js';
-import { AnyJson, closed, Digest, oneOf } from '../base/shape.js';
+import { AcleError } from '../errors/errors.js';
 import { type KeySet, TokenKind } from '../identity/jws.js';
 import type { SigningKey } from '../identity/keys.js';
+import { digestJson } from '../json/digest.js';
+import type { Json } from '../json/json.js';
+import { AnyJson, closed, Digest, oneOf } from '../json/shape.js';
 import { Confinement, type EvidenceKind } from '../policy/assurance.js';
 
 export const Isolation = oneOf(['shared', 'per-tool', 'per-call']);

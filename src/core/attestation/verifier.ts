@@ -1,13 +1,13 @@
 import { LRUCache } from 'lru-cache';
 
-import type { Clock } from '../base/clock.js';
-import { randomId } from '../base/digest.js';
-import { AcleError } from '../base/errors.js';
-import { quote } from '../base/text.js';
+import { AcleError } from '../errors/errors.js';
 import type { SigningKey } from '../identity/keys.js';
+import { randomId } from '../json/digest.js';
 import type { VerifiedManifest } from '../manifest/load.js';
+import type { Clock } from '../platform/clock.js';
 import type { Policy } from '../policy/load.js';
 import { workloadRefusal } from '../policy/settings.js';
+import { quote } from '../text/text.js';
 import { APPRAISAL } from './appraisal.js';
 import { bindingOf, type Evidence, type EvidenceChecker, type WorkloadClaims } from './evidence.js';
 
@@ -57,7 +57,8 @@ export class LocalVerifier implements Verifier {
     const policy = this.options.policy();
     const { code: digest, confinement } = claims;
     const reason =
-      this.#departure(claims) ?? workloadRefusal(policy, { digest, evidence, simulatedTpm, confinement });
+      this.#departure(claims) ??
+      workloadRefusal(policy, { digest, evidence, simulatedTpm, confinement });
     return APPRAISAL.sign(
       {
         format: 1,

@@ -1,6 +1,6 @@
-import { isArray, type Json, type JsonObject, objectOf } from '../base/json.js';
-import { parseJson } from '../base/parse-json.js';
 import { leavesOutGroups, type Principal, principalId } from '../identity/principal.js';
+import { isArray, type Json, type JsonObject, objectOf } from '../json/json.js';
+import { parseJson } from '../json/parse-json.js';
 
 /**
  * Whom a Host's own token says it is, for the conditions of Host policy. Nothing is verified, and

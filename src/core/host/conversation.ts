@@ -1,7 +1,6 @@
-import { AcleError } from '../base/errors.js';
-import type { JsonObject } from '../base/json.js';
-import type { Log } from '../base/log.js';
-import { quote } from '../base/text.js';
+import { AcleError } from '../errors/errors.js';
+import type { Log } from '../errors/log.js';
+import type { JsonObject } from '../json/json.js';
 import { APPROVAL_PENDING, LEASE_METHOD, META_DENIAL, withoutAcleMeta } from '../mcp/acle-meta.js';
 import {
   type Channel,
@@ -14,6 +13,7 @@ import { sessionProfile, statedRevision, statelessProfile } from '../mcp/revisio
 import { INVALID_PARAMS, METHOD_NOT_FOUND, RpcError } from '../mcp/rpc-error.js';
 import { isNextRound } from '../mcp/spanning.js';
 import { checkFeature } from '../policy/features.js';
+import { quote } from '../text/text.js';
 import { ApprovalRounds, canElicit, Elicitations, InputRequired } from './elicited-approval.js';
 import type { GateLink } from './gate-link.js';
 import type { Caller, Host } from './host.js';
@@ -166,7 +166,7 @@ export class HostConversation implements Conversation<unknown> {
 }
 
 function toolError({ code, message, details }: AcleError, params: JsonObject): Answer {
-  const ran = details['ran'] === true;
+  const ran = details.ran === true;
   const what = ran
     ? 'acle failed this call after it reached the tool'
     : 'acle refused this call, so the tool did not run';

@@ -1,12 +1,12 @@
 import { LRUCache } from 'lru-cache';
 
-import { randomId } from '../base/digest.js';
-import { type Json, type JsonObject, objectOf, stringifyJson } from '../base/json.js';
-import { printable } from '../base/text.js';
+import { randomId } from '../json/digest.js';
+import { type Json, type JsonObject, objectOf, stringifyJson } from '../json/json.js';
 import type { Exchange } from '../mcp/conversation.js';
 import { DEFAULT_LIMITS } from '../mcp/limits.js';
 import type { Response } from '../mcp/message.js';
 import { roundKey } from '../mcp/spanning.js';
+import { printable } from '../text/text.js';
 import { ownRequest } from './gate-link.js';
 import type { Confirmation } from './host.js';
 

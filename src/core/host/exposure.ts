@@ -1,9 +1,9 @@
-import { AcleError } from '../base/errors.js';
-import { own } from '../base/json.js';
-import { childPointer } from '../base/pointer.js';
-import { printable, quote } from '../base/text.js';
+import { AcleError } from '../errors/errors.js';
+import { own } from '../json/json.js';
+import { childPointer } from '../json/pointer.js';
 import { isAmong } from '../manifest/inspection.js';
 import type { Boundary } from '../policy/boundary.js';
+import { printable, quote } from '../text/text.js';
 import type { Terms } from './terms.js';
 
 /** The classes of data that one Host's model has been shown. It may repeat them in any words. */

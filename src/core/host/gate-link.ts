@@ -1,10 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
-import { AcleError } from '../base/errors.js';
-import type { JsonObject } from '../base/json.js';
+import { AcleError } from '../errors/errors.js';
+import type { HttpRequest, HttpResponse } from '../http/client.js';
+import type { JsonObject } from '../json/json.js';
 import { hostId } from '../mcp/acle-meta.js';
 import type { Exchange, Outlet } from '../mcp/conversation.js';
-import type { HttpRequest, HttpResponse } from '../mcp/http/client.js';
 import {
   type InputSchemas,
   mirrorHeaders,

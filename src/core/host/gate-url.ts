@@ -1,5 +1,5 @@
-import { AcleError } from '../base/errors.js';
-import { quote } from '../base/text.js';
+import { AcleError } from '../errors/errors.js';
+import { quote } from '../text/text.js';
 
 /** The URL of a gate as a user typed it. A bare origin means its `/mcp`. */
 export function parseGateUrl(typed: string): URL {

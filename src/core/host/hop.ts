@@ -1,4 +1,4 @@
-import { AcleError } from '../base/errors.js';
+import { AcleError } from '../errors/errors.js';
 import { coversEndpoint } from '../manifest/endpoint.js';
 import type { Manifest } from '../manifest/format.js';
 import type { Boundary } from '../policy/boundary.js';

@@ -1,7 +1,7 @@
-import { AcleError, type ErrorCode } from '../base/errors.js';
-import { isObject, type JsonObject } from '../base/json.js';
+import { AcleError, type ErrorCode } from '../errors/errors.js';
 import type { KeySet } from '../identity/jws.js';
 import type { Principal } from '../identity/principal.js';
+import { isObject, type JsonObject } from '../json/json.js';
 import type { Lease } from '../lease/lease.js';
 import { inputSchemasOf } from '../manifest/pinned.js';
 import type { Exchange, Outlet } from '../mcp/conversation.js';
@@ -122,7 +122,7 @@ export class Host {
         return await this.#send(request, boundary, lease, caller, stepsUp);
       } catch (error) {
         if (!(error instanceof AcleError)) throw error;
-        const stale = RENEWABLE.includes(error.code) && error.details['ran'] === false;
+        const stale = RENEWABLE.includes(error.code) && error.ran === false;
         if (lease && (stale || error.code === 'lease_revoked')) this.#leases.drop(key, lease);
         if (!stale || attempt === MAX_ATTEMPTS) throw error;
         if (error.code === 'lease_required') this.#raised.add(boundary.tool);

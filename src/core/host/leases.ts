@@ -1,14 +1,14 @@
 import { LRUCache } from 'lru-cache';
 
-import type { Clock } from '../base/clock.js';
-import { AcleError } from '../base/errors.js';
-import { canonicalJson, type JsonObject, objectOf } from '../base/json.js';
+import { AcleError } from '../errors/errors.js';
+import { canonicalJson, type JsonObject, objectOf } from '../json/json.js';
 import { LEASE, type Lease } from '../lease/lease.js';
 import type { LeaseRequest } from '../lease/request.js';
 import { LEASE_METHOD } from '../mcp/acle-meta.js';
 import type { Exchange } from '../mcp/conversation.js';
 import { paramsFor, statelessProfile, withMeta } from '../mcp/revision.js';
 import { failureIn } from '../mcp/rpc-error.js';
+import type { Clock } from '../platform/clock.js';
 import type { Boundary } from '../policy/boundary.js';
 import { type GateLink, ownRequest } from './gate-link.js';
 

@@ -1,6 +1,6 @@
-import { AcleError } from '../base/errors.js';
-import type { JsonObject } from '../base/json.js';
+import { AcleError } from '../errors/errors.js';
 import type { KeySet } from '../identity/jws.js';
+import type { JsonObject } from '../json/json.js';
 import type { Lease } from '../lease/lease.js';
 import { META_LEASE, META_MANIFEST, META_STEP_UP, withoutAcleMeta } from '../mcp/acle-meta.js';
 import type { Exchange } from '../mcp/conversation.js';
@@ -41,7 +41,7 @@ export class OpenCall {
       exchange.emit(message);
     });
     const answer = await link.request({ ...request, params }, watched).catch((error: unknown) => {
-      const ambiguous = error instanceof AcleError && error.details['ran'] === true;
+      const ambiguous = error instanceof AcleError && error.ran === true;
       throw ambiguous
         ? new AcleError(error.code, `${error.message} ${MAY_HAVE_RUN}`, error.details)
         : error;

@@ -1,14 +1,14 @@
-import { AcleError } from '../base/errors.js';
-import type { Home } from '../base/home.js';
-import { isArray, type Json, objectOf } from '../base/json.js';
-import type { Log } from '../base/log.js';
-import { parseJson } from '../base/parse-json.js';
-import { quote, shownUrl } from '../base/text.js';
+import { AcleError } from '../errors/errors.js';
+import type { Log } from '../errors/log.js';
+import type { HttpClient } from '../http/client.js';
 import { type KeySet, keySet } from '../identity/jws.js';
 import { homeKey } from '../identity/keys.js';
 import { keysForRole, pinKeys, trustedKeys } from '../identity/trusted-keys.js';
+import { isArray, type Json, objectOf } from '../json/json.js';
+import { parseJson } from '../json/parse-json.js';
 import { admitManifest, type VerifiedManifest } from '../manifest/load.js';
-import type { HttpClient } from '../mcp/http/client.js';
+import type { Home } from '../storage/home.js';
+import { quote, shownUrl } from '../text/text.js';
 
 /* What a gate publishes about itself, and what a Host must find true of it before any call. */
 

@@ -1,5 +1,5 @@
-import { isArray, type JsonObject, objectOf, own } from '../base/json.js';
 import type { Principal } from '../identity/principal.js';
+import { isArray, type JsonObject, objectOf, own } from '../json/json.js';
 import { LISTS, type ListKind, signedForm } from '../manifest/pinned.js';
 import { mayCall } from '../policy/compile.js';
 import type { Terms } from './terms.js';

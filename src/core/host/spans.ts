@@ -1,7 +1,7 @@
 import { LRUCache } from 'lru-cache';
 
-import { asAcleError } from '../base/errors.js';
-import type { JsonObject } from '../base/json.js';
+import { asAcleError } from '../errors/errors.js';
+import type { JsonObject } from '../json/json.js';
 import type { Exchange } from '../mcp/conversation.js';
 import { DEFAULT_LIMITS } from '../mcp/limits.js';
 import type { Answer, Request } from '../mcp/message.js';

@@ -1,12 +1,12 @@
-import { AcleError } from '../base/errors.js';
-import type { Home } from '../base/home.js';
-import type { JsonObject } from '../base/json.js';
+import { AcleError } from '../errors/errors.js';
 import type { Principal } from '../identity/principal.js';
+import type { JsonObject } from '../json/json.js';
 import type { VerifiedManifest } from '../manifest/load.js';
 import type { Boundary } from '../policy/boundary.js';
 import { checkBoundary } from '../policy/bounds.js';
 import { compileBoundary } from '../policy/compile.js';
 import { loadPolicy, type Policy } from '../policy/load.js';
+import type { Home } from '../storage/home.js';
 
 /** The manifest that a Host has accepted, and its own policy for it. */
 export interface Terms {

@@ -1,13 +1,13 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
-import type { Clock } from '../base/clock.js';
-import { AcleError } from '../base/errors.js';
+import { AcleError } from '../errors/errors.js';
+import type { HttpClient, HttpRequest, HttpResponse } from '../http/client.js';
 import type { TokenSource } from '../identity/access-token.js';
 import type { SigningKey } from '../identity/keys.js';
 import { makeProof } from '../identity/proof.js';
 import { LEASE_METHOD, META_LEASE, metaText } from '../mcp/acle-meta.js';
-import type { HttpClient, HttpRequest, HttpResponse } from '../mcp/http/client.js';
 import { type Message, type Request, writeMessage } from '../mcp/message.js';
+import type { Clock } from '../platform/clock.js';
 
 const RETRY_MS = 200;
 

@@ -1,9 +1,9 @@
 import { type Static, Type } from '@sinclair/typebox';
 
-import type { Clock } from '../base/clock.js';
-import { randomId } from '../base/digest.js';
-import { AcleError } from '../base/errors.js';
-import { quote } from '../base/text.js';
+import { AcleError } from '../errors/errors.js';
+import { randomId } from '../json/digest.js';
+import type { Clock } from '../platform/clock.js';
+import { quote } from '../text/text.js';
 import type { TokenAuthority, TokenSource, VerifiedToken } from './access-token.js';
 import { keySet, TokenKind } from './jws.js';
 import type { PublicKey, SigningKey } from './keys.js';

@@ -3,12 +3,12 @@ import { sign, verify } from 'node:crypto';
 
 import type { Static, TSchema } from '@sinclair/typebox';
 
-import { AcleError, type ErrorCode } from '../base/errors.js';
-import { formatOf, isNewer } from '../base/format-version.js';
-import { isObject, type JsonObject, stringifyJson } from '../base/json.js';
-import { parseJson } from '../base/parse-json.js';
-import { Shape } from '../base/shape.js';
-import { quote } from '../base/text.js';
+import { formatOf, isNewer } from '../config/format-version.js';
+import { AcleError, type ErrorCode } from '../errors/errors.js';
+import { isObject, type JsonObject, stringifyJson } from '../json/json.js';
+import { parseJson } from '../json/parse-json.js';
+import { Shape } from '../json/shape.js';
+import { quote } from '../text/text.js';
 import type { PublicKey, SigningKey } from './keys.js';
 
 /** The keys that are trusted for one role, by thumbprint. */

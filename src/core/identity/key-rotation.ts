@@ -2,11 +2,11 @@ import { createPublicKey } from 'node:crypto';
 import { readdir, readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 
-import { AcleError } from '../base/errors.js';
-import type { Home } from '../base/home.js';
-import { withLock } from '../base/lock.js';
-import { reasonOf } from '../base/user-file.js';
-import { replaceFile } from '../base/write-file.js';
+import { reasonOf } from '../config/user-file.js';
+import { AcleError } from '../errors/errors.js';
+import type { Home } from '../storage/home.js';
+import { withLock } from '../storage/lock.js';
+import { replaceFile } from '../storage/write-file.js';
 import {
   generateKey,
   homeKey,

@@ -10,11 +10,11 @@ import { join } from 'node:path';
 import { calculateJwkThumbprint } from 'jose/jwk/thumbprint';
 import { type Static, Type } from '@sinclair/typebox';
 
-import { AcleError, systemCode } from '../base/errors.js';
-import type { Home } from '../base/home.js';
-import { Shape } from '../base/shape.js';
-import { reasonOf } from '../base/user-file.js';
-import { createFile } from '../base/write-file.js';
+import { reasonOf } from '../config/user-file.js';
+import { AcleError, systemCode } from '../errors/errors.js';
+import { Shape } from '../json/shape.js';
+import type { Home } from '../storage/home.js';
+import { createFile } from '../storage/write-file.js';
 
 /** Every role has its own key, so that no role's signature can stand for another's. */
 export const ROLES = [

@@ -1,6 +1,6 @@
-import type { Clock } from '../base/clock.js';
-import { AcleError } from '../base/errors.js';
-import type { Home } from '../base/home.js';
+import { AcleError } from '../errors/errors.js';
+import type { Clock } from '../platform/clock.js';
+import type { Home } from '../storage/home.js';
 import type { KeySet } from './jws.js';
 import type { PublicKey } from './keys.js';
 import { trustedKeys, type TrustedRole } from './trusted-keys.js';

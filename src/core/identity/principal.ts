@@ -1,5 +1,5 @@
-import { type JsonObject, objectOf, own } from '../base/json.js';
-import { pointerSegments } from '../base/pointer.js';
+import { type JsonObject, objectOf, own } from '../json/json.js';
+import { pointerSegments } from '../json/pointer.js';
 
 /** Who is calling, as a verified access token states it. */
 export interface Principal {

@@ -3,9 +3,9 @@ import { hash, randomUUID } from 'node:crypto';
 import { type Static, Type } from '@sinclair/typebox';
 import { LRUCache } from 'lru-cache';
 
-import { AcleError } from '../base/errors.js';
-import { isObject } from '../base/json.js';
-import { quote } from '../base/text.js';
+import { AcleError } from '../errors/errors.js';
+import { isObject } from '../json/json.js';
+import { quote } from '../text/text.js';
 import { TokenKind } from './jws.js';
 import { importPublicKey, type PublicKey, type SigningKey } from './keys.js';
 

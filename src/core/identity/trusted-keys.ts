@@ -1,11 +1,11 @@
 import { type Static, Type } from '@sinclair/typebox';
 
-import { AcleError } from '../base/errors.js';
-import type { Home } from '../base/home.js';
-import { canonicalJson, isArray, type Json, objectOf } from '../base/json.js';
-import { Records } from '../base/records.js';
-import { oneOf } from '../base/shape.js';
-import { quote } from '../base/text.js';
+import { AcleError } from '../errors/errors.js';
+import { canonicalJson, isArray, type Json, objectOf } from '../json/json.js';
+import { oneOf } from '../json/shape.js';
+import type { Home } from '../storage/home.js';
+import { Records } from '../storage/records.js';
+import { quote } from '../text/text.js';
 import { importPublicKey, PublicJwk, type PublicKey } from './keys.js';
 import { serverName } from './oauth/address.js';
 

@@ -1,14 +1,14 @@
 import { type Static, Type } from '@sinclair/typebox';
 
 import { checkAssurance, verifyAppraisal } from '../attestation/appraisal.js';
-import type { Clock } from '../base/clock.js';
-import { randomId } from '../base/digest.js';
-import { AcleError } from '../base/errors.js';
-import { closed } from '../base/shape.js';
+import { AcleError } from '../errors/errors.js';
 import type { TokenAuthority } from '../identity/access-token.js';
 import type { KeySet } from '../identity/jws.js';
 import type { SigningKey } from '../identity/keys.js';
+import { randomId } from '../json/digest.js';
+import { closed } from '../json/shape.js';
 import type { VerifiedManifest } from '../manifest/load.js';
+import type { Clock } from '../platform/clock.js';
 import type { Policy } from '../policy/load.js';
 import { LEASE, leaseIssuerName } from './lease.js';
 import { agreeBoundary, approvalOwed, LeaseRequest } from './request.js';

@@ -1,7 +1,7 @@
 import { type Static, Type } from '@sinclair/typebox';
 
-import { closed, Digest } from '../base/shape.js';
 import { TokenKind } from '../identity/jws.js';
+import { closed, Digest } from '../json/shape.js';
 import { Boundary, PolicyRef } from '../policy/boundary.js';
 
 /** The paper's equation 5. */

@@ -1,8 +1,8 @@
 import { type Static, Type } from '@sinclair/typebox';
 
 import type { Principal } from '../identity/principal.js';
+import { AnyObject, Shape } from '../json/shape.js';
 import type { Manifest } from '../manifest/format.js';
-import { AnyObject, Shape } from '../base/shape.js';
 import { Boundary, PolicyRef } from '../policy/boundary.js';
 import { checkBoundary } from '../policy/bounds.js';
 import { compileBoundary } from '../policy/compile.js';

@@ -1,5 +1,5 @@
-import { type JsonObject, objectOf, stringifyJson } from '../base/json.js';
-import { parseJson } from '../base/parse-json.js';
+import { type JsonObject, objectOf, stringifyJson } from '../json/json.js';
+import { parseJson } from '../json/parse-json.js';
 import type { Board, Notice } from './board.js';
 
 export interface SharedApproval {

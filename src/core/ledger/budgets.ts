@@ -1,7 +1,7 @@
-import { AcleError } from '../base/errors.js';
-import { printable } from '../base/text.js';
+import { AcleError } from '../errors/errors.js';
 import type { Boundary, Charge } from '../policy/boundary.js';
 import { formatDuration } from '../policy/duration.js';
+import { printable } from '../text/text.js';
 
 /** A window is kept in at most this many parts, however many calls it admits. */
 const PARTS = 1000;

@@ -1,9 +1,9 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 
-import type { Home } from '../base/home.js';
-import { withLock } from '../base/lock.js';
-import { Database } from '../base/sqlite.js';
+import type { Home } from '../storage/home.js';
+import { withLock } from '../storage/lock.js';
+import { Database } from '../storage/sqlite.js';
 import type { Spend } from './budgets.js';
 import type { RecordedReset, Revocation } from './ledger.js';
 import { fieldOf, groupIn, nameIn, policyGroup, type Scope, spendField } from './redis/fields.js';

@@ -1,12 +1,12 @@
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 
-import type { Clock } from '../base/clock.js';
-import { digestBytes } from '../base/digest.js';
-import type { Home } from '../base/home.js';
-import { Database } from '../base/sqlite.js';
+import { digestBytes } from '../json/digest.js';
+import type { Clock } from '../platform/clock.js';
 import { isChange } from '../policy/boundary.js';
 import { BUILT_IN } from '../policy/policy.js';
+import type { Home } from '../storage/home.js';
+import { Database } from '../storage/sqlite.js';
 import { SharedApprovals } from './approvals.js';
 import { checkCharge, checkLeaseUse, type Spend, spendsOf } from './budgets.js';
 import type { FormerFleet } from './carry.js';

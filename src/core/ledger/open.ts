@@ -1,6 +1,6 @@
-import type { Clock } from '../base/clock.js';
-import type { Home } from '../base/home.js';
-import { type Log, silentLog } from '../base/log.js';
+import { type Log, silentLog } from '../errors/log.js';
+import type { Clock } from '../platform/clock.js';
+import type { Home } from '../storage/home.js';
 import { openEmbeddedLedger } from './embedded.js';
 import type { Ledger } from './ledger.js';
 

@@ -1,4 +1,4 @@
-import type { Clock } from '../base/clock.js';
+import type { Clock } from '../platform/clock.js';
 import type { Board } from './board.js';
 
 const BOARD = 'replicas';

@@ -1,4 +1,4 @@
-import { AcleError } from '../base/errors.js';
+import { AcleError } from '../errors/errors.js';
 
 /** Of one principal's unexpired runs, and of its budgets. A Host can invent both. */
 export const MAX_PER_PRINCIPAL = 10_000;

@@ -1,5 +1,5 @@
-import type { Clock } from '../base/clock.js';
-import type { Database } from '../base/sqlite.js';
+import type { Clock } from '../platform/clock.js';
+import type { Database } from '../storage/sqlite.js';
 import { type Board, GRACE_MS, type Notice } from './board.js';
 
 interface Row {

@@ -1,4 +1,4 @@
-import type { Database } from '../base/sqlite.js';
+import type { Database } from '../storage/sqlite.js';
 import type { Spend } from './budgets.js';
 import type { Claim, RecordedReset, Revocation, Seen } from './ledger.js';
 import { MAX_PER_PRINCIPAL, noRoom } from './room.js';

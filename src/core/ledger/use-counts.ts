@@ -1,5 +1,5 @@
-import type { Clock } from '../base/clock.js';
-import { AcleError } from '../base/errors.js';
+import { AcleError } from '../errors/errors.js';
+import type { Clock } from '../platform/clock.js';
 
 /** How many unexpired proofs, and how many used leases, one gate process tracks. */
 export const CAPACITY = 1_000_000;

@@ -1,5 +1,5 @@
-import { AcleError } from '../base/errors.js';
-import { quote, suggest } from '../base/text.js';
+import { AcleError } from '../errors/errors.js';
+import { quote, suggest } from '../text/text.js';
 import type { PolicyReset, Seen } from './ledger.js';
 
 /** A Host names its own policies, so it must not be able to fill the ledger with them. */

@@ -1,11 +1,11 @@
 import { posix } from 'node:path';
 
-import { digestJson } from '../base/digest.js';
-import { AcleError } from '../base/errors.js';
-import { canonicalJson, isArray, type Json } from '../base/json.js';
-import { printable, quote } from '../base/text.js';
+import { AcleError } from '../errors/errors.js';
+import { digestJson } from '../json/digest.js';
+import { canonicalJson, isArray, type Json } from '../json/json.js';
 import type { Boundary, Step } from '../policy/boundary.js';
 import { formatDuration } from '../policy/duration.js';
+import { printable, quote } from '../text/text.js';
 import type { Claim } from './ledger.js';
 
 export const NO_STEPS = digestJson([]);

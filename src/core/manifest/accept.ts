@@ -1,6 +1,6 @@
-import { AcleError } from '../base/errors.js';
-import type { Home } from '../base/home.js';
-import { quote } from '../base/text.js';
+import { AcleError } from '../errors/errors.js';
+import type { Home } from '../storage/home.js';
+import { quote } from '../text/text.js';
 import type { Intact } from './authenticate.js';
 import type { Manifest } from './format.js';
 import { revokedError } from './load.js';

@@ -1,13 +1,18 @@
-import { digestBytes } from '../base/digest.js';
-import { AcleError } from '../base/errors.js';
-import type { Home } from '../base/home.js';
-import { sameJson } from '../base/json.js';
+import { AcleError } from '../errors/errors.js';
 import { homeKey } from '../identity/keys.js';
-import { checkSignature, isSignedBy, MANIFEST_PREDICATE, type Signature } from './bundle.js';
+import { digestBytes } from '../json/digest.js';
+import { sameJson } from '../json/json.js';
+import {
+  checkSignature,
+  isSignedBy,
+  MANIFEST_PREDICATE,
+  type Signature,
+} from '../signing/bundle.js';
+import { type Anchor, describeSigner, keyAnchor, type Signer } from '../signing/signer.js';
+import type { Home } from '../storage/home.js';
 import type { Manifest } from './format.js';
 import { parseManifest } from './parse.js';
 import type { Signed } from './reference.js';
-import { type Anchor, describeSigner, keyAnchor, type Signer } from './signer.js';
 import { acceptedRepositories, inNamespace, type TrustedSigner, trustedSigners } from './trust.js';
 
 /** A manifest whose signature is intact, from a signer who may be anyone. */

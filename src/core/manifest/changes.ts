@@ -1,8 +1,8 @@
-import { type Difference, diffJson } from '../base/diff.js';
-import { compareNumbers, isNumber } from '../base/exact-number.js';
-import { type JsonObject, own, sameJson } from '../base/json.js';
-import { pointerSegments } from '../base/pointer.js';
-import { quote } from '../base/text.js';
+import { type Difference, diffJson } from '../json/diff.js';
+import { compareNumbers, isNumber } from '../json/exact-number.js';
+import { type JsonObject, own, sameJson } from '../json/json.js';
+import { pointerSegments } from '../json/pointer.js';
+import { quote } from '../text/text.js';
 import type { Manifest, ToolProfile } from './format.js';
 import {
   coversGrant,

@@ -1,5 +1,5 @@
-import { AcleError } from '../base/errors.js';
-import { type JsonObject, objectOf, own, sameJson } from '../base/json.js';
+import { AcleError } from '../errors/errors.js';
+import { type JsonObject, objectOf, own, sameJson } from '../json/json.js';
 import type { DeclaredWorkload, Manifest, Pinned, ToolProfile } from './format.js';
 import { higherRisk, type Risk } from './risk.js';
 

@@ -1,9 +1,9 @@
 import { isIP } from 'node:net';
 import { domainToASCII } from 'node:url';
 
-import { AcleError } from '../base/errors.js';
-import { own } from '../base/json.js';
-import { quote } from '../base/text.js';
+import { AcleError } from '../errors/errors.js';
+import { own } from '../json/json.js';
+import { quote } from '../text/text.js';
 
 /*
  * An endpoint is `HOST:PORT`. HOST is a lower-case name, an IPv4 address, an IPv6 address in

@@ -1,7 +1,7 @@
 import { type Static, type TArray, type TOptional, type TString, Type } from '@sinclair/typebox';
 
-import type { JsonObject } from '../base/json.js';
-import { AnyObject, closed, Digest, mapOf, oneOf } from '../base/shape.js';
+import type { JsonObject } from '../json/json.js';
+import { AnyObject, closed, Digest, mapOf, oneOf } from '../json/shape.js';
 import { Risk } from './risk.js';
 
 function list(description: string): TOptional<TArray<TString>> {

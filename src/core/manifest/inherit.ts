@@ -1,4 +1,4 @@
-import { own } from '../base/json.js';
+import { own } from '../json/json.js';
 import type { Manifest, ToolProfile } from './format.js';
 import { higherRisk, type Risk } from './risk.js';
 

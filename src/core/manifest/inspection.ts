@@ -1,7 +1,7 @@
-import type { Fault } from '../base/faults.js';
-import { isObject, objectOf, own } from '../base/json.js';
-import { childPointer, pointerSegments } from '../base/pointer.js';
-import { quote, suggest } from '../base/text.js';
+import type { Fault } from '../config/faults.js';
+import { isObject, objectOf, own } from '../json/json.js';
+import { childPointer, pointerSegments } from '../json/pointer.js';
+import { quote, suggest } from '../text/text.js';
 import { coversEndpoint, intersectEndpoints } from './endpoint.js';
 import type { Manifest, RequestRule, ToolProfile } from './format.js';
 import { matchFault, variablesOf } from './request-rule.js';

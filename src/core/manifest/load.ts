@@ -1,12 +1,12 @@
-import { AcleError } from '../base/errors.js';
-import type { Home } from '../base/home.js';
-import type { JsonObject } from '../base/json.js';
-import { shellWord } from '../base/shell-word.js';
-import { quote } from '../base/text.js';
+import { AcleError } from '../errors/errors.js';
+import type { JsonObject } from '../json/json.js';
+import { describeSigner, keyAnchor, keylessSigner, parsePublicKey } from '../signing/signer.js';
+import type { Home } from '../storage/home.js';
+import { shellWord } from '../text/shell-word.js';
+import { quote } from '../text/text.js';
 import { authenticate, authenticateAs, type Intact } from './authenticate.js';
 import type { Manifest } from './format.js';
 import { describeRelease, readSigned, type Release, type Signed } from './reference.js';
-import { describeSigner, keyAnchor, keylessSigner, parsePublicKey } from './signer.js';
 import { accepted, revocations } from './store.js';
 
 const VERIFIED = Symbol('verified');

@@ -1,10 +1,10 @@
 import { type Static, Type } from '@sinclair/typebox';
 
-import { AcleError } from '../base/errors.js';
-import { closed, Digest, oneOf, Shape } from '../base/shape.js';
-import { parseUserJson } from '../base/user-file.js';
-import { checkSignature, NOTICE_PREDICATE, type Signature } from './bundle.js';
-import type { Anchor } from './signer.js';
+import { parseUserJson } from '../config/user-file.js';
+import { AcleError } from '../errors/errors.js';
+import { closed, Digest, oneOf, Shape } from '../json/shape.js';
+import { checkSignature, NOTICE_PREDICATE, type Signature } from '../signing/bundle.js';
+import type { Anchor } from '../signing/signer.js';
 
 export const MAX_REASON_LENGTH = 500;
 

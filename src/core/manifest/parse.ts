@@ -1,10 +1,10 @@
-import { AcleError, messageOf } from '../base/errors.js';
-import { type Fault, faultError, jsonLocator, requireShape } from '../base/faults.js';
-import { objectOf, stringifyJson } from '../base/json.js';
-import { childPointer } from '../base/pointer.js';
-import { Shape } from '../base/shape.js';
-import { quote } from '../base/text.js';
-import { decodeText, parseUserJson } from '../base/user-file.js';
+import { type Fault, faultError, jsonLocator, requireShape } from '../config/faults.js';
+import { decodeText, parseUserJson } from '../config/user-file.js';
+import { AcleError, messageOf } from '../errors/errors.js';
+import { objectOf, stringifyJson } from '../json/json.js';
+import { childPointer } from '../json/pointer.js';
+import { Shape } from '../json/shape.js';
+import { quote } from '../text/text.js';
 import { normaliseEndpoint } from './endpoint.js';
 import { Manifest, type Pinned } from './format.js';
 import { inspectionFaults, rulesIn } from './inspection.js';

@@ -1,8 +1,8 @@
 import { homedir } from 'node:os';
 import { resolve } from 'node:path';
 
-import { AcleError } from '../base/errors.js';
-import { quote, suggest } from '../base/text.js';
+import { AcleError } from '../errors/errors.js';
+import { quote, suggest } from '../text/text.js';
 
 const VARIABLE = /\$\{([A-Za-z_][\w-]*)\}/g;
 

@@ -1,5 +1,5 @@
-import { own } from '../base/json.js';
-import { childPointer } from '../base/pointer.js';
+import { own } from '../json/json.js';
+import { childPointer } from '../json/pointer.js';
 import { coversEndpoint, splitEndpoint } from './endpoint.js';
 import type { Manifest, Secret, ToolProfile } from './format.js';
 import { isAmong, isRuled } from './inspection.js';

@@ -1,4 +1,4 @@
-import { type JsonObject, own, sameJson } from '../base/json.js';
+import { type JsonObject, own, sameJson } from '../json/json.js';
 import type { InputSchemas } from '../mcp/http/headers.js';
 import type { Manifest, Pinned } from './format.js';
 

@@ -1,11 +1,11 @@
 import { existsSync } from 'node:fs';
 import { resolve } from 'node:path';
 
-import { AcleError } from '../base/errors.js';
-import type { Home } from '../base/home.js';
-import { shellWord } from '../base/shell-word.js';
-import { printable } from '../base/text.js';
-import { readUserFile, readUserText } from '../base/user-file.js';
+import { readUserFile, readUserText } from '../config/user-file.js';
+import { AcleError } from '../errors/errors.js';
+import type { Home } from '../storage/home.js';
+import { shellWord } from '../text/shell-word.js';
+import { printable } from '../text/text.js';
 import { accepted, type Copy, pulled } from './store.js';
 
 /** A manifest's bytes and bundle as they were found, unchecked. */

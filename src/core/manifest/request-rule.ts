@@ -1,5 +1,5 @@
-import type { JsonObject } from '../base/json.js';
-import { valueAt } from '../base/pointer.js';
+import type { JsonObject } from '../json/json.js';
+import { valueAt } from '../json/pointer.js';
 import { spellingsOfAll } from './spellings.js';
 
 /*

@@ -1,4 +1,4 @@
-import { oneOf } from '../base/shape.js';
+import { oneOf } from '../json/shape.js';
 
 const RISKS = ['low', 'medium', 'high'] as const;
 

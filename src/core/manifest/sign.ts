@@ -1,14 +1,14 @@
 import { hash, sign } from 'node:crypto';
 import { basename } from 'node:path';
 
-import { digestBytes } from '../base/digest.js';
-import type { JsonObject } from '../base/json.js';
-import { replaceFile } from '../base/write-file.js';
 import type { SigningKey } from '../identity/keys.js';
-import { IN_TOTO, MANIFEST_PREDICATE, openBundle, preAuthEncoding } from './bundle.js';
+import { digestBytes } from '../json/digest.js';
+import type { JsonObject } from '../json/json.js';
+import { IN_TOTO, MANIFEST_PREDICATE, openBundle, preAuthEncoding } from '../signing/bundle.js';
+import { type Signer, toPem } from '../signing/signer.js';
+import { replaceFile } from '../storage/write-file.js';
 import { parseManifest } from './parse.js';
 import { bundlePathOf, readManifestFile } from './reference.js';
-import { type Signer, toPem } from './signer.js';
 
 /** A file, and what a signature on it is to mean. */
 export interface Subject {

@@ -1,5 +1,5 @@
-import { canonicalNumber, ExactNumber } from '../base/exact-number.js';
-import type { Json } from '../base/json.js';
+import { canonicalNumber, ExactNumber } from '../json/exact-number.js';
+import type { Json } from '../json/json.js';
 
 /*
  * How an argument reads once a server has put it into a URL. That depends on the server's language

@@ -1,7 +1,7 @@
 import { type Static, Type } from '@sinclair/typebox';
 
-import { Records } from '../base/records.js';
-import { Digest, oneOf } from '../base/shape.js';
+import { Digest, oneOf } from '../json/shape.js';
+import { Records } from '../storage/records.js';
 
 const Copy = Type.Object({
   name: Type.String(),

@@ -1,12 +1,12 @@
 import { type Static, Type } from '@sinclair/typebox';
 
-import { AcleError } from '../base/errors.js';
-import type { Home } from '../base/home.js';
-import { canonicalJson } from '../base/json.js';
-import { Records } from '../base/records.js';
-import { quote } from '../base/text.js';
-import { openBundle } from './bundle.js';
-import { Anchor, isNameFor } from './signer.js';
+import { AcleError } from '../errors/errors.js';
+import { canonicalJson } from '../json/json.js';
+import { openBundle } from '../signing/bundle.js';
+import { Anchor, isNameFor } from '../signing/signer.js';
+import type { Home } from '../storage/home.js';
+import { Records } from '../storage/records.js';
+import { quote } from '../text/text.js';
 import { accepted } from './store.js';
 
 const NAMESPACE = /^(\*|[A-Za-z0-9.-]+\/(\*|[A-Za-z0-9._-]+))$/;

@@ -1,5 +1,5 @@
-import { randomId } from '../base/digest.js';
-import { isObject, type JsonObject, objectOf } from '../base/json.js';
+import { randomId } from '../json/digest.js';
+import { isObject, type JsonObject, objectOf } from '../json/json.js';
 
 /** acle's additions to MCP. */
 export const META_LEASE = 'acle/lease';

@@ -1,5 +1,5 @@
-import { AcleError } from '../base/errors.js';
-import type { Log } from '../base/log.js';
+import { AcleError, cancellation } from '../errors/errors.js';
+import type { Log } from '../errors/log.js';
 import { isHostId } from './acle-meta.js';
 import {
   type Answer,
@@ -52,10 +52,6 @@ export class Exchange {
     if (this.state.cancelled) throw cancellation();
     this.state.onCancel = action;
   }
-}
-
-export function cancellation(): AcleError {
-  return new AcleError('cancelled', 'The caller cancelled the request.');
 }
 
 /** The server's side of one client's MCP traffic, in a gate or a Host, whatever carries it. */

@@ -1,6 +1,6 @@
 import { type Static, type TInteger, Type } from '@sinclair/typebox';
 
-import { closed } from '../base/shape.js';
+import { closed } from '../json/shape.js';
 
 function limit(description: string): TInteger {
   return Type.Integer({ minimum: 1, description });

@@ -1,5 +1,5 @@
-import type { JsonObject } from '../base/json.js';
-import { quote } from '../base/text.js';
+import type { JsonObject } from '../json/json.js';
+import { quote } from '../text/text.js';
 
 /**
  * Makes a test for keys that another parser would take for one of `names`: Go ignores case and

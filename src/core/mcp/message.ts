@@ -1,6 +1,6 @@
 import { isUtf8 } from 'node:buffer';
 
-import { isNumber, type JsonNumber } from '../base/exact-number.js';
+import { isNumber, type JsonNumber } from '../json/exact-number.js';
 import {
   isArray,
   isObject,
@@ -8,8 +8,8 @@ import {
   type JsonObject,
   objectOf,
   stringifyJson,
-} from '../base/json.js';
-import { parseJson, parseOutline, RefusedJson } from '../base/parse-json.js';
+} from '../json/json.js';
+import { parseJson, parseOutline, RefusedJson } from '../json/parse-json.js';
 import { lookalikeFinder } from './lookalike.js';
 import { INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR, RpcError } from './rpc-error.js';
 

@@ -1,5 +1,5 @@
-import { isObject, type JsonObject, objectOf } from '../base/json.js';
-import { quote } from '../base/text.js';
+import { isObject, type JsonObject, objectOf } from '../json/json.js';
+import { quote } from '../text/text.js';
 import { INVALID_PARAMS, RpcError, UNSUPPORTED_REVISION } from './rpc-error.js';
 
 /*

@@ -1,5 +1,5 @@
-import { AcleError, asAcleError, isErrorCode } from '../base/errors.js';
-import { type Json, type JsonObject, objectOf, sameJson } from '../base/json.js';
+import { AcleError, asAcleError, isErrorCode } from '../errors/errors.js';
+import { type Json, type JsonObject, objectOf, sameJson } from '../json/json.js';
 
 export const PARSE_ERROR = -32700;
 export const INVALID_REQUEST = -32600;
@@ -36,7 +36,8 @@ export function toRpcError(failure: unknown): JsonObject {
 /** The denial that a gate sent, if this error is one. */
 export function denialIn(error: JsonObject | undefined): AcleError | undefined {
   if (error?.['code'] !== DENIED) return undefined;
-  const { code, ...details } = objectOf(error['data']);
+  const { code, ran, ...rest } = objectOf(error['data']);
+  const details = { ...rest, ran: ran !== false };
   return new AcleError(isErrorCode(code) ? code : 'internal', errorText(error), details);
 }
 

@@ -1,5 +1,5 @@
-import { digestJson } from '../base/digest.js';
-import { isObject, type JsonObject, objectOf } from '../base/json.js';
+import { digestJson } from '../json/digest.js';
+import { isObject, type JsonObject, objectOf } from '../json/json.js';
 import type { Answer, Request } from './message.js';
 import { statedRevision, statelessProfile, TASKS_EXTENSION } from './revision.js';
 import { INVALID_PARAMS, METHOD_NOT_FOUND, MISSING_CAPABILITY, RpcError } from './rpc-error.js';

@@ -1,6 +1,6 @@
 import type { Readable, Writable } from 'node:stream';
 
-import type { Log } from '../base/log.js';
+import type { Log } from '../errors/log.js';
 import { type Channel, type Conversation, Exchange, Session } from './conversation.js';
 import { splitLines } from './lines.js';
 import { MalformedMessage, type Message, parseMessage, response, writeMessage } from './message.js';

@@ -1,6 +1,6 @@
-import { isArray, type JsonObject } from '../base/json.js';
-import { quote } from '../base/text.js';
-import { describeArgument } from '../manifest/schema/argument.js';
+import { isArray, type JsonObject } from '../json/json.js';
+import { describeArgument } from '../schema/argument.js';
+import { quote } from '../text/text.js';
 import type { Bound } from './format.js';
 
 /** Why a pointer, or a bound on it, makes no sense for a tool's input schema, if it makes none. */

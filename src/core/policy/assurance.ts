@@ -1,4 +1,4 @@
-import { oneOf } from '../base/shape.js';
+import { oneOf } from '../json/shape.js';
 
 /** Both lists run from the weakest to the strongest. */
 const EVIDENCE = ['none', 'software', 'tpm'] as const;

@@ -1,6 +1,6 @@
-import { compareNumbers } from '../base/exact-number.js';
-import type { Json } from '../base/json.js';
-import { quote } from '../base/text.js';
+import { compareNumbers } from '../json/exact-number.js';
+import type { Json } from '../json/json.js';
+import { quote } from '../text/text.js';
 import { type Bound, listOf } from './format.js';
 import { isUnder, pathAmbiguity } from './path-bound.js';
 import { patternFault } from './pattern-bound.js';

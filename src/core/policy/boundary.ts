@@ -1,6 +1,6 @@
 import { type Static, Type } from '@sinclair/typebox';
 
-import { AnyJson, AnyObject, closed, Digest, mapOf } from '../base/shape.js';
+import { AnyJson, AnyObject, closed, Digest, mapOf } from '../json/shape.js';
 import { Operation } from '../manifest/format.js';
 import { Risk } from '../manifest/risk.js';
 import { Confinement, EvidenceKind } from './assurance.js';

@@ -1,9 +1,9 @@
-import { digestJson } from '../base/digest.js';
-import { AcleError } from '../base/errors.js';
-import { type JsonObject, sameJson } from '../base/json.js';
-import { valueAt } from '../base/pointer.js';
-import { Shape } from '../base/shape.js';
-import { printable, quote } from '../base/text.js';
+import { AcleError } from '../errors/errors.js';
+import { digestJson } from '../json/digest.js';
+import { type JsonObject, sameJson } from '../json/json.js';
+import { valueAt } from '../json/pointer.js';
+import { Shape } from '../json/shape.js';
+import { printable, quote } from '../text/text.js';
 import type { ArgumentBound, Boundary } from './boundary.js';
 import { type Breach, doubtful } from './breach.js';
 import { Bound, listOf } from './format.js';

@@ -1,9 +1,9 @@
-import { digestJson } from '../base/digest.js';
-import { AcleError } from '../base/errors.js';
-import { own } from '../base/json.js';
-import { quote } from '../base/text.js';
+import { AcleError } from '../errors/errors.js';
+import { digestJson } from '../json/digest.js';
+import { own } from '../json/json.js';
 import type { ToolProfile } from '../manifest/format.js';
 import { isObservable } from '../manifest/inspection.js';
+import { quote } from '../text/text.js';
 import type { Boundary, Charge } from './boundary.js';
 import { parseDuration } from './duration.js';
 import type { Budget } from './format.js';

@@ -1,8 +1,8 @@
-import { digestJson } from '../base/digest.js';
-import { childPointer, valueAt } from '../base/pointer.js';
-import { printable, quote } from '../base/text.js';
 import type { Principal } from '../identity/principal.js';
+import { digestJson } from '../json/digest.js';
+import { childPointer, valueAt } from '../json/pointer.js';
 import type { Manifest, ToolProfile } from '../manifest/format.js';
+import { printable, quote } from '../text/text.js';
 import { type Boundary, isChange } from './boundary.js';
 import { outOfBounds } from './bounds.js';
 import { applyBudget } from './budget.js';

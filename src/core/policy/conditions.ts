@@ -1,5 +1,5 @@
-import type { JsonObject } from '../base/json.js';
 import type { Principal } from '../identity/principal.js';
+import type { JsonObject } from '../json/json.js';
 import { type Bound, type Condition, listOf, type Terms } from './format.js';
 import { pathAmbiguity } from './path-bound.js';
 import { namesAny, type Rule } from './rules.js';

@@ -1,8 +1,8 @@
-import { AcleError } from '../base/errors.js';
-import { isArray, type Json } from '../base/json.js';
-import { quote } from '../base/text.js';
+import { AcleError } from '../errors/errors.js';
+import { isArray, type Json } from '../json/json.js';
 import type { Manifest } from '../manifest/format.js';
-import { ToolSchemas } from '../manifest/schema/tool-schemas.js';
+import { ToolSchemas } from '../manifest/tool-schemas.js';
+import { quote } from '../text/text.js';
 import type { Boundary, Reasons } from './boundary.js';
 import { checkBoundary } from './bounds.js';
 import { compileBoundary } from './compile.js';

@@ -1,9 +1,9 @@
-import type { AcleError } from '../base/errors.js';
-import { type JsonObject, objectOf, own } from '../base/json.js';
-import { quote } from '../base/text.js';
+import type { AcleError } from '../errors/errors.js';
 import type { Principal } from '../identity/principal.js';
+import { type JsonObject, objectOf, own } from '../json/json.js';
 import type { Manifest } from '../manifest/format.js';
 import { statedRevision } from '../mcp/revision.js';
+import { quote } from '../text/text.js';
 import { outOfBounds } from './bounds.js';
 import { adviceOnDenial, isCaller, mayBeCaller } from './conditions.js';
 import type { Condition, Feature, Terms } from './format.js';

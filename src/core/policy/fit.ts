@@ -1,10 +1,10 @@
-import type { Fault } from '../base/faults.js';
-import { objectOf } from '../base/json.js';
-import { childPointer } from '../base/pointer.js';
-import { quote, suggest } from '../base/text.js';
+import type { Fault } from '../config/faults.js';
+import { objectOf } from '../json/json.js';
+import { childPointer } from '../json/pointer.js';
 import { intersectEndpoints } from '../manifest/endpoint.js';
 import type { Manifest } from '../manifest/format.js';
 import { endpointsOf } from '../manifest/permissions.js';
+import { quote, suggest } from '../text/text.js';
 import { argumentFault } from './argument-schema.js';
 import { deniesFeature } from './features.js';
 import { type Bound, type Condition, listOf, type PolicyDocument, type Terms } from './format.js';

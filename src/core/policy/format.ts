@@ -11,8 +11,8 @@ import {
   TypeRegistry,
 } from '@sinclair/typebox';
 
-import { isNumber, type JsonNumber } from '../base/exact-number.js';
-import { AnyJson, closed, Digest, mapOf, oneOf } from '../base/shape.js';
+import { isNumber, type JsonNumber } from '../json/exact-number.js';
+import { AnyJson, closed, Digest, mapOf, oneOf } from '../json/shape.js';
 import { Operation } from '../manifest/format.js';
 import { Risk } from '../manifest/risk.js';
 import { Confinement, EvidenceKind, GuardMode } from './assurance.js';

@@ -1,7 +1,7 @@
-import { AcleError } from '../base/errors.js';
-import { type Json, sameJson } from '../base/json.js';
-import { printable } from '../base/text.js';
+import { AcleError } from '../errors/errors.js';
+import { type Json, sameJson } from '../json/json.js';
 import { normaliseEndpoint } from '../manifest/endpoint.js';
+import { printable } from '../text/text.js';
 import { areDisjoint, boundFault } from './bound-fault.js';
 import type { ArgumentBound, Boundary, Charge, Step } from './boundary.js';
 import { readBound } from './bounds.js';
@@ -37,7 +37,8 @@ export function intersectBoundaries(asked: Boundary, provided: Boundary): Bounda
     (term) => asked.why?.[term],
   );
   const demands = [asked.assurance, provided.assurance].filter((it) => it.evidence === 'tpm');
-  if (demands.length > 0 && demands.every((it) => it.simulatedTpm)) draft.assurance.simulatedTpm = true;
+  if (demands.length > 0 && demands.every((it) => it.simulatedTpm))
+    draft.assurance.simulatedTpm = true;
   else if (draft.assurance.simulatedTpm) delete draft.assurance.simulatedTpm;
   if (draft.exact === undefined && asked.exact !== undefined) {
     draft.exact = asked.exact;

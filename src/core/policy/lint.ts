@@ -1,10 +1,10 @@
-import { messageOf } from '../base/errors.js';
-import type { Fault } from '../base/faults.js';
-import { isArray, isObject, type Json } from '../base/json.js';
-import { childPointer } from '../base/pointer.js';
-import { quote, suggest } from '../base/text.js';
+import type { Fault } from '../config/faults.js';
+import { messageOf } from '../errors/errors.js';
+import { isArray, isObject, type Json } from '../json/json.js';
+import { childPointer } from '../json/pointer.js';
 import { normaliseEndpoint } from '../manifest/endpoint.js';
-import { RULE_IDS } from '../manifest/scan/scan.js';
+import { RULE_IDS } from '../scan/scan.js';
+import { quote, suggest } from '../text/text.js';
 import { areDisjoint, boundFault } from './bound-fault.js';
 import { MAX_WINDOW_MS } from './boundary.js';
 import { formatDuration, parseDuration } from './duration.js';

@@ -1,5 +1,5 @@
-import { messageOf } from '../base/errors.js';
-import type { Log } from '../base/log.js';
+import { messageOf } from '../errors/errors.js';
+import type { Log } from '../errors/log.js';
 import type { Policy } from './policy.js';
 
 /** The policy in force in a long-running process. */

@@ -1,9 +1,9 @@
-import { AcleError } from '../base/errors.js';
-import { type JsonObject, objectOf } from '../base/json.js';
-import { printable, quote } from '../base/text.js';
+import { AcleError } from '../errors/errors.js';
+import { type JsonObject, objectOf } from '../json/json.js';
 import type { ToolProfile } from '../manifest/format.js';
-import { RULE_IDS, scanJson } from '../manifest/scan/scan.js';
-import { undeclaredArgument } from '../manifest/schema/tool-schemas.js';
+import { undeclaredArgument } from '../manifest/tool-schemas.js';
+import { RULE_IDS, scanJson } from '../scan/scan.js';
+import { printable, quote } from '../text/text.js';
 import { outOfBounds } from './bounds.js';
 import type { Call } from './conditions.js';
 import type { Terms } from './format.js';

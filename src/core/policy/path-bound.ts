@@ -1,7 +1,7 @@
 import { posix } from 'node:path';
 
-import { follow } from '../base/links.js';
-import { quote } from '../base/text.js';
+import { follow } from '../platform/links.js';
+import { quote } from '../text/text.js';
 import { type Breach, doubtful, outside } from './breach.js';
 
 const MAX_LENGTH = 4096;

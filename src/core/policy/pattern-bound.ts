@@ -2,8 +2,8 @@ import { createRequire } from 'node:module';
 
 import type * as Re2 from 're2js';
 
-import { messageOf } from '../base/errors.js';
-import { quote } from '../base/text.js';
+import { messageOf } from '../errors/errors.js';
+import { quote } from '../text/text.js';
 import { type Breach, doubtful, outside } from './breach.js';
 
 /** Matching is linear in the text, but also in the pattern, which a Host may have chosen. */

@@ -1,7 +1,7 @@
-import { digestJson } from '../base/digest.js';
-import { childPointer, pointerSegments } from '../base/pointer.js';
-import { printable } from '../base/text.js';
+import { digestJson } from '../json/digest.js';
+import { childPointer, pointerSegments } from '../json/pointer.js';
 import type { Manifest } from '../manifest/format.js';
+import { printable } from '../text/text.js';
 import type { PolicyRef, Step } from './boundary.js';
 import { parseDuration } from './duration.js';
 import type { Owner, PolicyDocument } from './format.js';

@@ -1,7 +1,7 @@
-import { AcleError } from '../base/errors.js';
-import { own } from '../base/json.js';
-import { quote, suggest } from '../base/text.js';
+import { AcleError } from '../errors/errors.js';
+import { own } from '../json/json.js';
 import type { Manifest, Operation, ToolProfile } from '../manifest/format.js';
+import { quote, suggest } from '../text/text.js';
 
 export function profileOf(manifest: Manifest, tool: string): ToolProfile {
   const profile = own(manifest.tools, tool);

@@ -1,6 +1,6 @@
-import { faultError } from '../base/faults.js';
-import { Shape } from '../base/shape.js';
-import { readYaml, type YamlFile } from '../base/yaml.js';
+import { faultError } from '../config/faults.js';
+import { readYaml, type YamlFile } from '../config/yaml.js';
+import { Shape } from '../json/shape.js';
 import type { Manifest } from '../manifest/format.js';
 import { fitFaults } from './fit.js';
 import { type Owner, PolicyDocument } from './format.js';

@@ -1,6 +1,6 @@
-import { childPointer } from '../base/pointer.js';
-import { printable, quote } from '../base/text.js';
+import { childPointer } from '../json/pointer.js';
 import type { Manifest } from '../manifest/format.js';
+import { printable, quote } from '../text/text.js';
 import { areDisjoint } from './bound-fault.js';
 import { type Bound, listOf } from './format.js';
 import { conflict } from './intersect.js';

@@ -1,5 +1,5 @@
-import { digestJson } from '../base/digest.js';
-import { childPointer } from '../base/pointer.js';
+import { digestJson } from '../json/digest.js';
+import { childPointer } from '../json/pointer.js';
 import type { Manifest } from '../manifest/format.js';
 import { type Condition, listOf, type PolicyDocument, type Terms } from './format.js';
 import { operationOf, profileOf } from './profile.js';

@@ -1,5 +1,5 @@
-import { own } from '../base/json.js';
-import { childPointer } from '../base/pointer.js';
+import { own } from '../json/json.js';
+import { childPointer } from '../json/pointer.js';
 import type { Risk } from '../manifest/risk.js';
 import {
   type Confinement,
@@ -80,7 +80,12 @@ export function isAudited(policy: Policy, part: 'arguments' | 'results', tool: s
 /** Why the policy won't have this workload serve at all, if it won't. */
 export function workloadRefusal(
   policy: Policy,
-  state: { digest: string | undefined; evidence: EvidenceKind; simulatedTpm?: boolean; confinement: Confinement },
+  state: {
+    digest: string | undefined;
+    evidence: EvidenceKind;
+    simulatedTpm?: boolean;
+    confinement: Confinement;
+  },
 ): string | undefined {
   const { digests, evidence = 'none', confinement = 'none' } = policy.document.workload ?? {};
   const refusal = (term: string, cause: string): string =>

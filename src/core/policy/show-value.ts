@@ -1,6 +1,6 @@
-import { isArray, isObject, type Json, stringifyJson } from '../base/json.js';
-import { printable, quote } from '../base/text.js';
-import { looksLikeCredential } from '../manifest/scan/scan.js';
+import { isArray, isObject, type Json, stringifyJson } from '../json/json.js';
+import { looksLikeCredential } from '../scan/scan.js';
+import { printable, quote } from '../text/text.js';
 
 const LIMIT = 120;
 const SECRET_NAMES = [

@@ -1,6 +1,6 @@
 import { unescape } from 'node:querystring';
 
-import { quote } from '../base/text.js';
+import { quote } from '../text/text.js';
 import { type Breach, doubtful, outside } from './breach.js';
 
 /** Scheme, authority and path as they were written, before any parser has repaired them. */

@@ -1,4 +1,4 @@
-import { compareNumbers, isNumber } from '../base/exact-number.js';
+import { compareNumbers, isNumber } from '../json/exact-number.js';
 import {
   canonicalJson,
   isArray,
@@ -7,8 +7,8 @@ import {
   own,
   sameJson,
   stringifyJson,
-} from '../base/json.js';
-import { childPointer, pointerSegments, valueAt } from '../base/pointer.js';
+} from '../json/json.js';
+import { childPointer, pointerSegments, valueAt } from '../json/pointer.js';
 import { type Breach, doubtful, outside } from './breach.js';
 import { type Bound, listOf } from './format.js';
 import { pathBreach } from './path-bound.js';

@@ -1,6 +1,6 @@
-import { digestBytes } from '../base/digest.js';
-import { AcleError, asAcleError } from '../base/errors.js';
+import { AcleError, asAcleError } from '../errors/errors.js';
 import type { KeySet } from '../identity/jws.js';
+import { digestBytes } from '../json/digest.js';
 import { META_RECEIPT, metaText } from '../mcp/acle-meta.js';
 import type { Answer } from '../mcp/message.js';
 import { answerDigest, RECEIPT, type ReceiptClaims } from './receipt.js';

@@ -1,5 +1,5 @@
-import type { JsonObject } from '../base/json.js';
 import type { PublicKey } from '../identity/keys.js';
+import type { JsonObject } from '../json/json.js';
 
 const ROLES = ['gate', 'issuer', 'verifier'] as const;
 type GateRole = (typeof ROLES)[number];

@@ -1,8 +1,8 @@
-import { AcleError, asAcleError } from '../base/errors.js';
-import type { Json } from '../base/json.js';
-import { quote } from '../base/text.js';
+import { AcleError, asAcleError } from '../errors/errors.js';
 import { type KeySet, keySet } from '../identity/jws.js';
 import { importPublicKey, type PublicKey } from '../identity/keys.js';
+import type { Json } from '../json/json.js';
+import { quote } from '../text/text.js';
 import { RECEIPT, type ReceiptClaims } from './receipt.js';
 
 /*

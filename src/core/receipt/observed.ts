@@ -1,6 +1,6 @@
 import { type Static, Type } from '@sinclair/typebox';
 
-import { mapOf } from '../base/shape.js';
+import { mapOf } from '../json/shape.js';
 
 const Text = Type.String();
 

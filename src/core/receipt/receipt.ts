@@ -1,10 +1,10 @@
 import { type Static, Type } from '@sinclair/typebox';
 
 import { Isolation } from '../attestation/evidence.js';
-import { digestBytes, digestJson } from '../base/digest.js';
-import { canonicalJson, type JsonObject, objectOf } from '../base/json.js';
-import { closed, Digest, mapOf } from '../base/shape.js';
 import { TokenKind } from '../identity/jws.js';
+import { digestBytes, digestJson } from '../json/digest.js';
+import { canonicalJson, type JsonObject, objectOf } from '../json/json.js';
+import { closed, Digest, mapOf } from '../json/shape.js';
 import { Risk } from '../manifest/risk.js';
 import { META_RECEIPT, withoutMeta } from '../mcp/acle-meta.js';
 import type { Answer, Notification } from '../mcp/message.js';

@@ -1,7 +1,7 @@
-import { AcleError } from '../base/errors.js';
-import { isObject, type Json, type JsonObject, objectOf } from '../base/json.js';
-import { parseUserJson } from '../base/user-file.js';
+import { parseUserJson } from '../config/user-file.js';
+import { AcleError } from '../errors/errors.js';
 import type { KeySet } from '../identity/jws.js';
+import { isObject, type Json, type JsonObject, objectOf } from '../json/json.js';
 import { META_RECEIPT, metaText } from '../mcp/acle-meta.js';
 import type { Answer } from '../mcp/message.js';
 import { answerDigest, RECEIPT, type ReceiptClaims } from './receipt.js';

@@ -1,8 +1,8 @@
 import { type Static, type TSchema, Type } from '@sinclair/typebox';
 
-import { AcleError, isErrorCode } from '../base/errors.js';
-import { type JsonObject, objectOf } from '../base/json.js';
-import { Shape } from '../base/shape.js';
+import { AcleError, isErrorCode } from '../errors/errors.js';
+import { type JsonObject, objectOf } from '../json/json.js';
+import { Shape } from '../json/shape.js';
 import { describeRelease, type Release } from '../manifest/reference.js';
 import { Entry } from './entry.js';
 import {

@@ -1,7 +1,7 @@
 import { type KeyObject, sign } from 'node:crypto';
 
-import { AcleError } from '../base/errors.js';
-import { type JsonObject, objectOf } from '../base/json.js';
+import { AcleError } from '../errors/errors.js';
+import { type JsonObject, objectOf } from '../json/json.js';
 import type { RegistryClient } from './client.js';
 import { exchange, isConfidential, jsonOf, parseUrl } from './http.js';
 

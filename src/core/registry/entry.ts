@@ -1,8 +1,8 @@
 import { type Static, Type } from '@sinclair/typebox';
 
-import { AcleError } from '../base/errors.js';
-import { objectOf } from '../base/json.js';
-import { AnyJson, AnyObject, Digest, Shape } from '../base/shape.js';
+import { AcleError } from '../errors/errors.js';
+import { objectOf } from '../json/json.js';
+import { AnyJson, AnyObject, Digest, Shape } from '../json/shape.js';
 import type { Intact } from '../manifest/authenticate.js';
 import type { LintFinding } from '../manifest/lint/rules.js';
 import { SignedNotice } from '../manifest/notice.js';
@@ -10,7 +10,7 @@ import { MAX_MANIFEST_BYTES } from '../manifest/parse.js';
 import { grantsOf, isAnyHost } from '../manifest/permissions.js';
 import { describeRelease } from '../manifest/reference.js';
 import { higherRisk, Risk } from '../manifest/risk.js';
-import { Signer } from '../manifest/signer.js';
+import { Signer } from '../signing/signer.js';
 
 export const PUBLISHER_META = 'io.modelcontextprotocol.registry/publisher-provided';
 export const OFFICIAL_META = 'io.modelcontextprotocol.registry/official';

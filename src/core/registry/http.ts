@@ -1,11 +1,11 @@
 import type { Dispatcher } from 'undici';
 
-import { AcleError, messageOf } from '../base/errors.js';
-import { type Json, type JsonObject, objectOf, stringifyJson } from '../base/json.js';
-import { VERSION } from '../base/package.js';
-import { parseJson } from '../base/parse-json.js';
-import { quote } from '../base/text.js';
-import { isLoopbackHost } from '../mcp/http/listen.js';
+import { AcleError, messageOf } from '../errors/errors.js';
+import { isLoopbackHost } from '../http/listen.js';
+import { type Json, type JsonObject, objectOf, stringifyJson } from '../json/json.js';
+import { parseJson } from '../json/parse-json.js';
+import { VERSION } from '../platform/package.js';
+import { quote } from '../text/text.js';
 
 const TIMEOUT_MS = 20_000;
 const MAX_BYTES = 16 * 1024 * 1024;

@@ -1,8 +1,8 @@
-import { AcleError } from '../base/errors.js';
-import { isArray, objectOf } from '../base/json.js';
-import { quote } from '../base/text.js';
+import { AcleError } from '../errors/errors.js';
+import { isArray, objectOf } from '../json/json.js';
 import type { Manifest } from '../manifest/format.js';
 import type { Release } from '../manifest/reference.js';
+import { quote } from '../text/text.js';
 import type { Entry } from './entry.js';
 
 /*

@@ -1,13 +1,13 @@
 import { hash } from 'node:crypto';
 
-import { digestBytes, digestJson } from '../base/digest.js';
-import { AcleError, messageOf } from '../base/errors.js';
-import { isArray, type JsonObject, objectOf, stringifyJson } from '../base/json.js';
-import { valueAt } from '../base/pointer.js';
-import { quote } from '../base/text.js';
-import { openBundle } from '../manifest/bundle.js';
+import { AcleError, messageOf } from '../errors/errors.js';
+import { digestBytes, digestJson } from '../json/digest.js';
+import { isArray, type JsonObject, objectOf, stringifyJson } from '../json/json.js';
+import { valueAt } from '../json/pointer.js';
 import type { DeclaredWorkload, Manifest } from '../manifest/format.js';
-import type { Signer } from '../manifest/signer.js';
+import { openBundle } from '../signing/bundle.js';
+import type { Signer } from '../signing/signer.js';
+import { quote } from '../text/text.js';
 import { describeAnswer, exchange, followable, jsonOf, parseUrl } from './http.js';
 import { chosenRelease } from './npm-release.js';
 
@@ -85,7 +85,7 @@ export async function verifyProvenance(
   { tarball, bundle }: Attested,
   trustedRoot: JsonObject | undefined,
 ): Promise<Provenance> {
-  const { certifiedSigner } = await import('../manifest/certificate.js');
+  const { certifiedSigner } = await import('../signing/certificate.js');
   try {
     const signature = await openBundle(bundle, 'the package', []);
     const builder = await certifiedSigner(signature, trustedRoot);

@@ -1,12 +1,12 @@
-import { digestBytes } from '../base/digest.js';
-import { AcleError } from '../base/errors.js';
-import type { Home } from '../base/home.js';
-import { decodeText } from '../base/user-file.js';
+import { decodeText } from '../config/user-file.js';
+import { AcleError } from '../errors/errors.js';
+import { digestBytes } from '../json/digest.js';
 import { copyOf } from '../manifest/accept.js';
 import { checkIntegrity, homeSigners, type Intact } from '../manifest/authenticate.js';
 import { bundlePathOf, describeRelease, type Release, type Signed } from '../manifest/reference.js';
-import { isNameFor } from '../manifest/signer.js';
 import { pulled } from '../manifest/store.js';
+import { isNameFor } from '../signing/signer.js';
+import type { Home } from '../storage/home.js';
 import type { RegistryClient } from './client.js';
 import { type Entry, type Pointer, requirePointer } from './entry.js';
 import { exchange, followable, shown } from './http.js';

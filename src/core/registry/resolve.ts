@@ -1,6 +1,5 @@
 import { existsSync } from 'node:fs';
 
-import type { Home } from '../base/home.js';
 import type { Intact } from '../manifest/authenticate.js';
 import type { Manifest } from '../manifest/format.js';
 import { parseManifest } from '../manifest/parse.js';
@@ -15,6 +14,7 @@ import {
   splitRelease,
 } from '../manifest/reference.js';
 import { accepted, pulled } from '../manifest/store.js';
+import type { Home } from '../storage/home.js';
 import { RegistryClient } from './client.js';
 import { pullManifest } from './pull.js';
 

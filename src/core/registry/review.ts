@@ -1,7 +1,6 @@
-import { AcleError } from '../base/errors.js';
-import type { Home } from '../base/home.js';
-import type { JsonObject } from '../base/json.js';
-import type { Log } from '../base/log.js';
+import { AcleError } from '../errors/errors.js';
+import type { Log } from '../errors/log.js';
+import type { JsonObject } from '../json/json.js';
 import { checkAcceptable } from '../manifest/accept.js';
 import { authenticate, type Intact } from '../manifest/authenticate.js';
 import { type Change, compareManifests } from '../manifest/changes.js';
@@ -9,6 +8,7 @@ import type { Manifest } from '../manifest/format.js';
 import { lintManifest } from '../manifest/lint/lint.js';
 import type { LintFinding } from '../manifest/lint/rules.js';
 import { standings } from '../manifest/store.js';
+import type { Home } from '../storage/home.js';
 import { RegistryClient } from './client.js';
 import { chosenRelease, listedRelease } from './npm-release.js';
 import {

@@ -1,12 +1,12 @@
 import { distance } from 'fastest-levenshtein';
 
-import type { Home } from '../base/home.js';
-import { sameJson } from '../base/json.js';
+import { sameJson } from '../json/json.js';
 import { coversEndpoint } from '../manifest/endpoint.js';
 import { higherRisk, type Risk } from '../manifest/risk.js';
-import { describeSigner } from '../manifest/signer.js';
 import { accepted } from '../manifest/store.js';
 import { trustedSigners } from '../manifest/trust.js';
+import { describeSigner } from '../signing/signer.js';
+import type { Home } from '../storage/home.js';
 import type { RegistryClient } from './client.js';
 import { type Entry, findPointer, OFFICIAL_META, type Pointer } from './entry.js';
 

@@ -3,13 +3,13 @@ import { dirname, join } from 'node:path';
 
 import { Type } from '@sinclair/typebox';
 
-import { AcleError } from '../base/errors.js';
-import { jsonLocator, requireShape } from '../base/faults.js';
-import { isArray, type Json, type JsonObject, objectOf, stringifyJson } from '../base/json.js';
-import { AnyObject, oneOf, Shape } from '../base/shape.js';
-import { quote } from '../base/text.js';
-import { parseUserJson, readUserText } from '../base/user-file.js';
+import { jsonLocator, requireShape } from '../config/faults.js';
+import { parseUserJson, readUserText } from '../config/user-file.js';
+import { AcleError } from '../errors/errors.js';
+import { isArray, type Json, type JsonObject, objectOf, stringifyJson } from '../json/json.js';
+import { AnyObject, oneOf, Shape } from '../json/shape.js';
 import type { Manifest } from '../manifest/format.js';
+import { quote } from '../text/text.js';
 import { type Pointer, PUBLISHER_META } from './entry.js';
 
 export const SERVER_SCHEMA =

@@ -1,14 +1,14 @@
-import type { Clock } from '../base/clock.js';
-import { AcleError, messageOf } from '../base/errors.js';
-import type { Home } from '../base/home.js';
-import type { Log } from '../base/log.js';
-import { quote } from '../base/text.js';
+import { AcleError, messageOf } from '../errors/errors.js';
+import type { Log } from '../errors/log.js';
 import { homeSigners, isTrusted } from '../manifest/authenticate.js';
 import { revokedError, type VerifiedManifest } from '../manifest/load.js';
 import { openNotice, type SignedNotice } from '../manifest/notice.js';
 import { describeRelease, type Release } from '../manifest/reference.js';
 import { accepted, revocations, type Standing, standings } from '../manifest/store.js';
+import type { Clock } from '../platform/clock.js';
 import { formatDuration } from '../policy/duration.js';
+import type { Home } from '../storage/home.js';
+import { quote } from '../text/text.js';
 import { RegistryClient } from './client.js';
 import { type Entry, NOTICE_META, OFFICIAL_META, requirePointer } from './entry.js';
 

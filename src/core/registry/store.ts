@@ -1,7 +1,7 @@
-import { Database, type SqlValue } from '../base/sqlite.js';
 import type { SignedNotice } from '../manifest/notice.js';
 import type { Release } from '../manifest/reference.js';
 import { compareVersions } from '../manifest/version.js';
+import { Database, type SqlValue } from '../storage/sqlite.js';
 
 const MIGRATIONS = [
   `CREATE TABLE versions (

@@ -1,8 +1,8 @@
-import { stringifyJson } from '../base/json.js';
-import { NOTICE_PREDICATE } from '../manifest/bundle.js';
+import { stringifyJson } from '../json/json.js';
 import type { Notice } from '../manifest/notice.js';
 import type { Release } from '../manifest/reference.js';
 import type { Attest } from '../manifest/sign.js';
+import { NOTICE_PREDICATE } from '../signing/bundle.js';
 import { type RegistryClient, versionPath } from './client.js';
 import { type Credentials, registryToken } from './credentials.js';
 import { OFFICIAL_META, requirePointer } from './entry.js';

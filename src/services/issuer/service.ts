@@ -1,7 +1,5 @@
 import { cachedAuthority } from '../../core/admission/check-token.js';
-import type { Clock } from '../../core/base/clock.js';
-import type { Home } from '../../core/base/home.js';
-import type { Log } from '../../core/base/log.js';
+import type { Log } from '../../core/errors/log.js';
 import { publishedKeys } from '../../core/identity/key-rotation.js';
 import { homeKey } from '../../core/identity/keys.js';
 import { secureUrl, serverName } from '../../core/identity/oauth/address.js';
@@ -10,11 +8,13 @@ import type { OauthSettings } from '../../core/identity/oauth/settings.js';
 import { PinnedKeys } from '../../core/identity/pinned-keys.js';
 import { LocalIssuer } from '../../core/lease/issuer.js';
 import { DEFAULT_LIMITS } from '../../core/mcp/limits.js';
+import type { Clock } from '../../core/platform/clock.js';
 import type { Policy } from '../../core/policy/load.js';
 import { toJwks } from '../../core/receipt/gate-keys.js';
+import { ISSUE } from '../../core/signed-api/issuer-routes.js';
+import type { Home } from '../../core/storage/home.js';
 import { Service } from '../signed-api/server.js';
 import type { Terms } from '../signed-api/terms.js';
-import { ISSUE } from './routes.js';
 
 /** The largest message that a gate takes by default, and room for the token and the appraisal. */
 const MAX_REQUEST_BYTES = DEFAULT_LIMITS.messageBytes + (1 << 20);

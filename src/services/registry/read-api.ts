@@ -1,9 +1,9 @@
-import { AcleError } from '../../core/base/errors.js';
-import { type JsonObject, objectOf } from '../../core/base/json.js';
-import { parseJson } from '../../core/base/parse-json.js';
-import { printable } from '../../core/base/text.js';
+import { AcleError } from '../../core/errors/errors.js';
+import { type JsonObject, objectOf } from '../../core/json/json.js';
+import { parseJson } from '../../core/json/parse-json.js';
 import { NOTICE_META, OFFICIAL_META } from '../../core/registry/entry.js';
 import type { Query, RegistryStore, Row } from '../../core/registry/store.js';
+import { printable } from '../../core/text/text.js';
 
 const DEFAULT_PAGE = 30;
 const MAX_PAGE = 100;

@@ -2,14 +2,14 @@ import { createServer, type IncomingMessage, type ServerResponse } from 'node:ht
 
 import { type Static, type TSchema, Type } from '@sinclair/typebox';
 
-import { AcleError, asAcleError, type ErrorCode } from '../../core/base/errors.js';
-import { type JsonObject, stringifyJson } from '../../core/base/json.js';
-import type { Log } from '../../core/base/log.js';
-import { closed, Shape } from '../../core/base/shape.js';
-import { parseUserJson } from '../../core/base/user-file.js';
+import { parseUserJson } from '../../core/config/user-file.js';
+import { AcleError, asAcleError, type ErrorCode } from '../../core/errors/errors.js';
+import type { Log } from '../../core/errors/log.js';
+import { listen, type ListenAddress } from '../../core/http/listen.js';
+import { type JsonObject, stringifyJson } from '../../core/json/json.js';
+import { closed, Shape } from '../../core/json/shape.js';
 import { SignedNotice } from '../../core/manifest/notice.js';
 import { MAX_MANIFEST_BYTES } from '../../core/manifest/parse.js';
-import { listen, type ListenAddress } from '../../core/mcp/http/listen.js';
 import { Intake, type IntakeRules } from '../../core/registry/intake.js';
 import type { RegistryStore } from '../../core/registry/store.js';
 import { readServers } from './read-api.js';

@@ -2,9 +2,9 @@ import { createServer as createPlainServer, type RequestListener } from 'node:ht
 import { createServer as createTlsServer } from 'node:https';
 import { createSecureContext } from 'node:tls';
 
-import { AcleError, messageOf } from '../../core/base/errors.js';
-import { readUserText } from '../../core/base/user-file.js';
-import { isLoopbackHost, listen, type ListenAddress } from '../../core/mcp/http/listen.js';
+import { readUserText } from '../../core/config/user-file.js';
+import { AcleError, messageOf } from '../../core/errors/errors.js';
+import { isLoopbackHost, listen, type ListenAddress } from '../../core/http/listen.js';
 import type { Service } from './server.js';
 
 const LIMITS = { requestTimeout: 60_000, keepAliveTimeout: 65_000 };

@@ -1,8 +1,8 @@
 import { type TSchema, Type } from '@sinclair/typebox';
 
-import type { Json, JsonObject } from '../../core/base/json.js';
-import { parseJson } from '../../core/base/parse-json.js';
-import { failureShape, type Route, type ServiceName } from './route.js';
+import type { Json, JsonObject } from '../../core/json/json.js';
+import { parseJson } from '../../core/json/parse-json.js';
+import { failureShape, type Route, type ServiceName } from '../../core/signed-api/route.js';
 
 const FAILURES = {
   400: 'The request is malformed.',

@@ -1,16 +1,16 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 
-import type { Clock } from '../../core/base/clock.js';
-import { AcleError, asAcleError } from '../../core/base/errors.js';
-import type { Json, JsonObject } from '../../core/base/json.js';
-import type { Log } from '../../core/base/log.js';
-import { parseJson } from '../../core/base/parse-json.js';
+import { AcleError, asAcleError } from '../../core/errors/errors.js';
+import type { Log } from '../../core/errors/log.js';
 import type { PinnedKeys } from '../../core/identity/pinned-keys.js';
+import type { Json, JsonObject } from '../../core/json/json.js';
+import { parseJson } from '../../core/json/parse-json.js';
 import { HttpRefusal, readBody } from '../../core/mcp/http/incoming.js';
 import { sendJson } from '../../core/mcp/http/reply.js';
-import { Callers, checkBody } from './call.js';
+import type { Clock } from '../../core/platform/clock.js';
+import { Callers, checkBody } from '../../core/signed-api/call.js';
+import type { Handler, ServiceName } from '../../core/signed-api/route.js';
 import { describeService } from './openapi.js';
-import type { Handler, ServiceName } from './route.js';
 
 export interface ServiceParts {
   readonly name: ServiceName;

@@ -1,10 +1,10 @@
-import type { Home } from '../../core/base/home.js';
-import type { Log } from '../../core/base/log.js';
+import type { Log } from '../../core/errors/log.js';
 import { describeDropped, noteProviderPolicy } from '../../core/ledger/dropped-policy.js';
 import { openEmbeddedLedger } from '../../core/ledger/embedded.js';
 import { loadManifest, type VerifiedManifest } from '../../core/manifest/load.js';
 import { LivePolicy } from '../../core/policy/live.js';
 import { loadPolicy, type Policy } from '../../core/policy/load.js';
+import type { Home } from '../../core/storage/home.js';
 
 /** What a service judges by. It reads both itself, and takes neither from the gate. */
 export interface Terms {

@@ -5,23 +5,28 @@ import { LRUCache } from 'lru-cache';
 import { softwareChecker } from '../../core/attestation/evidence.js';
 import { holdForApproval } from '../../core/attestation/tpm/approval.js';
 import { tpmChecker } from '../../core/attestation/tpm/checker.js';
-import { Enrolments } from '../../core/attestation/tpm/enrolment-file.js';
 import { beginEnrolment, type PendingEnrolment } from '../../core/attestation/tpm/enrolment.js';
+import { Enrolments } from '../../core/attestation/tpm/enrolment-file.js';
 import { LocalVerifier } from '../../core/attestation/verifier.js';
-import type { Clock } from '../../core/base/clock.js';
-import { randomId } from '../../core/base/digest.js';
-import { AcleError } from '../../core/base/errors.js';
-import type { Home } from '../../core/base/home.js';
-import type { Log } from '../../core/base/log.js';
+import { AcleError } from '../../core/errors/errors.js';
+import type { Log } from '../../core/errors/log.js';
 import { publishedKeys } from '../../core/identity/key-rotation.js';
 import { homeKey } from '../../core/identity/keys.js';
 import { PinnedKeys } from '../../core/identity/pinned-keys.js';
+import { randomId } from '../../core/json/digest.js';
+import type { Clock } from '../../core/platform/clock.js';
 import type { Policy } from '../../core/policy/load.js';
 import { toJwks } from '../../core/receipt/gate-keys.js';
-import type { Handler } from '../signed-api/route.js';
+import type { Handler } from '../../core/signed-api/route.js';
+import {
+  APPRAISE,
+  BEGIN_ENROLMENT,
+  CHALLENGE,
+  FINISH_ENROLMENT,
+} from '../../core/signed-api/verifier-routes.js';
+import type { Home } from '../../core/storage/home.js';
 import { Service } from '../signed-api/server.js';
 import type { Terms } from '../signed-api/terms.js';
-import { APPRAISE, BEGIN_ENROLMENT, CHALLENGE, FINISH_ENROLMENT } from './routes.js';
 
 const MAX_REQUEST_BYTES = 1 << 20;
 const ENROLMENT_MS = 300_000;

@@ -1,9 +1,9 @@
 import { Box, Text, useApp, useInput } from 'ink';
 import { type ReactElement, useState } from 'react';
 
-import { messageOf } from '../../core/base/errors.js';
-import { printable, quote } from '../../core/base/text.js';
-import type { Admin, Waiting } from '../../services/admin/client.js';
+import type { Admin, Waiting } from '../../../gate-runtime/process/admin/client.js';
+import { messageOf } from '../../core/errors/errors.js';
+import { printable, quote } from '../../core/text/text.js';
 import { Question } from './question.js';
 import { showScreen, usePolled, useSize } from './screen.js';
 

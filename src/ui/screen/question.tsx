@@ -1,7 +1,7 @@
 import { Box, Text, useInput } from 'ink';
 import { type ReactElement, useEffect, useMemo, useState } from 'react';
 
-import type { Waiting } from '../../services/admin/client.js';
+import type { Waiting } from '../../../gate-runtime/process/admin/client.js';
 import { waitingRows } from '../question-view.js';
 import type { Size } from './screen.js';
 import { wrapRows } from './wrap.js';

@@ -1,7 +1,7 @@
 import { render, useStdout } from 'ink';
 import { type ReactElement, useEffect, useState } from 'react';
 
-import { messageOf } from '../../core/base/errors.js';
+import { messageOf } from '../../core/errors/errors.js';
 import { stopSignal } from '../signals.js';
 
 const [ENTER_SCREEN, LEAVE_SCREEN] = ['\x1b[?1049h\x1b[H', '\x1b[?1049l'];

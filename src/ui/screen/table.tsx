@@ -1,7 +1,7 @@
 import { Box, Text } from 'ink';
 import type { ReactElement } from 'react';
 
-import { printable } from '../../core/base/text.js';
+import { printable } from '../../core/text/text.js';
 
 export interface Column<T> {
   readonly title: string;

@@ -1,4 +1,4 @@
-import type { ServerStatus } from '../../services/admin/status.js';
+import type { ServerStatus } from '../../../gate-runtime/process/admin/status.js';
 import { duration, isRunning, outcomeOf, type Row } from '../watch-view.js';
 import type { Column } from './table.js';
 

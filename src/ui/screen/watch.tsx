@@ -1,10 +1,10 @@
 import { Box, Text, useApp, useInput } from 'ink';
 import { type ReactElement, useState } from 'react';
 
-import { messageOf } from '../../core/base/errors.js';
-import { printable, quote } from '../../core/base/text.js';
+import type { Admin } from '../../../gate-runtime/process/admin/client.js';
+import { messageOf } from '../../core/errors/errors.js';
 import type { Revocation } from '../../core/ledger/ledger.js';
-import type { Admin } from '../../services/admin/client.js';
+import { printable, quote } from '../../core/text/text.js';
 import { type Overview, overviewOf, type Row } from '../watch-view.js';
 import { Approvals } from './approvals.js';
 import { showScreen, type Size, usePolled, useSize } from './screen.js';

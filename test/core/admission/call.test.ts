@@ -1,8 +1,8 @@
 import { describe, expect, it } from 'vitest';
 
 import { readmit } from '../../../src/core/admission/admit.js';
-import { digestJson } from '../../../src/core/base/digest.js';
-import { AcleError } from '../../../src/core/base/errors.js';
+import { AcleError } from '../../../src/core/errors/errors.js';
+import { digestJson } from '../../../src/core/json/digest.js';
 import { LEASE } from '../../../src/core/lease/lease.js';
 import { KEYS, openDesk, type Presenting, reissued } from '../../support/admission.js';
 import { outcome, refusal } from '../../support/policy.js';

@@ -1,6 +1,6 @@
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
 
-import { openListener } from '../../../src/services/gate/listener.js';
+import { openListener } from '../../../gate-runtime/process/listener.js';
 import { Session } from '../../../src/core/mcp/conversation.js';
 import { Allowances } from '../../../src/core/mcp/http/allowances.js';
 import { DEFAULT_LIMITS } from '../../../src/core/mcp/limits.js';

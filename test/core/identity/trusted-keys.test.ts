@@ -3,10 +3,10 @@ import { join } from 'node:path';
 
 import { expect, it } from 'vitest';
 
-import { Home } from '../../../src/core/base/home.js';
 import { generateKey } from '../../../src/core/identity/keys.js';
 import { keysForRole, pinKeys, trustedKeys } from '../../../src/core/identity/trusted-keys.js';
 import { toJwks } from '../../../src/core/receipt/gate-keys.js';
+import { Home } from '../../../src/core/storage/home.js';
 import { ROOT, scratch, User } from '../../support/cli.js';
 
 const [gate, issuer, verifier, next] = [

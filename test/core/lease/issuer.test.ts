@@ -2,7 +2,7 @@ import { compactVerify } from 'jose';
 import { describe, expect, it } from 'vitest';
 
 import { APPRAISAL } from '../../../src/core/attestation/appraisal.js';
-import { digestBytes, digestJson } from '../../../src/core/base/digest.js';
+import { digestBytes, digestJson } from '../../../src/core/json/digest.js';
 import { LEASE } from '../../../src/core/lease/lease.js';
 import { leaseRequestShape } from '../../../src/core/lease/request.js';
 import { GATE, KEYS, openDesk } from '../../support/admission.js';

@@ -3,10 +3,10 @@ import { setImmediate as tick } from 'node:timers/promises';
 import fc from 'fast-check';
 import { afterAll, describe, expect, test } from 'vitest';
 
-import type { Clock } from '../../../src/core/base/clock.js';
-import { digestJson, randomId } from '../../../src/core/base/digest.js';
+import { digestJson, randomId } from '../../../src/core/json/digest.js';
 import { noteProviderPolicy } from '../../../src/core/ledger/dropped-policy.js';
 import type { Ledger } from '../../../src/core/ledger/ledger.js';
+import type { Clock } from '../../../src/core/platform/clock.js';
 import {
   caller,
   callOf,

@@ -5,9 +5,9 @@ import { pathToFileURL } from 'node:url';
 import { execa } from 'execa';
 import { describe, expect, test } from 'vitest';
 
-import { Home } from '../../../src/core/base/home.js';
 import { openEmbeddedLedger } from '../../../src/core/ledger/embedded.js';
 import { compileBoundary } from '../../../src/core/policy/compile.js';
+import { Home } from '../../../src/core/storage/home.js';
 import { ROOT, scratch } from '../../support/cli.js';
 import { caller, callOf, DESK, outcome, policyOf, PolicyPath } from '../../support/policy.js';
 import { ledgerContract } from './contract.js';

@@ -3,9 +3,9 @@ import { join } from 'node:path';
 
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 
-import { Home } from '../../../src/core/base/home.js';
 import { openLedger } from '../../../src/core/ledger/open.js';
 import { parseAddress } from '../../../src/core/ledger/redis/address.js';
+import { Home } from '../../../src/core/storage/home.js';
 import { ROOT, scratch } from '../../support/cli.js';
 import { until } from '../../support/deployment.js';
 import { lacks } from '../../support/programs.js';

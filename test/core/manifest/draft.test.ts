@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 
-import type { JsonObject } from '../../../src/core/base/json.js';
+import type { JsonObject } from '../../../src/core/json/json.js';
 import { draftManifest, refreshManifest } from '../../../src/core/manifest/draft.js';
 import { formatManifest, parseManifest } from '../../../src/core/manifest/parse.js';
 

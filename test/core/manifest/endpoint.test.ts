@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { expect, it } from 'vitest';
 
-import { AcleError } from '../../../src/core/base/errors.js';
+import { AcleError } from '../../../src/core/errors/errors.js';
 import {
   coversEndpoint,
   intersectEndpoints,

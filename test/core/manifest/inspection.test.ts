@@ -2,6 +2,7 @@ import { readFileSync } from 'node:fs';
 
 import { describe, expect, it } from 'vitest';
 
+import { RuleProposal } from '../../../src/authoring/learn/request-rules.js';
 import { compareManifests } from '../../../src/core/manifest/changes.js';
 import type { Manifest } from '../../../src/core/manifest/format.js';
 import {
@@ -12,7 +13,6 @@ import {
   needsInspection,
 } from '../../../src/core/manifest/inspection.js';
 import { parseManifest } from '../../../src/core/manifest/parse.js';
-import { RuleProposal } from '../../../src/services/learn/request-rules.js';
 
 const SAMPLE = readFileSync(new URL('../../vectors/manifest/github.json', import.meta.url), 'utf8');
 const edited = (from = '', to = '') =>

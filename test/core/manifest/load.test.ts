@@ -4,18 +4,18 @@ import { join } from 'node:path';
 
 import { describe, expect, test } from 'vitest';
 
-import { Home } from '../../../src/core/base/home.js';
 import { generateKey } from '../../../src/core/identity/keys.js';
 import { acceptManifest } from '../../../src/core/manifest/accept.js';
 import { authenticate } from '../../../src/core/manifest/authenticate.js';
-import { NOTICE_PREDICATE } from '../../../src/core/manifest/bundle.js';
 import { admitManifest, loadManifest, verifyManifest } from '../../../src/core/manifest/load.js';
 import { openNotice } from '../../../src/core/manifest/notice.js';
 import type { Signed } from '../../../src/core/manifest/reference.js';
 import { attestWithKey } from '../../../src/core/manifest/sign.js';
-import { toPem } from '../../../src/core/manifest/signer.js';
 import { standings } from '../../../src/core/manifest/store.js';
 import { distrustSigner, inNamespace, trustSigner } from '../../../src/core/manifest/trust.js';
+import { NOTICE_PREDICATE } from '../../../src/core/signing/bundle.js';
+import { toPem } from '../../../src/core/signing/signer.js';
+import { Home } from '../../../src/core/storage/home.js';
 import { ROOT, scratch } from '../../support/cli.js';
 import { signedManifest, signWith, trustedAuthor } from '../../support/manifests.js';
 import { ISSUER, standInSigstore, WORKFLOW } from '../../support/sigstore.js';

@@ -2,15 +2,15 @@ import { readFileSync, writeFileSync } from 'node:fs';
 
 import { expect, test } from 'vitest';
 
-import { Home } from '../../../src/core/base/home.js';
-import { canonicalJson } from '../../../src/core/base/json.js';
+import { canonicalJson } from '../../../src/core/json/json.js';
 import { acceptManifest } from '../../../src/core/manifest/accept.js';
 import { authenticate, checkIntegrity } from '../../../src/core/manifest/authenticate.js';
 import { admitManifest, verifyManifest } from '../../../src/core/manifest/load.js';
-import { keylessSigner } from '../../../src/core/manifest/signer.js';
 import { trustSigner } from '../../../src/core/manifest/trust.js';
 import { pointerTo, PUBLISHER_META } from '../../../src/core/registry/entry.js';
 import { pullManifest } from '../../../src/core/registry/pull.js';
+import { keylessSigner } from '../../../src/core/signing/signer.js';
+import { Home } from '../../../src/core/storage/home.js';
 import { scratch, User } from '../../support/cli.js';
 import { sampleManifest, signWith } from '../../support/manifests.js';
 import { startRegistry } from '../../support/registry.js';

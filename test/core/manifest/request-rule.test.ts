@@ -1,7 +1,7 @@
 import { describe, expect, it } from 'vitest';
 
-import { ExactNumber } from '../../../src/core/base/exact-number.js';
-import type { JsonObject } from '../../../src/core/base/json.js';
+import { ExactNumber } from '../../../src/core/json/exact-number.js';
+import type { JsonObject } from '../../../src/core/json/json.js';
 import { bindRule, matchFault, readRequestLine } from '../../../src/core/manifest/request-rule.js';
 
 const HUGE = '9007199254740993';

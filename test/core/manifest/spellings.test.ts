@@ -1,7 +1,7 @@
 import { expect, it } from 'vitest';
 
-import type { JsonObject } from '../../../src/core/base/json.js';
-import { parseJson } from '../../../src/core/base/parse-json.js';
+import type { JsonObject } from '../../../src/core/json/json.js';
+import { parseJson } from '../../../src/core/json/parse-json.js';
 import { bindRule, readRequestLine } from '../../../src/core/manifest/request-rule.js';
 
 it.each([

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 
-import { silentLog } from '../../../src/core/base/log.js';
+import { silentLog } from '../../../src/core/errors/log.js';
 import { Session } from '../../../src/core/mcp/conversation.js';
 import { Allowances } from '../../../src/core/mcp/http/allowances.js';
 import type { Reply } from '../../../src/core/mcp/http/reply.js';

@@ -3,7 +3,7 @@ import { posix } from 'node:path';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 
-import { parseJson } from '../../../src/core/base/parse-json.js';
+import { parseJson } from '../../../src/core/json/parse-json.js';
 import { checkBoundary } from '../../../src/core/policy/bounds.js';
 import { compileBoundary } from '../../../src/core/policy/compile.js';
 import { pathBreach } from '../../../src/core/policy/path-bound.js';

@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
 
-import { digestJson } from '../../../src/core/base/digest.js';
-import { Shape } from '../../../src/core/base/shape.js';
+import { digestJson } from '../../../src/core/json/digest.js';
+import { Shape } from '../../../src/core/json/shape.js';
 import { Boundary } from '../../../src/core/policy/boundary.js';
 import { checkBoundary } from '../../../src/core/policy/bounds.js';
 import { compileBoundary, mayCall } from '../../../src/core/policy/compile.js';

@@ -1,8 +1,8 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 
-import { stringifyJson } from '../../../src/core/base/json.js';
-import { parseJson } from '../../../src/core/base/parse-json.js';
+import { stringifyJson } from '../../../src/core/json/json.js';
+import { parseJson } from '../../../src/core/json/parse-json.js';
 import { coversEndpoint } from '../../../src/core/manifest/endpoint.js';
 import type { Boundary } from '../../../src/core/policy/boundary.js';
 import { checkBoundary } from '../../../src/core/policy/bounds.js';

@@ -1,7 +1,7 @@
 import { describe, expect, it } from 'vitest';
 
-import type { JsonObject } from '../../../src/core/base/json.js';
-import { undeclaredArgument } from '../../../src/core/manifest/schema/tool-schemas.js';
+import type { JsonObject } from '../../../src/core/json/json.js';
+import { undeclaredArgument } from '../../../src/core/manifest/tool-schemas.js';
 import { compileBoundary } from '../../../src/core/policy/compile.js';
 import { checkOversharing } from '../../../src/core/policy/oversharing.js';
 import { callOf, DESK, outcome, policyOf, refusal } from '../../support/policy.js';

@@ -6,13 +6,13 @@ import { StdioClientTransport } from '@modelcontextprotocol/sdk/client/stdio.js'
 import { afterAll, describe, expect, test } from 'vitest';
 
 import { draftWorkload } from '../../../gate-runtime/workload/prepare.js';
-import { Home } from '../../../src/core/base/home.js';
-import { silentLog } from '../../../src/core/base/log.js';
+import { silentLog } from '../../../src/core/errors/log.js';
 import { openEmbeddedLedger } from '../../../src/core/ledger/embedded.js';
 import { draftManifest } from '../../../src/core/manifest/draft.js';
 import { parseManifest } from '../../../src/core/manifest/parse.js';
 import type { Call } from '../../../src/core/policy/conditions.js';
 import { loadPolicy } from '../../../src/core/policy/load.js';
+import { Home } from '../../../src/core/storage/home.js';
 import { ROOT, scratch } from '../../support/cli.js';
 import { caller, callOf, outcome, policyOf, PolicyPath, refusal } from '../../support/policy.js';
 

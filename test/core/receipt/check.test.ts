@@ -1,8 +1,8 @@
 import { describe, expect, it } from 'vitest';
 
-import { digestBytes, digestJson } from '../../../src/core/base/digest.js';
 import { keySet } from '../../../src/core/identity/jws.js';
 import { generateKey } from '../../../src/core/identity/keys.js';
+import { digestBytes, digestJson } from '../../../src/core/json/digest.js';
 import { checkReceipt } from '../../../src/core/receipt/check.js';
 import { answerDigest, RECEIPT, type ReceiptClaims } from '../../../src/core/receipt/receipt.js';
 

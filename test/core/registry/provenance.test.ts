@@ -7,13 +7,13 @@ import { create } from 'tar';
 import { afterEach, expect, test, vi } from 'vitest';
 
 import { digestListing } from '../../../gate-runtime/workload/store/contents.js';
-import { digestBytes } from '../../../src/core/base/digest.js';
-import { silentLog } from '../../../src/core/base/log.js';
+import { silentLog } from '../../../src/core/errors/log.js';
+import { digestBytes } from '../../../src/core/json/digest.js';
 import { checkIntegrity } from '../../../src/core/manifest/authenticate.js';
-import { IN_TOTO } from '../../../src/core/manifest/bundle.js';
 import { pointerTo, PUBLISHER_META } from '../../../src/core/registry/entry.js';
 import { verifyProvenance } from '../../../src/core/registry/provenance.js';
 import { reviewManifest } from '../../../src/core/registry/review.js';
+import { IN_TOTO } from '../../../src/core/signing/bundle.js';
 import { scratch } from '../../support/cli.js';
 import { loopback } from '../../support/loopback.js';
 import { trustedAuthor } from '../../support/manifests.js';

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 
 import { describe, expect, test } from 'vitest';
 
-import { silentLog } from '../../../src/core/base/log.js';
+import { silentLog } from '../../../src/core/errors/log.js';
 import { checkIntegrity } from '../../../src/core/manifest/authenticate.js';
 import { RegistryClient } from '../../../src/core/registry/client.js';
 import { registryToken } from '../../../src/core/registry/credentials.js';

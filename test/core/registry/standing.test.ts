@@ -1,13 +1,13 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
 
-import { silentLog } from '../../../src/core/base/log.js';
+import { silentLog } from '../../../src/core/errors/log.js';
 import { acceptManifest } from '../../../src/core/manifest/accept.js';
-import { NOTICE_PREDICATE } from '../../../src/core/manifest/bundle.js';
 import { loadManifest } from '../../../src/core/manifest/load.js';
 import type { Attest } from '../../../src/core/manifest/sign.js';
 import { reviewManifest } from '../../../src/core/registry/review.js';
 import { askStanding, watchStanding } from '../../../src/core/registry/standing.js';
 import { withdraw } from '../../../src/core/registry/withdraw.js';
+import { NOTICE_PREDICATE } from '../../../src/core/signing/bundle.js';
 import { trustedAuthor } from '../../support/manifests.js';
 import { startRegistry } from '../../support/registry.js';
 

@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
-import type { JsonObject } from '../../../src/core/base/json.js';
 import { ownRequest } from '../../../src/core/host/gate-link.js';
 import { OpenCall } from '../../../src/core/host/open-call.js';
+import type { JsonObject } from '../../../src/core/json/json.js';
 import { Exchange } from '../../../src/core/mcp/conversation.js';
 import { outcomeOf } from '../../support/agent.js';
 import type { Arena } from '../arena.js';

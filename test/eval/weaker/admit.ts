@@ -5,7 +5,7 @@ import { checkLease } from '../../../src/core/admission/check-lease.js';
 import { checkSender } from '../../../src/core/admission/check-sender.js';
 import { checkWorkload, leasedInstance } from '../../../src/core/admission/check-workload.js';
 import type { Trust } from '../../../src/core/admission/context.js';
-import { randomId } from '../../../src/core/base/digest.js';
+import { randomId } from '../../../src/core/json/digest.js';
 import type { Claim } from '../../../src/core/ledger/ledger.js';
 import { compileBoundary } from '../../../src/core/policy/compile.js';
 import type { Checks } from './modes.js';

@@ -1,5 +1,5 @@
-import { Instance } from '../../../gate-runtime/server/instance.js';
-import type { Runtime } from '../../../gate-runtime/server/runtime.js';
+import type { Runtime } from '../../../gate-runtime/calls/runtime.js';
+import { Instance } from '../../../gate-runtime/instances/instance.js';
 import type { Workload } from '../../../gate-runtime/workload/workload.js';
 import { weakened } from './admit.js';
 import { type Checks, FULL } from './modes.js';

@@ -2,10 +2,10 @@ import { readFileSync, renameSync, rmSync, utimesSync, writeFileSync } from 'nod
 
 import { describe, expect, test } from 'vitest';
 
-import { digestBytes } from '../../../src/core/base/digest.js';
 import { keySet } from '../../../src/core/identity/jws.js';
-import { generateKey, homeKey } from '../../../src/core/identity/keys.js';
 import { rotateKey } from '../../../src/core/identity/key-rotation.js';
+import { generateKey, homeKey } from '../../../src/core/identity/keys.js';
+import { digestBytes } from '../../../src/core/json/digest.js';
 import { auditLog } from '../../support/audit.js';
 
 async function written(calls = 3, options = {}) {

@@ -1,9 +1,9 @@
 import { describe, expect, it } from 'vitest';
 
 import { OutputGuard } from '../../../gate-runtime/guards/output.js';
-import { AcleError } from '../../../src/core/base/errors.js';
-import type { JsonObject } from '../../../src/core/base/json.js';
-import { ToolSchemas } from '../../../src/core/manifest/schema/tool-schemas.js';
+import { AcleError } from '../../../src/core/errors/errors.js';
+import type { JsonObject } from '../../../src/core/json/json.js';
+import { ToolSchemas } from '../../../src/core/manifest/tool-schemas.js';
 import { DESK, outcome, policyOf } from '../../support/policy.js';
 
 const RULE = 'override.ignore-instructions';

@@ -4,8 +4,8 @@ import { basename, delimiter, join } from 'node:path';
 import { afterEach, describe, expect, it, vi } from 'vitest';
 
 import type { FileAccess } from '../../../gate-runtime/sandbox/launch.js';
-import { Home } from '../../../src/core/base/home.js';
 import { bindPaths } from '../../../src/core/manifest/paths.js';
+import { Home } from '../../../src/core/storage/home.js';
 import { lacks, SANDBOX } from '../../support/programs.js';
 import { launched } from '../../support/sandbox.js';
 import { failure, Site } from '../../support/workloads.js';

@@ -9,8 +9,8 @@ import type { FileAccess, Launch } from '../../../gate-runtime/sandbox/launch.js
 import { setAside } from '../../../gate-runtime/sandbox/set-aside.js';
 import { MAX_WATCHED } from '../../../gate-runtime/sandbox/tree-watch.js';
 import { wrappedConfigs } from '../../../gate-runtime/sandbox/wrapped-configs.js';
-import { digestBytes } from '../../../src/core/base/digest.js';
-import { Home } from '../../../src/core/base/home.js';
+import { digestBytes } from '../../../src/core/json/digest.js';
+import { Home } from '../../../src/core/storage/home.js';
 import { lacks, SANDBOX } from '../../support/programs.js';
 import { launched } from '../../support/sandbox.js';
 import { Site } from '../../support/workloads.js';

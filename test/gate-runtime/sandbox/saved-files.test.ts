@@ -3,8 +3,8 @@ import { homedir } from 'node:os';
 
 import { describe, expect, it } from 'vitest';
 
-import { Home } from '../../../src/core/base/home.js';
-import type { JsonObject } from '../../../src/core/base/json.js';
+import type { JsonObject } from '../../../src/core/json/json.js';
+import { Home } from '../../../src/core/storage/home.js';
 import { scratch } from '../../support/cli.js';
 import { lacks, SANDBOX } from '../../support/programs.js';
 import { launched } from '../../support/sandbox.js';

@@ -6,7 +6,7 @@ import { execa } from 'execa';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
 
 import { prepareWorkload } from '../../../gate-runtime/workload/prepare.js';
-import { digestBytes, digestJson } from '../../../src/core/base/digest.js';
+import { digestBytes, digestJson } from '../../../src/core/json/digest.js';
 import { sampleManifest } from '../../support/manifests.js';
 import { failure, runUnconfined, Site } from '../../support/workloads.js';
 

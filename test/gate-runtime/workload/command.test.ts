@@ -2,7 +2,7 @@ import { delimiter } from 'node:path';
 
 import { describe, expect, it } from 'vitest';
 
-import { digestBytes } from '../../../src/core/base/digest.js';
+import { digestBytes } from '../../../src/core/json/digest.js';
 import { failure, runUnconfined, Site } from '../../support/workloads.js';
 
 describe('a command', () => {

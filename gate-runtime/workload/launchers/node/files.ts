@@ -1,7 +1,7 @@
 import { dirname, join } from 'node:path';
 
-import { isArray, isObject, type JsonObject } from '../../../../src/core/base/json.js';
-import type { Log } from '../../../../src/core/base/log.js';
+import type { Log } from '../../../../src/core/errors/log.js';
+import { isArray, isObject, type JsonObject } from '../../../../src/core/json/json.js';
 import { some } from '../../code.js';
 import { ancestors, commonFolder, isFile, isWithin, jsonOf, relativePath } from '../../disk.js';
 import { staysWithin, stringOf } from '../../disk.js';

@@ -1,9 +1,9 @@
 import { writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
 
-import { AcleError } from '../../../../src/core/base/errors.js';
-import { isObject, objectOf, own } from '../../../../src/core/base/json.js';
-import { quote } from '../../../../src/core/base/text.js';
+import { AcleError } from '../../../../src/core/errors/errors.js';
+import { isObject, objectOf, own } from '../../../../src/core/json/json.js';
+import { quote } from '../../../../src/core/text/text.js';
 import { some } from '../../code.js';
 import { ancestors, isFile, jsonOf, realPath, staysWithin, stringOf } from '../../disk.js';
 import type { Release, Surroundings } from '../../program.js';

@@ -1,6 +1,6 @@
 import { basename, dirname, join, posix } from 'node:path';
 
-import { type JsonObject, objectOf } from '../../../../src/core/base/json.js';
+import { type JsonObject, objectOf } from '../../../../src/core/json/json.js';
 import { ancestors, commonFolder, filesUnder, inSlices, isFolder, jsonOf } from '../../disk.js';
 import { realPath, relativePath, stringOf } from '../../disk.js';
 import { DEPENDENCIES, type Dependency, PACKAGE, type Runtime } from '../../program.js';

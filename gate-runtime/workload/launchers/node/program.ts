@@ -1,8 +1,8 @@
 import { dirname, join, resolve } from 'node:path';
 import { fileURLToPath, pathToFileURL } from 'node:url';
 
-import { AcleError } from '../../../../src/core/base/errors.js';
-import { quote } from '../../../../src/core/base/text.js';
+import { AcleError } from '../../../../src/core/errors/errors.js';
+import { quote } from '../../../../src/core/text/text.js';
 import { isFolder, jsonOf, namesIn, realPath, relativePath, stringOf } from '../../disk.js';
 import { type Code, type Interpreter, PACKAGE } from '../../program.js';
 import type { Program, Runtime, Surroundings } from '../../program.js';

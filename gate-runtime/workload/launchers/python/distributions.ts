@@ -1,6 +1,6 @@
 import { basename, dirname, isAbsolute, join } from 'node:path';
 
-import { objectOf } from '../../../../src/core/base/json.js';
+import { objectOf } from '../../../../src/core/json/json.js';
 import { inSlices, isFile, jsonOf, namesIn, realPath, textOf } from '../../disk.js';
 import type { About } from '../../program.js';
 import type { SourceFile } from '../../store/contents.js';

@@ -2,9 +2,9 @@ import { basename, dirname, join } from 'node:path';
 
 import { Type } from '@sinclair/typebox';
 
-import { AcleError } from '../../../../src/core/base/errors.js';
-import { closed, Shape } from '../../../../src/core/base/shape.js';
-import { quote } from '../../../../src/core/base/text.js';
+import { AcleError } from '../../../../src/core/errors/errors.js';
+import { closed, Shape } from '../../../../src/core/json/shape.js';
+import { quote } from '../../../../src/core/text/text.js';
 import { isFile, isWithin, realPath, textOf } from '../../disk.js';
 import type { Interpreter, Surroundings } from '../../program.js';
 import type { Compiler } from '../../store/contents.js';

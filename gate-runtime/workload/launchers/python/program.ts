@@ -1,7 +1,7 @@
 import { basename, delimiter, dirname, join, resolve } from 'node:path';
 
-import { AcleError } from '../../../../src/core/base/errors.js';
-import { quote } from '../../../../src/core/base/text.js';
+import { AcleError } from '../../../../src/core/errors/errors.js';
+import { quote } from '../../../../src/core/text/text.js';
 import { isFile, isFolder, realPath, relativePath, staysWithin } from '../../disk.js';
 import type { Draft, Program, Surroundings } from '../../program.js';
 import { findScript, unsupported } from '../executable.js';

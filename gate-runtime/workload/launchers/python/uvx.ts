@@ -1,7 +1,7 @@
 import { dirname, join } from 'node:path';
 
-import { AcleError } from '../../../../src/core/base/errors.js';
-import { quote } from '../../../../src/core/base/text.js';
+import { AcleError } from '../../../../src/core/errors/errors.js';
+import { quote } from '../../../../src/core/text/text.js';
 import { some } from '../../code.js';
 import { isFile } from '../../disk.js';
 import type { Program, Release, Surroundings } from '../../program.js';

@@ -1,10 +1,10 @@
 import { type Static, Type } from '@sinclair/typebox';
 
-import { digestJson } from '../../base/digest.js';
-import { AcleError } from '../../base/errors.js';
-import type { Home } from '../../base/home.js';
-import { Records } from '../../base/records.js';
-import { quote } from '../../base/text.js';
+import { AcleError } from '../../errors/errors.js';
+import { digestJson } from '../../json/digest.js';
+import type { Home } from '../../storage/home.js';
+import { Records } from '../../storage/records.js';
+import { quote } from '../../text/text.js';
 import { Enrolment, Enrolments } from './enrolment-file.js';
 
 /*

@@ -1,8 +1,8 @@
 import { X509Certificate } from 'node:crypto';
 
-import { AcleError } from '../../base/errors.js';
-import { quote } from '../../base/text.js';
-import { readUserText } from '../../base/user-file.js';
+import { readUserText } from '../../config/user-file.js';
+import { AcleError } from '../../errors/errors.js';
+import { quote } from '../../text/text.js';
 import type { TpmKey } from './public-area.js';
 import { refusal } from './wire.js';
 

@@ -4,12 +4,12 @@ import { join } from 'node:path';
 
 import { type Static, Type } from '@sinclair/typebox';
 
-import { AcleError } from '../../base/errors.js';
-import { isNewer, newerError, refuseNewerFile } from '../../base/format-version.js';
-import type { Home } from '../../base/home.js';
-import { closed, Shape } from '../../base/shape.js';
-import { parseUserJson, readUserText } from '../../base/user-file.js';
-import { replaceFile } from '../../base/write-file.js';
+import { isNewer, newerError, refuseNewerFile } from '../../config/format-version.js';
+import { parseUserJson, readUserText } from '../../config/user-file.js';
+import { AcleError } from '../../errors/errors.js';
+import { closed, Shape } from '../../json/shape.js';
+import type { Home } from '../../storage/home.js';
+import { replaceFile } from '../../storage/write-file.js';
 import { LAST_PCR, pcrsIn } from './pcrs.js';
 import { attestationKey } from './public-area.js';
 import { Base64 } from './quote.js';

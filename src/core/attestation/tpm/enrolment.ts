@@ -2,8 +2,8 @@ import { randomBytes } from 'node:crypto';
 
 import { type Static, Type } from '@sinclair/typebox';
 
-import { digestJson } from '../../base/digest.js';
-import { closed, Shape } from '../../base/shape.js';
+import { digestJson } from '../../json/digest.js';
+import { closed, Shape } from '../../json/shape.js';
 import { checkEndorsement, type Endorsers } from './certificate.js';
 import { makeCredential } from './credential.js';
 import { type Enrolment, FORMAT } from './enrolment-file.js';
@@ -52,14 +52,15 @@ export function beginEnrolment(
     finish(answer) {
       const quote = readQuote(answer);
       return {
-      format: FORMAT,
-      key: request.attestationKey,
-      endorsementKey: request.endorsementKey,
-      maker,
-      enrolledAt: new Date(now).toISOString(),
-      pcrs: verifyQuote(quote, key, answerBinding(secret), [], unproven),
-simulated: quote.simulated,
-    };},
+        format: FORMAT,
+        key: request.attestationKey,
+        endorsementKey: request.endorsementKey,
+        maker,
+        enrolledAt: new Date(now).toISOString(),
+        pcrs: verifyQuote(quote, key, answerBinding(secret), [], unproven),
+        simulated: quote.simulated,
+      };
+    },
   };
 }
 

@@ -1,17 +1,17 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 
-import { AcleError } from '../../base/errors.js';
-import type { Home } from '../../base/home.js';
-import { withLock } from '../../base/lock.js';
-import type { Log } from '../../base/log.js';
-import { quote } from '../../base/text.js';
+import { AcleError } from '../../errors/errors.js';
+import type { Log } from '../../errors/log.js';
+import type { Home } from '../../storage/home.js';
+import { withLock } from '../../storage/lock.js';
+import { quote } from '../../text/text.js';
 import type { Attester, EvidenceChecker } from '../evidence.js';
 import { SIMULATOR_TCTI, TpmAttester } from './attester.js';
 import { readCertificates } from './certificate.js';
 import { reEnrol, tpmChecker } from './checker.js';
-import { type Enrolment, Enrolments, isSimulated, NO_BOOT_WARNING } from './enrolment-file.js';
 import { beginEnrolment } from './enrolment.js';
+import { type Enrolment, Enrolments, isSimulated, NO_BOOT_WARNING } from './enrolment-file.js';
 import { DEFAULT_PCRS, pcrsIn } from './pcrs.js';
 import { attestationKey } from './public-area.js';
 
@@ -36,7 +36,8 @@ export async function localTpm(
     (await enrolments.named(tcti)) ??
     (await withLock(
       join(enrolments.folder, 'enrolling'),
-      async () => (await enrolments.named(tcti)) ?? enrol(new TpmAttester(tcti, pcrs), tcti, enrolments, log),
+      async () =>
+        (await enrolments.named(tcti)) ?? enrol(new TpmAttester(tcti, pcrs), tcti, enrolments, log),
     ));
   const [{ id }, enrolled] = [attestationKey(enrolment.key), pcrsIn(enrolment.pcrs)];
   if (pcrs && [...new Set(pcrs)].sort((a, b) => a - b).join() !== enrolled.join()) {

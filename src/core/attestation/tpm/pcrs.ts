@@ -1,5 +1,5 @@
-import { AcleError } from '../../base/errors.js';
-import { quote } from '../../base/text.js';
+import { AcleError } from '../../errors/errors.js';
+import { quote } from '../../text/text.js';
 
 /**
  * Firmware and its settings (0, 1), option ROMs (2, 3), the boot loader (4), Secure Boot's state

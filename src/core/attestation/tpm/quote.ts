@@ -2,7 +2,7 @@ import { hash, verify } from 'node:crypto';
 
 import { type Static, Type } from '@sinclair/typebox';
 
-import { closed, Shape } from '../../base/shape.js';
+import { closed, Shape } from '../../json/shape.js';
 import { LAST_PCR } from './pcrs.js';
 import type { TpmKey } from './public-area.js';
 import { ALG, Reader, refusal } from './wire.js';
@@ -114,6 +114,9 @@ function pcrValues(selected: readonly number[], values: Buffer, digest: Buffer):
     throw refusal("The PCR values beside the quote don't match its digest.");
   }
   return Object.fromEntries(
-    selected.map((index, at) => [index, values.toString('hex', at * PCR_BYTES, (at + 1) * PCR_BYTES)]),
+    selected.map((index, at) => [
+      index,
+      values.toString('hex', at * PCR_BYTES, (at + 1) * PCR_BYTES),
+    ]),
   );
 }

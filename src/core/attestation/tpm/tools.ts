@@ -2,10 +2,10 @@ import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 
-import { digestBytes } from '../../base/digest.js';
-import { AcleError } from '../../base/errors.js';
-import { withLock } from '../../base/lock.js';
-import { quote } from '../../base/text.js';
+import { AcleError } from '../../errors/errors.js';
+import { digestBytes } from '../../json/digest.js';
+import { withLock } from '../../storage/lock.js';
+import { quote } from '../../text/text.js';
 
 /** A hardware TPM can take this long to derive an RSA key. */
 const CREATE_TIMEOUT_MS = 120_000;

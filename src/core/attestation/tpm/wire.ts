@@ -1,4 +1,4 @@
-import { AcleError } from '../../base/errors.js';
+import { AcleError } from '../../errors/errors.js';
 
 /** TPM 2.0 Library, Part 2, section 6.3. */
 export const ALG = {

@@ -1,6 +1,6 @@
 import * as oauth from 'oauth4webapi';
 
-import { isObject } from '../../base/json.js';
+import { isObject } from '../../json/json.js';
 import { endpointOf, stringsOf } from './discovery.js';
 import { DEVICE_GRANT } from './flows.js';
 import type { Client } from './login-file.js';

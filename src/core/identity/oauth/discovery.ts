@@ -1,8 +1,8 @@
 import * as oauth from 'oauth4webapi';
 
-import { AcleError } from '../../base/errors.js';
-import { isObject, type JsonObject } from '../../base/json.js';
-import { quote } from '../../base/text.js';
+import { AcleError } from '../../errors/errors.js';
+import { isObject, type JsonObject } from '../../json/json.js';
+import { quote } from '../../text/text.js';
 import { referredUrl } from './address.js';
 import { exchange } from './request.js';
 

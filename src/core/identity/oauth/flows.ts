@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 
 import * as oauth from 'oauth4webapi';
 
-import { AcleError } from '../../base/errors.js';
+import { AcleError } from '../../errors/errors.js';
 import { referredUrl } from './address.js';
 import { endpointOf, stringsOf } from './discovery.js';
 import type { Tokens } from './login-file.js';

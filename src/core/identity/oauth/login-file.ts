@@ -3,13 +3,13 @@ import { join } from 'node:path';
 
 import { type Static, Type } from '@sinclair/typebox';
 
-import { digestBytes } from '../../base/digest.js';
-import { AcleError, systemCode } from '../../base/errors.js';
-import { isNewer, newerError, refuseNewerFile } from '../../base/format-version.js';
-import type { Home } from '../../base/home.js';
-import { oneOf, Shape } from '../../base/shape.js';
-import { parseUserJson, reasonOf } from '../../base/user-file.js';
-import { replaceFile } from '../../base/write-file.js';
+import { isNewer, newerError, refuseNewerFile } from '../../config/format-version.js';
+import { parseUserJson, reasonOf } from '../../config/user-file.js';
+import { AcleError, systemCode } from '../../errors/errors.js';
+import { digestBytes } from '../../json/digest.js';
+import { oneOf, Shape } from '../../json/shape.js';
+import type { Home } from '../../storage/home.js';
+import { replaceFile } from '../../storage/write-file.js';
 import { serverName } from './address.js';
 
 const FORMAT = 1;

@@ -3,11 +3,11 @@ import { rm } from 'node:fs/promises';
 
 import type { AuthorizationServer } from 'oauth4webapi';
 
-import { AcleError } from '../../base/errors.js';
-import type { Home } from '../../base/home.js';
-import { withLock } from '../../base/lock.js';
-import type { Log } from '../../base/log.js';
-import { quote } from '../../base/text.js';
+import { AcleError } from '../../errors/errors.js';
+import type { Log } from '../../errors/log.js';
+import type { Home } from '../../storage/home.js';
+import { withLock } from '../../storage/lock.js';
+import { quote } from '../../text/text.js';
 import { referredUrl, secureUrl, serverName } from './address.js';
 import { knownClient, registerClient } from './client.js';
 import { discoverProvider, endpointOf, stringsOf } from './discovery.js';

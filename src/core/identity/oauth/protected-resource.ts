@@ -1,6 +1,6 @@
-import { AcleError } from '../../base/errors.js';
-import type { JsonObject } from '../../base/json.js';
-import { quote } from '../../base/text.js';
+import { AcleError } from '../../errors/errors.js';
+import type { JsonObject } from '../../json/json.js';
+import { quote } from '../../text/text.js';
 import { referredUrl, serverName } from './address.js';
 import { fetchDocument, stringsOf } from './discovery.js';
 import { send } from './request.js';

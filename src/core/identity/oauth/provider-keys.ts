@@ -1,9 +1,9 @@
 import { compactVerify, createLocalJWKSet, errors } from 'jose';
 
-import type { Clock } from '../../base/clock.js';
-import { AcleError, messageOf } from '../../base/errors.js';
-import { isArray, isObject } from '../../base/json.js';
-import { quote } from '../../base/text.js';
+import { AcleError, messageOf } from '../../errors/errors.js';
+import { isArray, isObject } from '../../json/json.js';
+import type { Clock } from '../../platform/clock.js';
+import { quote } from '../../text/text.js';
 import { discoverProvider, endpointOf, fetchDocument } from './discovery.js';
 
 /** How long a key that the provider has withdrawn is still accepted. */

@@ -1,10 +1,10 @@
 import { decodeJwt, decodeProtectedHeader } from 'jose';
 
-import type { Clock } from '../../base/clock.js';
-import { AcleError } from '../../base/errors.js';
-import { isObject, type Json, type JsonObject, own } from '../../base/json.js';
-import { valueAt } from '../../base/pointer.js';
-import { Shape } from '../../base/shape.js';
+import { AcleError } from '../../errors/errors.js';
+import { isObject, type Json, type JsonObject, own } from '../../json/json.js';
+import { valueAt } from '../../json/pointer.js';
+import { Shape } from '../../json/shape.js';
+import type { Clock } from '../../platform/clock.js';
 import type { TokenAuthority, VerifiedToken } from '../access-token.js';
 import { leavesOutGroups, principalId } from '../principal.js';
 import { secureUrl } from './address.js';

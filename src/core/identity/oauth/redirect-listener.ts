@@ -3,7 +3,7 @@ import { createServer } from 'node:http';
 
 import * as oauth from 'oauth4webapi';
 
-import { AcleError, messageOf } from '../../base/errors.js';
+import { AcleError, messageOf } from '../../errors/errors.js';
 
 const WAIT_MS = 10 * 60_000;
 

@@ -1,7 +1,7 @@
 import * as oauth from 'oauth4webapi';
 
-import { AcleError, messageOf, systemCode } from '../../base/errors.js';
-import { quote } from '../../base/text.js';
+import { AcleError, messageOf, systemCode } from '../../errors/errors.js';
+import { quote } from '../../text/text.js';
 
 const TIMEOUT_MS = 15_000;
 const MAX_BYTES = 1 << 20;

@@ -1,7 +1,7 @@
 import { Type } from '@sinclair/typebox';
 
-import { Shape } from '../../base/shape.js';
-import { readYaml } from '../../base/yaml.js';
+import { readYaml } from '../../config/yaml.js';
+import { Shape } from '../../json/shape.js';
 import { OauthSettings } from './settings.js';
 
 const fileShape = new Shape(

@@ -1,6 +1,6 @@
 import { type Static, type TArray, type TOptional, type TString, Type } from '@sinclair/typebox';
 
-import { closed } from '../../base/shape.js';
+import { closed } from '../../json/shape.js';
 
 function list(description: string, pattern = '\\S'): TOptional<TArray<TString>> {
   return Type.Optional(Type.Array(Type.String({ pattern }), { description, minItems: 1 }));

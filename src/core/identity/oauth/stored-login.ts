@@ -1,7 +1,7 @@
-import type { Clock } from '../../base/clock.js';
-import { AcleError } from '../../base/errors.js';
-import type { Home } from '../../base/home.js';
-import { withLock } from '../../base/lock.js';
+import { AcleError } from '../../errors/errors.js';
+import type { Clock } from '../../platform/clock.js';
+import type { Home } from '../../storage/home.js';
+import { withLock } from '../../storage/lock.js';
 import type { TokenSource } from '../access-token.js';
 import { type Login, loginPath, readLogin, type Tokens, writeLogin } from './login-file.js';
 

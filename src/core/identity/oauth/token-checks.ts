@@ -1,6 +1,6 @@
-import { AcleError } from '../../base/errors.js';
-import { isObject, type Json, type JsonObject } from '../../base/json.js';
-import { quote } from '../../base/text.js';
+import { AcleError } from '../../errors/errors.js';
+import { isObject, type Json, type JsonObject } from '../../json/json.js';
+import { quote } from '../../text/text.js';
 import { stringsOf } from './discovery.js';
 import type { OauthSettings } from './settings.js';
 

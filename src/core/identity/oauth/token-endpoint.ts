@@ -2,8 +2,8 @@ import { webcrypto } from 'node:crypto';
 
 import * as oauth from 'oauth4webapi';
 
-import type { Clock } from '../../base/clock.js';
-import type { Home } from '../../base/home.js';
+import type { Clock } from '../../platform/clock.js';
+import type { Home } from '../../storage/home.js';
 import { homeKey } from '../keys.js';
 import type { Client, Login, Tokens } from './login-file.js';
 import { REQUEST_OPTIONS } from './request.js';

@@ -1,4 +1,4 @@
-import { AcleError } from '../../base/errors.js';
+import { AcleError } from '../../errors/errors.js';
 
 export interface Endpoint {
   readonly host: string;

@@ -1,7 +1,7 @@
-import { AcleError } from '../../base/errors.js';
-import { printable } from '../../base/text.js';
+import { AcleError } from '../../errors/errors.js';
 import { type Charge, isChange, type Step } from '../../policy/boundary.js';
 import { formatDuration } from '../../policy/duration.js';
+import { printable } from '../../text/text.js';
 import { checkCharge, spendsOf } from '../budgets.js';
 import type { Claim } from '../ledger.js';
 import { noRoom } from '../room.js';

@@ -1,4 +1,4 @@
-import { digestJson } from '../../base/digest.js';
+import { digestJson } from '../../json/digest.js';
 import type { Spend } from '../budgets.js';
 import type { Claim } from '../ledger.js';
 

@@ -1,8 +1,8 @@
-import type { Clock } from '../../base/clock.js';
-import { digestBytes } from '../../base/digest.js';
-import { AcleError } from '../../base/errors.js';
-import type { Home } from '../../base/home.js';
-import type { Log } from '../../base/log.js';
+import { AcleError } from '../../errors/errors.js';
+import type { Log } from '../../errors/log.js';
+import { digestBytes } from '../../json/digest.js';
+import type { Clock } from '../../platform/clock.js';
+import type { Home } from '../../storage/home.js';
 import { SharedApprovals } from '../approvals.js';
 import { checkLeaseUse } from '../budgets.js';
 import { carryToFleet, type Destination } from '../carry.js';

@@ -3,9 +3,9 @@ import { once } from 'node:events';
 
 import { Cluster, Redis, type RedisOptions } from 'ioredis';
 
-import { AcleError, messageOf } from '../../base/errors.js';
-import type { Log } from '../../base/log.js';
-import { printable } from '../../base/text.js';
+import { AcleError, messageOf } from '../../errors/errors.js';
+import type { Log } from '../../errors/log.js';
+import { printable } from '../../text/text.js';
 import type { RedisAddress } from './address.js';
 
 export interface Script {

@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 
-import type { Home } from '../../base/home.js';
-import { Database } from '../../base/sqlite.js';
+import type { Home } from '../../storage/home.js';
+import { Database } from '../../storage/sqlite.js';
 import type { Spend } from '../budgets.js';
 import { spendsIn } from './fields.js';
 

@@ -1,4 +1,4 @@
-import { AcleError } from '../../base/errors.js';
+import { AcleError } from '../../errors/errors.js';
 import { BUILT_IN } from '../../policy/policy.js';
 import type { LeaseFacts, PolicyReset, RecordedReset, Revocation, Seen } from '../ledger.js';
 import { covers, revocationsFor } from '../revocations.js';

@@ -1,5 +1,5 @@
-import { type JsonObject, objectOf } from '../../base/json.js';
-import { childPointer } from '../../base/pointer.js';
+import { type JsonObject, objectOf } from '../../json/json.js';
+import { childPointer } from '../../json/pointer.js';
 import type { Manifest, ToolProfile } from '../format.js';
 import { isAnyHost } from '../permissions.js';
 import type { Level, LintFinding } from './rules.js';

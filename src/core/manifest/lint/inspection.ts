@@ -1,12 +1,12 @@
-import { objectOf } from '../../base/json.js';
-import { childPointer } from '../../base/pointer.js';
-import { quote, suggest } from '../../base/text.js';
+import { objectOf } from '../../json/json.js';
+import { childPointer } from '../../json/pointer.js';
+import { describeArgument } from '../../schema/argument.js';
+import { quote, suggest } from '../../text/text.js';
 import { intersectEndpoints } from '../endpoint.js';
 import type { Manifest, RequestRule, ToolProfile } from '../format.js';
 import { isObservable, isRuled } from '../inspection.js';
 import { endpointsOf } from '../permissions.js';
 import { isWriting, variablesOf } from '../request-rule.js';
-import { describeArgument } from '../schema/argument.js';
 import type { LintFinding } from './rules.js';
 
 /*

@@ -1,10 +1,10 @@
-import { AcleError } from '../../base/errors.js';
-import { isArray, type Json, objectOf } from '../../base/json.js';
-import { childPointer } from '../../base/pointer.js';
-import { printable, quote } from '../../base/text.js';
+import { AcleError } from '../../errors/errors.js';
+import { isArray, type Json, objectOf } from '../../json/json.js';
+import { childPointer } from '../../json/pointer.js';
+import { printable, quote } from '../../text/text.js';
 import type { Manifest } from '../format.js';
 import { describeGrant, grantsOf, reachesAnyHost } from '../permissions.js';
-import { ToolSchemas } from '../schema/tool-schemas.js';
+import { ToolSchemas } from '../tool-schemas.js';
 import { lintAnnotations } from './annotations.js';
 import { lintInspection } from './inspection.js';
 import { lintParameter } from './parameters.js';

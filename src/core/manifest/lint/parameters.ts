@@ -1,5 +1,5 @@
-import { type Json, objectOf } from '../../base/json.js';
-import { quote } from '../../base/text.js';
+import { type Json, objectOf } from '../../json/json.js';
+import { quote } from '../../text/text.js';
 import type { Level, LintFinding } from './rules.js';
 
 interface Bait {

@@ -1,7 +1,7 @@
 import { relative } from 'node:path';
 
-import type { JsonObject } from '../../base/json.js';
-import { VERSION } from '../../base/package.js';
+import type { JsonObject } from '../../json/json.js';
+import { VERSION } from '../../platform/package.js';
 import { LINT_RULES, type LintFinding } from './rules.js';
 
 /** SARIF 2.1.0, for code scanning. `locate` gives `LINE:COLUMN` for a pointer. */

@@ -1,6 +1,6 @@
-import { quote } from '../../base/text.js';
-import { scanText } from '../scan/scan.js';
-import { normalise } from '../scan/window.js';
+import { scanText } from '../../scan/scan.js';
+import { normalise } from '../../scan/window.js';
+import { quote } from '../../text/text.js';
 import type { Level, LintFinding } from './rules.js';
 
 type Found = Omit<LintFinding, 'pointer'>;

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
-import { AcleError } from '../../base/errors.js';
-import { isArray, isObject, type Json } from '../../base/json.js';
+import { AcleError } from '../../errors/errors.js';
+import { isArray, isObject, type Json } from '../../json/json.js';
 import type { Limits } from '../limits.js';
 import { HttpRefusal } from './incoming.js';
 

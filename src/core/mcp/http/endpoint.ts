@@ -1,7 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 
-import { objectOf } from '../../base/json.js';
-import type { Log } from '../../base/log.js';
+import type { Log } from '../../errors/log.js';
+import { objectOf } from '../../json/json.js';
 import { type Channel, type Conversation, Exchange, Session } from '../conversation.js';
 import { type Message, parseMessage, type Request, type Response, toWire } from '../message.js';
 import { statelessProfile } from '../revision.js';

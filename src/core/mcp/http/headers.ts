@@ -7,7 +7,7 @@ import {
   type JsonObject,
   objectOf,
   own,
-} from '../../base/json.js';
+} from '../../json/json.js';
 import type { Notification, Request } from '../message.js';
 import {
   META_REVISION,

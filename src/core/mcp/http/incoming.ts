@@ -1,7 +1,7 @@
 import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:http';
 
-import { AcleError, asAcleError } from '../../base/errors.js';
-import { quote } from '../../base/text.js';
+import { AcleError, asAcleError } from '../../errors/errors.js';
+import { quote } from '../../text/text.js';
 import { MalformedMessage, type RequestId, response, toWire } from '../message.js';
 import { INVALID_REQUEST, RpcError, toRpcError } from '../rpc-error.js';
 import { sendJson } from './reply.js';

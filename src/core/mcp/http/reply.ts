@@ -1,6 +1,6 @@
 import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
 
-import { type Json, stringifyJson } from '../../base/json.js';
+import { type Json, stringifyJson } from '../../json/json.js';
 import { type Message, type Response, writeMessage } from '../message.js';
 
 /** Node's own fetch gives up on a silent response after 300 s, and many proxies after 60 s. */

@@ -1,5 +1,5 @@
-import { randomId } from '../../base/digest.js';
-import { AcleError } from '../../base/errors.js';
+import { AcleError } from '../../errors/errors.js';
+import { randomId } from '../../json/digest.js';
 import type { Channel, Session } from '../conversation.js';
 import type { Message } from '../message.js';
 import { HttpRefusal } from './incoming.js';

@@ -5,10 +5,10 @@ import { pathToFileURL } from 'node:url';
 import { execa } from 'execa';
 import { beforeAll, beforeEach, describe, expect, test } from 'vitest';
 
-import { Home } from '../../../../src/core/base/home.js';
-import { loginPath } from '../../../../src/core/identity/oauth/login-file.js';
 import { logIn } from '../../../../src/core/identity/oauth/login.js';
+import { loginPath } from '../../../../src/core/identity/oauth/login-file.js';
 import { storedLogin } from '../../../../src/core/identity/oauth/stored-login.js';
+import { Home } from '../../../../src/core/storage/home.js';
 import { ROOT, scratch } from '../../../support/cli.js';
 import { browse, CLIENT_SECRET, protectedServer, startProvider } from '../../../support/oidc.js';
 

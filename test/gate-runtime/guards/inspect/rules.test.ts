@@ -1,7 +1,7 @@
 import { describe, expect, it } from 'vitest';
 
 import type { Outbound } from '../../../../gate-runtime/guards/inspect/outbound.js';
-import { AcleError } from '../../../../src/core/base/errors.js';
+import { AcleError } from '../../../../src/core/errors/errors.js';
 import { inspectedDesk, type Sent } from '../../../support/desk.js';
 
 const { api, other, free, gate, inspectWith, send, detour } = await inspectedDesk();

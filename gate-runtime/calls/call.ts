@@ -1,0 +1,290 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+
+import type { Admitted } from '../../src/core/admission/admit.js';
+import { AcleError, asAcleError, type ErrorCode } from '../../src/core/errors/errors.js';
+import { type Json, type JsonObject, own } from '../../src/core/json/json.js';
+import { META_RECEIPT, metaText, withoutAcleMeta } from '../../src/core/mcp/acle-meta.js';
+import type { Answer, Request } from '../../src/core/mcp/message.js';
+import { paramsFor, withMeta } from '../../src/core/mcp/revision.js';
+import { guardModes, isAudited } from '../../src/core/policy/settings.js';
+import { nest, type Nested } from '../../src/core/receipt/nested.js';
+import {
+  answerDigest,
+  extendStream,
+  RECEIPT,
+  type ReceiptClaims,
+  requestDigest,
+} from '../../src/core/receipt/receipt.js';
+import { digestKey, keyedDigest } from '../audit/keyed.js';
+import type { Attempt, EgressWindow } from '../guards/egress/guard.js';
+import { OutputGuard } from '../guards/output.js';
+import type { Instance } from '../instances/instance.js';
+import type { CallOversight } from '../instances/oversight.js';
+import { checkAttempts } from '../instances/violation.js';
+import type { CallFiles } from '../sandbox/call-files.js';
+import { admittedClaims } from './admitted-claims.js';
+import { reportFindings } from './findings.js';
+import { keptAnswer } from './kept-answer.js';
+import { explainRefusedWrite } from './refused-write.js';
+import type { Runtime } from './runtime.js';
+import type { Visit } from './visit.js';
+
+/** A server that is told to cancel gets this long to wind down before its endpoints close. */
+const WIND_DOWN_MS = 2000;
+const CUT_SHORT: readonly ErrorCode[] = ['cancelled', 'timeout', 'lease_revoked'];
+
+/** One admitted call, from its intent to its receipt, over however many requests it spans. */
+export class Call {
+  readonly output: OutputGuard;
+  /** Set once the server has made a task of the call. */
+  taskId: string | undefined;
+  readonly #request: string;
+  readonly #auditKey: string;
+  readonly #oversight: CallOversight | undefined;
+  readonly #files: CallFiles | undefined;
+  #window: EgressWindow | undefined;
+  readonly #egress = { contacted: new Set<string>(), attempts: new Array<Attempt>(), exact: true };
+  #stream: string | undefined;
+  #upstream: Nested | undefined;
+  #ending: Promise<Answer> | undefined;
+  #revoked: AcleError | undefined;
+
+  constructor(
+    readonly admitted: Admitted<Instance>,
+    private readonly runtime: Runtime,
+    private readonly onEnd: () => void,
+  ) {
+    this.output = new OutputGuard(runtime.trust.policy(), admitted.tool, admitted.boundary.risk);
+    this.#request = requestDigest(admitted.tool, admitted.arguments);
+    this.#auditKey = digestKey(runtime.receiptKey, admitted.claim.call);
+    this.#oversight = admitted.instance.oversight.of(admitted);
+    this.#files = admitted.instance.filesOf?.(admitted.arguments);
+    admitted.instance.uses += 1;
+  }
+
+  get hasEnded(): boolean {
+    return this.#ending !== undefined;
+  }
+
+  /** Logs the call before it runs. A high-risk one waits until that is on disk. */
+  async recordIntent(): Promise<void> {
+    const { claim, principal, tool, boundary, lease, instance } = this.admitted;
+    const { audit, trust } = this.runtime;
+    audit.append('intent', {
+      call: claim.call,
+      subject: principal.subject,
+      tool,
+      risk: boundary.risk,
+      lease: lease?.claims.jti,
+      instance: instance.id,
+      request: keyedDigest(this.#auditKey, this.#request),
+      arguments: isAudited(trust.policy(), 'arguments', tool) ? this.admitted.arguments : undefined,
+    });
+    if (boundary.risk === 'high') await audit.sync();
+  }
+
+  /** Opens the call's endpoints. They stay open until {@link pause} or the end. */
+  resume(): Promise<unknown> | undefined {
+    if (this.hasEnded) return undefined;
+    const { instance, boundary, tool } = this.admitted;
+    const { policy, signed } = this.runtime.trust;
+    const { egress } = guardModes(policy(), tool, boundary.risk);
+    const declared = own(signed.manifest.tools, tool)?.endpoints ?? [];
+    this.#window ??= instance.egress.open(boundary.downstream, egress, declared);
+    const [watched, locked] = [this.#oversight?.resume(), this.#files?.resume()];
+    return locked ? Promise.all([watched, locked]) : watched;
+  }
+
+  /** Closes them. @throws `egress_undeclared` if the server reached for any other meanwhile */
+  async pause(): Promise<void> {
+    const window = this.#window;
+    this.#window = undefined;
+    const seen = await window?.close();
+    for (const endpoint of seen?.contacted ?? []) this.#egress.contacted.add(endpoint);
+    this.#egress.attempts.push(...(seen?.attempts ?? []));
+    this.#egress.exact &&= seen?.exact ?? true;
+    const breach = this.#oversight && (await this.#oversight.pause());
+    const planted = this.#files && (await this.#files.pause());
+    checkAttempts(this.#egress.attempts);
+    if (breach) throw breach.with({ ran: true });
+    if (planted) throw planted.with({ ran: true });
+  }
+
+  /** Forwards one of the call's requests. What the server streams meanwhile is chained. */
+  forward({ id, method, params }: Request, visit: Visit): Promise<Answer> {
+    const { client, exchange, relay, trace } = visit;
+    const { instance } = this.admitted;
+    if (this.#revoked) return Promise.reject(this.#revoked);
+    const emit = (message: Parameters<typeof exchange.emit>[0]): void => {
+      // Only `tools/call` itself is chained: a task's requests may overlap, and so have no order.
+      if (method === 'tools/call') this.#stream = extendStream(this.#stream, message);
+      exchange.emit(message);
+    };
+    const [bare, carrier] = [params && withoutAcleMeta(params), trace?.carrier()];
+    return instance.peer.request(method, carrier ? withMeta(bare, carrier) : bare, {
+      id,
+      session: client,
+      call: this,
+      exchange,
+      within: instance.gateKeys && this.#reach(),
+      related: (message, answered) => {
+        if (this.hasEnded || !this.#isUnchanged()) return;
+        const route = { client, output: this.output, emit: answered ? undefined : emit };
+        relay.related(instance, message, route);
+      },
+    });
+  }
+
+  /** Guards an answer that leaves the call open. */
+  interim(result: JsonObject): JsonObject {
+    this.output.checkInterim(result);
+    return this.output.screen(result);
+  }
+
+  /** Guards an `input_required`, which is chained like anything else that the call sends. */
+  question(result: JsonObject): JsonObject {
+    const params = this.interim(result);
+    this.#stream = extendStream(this.#stream, { method: 'input_required', params });
+    return params;
+  }
+
+  /** Guards the final answer and signs for it. A call ends once: later tries get that ending. */
+  finish(answer: Answer): Promise<Answer> {
+    return (this.#ending ??= this.#guard(answer).then(
+      (guarded) => this.#succeed(guarded),
+      (error: unknown) => this.#fail(asAcleError(error).with({ ran: true })),
+    ));
+  }
+
+  /** Ends the call with a failure, which gets a receipt if the tool ran. */
+  abort(error: unknown): Promise<Answer> {
+    return (this.#ending ??= this.#fail(asAcleError(error)));
+  }
+
+  /** Ends the call because its lease was revoked, and tells the server to stop working on it. */
+  async revoke(): Promise<void> {
+    if (this.hasEnded) return;
+    const { instance } = this.admitted;
+    const why = 'The lease was revoked while the call ran, so the call was stopped.';
+    const reason = (this.#revoked = new AcleError('lease_revoked', why, { ran: true }));
+    const ending = this.abort(reason).catch(() => undefined);
+    instance.peer.cancel(this, reason);
+    if (this.taskId !== undefined) {
+      const params = paramsFor(instance.profile, { taskId: this.taskId });
+      instance.peer.request('tasks/cancel', params).catch(() => undefined);
+    }
+    await ending;
+    // A server may ignore a cancellation. So it is stopped, unless that would end others' work.
+    if (instance.uses === 0 && !this.runtime.shareInstances) await instance.end(reason, 'kill');
+  }
+
+  /** Every endpoint that this call may reach. */
+  #reach(): string[] {
+    const { endpoints = [] } = this.runtime.trust.signed.manifest.server ?? {};
+    return [...endpoints, ...this.admitted.boundary.downstream];
+  }
+
+  /** Keeps an upstream gate's receipt for this call's own. */
+  #nest(receipt: Json | undefined): void {
+    const { gateKeys } = this.admitted.instance;
+    if (gateKeys) this.#upstream ??= nest(receipt, this.#request, gateKeys);
+  }
+
+  async #guard(answer: Answer): Promise<Answer> {
+    this.#nest(metaText(answer.result ?? answer.error, META_RECEIPT));
+    await this.pause();
+    if (this.#stream !== undefined && !this.#isUnchanged()) throw changedMidCall();
+    const { schemas } = this.runtime.trust;
+    const { definition } = this.admitted;
+    const checked = answer.result && this.output.checkResult(schemas, definition, answer.result);
+    const result = checked && this.#files ? await this.#files.keepSaved(checked) : checked;
+    const screened = this.output.screenAnswer(result ? { result } : answer);
+    const { confinement } = this.admitted.appraisal.claims.workload;
+    return confinement === 'none' ? screened : explainRefusedWrite(screened);
+  }
+
+  async #succeed(answer: Answer): Promise<Answer> {
+    const outcome = answer.result && answer.result['isError'] !== true ? 'ok' : 'tool_error';
+    const owed = this.admitted.boundary.receipt;
+    const facts = {
+      result: owed ? answerDigest(answer) : undefined,
+      ...keptAnswer(this.runtime.trust.policy(), this.admitted.tool, answer),
+    };
+    const receipt = await this.#conclude(outcome, owed, facts).catch((error: unknown) => {
+      throw asAcleError(error).with({ ran: true });
+    });
+    if (receipt === undefined) return answer;
+    const signed = withMeta(answer.result ?? answer.error, { [META_RECEIPT]: receipt });
+    return answer.result ? { result: signed } : { error: signed };
+  }
+
+  async #fail(cause: AcleError): Promise<never> {
+    const ran = cause.ran === true;
+    this.#nest(cause.details['receipt']);
+    if (ran && CUT_SHORT.includes(cause.code)) {
+      const window = this.#window;
+      this.#window = undefined;
+      this.#egress.exact = false;
+      const ended = sleep(WIND_DOWN_MS, undefined, { ref: false }).then(() => window?.close());
+      this.#oversight?.windDown(ended);
+    }
+    // A server that dies of a blocked connection has still tried to make it.
+    const error = await this.pause().then(() => cause, asAcleError);
+    const receipt = await this.#conclude(error.code, ran, {}).catch((failure: unknown) => {
+      throw asAcleError(failure).with({ ran });
+    });
+    throw error.with({ ran, receipt });
+  }
+
+  async #conclude(
+    outcome: string,
+    sign: boolean,
+    facts: JsonObject & { readonly result?: string },
+  ): Promise<string | undefined> {
+    const { audit, trust, receiptKey } = this.runtime;
+    const { claim, instance } = this.admitted;
+    instance.uses -= 1;
+    this.#oversight?.end();
+    this.onEnd();
+    reportFindings(this.runtime, this.output, { call: claim.call });
+    // What has run is recorded and signed for even if the ledger has gone meanwhile. Its workflow
+    // step then stays unfinished, so that no later one follows it.
+    const unsettled = await trust.ledger.settle(claim, outcome === 'ok').then(
+      () => undefined,
+      () => true,
+    );
+    const contacted = this.#egress.contacted.size > 0 ? [...this.#egress.contacted] : undefined;
+    const result = facts.result && keyedDigest(this.#auditKey, facts.result);
+    const entry = { call: claim.call, outcome, ...facts, result, contacted, unsettled };
+    const signed = { outcome, result: facts.result, audit: audit.append('outcome', entry) };
+    return sign ? RECEIPT.sign({ ...this.#facts(), ...signed }, receiptKey) : undefined;
+  }
+
+  #facts(): Omit<ReceiptClaims, 'outcome' | 'audit'> {
+    const { contacted, attempts, exact } = this.#egress;
+    const claims = admittedClaims(this.admitted, this.runtime.trust);
+    const isSeen = claims.confinement !== 'none';
+    return {
+      ...claims,
+      request: this.#request,
+      auditKey: this.#auditKey,
+      stream: this.#stream,
+      egress: isSeen ? { contacted: [...contacted], attempts, exact } : undefined,
+      ...this.#oversight?.facts(exact),
+      findings: this.output.findings.map((finding) => ({ ...finding })),
+      upstream: this.#upstream,
+    };
+  }
+
+  #isUnchanged(): boolean {
+    const { instance } = this.admitted;
+    if (instance.isUnchanged()) return true;
+    void instance.end(changedMidCall(), 'kill');
+    return false;
+  }
+}
+
+function changedMidCall(): AcleError {
+  const why = 'The workload ended or changed in the middle of the call, so its output was dropped.';
+  return new AcleError('workload_mismatch', why);
+}

@@ -1,0 +1,163 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+
+import { admit, readmit } from '../../src/core/admission/admit.js';
+import { leaseFacts } from '../../src/core/admission/check-lease.js';
+import type { Instances } from '../../src/core/admission/context.js';
+import { AcleError, asAcleError } from '../../src/core/errors/errors.js';
+import { isObject, type JsonObject } from '../../src/core/json/json.js';
+import { META_MANIFEST, metaText } from '../../src/core/mcp/acle-meta.js';
+import type { Answer, Request } from '../../src/core/mcp/message.js';
+import { INVALID_PARAMS, RpcError } from '../../src/core/mcp/rpc-error.js';
+import { createdTask, isNextRound, needsInput, roundKey } from '../../src/core/mcp/spanning.js';
+import { nextTurn } from '../../src/core/platform/turn.js';
+import type { Instance } from '../instances/instance.js';
+import type { Pool } from '../instances/pool.js';
+import { Call } from './call.js';
+import { OpenCalls } from './open-calls.js';
+import { acrossRestart } from './restart.js';
+import type { Runtime } from './runtime.js';
+import type { Tasks } from './tasks.js';
+import type { Visit } from './visit.js';
+
+const REVOCATION_POLL_MS = 500;
+
+/** `tools/call`: the only path by which a tool runs. */
+export class Calls {
+  /** Calls that answered `input_required`. */
+  readonly #waiting: OpenCalls<{ call: Call }>;
+  /** Those that were admitted and have not ended. */
+  readonly #running = new Set<Call>();
+  #isClosed = false;
+
+  constructor(
+    private readonly runtime: Runtime,
+    private readonly pool: Pool,
+    private readonly tasks: Tasks,
+  ) {
+    this.#waiting = new OpenCalls(runtime.limits);
+    void this.#watchRevocations();
+  }
+
+  get running(): number {
+    return this.#running.size;
+  }
+
+  serve(request: Request, visit: Visit): Promise<Answer> {
+    return acrossRestart(visit, () => this.#serve(request, visit));
+  }
+
+  async #serve(request: Request, visit: Visit): Promise<Answer> {
+    const { params = {} } = request;
+    const resumed = isNextRound(params) ? await this.#resume(params, visit) : undefined;
+    const call = resumed ?? (await this.#admit(params, visit));
+    let answer: Answer;
+    try {
+      visit.trace?.begin('intent');
+      if (!resumed) await call.recordIntent();
+      visit.trace?.begin('execute');
+      await call.resume();
+      answer = await call.forward(request, visit);
+    } catch (error) {
+      return call.abort(resumed ? asAcleError(error).with({ ran: true }) : error);
+    }
+    visit.trace?.begin('result');
+    const task = createdTask(params, answer.result);
+    if (!answer.result || (task === undefined && !needsInput(params, answer.result))) {
+      return call.finish(answer);
+    }
+    try {
+      await this.#hold(task ?? roundKey(params, answer.result), visit);
+      if (task !== undefined)
+        return { result: await this.tasks.add(task, call, answer.result, visit) };
+      await call.pause();
+      const result = call.question(answer.result);
+      this.#waiting.add(waitingKey(visit, roundKey(params, result)), { call });
+      return { result };
+    } catch (error) {
+      return call.abort(asAcleError(error).with({ ran: true }));
+    }
+  }
+
+  close(): Promise<void> {
+    this.#isClosed = true;
+    return this.#waiting.close();
+  }
+
+  /** Asks the ledger, because another process or replica may have taken the revocation. */
+  async #watchRevocations(): Promise<void> {
+    const { ledger, signed } = this.runtime.trust;
+    const check = async (call: Call): Promise<void> => {
+      const { lease } = call.admitted;
+      if (lease && (await ledger.revocationOf(signed.manifest.name, leaseFacts(lease.claims)))) {
+        await call.revoke();
+      }
+    };
+    while (!this.#isClosed) {
+      // A ledger that is away denies new calls. It is no reason to end one that was admitted.
+      await Promise.allSettled([...this.#running].map(check));
+      await sleep(REVOCATION_POLL_MS, undefined, { ref: false });
+    }
+  }
+
+  /** In a fleet, a lease or a session leads back to this replica. Other open calls need a note. */
+  async #hold(taskOrRound: string, { caller, presented, client }: Visit): Promise<void> {
+    if (presented.lease !== undefined || client.hasSession) return;
+    const { replica, trust, limits } = this.runtime;
+    await replica?.hold(
+      [trust.urls[0], caller.principal.id, taskOrRound],
+      limits.callSeconds * 1000,
+    );
+  }
+
+  async #admit(params: JsonObject, visit: Visit): Promise<Call> {
+    const { caller, presented, seat, client, trace } = visit;
+    const { name: tool } = params;
+    const args = params['arguments'] ?? {};
+    if (typeof tool !== 'string' || !isObject(args)) {
+      throw new RpcError(INVALID_PARAMS, 'tools/call takes a name and an object of arguments.');
+    }
+    const { pool, runtime } = this;
+    await nextTurn();
+    // Before anything is used up for a call that could not be logged.
+    runtime.audit.check();
+    let obtained: Instance | undefined;
+    const instances: Instances<Instance> = {
+      leased: (id) => pool.leased(seat, id),
+      obtain: async (name) => (obtained = await pool.obtain(seat, name)),
+    };
+    try {
+      // No spread: on Node 20, adding to one takes longer than most checks.
+      const { body, lease, arrivedAt } = presented;
+      const manifest = metaText(params, META_MANIFEST);
+      const call = { body, lease, arrivedAt, tool, arguments: args, manifest };
+      const admitted = await admit(caller, call, instances, runtime.trust, trace);
+      const instance = client.use(admitted.instance);
+      const running = new Call(admitted, runtime, () => {
+        this.#running.delete(running);
+        pool.release(instance, 'used');
+      });
+      this.#running.add(running);
+      return running;
+    } catch (error) {
+      if (obtained) pool.release(obtained, 'unused');
+      throw error;
+    }
+  }
+
+  /** Input with no state to go with it may just as well open a new call. */
+  async #resume(params: JsonObject, visit: Visit): Promise<Call | undefined> {
+    const key = waitingKey(visit, roundKey(params, params));
+    const waiting = this.#waiting.find(key);
+    if (waiting === undefined && params['requestState'] === undefined) return undefined;
+    if (waiting)
+      await readmit(visit.caller, visit.presented, waiting.call.admitted, this.runtime.trust);
+    // Taken only now, and in one step, so that a round runs once and a refused one costs nothing.
+    if (waiting && this.#waiting.take(key, waiting)) return waiting.call;
+    const cause = 'No call with this tool, these arguments and this lease is waiting for input.';
+    throw new AcleError('out_of_bounds', `${cause} A next round can change none of them.`);
+  }
+}
+
+function waitingKey({ caller, presented }: Visit, round: string): string {
+  return `${caller.principal.id} ${presented.lease ?? ''} ${round}`;
+}

@@ -1,0 +1,134 @@
+import { type JsonObject, objectOf, own } from '../../src/core/json/json.js';
+import type { ListKind } from '../../src/core/manifest/pinned.js';
+import { withoutAcleMeta } from '../../src/core/mcp/acle-meta.js';
+import type { Answer, Request } from '../../src/core/mcp/message.js';
+import { mayCall } from '../../src/core/policy/compile.js';
+import { checkFeature, FEATURE_LISTS, featureOf } from '../../src/core/policy/features.js';
+import { RISK_TABLE } from '../../src/core/policy/narrow.js';
+import { guardModes } from '../../src/core/policy/settings.js';
+import { OutputGuard } from '../guards/output.js';
+import type { Instance } from '../instances/instance.js';
+import type { Pool } from '../instances/pool.js';
+import { checkAttempts } from '../instances/violation.js';
+import { reportFindings } from './findings.js';
+import type { MethodRule } from './methods.js';
+import { acrossRestart } from './restart.js';
+import type { Runtime } from './runtime.js';
+import type { Tasks } from './tasks.js';
+import type { Visit } from './visit.js';
+
+/** The requests that need no lease. They run server code too, so the guards see them. */
+export class Requests {
+  #warnedOfInstructions = false;
+
+  constructor(
+    private readonly runtime: Runtime,
+    private readonly pool: Pool,
+    private readonly tasks: Tasks,
+  ) {}
+
+  async serve(request: Request, rule: MethodRule, visit: Visit): Promise<Answer> {
+    const { policy, signed } = this.runtime.trust;
+    const { principal } = visit.caller;
+    const emptyList = checkFeature(policy(), signed.manifest, request, principal);
+    if (emptyList) return { result: emptyList };
+    if (featureOf(request) && !own(FEATURE_LISTS, request.method)) {
+      const facts = { subject: principal.subject, method: request.method.slice(0, 200) };
+      this.runtime.audit.append('access', { ...facts, ...targetOf(request) });
+    }
+    return acrossRestart(visit, () => this.#serve(request, rule, visit));
+  }
+
+  async #serve(request: Request, { admits, guards }: MethodRule, visit: Visit): Promise<Answer> {
+    const instance = visit.client.use(await this.pool.obtain(visit.seat));
+    const output = new OutputGuard(this.runtime.trust.policy());
+    instance.uses += 1;
+    try {
+      // A workload that the provider's policy won't have is not asked anything.
+      await instance.appraisal(RISK_TABLE.low.freshness, visit.presented.arrivedAt);
+      if (admits === 'signedPrompt') await checkPrompt(instance, request);
+      if (guards === 'greeting') return { result: this.#greeting(instance, output) };
+      if (guards === 'tools' || guards === 'prompts' || guards === 'resourceTemplates') {
+        return await this.#list(instance, guards, output, visit);
+      }
+      const answer = await this.#forward(instance, request, output, visit);
+      if (answer.result) visit.client.remember(request);
+      const ownTasks = guards === 'ownTasks' && answer.result;
+      return output.screenAnswer(ownTasks ? { result: this.tasks.own(ownTasks, visit) } : answer);
+    } finally {
+      instance.uses -= 1;
+      reportFindings(this.runtime, output, { instance: instance.id, method: request.method });
+    }
+  }
+
+  #greeting({ greeting: { result } }: Instance, output: OutputGuard): JsonObject {
+    const { instructions } = this.runtime.trust.signed.manifest;
+    if ((result['instructions'] ?? undefined) !== instructions && !this.#warnedOfInstructions) {
+      this.#warnedOfInstructions = true;
+      this.runtime.log.warn("The server's instructions have changed. Clients get the signed ones.");
+    }
+    return { ...output.screen({ ...result, instructions: undefined }), instructions };
+  }
+
+  async #list(
+    instance: Instance,
+    kind: ListKind,
+    output: OutputGuard,
+    visit: Visit,
+  ): Promise<Answer> {
+    const policy = this.runtime.trust.policy();
+    const visible = (name: string): boolean =>
+      kind !== 'tools' || mayCall(policy, name, visit.caller.principal);
+    const answer = await instance.catalog(kind).list(visible);
+    if (!answer.result) return output.screenAnswer(answer);
+    // The entries are the signed ones, which were reviewed; only what surrounds them is scanned.
+    const { [kind]: entries, ...rest } = answer.result;
+    return { result: { [kind]: entries, ...output.screen(rest) } };
+  }
+
+  async #forward(
+    instance: Instance,
+    request: Request,
+    output: OutputGuard,
+    visit: Visit,
+  ): Promise<Answer> {
+    const { client, exchange, relay } = visit;
+    const { id, method, params } = request;
+    const othersFollow = [...instance.clients].some(
+      (c) => c !== client && c.follows(params?.['uri']),
+    );
+    if (method === 'resources/unsubscribe' && othersFollow) return { result: {} };
+
+    const { egress } = guardModes(this.runtime.trust.policy(), undefined, 'low');
+    // A subscription is open for hours, and is no call whose connections need telling apart.
+    const window = method === 'subscriptions/listen' ? undefined : instance.egress.open([], egress);
+    try {
+      return await instance.peer.request(method, params && withoutAcleMeta(params), {
+        id,
+        session: client,
+        exchange,
+        related: (message) =>
+          relay.related(instance, message, { client, output, emit: exchange.emit }),
+      });
+    } finally {
+      checkAttempts((await window?.close())?.attempts ?? []);
+    }
+  }
+}
+
+async function checkPrompt(instance: Instance, { method, params = {} }: Request): Promise<void> {
+  const ref = objectOf(params['ref']);
+  if (method !== 'prompts/get' && ref['type'] !== 'ref/prompt') return;
+  const { name } = method === 'prompts/get' ? params : ref;
+  await instance.catalog('prompts').definitionOf(typeof name === 'string' ? name : '');
+}
+
+/** The prompt or resource that a request is about, for the log. A URI's other parts may be secret. */
+export function targetOf({ method, params = {} }: Request): { prompt?: string; uri?: string } {
+  const { name, uri } = method === 'completion/complete' ? objectOf(params['ref']) : params;
+  const feature = featureOf({ method, params });
+  if (feature === 'prompts' && typeof name === 'string') return { prompt: name.slice(0, 200) };
+  if (feature !== 'resources' || typeof uri !== 'string') return {};
+  const [path = ''] = uri.slice(0, 4000).split(/[?#]/, 1);
+  return { uri: path.replace(/\/\/[^/]*@/, '//').slice(0, 400) };
+}

@@ -1,0 +1,125 @@
+import { randomId } from '../../src/core/json/digest.js';
+import { type JsonObject, objectOf } from '../../src/core/json/json.js';
+import { withoutAcleMeta } from '../../src/core/mcp/acle-meta.js';
+import type { Channel, Outlet } from '../../src/core/mcp/conversation.js';
+import {
+  idKey,
+  isRequestId,
+  type Notification,
+  type Request,
+  type RequestId,
+  type Response,
+  response,
+} from '../../src/core/mcp/message.js';
+import { INTERNAL_ERROR } from '../../src/core/mcp/rpc-error.js';
+import type { Instance } from './instance.js';
+
+const LEVELS = ['debug', 'info', 'notice', 'warning', 'error', 'critical', 'alert', 'emergency'];
+const MAX_ASKED = 1000;
+
+/** What the gate remembers of one session, so that it outlasts the instances that serve it. */
+export class Client {
+  #id: string | undefined;
+  closed = false;
+  #level: JsonObject | undefined;
+  #subscriptions: Set<string> | undefined;
+  /** The servers' open requests, by the id that the client was given. */
+  #asked: Map<number, { instance: Instance; id: RequestId }> | undefined;
+  #nextId = 0;
+  #used: Set<Instance> | undefined;
+
+  /** With no channel, the client is here for one request. */
+  constructor(private readonly channel: Channel | undefined) {}
+
+  get id(): string {
+    return (this.#id ??= randomId());
+  }
+
+  get hasSession(): boolean {
+    return this.channel !== undefined;
+  }
+
+  isListening(): boolean {
+    return this.channel?.isListening() ?? false;
+  }
+
+  /** Tells an instance that is new to this session what the client had asked of earlier ones. */
+  use(instance: Instance): Instance {
+    if (!this.channel || this.#used?.has(instance)) return instance;
+    const used = (this.#used ??= new Set()).add(instance);
+    for (const earlier of used) if (!earlier.isReady) used.delete(earlier);
+    instance.clients.add(this);
+    const repeat = (method: string, params: JsonObject): void =>
+      void instance.peer.request(method, params).catch(() => undefined);
+    if (this.#level) repeat('logging/setLevel', this.#level);
+    for (const uri of this.#subscriptions ?? []) repeat('resources/subscribe', { uri });
+    return instance;
+  }
+
+  /** Notes a request that the server has accepted. */
+  remember({ method, params: { level, uri } = {} }: Request): void {
+    if (method === 'logging/setLevel') this.#level = { level };
+    if (typeof uri !== 'string') return;
+    if (method === 'resources/subscribe') (this.#subscriptions ??= new Set()).add(uri);
+    if (method === 'resources/unsubscribe') this.#subscriptions?.delete(uri);
+  }
+
+  /** An update may name a part of the resource that was subscribed to. */
+  follows(uri: JsonObject[string]): boolean {
+    const subscriptions = [...(this.#subscriptions ?? [])];
+    return typeof uri === 'string' && subscriptions.some((ours) => uri.startsWith(ours));
+  }
+
+  /** Passes on a server's message, by default outside any request. Its requests get our own ids. */
+  deliver(message: Request | Notification, from: Instance, via?: Outlet): void {
+    const send = via ?? this.channel?.send;
+    if (message.kind === 'request') {
+      const asked = (this.#asked ??= new Map<number, { instance: Instance; id: RequestId }>());
+      if (send === undefined || asked.size >= MAX_ASKED) {
+        const error = { code: INTERNAL_ERROR, message: 'The client can take no request now.' };
+        from.peer.send(response(message.id, { error }));
+        return;
+      }
+      asked.set(this.#nextId, { instance: from, id: message.id });
+      send({ ...message, id: this.#nextId++ });
+    } else if (message.method === 'notifications/cancelled') {
+      const requestId = this.#withdraw(from, message.params?.['requestId']);
+      if (requestId !== undefined) send?.({ ...message, params: { ...message.params, requestId } });
+    } else if (message.method !== 'notifications/message' || this.#wantsLog(message)) {
+      send?.(message);
+    }
+  }
+
+  /** Takes the client's response back to the server that asked. */
+  respond({ id, answer }: Response): void {
+    const asked = typeof id === 'number' ? this.#asked?.get(id) : undefined;
+    if (asked === undefined) return;
+    this.#asked?.delete(Number(id));
+    const passed = answer.result ? { result: withoutAcleMeta(answer.result) } : answer;
+    asked.instance.peer.send(response(asked.id, passed));
+  }
+
+  /** Only an instance that is this client's alone hears its notifications. */
+  notify(message: Notification): void {
+    const params = message.params && withoutAcleMeta(message.params);
+    for (const instance of this.#used ?? []) {
+      if (instance.clients.size === 1) instance.peer.send({ ...message, params });
+    }
+  }
+
+  #withdraw(from: Instance, theirs: JsonObject[string]): number | undefined {
+    for (const [ours, { instance, id }] of this.#asked ?? []) {
+      if (instance !== from || !isRequestId(theirs) || idKey(id) !== idKey(theirs)) continue;
+      this.#asked?.delete(ours);
+      return ours;
+    }
+    return undefined;
+  }
+
+  /** Sessions that share an instance may have asked for different levels. */
+  #wantsLog({ params }: Notification): boolean {
+    const rank = (body?: JsonObject): number =>
+      LEVELS.findIndex((at) => at === objectOf(body)['level']);
+    return rank(params) < 0 || rank(params) >= rank(this.#level);
+  }
+}

@@ -1,0 +1,194 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+
+import { AcleError, asAcleError } from '../../src/core/errors/errors.js';
+import { canonicalJson } from '../../src/core/json/json.js';
+import { notification } from '../../src/core/mcp/message.js';
+import type { ClientProfile } from '../../src/core/mcp/revision.js';
+import type { Runtime } from '../calls/runtime.js';
+import { BackOff } from './back-off.js';
+import type { Client } from './client.js';
+import { Instance, type InstanceEvents } from './instance.js';
+import { checkPaths, type Permissions, permissionsByTool } from './permissions.js';
+import { type Slot, Slots } from './slots.js';
+
+/** How many unused instances wait for the next call under `per-call`. */
+const WARM = 2;
+const SWEEP_MS = 1000;
+/** Stopping and launching would hold up the answer that is on its way out. */
+const AFTER_ANSWER_MS = 10;
+
+/** Whom an instance serves. Those with equal seats may share one. */
+export interface Seat {
+  readonly principal: string;
+  readonly profile: ClientProfile;
+  /** Set for a client that the server may ask things of, which so gets its own instance. */
+  readonly owner: Client | undefined;
+}
+
+interface Seated extends Slot {
+  readonly seat: Seat;
+  readonly permissions: Permissions;
+}
+
+/** Decides which of a gate's instances serves a request, and launches one if none may. */
+export class Pool {
+  readonly #slots: Slots<Seated>;
+  readonly #permissionsOf: (tool: string | undefined) => Permissions;
+  readonly #backOff: BackOff;
+  readonly #timers: NodeJS.Timeout[];
+  #closed = false;
+
+  constructor(
+    private readonly runtime: Runtime,
+    private readonly events: InstanceEvents,
+  ) {
+    this.#slots = new Slots(runtime.limits, runtime.trust.clock);
+    this.#permissionsOf = permissionsByTool(runtime);
+    this.#backOff = new BackOff(runtime.trust.clock);
+    this.#timers = [
+      setInterval(() => this.#sweep(), SWEEP_MS).unref(),
+      setInterval(() => this.#relist(), runtime.limits.relistSeconds * 1000).unref(),
+    ];
+  }
+
+  /** Launches a spare ahead of the first caller, which also shows that the server starts. */
+  async warm(profile: ClientProfile): Promise<Instance> {
+    checkPaths(this.runtime);
+    const seat = { principal: '', profile, owner: undefined };
+    const slot = this.#launch(seat, this.#permissionsOf(undefined));
+    const instance = await slot.started;
+    if (this.runtime.isolation === 'per-call') this.#refill(slot);
+    return instance;
+  }
+
+  /** The instance for a call of `tool`, or with none for any other request. */
+  async obtain(seat: Seat, tool?: string): Promise<Instance> {
+    const permissions = this.#permissionsOf(tool);
+    const principal = this.#principalOf(seat);
+    const fit = fitOf(seat, permissions);
+    const once = tool !== undefined && this.runtime.isolation === 'per-call';
+    let slot = once ? undefined : this.#find('kept', fit).find((it) => it.principal === principal);
+    if (slot === undefined) {
+      const wait = this.#backOff.remainingMs(principal);
+      if (wait > 0) return sleep(wait).then(() => this.obtain(seat, tool));
+      slot = this.#find('spare', fit)[0] ?? this.#launch(seat, permissions);
+      slot.principal = principal;
+      slot.state = once ? 'reserved' : 'kept';
+      if (once) slot.leasedUntil = Infinity;
+    }
+    slot.usedAt = this.runtime.trust.clock();
+    return slot.started;
+  }
+
+  /** The instance that a lease names, if it still runs and serves this seat. */
+  leased(seat: Seat, id: string): Instance | undefined {
+    const slot = this.#slots.get(id);
+    if (slot?.principal !== this.#principalOf(seat) || slot.state === 'spare') return undefined;
+    if (slot.fit !== fitOf(seat, slot.permissions)) return undefined;
+    slot.usedAt = this.runtime.trust.clock();
+    return slot.instance;
+  }
+
+  /** Keeps an instance for a lease that names it. */
+  hold({ id }: Instance, until: number): void {
+    const slot = this.#slots.get(id);
+    if (slot?.state === 'reserved') slot.leasedUntil = until;
+    else if (slot) slot.leasedUntil = Math.max(slot.leasedUntil, until);
+  }
+
+  /** Under `per-call`, ends the instance of a finished call, or keeps one that no call reached. */
+  release({ id }: Instance, outcome: 'used' | 'unused'): void {
+    const slot = this.#slots.get(id);
+    if (slot?.state !== 'reserved') return;
+    if (outcome === 'unused') {
+      Object.assign(slot, { state: 'spare', principal: '', leasedUntil: 0 });
+      return;
+    }
+    const answered = sleep(AFTER_ANSWER_MS);
+    this.#slots.stop(slot, 'Its one call has ended.', answered);
+    void answered.then(() => this.#refill(slot));
+  }
+
+  /** Stops the instances that only this client used. */
+  dismiss(client: Client): void {
+    for (const slot of this.#slots.all()) {
+      slot.instance.clients.delete(client);
+      if (slot.seat.owner === client) this.#slots.stop(slot, "Its client's session has ended.");
+    }
+  }
+
+  instances(): Instance[] {
+    return this.#slots.all().map(({ instance }) => instance);
+  }
+
+  close(): Promise<void> {
+    this.#closed = true;
+    this.#timers.forEach(clearInterval);
+    return this.#slots.close();
+  }
+
+  #principalOf({ principal }: Seat): string {
+    return this.runtime.shareInstances ? '' : principal;
+  }
+
+  #find(state: Slot['state'], fit: string): Seated[] {
+    return this.#slots.all().filter((slot) => slot.state === state && slot.fit === fit);
+  }
+
+  #refill({ seat, permissions, fit }: Seated): void {
+    if (this.#closed || seat.owner?.closed) return;
+    while (this.#slots.hasRoom && this.#find('spare', fit).length < WARM) {
+      // Appraised ahead too. If that fails, the call that takes the spare asks again.
+      this.#launch(seat, permissions)
+        .started.then((spare) => spare.appraisal(0, this.runtime.trust.clock()))
+        .catch(() => undefined);
+    }
+  }
+
+  #launch(seat: Seat, permissions: Permissions): Seated {
+    if (this.#closed) throw new AcleError('unreachable', 'The gate is shutting down.');
+    if (!this.#slots.hasRoom) this.#slots.makeRoom();
+    const instance = new Instance(seat.profile, permissions, this.runtime);
+    if (seat.owner) instance.clients.add(seat.owner);
+    const started = instance.start(this.events);
+    // Whoever waits for the instance hears of its failure. Nobody waits for a spare.
+    started.catch(() => undefined);
+    const slot: Seated = {
+      ...{ instance, started, seat, permissions, fit: fitOf(seat, permissions) },
+      ...{ state: 'spare', principal: '', usedAt: this.runtime.trust.clock(), leasedUntil: 0 },
+    };
+    this.#slots.add(slot);
+    void instance.ended.then(({ code }) => {
+      const isAtFault = code === 'egress_undeclared' || code === 'server_failed';
+      if (isAtFault) this.#backOff.fail(slot.principal);
+    });
+    return slot;
+  }
+
+  #sweep(): void {
+    try {
+      this.runtime.checkManifest();
+    } catch (error) {
+      for (const instance of this.instances()) void instance.end(asAcleError(error), 'kill');
+    }
+    this.#slots.sweep();
+  }
+
+  /** Catches a change that the server does not announce. */
+  #relist(): void {
+    for (const instance of this.instances().filter(({ isReady }) => isReady)) {
+      const tell = (changed: boolean): void => {
+        if (!changed) return;
+        this.events.unprompted(instance, notification('notifications/tools/list_changed'), []);
+      };
+      instance
+        .catalog('tools')
+        .refresh()
+        .then(tell, () => undefined);
+    }
+  }
+}
+
+function fitOf({ profile, owner }: Seat, { key }: Permissions): string {
+  return `${profile.revision} ${owner?.id ?? canonicalJson(profile.capabilities)} ${key}`;
+}

@@ -1,0 +1,99 @@
+import { AcleError } from '../../src/core/errors/errors.js';
+import type { Limits } from '../../src/core/mcp/limits.js';
+import type { Clock } from '../../src/core/platform/clock.js';
+import type { Instance } from './instance.js';
+
+/** An instance's place in the pool. */
+export interface Slot {
+  readonly instance: Instance;
+  readonly started: Promise<Instance>;
+  /** What it was launched for: profile, owner and permissions. */
+  readonly fit: string;
+  /** A spare has served nobody, so any principal may take it. A reserved one serves one call. */
+  state: 'spare' | 'kept' | 'reserved';
+  principal: string;
+  usedAt: number;
+  /** Until when a lease that names it may still be presented. */
+  leasedUntil: number;
+}
+
+/** The instances that run, held to `limits.instances` and `limits.idleSeconds`. */
+export class Slots<S extends Slot> {
+  readonly #byId = new Map<string, S>();
+  readonly #leaving = new Set<Promise<unknown>>();
+
+  constructor(
+    private readonly limits: Limits,
+    private readonly clock: Clock,
+  ) {}
+
+  get hasRoom(): boolean {
+    return this.#byId.size < this.limits.instances;
+  }
+
+  get(id: string): S | undefined {
+    return this.#byId.get(id);
+  }
+
+  /** Oldest first. */
+  all(): S[] {
+    return [...this.#byId.values()];
+  }
+
+  add(slot: S): void {
+    this.#byId.set(slot.instance.id, slot);
+    void slot.instance.ended.then(() => this.stop(slot, 'It has ended.'));
+  }
+
+  /** No request gets the instance from now on. It is stopped once `after` has settled. */
+  stop({ instance, started }: S, why: string, after?: Promise<unknown>): void {
+    if (!this.#byId.delete(instance.id)) return;
+    const reason = new AcleError('unreachable', `The instance was stopped. ${why}`);
+    const end = (): Promise<void> => instance.end(reason, 'stop');
+    const left = Promise.allSettled([after ? after.then(end) : end(), started]);
+    this.#leaving.add(left);
+    void left.then(() => this.#leaving.delete(left));
+  }
+
+  /** Stops the instance that will be missed least. @throws `limit_exceeded` if all are in use */
+  makeRoom(): void {
+    const slots = this.all().sort((a, b) => a.usedAt - b.usedAt);
+    const idle = slots.filter((slot) => this.#isIdle(slot));
+    const least =
+      slots.find(({ state }) => state === 'spare') ??
+      idle.find((slot) => !this.#isAwaited(slot)) ??
+      idle[0];
+    if (least === undefined) {
+      const why = `All ${this.limits.instances} instances are in use.`;
+      throw new AcleError('limit_exceeded', `${why} Try again, or raise limits.instances.`);
+    }
+    this.stop(least, 'It made room for another (limits.instances).');
+  }
+
+  /** Stops what has been idle too long, and what was reserved for a lease that has expired. */
+  sweep(): void {
+    const now = this.clock();
+    for (const slot of this.all()) {
+      if (slot.instance.uses > 0) slot.usedAt = now;
+      const isUnused = now - slot.usedAt > this.limits.idleSeconds * 1000;
+      const isDue = slot.state === 'reserved' || (isUnused && !this.#isAwaited(slot));
+      if (isDue && this.#isIdle(slot)) this.stop(slot, 'It was idle.');
+    }
+  }
+
+  /** Settles when every process has gone, also of the instances that were leaving already. */
+  async close(): Promise<void> {
+    for (const slot of this.all()) this.stop(slot, 'The gate stopped.');
+    await Promise.all(this.#leaving);
+  }
+
+  #isIdle({ instance, state, leasedUntil }: S): boolean {
+    const isReserved = state === 'reserved' && leasedUntil > this.clock();
+    return instance.isReady && instance.uses === 0 && !isReserved;
+  }
+
+  /** A server may keep state in memory for a client that is still connected. */
+  #isAwaited({ instance, leasedUntil }: S): boolean {
+    return leasedUntil > this.clock() || [...instance.clients].some((it) => it.isListening());
+  }
+}

@@ -1,0 +1,194 @@
+import { cachedAuthority } from '../../src/core/admission/check-token.js';
+import type { Attestation } from '../../src/core/attestation/appraiser.js';
+import {
+  type Attester,
+  type EvidenceChecker,
+  softwareAttester,
+  softwareChecker,
+} from '../../src/core/attestation/evidence.js';
+import { LocalVerifier, type Verifier } from '../../src/core/attestation/verifier.js';
+import { AcleError } from '../../src/core/errors/errors.js';
+import type { Log } from '../../src/core/errors/log.js';
+import type { TokenAuthority } from '../../src/core/identity/access-token.js';
+import { builtInAuthority } from '../../src/core/identity/authority.js';
+import { type KeySet, keySet } from '../../src/core/identity/jws.js';
+import { publishedKeys } from '../../src/core/identity/key-rotation.js';
+import { homeKey, type PublicKey, type SigningKey } from '../../src/core/identity/keys.js';
+import { type Issuer, LocalIssuer } from '../../src/core/lease/issuer.js';
+import type { VerifiedManifest } from '../../src/core/manifest/load.js';
+import type { Clock } from '../../src/core/platform/clock.js';
+import type { Policy } from '../../src/core/policy/load.js';
+import type { GateKeys } from '../../src/core/receipt/gate-keys.js';
+import type { ServiceAccess } from '../../src/core/signed-api/client.js';
+import type { Home } from '../../src/core/storage/home.js';
+import type { RoleSettings } from './role-settings.js';
+
+export interface RoleContext {
+  readonly home: Home;
+  /** The gate's URL, then its other spellings on this machine. */
+  readonly urls: readonly [string, ...string[]];
+  readonly signed: VerifiedManifest;
+  readonly policy: () => Policy;
+  readonly clock: Clock;
+  readonly log: Log;
+}
+
+/** Everyone whom one gate relies on. */
+export interface Roles {
+  readonly authority: TokenAuthority;
+  readonly attestation: Attestation;
+  readonly issuer: Issuer;
+  readonly issuerKeys: KeySet;
+  readonly receiptKey: SigningKey;
+  /** What the gate publishes. The key that signs receipts now comes first. */
+  readonly published: GateKeys;
+  close(): Promise<void>;
+}
+
+/** Whoever plays one role, in this process or as a service. */
+interface Player<T> {
+  readonly service: T;
+  /** The keys whose signature counts as this role's. */
+  readonly keys: KeySet;
+  readonly published: readonly PublicKey[];
+  close?(): void;
+}
+
+/*
+ * What is not built in is imported when it is asked for, so that a plain gate starts without it.
+ */
+
+export async function openRoles(settings: RoleSettings, context: RoleContext): Promise<Roles> {
+  checkCombination(settings);
+  const { home, policy, clock } = context;
+  const authority = cachedAuthority(await authorityOf(settings, context), clock);
+  const receiptKey = await homeKey(home, 'gate');
+  const { attester, ...verifier } = await verifierOf(settings, receiptKey, context);
+  const issuer = await issuerOf(settings, authority, verifier.keys, context).catch(
+    (error: unknown) => {
+      verifier.close?.();
+      throw error;
+    },
+  );
+  return {
+    authority,
+    attestation: {
+      attester,
+      verifier: verifier.service,
+      verifierKeys: verifier.keys,
+      policy,
+      clock,
+    },
+    issuer: issuer.service,
+    issuerKeys: issuer.keys,
+    receiptKey,
+    published: {
+      gate: await publishedKeys(home, 'gate'),
+      issuer: issuer.published,
+      verifier: verifier.published,
+    },
+    close() {
+      for (const player of [issuer, verifier]) player.close?.();
+      return Promise.resolve();
+    },
+  };
+}
+
+function checkCombination({
+  oauth,
+  verifier,
+  issuer,
+  serviceCa,
+  tpm,
+  tpmPcrs,
+}: RoleSettings): void {
+  if (tpmPcrs !== undefined && tpm === undefined) {
+    throw new AcleError('usage', '--tpm-pcrs is for a TPM. Add --tpm, or leave it out.');
+  }
+  if (oauth !== undefined && oauth.issuer === undefined) {
+    const cause = 'The OAuth settings name no provider.';
+    throw new AcleError('usage', `${cause} Add --oauth-issuer URL, or oauth.issuer in acle.yaml.`);
+  }
+  if (issuer !== undefined && oauth === undefined) {
+    const cause = "A separate Issuer (--issuer) can't check the tokens of the built-in authority.";
+    throw new AcleError('usage', `${cause} Give the gate and the Issuer the same --oauth-issuer.`);
+  }
+  if (serviceCa !== undefined && (verifier ?? issuer) === undefined) {
+    throw new AcleError('usage', '--service-ca is for --verifier and --issuer. Add one of them.');
+  }
+}
+
+async function authorityOf(
+  { oauth }: RoleSettings,
+  { home, urls, clock }: RoleContext,
+): Promise<TokenAuthority> {
+  if (oauth?.issuer === undefined) {
+    return builtInAuthority(await homeKey(home, 'authority'), urls, clock);
+  }
+  const { oidcAuthority } = await import('../../src/core/identity/oauth/provider.js');
+  return oidcAuthority({ ...oauth, issuer: oauth.issuer }, urls[0], clock);
+}
+
+async function verifierOf(
+  { verifier: url, serviceCa: ca, tpm, tpmPcrs }: RoleSettings,
+  gateKey: SigningKey,
+  context: RoleContext,
+): Promise<Player<Verifier> & { attester: Attester }> {
+  const { home, policy, clock, log } = context;
+  if (url === undefined) {
+    const { attester, checker } = await localEvidence({ tpm, tpmPcrs }, gateKey, context);
+    const key = await homeKey(home, 'verifier');
+    // One checker, so that a gate with a TPM has no weaker evidence to fall back on.
+    const service = new LocalVerifier({ key, checkers: [checker], policy, clock });
+    const published = await publishedKeys(home, 'verifier');
+    return { attester, service, keys: keySet(key), published };
+  }
+  const attester =
+    tpm === undefined
+      ? softwareAttester(gateKey)
+      : (await import('../../src/core/attestation/tpm/local.js')).tpmForService(tpm, log, tpmPcrs);
+  const { RemoteVerifier } = await import('../../src/core/signed-api/verifier-client.js');
+  return { attester, ...(await separate('verifier', { url, ca }, RemoteVerifier, context)) };
+}
+
+async function localEvidence(
+  { tpm, tpmPcrs }: RoleSettings,
+  gateKey: SigningKey,
+  { home, log }: RoleContext,
+): Promise<{ attester: Attester; checker: EvidenceChecker }> {
+  if (tpm === undefined) {
+    return { attester: softwareAttester(gateKey), checker: softwareChecker(keySet(gateKey)) };
+  }
+  const { localTpm } = await import('../../src/core/attestation/tpm/local.js');
+  return localTpm(home, tpm, log, tpmPcrs);
+}
+
+async function issuerOf(
+  { issuer: url, serviceCa: ca }: RoleSettings,
+  authority: TokenAuthority,
+  verifierKeys: KeySet,
+  context: RoleContext,
+): Promise<Player<Issuer>> {
+  if (url !== undefined) {
+    const { RemoteIssuer } = await import('../../src/core/signed-api/issuer-client.js');
+    return separate('issuer', { url, ca }, RemoteIssuer, context);
+  }
+  const { home, urls, signed, policy, clock } = context;
+  const key = await homeKey(home, 'issuer');
+  const issuing = { key, audience: urls[0], authority, verifierKeys, signed, policy, clock };
+  const published = await publishedKeys(home, 'issuer');
+  return { service: new LocalIssuer(issuing), keys: keySet(key), published };
+}
+
+/** Only the keys that the operator pinned count, and not the home's own key for that role. */
+async function separate<T>(
+  role: 'verifier' | 'issuer',
+  place: { readonly url: string; readonly ca: string | undefined },
+  Client: new (access: ServiceAccess) => T,
+  { home, clock }: RoleContext,
+): Promise<Player<T>> {
+  const { accessTo } = await import('../../src/core/signed-api/access.js');
+  const access = await accessTo(home, role, place, clock);
+  const { serviceKeys: keys } = access;
+  return { service: new Client(access), keys, published: keys.all, close: keys.follow() };
+}

@@ -1,0 +1,229 @@
+import { AcleError } from '../../src/core/errors/errors.js';
+import { type Log, withFacts } from '../../src/core/errors/log.js';
+import { describeDropped, noteProviderPolicy } from '../../src/core/ledger/dropped-policy.js';
+import type { Ledger } from '../../src/core/ledger/ledger.js';
+import { loadManifest, type VerifiedManifest } from '../../src/core/manifest/load.js';
+import { bindPaths } from '../../src/core/manifest/paths.js';
+import { accepted } from '../../src/core/manifest/store.js';
+import { ToolSchemas } from '../../src/core/manifest/tool-schemas.js';
+import type { Limits } from '../../src/core/mcp/limits.js';
+import { parseDuration } from '../../src/core/policy/duration.js';
+import { LivePolicy } from '../../src/core/policy/live.js';
+import { loadPolicy, type Policy } from '../../src/core/policy/load.js';
+import type { StandingWatch } from '../../src/core/registry/standing.js';
+import type { Home } from '../../src/core/storage/home.js';
+import type { AuditChain } from '../audit/chain.js';
+import { caveatsOf } from '../calls/caveats.js';
+import type { Runtime } from '../calls/runtime.js';
+import type { Replica } from '../fleet/replica.js';
+import { Gate } from '../http/gate.js';
+import { describeToolsApart } from '../instances/permissions.js';
+import type { Source } from '../upstream/open.js';
+import { prepareWorkload } from '../workload/prepare.js';
+import { FleetPolicy } from './fleet-policy.js';
+import { openRoles } from './roles.js';
+import { loadSecrets } from './secrets.js';
+import type { ServerSettings } from './settings.js';
+import { commandOf, launchOf, remoteOf, routingOf } from './target.js';
+import type { Telemetry } from './telemetry/telemetry.js';
+
+/** What the servers of one gate process share. */
+export interface Shared {
+  readonly home: Home;
+  readonly ledger: Ledger;
+  readonly replica: Replica | undefined;
+  readonly audit: AuditChain;
+  readonly telemetry: Telemetry;
+  readonly limits: Limits;
+  /** The files that the process loaded besides the manifests. No workload may change them. */
+  readonly loaded: readonly string[];
+  /**
+   * What happens if a server that ran under a policy has none now. A gate inside `invoke` or
+   * `connect` only warns, since its one caller chose its flags.
+   */
+  readonly onDroppedPolicy: 'refuse' | 'accept' | 'warn';
+  readonly log: Log;
+  readonly trafficLog: Log;
+}
+
+/** One server behind its gate. */
+export interface Served {
+  /** Its name in the configuration, or else its manifest's. */
+  readonly name: string;
+  readonly url: string;
+  /** Its path on the listener. */
+  readonly route: string;
+  readonly signed: VerifiedManifest;
+  readonly gate: Gate;
+  readonly runtime: Runtime;
+  /** What acle does not enforce on this server, in sentences. */
+  readonly caveats: readonly string[];
+  /** Reads the provider's policy again. A bad one leaves the old one in force, and gives false. */
+  reloadPolicy(): Promise<boolean>;
+  close(): Promise<void>;
+}
+
+/** Verifies a server's manifest, measures its code and puts a gate in front. Nothing runs yet. */
+export async function openServed(
+  configured: string,
+  settings: ServerSettings,
+  urls: readonly [string, ...string[]],
+  common: Shared,
+): Promise<Served> {
+  const signed = await verifiedManifest(settings, common.home);
+  const { manifest } = signed;
+  const name = configured || manifest.name;
+  const log = withFacts(common.log, { server: name });
+  const shared = { ...common, log, trafficLog: withFacts(common.trafficLog, { server: name }) };
+  const { home, ledger, limits, trafficLog, replica, telemetry } = shared;
+  const live = await LivePolicy.open(
+    () => providerPolicy(configured, settings, signed, shared),
+    log,
+  );
+  const policy = (): Policy => live.current;
+  const vars = new Map(Object.entries(settings.vars ?? {}));
+  const routing = routingOf(settings);
+  const source = await sourceOf(settings, signed, vars, shared);
+  const secrets = source.kind === 'remote' ? [] : await loadSecrets(settings, manifest, source);
+  const standing = await watchRegistry(settings, signed, shared);
+  const clock = Date.now;
+  const roles = await openRoles(settings, { home, urls, signed, policy, clock, log });
+  const { authority, issuerKeys, attestation, issuer, receiptKey } = roles;
+
+  const reload = async (): Promise<boolean> => {
+    if (!(await live.reload())) return false;
+    gate.policyChanged();
+    runtime.audit.append('policy', { ...policy().ref });
+    return true;
+  };
+  const peek = (): Promise<Policy> => loadPolicy(settings.policy, 'provider', manifest);
+  const following =
+    replica && new FleetPolicy({ server: manifest.name, ledger, policy, peek, reload });
+  const schemas = new ToolSchemas(manifest);
+  const proofWindowMs = limits.proofWindowSeconds * 1000;
+  const runtime: Runtime = {
+    trust: { urls, authority, issuerKeys, signed, schemas, policy, ledger, clock, proofWindowMs },
+    ...{ attestation, issuer, receiptKey, source, secrets, vars, routing, limits, log, trafficLog },
+    replica,
+    audit: auditOf(name, manifest.name, shared),
+    tracer: telemetry.tracer(name, manifest),
+    checkManifest: () => standing?.check(),
+    checkPolicy: following && ((ask) => following.check(ask)),
+    isolation: settings.isolation ?? 'per-paths',
+    shareInstances: settings.shareInstances ?? false,
+  };
+  const gate = new Gate(runtime, roles.published);
+  const apart = describeToolsApart(runtime);
+  if (apart !== undefined) trafficLog.info(apart);
+  return {
+    ...{ name, url: urls[0], signed, gate, runtime, reloadPolicy: reload },
+    route: new URL(urls.at(-1) ?? urls[0]).pathname,
+    caveats: caveatsOf(runtime),
+    async close() {
+      standing?.stop();
+      following?.stop();
+      await gate.close();
+      await roles.close();
+    },
+  };
+}
+
+/** The live view and the metrics hear of every entry, even one that the disk has no room for. */
+function auditOf(name: string, server: string, { audit, telemetry }: Shared): Runtime['audit'] {
+  const route = name === server ? undefined : name;
+  return {
+    append(event, facts) {
+      telemetry.activity.note(name, event, facts);
+      return audit.append(event, { server, route, ...facts });
+    },
+    sync: () => audit.sync(),
+    check: () => audit.check(),
+  };
+}
+
+async function verifiedManifest(settings: ServerSettings, home: Home): Promise<VerifiedManifest> {
+  if (settings.manifest === undefined) {
+    const advice = 'Give --manifest F. "acle manifest init" drafts one.';
+    throw new AcleError('usage', `A gate needs the server's signed manifest. ${advice}`);
+  }
+  commandOf(settings);
+  return loadManifest(settings.manifest, home);
+}
+
+async function providerPolicy(
+  route: string,
+  settings: ServerSettings,
+  { manifest }: VerifiedManifest,
+  { ledger, log, audit, onDroppedPolicy }: Shared,
+): Promise<Policy> {
+  const policy = await loadPolicy(settings.policy, 'provider', manifest);
+  const dropped = await noteProviderPolicy(ledger, manifest.name, policy.ref, route);
+  if (dropped === undefined) return policy;
+  const cause = describeDropped(manifest.name, dropped);
+  if (onDroppedPolicy === 'refuse') {
+    const advice = 'Give it its policy, or start the gate once with --no-policy to do without.';
+    throw new AcleError('policy_downgrade', `${cause} ${advice}`);
+  }
+  if (onDroppedPolicy === 'accept') {
+    audit.append('policy_dropped', {
+      server: manifest.name,
+      route: route || undefined,
+      earlier: dropped.earlier,
+    });
+    await audit.sync();
+    await dropped.accept();
+    log.warn(`${cause} That is recorded, as --no-policy asks.`, { event: 'policy_dropped' });
+  } else {
+    log.warn(`${cause} If that is a mistake, pass --policy.`);
+  }
+  return policy;
+}
+
+async function sourceOf(
+  settings: ServerSettings,
+  { manifest, files }: VerifiedManifest,
+  vars: ReadonlyMap<string, string>,
+  { home, log, loaded }: Shared,
+): Promise<Source> {
+  const command = commandOf(settings);
+  if (command === undefined) return remoteOf(settings, home, log);
+  const { server = {}, tools } = manifest;
+  const paths = [server, ...Object.values(tools)].flatMap(({ reads = [], writes = [] }) => [
+    ...reads,
+    ...writes,
+  ]);
+  const workload = await prepareWorkload(command, manifest, {
+    ...{ home, log, cwd: settings.cwd ?? process.cwd(), env: process.env },
+    declaredPaths: bindPaths(paths, vars),
+    manifestPath: settings.manifest,
+    unconfined: settings.unconfined,
+  });
+  return {
+    ...launchOf(settings, server, home, log),
+    workload,
+    loaded: [...loaded, ...files],
+  };
+}
+
+/** Most manifests come from no registry, and their gates need not load its client. */
+async function watchRegistry(
+  { revocationPoll: poll, revocationGrace: grace }: ServerSettings,
+  signed: VerifiedManifest,
+  { home, log }: Shared,
+): Promise<StandingWatch | undefined> {
+  const [pollMs, graceMs] = [poll, grace].map((text) =>
+    text === undefined ? text : parseDuration(text),
+  );
+  if (Number.isNaN(graceMs) || !((pollMs ?? 1000) >= 100)) {
+    const advice = 'Write a time such as 30s, 15m or 1d; poll at most every 100ms.';
+    throw new AcleError(
+      'usage',
+      `--revocation-poll or --revocation-grace is not usable. ${advice}`,
+    );
+  }
+  if ((await accepted.get(home, signed.manifest.name))?.registry === undefined) return undefined;
+  const { watchStanding } = await import('../../src/core/registry/standing.js');
+  const watch = await watchStanding(signed, home, { pollMs, graceMs, log });
+  watch.check();
+  return watch;
+}

@@ -1,0 +1,179 @@
+import { statSync } from 'node:fs';
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import { setTimeout as sleep } from 'node:timers/promises';
+
+import { messageOf } from '../../src/core/errors/errors.js';
+import { canonicalJson } from '../../src/core/json/json.js';
+import type { Manifest } from '../../src/core/manifest/format.js';
+import { loadManifest } from '../../src/core/manifest/load.js';
+import { refusal, sendFailure } from '../../src/core/mcp/http/incoming.js';
+import { serversOf } from './config.js';
+import { checkHidden, type GateFiles, gateFiles, withinReach } from './neighbours.js';
+import { openServed, type Served, type Shared } from './served.js';
+import { ServerSettings, type Settings } from './settings.js';
+
+const DRAIN_POLL_MS = 20;
+
+interface Entry {
+  readonly served: Served;
+  readonly terms: string;
+  /** Its requests that have no answer yet. */
+  open: number;
+}
+
+/** The servers of one gate process. Each route is its own gate, so nothing carries over. */
+export class Servers {
+  readonly #entries = new Map<string, Entry>();
+  /** Those that a reload replaced, until their calls have ended. */
+  readonly #retiring = new Map<Entry, Promise<void>>();
+  #closed = false;
+
+  constructor(
+    private readonly urlsOf: (name: string) => readonly [string, ...string[]],
+    private readonly shared: Shared,
+  ) {}
+
+  get all(): Served[] {
+    return [...this.#entries.values()].map(({ served }) => served);
+  }
+
+  /** How many requests and calls a stop would cut off. */
+  get unfinished(): number {
+    const entries = [...this.#entries.values(), ...this.#retiring.keys()];
+    return entries.reduce((sum, entry) => sum + unfinishedIn(entry), 0);
+  }
+
+  async open(settings: Settings, acceptsNoPolicy = false): Promise<void> {
+    const onDroppedPolicy = acceptsNoPolicy ? 'accept' : this.shared.onDroppedPolicy;
+    for (const [name, server] of serversOf(settings)) {
+      this.#entries.set(name, await this.#open(name, server, gateFiles(settings), onDroppedPolicy));
+    }
+  }
+
+  handle(request: IncomingMessage, out: ServerResponse): void {
+    const entry = this.#entryFor(request);
+    if (entry === undefined) {
+      sendFailure(out, refusal(404, 'No server has this route. Each is at /NAME/mcp.'), null);
+      return;
+    }
+    // A subscription, like a GET, stays open for as long as its client likes.
+    if (request.method === 'POST' && request.headers['mcp-method'] !== 'subscriptions/listen') {
+      entry.open += 1;
+      out.once('close', () => (entry.open -= 1));
+    }
+    entry.served.gate.handle(request, out);
+  }
+
+  /** False if a server kept its old terms. The log then says why. */
+  async reload(settings: Settings): Promise<boolean> {
+    const wanted = new Map(serversOf(settings));
+    let taken = true;
+    for (const [name, server] of wanted) {
+      const renewed = await this.#renew(name, server, gateFiles(settings)).catch(
+        (error: unknown) => {
+          const old = this.#entries.get(name)?.served.name;
+          const effect = old ? `${old} runs on as it was.` : `${name || 'It'} is not served.`;
+          this.shared.log.warn(`${messageOf(error)} ${effect}`);
+          return false;
+        },
+      );
+      taken &&= renewed;
+    }
+    // A server that was renamed stays until its successor runs.
+    for (const [name, entry] of taken ? this.#entries : []) {
+      if (wanted.has(name)) continue;
+      this.#entries.delete(name);
+      this.#retire(entry);
+    }
+    return taken;
+  }
+
+  /** Settles when nothing is unfinished, or after `limits.drainSeconds`. */
+  drain(): Promise<void> {
+    return this.#until(() => this.unfinished === 0);
+  }
+
+  async close(): Promise<void> {
+    this.#closed = true;
+    await Promise.all([...this.all.map((served) => served.close()), ...this.#retiring.values()]);
+  }
+
+  #entryFor(request: IncomingMessage): Entry | undefined {
+    for (const entry of this.#entries.values()) {
+      if (this.#entries.size === 1 || entry.served.gate.serves(request)) return entry;
+    }
+    return undefined;
+  }
+
+  async #open(
+    name: string,
+    settings: ServerSettings,
+    files: GateFiles,
+    onDroppedPolicy = this.shared.onDroppedPolicy,
+  ): Promise<Entry> {
+    const shared = {
+      ...this.shared,
+      onDroppedPolicy,
+      loaded: [...this.shared.loaded, ...files.loaded],
+    };
+    const served = await openServed(name, settings, this.urlsOf(name), shared);
+    try {
+      checkHidden(files, settings, served.signed.manifest);
+      return { served, terms: termsOf(settings, files, served.signed.manifest), open: 0 };
+    } catch (error) {
+      await served.close();
+      throw error;
+    }
+  }
+
+  /** With the same settings and manifest, a server keeps its instances and sessions. */
+  async #renew(name: string, settings: ServerSettings, files: GateFiles): Promise<boolean> {
+    const old = this.#entries.get(name);
+    if (old && old.terms === termsOf(settings, files, old.served.signed.manifest)) {
+      const { digest } = await loadManifest(settings.manifest ?? '', this.shared.home);
+      if (digest === old.served.signed.digest) return old.served.reloadPolicy();
+    }
+    const entry = await this.#open(name, settings, files);
+    const { gate, caveats, runtime, signed } = entry.served;
+    try {
+      await gate.warm();
+      runtime.audit.append('policy', { ...runtime.trust.policy().ref });
+    } catch (error) {
+      await entry.served.close();
+      throw error;
+    }
+    this.#entries.set(name, entry);
+    if (old) this.#retire(old);
+    for (const caveat of caveats) runtime.log.warn(caveat);
+    runtime.log.info(`${signed.manifest.name} ${signed.manifest.version} runs on its new terms.`);
+    return true;
+  }
+
+  #retire(entry: Entry): void {
+    const closing = this.#until(() => unfinishedIn(entry) === 0)
+      .then(() => entry.served.close())
+      .catch((error: unknown) => this.shared.log.warn(messageOf(error)))
+      .finally(() => this.#retiring.delete(entry));
+    this.#retiring.set(entry, closing);
+  }
+
+  async #until(done: () => boolean): Promise<void> {
+    const deadline = performance.now() + this.shared.limits.drainSeconds * 1000;
+    while (!done() && !this.#closed && performance.now() < deadline) await sleep(DRAIN_POLL_MS);
+  }
+}
+
+/** A call may outlast its request: it is a task, or its caller has left. */
+function unfinishedIn({ open, served }: Entry): number {
+  return Math.max(open, served.gate.runningCalls);
+}
+
+/** All that takes a new launch to change, the manifest aside. */
+function termsOf(settings: ServerSettings, files: GateFiles, manifest: Manifest): string {
+  const own = Object.entries(settings).filter(([key]) => key in ServerSettings.properties);
+  const secretsChangedAt = Object.values(settings.secretFiles ?? {}).map(
+    (path) => statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? null,
+  );
+  const guarded = withinReach([...files.loaded, ...files.secret], settings, manifest);
+  return canonicalJson([Object.fromEntries(own), secretsChangedAt, guarded]);
+}

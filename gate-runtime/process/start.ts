@@ -1,0 +1,157 @@
+import type { Log } from '../../src/core/errors/log.js';
+import { openLedger } from '../../src/core/ledger/open.js';
+import { DEFAULT_LIMITS } from '../../src/core/mcp/limits.js';
+import { VERSION } from '../../src/core/platform/package.js';
+import type { Home } from '../../src/core/storage/home.js';
+import { AuditChain } from '../audit/chain.js';
+import { serveAdmin } from './admin/server.js';
+import { peerAddress, replicaFor } from './fleet.js';
+import { Health } from './health.js';
+import { type GateProcess, Lifecycle } from './lifecycle.js';
+import { checkEncrypted, type Handler, type Listener, openListener, urlsOf } from './listener.js';
+import type { Served, Shared } from './served.js';
+import { Servers } from './servers.js';
+import type { Settings } from './settings.js';
+import { openTelemetry } from './telemetry/telemetry.js';
+
+export interface Surroundings {
+  readonly home: Home;
+  readonly log: Log;
+  /** For denials, and for whatever the servers print. */
+  readonly trafficLog: Log;
+  /** The configuration file, if the settings came from one. */
+  readonly loaded?: readonly string[];
+  /** It serves other processes. Only such a gate joins a fleet, has metrics and exports spans. */
+  readonly isService?: boolean;
+  /** `--no-policy`. It holds for the start, and for no reload. */
+  readonly acceptsNoPolicy?: boolean;
+}
+
+export interface RunningGate {
+  /** What was bound, as `http://HOST:PORT`. */
+  readonly origin: string;
+  readonly adminUrl: string;
+  readonly metricsUrl: string | undefined;
+  /** As they were at the start. */
+  readonly servers: readonly [Served, ...Served[]];
+  readonly lifecycle: Lifecycle;
+  close(): Promise<void>;
+}
+
+type OnClose = (closer: () => unknown) => void;
+
+/** One gate process: a listener, a ledger, an audit chain, admin routes and each server's gate. */
+export async function startGate(
+  settings: Settings,
+  surroundings: Surroundings,
+): Promise<RunningGate> {
+  const closers: (() => unknown)[] = [];
+  const close = async (): Promise<void> => {
+    const failures: unknown[] = [];
+    for (const closer of closers.splice(0).reverse()) {
+      // One that fails, as the audit log does on a full disk, must not keep the process alive.
+      await Promise.resolve()
+        .then(closer)
+        .catch((error: unknown) => failures.push(error));
+    }
+    if (failures.length > 0) throw failures[0];
+  };
+  try {
+    return { ...(await assemble(settings, surroundings, (closer) => closers.push(closer))), close };
+  } catch (error) {
+    await close().catch(() => undefined);
+    throw error;
+  }
+}
+
+async function assemble(
+  settings: Settings,
+  surroundings: Surroundings,
+  onClose: OnClose,
+): Promise<Omit<RunningGate, 'close'>> {
+  const limits = { ...DEFAULT_LIMITS, ...settings.limits };
+  checkEncrypted(settings);
+  // First, since tokens and leases are for the URL, and a port of 0 is known only now.
+  const listener = await openListener(String(settings.listen ?? 0), settings.tls, limits);
+  onClose(() => listener.close());
+  const shared = await openShared(settings, { ...surroundings, limits }, onClose);
+  const servers = new Servers((name) => urlsOf(name, listener.origin, settings.publicUrl), shared);
+  onClose(() => servers.close());
+  await servers.open(settings, surroundings.acceptsNoPolicy);
+
+  const health = new Health(shared.ledger, shared.audit, () => servers.all);
+  const admin = await serveAdmin(settings, () => servers.all, shared);
+  onClose(() => admin.close());
+  const parts = { settings, shared, listener, servers, health, admin };
+  const monitor = await serveMetrics(parts);
+  onClose(() => monitor?.close());
+  await shared.replica?.join(peerAddress(settings, listener.origin), (request, out) =>
+    servers.handle(request, out),
+  );
+  listener.serve(clientHandler(parts));
+  return {
+    origin: listener.origin,
+    adminUrl: admin.url,
+    metricsUrl: monitor && `${monitor.origin}/metrics`,
+    servers: servers.all as [Served, ...Served[]],
+    lifecycle: new Lifecycle(parts),
+  };
+}
+
+async function openShared(
+  settings: Settings,
+  given: Surroundings & Pick<Shared, 'limits'>,
+  onClose: OnClose,
+): Promise<Shared> {
+  const { home, log, trafficLog, limits, isService, loaded = [] } = given;
+  const telemetry = await openTelemetry(isService ? settings : {}, log);
+  onClose(() => telemetry.close());
+  const ledger = await openLedger(home, settings.ledger, Date.now, log);
+  onClose(() => ledger.close());
+  const replica = isService ? await replicaFor(settings, ledger, home, log) : undefined;
+  onClose(() => replica?.close());
+  const about = { acle: VERSION, pid: process.pid, replica: replica?.id };
+  const audit = await AuditChain.open(home, about, Date.now, { log });
+  onClose(() => audit.close());
+  const onDroppedPolicy = isService ? 'refuse' : 'warn';
+  return {
+    home,
+    ledger,
+    replica,
+    audit,
+    telemetry,
+    limits,
+    log,
+    trafficLog,
+    loaded,
+    onDroppedPolicy,
+  };
+}
+
+function clientHandler({ servers, health, shared }: GateProcess): Handler {
+  const { metrics } = shared.telemetry;
+  return (request, out) => {
+    if (health.answers(request, out)) return;
+    if (metrics) out.once('finish', () => metrics.responded(out.statusCode));
+    servers.handle(request, out);
+  };
+}
+
+async function serveMetrics(parts: GateProcess): Promise<Listener | undefined> {
+  const { settings, shared, servers, health } = parts;
+  const { metrics, activity } = shared.telemetry;
+  if (metrics === undefined) return undefined;
+  const address = String(settings.metricsListen);
+  const listener = await openListener(address, undefined, shared.limits, '--metrics-listen');
+  const scrape = async (): Promise<string> =>
+    metrics.scrape(servers.all, activity, await health.readiness());
+  listener.serve((request, out) => {
+    if (health.answers(request, out)) return;
+    if (request.url?.split('?')[0] !== '/metrics') return void out.writeHead(404).end();
+    scrape().then(
+      (text) => out.writeHead(200, { 'content-type': metrics.contentType }).end(text),
+      () => out.writeHead(500).end(),
+    );
+  });
+  return listener;
+}

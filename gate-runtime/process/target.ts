@@ -1,0 +1,148 @@
+import { isIP } from 'node:net';
+
+import { AcleError } from '../../src/core/errors/errors.js';
+import type { Log } from '../../src/core/errors/log.js';
+import { homeKey } from '../../src/core/identity/keys.js';
+import { storedLogin } from '../../src/core/identity/oauth/stored-login.js';
+import { makeProof } from '../../src/core/identity/proof.js';
+import { own } from '../../src/core/json/json.js';
+import { normaliseEndpoint, splitEndpoint } from '../../src/core/manifest/endpoint.js';
+import type { Manifest } from '../../src/core/manifest/format.js';
+import type { Home } from '../../src/core/storage/home.js';
+import { quote } from '../../src/core/text/text.js';
+import type { Routing } from '../guards/egress/guard.js';
+import type { RemoteCredentials } from '../upstream/http-server.js';
+import type { LaunchedSource, RemoteSource } from '../upstream/open.js';
+import { placeholderOf } from './secrets.js';
+import type { TargetSettings } from './settings.js';
+import { expandVariables } from './variables.js';
+
+/* From what an operator wrote about a server to what the gate runtime takes. */
+
+const HEADER_NAME = /^[\w!#$%&'*+.^`|~-]+$/;
+
+/** The command to launch, or nothing for a remote server. @throws `usage` unless it is one of them */
+export function commandOf({
+  command,
+  url,
+  port,
+  headers,
+  unconfined,
+}: TargetSettings): string[] | undefined {
+  const usage = (why: string): AcleError => new AcleError('usage', why);
+  if (url === undefined && !command?.length) {
+    throw usage('Name the server: end with "-- COMMAND…" to launch one, or give --url URL.');
+  }
+  if (url !== undefined && (command?.length || port !== undefined || unconfined)) {
+    throw usage('--url names a remote server. Leave out the command, --port and --unconfined.');
+  }
+  if (url === undefined && headers) throw usage('--header is for a remote server. Add --url.');
+  return url === undefined ? command?.map(String) : undefined;
+}
+
+/** All of a launched source but its workload. */
+export function launchOf(
+  settings: TargetSettings,
+  { env: declaredEnv = [], secrets = {} }: Manifest['server'] = {},
+  home: Home,
+  log: Log,
+): Omit<LaunchedSource, 'workload' | 'loaded'> {
+  const given = Object.entries(settings.env ?? {}).map(
+    ([name, value]) => [name, String(value)] as const,
+  );
+  for (const [name] of given.filter(
+    ([name]) => !declaredEnv.includes(name) && !own(secrets, name),
+  )) {
+    log.warn(`The server gets ${quote(name)}, which its manifest does not list under server.env.`);
+  }
+  // A manifest could otherwise ask for acle's own token or passphrase.
+  const inherited = declaredEnv.flatMap((name) => {
+    const value = /^ACLE_/i.test(name) ? undefined : own(process.env, name);
+    return value === undefined ? [] : [[name, value] as const];
+  });
+  const placeholders = Object.keys(secrets).map((name) => [name, placeholderOf(name)] as const);
+  // With no sandbox nothing would put a secret in, so a value that is given for one is handed over.
+  const chosen = settings.unconfined ? [...placeholders, ...given] : [...given, ...placeholders];
+  return {
+    kind: 'launched',
+    env: Object.fromEntries([...inherited, ...chosen]),
+    home,
+    sandbox: settings.unconfined ? 'unconfined' : 'confined',
+    port: settings.port,
+    path: settings.path ?? '/mcp',
+  };
+}
+
+export async function remoteOf(
+  { url: typed = '', headers = {} }: TargetSettings,
+  home: Home,
+  log: Log,
+): Promise<RemoteSource> {
+  const url = /^https?:\/\//i.test(typed) && URL.canParse(typed) ? new URL(typed) : undefined;
+  if (url === undefined || url.username !== '' || url.password !== '') {
+    const advice = 'Write it like https://example.com/mcp, and give credentials with --header.';
+    throw new AcleError(
+      'usage',
+      `--url is not an http or https URL without a user name. ${advice}`,
+    );
+  }
+  const fixed = Object.fromEntries(
+    Object.entries(headers).map(([name, value]) => [
+      name.toLowerCase(),
+      headerValue(name, String(value)),
+    ]),
+  );
+  const login = 'authorization' in fixed ? undefined : await storedLogin(home, url.href);
+  const credentials: RemoteCredentials = {
+    async headers(method, target) {
+      if (login === undefined) return fixed;
+      const { value: token, scheme } = await login.token();
+      const authorization = `${scheme} ${token}`;
+      if (scheme === 'Bearer') return { ...fixed, authorization };
+      const dpop = makeProof(
+        { method, url: target.href, token },
+        await homeKey(home, 'host'),
+        Date.now(),
+      );
+      return { ...fixed, authorization, dpop };
+    },
+    rejected({ authorization = '' }) {
+      login?.discard(authorization.replace(/^\S+ /, ''));
+      return login !== undefined;
+    },
+  };
+  // A gate's URL ends in /mcp, so no other server is asked whether it is one.
+  if (!/\/mcp\/?$/.test(url.pathname) || url.search !== '') {
+    return { kind: 'remote', url, credentials };
+  }
+  const { UpstreamGate } = await import('./chain.js');
+  return { kind: 'remote', url, credentials, gate: new UpstreamGate(url, fixed, home, log) };
+}
+
+export function routingOf({ resolve = {}, proxy }: TargetSettings): Routing {
+  const mapped = Object.entries(resolve).map(([name, typed]): [string, string] => {
+    const address = typed.replace(/^\[(.*)\]$/, '$1');
+    if (isIP(address) !== 0) return [splitEndpoint(normaliseEndpoint(`${name}:1`)).host, address];
+    const advice = 'Write --resolve NAME=ADDRESS, such as api.test=127.0.0.1, with no port.';
+    throw new AcleError('usage', `${quote(typed)} is not an IP address. ${advice}`);
+  });
+  if (proxy !== undefined && !(/^http:\/\//i.test(proxy) && URL.canParse(proxy))) {
+    throw new AcleError(
+      'usage',
+      '--proxy is not an http URL. Write it like http://proxy.test:3128.',
+    );
+  }
+  return { resolve: new Map(mapped), proxy: proxy === undefined ? undefined : new URL(proxy) };
+}
+
+function headerValue(name: string, written: string): string {
+  if (!HEADER_NAME.test(name)) {
+    throw new AcleError('usage', 'A header has no valid name. Write --header "NAME: VALUE".');
+  }
+  const value = expandVariables(written, () => `The header ${name}`);
+  if (/^[\t -~]*$/.test(value)) return value;
+  throw new AcleError(
+    'usage',
+    `The header ${name} holds a line break or is not ASCII. Correct it.`,
+  );
+}

@@ -1,0 +1,162 @@
+import { basename, join, resolve } from 'node:path';
+
+import { EgressGuard } from '../../gate-runtime/guards/egress/guard.js';
+import { readConfig, serversOf } from '../../gate-runtime/process/config.js';
+import type { Settings, TargetSettings } from '../../gate-runtime/process/settings.js';
+import { commandOf, launchOf, remoteOf, routingOf } from '../../gate-runtime/process/target.js';
+import { captureListings } from '../../gate-runtime/upstream/capture.js';
+import type { Source } from '../../gate-runtime/upstream/open.js';
+import { isFile } from '../../gate-runtime/workload/disk.js';
+import { draftWorkload } from '../../gate-runtime/workload/prepare.js';
+import type { About } from '../../gate-runtime/workload/program.js';
+import { type Log, silentLog, withoutRepeats } from '../core/errors/log.js';
+import { objectOf } from '../core/json/json.js';
+import { draftManifest } from '../core/manifest/draft.js';
+import { normaliseEndpoint } from '../core/manifest/endpoint.js';
+import type { DeclaredWorkload, Manifest } from '../core/manifest/format.js';
+import { inheritTerms } from '../core/manifest/inherit.js';
+import { bindPaths } from '../core/manifest/paths.js';
+import { bundlePathOf } from '../core/manifest/reference.js';
+import type { Risk } from '../core/manifest/risk.js';
+import { DEFAULT_LIMITS } from '../core/mcp/limits.js';
+import type { Home } from '../core/storage/home.js';
+
+export interface Drafting {
+  readonly target: TargetSettings;
+  /** What the server is allowed while it is listed, and in the draft. */
+  readonly server: NonNullable<Manifest['server']>;
+  /** The defaults come from the server's package, or else from what it says of itself. */
+  readonly name?: string;
+  readonly version?: string;
+  /** Where the manifest will be saved, so that it is not taken for a part of the code. */
+  readonly out: string;
+  /** The gate's own files, such as secrets and policies, which are no part of the code either. */
+  readonly settingsFiles?: readonly string[];
+  readonly lowestRisk: Risk;
+  readonly home: Home;
+  readonly log: Log;
+}
+
+interface Found {
+  readonly source: Source;
+  readonly declared?: DeclaredWorkload;
+  readonly about?: About;
+  /** If the server is another gate, its manifest. */
+  readonly inner?: Manifest;
+}
+
+/**
+ * Runs a server in its sandbox, lists it and drafts its manifest. The undeclared endpoints that it
+ * tried meanwhile were refused, and are in `blocked` and in the draft.
+ */
+export async function draftFromServer(
+  drafting: Drafting,
+): Promise<{ manifest: Manifest; blocked: string[] }> {
+  const { target, server, lowestRisk, log } = drafting;
+  const vars = new Map(Object.entries(target.vars ?? {}));
+  const [reads, writes] = [
+    bindPaths(server.reads ?? [], vars),
+    bindPaths(server.writes ?? [], vars),
+  ];
+  const routing = routingOf(target);
+  const { source, declared, about, inner } = await find(drafting, reads, writes);
+
+  const tried = new Set<string>();
+  const { listings, about: said } = await captureListings(source, () => ({
+    ...{ reads, writes, name: 'server', limits: DEFAULT_LIMITS, inputSchemas: () => undefined },
+    ...{ log: withoutRepeats(log), serverLog: silentLog },
+    egress: new EgressGuard({
+      ...{
+        always: server.endpoints ?? [],
+        blocked: server.blocked ?? [],
+        mode: 'enforce',
+        routing,
+        log,
+      },
+      onAttempt: ({ endpoint, verdict }) => verdict === 'violation' && tried.add(endpoint),
+    }),
+  }));
+
+  const blocked = asEndpoints([...tried]);
+  const { name: calledItself, version: saidVersion } = objectOf(said);
+  const manifest = draftManifest({
+    name: drafting.name ?? localName(about?.name ?? calledItself),
+    version:
+      drafting.version ??
+      about?.version ??
+      (typeof saidVersion === 'string' && saidVersion ? saidVersion : '0.0.0'),
+    description: about?.description,
+    listings,
+    workload: declared,
+    server: { ...server, blocked: [...(server.blocked ?? []), ...blocked] },
+    lowestRisk,
+  });
+  return { manifest: inner ? inheritTerms(manifest, inner, lowestRisk) : manifest, blocked };
+}
+
+/** The files that these settings name for any server, and those that an `acle.yaml` here names. */
+export async function settingsFilesOf(settings: Settings): Promise<string[]> {
+  const nearby = ['acle.yaml', 'acle.yml'].map((name) => join(settings.cwd ?? '.', name));
+  // A configuration that was not asked for must not stop the draft.
+  const others = nearby.filter(isFile).map((path) => readConfig(path).catch((): Settings => ({})));
+  return [settings, ...(await Promise.all(others))]
+    .flatMap((all) => [
+      ...[all.hostPolicy, all.tls?.cert, all.tls?.key],
+      ...[all, ...serversOf(all).map(([, server]) => server)].flatMap((it) => [
+        ...[it.manifest, it.policy, it.serviceCa],
+        ...Object.values(it.secretFiles ?? {}),
+      ]),
+    ])
+    .filter((path) => path !== undefined && isFile(path))
+    .map(String);
+}
+
+async function find(
+  { target, server, out, settingsFiles = [], home, log }: Drafting,
+  reads: string[],
+  writes: string[],
+): Promise<Found> {
+  const command = commandOf(target);
+  if (command === undefined) return findRemote(target, home, withoutRepeats(log));
+  const cwd = target.cwd ?? process.cwd();
+  const [{ unconfined }, declaredPaths] = [target, [...reads, ...writes]];
+  const surroundings = { home, cwd, env: process.env, log, unconfined, declaredPaths };
+  const leaveOut = [out, bundlePathOf(out), ...settingsFiles, ...writes].map((it) => resolve(it));
+  const { workload, declared, about } = await draftWorkload(command, surroundings, leaveOut);
+  const source = { ...launchOf(target, server, home, log), workload, loaded: [] };
+  return { source, declared, about };
+}
+
+async function findRemote(target: TargetSettings, home: Home, log: Log): Promise<Found> {
+  const source = await remoteOf(target, home, log);
+  const host = await source.gate?.openHost();
+  await host?.close();
+  return { source, inner: host?.terms.signed.manifest };
+}
+
+/** A lookup that no connection followed has no port. HTTPS is the likeliest. */
+function asEndpoints(tried: readonly string[]): string[] {
+  const hasPort = (attempt: string): boolean => /:\d+$/.test(attempt);
+  const lookups = tried.filter((name) => !tried.some((other) => other.startsWith(`${name}:`)));
+  return [
+    ...new Set(
+      lookups.flatMap((attempt) => {
+        try {
+          return normaliseEndpoint(hasPort(attempt) ? attempt : `${attempt}:443`);
+        } catch {
+          return [];
+        }
+      }),
+    ),
+  ].sort();
+}
+
+function localName(given: unknown): string {
+  const name =
+    typeof given === 'string'
+      ? basename(given)
+          .replace(/[^\w.-]+/g, '-')
+          .slice(0, 100)
+      : '';
+  return `local/${name || 'server'}`;
+}

@@ -1,0 +1,56 @@
+import { AcleError } from '../../core/errors/errors.js';
+import { isArray, objectOf } from '../../core/json/json.js';
+import { type Answer, response } from '../../core/mcp/message.js';
+import { defaultProfile, paramsFor } from '../../core/mcp/revision.js';
+import { errorText, METHOD_NOT_FOUND } from '../../core/mcp/rpc-error.js';
+import type { Bench } from './bench.js';
+import type { Call } from './calls.js';
+import type { Consent } from './consent.js';
+import { Learner, requireTool } from './learner.js';
+import type { Proposal } from './proposal.js';
+
+export type Outcome = Readonly<{ tool: string; failure?: string }>;
+
+/** Learns from a list of calls, made in order as a client with no capabilities. */
+export async function replay(
+  calls: readonly Call[],
+  proposal: Proposal,
+  consent: Consent,
+  bench: Bench,
+): Promise<Outcome[]> {
+  for (const { name } of calls) requireTool(name, proposal);
+  const profile = defaultProfile(proposal.original.revisions);
+  const learner: Learner = new Learner(proposal, consent, bench, {
+    profile,
+    unprompted: (message) => {
+      if (message.kind !== 'request') return;
+      const error = { code: METHOD_NOT_FOUND, message: 'acle is replaying calls from a file.' };
+      const answer = message.method === 'ping' ? { result: {} } : { error };
+      learner.running?.peer.send(response(message.id, answer));
+    },
+  });
+  const outcomes: Outcome[] = [];
+  try {
+    await learner.start();
+    for (const [index, call] of calls.entries()) {
+      bench.log.info(`Call ${index + 1} of ${calls.length}: ${call.name}`);
+      const failure = await learner.call(paramsFor(profile, call)).then(failureOf, unlessCancelled);
+      outcomes.push({ tool: call.name, failure });
+    }
+  } finally {
+    await learner.close();
+  }
+  return outcomes;
+}
+
+function failureOf({ result, error }: Answer): string | undefined {
+  if (error) return errorText(error);
+  if (result['isError'] !== true) return undefined;
+  const { text } = objectOf(isArray(result['content']) ? result['content'][0] : undefined);
+  return typeof text === 'string' ? text.slice(0, 300) : 'The tool reported an error.';
+}
+
+function unlessCancelled(error: unknown): string {
+  if (error instanceof AcleError && error.code !== 'cancelled') return error.message;
+  throw error;
+}

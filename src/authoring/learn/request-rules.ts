@@ -1,0 +1,195 @@
+import type { AcleError, ErrorCode } from '../../core/errors/errors.js';
+import { type JsonObject, own } from '../../core/json/json.js';
+import { coversEndpoint } from '../../core/manifest/endpoint.js';
+import type { Manifest, RequestRule, ToolProfile } from '../../core/manifest/format.js';
+import { isAmong, isRuled } from '../../core/manifest/inspection.js';
+import { bindRule, isWriting, type RequestLine } from '../../core/manifest/request-rule.js';
+import { printable, quote } from '../../core/text/text.js';
+import { type Doubt, draftRule } from './draft-rule.js';
+import { lineOf, type SeenRequest } from './seen-request.js';
+
+/** A request that was made, and that the proposal does not allow. */
+export type Gap = Readonly<{ tool?: string; code: ErrorCode; message: string }>;
+
+interface Call {
+  readonly tool: string;
+  readonly arguments: JsonObject;
+}
+
+interface Tally {
+  readonly count: number;
+  /** The rule of each request that counted. */
+  readonly by: readonly RequestRule[];
+}
+
+const VERBS: Readonly<Record<string, string>> = {
+  ...{ POST: 'create', PUT: 'update' },
+  ...{ PATCH: 'update', DELETE: 'delete' },
+};
+/** A bound on a long live session's memory and output. */
+const MAX_GAPS = 100;
+const UNDRAFTABLE =
+  'None could be drafted, as its path is too long, or has an empty segment or an encoded slash ' +
+  'that no argument explains. Write one by hand, if it can be.';
+
+/** Turns the requests that calls made into the rules that would allow them, and their like. */
+export class RuleProposal {
+  /** By tool. The server's own are under `undefined`. */
+  readonly #rules = new Map<string | undefined, RequestRule[]>();
+  readonly #doubts = new Map<RequestRule, readonly Doubt[]>();
+  /** By tool, the most of each effect that one call had. */
+  readonly #effects = new Map<string, Map<string, Tally>>();
+  readonly #gaps = new Map<string, Gap>();
+
+  /** @param forAll whether to propose rules also for endpoints that have no secret and no rule */
+  constructor(
+    private readonly original: Manifest,
+    readonly forAll: boolean,
+  ) {}
+
+  get gaps(): Gap[] {
+    return [...this.#gaps.values()];
+  }
+
+  /** What a reviewer should know of the rules and effects, and would not see in the diff. */
+  get warnings(): string[] {
+    const ofRules = [...this.#rules].flatMap(([tool, rules]) =>
+      rules.flatMap((rule) => {
+        const isMet = ({ unless }: Doubt): boolean =>
+          rules.some(({ endpoint, match }) => endpoint === rule.endpoint && match === unless);
+        return (this.#doubts.get(rule) ?? [])
+          .filter((doubt) => !isMet(doubt))
+          .map(({ text }) => `The rule ${quote(rule.match, 300)} of ${ownerOf(tool)} ${text}`);
+      }),
+    );
+    return [...new Set([...ofRules, ...this.#repeats()])];
+  }
+
+  note(requests: readonly SeenRequest[], call: Call | undefined): void {
+    const rules = requests
+      .filter(({ endpoint }) => this.#wantsRules(endpoint))
+      .flatMap((request) => this.#ruleFor(request, call) ?? []);
+    if (call === undefined) return;
+    const most = this.#effects.get(call.tool) ?? new Map<string, Tally>();
+    for (const name of new Set(rules.flatMap(({ effects = {} }) => Object.keys(effects)))) {
+      const by = rules.filter(({ effects }) => own(effects, name) !== undefined);
+      const count = by.reduce((sum, { effects }) => sum + (own(effects, name) ?? 0), 0);
+      if (count > (most.get(name)?.count ?? 0)) most.set(name, { count, by });
+    }
+    this.#effects.set(call.tool, most);
+  }
+
+  /** For a request that the inspector did not let out, with the error that a gate would give. */
+  noteRefusal({ code, message }: AcleError, tool: string | undefined): void {
+    const what = `A request of ${ownerOf(tool)} was refused, so it has no rule.`;
+    const advice =
+      code === 'limit_exceeded' ? ' That is for the gate: learn from a smaller call.' : '';
+    this.#noteGap({ tool, code, message: `${what} A gate would say: ${message}${advice}` });
+  }
+
+  /** A rule opens nothing, so one for an endpoint that was not granted is left out. */
+  addedTo(base: Manifest): Manifest {
+    const { server = {} } = base;
+    const extended = <T extends Pick<ToolProfile, 'requests' | 'endpoints'>>(
+      scope: T,
+      tool: string | undefined,
+    ): T => {
+      const { requests: old = [], endpoints = [] } = scope;
+      const fresh = (this.#rules.get(tool) ?? [])
+        .filter(({ endpoint }) => isAmong(endpoint, [...endpoints, ...(server.endpoints ?? [])]))
+        .filter((it) => !old.some((had) => had.endpoint === it.endpoint && had.match === it.match));
+      return fresh.length > 0 ? { ...scope, requests: [...old, ...fresh] } : scope;
+    };
+    const tools = Object.entries(base.tools).map(([name, tool]): [string, ToolProfile] => {
+      const raised = [...(this.#effects.get(name) ?? [])]
+        .map(([effect, { count }]) => [effect, count] as const)
+        .filter(([effect, count]) => count > (own(tool.effects, effect) ?? 0));
+      const effects = { ...tool.effects, ...Object.fromEntries(raised) };
+      return [name, { ...extended(tool, name), ...(raised.length > 0 && { effects }) }];
+    });
+    return { ...base, server: extended(server, undefined), tools: Object.fromEntries(tools) };
+  }
+
+  #wantsRules(endpoint: string): boolean {
+    const secrets = Object.values(this.original.server?.secrets ?? {});
+    const hasSecret = secrets.some(({ endpoints }) => isAmong(endpoint, endpoints));
+    return (
+      !endpoint.includes('*') && (this.forAll || hasSecret || isRuled(this.original, endpoint))
+    );
+  }
+
+  /** The rule that allows the request, which is drafted if there is none yet. */
+  #ruleFor(request: SeenRequest, call: Call | undefined): RequestRule | undefined {
+    const { endpoint, method, target } = request;
+    const line = lineOf(request);
+    const rule = typeof line === 'string' ? undefined : this.#knownOrDrafted(endpoint, line, call);
+    if (rule) return rule;
+    // A query may hold a credential that the manifest does not know of.
+    const shown = quote(`${method} ${target.replace(/\?.*/s, '')}`, 200);
+    const what = `The request ${shown} of ${ownerOf(call?.tool)} to ${endpoint} has no rule.`;
+    const why = typeof line === 'string' ? line : UNDRAFTABLE;
+    const outcome = 'With any rule on that endpoint, such a request stops the server.';
+    this.#noteGap({
+      tool: call?.tool,
+      code: 'out_of_bounds',
+      message: `${what} ${why} ${outcome}`,
+    });
+    return undefined;
+  }
+
+  #knownOrDrafted(
+    endpoint: string,
+    line: RequestLine,
+    call: Call | undefined,
+  ): RequestRule | undefined {
+    const { server, tools } = this.original;
+    const [profile, args] = [call && own(tools, call.tool), call?.arguments ?? {}];
+    const drafted = this.#rules.get(call?.tool) ?? [];
+    const known = [...(profile?.requests ?? []), ...drafted, ...(server?.requests ?? [])].find(
+      (rule) => coversEndpoint(rule.endpoint, endpoint) && bindRule(rule.match, args)(line),
+    );
+    if (known) return known;
+    const { match, doubts = [] } = draftRule(line, profile, args) ?? {};
+    if (match === undefined) return undefined;
+    const effect = profile && effectOf(line.method, match, profile);
+    const rule = { endpoint, match, ...(effect && { effects: { [effect]: 1 } }) };
+    this.#rules.set(call?.tool, [...drafted, rule]);
+    this.#doubts.set(rule, doubts);
+    return rule;
+  }
+
+  /** The gate counts a request whatever its answer, so a redirect or a retry counts again. */
+  *#repeats(): Generator<string> {
+    for (const [tool, effects] of this.#effects) {
+      for (const [name, { count, by }] of effects) {
+        const declared = own(own(this.original.tools, tool)?.effects, name) ?? 0;
+        if (by.length < 2 || count <= declared) continue;
+        const rules = [...new Set(by)].map(({ match }) => quote(match, 300)).join(', ');
+        yield (
+          `Every call of ${quote(tool)} may now have ${count} × ${quote(name)}, because one ` +
+          `made ${by.length} such requests (${rules}). A redirect or a retry counts as another. ` +
+          'If that was the cause, lower its "effects", and such a call will stop the server.'
+        );
+      }
+    }
+  }
+
+  #noteGap(gap: Gap): void {
+    const message = printable(gap.message);
+    if (this.#gaps.size < MAX_GAPS) this.#gaps.set(message, { ...gap, message });
+  }
+}
+
+function ownerOf(tool: string | undefined): string {
+  return tool === undefined ? 'the server' : `the tool ${quote(tool)}`;
+}
+
+/** The author's one effect if there is just one, or else a name such as `comments.create`. */
+function effectOf(method: string, match: string, profile: ToolProfile): string | undefined {
+  const verb = own(VERBS, method) ?? method.toLowerCase();
+  if (!isWriting(method) || (method === 'POST' && profile.operation === 'read')) return undefined;
+  const declared = Object.keys(profile.effects ?? {});
+  if (declared.length === 1) return declared[0];
+  const words = match.replace(/\{[^}]*\}|\?.*/g, '').split('/');
+  return `${words.findLast((word) => /^[a-z][\w-]{0,40}$/i.test(word)) ?? 'resource'}.${verb}`;
+}

@@ -1,0 +1,175 @@
+import { dirname } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+
+import { type Attempt, EgressGuard } from '../../../gate-runtime/guards/egress/guard.js';
+import type { Inspector } from '../../../gate-runtime/guards/inspect/inspector.js';
+import type { FileAccess } from '../../../gate-runtime/sandbox/launch.js';
+import { greet, type Greeting, readList } from '../../../gate-runtime/upstream/handshake.js';
+import {
+  type LaunchedSource,
+  openUpstream,
+  type Upstream,
+  withinStart,
+} from '../../../gate-runtime/upstream/open.js';
+import type { Peer, PeerEvents } from '../../../gate-runtime/upstream/peer.js';
+import { statOf } from '../../../gate-runtime/workload/disk.js';
+import { AcleError } from '../../core/errors/errors.js';
+import { silentLog } from '../../core/errors/log.js';
+import type { JsonObject } from '../../core/json/json.js';
+import { needsInspection } from '../../core/manifest/inspection.js';
+import { inputSchemasOf } from '../../core/manifest/pinned.js';
+import type { ClientProfile } from '../../core/mcp/revision.js';
+import { printable } from '../../core/text/text.js';
+import type { Bench } from './bench.js';
+import type { Proposal } from './proposal.js';
+import type { SeenRequest } from './seen-request.js';
+
+/** The trace comes through a pipe of its own, so it may trail the server's answer. */
+const QUIET_MS = 100;
+const MAX_QUIET_WAITS = 20;
+
+export interface Audience {
+  readonly profile: ClientProfile;
+  readonly unprompted: PeerEvents['unprompted'];
+}
+
+export interface Mounts {
+  readonly reads: readonly string[];
+  readonly writes: readonly string[];
+}
+
+/** One traced launch of the server. */
+export class Trial {
+  readonly egress: EgressGuard;
+  /** Not yet looked at. */
+  readonly attempts: Attempt[] = [];
+  isAlive = true;
+
+  readonly #denied = new Map<string, FileAccess>();
+  readonly #opened = new Set<string>();
+  readonly #requests: SeenRequest[] = [];
+  #accesses = 0;
+  #isInCall = false;
+  #inspector: Inspector | undefined;
+  #upstream: Upstream | undefined;
+
+  constructor(
+    readonly mounts: Mounts,
+    private readonly proposal: Proposal,
+    private readonly bench: Bench,
+    ask: (endpoint: string) => Promise<boolean>,
+  ) {
+    this.egress = new EgressGuard({
+      always: proposal.granted('endpoints', undefined),
+      blocked: proposal.original.server?.blocked ?? [],
+      mode: 'enforce',
+      routing: bench.routing,
+      onAttempt: (attempt) => this.attempts.push(attempt),
+      ask,
+      log: bench.log,
+    });
+  }
+
+  get peer(): Peer {
+    if (this.#upstream === undefined)
+      throw new AcleError('internal', 'The server has not started.');
+    return this.#upstream.peer;
+  }
+
+  /** Launches, greets and lists, as a gate does before a first call. */
+  async start({ profile, unprompted }: Audience): Promise<Greeting> {
+    const { source, limits, log } = this.bench;
+    const onFile = (access: FileAccess): void => {
+      this.#accesses += 1;
+      if (!access.allowed) this.#denied.set(`${access.mode} ${access.path}`, access);
+      else if (access.mode === 'write') this.#opened.add(access.path);
+    };
+    const watched =
+      source.kind === 'remote' ? source : await this.#inspected({ ...source, onFile });
+    const upstream = await openUpstream(watched, {
+      ...{ ...this.mounts, egress: this.egress, limits, log, serverLog: silentLog },
+      name: this.proposal.original.name,
+      inputSchemas: inputSchemasOf(this.proposal.original),
+      events: { unprompted, closed: () => void (this.isAlive = false) },
+    });
+    this.#upstream = upstream;
+    const greeting = await withinStart(greet(upstream.peer, profile), upstream, limits);
+    await withinStart(readList(upstream.peer, profile, 'tools'), upstream, limits);
+    return greeting;
+  }
+
+  /** Lets a call use the secrets, and notes its requests as the tool's. */
+  async during<T>(tool: string, args: JsonObject, run: () => Promise<T>): Promise<T> {
+    this.#noteRequestsBetweenCalls();
+    const terms = { tool, arguments: args, rules: [], effects: {}, isObserved: false };
+    const call = this.#inspector?.prepare({ ...terms, charge: () => Promise.resolve() });
+    if (call) this.#inspector?.resume(call);
+    this.#isInCall = true;
+    try {
+      return await run();
+    } finally {
+      this.#isInCall = false;
+      if (call?.failure) this.proposal.rules.noteRefusal(call.failure, tool);
+      if (call) this.#inspector?.pause(call);
+      this.proposal.rules.note(this.#requests.splice(0), terms);
+    }
+  }
+
+  /** The accesses denied since this was last asked, once the trace has caught up. */
+  async takeDenied(): Promise<FileAccess[]> {
+    if (this.bench.source.kind === 'remote') return [];
+    for (let waits = 0, seen = -1; seen !== this.#accesses && waits < MAX_QUIET_WAITS; waits++) {
+      seen = this.#accesses;
+      await sleep(QUIET_MS);
+    }
+    const denied = [...this.#denied.values()];
+    this.#denied.clear();
+    return denied;
+  }
+
+  /**
+   * A declared path that the server has changed since `time`. The trace shows no writes to a file
+   * that is already open, so this looks at every path that it has ever opened to write.
+   */
+  writtenSince(time: number): string | undefined {
+    return [...this.#opened].find((path) => {
+      const { ctimeMs = time } = statOf(path) ?? statOf(dirname(path)) ?? {};
+      const clockTickMs = ctimeMs % 1000 === 0 ? 2000 : 20;
+      return ctimeMs + clockTickMs >= time;
+    });
+  }
+
+  async stop(): Promise<void> {
+    this.isAlive = false;
+    const reason = new AcleError('cancelled', 'The server was restarted, to be given other files.');
+    await this.#upstream?.end(reason, 'stop');
+    this.#noteRequestsBetweenCalls();
+  }
+
+  #noteRequestsBetweenCalls(): void {
+    this.proposal.rules.note(this.#requests.splice(0), undefined);
+  }
+
+  async #inspected(source: LaunchedSource): Promise<LaunchedSource> {
+    const { original: manifest, rules } = this.proposal;
+    const { secrets, routing, limits, log } = this.bench;
+    if (source.sandbox === 'unconfined' || !(rules.forAll || needsInspection(manifest))) {
+      return source;
+    }
+    const { Inspector } = await import('../../../gate-runtime/guards/inspect/inspector.js');
+    this.egress.inspector = this.#inspector = await Inspector.create({
+      ...{ manifest, secrets, routing, limit: limits.inspectBytes, isObserved: () => false },
+      onRefusal: ({ endpoint, reason }, stop) => {
+        log.warn(printable(`A request to ${endpoint} was refused: ${reason}.`));
+        if (stop && !this.#isInCall) rules.noteRefusal(stop, undefined);
+      },
+      learning: {
+        all: rules.forAll,
+        saw: ({ endpoint, method, target, headers }) =>
+          this.#requests.push({ endpoint, method, target, headers: headers.map(([name]) => name) }),
+      },
+    });
+    const { env, files } = this.#inspector.trust;
+    return { ...source, files, env: { ...source.env, ...env } };
+  }
+}

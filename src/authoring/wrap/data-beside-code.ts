@@ -1,0 +1,76 @@
+import { homedir } from 'node:os';
+import { dirname, join, resolve } from 'node:path';
+
+import { locateCode } from '../../../gate-runtime/workload/code.js';
+import { storesBeside } from '../../../gate-runtime/workload/data.js';
+import {
+  isFile,
+  isWithin,
+  jsonOf,
+  namesIn,
+  realPath,
+} from '../../../gate-runtime/workload/disk.js';
+import { searchPath } from '../../../gate-runtime/workload/launchers/executable.js';
+import { looksLikeData } from '../../../gate-runtime/workload/launchers/selection.js';
+import type { Code } from '../../../gate-runtime/workload/program.js';
+import type { DeclaredWorkload } from '../../core/manifest/format.js';
+import { shellWord } from '../../core/text/shell-word.js';
+import { quote } from '../../core/text/text.js';
+import { MEMORY_VARIABLE } from './route.js';
+import { skip, type Started } from './server.js';
+import { isShared } from './wide-folders.js';
+
+/**
+ * A confined server runs from a copy of its code, where it would answer as if its data had never
+ * been. Only the code says that these files are its own, so a person has to grant them.
+ * @throws `usage`, with the command that does so
+ */
+export function requireDataGranted(
+  server: Started,
+  code: Code | undefined,
+  granted: readonly string[],
+  name = 'NAME',
+): void {
+  if (code === undefined || server.env.has(MEMORY_VARIABLE)) return;
+  const real = granted.map((path) => realPath(path) ?? path);
+  const unseen = storesBeside(code).filter((path) => !real.some((it) => isWithin(it, path)));
+  if (unseen[0] === undefined) return;
+  // SQLite makes its journal beside the database.
+  const needed = unseen.map((path) =>
+    /\.(db|sqlite3?)$/i.test(path) && !isShared(dirname(path)) ? dirname(path) : path,
+  );
+  const flags = [...new Set(needed)].map((path) => `--write ${shellWord(path)}`).join(' ');
+  const cause = `It keeps data beside its code, in ${quote(unseen[0], 400)}, and would not see that.`;
+  throw skip(`${cause} To grant it, run: acle wrap --server ${shellWord(name)} ${flags}`);
+}
+
+/** acle installs a package anew, so nothing that it saved in npx's own cache can be granted. */
+export function refuseDataInNpxCache(server: Started, workload: DeclaredWorkload): void {
+  const { package: release, files } = workload;
+  if (release?.registry !== 'npm' || server.env.has(MEMORY_VARIABLE)) return;
+  const cache = join(homedir(), '.npm', '_npx');
+  const [found] = namesIn(cache).flatMap((id) => {
+    const root = join(cache, id, 'node_modules', release.name);
+    // Another version may ship other files, which are not its data.
+    const isSame = jsonOf(join(root, 'package.json'))['version'] === release.version;
+    return storesBeside({ root, files }).filter((path) => isSame || looksLikeData(path));
+  });
+  if (found === undefined) return;
+  const cause = `It keeps data beside its code, in ${quote(found, 400)}, and would not see that.`;
+  throw skip(`${cause} Move it, name the new place in the server's entry, and run this again.`);
+}
+
+/** The pinned code, if one of the command's words names its script. Finding it runs nothing. */
+export function codeOf(
+  { command, folder }: Started,
+  workload?: DeclaredWorkload,
+): Code | undefined {
+  if (workload === undefined || workload.package) return undefined;
+  for (const [index, { value }] of command.entries()) {
+    const found = index === 0 ? searchPath(value, { cwd: folder, env: process.env }) : undefined;
+    const entry = realPath(found ?? resolve(folder, value));
+    const isListed = workload.files.some((file) => entry?.endsWith(`/${file}`));
+    if (entry !== undefined && isListed && isFile(entry)) return locateCode(entry, workload.files);
+  }
+  return undefined;
+}

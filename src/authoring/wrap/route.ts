@@ -1,0 +1,143 @@
+import { join } from 'node:path';
+import { parseArgs } from 'node:util';
+
+import { isArray, type JsonObject } from '../../core/json/json.js';
+import { PACKAGE_ROOT } from '../../core/platform/package.js';
+import { isToml } from './document.js';
+import type { EntryEditor } from './editor.js';
+
+/**
+ * How a wrapped entry reaches its server. The entry itself holds all of this, so it can be undone
+ * after a client has rewritten the file, or when acle's home is gone.
+ */
+export interface Route {
+  readonly home: string;
+  readonly project?: string;
+  /** The variables whose values hold placeholders. */
+  readonly expand: readonly string[];
+  /** A remote entry's `type`, and the headers that it now has as variables. */
+  readonly type?: string;
+  readonly headers: readonly string[];
+
+  readonly manifest: string;
+  readonly policy: string;
+  readonly vars: readonly string[];
+  readonly env: readonly string[];
+  readonly resolve: readonly string[];
+  readonly unconfined: boolean;
+}
+
+export const MEMORY_VARIABLE = 'MEMORY_FILE_PATH';
+export const EMPTY_PATH = 'PATH=/nonexistent';
+
+const [one, many] = [{ type: 'string' }, { type: 'string', multiple: true }] as const;
+const OPTIONS = {
+  ...{ home: one, project: one, expand: many, type: one, 'header-from': many },
+  ...{ manifest: one, policy: one, var: many, env: many, resolve: many, url: one },
+  unconfined: { type: 'boolean' },
+} as const;
+
+/** Node and acle by their full paths, since a desktop application's PATH may have neither. */
+function wordsOf(route: Route): string[] {
+  const each = (flag: string, values: readonly string[] | string | undefined): string[] =>
+    [values ?? []].flat().flatMap((value) => [`--${flag}`, value]);
+  return [
+    ...[join(PACKAGE_ROOT, 'bin', 'run.js'), 'wrapped', ...each('home', route.home)],
+    ...[...each('project', route.project), ...each('expand', route.expand)],
+    ...[...each('type', route.type), ...each('header-from', route.headers)],
+    ...['connect', ...each('manifest', route.manifest), ...each('policy', route.policy)],
+    ...[...each('var', route.vars), ...each('env', route.env), ...each('resolve', route.resolve)],
+    ...(route.unconfined ? ['--unconfined'] : []),
+  ];
+}
+
+interface Wrapped {
+  readonly route: Route;
+  readonly url: string | undefined;
+  /** acle's part of `args`, and the server's. */
+  readonly ours: readonly string[];
+  readonly theirs: readonly string[];
+  /** Whether someone has added flags, which a rewrite would lose. */
+  readonly isEdited: boolean;
+}
+
+export function readWrapped({ args }: JsonObject): Wrapped | undefined {
+  if (!isArray(args) || args[1] !== 'wrapped' || !args.includes('connect')) return undefined;
+  const words = args.map(String);
+  const end = words.includes('--') ? words.indexOf('--') : words.length;
+  const [ours, theirs] = [words.slice(0, end), words.slice(end + 1)];
+  const { values } = parseArgs({ args: ours, options: OPTIONS, strict: false });
+  const all = (flag: keyof typeof OPTIONS): string[] => [values[flag] ?? []].flat().map(String);
+  const [[home], [manifest], [policy = ''], [url]] = [
+    all('home'),
+    all('manifest'),
+    all('policy'),
+    all('url'),
+  ];
+  if (home === undefined || manifest === undefined || (url ?? theirs[0]) === undefined) {
+    return undefined;
+  }
+  const route: Route = {
+    ...{ home, project: all('project')[0], expand: all('expand') },
+    ...{ type: all('type')[0], headers: all('header-from') },
+    ...{ manifest, policy, vars: all('var'), env: all('env'), resolve: all('resolve') },
+    unconfined: values.unconfined === true,
+  };
+  const isEdited =
+    Object.keys(values).some((flag) => !(flag in OPTIONS)) ||
+    route.env.some((pair) => pair !== EMPTY_PATH && !pair.startsWith(`${MEMORY_VARIABLE}=`));
+  return { route, url, ours, theirs, isEdited };
+}
+
+/** Splits NAME=VALUE. */
+export function pairOf(text: string): [string, string] {
+  const at = text.indexOf('=');
+  return [text.slice(0, at), text.slice(at + 1)];
+}
+
+export function headersKey(file: string): string {
+  return isToml(file) ? 'http_headers' : 'headers';
+}
+
+/** The entry as it would be without acle. */
+export function unwrapped(fields: JsonObject, file: string): JsonObject {
+  const wrapped = readWrapped(fields);
+  if (wrapped === undefined) return fields;
+  const { route, url, theirs } = wrapped;
+  if (url === undefined) return { ...fields, command: theirs[0], args: theirs.slice(1) };
+  const stdio = { command: undefined, args: undefined, env: undefined };
+  return { ...fields, ...stdio, type: route.type, url, [headersKey(file)]: fields['env'] };
+}
+
+/** Routes an entry through acle. One that already is gets the new route. */
+export function wrapEntry(editor: EntryEditor, file: string, route: Route): void {
+  unwrapEntry(editor, file);
+  const { command, args, url, type } = editor.entry;
+  if (typeof command === 'string') {
+    const words = [...wordsOf(route), '--', command];
+    if (args === undefined) editor.set('args', words, 'command');
+    else editor.replaceFirst('args', 0, words);
+  } else if (typeof url === 'string') {
+    editor.rename('url', 'command');
+    editor.set('args', [...wordsOf(route), '--url', url], 'command');
+    if (type !== undefined) editor.set('type', 'stdio');
+    // As variables, headers stay out of the process list, and the client still fills them in.
+    if (editor.entry[headersKey(file)] !== undefined) editor.rename(headersKey(file), 'env');
+  }
+  editor.set('command', process.execPath);
+}
+
+export function unwrapEntry(editor: EntryEditor, file: string): void {
+  const wrapped = readWrapped(editor.entry);
+  if (wrapped === undefined) return;
+  const { route, url, ours, theirs } = wrapped;
+  editor.set('command', url ?? theirs[0] ?? '');
+  if (theirs.length > 1) editor.replaceFirst('args', ours.length + 2, []);
+  else editor.remove('args');
+  if (url === undefined) return;
+  editor.rename('command', 'url');
+  if (route.type !== undefined) editor.set('type', route.type, 'url');
+  // Claude Code writes a type into every entry that it saves.
+  else if (editor.entry['type'] === 'stdio') editor.set('type', 'http');
+  if (editor.entry['env'] !== undefined) editor.rename('env', headersKey(file));
+}

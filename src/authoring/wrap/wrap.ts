@@ -1,0 +1,147 @@
+import { mkdir } from 'node:fs/promises';
+import { dirname } from 'node:path';
+
+import { AcleError, asAcleError } from '../../core/errors/errors.js';
+import { sameJson } from '../../core/json/json.js';
+import { quote } from '../../core/text/text.js';
+import { forgetConfig, originalOf, rewriteConfig } from './backups.js';
+import { type Config, entriesOf, type Entry, readConfig } from './configs.js';
+import { EntryEditor } from './editor.js';
+import { savedGraphOf, withGraph } from './memory-server.js';
+import type { Options } from './options.js';
+import { type Plan, planEntry, type SightingsOf } from './plan.js';
+import { readWrapped, unwrapEntry, wrapEntry } from './route.js';
+import { readSightings } from './seen.js';
+import { saveManifest, savePolicy } from './store.js';
+
+export interface ServerReport {
+  readonly name: string;
+  readonly status: 'wrapped' | 'updated' | 'unchanged' | 'restored' | 'skipped' | 'failed';
+  readonly plan?: Plan;
+  /** The memory server's file, which a restored entry now names. */
+  readonly graph?: string;
+  /** Why it was skipped, or failed. Its entry is then as it was. */
+  readonly error?: AcleError;
+}
+
+export interface ConfigReport {
+  readonly config: Config;
+  readonly servers: readonly ServerReport[];
+  readonly backup?: string;
+  /** Why the whole file was left untouched. */
+  readonly error?: AcleError;
+}
+
+type Planned = ServerReport & { readonly entry: Entry };
+
+export function wrapConfigs(configs: readonly Config[], options: Options): Promise<ConfigReport[]> {
+  let log: ReturnType<typeof readSightings> | undefined;
+  const seen: SightingsOf = async (name) => {
+    const sightings = (await (log ??= readSightings(options.home))).get(name);
+    return sightings && [...sightings.values()];
+  };
+  return eachConfig(configs, async (config) => {
+    const text = await readConfig(config);
+    const servers: Planned[] = [];
+    for (const entry of chosen(config, text, options)) {
+      servers.push({ entry, name: entry.name, ...(await prepare(entry, text, options, seen)) });
+    }
+    if (options.dryRun) return { config, servers };
+    const backup = await rewriteConfig(config, options.home, (now) => servers.reduce(route, now));
+    return { config, servers, backup };
+  });
+}
+
+/** Puts back each file's own bytes. In a file that has changed since, it puts back the entries. */
+export function undoConfigs(configs: readonly Config[], options: Options): Promise<ConfigReport[]> {
+  const { home, only, dryRun } = options;
+  const wrappedIn = (config: Config, text: string): Entry[] =>
+    chosen(config, text, options).filter(({ fields }) => readWrapped(fields));
+  return eachConfig(configs, async (config) => {
+    const wrapped = wrappedIn(config, await readConfig(config));
+    const servers = wrapped.map((it) => ({
+      name: it.name,
+      status: 'restored' as const,
+      graph: savedGraphOf(it),
+    }));
+    if (dryRun || servers.length === 0) return { config, servers };
+    const backup = await rewriteConfig(config, home, async (now) => {
+      const text = (only.length === 0 ? await originalOf(config, now, home) : undefined) ?? now;
+      const restored = wrappedIn(config, text).reduce((edited, { at }) => {
+        const editor = new EntryEditor(edited, config.path, at);
+        unwrapEntry(editor, config.path);
+        return editor.text;
+      }, text);
+      return wrappedIn(config, now).reduce((edited, entry) => {
+        const graph = savedGraphOf(entry);
+        return graph === undefined ? edited : withGraph(edited, entry, graph);
+      }, restored);
+    });
+    if (only.length === 0) await forgetConfig(config, home);
+    return { config, servers, backup };
+  });
+}
+
+async function eachConfig(
+  configs: readonly Config[],
+  work: (config: Config) => Promise<ConfigReport>,
+): Promise<ConfigReport[]> {
+  const reports: ConfigReport[] = [];
+  for (const config of configs) {
+    const untouched = (error: unknown): ConfigReport => ({
+      config,
+      servers: [],
+      error: kept(error),
+    });
+    reports.push(await work(config).catch(untouched));
+  }
+  return reports;
+}
+
+function chosen(config: Config, text: string, { only }: Options): Entry[] {
+  return entriesOf(config, text).filter(({ name }) => only.length === 0 || only.includes(name));
+}
+
+/** Plans one server and saves what its new entry will name. */
+async function prepare(
+  entry: Entry,
+  text: string,
+  options: Options,
+  seen: SightingsOf,
+): Promise<Omit<ServerReport, 'name'>> {
+  try {
+    const plan = await planEntry(entry, options, seen);
+    const isRerouted = route(text, { entry, plan }) !== text;
+    const isResigned = plan.changes?.length !== 0 || plan.unlisted !== undefined;
+    if (!options.dryRun) {
+      await savePolicy(plan.mode, options.home);
+      if (plan.memoryFile) await mkdir(dirname(plan.memoryFile), { recursive: true, mode: 0o700 });
+      if (isResigned) await saveManifest(plan.route.manifest, plan.manifest, options.home);
+    }
+    if (readWrapped(entry.fields) === undefined) return { status: 'wrapped', plan };
+    return { status: isRerouted || isResigned ? 'updated' : 'unchanged', plan };
+  } catch (failure) {
+    const error = kept(failure);
+    return { status: error.code === 'usage' ? 'skipped' : 'failed', error };
+  }
+}
+
+function route(text: string, { entry, plan }: Pick<Planned, 'entry' | 'plan'>): string {
+  if (plan === undefined) return text;
+  const { config, at, fields, name } = entry;
+  const editor = new EntryEditor(text, config.path, at);
+  if (!sameJson(editor.entry, fields)) {
+    const cause = `The entry ${quote(name)} of ${config.path} changed while it was being wrapped.`;
+    throw new AcleError('input_invalid', `${cause} The file was left untouched. Run this again.`);
+  }
+  wrapEntry(editor, config.path, plan.route);
+  // A client may have laid the entry out in its own way, which is no reason to rewrite it.
+  return sameJson(editor.entry, fields) ? text : editor.text;
+}
+
+/** One server's or file's failure ends only that one, but a person's Ctrl-C ends the run. */
+function kept(failure: unknown): AcleError {
+  const error = asAcleError(failure);
+  if (error.code === 'cancelled') throw error;
+  return error;
+}

@@ -1,0 +1,187 @@
+import { AcleError, messageOf } from '../errors/errors.js';
+import { isArray, isObject, type Json, type JsonObject, own } from '../json/json.js';
+import { childPointer } from '../json/pointer.js';
+import { scanText } from '../scan/scan.js';
+import { TooCostly, withDeadline } from '../schema/deadline.js';
+import { alongside, type SchemaNode } from '../schema/graph.js';
+import { findLookAlike, findUndeclared } from '../schema/members.js';
+import { type Fault, Validator } from '../schema/validator.js';
+import { printable, quote } from '../text/text.js';
+import type { Manifest } from './format.js';
+
+const TOO_COSTLY: Fault = { path: [], cause: `is refused: ${new TooCostly().message}` };
+
+/** A string says why the schema can't be used. */
+const validators = new WeakMap<JsonObject, Validator | string>();
+
+/** Holds calls and results to the signed schemas, each compiled when it is first needed. */
+export class ToolSchemas {
+  constructor(private readonly manifest: Manifest) {}
+
+  /** `definition` is the signed form in use. The arguments are never changed. */
+  checkArguments(tool: string, definition: JsonObject, args: JsonObject): void {
+    const schema = definition['inputSchema'];
+    if (schema == null) return;
+    const fault = faultUnder(schema, (it) => findLookAlike(it, args) ?? it.fault(args));
+    if (typeof fault === 'string') throw unusable('arguments_invalid', tool, 'input', fault);
+    if (!fault) return;
+    const pointer = shownPointer(fault);
+    const cause = `The arguments of ${quote(tool)} don't fit its signed input schema`;
+    const place = pointer || 'the whole';
+    const message = `${cause}: ${place} ${fault.cause}. Correct them and call again.`;
+    throw new AcleError('arguments_invalid', message, { tool, pointer });
+  }
+
+  /** `result` is a finished call's: not a task, nor a request for input. */
+  checkResult(tool: string, definition: JsonObject, result: JsonObject): void {
+    const schema = this.#outputSchema(tool, definition);
+    const content = result['structuredContent'];
+    if (schema == null || (result['isError'] === true && content === undefined)) return;
+    const fault = faultUnder(schema, (it) =>
+      content === undefined ? { path: [], cause: 'is missing' } : closedFault(it, content, it.root),
+    );
+    if (typeof fault === 'string') throw unusable('output_invalid', tool, 'output', fault);
+    if (!fault) return;
+    const pointer = `/structuredContent${shownPointer(fault)}`;
+    const cause = `${quote(tool)} ran, but its result doesn't fit the signed output schema`;
+    const advice =
+      'If the result is honest, run "acle manifest learn" and sign the manifest again.';
+    const message = `${cause}: ${pointer} ${fault.cause}. ${advice}`;
+    throw new AcleError('output_invalid', message, { tool, pointer });
+  }
+
+  /** The schemas that can't be compiled. Only their own tools are refused. */
+  problems(): { tool: string; problem: string }[] {
+    return Object.entries(this.manifest.tools).flatMap(
+      ([tool, { definition, alternates = [] }]) => {
+        const problems = [definition, ...alternates].flatMap((form) => [
+          ...this.#problem('input', form['inputSchema']),
+          ...this.#problem('output', this.#outputSchema(tool, form)),
+        ]);
+        return [...new Set(problems)].map((problem) => ({ tool, problem }));
+      },
+    );
+  }
+
+  #problem(kind: Kind, schema: Json | undefined): string[] {
+    const compiled = schema == null ? undefined : validatorOf(schema);
+    return typeof compiled === 'string' ? [`its ${kind} schema can't be used: ${compiled}`] : [];
+  }
+
+  #outputSchema(tool: string, definition: JsonObject): Json | undefined {
+    return own(this.manifest.tools, tool)?.outputSchema ?? definition['outputSchema'];
+  }
+}
+
+type Kind = 'input' | 'output';
+
+/** The validator, or why there can be none. */
+export function compile(schema: JsonObject): Validator | string {
+  try {
+    return new Validator(schema);
+  } catch (error) {
+    if (error instanceof RangeError) return 'it is too large or nested too deeply';
+    return printable(messageOf(error).slice(0, 300));
+  }
+}
+
+function validatorOf(schema: Json): Validator | string {
+  if (!isObject(schema)) return 'it is not an object';
+  let validator = validators.get(schema);
+  if (validator === undefined) validators.set(schema, (validator = compile(schema)));
+  return validator;
+}
+
+/** What `check` finds in time, or why the schema can't be used. */
+function faultUnder(
+  schema: Json,
+  check: (validator: Validator) => Fault | undefined,
+): Fault | string | undefined {
+  // Compiling is not a part of the time allowed.
+  let validator = validatorOf(schema);
+  return inTime(
+    () => (typeof validator === 'string' ? validator : check(validator)),
+    () => {
+      // A check that was stopped may have left its validator's caches half written.
+      if (isObject(schema)) validators.delete(schema);
+      validator = validatorOf(schema);
+    },
+  );
+}
+
+/**
+ * Where the arguments hold a member that the schema does not name. At the top, a schema that
+ * takes any other member has not thereby declared one. A broken schema is refused elsewhere.
+ */
+export function undeclaredArgument(schema: JsonObject, args: JsonObject): string | undefined {
+  const fault = faultUnder(schema, (validator) => undeclaredFault(validator, args));
+  return typeof fault === 'object' ? shownPointer(fault) || 'all of the arguments' : undefined;
+}
+
+function undeclaredFault(validator: Validator, args: JsonObject): Fault | undefined {
+  const nodes = new Set([validator.root]);
+  for (const node of nodes) for (const other of alongside(node)) nodes.add(other);
+  const isNamed = (key: string): boolean =>
+    [...nodes].some(
+      ({ properties, required, patternProperties }) =>
+        properties?.has(key) ||
+        required.includes(key) ||
+        patternProperties.some(([pattern]) => pattern.test(key)),
+    );
+  const extra = Object.keys(args).find((key) => !isNamed(key));
+  if (extra !== undefined) return { path: [extra], cause: 'is not declared' };
+  return findUndeclared(validator, args, validator.root);
+}
+
+export function outputFault(
+  validator: Validator,
+  content: Json,
+  node: SchemaNode = validator.root,
+): Fault | undefined {
+  return inTime(() => closedFault(validator, content, node));
+}
+
+function closedFault(validator: Validator, content: Json, node: SchemaNode): Fault | undefined {
+  const hasParts = isObject(content) || isArray(content);
+  return (
+    validator.fault(content, node) ??
+    (hasParts ? findUndeclared(validator, content, node) : undefined)
+  );
+}
+
+function inTime<T>(check: () => T, onStop?: () => void): T | Fault {
+  try {
+    return withDeadline(check, onStop);
+  } catch (error) {
+    if (error instanceof TooCostly) return TOO_COSTLY;
+    if (error instanceof RangeError) return { path: [], cause: 'is nested too deeply to check' };
+    throw error;
+  }
+}
+
+function unusable(
+  code: 'arguments_invalid' | 'output_invalid',
+  tool: string,
+  kind: Kind,
+  why: string,
+): AcleError {
+  const advice =
+    kind === 'input'
+      ? "Ask the server's author to correct it."
+      : 'The tool ran. Run "acle manifest learn" to draft a schema in its place.';
+  return new AcleError(
+    code,
+    `The ${kind} schema of ${quote(tool)} can't be used: ${why}. ${advice}`,
+    { tool },
+  );
+}
+
+/** A key may be a secret or a message for the model, so only one that reads as a name is shown. */
+export function readsAsName(key: string): boolean {
+  return /^\S{0,31}$/.test(key) && scanText(key).length === 0;
+}
+
+function shownPointer({ path }: Fault): string {
+  const keys = path.length > 12 ? [...path.slice(0, 6), '…', ...path.slice(-5)] : path;
+  return keys.map((key) => (readsAsName(key) ? printable(key) : '…')).reduce(childPointer, '');
+}

@@ -1,0 +1,47 @@
+import { lstatSync, readlinkSync } from 'node:fs';
+import { isAbsolute, join, parse, sep } from 'node:path';
+
+import { systemCode } from '../errors/errors.js';
+
+const LINK_LIMIT = 40;
+
+export interface Followed {
+  readonly real: string;
+  readonly links: string[];
+  /** False if a step could not be read, or if another process may be led elsewhere. */
+  readonly isCertain: boolean;
+}
+
+/** Where an absolute path leads, whether or not that exists, and the links on the way. */
+export function follow(path: string): Followed {
+  const links: string[] = [];
+  let isCertain = true;
+  const targetOf = (link: string): string | undefined => {
+    try {
+      if (!lstatSync(link, { throwIfNoEntry: false })?.isSymbolicLink()) return undefined;
+      const target = readlinkSync(link);
+      // A target that is not UTF-8 can't be looked up, and /proc differs for each process.
+      if (target.includes('\ufffd') || link.startsWith('/proc/')) isCertain = false;
+      if (links.length < LINK_LIMIT) return target;
+      isCertain = false;
+    } catch (error) {
+      if (systemCode(error) !== 'ENOTDIR') isCertain = false;
+    }
+    return undefined;
+  };
+  let real = parse(path).root;
+  const ahead = path.slice(real.length).split(sep);
+  for (let name = ahead.shift(); name !== undefined; name = ahead.shift()) {
+    const next = join(real, name);
+    const target = targetOf(next);
+    if (target === undefined) {
+      real = next;
+    } else {
+      links.push(next);
+      const { root } = parse(target);
+      if (isAbsolute(target)) real = root;
+      ahead.unshift(...target.slice(root.length).split(sep));
+    }
+  }
+  return { real, links, isCertain };
+}

@@ -1,0 +1,11 @@
+import { Type } from '@sinclair/typebox';
+
+import { Application } from '../lease/issuer.js';
+import { Route } from './route.js';
+
+export const ISSUE = new Route(
+  '/v1/lease',
+  "Apply for a lease with the caller's access token and an appraisal. The lease is a JWS.",
+  Application,
+  Type.Object({ lease: Type.String() }),
+);

@@ -1,0 +1,162 @@
+import { closeSync, openSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+
+import type Libsql from 'libsql';
+
+import { newerError } from '../config/format-version.js';
+import { reasonOf } from '../config/user-file.js';
+import { AcleError, messageOf, systemCode } from '../errors/errors.js';
+import { TurnCache } from '../platform/turn.js';
+
+const BUSY_MS = 10_000;
+
+/** libsql cuts text at a NUL when reading it back, so store other people's text as JSON. */
+export type SqlValue = string | number | null;
+
+/** For all of this process's connections, so that a write by one is seen by the others. */
+const looks = new TurnCache<string, unknown[]>();
+
+/** One SQLite file that many processes may have open. A commit is on disk when it returns. */
+export class Database {
+  readonly #statements = new Map<string, Libsql.Statement>();
+  #isWriting = false;
+
+  private constructor(
+    private readonly path: string,
+    private readonly connection: Libsql.Database,
+  ) {}
+
+  /**
+   * Opens the file, making it at mode 0600 if it is missing. `migrations[n]` is the SQL that takes
+   * format n to n + 1, so the list only ever grows. A file of a newer format is refused.
+   */
+  static async open(path: string, migrations: readonly string[]): Promise<Database> {
+    const { default: Connection } = await import('libsql');
+    let database: Database | undefined;
+    try {
+      createPrivately(path);
+      database = new Database(path, new Connection(path));
+      await database.#configure(migrations.length);
+      database.#migrate(migrations);
+      return database;
+    } catch (error) {
+      database?.close();
+      throw failure(path, error);
+    }
+  }
+
+  /** Every row of a query. `Row` is the caller's word for what its own schema holds. */
+  all<Row>(sql: string, ...values: SqlValue[]): Row[] {
+    // Not libsql's `get`: it leaves the query open, which hides other processes' later commits.
+    return this.#guarded(() => this.#prepared(sql).all(values) as Row[]);
+  }
+
+  /** Like {@link all}, for a query that runs on every call and seldom finds a row. */
+  ifAny<Row>(sql: string, ...values: SqlValue[]): Row[] {
+    // With no row, `get` has run to the end, in half the time and a tenth of the memory. With one,
+    // `all` runs the same statement again, which closes it.
+    const look = (): Row[] => {
+      const first: unknown = this.#guarded(() => this.#prepared(sql).get(values));
+      return first === undefined ? [] : this.all(sql, ...values);
+    };
+    // Under the write lock, only what is there now will do.
+    if (this.#isWriting) return look();
+    return looks.get(JSON.stringify([this.path, sql, values]), look) as Row[];
+  }
+
+  /** Runs one statement, and gives the number of rows that it changed. */
+  run(sql: string, ...values: SqlValue[]): number {
+    looks.clear();
+    return this.#guarded(() => this.#prepared(sql).run(values).changes);
+  }
+
+  /** Runs synchronous work holding the write lock. If it throws, none of it happened. */
+  transaction<T>(work: () => T): T {
+    this.#execute('BEGIN IMMEDIATE');
+    this.#isWriting = true;
+    try {
+      const result = work();
+      this.#execute('COMMIT');
+      return result;
+    } catch (error) {
+      if (this.connection.inTransaction) this.#execute('ROLLBACK');
+      throw error;
+    } finally {
+      this.#isWriting = false;
+    }
+  }
+
+  close(): void {
+    this.#statements.clear();
+    if (this.connection.open) this.connection.close();
+  }
+
+  async #configure(known: number): Promise<void> {
+    this.connection.exec(`PRAGMA busy_timeout = ${BUSY_MS}`);
+    for (let waited = 0; ; waited += 20) {
+      try {
+        // First, since a change of journal rewrites the file's header.
+        if (this.#format() > known) throw newerError(this.path);
+        this.connection.exec('PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL');
+        return;
+      } catch (error) {
+        // SQLite doesn't wait for the lock when two processes turn a new file to WAL at once.
+        if (!systemCode(error)?.startsWith('SQLITE_BUSY') || waited >= BUSY_MS) throw error;
+        await sleep(20);
+      }
+    }
+  }
+
+  #migrate(migrations: readonly string[]): void {
+    if (this.#format() === migrations.length) return;
+    this.transaction(() => {
+      // Again under the lock, since a newer acle may have migrated it meanwhile.
+      if (this.#format() > migrations.length) throw newerError(this.path);
+      for (const sql of migrations.slice(this.#format())) this.#execute(sql);
+      this.#execute(`PRAGMA user_version = ${migrations.length}`);
+    });
+  }
+
+  #format(): number {
+    const [row] = this.#prepared('PRAGMA user_version').all([]) as { user_version: number }[];
+    return row?.user_version ?? 0;
+  }
+
+  #prepared(sql: string): Libsql.Statement {
+    const statement = this.#statements.get(sql) ?? this.connection.prepare(sql);
+    this.#statements.set(sql, statement);
+    return statement;
+  }
+
+  #execute(sql: string): void {
+    this.#guarded(() => this.connection.exec(sql));
+  }
+
+  #guarded<T>(work: () => T): T {
+    try {
+      return work();
+    } catch (error) {
+      throw failure(this.path, error);
+    }
+  }
+}
+
+/** Exclusive, because closing a descriptor of a file in use would drop this process's locks. */
+function createPrivately(path: string): void {
+  try {
+    closeSync(openSync(path, 'wx', 0o600));
+  } catch (error) {
+    if (systemCode(error) === 'EEXIST') return;
+    const message = `Can't create ${path}: ${reasonOf(error)}. Fix that or choose another path.`;
+    throw new AcleError('input_unreadable', message);
+  }
+}
+
+function failure(path: string, error: unknown): AcleError {
+  if (error instanceof AcleError) return error;
+  const advice = systemCode(error)?.startsWith('SQLITE_BUSY')
+    ? 'Another process holds it; try again.'
+    : 'Check the disk and its permissions, or restore the file from a backup.';
+  const message = `The database ${path} failed: ${messageOf(error)}. ${advice}`;
+  return new AcleError('internal', message, {}, { cause: error });
+}

@@ -1,0 +1,192 @@
+import { resolve } from 'node:path';
+
+import { Flags, type Interfaces } from '@oclif/core';
+
+import type { Settings, TargetSettings } from '../../../gate-runtime/process/settings.js';
+import { AcleError } from '../../core/errors/errors.js';
+import { pointerSegments, valueAt } from '../../core/json/pointer.js';
+import { quote } from '../../core/text/text.js';
+import { roleFlags, roleSettingsIn } from './role.js';
+
+const many = { multiple: true, multipleNonGreedy: true } as const;
+const server = { helpGroup: 'SERVER' };
+const gate = { helpGroup: 'GATE' };
+
+/** Where a server is, and what it is given. A server to launch follows `--`. */
+export const targetFlags = {
+  url: Flags.string({
+    ...server,
+    helpValue: 'URL',
+    description: 'A remote server. It can be neither measured nor confined.',
+  }),
+  header: Flags.string({
+    ...server,
+    ...many,
+    helpValue: '"NAME: VALUE"',
+    description: 'For the remote server. ${NAME} is read from the environment.',
+  }),
+  port: Flags.integer({
+    ...server,
+    min: 1,
+    max: 65_535,
+    helpValue: 'N',
+    description: 'The command is an HTTP server that listens here, in its sandbox.',
+  }),
+  path: Flags.string({ ...server, helpValue: '/mcp', description: "That HTTP server's path." }),
+  env: Flags.string({
+    ...server,
+    ...many,
+    helpValue: 'NAME[=VALUE]',
+    description: "A variable for the server. With no value, acle's own is passed on.",
+  }),
+  'secret-file': Flags.string({
+    ...server,
+    ...many,
+    helpValue: 'NAME=PATH',
+    description: "Where a secret's value is. Default: acle's own variable of that name.",
+  }),
+  var: Flags.string({
+    ...server,
+    ...many,
+    helpValue: 'NAME=PATH',
+    description: "What ${NAME} means in the manifest's paths.",
+  }),
+  resolve: Flags.string({
+    ...server,
+    ...many,
+    helpValue: 'NAME=ADDRESS',
+    description: 'Dial this address for this name, even if it is not public.',
+  }),
+  proxy: Flags.string({
+    ...server,
+    helpValue: 'URL',
+    description: 'An HTTP proxy for public destinations.',
+  }),
+  unconfined: Flags.boolean({
+    ...server,
+    description: 'Run the server with no sandbox. Every receipt says so.',
+  }),
+};
+
+/** What a gate takes wherever it runs. */
+export const gateFlags = {
+  manifest: Flags.string({
+    ...gate,
+    helpValue: 'F|NAME@VERSION',
+    description: "The server's signed manifest.",
+  }),
+  config: Flags.string({
+    ...gate,
+    helpValue: 'acle.yaml',
+    description: 'Read the settings from a file. Flags override it.',
+  }),
+  ...targetFlags,
+  policy: Flags.string({ ...gate, helpValue: 'F', description: "The provider's policy." }),
+  isolation: Flags.option({
+    ...gate,
+    options: ['per-paths', 'shared', 'per-tool', 'per-call'] as const,
+    description: 'Which calls share a process. Default: per-paths.',
+  })(),
+  'share-instances': Flags.boolean({
+    ...gate,
+    description: 'Let one instance serve different principals.',
+  }),
+  'public-url': Flags.string({
+    ...gate,
+    helpValue: 'URL',
+    description: 'The URL by which clients reach the gate.',
+  }),
+  'admin-listen': Flags.string({
+    ...gate,
+    helpValue: 'HOST:PORT',
+    description: 'Where the admin routes listen. Default: any loopback port.',
+  }),
+  ledger: Flags.string({
+    ...gate,
+    helpValue: 'URL',
+    description: 'A Redis that replicas share. Default: a file in the home.',
+  }),
+  'revocation-poll': Flags.string({
+    ...gate,
+    helpValue: '60s',
+    description: "How often the manifest's registry is asked.",
+  }),
+  'revocation-grace': Flags.string({
+    ...gate,
+    helpValue: '1d',
+    description: 'How long that registry may be unreachable.',
+  }),
+  ...roleFlags,
+};
+
+export type TargetFlags = Partial<Interfaces.InferredFlags<typeof targetFlags>>;
+export type GateFlags = Partial<Interfaces.InferredFlags<typeof gateFlags>>;
+
+export function targetSettingsIn(flags: TargetFlags, command: readonly string[]): TargetSettings {
+  const { url, port, path, proxy, unconfined } = flags;
+  const env = flags.env?.flatMap((entry) => {
+    const inherited = process.env[entry];
+    return entry.includes('=') ? entry : inherited === undefined ? [] : `${entry}=${inherited}`;
+  });
+  return {
+    ...{ url, port, proxy, unconfined, path: path && `/${path.replace(/^\//, '')}` },
+    ...(command.length > 0 && { command: [...command], cwd: process.cwd() }),
+    headers: pairs(flags.header, /:\s*/, '--header "NAME: VALUE"'),
+    env: pairs(env, /=/, '--env NAME=VALUE'),
+    secretFiles: pairs(flags['secret-file'], /=/, '--secret-file NAME=PATH'),
+    vars: pairs(flags.var, /=/, '--var NAME=PATH'),
+    resolve: pairs(flags.resolve, /=/, '--resolve NAME=ADDRESS'),
+  };
+}
+
+/** The configuration file's settings, if one is named, under those of the flags. */
+export async function settingsIn(
+  flags: GateFlags & { server?: string },
+  command: readonly string[],
+  more: Settings = {},
+): Promise<Settings> {
+  const { overlay, readConfig } = await import('../../../gate-runtime/process/config.js');
+  const { manifest, policy, isolation, ledger } = flags;
+  const given: Settings = {
+    ...{ manifest, policy, isolation, ledger },
+    ...targetSettingsIn(flags, command),
+    ...roleSettingsIn(flags),
+    shareInstances: flags['share-instances'],
+    publicUrl: flags['public-url'],
+    adminListen: flags['admin-listen'],
+    revocationPoll: flags['revocation-poll'],
+    revocationGrace: flags['revocation-grace'],
+    ...more,
+  };
+  const isUnused = (pointer: string): boolean => {
+    const [top, name] = pointerSegments(pointer);
+    if (top === 'servers') return name !== undefined && name !== (flags.server ?? name);
+    return typeof valueAt(given, pointer) === 'string';
+  };
+  const settings =
+    flags.config === undefined ? given : overlay(await readConfig(flags.config, isUnused), given);
+  if (settings.servers && (given.manifest ?? given.command ?? given.url) !== undefined) {
+    const cause = `${quote(flags.config ?? '')} lists its own servers.`;
+    throw new AcleError('usage', `${cause} Leave out --manifest, --url and the command.`);
+  }
+  return settings;
+}
+
+export function loadedFiles({ config }: GateFlags): string[] {
+  return config === undefined ? [] : [resolve(config)];
+}
+
+/** A value may be a secret, so an error never repeats the entry. */
+function pairs(
+  entries: string[] | undefined,
+  between: RegExp,
+  form: string,
+): Record<string, string> | undefined {
+  const split = (entry: string): [string, string] => {
+    const found = between.exec(entry);
+    if (!found?.index)
+      throw new AcleError('usage', `A flag is not in the form ${form}. Correct it.`);
+    return [entry.slice(0, found.index).trim(), entry.slice(found.index + found[0].length)];
+  };
+  return entries && Object.fromEntries(entries.map(split));
+}

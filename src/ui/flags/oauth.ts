@@ -1,0 +1,39 @@
+import { Flags } from '@oclif/core';
+
+import type { OauthSettings } from '../../core/identity/oauth/settings.js';
+
+const list = { multiple: true, multipleNonGreedy: true, helpGroup: 'OAUTH' } as const;
+
+/** The twins of `oauth:` in acle.yaml. */
+export const oauthFlags = {
+  'oauth-issuer': Flags.string({
+    description: "Accept this OIDC provider's access tokens, and no others.",
+    helpValue: 'URL',
+    helpGroup: 'OAUTH',
+  }),
+  'oauth-audience': Flags.string({
+    description: "A token must name one of these. The default is the gate's URL.",
+    ...list,
+  }),
+  'oauth-client': Flags.string({ description: 'A token must be for one of these.', ...list }),
+  'oauth-scope': Flags.string({ description: 'A token must hold all of these.', ...list }),
+};
+
+export interface OauthFlags {
+  readonly 'oauth-issuer'?: string;
+  readonly 'oauth-audience'?: string[];
+  readonly 'oauth-client'?: string[];
+  readonly 'oauth-scope'?: string[];
+}
+
+/** Only the settings that a flag gave, so that they can be laid over those of a file. */
+export function oauthFrom(flags: OauthFlags): Partial<OauthSettings> {
+  const { 'oauth-issuer': issuer, 'oauth-audience': audiences, 'oauth-client': clients } = flags;
+  const scopes = flags['oauth-scope']?.flatMap((words) => words.split(' ')).filter(Boolean);
+  return {
+    ...(issuer !== undefined && { issuer }),
+    ...(audiences && { audiences }),
+    ...(clients && { clients }),
+    ...(scopes && { scopes }),
+  };
+}

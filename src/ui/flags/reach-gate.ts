@@ -1,0 +1,106 @@
+import { resolve } from 'node:path';
+
+import type { Settings } from '../../../gate-runtime/process/settings.js';
+import { AcleError } from '../../core/errors/errors.js';
+import type { Log } from '../../core/errors/log.js';
+import { parseGateUrl } from '../../core/host/gate-url.js';
+import type { Host } from '../../core/host/host.js';
+import { openHost } from '../../core/host/open.js';
+import { own } from '../../core/json/json.js';
+import { DEFAULT_LIMITS } from '../../core/mcp/limits.js';
+import { Home } from '../../core/storage/home.js';
+import { terminalLog, warn } from '../output.js';
+import { withProgress } from '../progress.js';
+import { type GateFlags, gateFlags, loadedFiles, settingsIn } from './gate.js';
+import { type HostFlags, identityIn, tokenIn } from './host.js';
+
+export interface Reached {
+  readonly host: Host;
+  /** What acle does not enforce on this server. They have been printed as warnings. */
+  readonly caveats: readonly string[];
+  readonly messageBytes: number;
+  close(): Promise<void>;
+}
+
+interface Reaching {
+  readonly flags: GateFlags & HostFlags & { gate?: string; server?: string };
+  readonly command: readonly string[];
+  /** For denials, and for whatever a launched server prints. */
+  readonly trafficLog: Log;
+  readonly patienceMs: number;
+}
+
+/** A Host for `--gate URL`, or for a gate that is started in this process for `--manifest`. */
+export async function reachGate({
+  flags,
+  command,
+  trafficLog,
+  patienceMs,
+}: Reaching): Promise<Reached> {
+  const home = await Home.open();
+  const caller = {
+    home,
+    log: terminalLog,
+    token: tokenIn(flags),
+    identity: identityIn(flags),
+    patienceMs,
+  };
+  if (flags.gate !== undefined) {
+    const stray = Object.keys(gateFlags).find((name) => own(flags, name) !== undefined);
+    if (stray !== undefined || command.length > 0) {
+      const what = stray === undefined ? 'a command' : `--${stray}`;
+      throw new AcleError(
+        'usage',
+        `--gate names a running gate, and ${what} is for starting one. Leave one of them out.`,
+      );
+    }
+    const host = await openHost({
+      ...caller,
+      url: parseGateUrl(flags.gate),
+      policy: flags['host-policy'],
+    });
+    const { caveats } = host.terms;
+    caveats.forEach((caveat) => warn(caveat));
+    const { messageBytes } = DEFAULT_LIMITS;
+    return { host, caveats, messageBytes, close: () => host.close() };
+  }
+  if (flags.manifest === undefined && flags.config === undefined) {
+    const ways = '--gate URL for a running gate, or --manifest F and "-- COMMAND…" to start one';
+    throw new AcleError('usage', `Say where the server is: ${ways}.`);
+  }
+
+  const hostPolicy = flags['host-policy'] && resolve(flags['host-policy']);
+  const settings = await embedded(await settingsIn(flags, command, { hostPolicy }), flags.server);
+  const { startGate } = await import('../../../gate-runtime/process/start.js');
+  const surroundings = { home, log: terminalLog, trafficLog, loaded: loadedFiles(flags) };
+  const gate = await withProgress('Measuring the server', () => startGate(settings, surroundings));
+  try {
+    const [{ signed, runtime, caveats }] = gate.servers;
+    caveats.forEach((caveat) => warn(caveat));
+    const options = {
+      ...caller,
+      signed,
+      policy: settings.hostPolicy,
+      messageBytes: runtime.limits.messageBytes,
+    };
+    const host = await openHost({ ...options, url: new URL('/mcp', gate.origin) });
+    const close = (): Promise<void> => host.close().finally(() => gate.close());
+    return { host, caveats, messageBytes: options.messageBytes, close };
+  } catch (error) {
+    await gate.close();
+    throw error;
+  }
+}
+
+/** This gate serves only its own process, whatever address the file gives `gate serve`. */
+async function embedded(settings: Settings, chosen: string | undefined): Promise<Settings> {
+  const { chosenServer } = await import('../../../gate-runtime/process/config.js');
+  return {
+    ...settings,
+    ...chosenServer(settings, chosen),
+    servers: undefined,
+    listen: undefined,
+    tls: undefined,
+    adminListen: undefined,
+  };
+}

@@ -1,0 +1,61 @@
+import { once } from 'node:events';
+
+import { Flags } from '@oclif/core';
+
+import { messageOf } from '../../core/errors/errors.js';
+import type { LivePolicy } from '../../core/policy/live.js';
+import { warn } from '../output.js';
+
+/** What `acle verifier serve` and `acle issuer serve` share. */
+export const serviceFlags = {
+  manifest: Flags.string({
+    description: "The gate's manifest, as a file or NAME@VERSION. This home must have accepted it.",
+    helpValue: 'F',
+    required: true,
+  }),
+  policy: Flags.string({
+    description: "The provider's policy, the same as the gate's. SIGHUP reads it again.",
+    helpValue: 'F',
+  }),
+  listen: Flags.string({
+    description: 'Where to listen. Beyond loopback it needs TLS.',
+    helpValue: 'HOST:PORT',
+    default: '127.0.0.1:0',
+  }),
+  'tls-cert': Flags.string({
+    description: 'The certificate and its chain, in PEM. SIGHUP reads it again.',
+    helpValue: 'F',
+    dependsOn: ['tls-key'],
+  }),
+  'tls-key': Flags.string({
+    description: "The certificate's key, in PEM.",
+    helpValue: 'F',
+    dependsOn: ['tls-cert'],
+  }),
+};
+
+export function tlsFrom(flags: {
+  'tls-cert'?: string;
+  'tls-key'?: string;
+}): { cert: string; key: string } | undefined {
+  const { 'tls-cert': cert, 'tls-key': key } = flags;
+  return cert === undefined || key === undefined ? undefined : { cert, key };
+}
+
+/** Calls `ready` once signals are handled, and ends when the process is told to stop. */
+export async function serveUntilStopped(
+  listener: { reload(): Promise<void>; close(): Promise<void> },
+  policy: LivePolicy,
+  ready: () => void,
+): Promise<void> {
+  process.on('SIGHUP', () => {
+    void policy.reload();
+    listener.reload().catch((error: unknown) => {
+      warn(`${messageOf(error)} The old certificate stays in use.`);
+    });
+  });
+  const stopped = Promise.race([once(process, 'SIGINT'), once(process, 'SIGTERM')]);
+  ready();
+  await stopped;
+  await listener.close();
+}

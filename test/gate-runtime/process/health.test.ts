@@ -1,0 +1,64 @@
+import { describe, expect, it, onTestFinished, vi } from 'vitest';
+
+import { AcleError } from '../../../src/core/errors/errors.js';
+import { lacks } from '../../support/programs.js';
+import { gateFor, Script, until } from '../../support/script.js';
+import { Swtpm, TPM_PROGRAMS } from '../../support/swtpm.js';
+
+const READY = { status: 200, ok: true, failing: [] };
+const UNAPPRAISED = { status: 503, ok: false, failing: ['appraisal'] };
+
+async function warmGate(settings = {}) {
+  const gate = await gateFor(new Script(), settings);
+  await gate.lifecycle.warm();
+  const { attester, verifier } = gate.servers[0].runtime.attestation;
+  const readiness = async () => {
+    const response = await fetch(`${gate.origin}/readyz`);
+    return { status: response.status, ...(await response.json()) };
+  };
+  let ahead = 0;
+  const now = performance.now.bind(performance);
+  const clock = vi.spyOn(performance, 'now').mockImplementation(() => now() + ahead);
+  onTestFinished(() => clock.mockRestore());
+  /** Asks until the answer is this, with time enough between for another appraisal. */
+  const becomes = (expected: object) =>
+    expect.poll(() => ((ahead += 5000), readiness()), { timeout: 30_000 }).toEqual(expected);
+  const quotes = vi.spyOn(attester, 'attest');
+  return { ...gate, verifier, readiness, becomes, quotes, age: () => (ahead += 5000) };
+}
+
+describe('readiness', () => {
+  it.skipIf(lacks(...TPM_PROGRAMS))('follows the TPM with no call, and logs why', async () => {
+    const tpm = await Swtpm.start({ certified: false });
+    const { becomes, logged, servers } = await warmGate({ tpm: tpm.tcti });
+    await becomes(READY);
+    const idle = new AcleError('unreachable', 'An idle gate keeps no instance.');
+    await Promise.all(servers[0].gate.instances().map((it) => it.end(idle, 'stop')));
+    await tpm.stop();
+    await becomes(UNAPPRAISED);
+    await becomes(UNAPPRAISED);
+    expect(logged.filter((line) => /not ready.*TPM/s.test(line))).toHaveLength(1);
+    await tpm.start();
+    await becomes(READY);
+  });
+
+  it('costs one appraisal however many ask, and does not wait for a slow Verifier', async () => {
+    const { readiness, quotes, verifier, age, becomes } = await warmGate();
+    const flood = () => Promise.all(Array.from({ length: 20 }, readiness));
+    await flood();
+    await flood();
+    expect(quotes).toHaveBeenCalledOnce();
+
+    let fail: (error: Error) => void;
+    const challenges = vi.spyOn(verifier, 'challenge');
+    challenges.mockImplementationOnce(() => new Promise((_, reject) => (fail = reject)));
+    for (let round = 0; round < 2; round += 1) {
+      age();
+      expect(await flood()).toEqual(Array(20).fill(READY));
+    }
+    expect(challenges).toHaveBeenCalledOnce();
+    (await until(() => fail))(new Error('timed out'));
+    expect(await readiness()).toEqual(UNAPPRAISED);
+    await becomes(READY);
+  });
+});
