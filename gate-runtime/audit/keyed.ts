@@ -1,7 +1,7 @@
 import { createHmac } from 'node:crypto';
 
+import { deriveSecret } from '../../src/core/identity/derived-secret.js';
 import type { SigningKey } from '../../src/core/identity/keys.js';
-import { fleetSecret } from '../fleet/secrets.js';
 
 /* What the log holds that only someone with the private gate key can work out. */
 
@@ -47,6 +47,6 @@ function macSuffix(body: string | Buffer, gateKey: SigningKey): string {
 /** 132 bits of an HMAC, in base64url. */
 function derive(gateKey: SigningKey, purpose: string, data: string | Buffer): string {
   let secret = secrets.get(gateKey);
-  if (!secret) secrets.set(gateKey, (secret = fleetSecret(gateKey, 'audit log')));
+  if (!secret) secrets.set(gateKey, (secret = deriveSecret(gateKey, 'audit log')));
   return createHmac('sha256', secret).update(purpose).update(data).digest('base64url').slice(0, 22);
 }

@@ -19,15 +19,15 @@ import { digestKey, keyedDigest } from '../audit/keyed.js';
 import type { Attempt, EgressWindow } from '../guards/egress/guard.js';
 import { OutputGuard } from '../guards/output.js';
 import type { Instance } from '../instances/instance.js';
-import type { CallOversight } from '../instances/oversight.js';
+import type { CallMonitor } from '../instances/monitors.js';
 import { checkAttempts } from '../instances/violation.js';
 import type { CallFiles } from '../sandbox/call-files.js';
-import { admittedClaims } from './admitted-claims.js';
+import type { RequestContext } from './context.js';
 import { reportFindings } from './findings.js';
 import { keptAnswer } from './kept-answer.js';
+import { admittedClaims } from './record.js';
 import { explainRefusedWrite } from './refused-write.js';
 import type { Runtime } from './runtime.js';
-import type { Visit } from './visit.js';
 
 /** A server that is told to cancel gets this long to wind down before its endpoints close. */
 const WIND_DOWN_MS = 2000;
@@ -40,7 +40,7 @@ export class Call {
   taskId: string | undefined;
   readonly #request: string;
   readonly #auditKey: string;
-  readonly #oversight: CallOversight | undefined;
+  readonly #oversight: CallMonitor | undefined;
   readonly #files: CallFiles | undefined;
   #window: EgressWindow | undefined;
   readonly #egress = { contacted: new Set<string>(), attempts: new Array<Attempt>(), exact: true };
@@ -111,8 +111,8 @@ export class Call {
   }
 
   /** Forwards one of the call's requests. What the server streams meanwhile is chained. */
-  forward({ id, method, params }: Request, visit: Visit): Promise<Answer> {
-    const { client, exchange, relay, trace } = visit;
+  forward({ id, method, params }: Request, context: RequestContext): Promise<Answer> {
+    const { client, exchange, relay, trace } = context;
     const { instance } = this.admitted;
     if (this.#revoked) return Promise.reject(this.#revoked);
     const emit = (message: Parameters<typeof exchange.emit>[0]): void => {

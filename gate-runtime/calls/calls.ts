@@ -13,11 +13,11 @@ import { nextTurn } from '../../src/core/platform/turn.js';
 import type { Instance } from '../instances/instance.js';
 import type { Pool } from '../instances/pool.js';
 import { Call } from './call.js';
+import type { RequestContext } from './context.js';
 import { OpenCalls } from './open-calls.js';
 import { acrossRestart } from './restart.js';
 import type { Runtime } from './runtime.js';
 import type { Tasks } from './tasks.js';
-import type { Visit } from './visit.js';
 
 const REVOCATION_POLL_MS = 500;
 
@@ -42,36 +42,36 @@ export class Calls {
     return this.#running.size;
   }
 
-  serve(request: Request, visit: Visit): Promise<Answer> {
-    return acrossRestart(visit, () => this.#serve(request, visit));
+  serve(request: Request, context: RequestContext): Promise<Answer> {
+    return acrossRestart(context, () => this.#serve(request, context));
   }
 
-  async #serve(request: Request, visit: Visit): Promise<Answer> {
+  async #serve(request: Request, context: RequestContext): Promise<Answer> {
     const { params = {} } = request;
-    const resumed = isNextRound(params) ? await this.#resume(params, visit) : undefined;
-    const call = resumed ?? (await this.#admit(params, visit));
+    const resumed = isNextRound(params) ? await this.#resume(params, context) : undefined;
+    const call = resumed ?? (await this.#admit(params, context));
     let answer: Answer;
     try {
-      visit.trace?.begin('intent');
+      context.trace?.begin('intent');
       if (!resumed) await call.recordIntent();
-      visit.trace?.begin('execute');
+      context.trace?.begin('execute');
       await call.resume();
-      answer = await call.forward(request, visit);
+      answer = await call.forward(request, context);
     } catch (error) {
       return call.abort(resumed ? asAcleError(error).with({ ran: true }) : error);
     }
-    visit.trace?.begin('result');
+    context.trace?.begin('result');
     const task = createdTask(params, answer.result);
     if (!answer.result || (task === undefined && !needsInput(params, answer.result))) {
       return call.finish(answer);
     }
     try {
-      await this.#hold(task ?? roundKey(params, answer.result), visit);
+      await this.#hold(task ?? roundKey(params, answer.result), context);
       if (task !== undefined)
-        return { result: await this.tasks.add(task, call, answer.result, visit) };
+        return { result: await this.tasks.add(task, call, answer.result, context) };
       await call.pause();
       const result = call.question(answer.result);
-      this.#waiting.add(waitingKey(visit, roundKey(params, result)), { call });
+      this.#waiting.add(waitingKey(context, roundKey(params, result)), { call });
       return { result };
     } catch (error) {
       return call.abort(asAcleError(error).with({ ran: true }));
@@ -100,7 +100,7 @@ export class Calls {
   }
 
   /** In a fleet, a lease or a session leads back to this replica. Other open calls need a note. */
-  async #hold(taskOrRound: string, { caller, presented, client }: Visit): Promise<void> {
+  async #hold(taskOrRound: string, { caller, presented, client }: RequestContext): Promise<void> {
     if (presented.lease !== undefined || client.hasSession) return;
     const { replica, trust, limits } = this.runtime;
     await replica?.hold(
@@ -109,8 +109,8 @@ export class Calls {
     );
   }
 
-  async #admit(params: JsonObject, visit: Visit): Promise<Call> {
-    const { caller, presented, seat, client, trace } = visit;
+  async #admit(params: JsonObject, context: RequestContext): Promise<Call> {
+    const { caller, presented, poolKey, client, trace } = context;
     const { name: tool } = params;
     const args = params['arguments'] ?? {};
     if (typeof tool !== 'string' || !isObject(args)) {
@@ -122,8 +122,8 @@ export class Calls {
     runtime.audit.check();
     let obtained: Instance | undefined;
     const instances: Instances<Instance> = {
-      leased: (id) => pool.leased(seat, id),
-      obtain: async (name) => (obtained = await pool.obtain(seat, name)),
+      leased: (id) => pool.leased(poolKey, id),
+      obtain: async (name) => (obtained = await pool.obtain(poolKey, name)),
     };
     try {
       // No spread: on Node 20, adding to one takes longer than most checks.
@@ -145,12 +145,12 @@ export class Calls {
   }
 
   /** Input with no state to go with it may just as well open a new call. */
-  async #resume(params: JsonObject, visit: Visit): Promise<Call | undefined> {
-    const key = waitingKey(visit, roundKey(params, params));
+  async #resume(params: JsonObject, context: RequestContext): Promise<Call | undefined> {
+    const key = waitingKey(context, roundKey(params, params));
     const waiting = this.#waiting.find(key);
     if (waiting === undefined && params['requestState'] === undefined) return undefined;
     if (waiting)
-      await readmit(visit.caller, visit.presented, waiting.call.admitted, this.runtime.trust);
+      await readmit(context.caller, context.presented, waiting.call.admitted, this.runtime.trust);
     // Taken only now, and in one step, so that a round runs once and a refused one costs nothing.
     if (waiting && this.#waiting.take(key, waiting)) return waiting.call;
     const cause = 'No call with this tool, these arguments and this lease is waiting for input.';
@@ -158,6 +158,6 @@ export class Calls {
   }
 }
 
-function waitingKey({ caller, presented }: Visit, round: string): string {
+function waitingKey({ caller, presented }: RequestContext, round: string): string {
   return `${caller.principal.id} ${presented.lease ?? ''} ${round}`;
 }

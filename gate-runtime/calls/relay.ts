@@ -11,18 +11,18 @@ import { isStateless } from '../../src/core/mcp/revision.js';
 import { INTERNAL_ERROR, METHOD_NOT_FOUND } from '../../src/core/mcp/rpc-error.js';
 import { allowsMethod } from '../../src/core/policy/settings.js';
 import { OutputGuard } from '../guards/output.js';
+import { type Audience, audienceOf } from '../http/methods.js';
 import type { Client } from '../instances/client.js';
 import type { Instance, InstanceEvents } from '../instances/instance.js';
 import type { Asker } from '../upstream/peer.js';
 import { reportFindings } from './findings.js';
-import { type Audience, audienceOf } from './methods.js';
 import type { Runtime } from './runtime.js';
 import type { Tasks } from './tasks.js';
 
 type FromServer = Request | Notification;
 
 /** An open request of a client, as a way back to it. */
-export interface Route {
+export interface ReplyPath {
   readonly client: Client;
   readonly output: OutputGuard;
   /** Nothing once the request has its answer: its session is then the way. */
@@ -37,7 +37,7 @@ export class Relay implements InstanceEvents {
   ) {}
 
   /** A message about one open request. */
-  related(from: Instance, message: FromServer, route: Route): void {
+  related(from: Instance, message: FromServer, route: ReplyPath): void {
     const audience = this.#admit(from, message);
     if (audience === 'taskOwner') this.tasks.notified(from, message, route.emit);
     else if (audience) this.#pass(from, message, route.output, [route.client], route.emit);

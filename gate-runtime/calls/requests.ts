@@ -7,15 +7,15 @@ import { checkFeature, FEATURE_LISTS, featureOf } from '../../src/core/policy/fe
 import { RISK_TABLE } from '../../src/core/policy/narrow.js';
 import { guardModes } from '../../src/core/policy/settings.js';
 import { OutputGuard } from '../guards/output.js';
+import type { MethodRule } from '../http/methods.js';
 import type { Instance } from '../instances/instance.js';
 import type { Pool } from '../instances/pool.js';
 import { checkAttempts } from '../instances/violation.js';
+import type { RequestContext } from './context.js';
 import { reportFindings } from './findings.js';
-import type { MethodRule } from './methods.js';
 import { acrossRestart } from './restart.js';
 import type { Runtime } from './runtime.js';
 import type { Tasks } from './tasks.js';
-import type { Visit } from './visit.js';
 
 /** The requests that need no lease. They run server code too, so the guards see them. */
 export class Requests {
@@ -27,34 +27,38 @@ export class Requests {
     private readonly tasks: Tasks,
   ) {}
 
-  async serve(request: Request, rule: MethodRule, visit: Visit): Promise<Answer> {
+  async serve(request: Request, rule: MethodRule, context: RequestContext): Promise<Answer> {
     const { policy, signed } = this.runtime.trust;
-    const { principal } = visit.caller;
+    const { principal } = context.caller;
     const emptyList = checkFeature(policy(), signed.manifest, request, principal);
     if (emptyList) return { result: emptyList };
     if (featureOf(request) && !own(FEATURE_LISTS, request.method)) {
       const facts = { subject: principal.subject, method: request.method.slice(0, 200) };
       this.runtime.audit.append('access', { ...facts, ...targetOf(request) });
     }
-    return acrossRestart(visit, () => this.#serve(request, rule, visit));
+    return acrossRestart(context, () => this.#serve(request, rule, context));
   }
 
-  async #serve(request: Request, { admits, guards }: MethodRule, visit: Visit): Promise<Answer> {
-    const instance = visit.client.use(await this.pool.obtain(visit.seat));
+  async #serve(
+    request: Request,
+    { admits, guards }: MethodRule,
+    context: RequestContext,
+  ): Promise<Answer> {
+    const instance = context.client.use(await this.pool.obtain(context.poolKey));
     const output = new OutputGuard(this.runtime.trust.policy());
     instance.uses += 1;
     try {
       // A workload that the provider's policy won't have is not asked anything.
-      await instance.appraisal(RISK_TABLE.low.freshness, visit.presented.arrivedAt);
+      await instance.appraisal(RISK_TABLE.low.freshness, context.presented.arrivedAt);
       if (admits === 'signedPrompt') await checkPrompt(instance, request);
       if (guards === 'greeting') return { result: this.#greeting(instance, output) };
       if (guards === 'tools' || guards === 'prompts' || guards === 'resourceTemplates') {
-        return await this.#list(instance, guards, output, visit);
+        return await this.#list(instance, guards, output, context);
       }
-      const answer = await this.#forward(instance, request, output, visit);
-      if (answer.result) visit.client.remember(request);
+      const answer = await this.#forward(instance, request, output, context);
+      if (answer.result) context.client.remember(request);
       const ownTasks = guards === 'ownTasks' && answer.result;
-      return output.screenAnswer(ownTasks ? { result: this.tasks.own(ownTasks, visit) } : answer);
+      return output.screenAnswer(ownTasks ? { result: this.tasks.own(ownTasks, context) } : answer);
     } finally {
       instance.uses -= 1;
       reportFindings(this.runtime, output, { instance: instance.id, method: request.method });
@@ -74,11 +78,11 @@ export class Requests {
     instance: Instance,
     kind: ListKind,
     output: OutputGuard,
-    visit: Visit,
+    context: RequestContext,
   ): Promise<Answer> {
     const policy = this.runtime.trust.policy();
     const visible = (name: string): boolean =>
-      kind !== 'tools' || mayCall(policy, name, visit.caller.principal);
+      kind !== 'tools' || mayCall(policy, name, context.caller.principal);
     const answer = await instance.catalog(kind).list(visible);
     if (!answer.result) return output.screenAnswer(answer);
     // The entries are the signed ones, which were reviewed; only what surrounds them is scanned.
@@ -90,9 +94,9 @@ export class Requests {
     instance: Instance,
     request: Request,
     output: OutputGuard,
-    visit: Visit,
+    context: RequestContext,
   ): Promise<Answer> {
-    const { client, exchange, relay } = visit;
+    const { client, exchange, relay } = context;
     const { id, method, params } = request;
     const othersFollow = [...instance.clients].some(
       (c) => c !== client && c.follows(params?.['uri']),

@@ -1,15 +1,15 @@
 import type { Trust } from '../../src/core/admission/context.js';
+import type { Issuer } from '../../src/core/admission/issue-lease.js';
 import type { Attestation } from '../../src/core/attestation/appraiser.js';
 import type { Isolation } from '../../src/core/attestation/evidence.js';
 import type { Log } from '../../src/core/errors/log.js';
 import type { SigningKey } from '../../src/core/identity/keys.js';
-import type { Issuer } from '../../src/core/lease/issuer.js';
 import type { Limits } from '../../src/core/mcp/limits.js';
 import type { AuditChain } from '../audit/chain.js';
 import type { Replica } from '../fleet/replica.js';
 import type { Routing } from '../guards/egress/guard.js';
 import type { HeldSecret } from '../guards/inspect/secrets.js';
-import type { Source } from '../upstream/open.js';
+import type { Source } from '../instances/launch.js';
 import type { Tracer } from './trace.js';
 
 /** All that a gate is handed. It makes none of this itself. */

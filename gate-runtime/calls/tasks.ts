@@ -9,9 +9,9 @@ import { answerInTask, hasEnded, noSuchTask } from '../../src/core/mcp/spanning.
 import type { Client } from '../instances/client.js';
 import type { Instance } from '../instances/instance.js';
 import type { Call } from './call.js';
+import type { RequestContext } from './context.js';
 import { OpenCalls } from './open-calls.js';
 import type { Runtime } from './runtime.js';
-import type { Visit } from './visit.js';
 
 interface Task {
   readonly call: Call;
@@ -31,26 +31,31 @@ export class Tasks {
   }
 
   /** Returns the guarded form of the result that announced the task. */
-  async add(id: string, call: Call, created: JsonObject, visit: Visit): Promise<JsonObject> {
+  async add(
+    id: string,
+    call: Call,
+    created: JsonObject,
+    context: RequestContext,
+  ): Promise<JsonObject> {
     const { instance } = call.admitted;
-    const task = { call, client: visit.client };
+    const task = { call, client: context.client };
     call.taskId = id;
-    this.#byOwner.add(ownerKey(visit, id), task);
+    this.#byOwner.add(ownerKey(context, id), task);
     const known = this.#byInstance.get(instance) ?? new Map<string, WeakRef<Task>>();
     for (const [other, ref] of known) if (ref.deref() === undefined) known.delete(other);
     this.#byInstance.set(instance, known.set(id, new WeakRef(task)));
     return this.#guardState(call, created);
   }
 
-  async serve(request: Request, visit: Visit): Promise<Answer> {
+  async serve(request: Request, context: RequestContext): Promise<Answer> {
     const { taskId } = request.params ?? {};
     const task =
-      typeof taskId === 'string' ? this.#byOwner.find(ownerKey(visit, taskId)) : undefined;
+      typeof taskId === 'string' ? this.#byOwner.find(ownerKey(context, taskId)) : undefined;
     if (task === undefined) throw noSuchTask(request);
     const { call } = task;
     try {
-      await readmit(visit.caller, visit.presented, call.admitted, this.runtime.trust);
-      const answer = await call.forward(request, visit);
+      await readmit(context.caller, context.presented, call.admitted, this.runtime.trust);
+      const answer = await call.forward(request, context);
       if (request.method === 'tasks/result') return await call.finish(answer);
       if (!answer.result) return call.output.screenAnswer(answer);
       return { result: await this.#guardState(call, answer.result) };
@@ -63,11 +68,11 @@ export class Tasks {
   }
 
   /** Narrows a `tasks/list` to the caller's own, with no result riding along. */
-  own(result: JsonObject, visit: Visit): JsonObject {
+  own(result: JsonObject, context: RequestContext): JsonObject {
     const listed = isArray(result['tasks']) ? result['tasks'].map(objectOf) : [];
     const tasks = listed
       .filter(
-        ({ taskId }) => typeof taskId === 'string' && this.#byOwner.find(ownerKey(visit, taskId)),
+        ({ taskId }) => typeof taskId === 'string' && this.#byOwner.find(ownerKey(context, taskId)),
       )
       .map((task) => ({ ...task, result: undefined, error: undefined }));
     return { ...result, tasks };
@@ -111,8 +116,8 @@ export class Tasks {
   }
 }
 
-function ownerKey({ caller, seat }: Visit, taskId: string): string {
-  return `${caller.principal.id} ${seat.owner?.id ?? seat.profile.revision} ${taskId}`;
+function ownerKey({ caller, poolKey }: RequestContext, taskId: string): string {
+  return `${caller.principal.id} ${poolKey.owner?.id ?? poolKey.profile.revision} ${taskId}`;
 }
 
 /** What ended the instance says more than the refusal that followed from it. */

@@ -3,11 +3,11 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { compactDecrypt } from 'jose/jwe/compact/decrypt';
 import { CompactEncrypt } from 'jose/jwe/compact/encrypt';
 
+import { deriveSecret } from '../../src/core/identity/derived-secret.js';
 import type { SigningKey } from '../../src/core/identity/keys.js';
 import { type JsonObject, objectOf, stringifyJson } from '../../src/core/json/json.js';
 import { parseJson } from '../../src/core/json/parse-json.js';
 import type { Decision, SharedApprovals } from '../../src/core/ledger/approvals.js';
-import { fleetSecret } from './secrets.js';
 
 const POLL_MS = 250;
 const SEALED = { alg: 'dir', enc: 'A256GCM' };
@@ -22,7 +22,7 @@ export class FleetApprovals {
     private readonly shared: SharedApprovals,
     key: SigningKey,
   ) {
-    this.#secret = fleetSecret(key, 'approvals');
+    this.#secret = deriveSecret(key, 'approvals');
   }
 
   /**

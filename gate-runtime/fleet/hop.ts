@@ -4,8 +4,8 @@ import { createServer, type Server } from 'node:https';
 import { type Dispatcher, Pool } from 'undici';
 
 import { AcleError, messageOf } from '../../src/core/errors/errors.js';
+import { deriveSecret } from '../../src/core/identity/derived-secret.js';
 import type { SigningKey } from '../../src/core/identity/keys.js';
-import { fleetSecret } from './secrets.js';
 
 /*
  * The hop between replicas is TLS with a pre-shared key (RFC 7905), derived from the gate key and
@@ -39,7 +39,7 @@ export interface Forwarded {
 }
 
 export function hopServer(key: SigningKey, replica: string): Server {
-  const psk = fleetSecret(key, `hop to ${replica}`);
+  const psk = deriveSecret(key, `hop to ${replica}`);
   const times = { handshakeTimeout: 2 * CONNECT_MS, keepAliveTimeout: 2 * IDLE_MS };
   return createServer({ ...TLS, ...times, pskCallback: () => psk });
 }
@@ -53,7 +53,7 @@ export class Hop {
     private readonly replica: string,
     private readonly url: string,
   ) {
-    const psk = fleetSecret(key, `hop to ${replica}`);
+    const psk = deriveSecret(key, `hop to ${replica}`);
     const connect = {
       ...TLS,
       pskCallback: () => ({ psk, identity: 'acle' }),

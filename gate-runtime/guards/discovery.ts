@@ -10,7 +10,7 @@ import { LISTS, type ListKind, signedForm } from '../../src/core/manifest/pinned
 import { readsAsName } from '../../src/core/manifest/tool-schemas.js';
 import type { Answer } from '../../src/core/mcp/message.js';
 import { quote, suggest } from '../../src/core/text/text.js';
-import type { Listed } from '../upstream/handshake.js';
+import type { Listed } from '../instances/handshake.js';
 
 /** After a server announces a change, calls wait this long at most for its new list. */
 const ANNOUNCED_WAIT_MS = 250;

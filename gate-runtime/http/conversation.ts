@@ -1,4 +1,5 @@
 import type { Caller } from '../../src/core/admission/check-token.js';
+import type { Leasing } from '../../src/core/admission/request-lease.js';
 import { AcleError, asAcleError } from '../../src/core/errors/errors.js';
 import { objectOf, own } from '../../src/core/json/json.js';
 import { LEASE_METHOD, META_LEASE, META_STEP_UP, metaText } from '../../src/core/mcp/acle-meta.js';
@@ -14,24 +15,18 @@ import { METHOD_NOT_FOUND, RpcError } from '../../src/core/mcp/rpc-error.js';
 import { allowsMethod } from '../../src/core/policy/settings.js';
 import { quote } from '../../src/core/text/text.js';
 import type { Calls } from '../calls/calls.js';
+import type { RequestContext } from '../calls/context.js';
 import { reportFindings } from '../calls/findings.js';
-import type { Leasing } from '../calls/leasing.js';
-import {
-  CLIENT_NOTIFICATIONS,
-  type MethodRule,
-  NAMED_BY_POLICY,
-  ruleFor,
-} from '../calls/methods.js';
 import type { Relay } from '../calls/relay.js';
 import { type Requests, targetOf } from '../calls/requests.js';
 import type { Runtime } from '../calls/runtime.js';
 import type { Tasks } from '../calls/tasks.js';
 import type { Prelude, Trace } from '../calls/trace.js';
-import type { Visit } from '../calls/visit.js';
 import { OutputGuard } from '../guards/output.js';
 import { Client } from '../instances/client.js';
-import type { Pool, Seat } from '../instances/pool.js';
-import { noCommonRevision } from '../upstream/handshake.js';
+import { noCommonRevision } from '../instances/handshake.js';
+import type { Pool, PoolKey } from '../instances/pool.js';
+import { CLIENT_NOTIFICATIONS, type MethodRule, NAMED_BY_POLICY, ruleFor } from './methods.js';
 
 /** A server may ask things of a client that declares one of these. */
 const ANSWERABLE = ['sampling', 'elicitation', 'roots'];
@@ -110,20 +105,28 @@ export class GateConversation implements Conversation<Arrival> {
   ): Promise<Answer> {
     const { runtime, calls, tasks, leasing, requests, relay } = this.parts;
     runtime.checkManifest();
-    const seat = this.#seat(request, caller);
-    const rule = this.#rule(request.method, seat.profile);
+    const poolKey = this.#poolKey(request, caller);
+    const rule = this.#rule(request.method, poolKey.profile);
     const presented = { body, arrivedAt, lease: metaText(request.params, META_LEASE) };
     if (runtime.checkPolicy) {
       await runtime.checkPolicy(presented.lease !== undefined || rule.admits === 'proof');
     }
-    const visit: Visit = { caller, presented, seat, client: this.#client, exchange, relay, trace };
-    if (rule.admits === 'admission') return calls.serve(request, visit);
-    if (rule.admits === 'sameCall') return tasks.serve(request, visit);
-    if (rule.admits === 'proof') return leasing.serve(request, visit);
-    return requests.serve(request, rule, visit);
+    const context: RequestContext = {
+      caller,
+      presented,
+      poolKey,
+      client: this.#client,
+      exchange,
+      relay,
+      trace,
+    };
+    if (rule.admits === 'admission') return calls.serve(request, context);
+    if (rule.admits === 'sameCall') return tasks.serve(request, context);
+    if (rule.admits === 'proof') return leasing.serve(request, context);
+    return requests.serve(request, rule, context);
   }
 
-  #seat({ method, params }: Request, { principal }: Caller): Seat {
+  #poolKey({ method, params }: Request, { principal }: Caller): PoolKey {
     const stateless = statelessProfile(params);
     if (!stateless && method === 'initialize') this.#profile = sessionProfile(params);
     const profile = stateless ?? this.#profile;

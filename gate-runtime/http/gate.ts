@@ -1,6 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 
 import { authenticate } from '../../src/core/admission/admit.js';
+import { Leasing } from '../../src/core/admission/request-lease.js';
 import { Appraiser } from '../../src/core/attestation/appraiser.js';
 import type { WorkloadClaims } from '../../src/core/attestation/evidence.js';
 import { AcleError } from '../../src/core/errors/errors.js';
@@ -12,7 +13,6 @@ import { defaultProfile } from '../../src/core/mcp/revision.js';
 import type { GateKeys } from '../../src/core/receipt/gate-keys.js';
 import { Approvals } from '../calls/approvals.js';
 import { Calls } from '../calls/calls.js';
-import { Leasing } from '../calls/leasing.js';
 import { Relay } from '../calls/relay.js';
 import { Requests } from '../calls/requests.js';
 import type { Runtime } from '../calls/runtime.js';

@@ -3,8 +3,8 @@ import type { AcleError } from '../../src/core/errors/errors.js';
 import type { Json } from '../../src/core/json/json.js';
 import { HttpRefusal } from '../../src/core/mcp/http/incoming.js';
 import { type GateKeys, toJwks } from '../../src/core/receipt/gate-keys.js';
-import { caveatsOf } from '../calls/caveats.js';
 import type { Runtime } from '../calls/runtime.js';
+import { caveatsOf } from '../process/caveats.js';
 
 const METADATA = '/.well-known/oauth-protected-resource';
 

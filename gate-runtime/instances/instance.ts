@@ -16,11 +16,11 @@ import type { Runtime } from '../calls/runtime.js';
 import { Catalog, type Drift } from '../guards/discovery.js';
 import { type Attempt, EgressGuard } from '../guards/egress/guard.js';
 import { describeObserved } from '../guards/egress/journal.js';
-import { greet, type Greeting, readList } from '../upstream/handshake.js';
-import { openUpstream, type Upstream, withinStart } from '../upstream/open.js';
 import type { Asker, Peer } from '../upstream/peer.js';
 import type { Client } from './client.js';
-import { Oversight } from './oversight.js';
+import { greet, type Greeting, readList } from './handshake.js';
+import { launchServer, type RunningServer, withinStart } from './launch.js';
+import { CallMonitors } from './monitors.js';
 import type { Permissions } from './permissions.js';
 import { violation, violationBetweenCalls } from './violation.js';
 
@@ -32,7 +32,7 @@ export interface InstanceEvents {
 export class Instance implements Serving {
   readonly id: string;
   readonly egress: EgressGuard;
-  readonly oversight: Oversight;
+  readonly oversight: CallMonitors;
   /** The sessions that have used it. */
   readonly clients = new Set<Client>();
   /** Settles with the reason, as soon as the instance serves no more. */
@@ -42,7 +42,7 @@ export class Instance implements Serving {
 
   readonly #appraiser: Appraiser;
   readonly #catalogs = new Map<ListKind, Catalog>();
-  #upstream: Upstream | undefined;
+  #upstream: RunningServer | undefined;
   #greeting: Greeting | undefined;
   #reason: AcleError | undefined;
   #gone: Promise<void> | undefined;
@@ -65,7 +65,7 @@ export class Instance implements Serving {
       onAttempt: (attempt) => this.#onAttempt(attempt),
       log: runtime.log,
     });
-    this.oversight = new Oversight(runtime, {
+    this.oversight = new CallMonitors(runtime, {
       egress: this.egress,
       record: (event, facts) => this.#record(event, facts),
       stop: (reason) => void this.end(reason, 'kill'),
@@ -76,7 +76,7 @@ export class Instance implements Serving {
   async start(events: InstanceEvents): Promise<this> {
     const { limits, log, trafficLog, trust, audit } = this.runtime;
     try {
-      const upstream = await openUpstream(await this.oversight.equip(), {
+      const upstream = await launchServer(await this.oversight.equip(), {
         ...this.permissions,
         egress: this.egress,
         name: trust.signed.manifest.name,
@@ -114,7 +114,7 @@ export class Instance implements Serving {
   }
 
   /** If the server is another gate, the keys that sign its receipts. */
-  get gateKeys(): Upstream['gateKeys'] {
+  get gateKeys(): RunningServer['gateKeys'] {
     return this.#upstream?.gateKeys;
   }
 
@@ -129,7 +129,7 @@ export class Instance implements Serving {
     throw new AcleError('arguments_invalid', `${cause} ${advice}`);
   }
 
-  get filesOf(): Upstream['filesOf'] {
+  get filesOf(): RunningServer['filesOf'] {
     return this.#upstream?.filesOf;
   }
 

@@ -18,7 +18,7 @@ const SWEEP_MS = 1000;
 const AFTER_ANSWER_MS = 10;
 
 /** Whom an instance serves. Those with equal seats may share one. */
-export interface Seat {
+export interface PoolKey {
   readonly principal: string;
   readonly profile: ClientProfile;
   /** Set for a client that the server may ask things of, which so gets its own instance. */
@@ -26,7 +26,7 @@ export interface Seat {
 }
 
 interface Seated extends Slot {
-  readonly seat: Seat;
+  readonly poolKey: PoolKey;
   readonly permissions: Permissions;
 }
 
@@ -54,24 +54,24 @@ export class Pool {
   /** Launches a spare ahead of the first caller, which also shows that the server starts. */
   async warm(profile: ClientProfile): Promise<Instance> {
     checkPaths(this.runtime);
-    const seat = { principal: '', profile, owner: undefined };
-    const slot = this.#launch(seat, this.#permissionsOf(undefined));
+    const poolKey = { principal: '', profile, owner: undefined };
+    const slot = this.#launch(poolKey, this.#permissionsOf(undefined));
     const instance = await slot.started;
     if (this.runtime.isolation === 'per-call') this.#refill(slot);
     return instance;
   }
 
   /** The instance for a call of `tool`, or with none for any other request. */
-  async obtain(seat: Seat, tool?: string): Promise<Instance> {
+  async obtain(poolKey: PoolKey, tool?: string): Promise<Instance> {
     const permissions = this.#permissionsOf(tool);
-    const principal = this.#principalOf(seat);
-    const fit = fitOf(seat, permissions);
+    const principal = this.#principalOf(poolKey);
+    const fit = fitOf(poolKey, permissions);
     const once = tool !== undefined && this.runtime.isolation === 'per-call';
     let slot = once ? undefined : this.#find('kept', fit).find((it) => it.principal === principal);
     if (slot === undefined) {
       const wait = this.#backOff.remainingMs(principal);
-      if (wait > 0) return sleep(wait).then(() => this.obtain(seat, tool));
-      slot = this.#find('spare', fit)[0] ?? this.#launch(seat, permissions);
+      if (wait > 0) return sleep(wait).then(() => this.obtain(poolKey, tool));
+      slot = this.#find('spare', fit)[0] ?? this.#launch(poolKey, permissions);
       slot.principal = principal;
       slot.state = once ? 'reserved' : 'kept';
       if (once) slot.leasedUntil = Infinity;
@@ -80,11 +80,11 @@ export class Pool {
     return slot.started;
   }
 
-  /** The instance that a lease names, if it still runs and serves this seat. */
-  leased(seat: Seat, id: string): Instance | undefined {
+  /** The instance that a lease names, if it still runs and serves this poolKey. */
+  leased(poolKey: PoolKey, id: string): Instance | undefined {
     const slot = this.#slots.get(id);
-    if (slot?.principal !== this.#principalOf(seat) || slot.state === 'spare') return undefined;
-    if (slot.fit !== fitOf(seat, slot.permissions)) return undefined;
+    if (slot?.principal !== this.#principalOf(poolKey) || slot.state === 'spare') return undefined;
+    if (slot.fit !== fitOf(poolKey, slot.permissions)) return undefined;
     slot.usedAt = this.runtime.trust.clock();
     return slot.instance;
   }
@@ -113,7 +113,7 @@ export class Pool {
   dismiss(client: Client): void {
     for (const slot of this.#slots.all()) {
       slot.instance.clients.delete(client);
-      if (slot.seat.owner === client) this.#slots.stop(slot, "Its client's session has ended.");
+      if (slot.poolKey.owner === client) this.#slots.stop(slot, "Its client's session has ended.");
     }
   }
 
@@ -127,7 +127,7 @@ export class Pool {
     return this.#slots.close();
   }
 
-  #principalOf({ principal }: Seat): string {
+  #principalOf({ principal }: PoolKey): string {
     return this.runtime.shareInstances ? '' : principal;
   }
 
@@ -135,26 +135,26 @@ export class Pool {
     return this.#slots.all().filter((slot) => slot.state === state && slot.fit === fit);
   }
 
-  #refill({ seat, permissions, fit }: Seated): void {
-    if (this.#closed || seat.owner?.closed) return;
+  #refill({ poolKey, permissions, fit }: Seated): void {
+    if (this.#closed || poolKey.owner?.closed) return;
     while (this.#slots.hasRoom && this.#find('spare', fit).length < WARM) {
       // Appraised ahead too. If that fails, the call that takes the spare asks again.
-      this.#launch(seat, permissions)
+      this.#launch(poolKey, permissions)
         .started.then((spare) => spare.appraisal(0, this.runtime.trust.clock()))
         .catch(() => undefined);
     }
   }
 
-  #launch(seat: Seat, permissions: Permissions): Seated {
+  #launch(poolKey: PoolKey, permissions: Permissions): Seated {
     if (this.#closed) throw new AcleError('unreachable', 'The gate is shutting down.');
     if (!this.#slots.hasRoom) this.#slots.makeRoom();
-    const instance = new Instance(seat.profile, permissions, this.runtime);
-    if (seat.owner) instance.clients.add(seat.owner);
+    const instance = new Instance(poolKey.profile, permissions, this.runtime);
+    if (poolKey.owner) instance.clients.add(poolKey.owner);
     const started = instance.start(this.events);
     // Whoever waits for the instance hears of its failure. Nobody waits for a spare.
     started.catch(() => undefined);
     const slot: Seated = {
-      ...{ instance, started, seat, permissions, fit: fitOf(seat, permissions) },
+      ...{ instance, started, poolKey, permissions, fit: fitOf(poolKey, permissions) },
       ...{ state: 'spare', principal: '', usedAt: this.runtime.trust.clock(), leasedUntil: 0 },
     };
     this.#slots.add(slot);
@@ -189,6 +189,6 @@ export class Pool {
   }
 }
 
-function fitOf({ profile, owner }: Seat, { key }: Permissions): string {
+function fitOf({ profile, owner }: PoolKey, { key }: Permissions): string {
   return `${profile.revision} ${owner?.id ?? canonicalJson(profile.capabilities)} ${key}`;
 }

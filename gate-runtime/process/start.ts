@@ -14,7 +14,7 @@ import { Servers } from './servers.js';
 import type { Settings } from './settings.js';
 import { openTelemetry } from './telemetry/telemetry.js';
 
-export interface Surroundings {
+export interface GateOptions {
   readonly home: Home;
   readonly log: Log;
   /** For denials, and for whatever the servers print. */
@@ -41,10 +41,7 @@ export interface RunningGate {
 type OnClose = (closer: () => unknown) => void;
 
 /** One gate process: a listener, a ledger, an audit chain, admin routes and each server's gate. */
-export async function startGate(
-  settings: Settings,
-  surroundings: Surroundings,
-): Promise<RunningGate> {
+export async function startGate(settings: Settings, options: GateOptions): Promise<RunningGate> {
   const closers: (() => unknown)[] = [];
   const close = async (): Promise<void> => {
     const failures: unknown[] = [];
@@ -57,7 +54,7 @@ export async function startGate(
     if (failures.length > 0) throw failures[0];
   };
   try {
-    return { ...(await assemble(settings, surroundings, (closer) => closers.push(closer))), close };
+    return { ...(await assemble(settings, options, (closer) => closers.push(closer))), close };
   } catch (error) {
     await close().catch(() => undefined);
     throw error;
@@ -66,7 +63,7 @@ export async function startGate(
 
 async function assemble(
   settings: Settings,
-  surroundings: Surroundings,
+  options: GateOptions,
   onClose: OnClose,
 ): Promise<Omit<RunningGate, 'close'>> {
   const limits = { ...DEFAULT_LIMITS, ...settings.limits };
@@ -74,10 +71,10 @@ async function assemble(
   // First, since tokens and leases are for the URL, and a port of 0 is known only now.
   const listener = await openListener(String(settings.listen ?? 0), settings.tls, limits);
   onClose(() => listener.close());
-  const shared = await openShared(settings, { ...surroundings, limits }, onClose);
+  const shared = await openShared(settings, { ...options, limits }, onClose);
   const servers = new Servers((name) => urlsOf(name, listener.origin, settings.publicUrl), shared);
   onClose(() => servers.close());
-  await servers.open(settings, surroundings.acceptsNoPolicy);
+  await servers.open(settings, options.acceptsNoPolicy);
 
   const health = new Health(shared.ledger, shared.audit, () => servers.all);
   const admin = await serveAdmin(settings, () => servers.all, shared);
@@ -100,7 +97,7 @@ async function assemble(
 
 async function openShared(
   settings: Settings,
-  given: Surroundings & Pick<Shared, 'limits'>,
+  given: GateOptions & Pick<Shared, 'limits'>,
   onClose: OnClose,
 ): Promise<Shared> {
   const { home, log, trafficLog, limits, isService, loaded = [] } = given;

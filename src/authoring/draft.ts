@@ -1,11 +1,10 @@
 import { basename, join, resolve } from 'node:path';
 
 import { EgressGuard } from '../../gate-runtime/guards/egress/guard.js';
+import type { Source } from '../../gate-runtime/instances/launch.js';
 import { readConfig, serversOf } from '../../gate-runtime/process/config.js';
 import type { Settings, TargetSettings } from '../../gate-runtime/process/settings.js';
 import { commandOf, launchOf, remoteOf, routingOf } from '../../gate-runtime/process/target.js';
-import { captureListings } from '../../gate-runtime/upstream/capture.js';
-import type { Source } from '../../gate-runtime/upstream/open.js';
 import { isFile } from '../../gate-runtime/workload/disk.js';
 import { draftWorkload } from '../../gate-runtime/workload/prepare.js';
 import type { About } from '../../gate-runtime/workload/program.js';
@@ -20,6 +19,7 @@ import { bundlePathOf } from '../core/manifest/reference.js';
 import type { Risk } from '../core/manifest/risk.js';
 import { DEFAULT_LIMITS } from '../core/mcp/limits.js';
 import type { Home } from '../core/storage/home.js';
+import { captureListings } from './capture.js';
 
 export interface Drafting {
   readonly target: TargetSettings;

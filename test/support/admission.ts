@@ -1,5 +1,6 @@
 import { admit, authenticate } from '../../src/core/admission/admit.js';
 import type { Serving, Trust } from '../../src/core/admission/context.js';
+import { type Application, LocalIssuer } from '../../src/core/admission/issue-lease.js';
 import { Appraiser } from '../../src/core/attestation/appraiser.js';
 import {
   softwareAttester,
@@ -13,7 +14,6 @@ import { generateKey, type SigningKey } from '../../src/core/identity/keys.js';
 import { makeProof, type ProofSubject } from '../../src/core/identity/proof.js';
 import { digestJson, randomId } from '../../src/core/json/digest.js';
 import type { JsonObject } from '../../src/core/json/json.js';
-import { type Application, LocalIssuer } from '../../src/core/lease/issuer.js';
 import { LEASE, type LeaseClaims } from '../../src/core/lease/lease.js';
 import { openEmbeddedLedger } from '../../src/core/ledger/embedded.js';
 import { ToolSchemas } from '../../src/core/manifest/tool-schemas.js';

@@ -23,13 +23,13 @@ const revokingShape = new Shape(
   }),
 );
 
-export type Route = (body: Json) => JsonObject | Promise<JsonObject>;
+export type AdminHandler = (body: Json) => JsonObject | Promise<JsonObject>;
 
 /** What the holder of the admin credential may do, by `METHOD /path`. */
 export function adminRoutes(
   servers: () => readonly Served[],
   activity: Activity,
-): Record<string, Route> {
+): Record<string, AdminHandler> {
   return {
     'POST /activity': (body) => {
       if (!sinceShape.matches(body)) throw malformed(sinceShape.explain(body));

@@ -10,8 +10,8 @@ import type { Manifest } from '../../../src/core/manifest/format.js';
 import { metaText } from '../../../src/core/mcp/acle-meta.js';
 import type { Request } from '../../../src/core/mcp/message.js';
 import { VERSION } from '../../../src/core/platform/package.js';
-import { ruleFor } from '../../calls/methods.js';
 import type { Prelude, Trace, Tracer } from '../../calls/trace.js';
+import { ruleFor } from '../../http/methods.js';
 
 const EXPORT_MS = 3000;
 const QUEUED_SPANS = 16_384;

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 
 import type { Attempt } from '../../../gate-runtime/guards/egress/guard.js';
-import type { Greeting } from '../../../gate-runtime/upstream/handshake.js';
+import type { Greeting } from '../../../gate-runtime/instances/handshake.js';
 import type { Asker } from '../../../gate-runtime/upstream/peer.js';
 import { isWithin } from '../../../gate-runtime/workload/disk.js';
 import { AcleError, asAcleError } from '../../core/errors/errors.js';
@@ -10,11 +10,11 @@ import { splitEndpoint } from '../../core/manifest/endpoint.js';
 import type { Answer } from '../../core/mcp/message.js';
 import { printable, quote, suggest } from '../../core/text/text.js';
 import { declarable, isConnection } from './attempts.js';
-import type { Bench } from './bench.js';
 import type { Consent } from './consent.js';
 import { type PathNeed, pathNeeds, pathsIn } from './paths.js';
 import type { Proposal } from './proposal.js';
-import { type Audience, type Mounts, Trial } from './trial.js';
+import { type Audience, type Mounts, LearnRun } from './run.js';
+import type { LearnTarget } from './target.js';
 
 /** Each launch shows only the first files that are missing. */
 const MAX_LAUNCHES = 10;
@@ -24,7 +24,7 @@ const MAX_LAUNCHES = 10;
  * time, each with only the files that its tool has so far, so that whatever is seen has one owner.
  */
 export class Learner {
-  #trial: Trial | undefined;
+  #run: LearnRun | undefined;
   #tool: string | undefined;
   #turn: Promise<unknown> = Promise.resolve();
   readonly #warned = new Set<string>();
@@ -34,12 +34,12 @@ export class Learner {
   constructor(
     private readonly proposal: Proposal,
     private readonly consent: Consent,
-    private readonly bench: Bench,
+    private readonly target: LearnTarget,
     private readonly audience: Audience,
   ) {}
 
-  get running(): Trial | undefined {
-    return this.#trial?.isAlive ? this.#trial : undefined;
+  get running(): LearnRun | undefined {
+    return this.#run?.isAlive ? this.#run : undefined;
   }
 
   start(): Promise<Greeting> {
@@ -48,21 +48,21 @@ export class Learner {
 
   /** What is not a call runs on the server's own permissions. */
   async request(method: string, params: JsonObject | undefined, asker: Asker): Promise<Answer> {
-    const trial = await this.#inTurn(async () => this.running ?? this.#trialFor(undefined));
-    return trial.peer.request(method, params, asker);
+    const run = await this.#inTurn(async () => this.running ?? this.#runFor(undefined));
+    return run.peer.request(method, params, asker);
   }
 
   async call(params: JsonObject, asker?: Asker): Promise<Answer> {
     const tool = requireTool(params['name'], this.proposal);
     return this.#inTurn(async () => {
       for (let launches = 1; ; launches += 1) {
-        const trial = await this.#trialFor(tool);
+        const run = await this.#runFor(tool);
         const startedAt = Date.now();
-        const { answer, contacted } = await this.#callOnce(trial, tool, params, asker);
+        const { answer, contacted } = await this.#callOnce(run, tool, params, asker);
         const result = answer instanceof AcleError ? undefined : answer.result;
         const succeeded = result !== undefined && result['isError'] !== true;
-        const needs = await this.#pathNeeds(trial, params['arguments'], succeeded);
-        const effect = describeEffect(contacted[0], trial.writtenSince(startedAt));
+        const needs = await this.#pathNeeds(run, params['arguments'], succeeded);
+        const effect = describeEffect(contacted[0], run.writtenSince(startedAt));
         const repeats = effect === undefined && (!succeeded || this.#onlyReads(tool));
         const granted = await this.#grant(needs, tool, repeats);
         if (granted && repeats && launches < MAX_LAUNCHES) continue;
@@ -84,49 +84,49 @@ export class Learner {
   }
 
   async #callOnce(
-    trial: Trial,
+    run: LearnRun,
     tool: string,
     params: JsonObject,
     asker: Asker | undefined,
   ): Promise<{ answer: Answer | AcleError; contacted: string[] }> {
-    await this.#noteAttempts(trial.attempts.splice(0), undefined);
+    await this.#noteAttempts(run.attempts.splice(0), undefined);
     this.#tool = tool;
-    const window = trial.egress.open(this.proposal.granted('endpoints', tool), 'enforce');
-    const answer = await trial.during(tool, objectOf(params['arguments']), () =>
-      trial.peer.request('tools/call', params, asker).catch(asAcleError),
+    const window = run.egress.open(this.proposal.granted('endpoints', tool), 'enforce');
+    const answer = await run.during(tool, objectOf(params['arguments']), () =>
+      run.peer.request('tools/call', params, asker).catch(asAcleError),
     );
     const { attempts, contacted } = await window.close();
     this.#tool = undefined;
-    trial.attempts.length = 0;
+    run.attempts.length = 0;
     await this.#noteAttempts(attempts, tool);
     return { answer, contacted };
   }
 
-  async #trialFor(tool: string | undefined): Promise<Trial> {
+  async #runFor(tool: string | undefined): Promise<LearnRun> {
     const { running } = this;
     if (running && isDeepStrictEqual(running.mounts, this.#mountsOf(tool))) return running;
-    return (await this.#launch(tool)).trial;
+    return (await this.#launch(tool)).run;
   }
 
-  async #launch(tool: string | undefined): Promise<{ trial: Trial; greeting: Greeting }> {
+  async #launch(tool: string | undefined): Promise<{ run: LearnRun; greeting: Greeting }> {
     for (let launches = 1; ; launches += 1) {
       await this.#retire();
       const ask = (endpoint: string): Promise<boolean> => this.#mayConnect(endpoint);
-      const trial = (this.#trial = new Trial(this.#mountsOf(tool), this.proposal, this.bench, ask));
-      const greeting = await trial.start(this.audience).catch(asAcleError);
-      const needs = await this.#pathNeeds(trial, undefined, !(greeting instanceof AcleError));
+      const run = (this.#run = new LearnRun(this.#mountsOf(tool), this.proposal, this.target, ask));
+      const greeting = await run.start(this.audience).catch(asAcleError);
+      const needs = await this.#pathNeeds(run, undefined, !(greeting instanceof AcleError));
       if ((await this.#grant(needs, undefined, false)) && launches < MAX_LAUNCHES) continue;
-      if (!(greeting instanceof AcleError)) return { trial, greeting };
+      if (!(greeting instanceof AcleError)) return { run, greeting };
       await this.#retire();
       throw this.consent.explain(greeting);
     }
   }
 
   async #retire(): Promise<void> {
-    const trial = this.#trial;
-    this.#trial = undefined;
-    await trial?.stop();
-    await this.#noteAttempts(trial?.attempts ?? [], undefined);
+    const run = this.#run;
+    this.#run = undefined;
+    await run?.stop();
+    await this.#noteAttempts(run?.attempts ?? [], undefined);
   }
 
   #mountsOf(tool: string | undefined): Mounts {
@@ -161,11 +161,11 @@ export class Learner {
     }
   }
 
-  async #pathNeeds(trial: Trial, args: JsonObject[string], ok: boolean): Promise<PathNeed[]> {
-    const { source } = this.bench;
+  async #pathNeeds(run: LearnRun, args: JsonObject[string], ok: boolean): Promise<PathNeed[]> {
+    const { source } = this.target;
     if (source.kind === 'remote') return [];
     const { argv, cwd } = source.workload.confined;
-    const denied = await trial.takeDenied();
+    const denied = await run.takeDenied();
     const isOurs = ({ path }: { path: string }): boolean => isWithin(source.home.root, path);
     if (!ok && denied.some((it) => it.mode === 'write' && isOurs(it))) {
       const cause = 'The server tried to write beside its own code, which is read-only.';
@@ -203,7 +203,7 @@ export class Learner {
   }
 
   #warnOnce(message: string): void {
-    if (!this.#warned.has(message)) this.bench.log.warn(printable(message));
+    if (!this.#warned.has(message)) this.target.log.warn(printable(message));
     this.#warned.add(message);
   }
 }

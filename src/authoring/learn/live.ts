@@ -5,15 +5,15 @@ import type { Channel, Conversation, Exchange } from '../../core/mcp/conversatio
 import { isRequestId, type RequestId } from '../../core/mcp/message.js';
 import type { Answer, Notification, Request, Response } from '../../core/mcp/message.js';
 import { sessionProfile, statelessProfile } from '../../core/mcp/revision.js';
-import type { Bench } from './bench.js';
 import { type Consent, describeUnasked } from './consent.js';
 import { Learner } from './learner.js';
 import type { Proposal } from './proposal.js';
+import type { LearnTarget } from './target.js';
 
 interface Parts {
   readonly proposal: Proposal;
   readonly consent: Consent;
-  readonly bench: Bench;
+  readonly target: LearnTarget;
   save(): Promise<void>;
 }
 
@@ -63,9 +63,9 @@ export class LiveSession implements Conversation<void> {
 
   /** What was learnt is saved before the client has its answer, since a client may kill this. */
   async #call(learner: Learner, params: Request['params'], asker: Asker): Promise<Answer> {
-    const { consent, bench } = this.parts;
+    const { consent, target } = this.parts;
     const save = (): Promise<void> =>
-      this.parts.save().catch((error: unknown) => bench.log.warn(messageOf(error)));
+      this.parts.save().catch((error: unknown) => target.log.warn(messageOf(error)));
     const answer = await learner.call(params ?? {}, asker).finally(() => {
       this.#logRules();
       return save();
@@ -81,19 +81,19 @@ export class LiveSession implements Conversation<void> {
 
   /** The summary at the end may never be printed. The log drops what it has already said. */
   #logRules(): void {
-    const { proposal, bench } = this.parts;
+    const { proposal, target } = this.parts;
     const { warnings, gaps } = proposal.rules;
-    for (const text of [...warnings, ...gaps.map(({ message }) => message)]) bench.log.warn(text);
+    for (const text of [...warnings, ...gaps.map(({ message }) => message)]) target.log.warn(text);
   }
 
   #open(params: Request['params']): Learner {
-    const { proposal, consent, bench } = this.parts;
+    const { proposal, consent, target } = this.parts;
     const stateless = statelessProfile(params);
     const profile = stateless ?? sessionProfile(params);
     if (!stateless && 'elicitation' in profile.capabilities) {
       consent.ask = (question) => this.#elicit(question);
     }
-    return new Learner(proposal, consent, bench, { profile, unprompted: (it) => this.#relay(it) });
+    return new Learner(proposal, consent, target, { profile, unprompted: (it) => this.#relay(it) });
   }
 
   /** The client owns the terminal, so it is the one to ask the person. */

@@ -3,11 +3,11 @@ import { isArray, objectOf } from '../../core/json/json.js';
 import { type Answer, response } from '../../core/mcp/message.js';
 import { defaultProfile, paramsFor } from '../../core/mcp/revision.js';
 import { errorText, METHOD_NOT_FOUND } from '../../core/mcp/rpc-error.js';
-import type { Bench } from './bench.js';
 import type { Call } from './calls.js';
 import type { Consent } from './consent.js';
 import { Learner, requireTool } from './learner.js';
 import type { Proposal } from './proposal.js';
+import type { LearnTarget } from './target.js';
 
 export type Outcome = Readonly<{ tool: string; failure?: string }>;
 
@@ -16,11 +16,11 @@ export async function replay(
   calls: readonly Call[],
   proposal: Proposal,
   consent: Consent,
-  bench: Bench,
+  target: LearnTarget,
 ): Promise<Outcome[]> {
   for (const { name } of calls) requireTool(name, proposal);
   const profile = defaultProfile(proposal.original.revisions);
-  const learner: Learner = new Learner(proposal, consent, bench, {
+  const learner: Learner = new Learner(proposal, consent, target, {
     profile,
     unprompted: (message) => {
       if (message.kind !== 'request') return;
@@ -33,7 +33,7 @@ export async function replay(
   try {
     await learner.start();
     for (const [index, call] of calls.entries()) {
-      bench.log.info(`Call ${index + 1} of ${calls.length}: ${call.name}`);
+      target.log.info(`Call ${index + 1} of ${calls.length}: ${call.name}`);
       const failure = await learner.call(paramsFor(profile, call)).then(failureOf, unlessCancelled);
       outcomes.push({ tool: call.name, failure });
     }

@@ -1,8 +1,7 @@
 import { type Attempt, EgressGuard } from '../../../gate-runtime/guards/egress/guard.js';
+import type { Source } from '../../../gate-runtime/instances/launch.js';
 import type { FileAccess } from '../../../gate-runtime/sandbox/launch.js';
 import { Programs } from '../../../gate-runtime/sandbox/programs.js';
-import { captureListings } from '../../../gate-runtime/upstream/capture.js';
-import type { Source } from '../../../gate-runtime/upstream/open.js';
 import { isWithin, stringOf } from '../../../gate-runtime/workload/disk.js';
 import { draftWorkload } from '../../../gate-runtime/workload/prepare.js';
 import { AcleError, asAcleError } from '../../core/errors/errors.js';
@@ -14,6 +13,7 @@ import { formatManifest } from '../../core/manifest/parse.js';
 import { DEFAULT_LIMITS } from '../../core/mcp/limits.js';
 import type { Home } from '../../core/storage/home.js';
 import { shellWord } from '../../core/text/shell-word.js';
+import { captureListings } from '../capture.js';
 import { declarable } from '../learn/attempts.js';
 import { type PathNeed, pathNeeds } from '../learn/paths.js';
 import type { Entry } from './configs.js';

@@ -3,7 +3,7 @@ import { dirname, resolve } from 'node:path';
 
 import { Flags } from '@oclif/core';
 
-import { REMOTE_LIMITS, UNCONFINED_LIMITS } from '../../../gate-runtime/calls/caveats.js';
+import { REMOTE_LIMITS, UNCONFINED_LIMITS } from '../../../gate-runtime/process/caveats.js';
 import { chosenServer } from '../../../gate-runtime/process/config.js';
 import { draftFromServer, settingsFilesOf } from '../../authoring/draft.js';
 import { AcleError } from '../../core/errors/errors.js';

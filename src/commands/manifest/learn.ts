@@ -1,12 +1,12 @@
 import { Args, Flags } from '@oclif/core';
 
-import { openBench } from '../../authoring/learn/bench.js';
 import { readCalls } from '../../authoring/learn/calls.js';
 import { Consent } from '../../authoring/learn/consent.js';
 import { LiveSession } from '../../authoring/learn/live.js';
 import { Proposal } from '../../authoring/learn/proposal.js';
 import { replay } from '../../authoring/learn/replay.js';
 import { saveProposal } from '../../authoring/learn/save.js';
+import { openLearnTarget } from '../../authoring/learn/target.js';
 import { AcleError } from '../../core/errors/errors.js';
 import { compareManifests } from '../../core/manifest/changes.js';
 import { parseManifest } from '../../core/manifest/parse.js';
@@ -86,7 +86,7 @@ export default class Learn extends AcleCommand {
     );
     const home = await Home.open();
     const bench = await withProgress('Measuring the server', () =>
-      openBench(proposal, file, target, { home, log: terminalLog }),
+      openLearnTarget(proposal, file, target, { home, log: terminalLog }),
     );
     if (flags.url !== undefined || flags.unconfined) warn(SCHEMAS_ONLY);
     const save = (): Promise<void> =>

@@ -1,4 +1,4 @@
-import type { Application, Issuer } from '../lease/issuer.js';
+import type { Application, Issuer } from '../admission/issue-lease.js';
 import { type ServiceAccess, ServiceClient } from './client.js';
 import { ISSUE } from './issuer-routes.js';
 

@@ -1,6 +1,6 @@
 import { Type } from '@sinclair/typebox';
 
-import { Application } from '../lease/issuer.js';
+import { Application } from '../admission/issue-lease.js';
 import { Route } from './route.js';
 
 export const ISSUE = new Route(

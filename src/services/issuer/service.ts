@@ -1,4 +1,5 @@
 import { cachedAuthority } from '../../core/admission/check-token.js';
+import { LocalIssuer } from '../../core/admission/issue-lease.js';
 import type { Log } from '../../core/errors/log.js';
 import { publishedKeys } from '../../core/identity/key-rotation.js';
 import { homeKey } from '../../core/identity/keys.js';
@@ -6,7 +7,6 @@ import { secureUrl, serverName } from '../../core/identity/oauth/address.js';
 import { oidcAuthority } from '../../core/identity/oauth/provider.js';
 import type { OauthSettings } from '../../core/identity/oauth/settings.js';
 import { PinnedKeys } from '../../core/identity/pinned-keys.js';
-import { LocalIssuer } from '../../core/lease/issuer.js';
 import { DEFAULT_LIMITS } from '../../core/mcp/limits.js';
 import type { Clock } from '../../core/platform/clock.js';
 import type { Policy } from '../../core/policy/load.js';

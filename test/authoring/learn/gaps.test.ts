@@ -74,12 +74,12 @@ sandboxed('learning notes a request that would stop the server between calls', a
 
 sandboxed('a live session warns before it answers, since a client may kill it', async () => {
   const warnings: string[] = [];
-  const bench = await benchWith({ ...silentLog, warn: (text) => void warnings.push(text) });
+  const target = await benchWith({ ...silentLog, warn: (text) => void warnings.push(text) });
   const [proposal, consent] = [
     new Proposal(manifestWith(), new Map(), true),
     new Consent([], false),
   ];
-  const parts = { proposal, consent, bench, save: async () => undefined };
+  const parts = { proposal, consent, target, save: async () => undefined };
   const session = new LiveSession({ send: () => undefined } as never, parts);
   onTestFinished(() => session.close());
   const ask = (method: string, params: JsonObject) =>
@@ -91,14 +91,14 @@ sandboxed('a live session warns before it answers, since a client may kill it', 
 });
 
 sandboxed('learning notes what a gate would refuse', async () => {
-  const bench = await benchWith();
+  const target = await benchWith();
   const proposal = new Proposal(manifestWith(), new Map(), true);
   const calls = [
     { url: `${web.url}/upload`, bytes: 101 },
     { url: `${web.url}/notes`, headers: { 'X-HTTP-Method-Override': 'DELETE' } },
     { url: `${web.url}/old/comments`, bytes: 100 },
   ].map((send) => ({ name: 'post', arguments: { send } }));
-  await replay(calls, proposal, new Consent([], false), bench);
+  await replay(calls, proposal, new Consent([], false), target);
 
   expect(proposal.rules.gaps).toMatchObject(
     [

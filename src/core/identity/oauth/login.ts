@@ -11,7 +11,7 @@ import { quote } from '../../text/text.js';
 import { referredUrl, secureUrl, serverName } from './address.js';
 import { knownClient, registerClient } from './client.js';
 import { discoverProvider, endpointOf, stringsOf } from './discovery.js';
-import { browserFlow, deviceFlow, type Visit } from './flows.js';
+import { browserFlow, deviceFlow, type RequestContext } from './flows.js';
 import {
   type Flow,
   type Login,
@@ -35,7 +35,7 @@ export interface LoginRequest {
   readonly scopes?: readonly string[];
   readonly dpop?: boolean;
   readonly redirectPort?: number;
-  readonly visit: Visit;
+  readonly visit: RequestContext;
 }
 
 type NewLogin = Omit<Login, 'format'>;

@@ -9,13 +9,13 @@ import type { Limits } from '../../src/core/mcp/limits.js';
 import type { Confinement } from '../../src/core/policy/assurance.js';
 import { type Launch, launchWorkload } from '../sandbox/launch.js';
 import type { WorkloadProcess } from '../sandbox/process.js';
-import { credentialsIn, credentialsInPath } from './credentials.js';
-import { HttpServer, type RemoteCredentials } from './http-server.js';
-import type { Link, LinkEvents } from './link.js';
-import { Peer, type PeerEvents } from './peer.js';
-import { Redactor } from './redactor.js';
-import { type OutputOptions, ServerOutput } from './server-output.js';
-import { stdioLink } from './stdio-link.js';
+import { credentialsIn, credentialsInPath } from '../upstream/credentials.js';
+import { HttpServer, type RemoteCredentials } from '../upstream/http-server.js';
+import type { Link, LinkEvents } from '../upstream/link.js';
+import { Peer, type PeerEvents } from '../upstream/peer.js';
+import { Redactor } from '../upstream/redactor.js';
+import { type OutputOptions, ServerOutput } from '../upstream/server-output.js';
+import { stdioLink } from '../upstream/stdio-link.js';
 
 /** A server that the gate launches. With `port` it speaks HTTP at `path`, and otherwise stdio. */
 export interface LaunchedSource extends Pick<
@@ -36,7 +36,7 @@ export interface RemoteSource {
 
 export type Source = LaunchedSource | RemoteSource;
 
-export interface Opening
+export interface LaunchOptions
   extends Pick<Launch, 'reads' | 'writes' | 'othersWrite' | 'egress' | 'log'>, OutputOptions {
   readonly inputSchemas: InputSchemas;
   readonly limits: Limits;
@@ -44,7 +44,7 @@ export interface Opening
 }
 
 /** One launch of a server, or one link to a remote one. */
-export interface Upstream {
+export interface RunningServer {
   readonly peer: Peer;
   readonly confinement: Confinement;
   /** If the server is another gate, the keys that sign its receipts. */
@@ -64,7 +64,7 @@ type Connect = (events: LinkEvents) => Link;
 /** How long the last words of a server that has exited may take to arrive. */
 const LAST_OUTPUT_MS = 30;
 
-export async function openUpstream(source: Source, opening: Opening): Promise<Upstream> {
+export async function launchServer(source: Source, opening: LaunchOptions): Promise<RunningServer> {
   if (source.kind === 'launched') return launch(source, opening);
   const { credentials, redactor } = watchCredentials(source);
   const host = await source.gate?.openHost(opening.limits.messageBytes);
@@ -107,7 +107,7 @@ function watchCredentials({ url, credentials }: RemoteSource): {
 /** Fails `work` if the server takes longer over it than a server may take to start. */
 export async function withinStart<T>(
   work: Promise<T>,
-  upstream: Pick<Upstream, 'failure'>,
+  upstream: Pick<RunningServer, 'failure'>,
   { startSeconds }: Limits,
 ): Promise<T> {
   let timer: NodeJS.Timeout | undefined;
@@ -119,7 +119,7 @@ export async function withinStart<T>(
   return Promise.race([work, late]).finally(() => clearTimeout(timer));
 }
 
-async function launch(source: LaunchedSource, opening: Opening): Promise<Upstream> {
+async function launch(source: LaunchedSource, opening: LaunchOptions): Promise<RunningServer> {
   const { reads, writes, othersWrite, egress, limits, log } = opening;
   await source.workload.confirm();
   const resources = { memoryMb: limits.memoryMb, processes: limits.processes };
@@ -180,20 +180,20 @@ async function listening(
   throw output.failure(`was not listening on port ${port} after ${startSeconds} s`);
 }
 
-async function hopLinks(host: Host, url: URL, { serverLog }: Opening): Promise<Connect> {
-  const { HopLink } = await import('./hop-link.js');
+async function hopLinks(host: Host, url: URL, { serverLog }: LaunchOptions): Promise<Connect> {
+  const { HopLink } = await import('../upstream/hop-link.js');
   return (events) => new HopLink(host, url, events, serverLog);
 }
 
 /** undici is loaded only for a server that speaks HTTP. */
 async function httpLinks(
   url: URL,
-  { limits, inputSchemas }: Opening,
+  { limits, inputSchemas }: LaunchOptions,
   credentials: RemoteCredentials | undefined,
   dial?: () => Promise<Socket>,
 ): Promise<Connect> {
   const { HttpClient } = await import('../../src/core/http/client.js');
-  const { HttpLink } = await import('./http-link.js');
+  const { HttpLink } = await import('../upstream/http-link.js');
   const client = new HttpClient(
     limits.messageBytes,
     dial &&

@@ -7,11 +7,11 @@ import type { KeySet } from '../identity/jws.js';
 import type { SigningKey } from '../identity/keys.js';
 import { randomId } from '../json/digest.js';
 import { closed } from '../json/shape.js';
+import { LEASE, leaseIssuerName } from '../lease/lease.js';
+import { agreeBoundary, approvalOwed, LeaseRequest } from '../lease/request.js';
 import type { VerifiedManifest } from '../manifest/load.js';
 import type { Clock } from '../platform/clock.js';
 import type { Policy } from '../policy/load.js';
-import { LEASE, leaseIssuerName } from './lease.js';
-import { agreeBoundary, approvalOwed, LeaseRequest } from './request.js';
 
 /** The message from gate to Issuer: the Host's request, and what only the gate can know. */
 export const Application = closed({

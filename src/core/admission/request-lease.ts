@@ -1,19 +1,19 @@
-import { checkSender } from '../../src/core/admission/check-sender.js';
-import { checkAssured } from '../../src/core/admission/check-workload.js';
+import type { Approvals } from '../../../gate-runtime/calls/approvals.js';
+import type { RequestContext } from '../../../gate-runtime/calls/context.js';
+import type { Runtime } from '../../../gate-runtime/calls/runtime.js';
+import type { Pool } from '../../../gate-runtime/instances/pool.js';
 import {
   agreeBoundary,
   approvalOwed,
   type LeaseRequest,
   leaseRequestShape,
-} from '../../src/core/lease/request.js';
-import type { Answer, Request } from '../../src/core/mcp/message.js';
-import { INVALID_PARAMS, RpcError } from '../../src/core/mcp/rpc-error.js';
-import type { Boundary } from '../../src/core/policy/boundary.js';
-import { withLeastCharges } from '../../src/core/policy/budget.js';
-import type { Pool } from '../instances/pool.js';
-import type { Approvals } from './approvals.js';
-import type { Runtime } from './runtime.js';
-import type { Visit } from './visit.js';
+} from '../lease/request.js';
+import type { Answer, Request } from '../mcp/message.js';
+import { INVALID_PARAMS, RpcError } from '../mcp/rpc-error.js';
+import type { Boundary } from '../policy/boundary.js';
+import { withLeastCharges } from '../policy/budget.js';
+import { checkSender } from './check-sender.js';
+import { checkAssured } from './check-workload.js';
 
 /** `acle/lease`: gathers what the Issuer needs, which is the paper's attested step-up. */
 export class Leasing {
@@ -23,9 +23,9 @@ export class Leasing {
     private readonly approvals: Approvals,
   ) {}
 
-  async serve({ params }: Request, visit: Visit): Promise<Answer> {
+  async serve({ params }: Request, context: RequestContext): Promise<Answer> {
     const { trust, issuer } = this.runtime;
-    const { caller, presented, seat, trace } = visit;
+    const { caller, presented, seat, trace } = context;
     const { principal, token } = caller;
     trace?.begin('sender');
     const sender = await checkSender(caller, presented, undefined, trust);
@@ -38,7 +38,7 @@ export class Leasing {
     await trust.ledger.notePolicy(server, principal.id, request.policy);
     const claim = { server, principal: principal.id, boundary: withLeastCharges(boundary) };
     const after = await trust.ledger.progress(claim);
-    const approved = await this.#approve(request, boundary, visit);
+    const approved = await this.#approve(request, boundary, context);
 
     trace?.begin('workload');
     const instance = await this.pool.obtain(seat, request.name);
@@ -71,20 +71,24 @@ export class Leasing {
     return { name, arguments: args, boundary: { ...params.boundary, calls }, policy, confirmed };
   }
 
-  async #approve(request: LeaseRequest, boundary: Boundary, visit: Visit): Promise<boolean> {
+  async #approve(
+    request: LeaseRequest,
+    boundary: Boundary,
+    context: RequestContext,
+  ): Promise<boolean> {
     const rule = approvalOwed(boundary, request);
     if (rule === undefined) return false;
     const { server } = this.runtime.trust.signed.manifest;
     const question = {
-      subject: visit.caller.principal.subject,
+      subject: context.caller.principal.subject,
       tool: request.name,
       arguments: request.arguments,
       endpoints: [...new Set([...(server?.endpoints ?? []), ...boundary.downstream])],
       effects: boundary.effects,
       rule,
     };
-    visit.trace?.begin('approval');
-    await this.approvals.ask(question, visit.exchange);
+    context.trace?.begin('approval');
+    await this.approvals.ask(question, context.exchange);
     return true;
   }
 }

@@ -1,19 +1,25 @@
-import { AcleError } from '../../src/core/errors/errors.js';
-import { silentLog } from '../../src/core/errors/log.js';
-import { type JsonObject, objectOf } from '../../src/core/json/json.js';
-import type { Listing } from '../../src/core/manifest/draft.js';
-import type { ListKind } from '../../src/core/manifest/pinned.js';
-import { type Answer, type Request, response } from '../../src/core/mcp/message.js';
+import { greet, offers, readList } from '../../gate-runtime/instances/handshake.js';
+import {
+  type LaunchOptions,
+  launchServer,
+  type Source,
+  type RunningServer,
+  withinStart,
+} from '../../gate-runtime/instances/launch.js';
+import { AcleError } from '../core/errors/errors.js';
+import { silentLog } from '../core/errors/log.js';
+import { type JsonObject, objectOf } from '../core/json/json.js';
+import type { Listing } from '../core/manifest/draft.js';
+import type { ListKind } from '../core/manifest/pinned.js';
+import { type Answer, type Request, response } from '../core/mcp/message.js';
 import {
   type ClientProfile,
   LATEST_SESSION_REVISION,
   META_SERVER,
   STATELESS_REVISION,
   TASKS_EXTENSION,
-} from '../../src/core/mcp/revision.js';
-import { METHOD_NOT_FOUND } from '../../src/core/mcp/rpc-error.js';
-import { greet, offers, readList } from './handshake.js';
-import { type Opening, openUpstream, type Source, type Upstream, withinStart } from './open.js';
+} from '../core/mcp/revision.js';
+import { METHOD_NOT_FOUND } from '../core/mcp/rpc-error.js';
 
 const APP_VIEWS = { 'io.modelcontextprotocol/ui': { mimeTypes: ['text/html;profile=mcp-app'] } };
 
@@ -41,7 +47,7 @@ export interface Captured {
   readonly about: JsonObject[string];
 }
 
-type Open = () => Omit<Opening, 'events'>;
+type Open = () => Omit<LaunchOptions, 'events'>;
 
 /** Lists a server in both eras, to a plain client and to a capable one, each in a fresh launch. */
 export async function captureListings(source: Source, opening: Open): Promise<Captured> {
@@ -78,10 +84,10 @@ async function captureEra(source: Source, opening: Open, revision: string): Prom
 
 async function captureAs(
   source: Source,
-  opening: Omit<Opening, 'events'>,
+  opening: Omit<LaunchOptions, 'events'>,
   profile: ClientProfile,
 ): Promise<Captured> {
-  const upstream: Upstream = await openUpstream(source, {
+  const upstream: RunningServer = await launchServer(source, {
     ...opening,
     events: {
       unprompted: (message) => {
@@ -97,7 +103,7 @@ async function captureAs(
   }
 }
 
-async function list({ peer }: Upstream, profile: ClientProfile): Promise<Captured> {
+async function list({ peer }: RunningServer, profile: ClientProfile): Promise<Captured> {
   const { revision, result } = await greet(peer, profile);
   const entries = async (kind: ListKind): Promise<JsonObject[]> =>
     offers(result, kind) ? (await readList(peer, profile, kind)).entries : [];

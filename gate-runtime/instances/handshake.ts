@@ -18,7 +18,7 @@ import {
 import { errorText } from '../../src/core/mcp/rpc-error.js';
 import { VERSION } from '../../src/core/platform/package.js';
 import { quote } from '../../src/core/text/text.js';
-import type { Peer } from './peer.js';
+import type { Peer } from '../upstream/peer.js';
 
 const MAX_PAGES = 1000;
 

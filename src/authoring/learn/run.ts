@@ -3,14 +3,14 @@ import { setTimeout as sleep } from 'node:timers/promises';
 
 import { type Attempt, EgressGuard } from '../../../gate-runtime/guards/egress/guard.js';
 import type { Inspector } from '../../../gate-runtime/guards/inspect/inspector.js';
-import type { FileAccess } from '../../../gate-runtime/sandbox/launch.js';
-import { greet, type Greeting, readList } from '../../../gate-runtime/upstream/handshake.js';
+import { greet, type Greeting, readList } from '../../../gate-runtime/instances/handshake.js';
 import {
   type LaunchedSource,
-  openUpstream,
-  type Upstream,
+  launchServer,
+  type RunningServer,
   withinStart,
-} from '../../../gate-runtime/upstream/open.js';
+} from '../../../gate-runtime/instances/launch.js';
+import type { FileAccess } from '../../../gate-runtime/sandbox/launch.js';
 import type { Peer, PeerEvents } from '../../../gate-runtime/upstream/peer.js';
 import { statOf } from '../../../gate-runtime/workload/disk.js';
 import { AcleError } from '../../core/errors/errors.js';
@@ -20,9 +20,9 @@ import { needsInspection } from '../../core/manifest/inspection.js';
 import { inputSchemasOf } from '../../core/manifest/pinned.js';
 import type { ClientProfile } from '../../core/mcp/revision.js';
 import { printable } from '../../core/text/text.js';
-import type { Bench } from './bench.js';
 import type { Proposal } from './proposal.js';
 import type { SeenRequest } from './seen-request.js';
+import type { LearnTarget } from './target.js';
 
 /** The trace comes through a pipe of its own, so it may trail the server's answer. */
 const QUIET_MS = 100;
@@ -39,7 +39,7 @@ export interface Mounts {
 }
 
 /** One traced launch of the server. */
-export class Trial {
+export class LearnRun {
   readonly egress: EgressGuard;
   /** Not yet looked at. */
   readonly attempts: Attempt[] = [];
@@ -51,22 +51,22 @@ export class Trial {
   #accesses = 0;
   #isInCall = false;
   #inspector: Inspector | undefined;
-  #upstream: Upstream | undefined;
+  #upstream: RunningServer | undefined;
 
   constructor(
     readonly mounts: Mounts,
     private readonly proposal: Proposal,
-    private readonly bench: Bench,
+    private readonly target: LearnTarget,
     ask: (endpoint: string) => Promise<boolean>,
   ) {
     this.egress = new EgressGuard({
       always: proposal.granted('endpoints', undefined),
       blocked: proposal.original.server?.blocked ?? [],
       mode: 'enforce',
-      routing: bench.routing,
+      routing: target.routing,
       onAttempt: (attempt) => this.attempts.push(attempt),
       ask,
-      log: bench.log,
+      log: target.log,
     });
   }
 
@@ -78,7 +78,7 @@ export class Trial {
 
   /** Launches, greets and lists, as a gate does before a first call. */
   async start({ profile, unprompted }: Audience): Promise<Greeting> {
-    const { source, limits, log } = this.bench;
+    const { source, limits, log } = this.target;
     const onFile = (access: FileAccess): void => {
       this.#accesses += 1;
       if (!access.allowed) this.#denied.set(`${access.mode} ${access.path}`, access);
@@ -86,7 +86,7 @@ export class Trial {
     };
     const watched =
       source.kind === 'remote' ? source : await this.#inspected({ ...source, onFile });
-    const upstream = await openUpstream(watched, {
+    const upstream = await launchServer(watched, {
       ...{ ...this.mounts, egress: this.egress, limits, log, serverLog: silentLog },
       name: this.proposal.original.name,
       inputSchemas: inputSchemasOf(this.proposal.original),
@@ -117,7 +117,7 @@ export class Trial {
 
   /** The accesses denied since this was last asked, once the trace has caught up. */
   async takeDenied(): Promise<FileAccess[]> {
-    if (this.bench.source.kind === 'remote') return [];
+    if (this.target.source.kind === 'remote') return [];
     for (let waits = 0, seen = -1; seen !== this.#accesses && waits < MAX_QUIET_WAITS; waits++) {
       seen = this.#accesses;
       await sleep(QUIET_MS);
@@ -152,7 +152,7 @@ export class Trial {
 
   async #inspected(source: LaunchedSource): Promise<LaunchedSource> {
     const { original: manifest, rules } = this.proposal;
-    const { secrets, routing, limits, log } = this.bench;
+    const { secrets, routing, limits, log } = this.target;
     if (source.sandbox === 'unconfined' || !(rules.forAll || needsInspection(manifest))) {
       return source;
     }

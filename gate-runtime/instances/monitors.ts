@@ -14,7 +14,7 @@ import { FileMonitor, FileRecord } from '../guards/files.js';
 import type { Inspector, Refused } from '../guards/inspect/inspector.js';
 import type { CallTerms } from '../guards/inspect/running-call.js';
 import type { FileAccess } from '../sandbox/launch.js';
-import type { Source } from '../upstream/open.js';
+import type { Source } from './launch.js';
 
 /** A server that retries a refused request must not fill the logs. */
 const MAX_REPORTS = 256;
@@ -26,7 +26,7 @@ interface Owner {
 }
 
 /** The high-assurance guards' view of one call. */
-export interface CallOversight {
+export interface CallMonitor {
   resume(): Promise<void>;
   /** Gives the failure that the server's requests have earned, if any. */
   pause(): Promise<AcleError | undefined>;
@@ -37,7 +37,7 @@ export interface CallOversight {
 }
 
 /** The high-assurance guards of one instance. One that needs none loads and does nothing. */
-export class Oversight {
+export class CallMonitors {
   #inspector: Inspector | undefined;
   readonly #files: FileMonitor | undefined;
   readonly #reported = new Set<string>();
@@ -73,7 +73,7 @@ export class Oversight {
   }
 
   /** Undefined if nothing watches this call. */
-  of(admitted: Admitted<Serving>): CallOversight | undefined {
+  of(admitted: Admitted<Serving>): CallMonitor | undefined {
     const [inspector, files] = [this.#inspector, this.#files];
     const { tool, boundary } = admitted;
     const isRecorded = files && recordsFiles(this.runtime.trust.policy(), tool, boundary.risk);

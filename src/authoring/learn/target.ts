@@ -2,10 +2,10 @@ import { resolve } from 'node:path';
 
 import type { Routing } from '../../../gate-runtime/guards/egress/guard.js';
 import type { HeldSecret } from '../../../gate-runtime/guards/inspect/secrets.js';
+import type { Source } from '../../../gate-runtime/instances/launch.js';
 import { loadSecrets } from '../../../gate-runtime/process/secrets.js';
 import type { TargetSettings } from '../../../gate-runtime/process/settings.js';
 import { commandOf, launchOf, remoteOf, routingOf } from '../../../gate-runtime/process/target.js';
-import type { Source } from '../../../gate-runtime/upstream/open.js';
 import { prepareWorkload } from '../../../gate-runtime/workload/prepare.js';
 import { type Log, withoutRepeats } from '../../core/errors/log.js';
 import { DEFAULT_LIMITS, type Limits } from '../../core/mcp/limits.js';
@@ -13,7 +13,7 @@ import type { Home } from '../../core/storage/home.js';
 import type { Proposal } from './proposal.js';
 
 /** The server to learn from, and how it is reached. */
-export interface Bench {
+export interface LearnTarget {
   readonly source: Source;
   readonly secrets: readonly HeldSecret[];
   readonly routing: Routing;
@@ -22,12 +22,12 @@ export interface Bench {
 }
 
 /** Holds the code to the manifest as a gate would, so that what is learnt is true of that code. */
-export async function openBench(
+export async function openLearnTarget(
   proposal: Proposal,
   manifestPath: string,
   target: TargetSettings,
   { home, log }: { readonly home: Home; readonly log: Log },
-): Promise<Bench> {
+): Promise<LearnTarget> {
   const common = { routing: routingOf(target), limits: DEFAULT_LIMITS, log: withoutRepeats(log) };
   const command = commandOf(target);
   if (command === undefined)

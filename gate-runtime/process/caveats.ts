@@ -1,6 +1,6 @@
 import { needsInspection } from '../../src/core/manifest/inspection.js';
 import { relaxedGuards } from '../../src/core/policy/settings.js';
-import type { Runtime } from './runtime.js';
+import type { Runtime } from '../calls/runtime.js';
 
 export const REMOTE_LIMITS =
   'The server is remote, so acle can neither measure nor confine it: evidence and confinement are "none".';
