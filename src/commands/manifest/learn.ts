@@ -85,7 +85,7 @@ export default class Learn extends AcleCommand {
       flags['paths-per-tool'],
     );
     const home = await Home.open();
-    const bench = await withProgress('Measuring the server', () =>
+    const server = await withProgress('Measuring the server', () =>
       openLearnTarget(proposal, file, target, { home, log: terminalLog }),
     );
     if (flags.url !== undefined || flags.unconfined) warn(SCHEMAS_ONLY);
@@ -95,7 +95,7 @@ export default class Learn extends AcleCommand {
     if (calls && canAsk()) consent.ask = askYes;
     const outcomes = calls
       ? await replay(calls, proposal, consent, bench)
-      : await serveLive({ proposal, consent, bench, save });
+      : await serveLive({ proposal, consent, target: server, save });
     await save();
     const changes = compareManifests(original, proposal.addedTo(original));
     const output = this.json ? 'json' : flags.live ? 'stderr' : 'stdout';
@@ -106,7 +106,7 @@ export default class Learn extends AcleCommand {
 
 async function serveLive(parts: ConstructorParameters<typeof LiveSession>[1]): Promise<[]> {
   const { stdin: input, stdout: output } = process;
-  const { log, limits } = parts.bench;
+  const { log, limits } = parts.target;
   if (input.isTTY) log.info('This speaks MCP on stdio, for a client to launch. Ctrl-C stops it.');
   // Ending the input lets the session stop its server and note what it tried on the way out.
   void stopSignal().then(() => input.destroy());

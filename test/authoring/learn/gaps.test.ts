@@ -51,7 +51,7 @@ function manifestWith(profile: object = {}) {
   return sampleManifest({ revisions: ['2025-06-18'], tools: { post } } as Partial<Manifest>);
 }
 
-async function benchWith(log = silentLog, server = SERVER) {
+async function targetWith(log = silentLog, server = SERVER) {
   const site = new Site({ 'server.mjs': server });
   const launch = launchOf({}, {}, await Home.open(site.homeFolder), silentLog);
   const source = { ...launch, workload: obedient([], site.cwd), loaded: [] };
@@ -66,7 +66,7 @@ sandboxed('learning notes a request that would stop the server between calls', a
     await new Promise((done) => get('${web.url}', { headers: { host: 'other.test' } }, done));`;
   const manifest = { ...manifestWith(), server: { endpoints: [endpoint] } };
   const proposal = new Proposal(manifest, new Map(), true);
-  await replay([], proposal, new Consent([], false), await benchWith(silentLog, atStart + SERVER));
+  await replay([], proposal, new Consent([], false), await targetWith(silentLog, atStart + SERVER));
   expect(proposal.rules.gaps).toEqual([
     { code: 'egress_undeclared', message: expect.stringMatching(/of the server.*Host header/) },
   ]);
@@ -74,7 +74,7 @@ sandboxed('learning notes a request that would stop the server between calls', a
 
 sandboxed('a live session warns before it answers, since a client may kill it', async () => {
   const warnings: string[] = [];
-  const target = await benchWith({ ...silentLog, warn: (text) => void warnings.push(text) });
+  const target = await targetWith({ ...silentLog, warn: (text) => void warnings.push(text) });
   const [proposal, consent] = [
     new Proposal(manifestWith(), new Map(), true),
     new Consent([], false),
@@ -91,7 +91,7 @@ sandboxed('a live session warns before it answers, since a client may kill it', 
 });
 
 sandboxed('learning notes what a gate would refuse', async () => {
-  const target = await benchWith();
+  const target = await targetWith();
   const proposal = new Proposal(manifestWith(), new Map(), true);
   const calls = [
     { url: `${web.url}/upload`, bytes: 101 },
