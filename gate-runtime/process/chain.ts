@@ -4,6 +4,7 @@ import { AcleError, asAcleError } from '../../src/core/errors/errors.js';
 import type { Log } from '../../src/core/errors/log.js';
 import { parseGateUrl } from '../../src/core/host/gate-url.js';
 import type { Host } from '../../src/core/host/host.js';
+import { bearerToken } from '../../src/core/identity/access-token.js';
 import { trustedKeys } from '../../src/core/identity/trusted-keys.js';
 import { isArray, objectOf } from '../../src/core/json/json.js';
 import { parseJson } from '../../src/core/json/parse-json.js';
@@ -47,7 +48,7 @@ export class UpstreamGate {
 
   #token(): string | undefined {
     const { authorization, ...others } = this.headers;
-    const token = /^Bearer +(\S+)$/i.exec(authorization ?? '')?.[1];
+    const token = bearerToken(authorization);
     if (Object.keys(others).length === 0 && (token ?? authorization) === token) return token;
     const cause = `${this.#url.href} is an acle gate, which takes no header but a bearer token.`;
     const advice = 'Give only --header "Authorization: Bearer TOKEN", or use "acle login".';

@@ -1,5 +1,6 @@
 import { messageOf } from '../../src/core/errors/errors.js';
 import { sameJson } from '../../src/core/json/json.js';
+import { Mutex } from '../../src/core/platform/mutex.js';
 import type { AdminListener } from './admin/server.js';
 import type { Health } from './health.js';
 import type { Listener } from './listener.js';
@@ -33,14 +34,14 @@ export interface GateProcess {
 
 /** What a service manager asks of a gate: become ready, reload, and drain. One at a time. */
 export class Lifecycle {
-  #busy: Promise<unknown> = Promise.resolve();
+  readonly #mutex = new Mutex();
   #draining = false;
 
   constructor(private readonly gate: GateProcess) {}
 
   /** Launches and appraises each server, so that a fault shows now and not at a call. */
   warm(): Promise<void> {
-    return this.#inTurn(async () => {
+    return this.#mutex.run(async () => {
       await Promise.all(this.gate.servers.all.map(({ gate }) => gate.warm()));
       this.gate.health.serving = !this.#draining;
     });
@@ -49,7 +50,7 @@ export class Lifecycle {
   /** Never rejects. What can't be taken leaves the old in force, and the log says why. */
   reload(read: () => Promise<Settings>): Promise<void> {
     const { log, telemetry, audit } = this.gate.shared;
-    return this.#inTurn(async () => {
+    return this.#mutex.run(async () => {
       if (this.#draining) return;
       const taken = await this.#reload(read).catch((error: unknown) => {
         log.warn(`${messageOf(error)} The gate runs on as it was.`);
@@ -80,7 +81,7 @@ export class Lifecycle {
       const message = `Draining for up to ${limits.drainSeconds} s: ${unfinished()}.`;
       log.info(`${message} A second signal stops at once.`, { event: 'drain' });
     }
-    await Promise.all([servers.drain(), this.#busy]);
+    await Promise.all([servers.drain(), this.#mutex.idle()]);
     if (servers.unfinished > 0) log.warn(`Stopping with ${unfinished()} (limits.drainSeconds).`);
   }
 
@@ -100,11 +101,5 @@ export class Lifecycle {
     const taken = await servers.reload(settings);
     await admin.announce();
     return taken;
-  }
-
-  #inTurn(work: () => Promise<void>): Promise<void> {
-    const done = this.#busy.then(work);
-    this.#busy = done.catch(() => undefined);
-    return done;
   }
 }

@@ -3,7 +3,6 @@ import { isIP } from 'node:net';
 import { AcleError } from '../../src/core/errors/errors.js';
 import type { Log } from '../../src/core/errors/log.js';
 import { homeKey } from '../../src/core/identity/keys.js';
-import { storedLogin } from '../../src/core/identity/oauth/stored-login.js';
 import { makeProof } from '../../src/core/identity/proof.js';
 import { own } from '../../src/core/json/json.js';
 import { normaliseEndpoint, splitEndpoint } from '../../src/core/manifest/endpoint.js';
@@ -92,6 +91,7 @@ export async function remoteOf(
       headerValue(name, String(value)),
     ]),
   );
+  const { storedLogin } = await import('../../src/core/identity/oauth/stored-login.js');
   const login = 'authorization' in fixed ? undefined : await storedLogin(home, url.href);
   const credentials: RemoteCredentials = {
     async headers(method, target) {

@@ -1,4 +1,4 @@
-import { serverName } from '../core/identity/oauth/address.js';
+import { serverName } from '../core/http/secure-url.js';
 import { logOut } from '../core/identity/oauth/login.js';
 import { Home } from '../core/storage/home.js';
 import { AcleCommand } from '../ui/command.js';

@@ -5,6 +5,7 @@ import { openListener, urlsOf } from '../../gate-runtime/process/listener.js';
 import { AcleError, asAcleError } from '../core/errors/errors.js';
 import { type Front, HostConversation } from '../core/host/conversation.js';
 import { isLoopbackHost, parseListenAddress } from '../core/http/listen.js';
+import { bearerToken } from '../core/identity/access-token.js';
 import { builtInAuthority } from '../core/identity/authority.js';
 import { homeKey } from '../core/identity/keys.js';
 import { digestBytes } from '../core/json/digest.js';
@@ -40,7 +41,7 @@ export async function serveConnect(
   const authority = builtInAuthority(key, urls, Date.now);
 
   const authenticate = async ({ headers }: IncomingMessage): Promise<Visitor<undefined>> => {
-    const [, token] = /^Bearer +(\S+)$/i.exec(headers.authorization ?? '') ?? [];
+    const token = bearerToken(headers.authorization);
     try {
       if (token === undefined) {
         throw new AcleError('token_invalid', `Send the token of "acle token --gate ${urls[0]}".`);

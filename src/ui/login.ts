@@ -3,7 +3,7 @@ import { spawn } from 'node:child_process';
 import { Args, Flags } from '@oclif/core';
 
 import { AcleError } from '../core/errors/errors.js';
-import { secureUrl } from '../core/identity/oauth/address.js';
+import { secureUrl } from '../core/http/secure-url.js';
 import { printable } from '../core/text/text.js';
 import { say } from './output.js';
 

@@ -19,7 +19,7 @@ import * as library from '../../src/index.js';
 import { issuerService } from '../../src/services/issuer/service.js';
 import { serveRegistry } from '../../src/services/registry/server.js';
 import { listenFor } from '../../src/services/signed-api/listener.js';
-import { loadTerms } from '../../src/services/signed-api/terms.js';
+import { loadServiceRules } from '../../src/services/signed-api/rules.js';
 import { verifierService } from '../../src/services/verifier/service.js';
 import { ROOT, scratch } from '../support/cli.js';
 import { loopback } from '../support/loopback.js';
@@ -147,7 +147,12 @@ async function listeners() {
 
   await pinKeys(home, 'client', [await homeKey(home, 'gate')]);
   await pinKeys(home, 'verifier', [await homeKey(home, 'verifier')]);
-  const setup = { ...(await loadTerms(home, { manifest }, log)), home, clock: Date.now, log };
+  const setup = {
+    ...(await loadServiceRules(home, { manifest }, log)),
+    home,
+    clock: Date.now,
+    log,
+  };
   const serve = async (service) => listenFor(await service, ANY_LOOPBACK_PORT, undefined);
   const verifier = await serve(verifierService({ ...setup, makers: [] }));
   const issuer = await serve(

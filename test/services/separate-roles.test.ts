@@ -27,7 +27,7 @@ import { RemoteVerifier } from '../../src/core/signed-api/verifier-client.js';
 import { Home } from '../../src/core/storage/home.js';
 import { issuerService } from '../../src/services/issuer/service.js';
 import { listenFor } from '../../src/services/signed-api/listener.js';
-import { loadTerms } from '../../src/services/signed-api/terms.js';
+import { loadServiceRules } from '../../src/services/signed-api/rules.js';
 import { verifierService } from '../../src/services/verifier/service.js';
 import { scratch } from '../support/cli.js';
 import { loopback } from '../support/loopback.js';
@@ -59,7 +59,7 @@ async function start(role, { tls, trusts, policy, ...setup } = {}) {
   if (trusts) await pinKeys(home, 'verifier', [await homeKey(trusts, 'verifier')]);
   const warnings = [];
   const log = { info: () => undefined, warn: (line) => warnings.push(line) };
-  const terms = await loadTerms(home, { manifest: path, policy }, log);
+  const terms = await loadServiceRules(home, { manifest: path, policy }, log);
   const make = role === 'verifier' ? verifierService : issuerService;
   let [address, listener] = [ANY_LOOPBACK_PORT];
   const up = async () => {
@@ -167,7 +167,7 @@ describe('a separate Verifier', () => {
     await expect(appraise(own)).rejects.toMatchObject(refused('assurance_too_low', /not tpm/));
     writeFileSync(policy, 'format: 1\nid: fx\nversion: 1\n');
     await expect(
-      loadTerms(own.home, { manifest: own.path, policy }, silentLog),
+      loadServiceRules(own.home, { manifest: own.path, policy }, silentLog),
     ).rejects.toMatchObject({ code: 'policy_downgrade' });
   });
 

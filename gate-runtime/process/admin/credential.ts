@@ -1,6 +1,7 @@
 import { Type } from '@sinclair/typebox';
 
 import { AcleError } from '../../../src/core/errors/errors.js';
+import { bearerToken } from '../../../src/core/identity/access-token.js';
 import { keySet, TokenKind } from '../../../src/core/identity/jws.js';
 import type { PublicKey, SigningKey } from '../../../src/core/identity/keys.js';
 import { closed } from '../../../src/core/json/shape.js';
@@ -31,7 +32,7 @@ export function checkAdminCredential(
       'token_invalid',
       `The admin credential ${why}. Run acle with the gate's own ACLE_HOME.`,
     );
-  const [, jws] = /^Bearer (\S+)$/i.exec(header ?? '') ?? [];
+  const jws = bearerToken(header);
   if (jws === undefined) throw refuse('is missing');
   const { aud, exp } = ADMIN.verify(jws, keySet(key));
   if (aud !== gate) throw refuse('is for another gate');

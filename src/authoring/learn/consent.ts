@@ -4,6 +4,7 @@ import { isWithin } from '../../../gate-runtime/workload/disk.js';
 import { AcleError } from '../../core/errors/errors.js';
 import { coversEndpoint, normaliseEndpoint } from '../../core/manifest/endpoint.js';
 import { describeGrant } from '../../core/manifest/permissions.js';
+import { Mutex } from '../../core/platform/mutex.js';
 import { shellWord } from '../../core/text/shell-word.js';
 import { printable, quote } from '../../core/text/text.js';
 import type { Need } from './proposal.js';
@@ -39,7 +40,7 @@ export class Consent {
   readonly #endpoints: readonly string[];
   readonly #answers = new Map<string, Promise<boolean | undefined>>();
   readonly #declined = new Set<string>();
-  #last: Promise<unknown> = Promise.resolve();
+  readonly #mutex = new Mutex();
 
   /** `allowed` holds endpoints and folders, as `--allow` takes them. */
   constructor(
@@ -55,9 +56,8 @@ export class Consent {
   decide(need: Need, repeats = false): Promise<boolean | undefined> {
     if (this.#isAllowed(need)) return Promise.resolve(true);
     const key = keyOf(need);
-    const answer = this.#answers.get(key) ?? this.#last.then(() => this.#put(need, repeats));
+    const answer = this.#answers.get(key) ?? this.#mutex.run(() => this.#put(need, repeats));
     this.#answers.set(key, answer);
-    this.#last = answer.catch(() => undefined);
     return answer;
   }
 

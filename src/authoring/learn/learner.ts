@@ -8,6 +8,7 @@ import { AcleError, asAcleError } from '../../core/errors/errors.js';
 import { type JsonObject, objectOf, own } from '../../core/json/json.js';
 import { splitEndpoint } from '../../core/manifest/endpoint.js';
 import type { Answer } from '../../core/mcp/message.js';
+import { Mutex } from '../../core/platform/mutex.js';
 import { printable, quote, suggest } from '../../core/text/text.js';
 import { declarable, isConnection } from './attempts.js';
 import type { Consent } from './consent.js';
@@ -26,7 +27,7 @@ const MAX_LAUNCHES = 10;
 export class Learner {
   #run: LearnRun | undefined;
   #tool: string | undefined;
-  #turn: Promise<unknown> = Promise.resolve();
+  readonly #mutex = new Mutex();
   readonly #warned = new Set<string>();
   /** A lookup of one of these hosts says nothing that its connection has not. */
   readonly #dialled = new Set<string>();
@@ -43,18 +44,18 @@ export class Learner {
   }
 
   start(): Promise<Greeting> {
-    return this.#inTurn(async () => (await this.#launch(undefined)).greeting);
+    return this.#mutex.run(async () => (await this.#launch(undefined)).greeting);
   }
 
   /** What is not a call runs on the server's own permissions. */
   async request(method: string, params: JsonObject | undefined, asker: Asker): Promise<Answer> {
-    const run = await this.#inTurn(async () => this.running ?? this.#runFor(undefined));
+    const run = await this.#mutex.run(async () => this.running ?? this.#runFor(undefined));
     return run.peer.request(method, params, asker);
   }
 
   async call(params: JsonObject, asker?: Asker): Promise<Answer> {
     const tool = requireTool(params['name'], this.proposal);
-    return this.#inTurn(async () => {
+    return this.#mutex.run(async () => {
       for (let launches = 1; ; launches += 1) {
         const run = await this.#runFor(tool);
         const startedAt = Date.now();
@@ -80,7 +81,7 @@ export class Learner {
   }
 
   close(): Promise<void> {
-    return this.#inTurn(() => this.#retire());
+    return this.#mutex.run(() => this.#retire());
   }
 
   async #callOnce(
@@ -194,12 +195,6 @@ export class Learner {
       granted = true;
     }
     return granted;
-  }
-
-  #inTurn<T>(work: () => Promise<T>): Promise<T> {
-    const done = this.#turn.then(work);
-    this.#turn = done.catch(() => undefined);
-    return done;
   }
 
   #warnOnce(message: string): void {

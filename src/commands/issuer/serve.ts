@@ -6,7 +6,7 @@ import { readOauthSettings } from '../../core/identity/oauth/settings-file.js';
 import { Home } from '../../core/storage/home.js';
 import { issuerService } from '../../services/issuer/service.js';
 import { listenFor } from '../../services/signed-api/listener.js';
-import { loadTerms } from '../../services/signed-api/terms.js';
+import { loadServiceRules } from '../../services/signed-api/rules.js';
 import { AcleCommand } from '../../ui/command.js';
 import { oauthFlags, oauthFrom } from '../../ui/flags/oauth.js';
 import { serveUntilStopped, serviceFlags, tlsFrom } from '../../ui/flags/service.js';
@@ -47,11 +47,11 @@ export default class Serve extends AcleCommand {
       const cause = "A separate Issuer can't check the tokens of a gate's built-in authority.";
       throw new AcleError('usage', `${cause} Give both the same --oauth-issuer.`);
     }
-    const terms = await loadTerms(home, flags, log);
+    const rules = await loadServiceRules(home, flags, log);
     const setup = { home, gate: flags.gate, oauth: { issuer, ...checks }, clock: Date.now, log };
-    const service = await issuerService({ ...terms, ...setup });
+    const service = await issuerService({ ...rules, ...setup });
     const listener = await listenFor(service, address, tlsFrom(flags));
     const { url } = listener;
-    await serveUntilStopped(listener, terms.policy, () => this.report({ url }, () => print(url)));
+    await serveUntilStopped(listener, rules.policy, () => this.report({ url }, () => print(url)));
   }
 }

@@ -4,7 +4,7 @@ import { readCertificates } from '../../core/attestation/tpm/certificate.js';
 import { parseListenAddress } from '../../core/http/listen.js';
 import { Home } from '../../core/storage/home.js';
 import { listenFor } from '../../services/signed-api/listener.js';
-import { loadTerms } from '../../services/signed-api/terms.js';
+import { loadServiceRules } from '../../services/signed-api/rules.js';
 import { verifierService } from '../../services/verifier/service.js';
 import { AcleCommand } from '../../ui/command.js';
 import { serveUntilStopped, serviceFlags, tlsFrom } from '../../ui/flags/service.js';
@@ -32,10 +32,10 @@ export default class Serve extends AcleCommand {
     const [home, address] = [await Home.open(), parseListenAddress(flags.listen)];
     const file = flags['tpm-makers'];
     const makers = file === undefined ? [] : await readCertificates(file, 'list of TPM makers');
-    const terms = await loadTerms(home, flags, log);
-    const service = await verifierService({ ...terms, home, makers, clock: Date.now, log });
+    const rules = await loadServiceRules(home, flags, log);
+    const service = await verifierService({ ...rules, home, makers, clock: Date.now, log });
     const listener = await listenFor(service, address, tlsFrom(flags));
     const { url } = listener;
-    await serveUntilStopped(listener, terms.policy, () => this.report({ url }, () => print(url)));
+    await serveUntilStopped(listener, rules.policy, () => this.report({ url }, () => print(url)));
   }
 }

@@ -1,7 +1,11 @@
 import { LRUCache } from 'lru-cache';
 
 import { AcleError } from '../errors/errors.js';
-import type { TokenAuthority, VerifiedToken } from '../identity/access-token.js';
+import {
+  parseAuthorization,
+  type TokenAuthority,
+  type VerifiedToken,
+} from '../identity/access-token.js';
 import type { Principal } from '../identity/principal.js';
 import type { VerifiedProof } from '../identity/proof.js';
 import type { Clock } from '../platform/clock.js';
@@ -23,7 +27,7 @@ export async function checkToken(credentials: Credentials, trust: Trust): Promis
   if (boundKey === undefined) return { principal, token, credentials, proof: undefined };
 
   // RFC 9449 §7.2: the token's binding decides whether a proof is needed, not the caller.
-  if (scheme.toLowerCase() !== 'dpop') {
+  if (scheme !== 'DPoP') {
     const why = 'The access token is bound to a key. Send it with the DPoP scheme and a proof.';
     throw new AcleError('token_invalid', why);
   }
@@ -36,8 +40,8 @@ export async function checkToken(credentials: Credentials, trust: Trust): Promis
 
 /** Unverified. @throws `token_invalid` if the header holds none */
 export function tokenIn(authorization: string | undefined): { scheme: string; token: string } {
-  const [, scheme, token] = /^(Bearer|DPoP) +(\S+)$/i.exec(authorization ?? '') ?? [];
-  if (scheme !== undefined && token !== undefined) return { scheme, token };
+  const sent = parseAuthorization(authorization);
+  if (sent) return { scheme: sent.scheme, token: sent.value };
   const advice = 'Get one with "acle token" or "acle login".';
   throw new AcleError('token_invalid', `The request has no access token. ${advice}`);
 }

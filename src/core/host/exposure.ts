@@ -4,7 +4,7 @@ import { childPointer } from '../json/pointer.js';
 import { isAmong } from '../manifest/inspection.js';
 import type { Boundary } from '../policy/boundary.js';
 import { printable, quote } from '../text/text.js';
-import type { Terms } from './terms.js';
+import type { HostTerms } from './terms.js';
 
 /** The classes of data that one Host's model has been shown. It may repeat them in any words. */
 export class Exposure {
@@ -12,14 +12,14 @@ export class Exposure {
   readonly #seen = new Map<string, string>();
 
   /** A call counts from when it is sent, since even its progress and its errors are read. */
-  note({ signed }: Terms, { tool }: Boundary): void {
+  note({ signed }: HostTerms, { tool }: Boundary): void {
     for (const name of own(signed.manifest.tools, tool)?.data ?? []) {
       if (!this.#seen.has(name)) this.#seen.set(name, tool);
     }
   }
 
   /** @throws `data_flow_violation` if the call could reach what Host policy has closed by now */
-  check({ signed, policy }: Terms, { tool, downstream }: Boundary): void {
+  check({ signed, policy }: HostTerms, { tool, downstream }: Boundary): void {
     for (const [name, reader] of this.#seen) {
       const only = own(policy.document.afterReading, name);
       if (only === undefined) continue;

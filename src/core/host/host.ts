@@ -15,7 +15,7 @@ import { GateLink } from './gate-link.js';
 import { hopBoundary } from './hop.js';
 import { Leases } from './leases.js';
 import { OpenCall } from './open-call.js';
-import { hostBoundary, type Terms } from './terms.js';
+import { hostBoundary, type HostTerms } from './terms.js';
 import type { Wire } from './wire.js';
 
 const MAX_ATTEMPTS = 3;
@@ -52,14 +52,14 @@ export interface Caller {
 export interface HostParts {
   readonly wire: Wire;
   readonly gateKeys: KeySet;
-  readonly terms: Terms;
+  readonly terms: HostTerms;
   /** Checks the gate's manifest again, which a restart may have changed. */
-  reloadTerms(): Promise<Terms>;
+  reloadTerms(): Promise<HostTerms>;
 }
 
 /** The Host: compiles a call's boundary, gets its lease, proves its key and checks its receipt. */
 export class Host {
-  #terms: Terms;
+  #terms: HostTerms;
   readonly #leases: Leases;
   readonly #exposure = new Exposure();
   /** The tools for which the provider has asked more than Host policy foresaw. */
@@ -71,7 +71,7 @@ export class Host {
     this.#leases = new Leases(parts.wire.clock);
   }
 
-  get terms(): Terms {
+  get terms(): HostTerms {
     return this.#terms;
   }
 

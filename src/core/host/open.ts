@@ -12,7 +12,7 @@ import type { Home } from '../storage/home.js';
 import { claimedPrincipal } from './claimed-principal.js';
 import { Host } from './host.js';
 import { fetchManifest, fetchReceiptKeys } from './published.js';
-import { loadTerms, type Terms } from './terms.js';
+import { loadTerms, type HostTerms } from './terms.js';
 
 export interface HostOptions {
   readonly url: URL;
@@ -38,7 +38,7 @@ export async function openHost(options: HostOptions): Promise<Host> {
   const client = new HttpClient(messageBytes + 1024 * 1024);
   try {
     const tokens = await tokensFor(options);
-    const reloadTerms = async (): Promise<Terms> => {
+    const reloadTerms = async (): Promise<HostTerms> => {
       const { signed } = options;
       const published = signed ? { signed, caveats: [] } : await fetchManifest(url, client, home);
       const principal = claimedPrincipal((await tokens.token()).value);

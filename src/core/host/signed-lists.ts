@@ -2,7 +2,7 @@ import type { Principal } from '../identity/principal.js';
 import { isArray, type JsonObject, objectOf, own } from '../json/json.js';
 import { LISTS, type ListKind, signedForm } from '../manifest/pinned.js';
 import { mayCall } from '../policy/compile.js';
-import type { Terms } from './terms.js';
+import type { HostTerms } from './terms.js';
 
 const KINDS: readonly ListKind[] = ['tools', 'prompts', 'resourceTemplates'];
 
@@ -18,7 +18,7 @@ export function signedList(
   kind: ListKind,
   result: JsonObject,
   revision: string,
-  { signed, policy }: Terms,
+  { signed, policy }: HostTerms,
   principal: Principal,
 ): { result: JsonObject; complete: boolean } {
   const listed = isArray(result[kind]) ? result[kind].map(objectOf) : [];

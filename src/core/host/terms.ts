@@ -9,7 +9,7 @@ import { loadPolicy, type Policy } from '../policy/load.js';
 import type { Home } from '../storage/home.js';
 
 /** The manifest that a Host has accepted, and its own policy for it. */
-export interface Terms {
+export interface HostTerms {
   readonly signed: VerifiedManifest;
   readonly policy: Policy;
   /** What the gate says that it does not enforce on this server. */
@@ -17,11 +17,11 @@ export interface Terms {
 }
 
 export async function loadTerms(
-  { signed, caveats }: Omit<Terms, 'policy'>,
+  { signed, caveats }: Omit<HostTerms, 'policy'>,
   policyFile: string | undefined,
   principal: Principal,
   home: Home,
-): Promise<Terms> {
+): Promise<HostTerms> {
   const policy = await loadPolicy(policyFile, 'host', signed.manifest);
   if (policyFile === undefined) return { signed, policy, caveats };
   // A low-risk call shows the gate no Host policy, so the Host itself must notice a downgrade.
@@ -37,7 +37,7 @@ export async function loadTerms(
 
 /** What Host policy allows of a call. @throws if the call itself is outside that */
 export function hostBoundary(
-  { signed, policy }: Terms,
+  { signed, policy }: HostTerms,
   call: { tool: string; arguments: JsonObject; principal: Principal },
 ): Boundary {
   try {

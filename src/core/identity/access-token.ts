@@ -1,3 +1,4 @@
+import type { Clock } from '../platform/clock.js';
 import type { Principal } from './principal.js';
 
 export interface VerifiedToken {
@@ -36,4 +37,34 @@ export interface TokenSource {
 
 export function fixedToken(value: string): TokenSource {
   return { token: () => Promise.resolve({ value, scheme: 'Bearer' }), discard: () => undefined };
+}
+
+/** Makes a token when one is first needed, and a new one after `renewAfterMs` or a rejection. */
+export function renewedTokens(
+  mint: (now: number) => string,
+  renewAfterMs: number,
+  clock: Clock,
+): TokenSource {
+  let value = '';
+  let renewAt = 0;
+  return {
+    token: () => {
+      const now = clock();
+      if (now >= renewAt) [value, renewAt] = [mint(now), now + renewAfterMs];
+      return Promise.resolve({ value, scheme: 'Bearer' });
+    },
+    discard: () => (renewAt = 0),
+  };
+}
+
+/** The unverified token in an `Authorization` header (RFC 6750 §2.1, RFC 9449 §7.1). */
+export function parseAuthorization(header: string | undefined): AccessToken | undefined {
+  const [, bearer, value] = /^(?:(Bearer)|DPoP) +(\S+)$/i.exec(header ?? '') ?? [];
+  return value === undefined ? undefined : { value, scheme: bearer ? 'Bearer' : 'DPoP' };
+}
+
+/** For a receiver that checks no DPoP proof, and so must not accept that scheme. */
+export function bearerToken(header: string | undefined): string | undefined {
+  const token = parseAuthorization(header);
+  return token?.scheme === 'Bearer' ? token.value : undefined;
 }

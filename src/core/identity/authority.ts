@@ -4,7 +4,12 @@ import { AcleError } from '../errors/errors.js';
 import { randomId } from '../json/digest.js';
 import type { Clock } from '../platform/clock.js';
 import { quote } from '../text/text.js';
-import type { TokenAuthority, TokenSource, VerifiedToken } from './access-token.js';
+import {
+  renewedTokens,
+  type TokenAuthority,
+  type TokenSource,
+  type VerifiedToken,
+} from './access-token.js';
 import { keySet, TokenKind } from './jws.js';
 import type { PublicKey, SigningKey } from './keys.js';
 import { type Principal, principalId } from './principal.js';
@@ -64,19 +69,9 @@ export function mintedTokens(
   key: SigningKey,
   clock: Clock,
 ): TokenSource {
-  let value = '';
-  let renewAt = 0;
-  return {
-    token: () => {
-      const now = clock();
-      if (now >= renewAt) {
-        value = mintToken({ ...grant, lifetimeSeconds: RENEWED_LIFETIME_SECONDS }, key, now);
-        renewAt = now + RENEWED_LIFETIME_SECONDS * 500;
-      }
-      return Promise.resolve({ value, scheme: 'Bearer' });
-    },
-    discard: () => (renewAt = 0),
-  };
+  const lifetimeSeconds = RENEWED_LIFETIME_SECONDS;
+  const mint = (now: number): string => mintToken({ ...grant, lifetimeSeconds }, key, now);
+  return renewedTokens(mint, lifetimeSeconds * 500, clock);
 }
 
 export function builtInAuthority(

@@ -1,13 +1,13 @@
 import { type Static, Type } from '@sinclair/typebox';
 
 import { AcleError } from '../errors/errors.js';
+import { serverName } from '../http/secure-url.js';
 import { canonicalJson, isArray, type Json, objectOf } from '../json/json.js';
 import { oneOf } from '../json/shape.js';
 import type { Home } from '../storage/home.js';
 import { Records } from '../storage/records.js';
 import { quote } from '../text/text.js';
 import { importPublicKey, PublicJwk, type PublicKey } from './keys.js';
-import { serverName } from './oauth/address.js';
 
 /** A `client` is a gate or an Issuer that may call this home's Verifier or Issuer service. */
 export const TRUSTED_ROLES = ['gate', 'verifier', 'issuer', 'client'] as const;

@@ -1,10 +1,11 @@
 import { messageOf } from '../errors/errors.js';
 import type { Log } from '../errors/log.js';
+import { Mutex } from '../platform/mutex.js';
 import type { Policy } from './policy.js';
 
 /** The policy in force in a long-running process. */
 export class LivePolicy {
-  #reloading: Promise<unknown> = Promise.resolve();
+  readonly #mutex = new Mutex();
 
   /** `load` reads the file and has the ledger note its version, so a downgrade fails it too. */
   static async open(load: () => Promise<Policy>, log: Log): Promise<LivePolicy> {
@@ -24,9 +25,7 @@ export class LivePolicy {
   /** Whether the file was taken. If it wasn't, the log says why and the old policy stays. */
   reload(): Promise<boolean> {
     // One at a time, or a slow read of an older file could finish last.
-    const outcome = this.#reloading.then(() => this.#replace());
-    this.#reloading = outcome;
-    return outcome;
+    return this.#mutex.run(() => this.#replace());
   }
 
   async #replace(): Promise<boolean> {

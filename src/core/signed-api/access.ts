@@ -1,6 +1,6 @@
 import { readCertificates } from '../attestation/tpm/certificate.js';
+import { secureUrl } from '../http/secure-url.js';
 import { homeKey } from '../identity/keys.js';
-import { secureUrl } from '../identity/oauth/address.js';
 import { PinnedKeys } from '../identity/pinned-keys.js';
 import type { Clock } from '../platform/clock.js';
 import type { Home } from '../storage/home.js';

@@ -1,6 +1,7 @@
 import { Type } from '@sinclair/typebox';
 
 import { AcleError } from '../errors/errors.js';
+import { bearerToken } from '../identity/access-token.js';
 import { type KeySet, TokenKind } from '../identity/jws.js';
 import type { SigningKey } from '../identity/keys.js';
 import { digestBytes, randomId } from '../json/digest.js';
@@ -44,7 +45,7 @@ export class Callers {
 
   /** Checks all but the body, which is not read for a stranger. Gives the body's signed digest. */
   admit(authorization: string | undefined, path: string, clients: KeySet, now: number): string {
-    const [, jws] = /^Bearer (\S+)$/.exec(authorization ?? '') ?? [];
+    const jws = bearerToken(authorization);
     if (jws === undefined) throw refuse('is not signed. Call through a gate.');
     const { kid } = CALL.header(jws);
     if (typeof kid !== 'string' || clients.get(kid) === undefined) {

@@ -2,15 +2,15 @@ import type { Static, TSchema } from '@sinclair/typebox';
 import { Agent, request } from 'undici';
 
 import { AcleError, isErrorCode, messageOf, systemCode } from '../errors/errors.js';
+import { secureUrl, serverName } from '../http/secure-url.js';
 import type { SigningKey } from '../identity/keys.js';
-import { secureUrl, serverName } from '../identity/oauth/address.js';
 import type { PinnedKeys } from '../identity/pinned-keys.js';
 import { type Json, type JsonObject, stringifyJson } from '../json/json.js';
 import { parseJson } from '../json/parse-json.js';
 import type { Clock } from '../platform/clock.js';
 import { printable } from '../text/text.js';
 import { signCall } from './call.js';
-import { failureShape, type Route, type ServiceName } from './route.js';
+import { failureShape, type ServiceRoute, type ServiceName } from './route.js';
 
 /** Longer than an Issuer waits for its OAuth provider, so that its own message gets through. */
 const TIMEOUT_MS = 20_000;
@@ -44,7 +44,7 @@ export class ServiceClient {
   }
 
   async call<In extends TSchema, Out extends TSchema>(
-    route: Route<In, Out>,
+    route: ServiceRoute<In, Out>,
     input: Static<In> & JsonObject,
   ): Promise<Static<Out>> {
     const { status, answer } = await this.#post(route.path, stringifyJson(input));

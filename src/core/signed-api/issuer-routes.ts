@@ -1,9 +1,9 @@
 import { Type } from '@sinclair/typebox';
 
 import { Application } from '../admission/issue-lease.js';
-import { Route } from './route.js';
+import { ServiceRoute } from './route.js';
 
-export const ISSUE = new Route(
+export const ISSUE = new ServiceRoute(
   '/v1/lease',
   "Apply for a lease with the caller's access token and an appraisal. The lease is a JWS.",
   Application,

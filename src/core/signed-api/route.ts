@@ -7,7 +7,7 @@ import { AnyObject, Shape } from '../json/shape.js';
 export type ServiceName = 'Verifier' | 'Issuer';
 
 /** One POST route. Server, client and OpenAPI description are all made from this. */
-export class Route<In extends TSchema = TSchema, Out extends TSchema = TSchema> {
+export class ServiceRoute<In extends TSchema = TSchema, Out extends TSchema = TSchema> {
   readonly request: Shape<In>;
   readonly response: Shape<Out>;
 
@@ -34,7 +34,7 @@ export class Route<In extends TSchema = TSchema, Out extends TSchema = TSchema> 
 }
 
 export interface Handler {
-  readonly route: Route;
+  readonly route: ServiceRoute;
   serve(input: Json): Promise<JsonObject>;
 }
 

@@ -1,9 +1,9 @@
 import { cachedAuthority } from '../../core/admission/check-token.js';
 import { LocalIssuer } from '../../core/admission/issue-lease.js';
 import type { Log } from '../../core/errors/log.js';
+import { secureUrl, serverName } from '../../core/http/secure-url.js';
 import { publishedKeys } from '../../core/identity/key-rotation.js';
 import { homeKey } from '../../core/identity/keys.js';
-import { secureUrl, serverName } from '../../core/identity/oauth/address.js';
 import { oidcAuthority } from '../../core/identity/oauth/provider.js';
 import type { OauthSettings } from '../../core/identity/oauth/settings.js';
 import { PinnedKeys } from '../../core/identity/pinned-keys.js';
@@ -13,13 +13,13 @@ import type { Policy } from '../../core/policy/load.js';
 import { toJwks } from '../../core/receipt/gate-keys.js';
 import { ISSUE } from '../../core/signed-api/issuer-routes.js';
 import type { Home } from '../../core/storage/home.js';
+import type { ServiceRules } from '../signed-api/rules.js';
 import { Service } from '../signed-api/server.js';
-import type { Terms } from '../signed-api/terms.js';
 
 /** The largest message that a gate takes by default, and room for the token and the appraisal. */
 const MAX_REQUEST_BYTES = DEFAULT_LIMITS.messageBytes + (1 << 20);
 
-export interface IssuerSetup extends Terms {
+export interface IssuerSetup extends ServiceRules {
   readonly home: Home;
   /** The URL of the one gate that the leases are for. */
   readonly gate: string;

@@ -2,7 +2,7 @@ import { type TSchema, Type } from '@sinclair/typebox';
 
 import type { Json, JsonObject } from '../../core/json/json.js';
 import { parseJson } from '../../core/json/parse-json.js';
-import { failureShape, type Route, type ServiceName } from '../../core/signed-api/route.js';
+import { failureShape, type ServiceRoute, type ServiceName } from '../../core/signed-api/route.js';
 
 const FAILURES = {
   400: 'The request is malformed.',
@@ -31,7 +31,7 @@ const OPEN_ROUTES = {
 };
 
 /** An OpenAPI 3.1 description, from the schemas that check the requests. */
-export function describeService(name: ServiceName, routes: readonly Route[]): JsonObject {
+export function describeService(name: ServiceName, routes: readonly ServiceRoute[]): JsonObject {
   const open = Object.entries(OPEN_ROUTES).map(([path, summary]): [string, Json] => {
     const responses = { 200: { description: summary, ...body(Type.Object({})) } };
     return [path, { get: { summary, security: [], responses } }];
@@ -46,7 +46,7 @@ export function describeService(name: ServiceName, routes: readonly Route[]): Js
   };
 }
 
-function operation({ summary, request, response }: Route): JsonObject {
+function operation({ summary, request, response }: ServiceRoute): JsonObject {
   const failures = Object.entries(FAILURES).map(([status, description]): [string, Json] => [
     status,
     { description, ...body(failureShape.schema) },

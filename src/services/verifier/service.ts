@@ -25,13 +25,13 @@ import {
   FINISH_ENROLMENT,
 } from '../../core/signed-api/verifier-routes.js';
 import type { Home } from '../../core/storage/home.js';
+import type { ServiceRules } from '../signed-api/rules.js';
 import { Service } from '../signed-api/server.js';
-import type { Terms } from '../signed-api/terms.js';
 
 const MAX_REQUEST_BYTES = 1 << 20;
 const ENROLMENT_MS = 300_000;
 
-export interface VerifierSetup extends Terms {
+export interface VerifierSetup extends ServiceRules {
   readonly home: Home;
   /** The authorities whose EK certificates count. With none, no TPM can ask to be enrolled. */
   readonly makers: readonly X509Certificate[];

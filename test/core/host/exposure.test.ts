@@ -1,7 +1,7 @@
 import { describe, expect, it } from 'vitest';
 
 import { Exposure } from '../../../src/core/host/exposure.js';
-import type { Terms } from '../../../src/core/host/terms.js';
+import type { HostTerms } from '../../../src/core/host/terms.js';
 import type { Boundary } from '../../../src/core/policy/boundary.js';
 import { DESK, outcome, policyOf, refusal } from '../../support/policy.js';
 
@@ -20,7 +20,7 @@ async function after(earlier: string[], server?: { endpoints: string[] }) {
     'host',
     manifest,
   );
-  const terms = { signed: { manifest }, policy } as Terms;
+  const terms = { signed: { manifest }, policy } as HostTerms;
   const exposure = new Exposure();
   for (const tool of earlier) exposure.note(terms, { tool } as Boundary);
   return (downstream: string[]) =>

@@ -4,6 +4,7 @@ import { join } from 'node:path';
 
 import { AcleError } from '../../errors/errors.js';
 import { digestBytes } from '../../json/digest.js';
+import { Mutex } from '../../platform/mutex.js';
 import { withLock } from '../../storage/lock.js';
 import { quote } from '../../text/text.js';
 
@@ -35,7 +36,7 @@ export interface Turn {
 
 /** Runs tpm2-tools against one TPM, a turn at a time. */
 export class Tools {
-  #queue: Promise<unknown> = Promise.resolve();
+  readonly #mutex = new Mutex();
   /** A resource manager keeps its clients apart, and cleans up after them. */
   readonly #managed: boolean;
 
@@ -50,11 +51,9 @@ export class Tools {
   take<T>(work: (turn: Turn) => Promise<T>): Promise<T> {
     // The lock is not in the home, since processes with different homes can share a TPM.
     const name = `acle-tpm-${process.getuid?.() ?? 0}-${digestBytes(this.tcti).slice(-16)}`;
-    const done = this.#queue.then(() =>
+    return this.#mutex.run(() =>
       this.#managed ? this.#turn(work) : withLock(join(tmpdir(), name), () => this.#turn(work)),
     );
-    this.#queue = done.catch(() => undefined);
-    return done;
   }
 
   async #turn<T>(work: (turn: Turn) => Promise<T>): Promise<T> {

@@ -1,9 +1,9 @@
 import * as oauth from 'oauth4webapi';
 
 import { AcleError } from '../../errors/errors.js';
+import { referredUrl } from '../../http/secure-url.js';
 import { isObject, type JsonObject } from '../../json/json.js';
 import { quote } from '../../text/text.js';
-import { referredUrl } from './address.js';
 import { exchange } from './request.js';
 
 type Endpoint =

@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import * as oauth from 'oauth4webapi';
 
 import { AcleError } from '../../errors/errors.js';
-import { referredUrl } from './address.js';
+import { referredUrl } from '../../http/secure-url.js';
 import { endpointOf, stringsOf } from './discovery.js';
 import type { Tokens } from './login-file.js';
 import type { RedirectListener } from './redirect-listener.js';

@@ -6,11 +6,11 @@ import { type Static, Type } from '@sinclair/typebox';
 import { isNewer, newerError, refuseNewerFile } from '../../config/format-version.js';
 import { parseUserJson, reasonOf } from '../../config/user-file.js';
 import { AcleError, systemCode } from '../../errors/errors.js';
+import { serverName } from '../../http/secure-url.js';
 import { digestBytes } from '../../json/digest.js';
 import { oneOf, Shape } from '../../json/shape.js';
 import type { Home } from '../../storage/home.js';
 import { replaceFile } from '../../storage/write-file.js';
-import { serverName } from './address.js';
 
 const FORMAT = 1;
 

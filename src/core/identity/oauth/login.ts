@@ -5,10 +5,10 @@ import type { AuthorizationServer } from 'oauth4webapi';
 
 import { AcleError } from '../../errors/errors.js';
 import type { Log } from '../../errors/log.js';
+import { referredUrl, secureUrl, serverName } from '../../http/secure-url.js';
 import type { Home } from '../../storage/home.js';
 import { withLock } from '../../storage/lock.js';
 import { quote } from '../../text/text.js';
-import { referredUrl, secureUrl, serverName } from './address.js';
 import { knownClient, registerClient } from './client.js';
 import { discoverProvider, endpointOf, stringsOf } from './discovery.js';
 import { browserFlow, deviceFlow, type RequestContext } from './flows.js';

@@ -1,7 +1,7 @@
 import { AcleError } from '../../errors/errors.js';
+import { referredUrl, serverName } from '../../http/secure-url.js';
 import type { JsonObject } from '../../json/json.js';
 import { quote } from '../../text/text.js';
-import { referredUrl, serverName } from './address.js';
 import { fetchDocument, stringsOf } from './discovery.js';
 import { send } from './request.js';
 

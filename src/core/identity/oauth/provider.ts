@@ -1,13 +1,13 @@
 import { decodeJwt, decodeProtectedHeader } from 'jose';
 
 import { AcleError } from '../../errors/errors.js';
+import { secureUrl } from '../../http/secure-url.js';
 import { isObject, type Json, type JsonObject, own } from '../../json/json.js';
 import { valueAt } from '../../json/pointer.js';
 import { Shape } from '../../json/shape.js';
 import type { Clock } from '../../platform/clock.js';
 import type { TokenAuthority, VerifiedToken } from '../access-token.js';
 import { leavesOutGroups, principalId } from '../principal.js';
-import { secureUrl } from './address.js';
 import { stringsOf } from './discovery.js';
 import { ProviderKeys } from './provider-keys.js';
 import { OauthSettings } from './settings.js';

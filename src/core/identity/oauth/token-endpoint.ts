@@ -9,7 +9,7 @@ import type { Client, Login, Tokens } from './login-file.js';
 import { REQUEST_OPTIONS } from './request.js';
 
 /** Who asks which provider for what. */
-export interface Terms extends Pick<Login, 'resource' | 'client' | 'scopes' | 'dpop'> {
+export interface TokenRequest extends Pick<Login, 'resource' | 'client' | 'scopes' | 'dpop'> {
   readonly provider: oauth.AuthorizationServer;
 }
 
@@ -19,7 +19,7 @@ export class TokenEndpoint {
   readonly #options: oauth.TokenEndpointRequestOptions;
 
   private constructor(
-    readonly terms: Terms,
+    readonly terms: TokenRequest,
     private readonly clock: Clock,
     DPoP: oauth.DPoPHandle | undefined,
   ) {
@@ -27,7 +27,7 @@ export class TokenEndpoint {
     this.#options = { ...REQUEST_OPTIONS, DPoP };
   }
 
-  static async open(home: Home, terms: Terms, clock: Clock): Promise<TokenEndpoint> {
+  static async open(home: Home, terms: TokenRequest, clock: Clock): Promise<TokenEndpoint> {
     return new TokenEndpoint(terms, clock, terms.dpop ? await prover(home) : undefined);
   }
 

@@ -2,6 +2,7 @@ import { AcleError } from '../../errors/errors.js';
 import type { Log } from '../../errors/log.js';
 import { randomId } from '../../json/digest.js';
 import type { Clock } from '../../platform/clock.js';
+import { Mutex } from '../../platform/mutex.js';
 import type { Home } from '../../storage/home.js';
 import type { RedisAddress } from './address.js';
 import { JOIN, PULL, RAISE } from './epoch-scripts.js';
@@ -23,7 +24,7 @@ export class Store {
   #serial = 0;
   #spendSerial = 0;
   #joining: Promise<void> | undefined;
-  #pulling: Promise<void> = Promise.resolve();
+  readonly #mutex = new Mutex();
   #timer: NodeJS.Timeout | undefined;
   #closed = false;
   readonly #keys: readonly string[];
@@ -69,8 +70,7 @@ export class Store {
 
   /** Copies to disk what any replica has changed. */
   pull(): Promise<void> {
-    const next = (): Promise<void> => this.#pull();
-    return (this.#pulling = this.#pulling.then(next, next));
+    return this.#mutex.run(() => this.#pull());
   }
 
   async close(): Promise<void> {
@@ -79,7 +79,7 @@ export class Store {
     this.#closed = true;
     clearTimeout(this.#timer);
     this.link.close();
-    await Promise.allSettled([this.#pulling, this.#joining]);
+    await Promise.allSettled([this.#mutex.idle(), this.#joining]);
     this.mirror.close();
   }
 

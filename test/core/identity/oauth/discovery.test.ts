@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest';
 
-import { referredUrl, secureUrl } from '../../../../src/core/identity/oauth/address.js';
+import { referredUrl, secureUrl } from '../../../../src/core/http/secure-url.js';
 import { discoverProvider } from '../../../../src/core/identity/oauth/discovery.js';
 import { logIn } from '../../../../src/core/identity/oauth/login.js';
 import { discoverResource } from '../../../../src/core/identity/oauth/protected-resource.js';

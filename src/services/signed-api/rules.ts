@@ -7,16 +7,16 @@ import { loadPolicy, type Policy } from '../../core/policy/load.js';
 import type { Home } from '../../core/storage/home.js';
 
 /** What a service judges by. It reads both itself, and takes neither from the gate. */
-export interface Terms {
+export interface ServiceRules {
   readonly signed: VerifiedManifest;
   readonly policy: LivePolicy;
 }
 
-export async function loadTerms(
+export async function loadServiceRules(
   home: Home,
   files: { readonly manifest: string; readonly policy?: string },
   log: Log,
-): Promise<Terms> {
+): Promise<ServiceRules> {
   const signed = await loadManifest(files.manifest, home);
   const load = async (): Promise<Policy> => {
     const policy = await loadPolicy(files.policy, 'provider', signed.manifest);

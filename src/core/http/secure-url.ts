@@ -1,5 +1,5 @@
-import { AcleError, type ErrorCode } from '../../errors/errors.js';
-import { quote } from '../../text/text.js';
+import { AcleError, type ErrorCode } from '../errors/errors.js';
+import { quote } from '../text/text.js';
 
 function isLoopback({ hostname }: URL): boolean {
   return /^(localhost|127\.\d+\.\d+\.\d+|\[::1\])$/.test(hostname);

@@ -1,0 +1,15 @@
+/** Runs asynchronous jobs one at a time, in order. A job that fails doesn't stop the next one. */
+export class Mutex {
+  #last: Promise<unknown> = Promise.resolve();
+
+  run<T>(job: () => Promise<T>): Promise<T> {
+    const done = this.#last.then(job);
+    this.#last = done.catch(() => undefined);
+    return done;
+  }
+
+  /** Resolves when the jobs that were queued so far have ended. */
+  idle(): Promise<unknown> {
+    return this.#last;
+  }
+}
