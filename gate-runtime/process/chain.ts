@@ -1,9 +1,8 @@
-import { Agent, request } from 'undici';
-
 import { AcleError, asAcleError } from '../../src/core/errors/errors.js';
 import type { Log } from '../../src/core/errors/log.js';
 import { parseGateUrl } from '../../src/core/host/gate-url.js';
 import type { Host } from '../../src/core/host/host.js';
+import { HttpClient } from '../../src/core/http/client.js';
 import { bearerToken } from '../../src/core/identity/access-token.js';
 import { trustedKeys } from '../../src/core/identity/trusted-keys.js';
 import { isArray, objectOf } from '../../src/core/json/json.js';
@@ -65,18 +64,22 @@ export class UpstreamGate {
 
 /** One GET, with no credentials. Nothing if the server is down or still starting. */
 async function publishesGateKey(url: URL): Promise<boolean | undefined> {
-  const dispatcher = new Agent({ maxResponseSize: PROBE_BYTES });
+  const client = new HttpClient({ maxBytes: PROBE_BYTES });
   try {
-    const signal = AbortSignal.timeout(PROBE_MS);
-    const { statusCode, headers, body } = await request(`${url.href}/keys`, { dispatcher, signal });
-    body.on('error', () => undefined);
-    if (statusCode >= 500) return undefined;
-    if (statusCode !== 200 || !String(headers['content-type']).includes('json')) return false;
-    const { keys } = objectOf(parseJson(await body.text()));
+    const { status, body } = await client.send({
+      url: new URL(`${url.href}/keys`),
+      method: 'GET',
+      signal: AbortSignal.timeout(PROBE_MS),
+      bodyLimit: (code, { 'content-type': type }) =>
+        code === 200 && String(type).includes('json') ? PROBE_BYTES : 'unread',
+    });
+    if (status >= 500) return undefined;
+    if (body.length === 0) return false;
+    const { keys } = objectOf(parseJson(body.toString()));
     return isArray(keys) && keys.some((key) => objectOf(key)['acle_role'] === 'gate');
   } catch {
     return undefined;
   } finally {
-    await dispatcher.destroy();
+    await client.close();
   }
 }

@@ -1,9 +1,9 @@
 import { messageOf } from '../../src/core/errors/errors.js';
 import { sameJson } from '../../src/core/json/json.js';
+import type { Listener } from '../../src/core/mcp/http/listener.js';
 import { Mutex } from '../../src/core/platform/mutex.js';
 import type { AdminListener } from './admin/server.js';
 import type { Health } from './health.js';
-import type { Listener } from './listener.js';
 import type { Shared } from './served.js';
 import type { Servers } from './servers.js';
 import type { Settings } from './settings.js';

@@ -1,14 +1,15 @@
 import type { Log } from '../../src/core/errors/log.js';
 import { openLedger } from '../../src/core/ledger/open.js';
+import { type Handler, type Listener, openListener } from '../../src/core/mcp/http/listener.js';
 import { DEFAULT_LIMITS } from '../../src/core/mcp/limits.js';
 import { VERSION } from '../../src/core/platform/package.js';
 import type { Home } from '../../src/core/storage/home.js';
 import { AuditChain } from '../audit/chain.js';
+import { checkEncrypted, urlsOf } from './addresses.js';
 import { serveAdmin } from './admin/server.js';
 import { peerAddress, replicaFor } from './fleet.js';
 import { Health } from './health.js';
 import { type GateProcess, Lifecycle } from './lifecycle.js';
-import { checkEncrypted, type Handler, type Listener, openListener, urlsOf } from './listener.js';
 import type { Served, Shared } from './served.js';
 import { Servers } from './servers.js';
 import type { Settings } from './settings.js';

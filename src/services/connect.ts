@@ -1,7 +1,7 @@
 import { timingSafeEqual } from 'node:crypto';
 import type { IncomingMessage } from 'node:http';
 
-import { openListener, urlsOf } from '../../gate-runtime/process/listener.js';
+import { urlsOf } from '../../gate-runtime/process/addresses.js';
 import { AcleError, asAcleError } from '../core/errors/errors.js';
 import { type Front, HostConversation } from '../core/host/conversation.js';
 import { isLoopbackHost, parseListenAddress } from '../core/http/listen.js';
@@ -12,6 +12,7 @@ import { digestBytes } from '../core/json/digest.js';
 import { inputSchemasOf } from '../core/manifest/pinned.js';
 import { McpEndpoint, type Visitor } from '../core/mcp/http/endpoint.js';
 import { checkSite, HttpRefusal, refusal, sendFailure } from '../core/mcp/http/incoming.js';
+import { openListener } from '../core/mcp/http/listener.js';
 import { DEFAULT_LIMITS } from '../core/mcp/limits.js';
 import type { Home } from '../core/storage/home.js';
 

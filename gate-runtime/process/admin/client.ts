@@ -128,7 +128,10 @@ export class Admin {
   #clientFor({ certificate }: Listing): HttpClient {
     const client =
       this.#clients.get(certificate) ??
-      new HttpClient(MAX_BYTES, certificate === undefined ? undefined : trustOnly(certificate));
+      new HttpClient({
+        maxBytes: MAX_BYTES,
+        connect: certificate === undefined ? undefined : trustOnly(certificate),
+      });
     this.#clients.set(certificate, client);
     return client;
   }

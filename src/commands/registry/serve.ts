@@ -54,7 +54,7 @@ export default class Serve extends AcleCommand {
       const stopped = Promise.race([once(process, 'SIGINT'), once(process, 'SIGTERM')]);
       this.report({ url: registry.url }, () => print(registry.url));
       await stopped;
-      await registry.close();
+      registry.close();
     } finally {
       store.close();
     }

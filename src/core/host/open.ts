@@ -35,7 +35,7 @@ export async function openHost(options: HostOptions): Promise<Host> {
   const { url, home, log, patienceMs = 0, messageBytes = DEFAULT_LIMITS.messageBytes } = options;
   checkEncrypted(url);
   // Room for the receipt, on top of the largest answer that the gate lets through.
-  const client = new HttpClient(messageBytes + 1024 * 1024);
+  const client = new HttpClient({ maxBytes: messageBytes + 1024 * 1024, followsRedirects: true });
   try {
     const tokens = await tokensFor(options);
     const reloadTerms = async (): Promise<HostTerms> => {

@@ -1,6 +1,5 @@
-import type { Dispatcher } from 'undici';
-
 import { AcleError, messageOf } from '../errors/errors.js';
+import type { HttpClient } from '../http/client.js';
 import { isLoopbackHost } from '../http/listen.js';
 import { type Json, type JsonObject, objectOf, stringifyJson } from '../json/json.js';
 import { parseJson } from '../json/parse-json.js';
@@ -26,37 +25,45 @@ export interface Answer {
   readonly bytes: Buffer;
 }
 
-let proxy: Dispatcher | undefined;
+let client: HttpClient | undefined;
 
 /** One bounded exchange. Only a plain GET follows redirects, so no credential is sent on. */
 export async function exchange(url: URL, outgoing: Outgoing = {}): Promise<Answer> {
-  const { method, bearer, maxBytes = MAX_BYTES, timeoutMs = TIMEOUT_MS } = outgoing;
-  const signal = AbortSignal.timeout(timeoutMs);
+  const { method, body, bearer, maxBytes = MAX_BYTES, timeoutMs = TIMEOUT_MS } = outgoing;
+  const http = await import('../http/client.js');
+  client ??= new http.HttpClient({ maxBytes: MAX_BYTES, usesProxy: true });
+  const request = {
+    method: method ?? 'GET',
+    headers: {
+      'user-agent': `acle/${VERSION}`,
+      ...(body && { 'content-type': 'application/json' }),
+      ...(bearer && { authorization: `Bearer ${bearer}` }),
+    },
+    body: body && stringifyJson(body),
+    signal: AbortSignal.timeout(timeoutMs),
+    bodyLimit: (status: number) => (status === 200 ? maxBytes : MAX_BYTES),
+  };
   try {
     for (let at = url, hops = 0; hops <= MAX_REDIRECTS; hops += 1) {
-      const { statusCode: status, headers, body } = await send(at, outgoing, signal);
+      const { status, headers, body: bytes } = await client.send({ ...request, url: at });
       const { location } = headers;
       const moved = status >= 300 && status < 400 && typeof location === 'string';
-      if (!moved || method || bearer) {
-        return {
-          url,
-          status,
-          bytes: await readAtMost(body, status === 200 ? maxBytes : MAX_BYTES, url),
-        };
-      }
-      await body.dump();
+      if (!moved || method || bearer) return { url, status, bytes };
       at = followable(location, at);
     }
     throw new Error('it redirects too many times');
   } catch (error) {
-    if (error instanceof AcleError) throw error;
+    const failure = error instanceof http.HttpFailure ? error : undefined;
+    if (error instanceof AcleError && !failure) throw error;
+    if (failure?.code === 'limit_exceeded') {
+      const cause = `${shown(url)} sent more than expected: ${failure.reason}.`;
+      throw new AcleError('limit_exceeded', `${cause} Check the URL, or tell its owner.`);
+    }
     const advice = 'Check the URL and the network, then try again.';
-    throw signal.aborted
+    const reason = quote(failure?.reason ?? messageOf(error));
+    throw request.signal.aborted
       ? new AcleError('timeout', `${shown(url)} didn't answer within ${timeoutMs} ms. ${advice}`)
-      : new AcleError(
-          'unreachable',
-          `Can't reach ${shown(url)}: ${quote(messageOf(error))}. ${advice}`,
-        );
+      : new AcleError('unreachable', `Can't reach ${shown(url)}: ${reason}. ${advice}`);
   }
 }
 
@@ -106,36 +113,4 @@ export function describeAnswer(answer: Answer): string {
 /** Without its query, which may hold a signed token. */
 export function shown(url: URL): string {
   return url.origin + url.pathname;
-}
-
-async function send(
-  url: URL,
-  { method, body, bearer }: Outgoing,
-  signal: AbortSignal,
-): Promise<Dispatcher.ResponseData> {
-  const { EnvHttpProxyAgent, request } = await import('undici');
-  return request(url, {
-    method: method ?? 'GET',
-    headers: {
-      'user-agent': `acle/${VERSION}`,
-      ...(body && { 'content-type': 'application/json' }),
-      ...(bearer && { authorization: `Bearer ${bearer}` }),
-    },
-    body: body && stringifyJson(body),
-    signal,
-    ...(!isLoopbackHost(url.hostname) && { dispatcher: (proxy ??= new EnvHttpProxyAgent()) }),
-  });
-}
-
-async function readAtMost(body: AsyncIterable<Buffer>, limit: number, url: URL): Promise<Buffer> {
-  const chunks: Buffer[] = [];
-  let size = 0;
-  for await (const chunk of body) {
-    if ((size += chunk.length) > limit) {
-      const cause = `${shown(url)} sent more than the ${limit} bytes expected.`;
-      throw new AcleError('limit_exceeded', `${cause} Check the URL, or tell its owner.`);
-    }
-    chunks.push(chunk);
-  }
-  return Buffer.concat(chunks);
 }

@@ -1,7 +1,7 @@
 import type { Static, TSchema } from '@sinclair/typebox';
-import { Agent, request } from 'undici';
 
-import { AcleError, isErrorCode, messageOf, systemCode } from '../errors/errors.js';
+import { AcleError, isErrorCode } from '../errors/errors.js';
+import { HttpClient, HttpFailure } from '../http/client.js';
 import { secureUrl, serverName } from '../http/secure-url.js';
 import type { SigningKey } from '../identity/keys.js';
 import type { PinnedKeys } from '../identity/pinned-keys.js';
@@ -31,7 +31,7 @@ export interface ServiceAccess {
 export class ServiceClient {
   readonly #base: string;
   readonly #flag: string;
-  readonly #agent: Agent;
+  readonly #http: HttpClient;
 
   constructor(
     private readonly name: ServiceName,
@@ -40,7 +40,7 @@ export class ServiceClient {
     this.#flag = `--${name.toLowerCase()}`;
     this.#base = serverName(secureUrl(access.url, this.#flag));
     const connect = access.authorities && { ca: [...access.authorities] };
-    this.#agent = new Agent({ connect, connections: 32, maxResponseSize: MAX_ANSWER_BYTES });
+    this.#http = new HttpClient({ maxBytes: MAX_ANSWER_BYTES, connect, connections: 32 });
   }
 
   async call<In extends TSchema, Out extends TSchema>(
@@ -66,16 +66,17 @@ export class ServiceClient {
     const audience = serviceKeys.all.map(({ id }) => id);
     const authorization = signCall({ audience, path, body }, key, clock());
     try {
-      const response = await request(this.#base + path, {
+      const response = await this.#http.send({
+        url: new URL(this.#base + path),
         method: 'POST',
         headers: { authorization, 'content-type': 'application/json' },
         body,
-        dispatcher: this.#agent,
         signal: AbortSignal.timeout(timeoutMs),
       });
-      return { status: response.statusCode, answer: jsonOrNull(await response.body.text()) };
+      return { status: response.status, answer: jsonOrNull(response.body.toString()) };
     } catch (error) {
-      const reason = messageOf(error).trim() || (systemCode(error) ?? 'the connection failed');
+      if (!(error instanceof HttpFailure)) throw error;
+      const { reason } = error;
       const advice = /certificate/i.test(reason)
         ? 'Its certificate must name that host, and come from the system or from --service-ca.'
         : `Check ${this.#flag} and that it is running.`;

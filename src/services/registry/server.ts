@@ -1,15 +1,17 @@
-import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
+import type { IncomingMessage, ServerResponse } from 'node:http';
 
 import { type Static, type TSchema, Type } from '@sinclair/typebox';
 
 import { parseUserJson } from '../../core/config/user-file.js';
 import { AcleError, asAcleError, type ErrorCode } from '../../core/errors/errors.js';
 import type { Log } from '../../core/errors/log.js';
-import { listen, type ListenAddress } from '../../core/http/listen.js';
+import type { ListenAddress } from '../../core/http/listen.js';
 import { type JsonObject, stringifyJson } from '../../core/json/json.js';
 import { closed, Shape } from '../../core/json/shape.js';
 import { SignedNotice } from '../../core/manifest/notice.js';
 import { MAX_MANIFEST_BYTES } from '../../core/manifest/parse.js';
+import { openListener } from '../../core/mcp/http/listener.js';
+import { DEFAULT_LIMITS } from '../../core/mcp/limits.js';
 import { Intake, type IntakeRules } from '../../core/registry/intake.js';
 import type { RegistryStore } from '../../core/registry/store.js';
 import { readServers } from './read-api.js';
@@ -29,7 +31,7 @@ const noticeShape = new Shape(SignedNotice);
 
 export interface RunningRegistry {
   readonly url: string;
-  close(): Promise<void>;
+  close(): void;
 }
 
 type Reply = JsonObject | Buffer | undefined;
@@ -42,7 +44,8 @@ export async function serveRegistry(
   log: Log,
 ): Promise<RunningRegistry> {
   const intake = new Intake(store, rules);
-  const server = createServer({ requestTimeout: 60_000 }, (request, response) => {
+  const listener = await openListener(address, undefined, DEFAULT_LIMITS);
+  listener.serve((request, response) => {
     route(request, store, intake).then(
       (reply) => send(response, reply ? 200 : 404, reply ?? { error: 'Not found' }),
       (error: unknown) => {
@@ -54,10 +57,7 @@ export async function serveRegistry(
       },
     );
   });
-  const url = `http://${await listen(server, address)}`;
-  const close = (): Promise<void> =>
-    new Promise((resolve) => server.close(() => resolve()).closeAllConnections());
-  return { url, close };
+  return { url: listener.origin, close: () => listener.close() };
 }
 
 async function route(

@@ -2,11 +2,14 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 
 import { AcleError, asAcleError } from '../../core/errors/errors.js';
 import type { Log } from '../../core/errors/log.js';
+import { isLoopbackHost, type ListenAddress } from '../../core/http/listen.js';
 import type { PinnedKeys } from '../../core/identity/pinned-keys.js';
 import type { Json, JsonObject } from '../../core/json/json.js';
 import { parseJson } from '../../core/json/parse-json.js';
 import { HttpRefusal, readBody } from '../../core/mcp/http/incoming.js';
+import { openListener, type TlsFiles } from '../../core/mcp/http/listener.js';
 import { sendJson } from '../../core/mcp/http/reply.js';
+import { DEFAULT_LIMITS } from '../../core/mcp/limits.js';
 import type { Clock } from '../../core/platform/clock.js';
 import { Callers, checkBody } from '../../core/signed-api/call.js';
 import type { Handler, ServiceName } from '../../core/signed-api/route.js';
@@ -88,6 +91,25 @@ export class Service {
     const headers = status === 401 ? { 'www-authenticate': 'Bearer' } : {};
     sendJson(out, status, status === 500 ? masked : { code, message, details }, headers);
   }
+}
+
+/** Access tokens and arguments pass through here, so plain HTTP is for loopback alone. */
+export async function listenFor(
+  service: Service,
+  address: ListenAddress,
+  tls: TlsFiles | undefined,
+): Promise<{ url: string; reload(): Promise<void>; close(): void }> {
+  if (!tls && !isLoopbackHost(address.host)) {
+    const advice = 'Give --tls-cert and --tls-key, or listen on 127.0.0.1.';
+    throw new AcleError('usage', `Plain HTTP is served on loopback only. ${advice}`);
+  }
+  const listener = await openListener(address, tls, DEFAULT_LIMITS);
+  listener.serve((request, out) => service.handle(request, out));
+  return {
+    url: listener.origin,
+    reload: async () => tls && listener.renewCertificate(tls),
+    close: () => listener.close(),
+  };
 }
 
 function statusOf({ code, exitStatus }: AcleError): number {

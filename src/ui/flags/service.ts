@@ -44,7 +44,7 @@ export function tlsFrom(flags: {
 
 /** Calls `ready` once signals are handled, and ends when the process is told to stop. */
 export async function serveUntilStopped(
-  listener: { reload(): Promise<void>; close(): Promise<void> },
+  listener: { reload(): Promise<void>; close(): void },
   policy: LivePolicy,
   ready: () => void,
 ): Promise<void> {
@@ -57,5 +57,5 @@ export async function serveUntilStopped(
   const stopped = Promise.race([once(process, 'SIGINT'), once(process, 'SIGTERM')]);
   ready();
   await stopped;
-  await listener.close();
+  listener.close();
 }

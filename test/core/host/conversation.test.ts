@@ -1,8 +1,8 @@
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
 
-import { openListener } from '../../../gate-runtime/process/listener.js';
 import { Session } from '../../../src/core/mcp/conversation.js';
 import { Allowances } from '../../../src/core/mcp/http/allowances.js';
+import { openListener } from '../../../src/core/mcp/http/listener.js';
 import { DEFAULT_LIMITS } from '../../../src/core/mcp/limits.js';
 import { gateFor, said, Script, until } from '../../support/script.js';
 import { asking, calling, connectTo, denialOf, HttpCaller, tokenFor } from '../../support/wire.js';

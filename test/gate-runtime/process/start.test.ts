@@ -4,8 +4,8 @@ import { join } from 'node:path';
 import { execa } from 'execa';
 import { beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
 
+import { checkEncrypted } from '../../../gate-runtime/process/addresses.js';
 import { readConfig } from '../../../gate-runtime/process/config.js';
-import { checkEncrypted } from '../../../gate-runtime/process/listener.js';
 import { silentLog } from '../../../src/core/errors/log.js';
 import { openHost } from '../../../src/core/host/open.js';
 import { settingsIn } from '../../../src/ui/flags/gate.js';

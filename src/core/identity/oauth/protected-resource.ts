@@ -3,7 +3,7 @@ import { referredUrl, serverName } from '../../http/secure-url.js';
 import type { JsonObject } from '../../json/json.js';
 import { quote } from '../../text/text.js';
 import { fetchDocument, stringsOf } from './discovery.js';
-import { send } from './request.js';
+import { exchange } from './request.js';
 
 /** What an MCP server says about logging in to it. */
 export interface ProtectedResource {
@@ -44,8 +44,11 @@ async function challengeOf(server: URL): Promise<Map<string, string> | undefined
   };
   const ping = JSON.stringify({ jsonrpc: '2.0', id: 1, method: 'ping' });
   for (const request of [{ method: 'POST', body: ping }, { method: 'GET' }]) {
-    const response = await send(server.href, { ...request, headers });
-    await response.body?.cancel().catch(() => undefined);
+    const response = await exchange(server.href, {
+      ...request,
+      headers,
+      bodyLimit: () => 'unread',
+    });
     if (response.status === 401) return parameters(response.headers.get('www-authenticate') ?? '');
     if ([502, 503, 504].includes(response.status)) {
       const cause = `${serverName(server)} answered HTTP ${response.status}.`;

@@ -1,40 +1,45 @@
 import * as oauth from 'oauth4webapi';
 
-import { AcleError, messageOf, systemCode } from '../../errors/errors.js';
+import { AcleError, messageOf } from '../../errors/errors.js';
+import { HttpClient, HttpFailure, type HttpRequest } from '../../http/client.js';
+import { VERSION } from '../../platform/package.js';
 import { quote } from '../../text/text.js';
 
 const TIMEOUT_MS = 15_000;
-const MAX_BYTES = 1 << 20;
+const client = new HttpClient({
+  maxBytes: 1 << 20,
+  // As Node's own `fetch` does.
+  usesProxy: process.env['NODE_USE_ENV_PROXY'] === '1',
+});
 
-interface Outgoing {
+interface Outgoing extends Pick<HttpRequest, 'headers' | 'bodyLimit'> {
   readonly method?: string;
-  readonly headers?: Record<string, string>;
-  readonly body?: RequestInit['body'];
+  readonly body?: string | URLSearchParams;
 }
 
-/** A request that follows no redirect and ends in bounded time. The body is left unread. */
-export async function send(url: string, { method, headers, body }: Outgoing): Promise<Response> {
-  const signal = AbortSignal.timeout(TIMEOUT_MS);
-  return fetch(url, { method, headers, body, signal, redirect: 'manual' }).catch(
-    (error: unknown) => {
-      throw unreachable(url, error);
-    },
-  );
-}
-
-/** Like {@link send}, with the whole answer read, up to a bounded size. */
+/** Like `fetch`, but it follows no redirect and is bounded in time and size. */
 export async function exchange(url: string, request: Outgoing = {}): Promise<Response> {
-  const { body, status, headers } = await send(url, request);
-  const chunks: Uint8Array[] = [];
-  let size = 0;
-  const write = (chunk: Uint8Array): void => {
-    if ((size += chunk.length) > MAX_BYTES) throw new Error('its answer is larger than 1 MiB');
-    chunks.push(chunk);
-  };
-  await body?.pipeTo(new WritableStream({ write })).catch((error: unknown) => {
-    throw unreachable(url, error);
-  });
-  return new Response(size === 0 ? null : Buffer.concat(chunks), { status, headers });
+  const { body, status, headers } = await client
+    .send({
+      url: new URL(url),
+      method: request.method ?? 'GET',
+      headers: { 'user-agent': `acle/${VERSION}`, ...request.headers },
+      body: request.body?.toString(),
+      bodyLimit: request.bodyLimit,
+      signal: AbortSignal.timeout(TIMEOUT_MS),
+    })
+    .catch((error: unknown) => {
+      throw error instanceof HttpFailure ? unreachable(url, error.reason) : error;
+    });
+  try {
+    const pairs = Object.entries(headers).map(([name, value = '']) => [
+      name,
+      [value].flat().join(', '),
+    ]);
+    return new Response(body.length === 0 ? null : body, { status, headers: pairs });
+  } catch {
+    throw unreachable(url, `its answer is not valid HTTP (status ${status})`);
+  }
 }
 
 export const REQUEST_OPTIONS = {
@@ -44,9 +49,7 @@ export const REQUEST_OPTIONS = {
   [oauth.allowInsecureRequests]: true,
 };
 
-function unreachable(url: string, error: unknown): AcleError {
-  const cause = error instanceof Error && error.cause instanceof Error ? error.cause : error;
-  const reason = messageOf(cause) || (systemCode(cause) ?? 'the connection failed');
+function unreachable(url: string, reason: string): AcleError {
   const advice = /certificate/i.test(reason)
     ? 'To trust a private certificate authority, name its file in NODE_EXTRA_CA_CERTS.'
     : 'Check the URL and that the server is running.';

@@ -2,10 +2,10 @@ import { type IncomingMessage, type Server, type ServerResponse, STATUS_CODES } 
 import type { Duplex } from 'node:stream';
 import { Server as TlsServer } from 'node:tls';
 
-import { AcleError, systemCode } from '../../src/core/errors/errors.js';
-import type { Limits } from '../../src/core/mcp/limits.js';
-import { response, writeMessage } from '../../src/core/mcp/message.js';
-import { toRpcError } from '../../src/core/mcp/rpc-error.js';
+import { AcleError, systemCode } from '../../errors/errors.js';
+import type { Limits } from '../limits.js';
+import { response, writeMessage } from '../message.js';
+import { toRpcError } from '../rpc-error.js';
 
 /** Closing over unread input resets a connection, which could lose the refusal. */
 const LINGER_MS = 1000;

@@ -2,28 +2,25 @@ import { X509Certificate } from 'node:crypto';
 import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
 import { createSecureContext, Server as TlsServer } from 'node:tls';
 
-import { readUserFile } from '../../src/core/config/user-file.js';
-import { AcleError, messageOf } from '../../src/core/errors/errors.js';
-import {
-  isLoopbackHost,
-  listen,
-  localSpellings,
-  parseListenAddress,
-} from '../../src/core/http/listen.js';
-import type { Limits } from '../../src/core/mcp/limits.js';
-import { quote } from '../../src/core/text/text.js';
+import { readUserText } from '../../config/user-file.js';
+import { AcleError, messageOf } from '../../errors/errors.js';
+import { listen, type ListenAddress, parseListenAddress } from '../../http/listen.js';
+import type { Limits } from '../limits.js';
 import { Connections } from './connections.js';
-import type { Settings } from './settings.js';
 
 /** Longer than a proxy's usual 60 s, so that it is never the gate that closes a reused connection. */
 const KEEP_ALIVE_MS = 75_000;
 const HEADERS_MS = 10_000;
 
-type TlsFiles = NonNullable<Settings['tls']>;
+/** The paths of two PEM files. */
+export interface TlsFiles {
+  readonly cert: string;
+  readonly key: string;
+}
 
 interface KeyPair {
-  readonly cert: Buffer;
-  readonly key: Buffer;
+  readonly cert: string;
+  readonly key: string;
 }
 
 export type Handler = (request: IncomingMessage, out: ServerResponse) => void;
@@ -42,9 +39,10 @@ export interface Listener {
   close(): void;
 }
 
+/** The listener of every HTTP service. It limits connections, and the time to send a request. */
 export async function openListener(
-  address: string,
-  tls: Settings['tls'],
+  address: string | ListenAddress,
+  tls: TlsFiles | undefined,
   limits: Limits,
   flag = '--listen',
 ): Promise<Listener> {
@@ -57,7 +55,8 @@ export async function openListener(
     if (!server.listening) out.shouldKeepAlive = false;
     handler(request, out);
   });
-  const bound = await listen(server, parseListenAddress(address), flag);
+  const at = typeof address === 'string' ? parseListenAddress(address) : address;
+  const bound = await listen(server, at, flag);
   return {
     origin: `${tls ? 'https' : 'http'}://${bound}`,
     certificate: () => pair && new X509Certificate(pair.cert).toString(),
@@ -70,47 +69,6 @@ export async function openListener(
     stopAccepting: () => server.close(),
     close: () => server.close().closeAllConnections(),
   };
-}
-
-/** Access tokens and the admin credential may leave this machine only inside TLS. */
-export function checkEncrypted({ listen, adminListen, tls, publicUrl = '' }: Settings): void {
-  if (tls !== undefined) return;
-  if (isExposed(listen) && !/^https:/i.test(publicUrl)) {
-    const cause = `On ${String(listen)}, callers' tokens would cross the network unencrypted.`;
-    const advice = 'Give --tls-cert and --tls-key, or an https --public-url if a proxy adds TLS.';
-    throw new AcleError('usage', `${cause} ${advice}`);
-  }
-  if (isExposed(adminListen)) {
-    const cause = `On ${String(adminListen)}, the admin routes would be served unencrypted.`;
-    const advice = 'Give --tls-cert and --tls-key, or keep --admin-listen on loopback.';
-    throw new AcleError('usage', `${cause} ${advice}`);
-  }
-}
-
-/** Whether other machines could connect to this listen address. */
-export function isExposed(address: string | number = 0): boolean {
-  return !isLoopbackHost(parseListenAddress(String(address)).host);
-}
-
-/** A server's URL, then its other spellings on this machine. */
-export function urlsOf(
-  name: string,
-  origin: string,
-  publicUrl: string | undefined,
-): [string, ...string[]] {
-  const route = name === '' ? '/mcp' : `/${name}/mcp`;
-  const local = localSpellings(new URL(route, origin)).map(({ href }) => href);
-  if (publicUrl === undefined) return [new URL(route, origin).href, ...local.slice(1)];
-  const url = URL.canParse(publicUrl) ? new URL(publicUrl) : undefined;
-  const base = url && /^https?:$/.test(url.protocol) && /^(.*)\/mcp\/?$/.exec(url.pathname)?.[1];
-  if (url === undefined || typeof base !== 'string') {
-    const advice = 'Write it like https://gate.example.com/mcp.';
-    throw new AcleError(
-      'usage',
-      `--public-url ${quote(publicUrl)} must be an http or https URL that ends in /mcp. ${advice}`,
-    );
-  }
-  return [url.origin + base + route, ...local];
 }
 
 async function makeServer(pair: KeyPair | undefined, { requestSeconds }: Limits): Promise<Server> {
@@ -127,13 +85,15 @@ async function makeServer(pair: KeyPair | undefined, { requestSeconds }: Limits)
 }
 
 async function readCertificate(tls: TlsFiles): Promise<KeyPair> {
-  const cert = await readUserFile(tls.cert, 'TLS certificate');
-  const key = await readUserFile(tls.key, 'TLS key');
+  const cert = await readUserText(tls.cert, 'TLS certificate');
+  const key = await readUserText(tls.key, 'TLS key');
   try {
+    if ([cert, key].some((pem) => pem.trim() === '')) throw new Error('a file is empty');
     createSecureContext({ cert, key });
     return { cert, key };
   } catch (error) {
     const cause = `${tls.cert} and ${tls.key} are not a PEM certificate and its key (${messageOf(error)}).`;
-    throw new AcleError('input_invalid', `${cause} Check --tls-cert and --tls-key.`);
+    const advice = 'Check --tls-cert and --tls-key. The key must have no password.';
+    throw new AcleError('input_invalid', `${cause} ${advice}`);
   }
 }
