@@ -194,15 +194,17 @@ async function httpLinks(
 ): Promise<Connect> {
   const { HttpClient } = await import('../../src/core/http/client.js');
   const { HttpLink } = await import('../upstream/http-link.js');
-  const client = new HttpClient(
-    limits.messageBytes,
-    dial &&
+  const client = new HttpClient({
+    maxBytes: limits.messageBytes,
+    followsRedirects: true,
+    connect:
+      dial &&
       ((_target, done) => {
         dial().then(
           (socket) => done(null, socket),
           (error: unknown) => done(asAcleError(error), null),
         );
       }),
-  );
+  });
   return (events) => new HttpLink(new HttpServer(url, client, credentials), inputSchemas, events);
 }
