@@ -25,7 +25,7 @@ export async function startRegistry(rules: Partial<IntakeRules> = {}) {
     address,
     silentLog,
   );
-  closers.push(() => close().then(() => store.close()));
+  closers.push(() => (close(), store.close()));
   const client = new RegistryClient(url);
   const upload = ({ bytes, bundle }: { bytes: Uint8Array; bundle: string }) =>
     client.submit('acle/v1/manifests', {

@@ -53,7 +53,7 @@ describe('renewal', () => {
   test('four processes renew five times each without reusing a rotated refresh token', async () => {
     const built = (path) => JSON.stringify(pathToFileURL(join(ROOT, 'dist/src/core', path)));
     const script = `
-      import { Home } from ${built('base/home.js')};
+      import { Home } from ${built('storage/home.js')};
       import { storedLogin } from ${built('identity/oauth/stored-login.js')};
       const source = await storedLogin(await Home.open(process.argv[1]), process.argv[2]);
       for (let round = 0; round <= 5; round++) source.discard((await source.token()).value);`;
