@@ -1,4 +1,4 @@
-import { lstatSync, readlinkSync } from 'node:fs';
+import { lstatSync, readdirSync, readlinkSync } from 'node:fs';
 import { isAbsolute, join, parse, sep } from 'node:path';
 
 import { systemCode } from '../errors/errors.js';
@@ -14,6 +14,22 @@ export interface Followed {
 
 /** Where an absolute path leads, whether or not that exists, and the links on the way. */
 export function follow(path: string): Followed {
+  return walk(path, (_, name) => [name]);
+}
+
+/** The same for a program that takes a missing name to mean another Unicode spelling of it. */
+export function followAnySpelling(path: string): Followed {
+  return walk(path, (folder, name) => {
+    try {
+      if (lstatSync(join(folder, name), { throwIfNoEntry: false })) return [name];
+      return readdirSync(folder).filter((it) => it.normalize() === name.normalize());
+    } catch {
+      return [name];
+    }
+  });
+}
+
+function walk(path: string, spellings: (folder: string, name: string) => string[]): Followed {
   const links: string[] = [];
   let isCertain = true;
   const targetOf = (link: string): string | undefined => {
@@ -32,7 +48,9 @@ export function follow(path: string): Followed {
   let real = parse(path).root;
   const ahead = path.slice(real.length).split(sep);
   for (let name = ahead.shift(); name !== undefined; name = ahead.shift()) {
-    const next = join(real, name);
+    const [spelled = name, ...others] = spellings(real, name);
+    if (others.length > 0) isCertain = false;
+    const next = join(real, spelled);
     const target = targetOf(next);
     if (target === undefined) {
       real = next;

@@ -1,10 +1,12 @@
 import { posix } from 'node:path';
 
-import { follow } from '../platform/links.js';
+import { follow, followAnySpelling } from '../platform/links.js';
 import { quote } from '../text/text.js';
 import { type Breach, doubtful, outside } from './breach.js';
 
 const MAX_LENGTH = 4096;
+/** How the kernel follows a path, and how some servers do. */
+const RESOLVERS = [follow, followAnySpelling];
 
 /** Spellings that some servers decode, expand or trim into another path than the one checked. */
 const AMBIGUITIES: readonly (readonly [RegExp, string])[] = [
@@ -68,13 +70,14 @@ export function linkBreach(
   const isWritable = (link: string): boolean =>
     writes.some((folder) => isUnder(follow(folder).real, link));
   const wanted = folders.map((folder) => quote(folder)).join(' or ');
-  for (const base of path.startsWith('/') ? ['/'] : bases) {
-    const roots = folders.map((folder) => follow(posix.resolve(base, folder)));
+  const starts = path.startsWith('/') ? ['/'] : bases;
+  for (const [base, resolve] of starts.flatMap((it) => RESOLVERS.map((how) => [it, how] as const))) {
+    const roots = folders.map((folder) => resolve(posix.resolve(base, folder)));
     // Whoever can replace a link on the way to the folder could point it at someone else's.
     const fixed = roots.filter(({ links }) => !links.some(isWritable));
     // The kernel takes `..` after it has followed a link, and many servers take it before.
     const readings = [`${base}/${path}`, posix.resolve(base, path), `${base}/${path.trimEnd()}`];
-    for (const { real, isCertain } of [...new Set(readings)].map(follow)) {
+    for (const { real, isCertain } of [...new Set(readings)].map(resolve)) {
       if (!isCertain)
         return doubtful(`can't be followed to its end, so it may not be under ${wanted}`);
       if (fixed.some((root) => isUnder(root.real, real))) continue;
@@ -91,8 +94,10 @@ export function linkBreach(
 /** So that a rule for the paths in a folder also applies to one that gets there through a link. */
 function mayLeadInto(folder: string, path: string): boolean {
   if (!path.startsWith('/') || process.platform === 'win32') return false;
-  const { real, links, isCertain } = follow(path);
-  return (links.length > 0 && !isCertain) || isUnder(follow(folder).real, real);
+  return RESOLVERS.some((resolve) => {
+    const { real, links, isCertain } = resolve(path);
+    return (links.length > 0 && !isCertain) || isUnder(resolve(folder).real, real);
+  });
 }
 
 /** `..` may move about inside the folder, but never leave it: outside, a symlink could bend it. */

@@ -12,6 +12,10 @@ const site = new Site({
   ...{ 'share/ana/other': '-> ../bob', 'share/ana/dangling': '-> ../bob/new' },
   ...{ 'share/ana/loop': '-> loop', 'share/ana/detour': '-> missing/../other' },
   ...{ 'share/ana/bytes': '', 'share/eve': '-> bob' },
+  'share/ana/caf\u00e9': '-> ../bob',
+  'share/ana/the\u0301': '-> ../bob',
+  'share/ana/\u212a': '-> ../bob',
+  'share/ana/ann\u00e9e': '-> 2027',
   'share/ana/proc': '-> /proc/self/root',
 });
 symlinkSync(Buffer.from([0xff]), site.path('share/ana/raw'));
@@ -19,7 +23,7 @@ const ana = site.path('share/ana');
 const server = { bases: [site.path('share')], writes: [site.path('share')] };
 
 describe('an "under" bound at the gate', () => {
-  it.each(['2027/may/notes', 'latest/may/notes', 'latest/new/file', 'may/../x', 'bytes/x', '.'])(
+  it.each(['2027/may/notes', 'latest/may/notes', 'latest/new/file', 'may/../x', 'bytes/x', '.', 'anne\u0301e/new'])(
     'admits %s, which stays inside',
     (path) => expect(linkBreach([ana], `${ana}/${path}`, server)).toBeUndefined(),
   );
@@ -27,6 +31,8 @@ describe('an "under" bound at the gate', () => {
   it.each([
     ...['other/pay', 'other', 'other ', 'other/new/file', 'dangling', 'missing/../other/pay'],
     ...['self/../bob/pay', 'may/../other/pay', 'detour/pay', 'loop/x', 'raw/x', `proc${ana}/x`],
+    // Other Unicode spellings of a link's name.
+    ...['cafe\u0301/pay', 'th\u00e9/new', 'K/pay'],
   ])('refuses %s', (path) => expect(linkBreach([ana], `${ana}/${path}`, server)).toBeDefined());
 
   it('admits a link into another folder of the same bound', () => {
@@ -70,6 +76,8 @@ describe('an "under" bound at the gate', () => {
     const when = `{ arguments: { /path: { under: ${site.path('share/bob')} } } }`;
     const desk = await openDesk(`tools: { read: [{ when: ${when}, deny: true }] }`);
     await desk.present('read', { path: `${ana}/latest/x` });
-    await expect(desk.present('read', { path: `${ana}/other/pay` })).rejects.toThrow(/den/);
+    for (const path of [`${ana}/other/pay`, `${ana}/cafe\u0301/pay`]) {
+ await expect(desk.present('read', { path })).rejects.toThrow(/den/);
+}
   });
 });
