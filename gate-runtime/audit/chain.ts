@@ -250,3 +250,6 @@ function unwritable(path: string, error: unknown): AcleError {
   const cause = `Can't write the audit log ${path}: ${reasonOf(error)}.`;
   return new AcleError('unreachable', `${cause} Calls are denied until that is fixed.`);
 }
+
+/** What the parts of a gate may do with its log. */
+export type AuditLog = Pick<AuditChain, 'append' | 'sync' | 'check'>;

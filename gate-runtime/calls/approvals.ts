@@ -1,22 +1,16 @@
+import type { Question } from '../../src/core/admission/request-lease.js';
 import { AcleError, cancellation } from '../../src/core/errors/errors.js';
+import type { Log } from '../../src/core/errors/log.js';
 import { randomId } from '../../src/core/json/digest.js';
 import type { JsonObject } from '../../src/core/json/json.js';
 import { APPROVAL_PENDING } from '../../src/core/mcp/acle-meta.js';
 import type { Exchange } from '../../src/core/mcp/conversation.js';
 import { notification } from '../../src/core/mcp/message.js';
-import type { Runtime } from './runtime.js';
+import type { Clock } from '../../src/core/platform/clock.js';
+import type { AuditLog } from '../audit/chain.js';
+import type { FleetApprovals } from '../fleet/approvals.js';
 
 const MAX_PENDING_EACH = 20;
-
-/** What a person is shown. It lives in memory only, since arguments may be confidential. */
-export type Question = {
-  readonly subject: string;
-  readonly tool: string;
-  readonly arguments: JsonObject;
-  readonly endpoints: readonly string[];
-  readonly effects: Readonly<Record<string, number>>;
-  readonly rule: string;
-};
 
 export type Pending = Question & {
   readonly id: string;
@@ -25,16 +19,26 @@ export type Pending = Question & {
 
 type Verdict = 'approved' | 'denied' | 'expired' | 'withdrawn' | 'stopped';
 
+export interface ApprovalOptions {
+  readonly url: string;
+  readonly clock: Clock;
+  readonly seconds: number;
+  readonly audit: AuditLog;
+  readonly log: Log;
+  /** In a fleet, the questions of every replica. */
+  readonly shared: FleetApprovals | undefined;
+}
+
 /** Lease requests that wait for an administrator. One yes covers one call, and silence denies. */
 export class Approvals {
   readonly #waiting = new Map<string, Pending & { settle: (verdict: Verdict) => void }>();
 
-  constructor(private readonly runtime: Runtime) {}
+  constructor(private readonly options: ApprovalOptions) {}
 
   /** In a fleet, those of every replica. */
   async pending(): Promise<JsonObject[]> {
-    const { replica, trust } = this.runtime;
-    return replica?.approvals.pending(trust.urls[0]) ?? this.waitingHere();
+    const { shared, url } = this.options;
+    return shared?.pending(url) ?? this.waitingHere();
   }
 
   waitingHere(): Pending[] {
@@ -43,8 +47,8 @@ export class Approvals {
 
   /** False if nothing waits under that id any more. */
   async decide(id: string, verdict: 'approved' | 'denied'): Promise<boolean> {
-    const { replica, trust } = this.runtime;
-    if (replica) return replica.approvals.decide(trust.urls[0], id, verdict);
+    const { shared, url } = this.options;
+    if (shared) return shared.decide(url, id, verdict);
     const waiting = this.#waiting.get(id);
     waiting?.settle(verdict);
     return waiting !== undefined;
@@ -56,7 +60,7 @@ export class Approvals {
 
   /** Settles on a yes. @throws `approval_required` otherwise */
   async ask(question: Question, exchange: Exchange): Promise<void> {
-    const { audit, limits } = this.runtime;
+    const { audit, seconds } = this.options;
     const { subject, tool, rule } = question;
     if (
       this.waitingHere().filter((other) => other.subject === subject).length >= MAX_PENDING_EACH
@@ -70,14 +74,13 @@ export class Approvals {
     if (verdict === 'denied') throw refuse(rule, 'it was denied');
     if (verdict === 'stopped') throw refuse(rule, 'the gate stopped before anyone gave it');
     if (verdict === 'expired') {
-      throw refuse(rule, `nobody gave it with "acle approve" within ${limits.approvalSeconds} s`);
+      throw refuse(rule, `nobody gave it with "acle approve" within ${seconds} s`);
     }
   }
 
   async #wait(id: string, question: Question, exchange: Exchange): Promise<Verdict> {
-    const { limits, trust, trafficLog, replica } = this.runtime;
-    const { approvalSeconds: seconds } = limits;
-    const pending = { ...question, id, expiresAt: trust.clock() + seconds * 1000 };
+    const { url, clock, seconds, log, shared } = this.options;
+    const pending = { ...question, id, expiresAt: clock() + seconds * 1000 };
     const ended = new AbortController();
     let timer: NodeJS.Timeout | undefined;
     try {
@@ -89,12 +92,12 @@ export class Approvals {
         exchange.onCancel(() => settle('withdrawn'));
         timer = setTimeout(settle, seconds * 1000, 'expired');
         this.#waiting.set(id, { ...pending, settle });
-        replica?.approvals
-          .ask(trust.urls[0], pending, ended.signal)
+        shared
+          ?.ask(url, pending, ended.signal)
           .then((decision) => decision && settle(decision), reject);
         exchange.emit(notification(APPROVAL_PENDING, { id, rule: question.rule, seconds }));
         const facts = { event: 'approval_pending', approval: id };
-        trafficLog.info('A call waits for approval. Run "acle approve" to see it.', facts);
+        log.info('A call waits for approval. Run "acle approve" to see it.', facts);
       });
     } finally {
       clearTimeout(timer);

@@ -1,63 +1,59 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
 import type { Admitted } from '../../src/core/admission/admit.js';
+import { otherMethod } from '../../src/core/admission/permit.js';
 import { AcleError, asAcleError, type ErrorCode } from '../../src/core/errors/errors.js';
 import { type Json, type JsonObject, own } from '../../src/core/json/json.js';
 import { META_RECEIPT, metaText, withoutAcleMeta } from '../../src/core/mcp/acle-meta.js';
 import type { Answer, Request } from '../../src/core/mcp/message.js';
 import { paramsFor, withMeta } from '../../src/core/mcp/revision.js';
-import { guardModes, isAudited } from '../../src/core/policy/settings.js';
+import { guardModes } from '../../src/core/policy/settings.js';
 import { nest, type Nested } from '../../src/core/receipt/nested.js';
-import {
-  answerDigest,
-  extendStream,
-  RECEIPT,
-  type ReceiptClaims,
-  requestDigest,
-} from '../../src/core/receipt/receipt.js';
-import { digestKey, keyedDigest } from '../audit/keyed.js';
+import { extendStream } from '../../src/core/receipt/receipt.js';
 import type { Attempt, EgressWindow } from '../guards/egress/guard.js';
 import { OutputGuard } from '../guards/output.js';
 import type { Instance } from '../instances/instance.js';
 import type { CallMonitor } from '../instances/monitors.js';
 import { checkAttempts } from '../instances/violation.js';
 import type { CallFiles } from '../sandbox/call-files.js';
-import type { RequestContext } from './context.js';
-import { reportFindings } from './findings.js';
-import { keptAnswer } from './kept-answer.js';
-import { admittedClaims } from './record.js';
+import type { Asker } from '../upstream/peer.js';
+import type { RequestContext, ServingOptions } from './context.js';
+import type { CallRecord } from './record.js';
 import { explainRefusedWrite } from './refused-write.js';
-import type { Runtime } from './runtime.js';
+import type { Relay } from './relay.js';
 
 /** A server that is told to cancel gets this long to wind down before its endpoints close. */
 const WIND_DOWN_MS = 2000;
 const CUT_SHORT: readonly ErrorCode[] = ['cancelled', 'timeout', 'lease_revoked'];
+
+export interface CallOptions extends ServingOptions {
+  readonly relay: Relay;
+  readonly shareInstances: boolean;
+}
 
 /** One admitted call, from its intent to its receipt, over however many requests it spans. */
 export class Call {
   readonly output: OutputGuard;
   /** Set once the server has made a task of the call. */
   taskId: string | undefined;
-  readonly #request: string;
-  readonly #auditKey: string;
-  readonly #oversight: CallMonitor | undefined;
+  readonly #monitor: CallMonitor | undefined;
   readonly #files: CallFiles | undefined;
   #window: EgressWindow | undefined;
   readonly #egress = { contacted: new Set<string>(), attempts: new Array<Attempt>(), exact: true };
   #stream: string | undefined;
   #upstream: Nested | undefined;
   #ending: Promise<Answer> | undefined;
+  #wasForwarded = false;
   #revoked: AcleError | undefined;
 
   constructor(
     readonly admitted: Admitted<Instance>,
-    private readonly runtime: Runtime,
+    private readonly record: CallRecord,
+    private readonly options: CallOptions,
     private readonly onEnd: () => void,
   ) {
-    this.output = new OutputGuard(runtime.trust.policy(), admitted.tool, admitted.boundary.risk);
-    this.#request = requestDigest(admitted.tool, admitted.arguments);
-    this.#auditKey = digestKey(runtime.receiptKey, admitted.claim.call);
-    this.#oversight = admitted.instance.oversight.of(admitted);
+    this.output = new OutputGuard(options.trust.policy(), admitted.tool, admitted.boundary.risk);
+    this.#monitor = admitted.instance.monitor(admitted);
     this.#files = admitted.instance.filesOf?.(admitted.arguments);
     admitted.instance.uses += 1;
   }
@@ -66,32 +62,19 @@ export class Call {
     return this.#ending !== undefined;
   }
 
-  /** Logs the call before it runs. A high-risk one waits until that is on disk. */
-  async recordIntent(): Promise<void> {
-    const { claim, principal, tool, boundary, lease, instance } = this.admitted;
-    const { audit, trust } = this.runtime;
-    audit.append('intent', {
-      call: claim.call,
-      subject: principal.subject,
-      tool,
-      risk: boundary.risk,
-      lease: lease?.claims.jti,
-      instance: instance.id,
-      request: keyedDigest(this.#auditKey, this.#request),
-      arguments: isAudited(trust.policy(), 'arguments', tool) ? this.admitted.arguments : undefined,
-    });
-    if (boundary.risk === 'high') await audit.sync();
+  recordIntent(): Promise<void> {
+    return this.record.intent();
   }
 
   /** Opens the call's endpoints. They stay open until {@link pause} or the end. */
   resume(): Promise<unknown> | undefined {
     if (this.hasEnded) return undefined;
     const { instance, boundary, tool } = this.admitted;
-    const { policy, signed } = this.runtime.trust;
+    const { policy, signed } = this.options.trust;
     const { egress } = guardModes(policy(), tool, boundary.risk);
     const declared = own(signed.manifest.tools, tool)?.endpoints ?? [];
-    this.#window ??= instance.egress.open(boundary.downstream, egress, declared);
-    const [watched, locked] = [this.#oversight?.resume(), this.#files?.resume()];
+    this.#window ??= instance.egress?.open(boundary.downstream, egress, declared);
+    const [watched, locked] = [this.#monitor?.resume(), this.#files?.resume()];
     return locked ? Promise.all([watched, locked]) : watched;
   }
 
@@ -103,16 +86,16 @@ export class Call {
     for (const endpoint of seen?.contacted ?? []) this.#egress.contacted.add(endpoint);
     this.#egress.attempts.push(...(seen?.attempts ?? []));
     this.#egress.exact &&= seen?.exact ?? true;
-    const breach = this.#oversight && (await this.#oversight.pause());
+    const breach = this.#monitor && (await this.#monitor.pause());
     const planted = this.#files && (await this.#files.pause());
-    checkAttempts(this.#egress.attempts);
+    if (this.#egress.attempts.length > 0) checkAttempts(this.#egress.attempts);
     if (breach) throw breach.with({ ran: true });
     if (planted) throw planted.with({ ran: true });
   }
 
   /** Forwards one of the call's requests. What the server streams meanwhile is chained. */
-  forward({ id, method, params }: Request, context: RequestContext): Promise<Answer> {
-    const { client, exchange, relay, trace } = context;
+  forward({ id, method, params = {} }: Request, context: RequestContext): Promise<Answer> {
+    const { client, exchange, trace } = context;
     const { instance } = this.admitted;
     if (this.#revoked) return Promise.reject(this.#revoked);
     const emit = (message: Parameters<typeof exchange.emit>[0]): void => {
@@ -120,8 +103,9 @@ export class Call {
       if (method === 'tools/call') this.#stream = extendStream(this.#stream, message);
       exchange.emit(message);
     };
-    const [bare, carrier] = [params && withoutAcleMeta(params), trace?.carrier()];
-    return instance.peer.request(method, carrier ? withMeta(bare, carrier) : bare, {
+    const [bare, carrier] = [withoutAcleMeta(params), trace?.carrier()];
+    const sent = carrier ? withMeta(bare, carrier) : bare;
+    const asker: Asker = {
       id,
       session: client,
       call: this,
@@ -130,9 +114,12 @@ export class Call {
       related: (message, answered) => {
         if (this.hasEnded || !this.#isUnchanged()) return;
         const route = { client, output: this.output, emit: answered ? undefined : emit };
-        relay.related(instance, message, route);
+        this.options.relay.related(instance, message, route);
       },
-    });
+    };
+    this.#wasForwarded = true;
+    if (method === 'tools/call') return instance.call(this.admitted, sent, asker);
+    return instance.request(otherMethod(method), sent, asker);
   }
 
   /** Guards an answer that leaves the call open. */
@@ -168,49 +155,46 @@ export class Call {
     const why = 'The lease was revoked while the call ran, so the call was stopped.';
     const reason = (this.#revoked = new AcleError('lease_revoked', why, { ran: true }));
     const ending = this.abort(reason).catch(() => undefined);
-    instance.peer.cancel(this, reason);
+    instance.cancel(this, reason);
     if (this.taskId !== undefined) {
       const params = paramsFor(instance.profile, { taskId: this.taskId });
-      instance.peer.request('tasks/cancel', params).catch(() => undefined);
+      instance.request('tasks/cancel', params).catch(() => undefined);
     }
     await ending;
     // A server may ignore a cancellation. So it is stopped, unless that would end others' work.
-    if (instance.uses === 0 && !this.runtime.shareInstances) await instance.end(reason, 'kill');
+    if (instance.uses === 0 && !this.options.shareInstances) await instance.end(reason, 'kill');
   }
 
   /** Every endpoint that this call may reach. */
   #reach(): string[] {
-    const { endpoints = [] } = this.runtime.trust.signed.manifest.server ?? {};
+    const { endpoints = [] } = this.options.trust.signed.manifest.server ?? {};
     return [...endpoints, ...this.admitted.boundary.downstream];
   }
 
   /** Keeps an upstream gate's receipt for this call's own. */
   #nest(receipt: Json | undefined): void {
     const { gateKeys } = this.admitted.instance;
-    if (gateKeys) this.#upstream ??= nest(receipt, this.#request, gateKeys);
+    if (gateKeys) this.#upstream ??= nest(receipt, this.record.request, gateKeys);
   }
 
   async #guard(answer: Answer): Promise<Answer> {
     this.#nest(metaText(answer.result ?? answer.error, META_RECEIPT));
     await this.pause();
     if (this.#stream !== undefined && !this.#isUnchanged()) throw changedMidCall();
-    const { schemas } = this.runtime.trust;
+    const { schemas } = this.options.trust;
     const { definition } = this.admitted;
     const checked = answer.result && this.output.checkResult(schemas, definition, answer.result);
     const result = checked && this.#files ? await this.#files.keepSaved(checked) : checked;
     const screened = this.output.screenAnswer(result ? { result } : answer);
     const { confinement } = this.admitted.appraisal.claims.workload;
-    return confinement === 'none' ? screened : explainRefusedWrite(screened);
+    const hasFailed = screened.error !== undefined || screened.result['isError'] === true;
+    return hasFailed && confinement !== 'none' ? explainRefusedWrite(screened) : screened;
   }
 
   async #succeed(answer: Answer): Promise<Answer> {
     const outcome = answer.result && answer.result['isError'] !== true ? 'ok' : 'tool_error';
     const owed = this.admitted.boundary.receipt;
-    const facts = {
-      result: owed ? answerDigest(answer) : undefined,
-      ...keptAnswer(this.runtime.trust.policy(), this.admitted.tool, answer),
-    };
-    const receipt = await this.#conclude(outcome, owed, facts).catch((error: unknown) => {
+    const receipt = await this.#conclude(outcome, owed, answer).catch((error: unknown) => {
       throw asAcleError(error).with({ ran: true });
     });
     if (receipt === undefined) return answer;
@@ -219,61 +203,38 @@ export class Call {
   }
 
   async #fail(cause: AcleError): Promise<never> {
-    const ran = cause.ran === true;
+    const ran = cause.ran ?? this.#wasForwarded;
     this.#nest(cause.details['receipt']);
     if (ran && CUT_SHORT.includes(cause.code)) {
       const window = this.#window;
       this.#window = undefined;
       this.#egress.exact = false;
       const ended = sleep(WIND_DOWN_MS, undefined, { ref: false }).then(() => window?.close());
-      this.#oversight?.windDown(ended);
+      this.#monitor?.windDown(ended);
     }
     // A server that dies of a blocked connection has still tried to make it.
     const error = await this.pause().then(() => cause, asAcleError);
-    const receipt = await this.#conclude(error.code, ran, {}).catch((failure: unknown) => {
+    const receipt = await this.#conclude(error.code, ran).catch((failure: unknown) => {
       throw asAcleError(failure).with({ ran });
     });
     throw error.with({ ran, receipt });
   }
 
-  async #conclude(
-    outcome: string,
-    sign: boolean,
-    facts: JsonObject & { readonly result?: string },
-  ): Promise<string | undefined> {
-    const { audit, trust, receiptKey } = this.runtime;
+  async #conclude(outcome: string, sign: boolean, answer?: Answer): Promise<string | undefined> {
     const { claim, instance } = this.admitted;
     instance.uses -= 1;
-    this.#oversight?.end();
+    this.#monitor?.end();
     this.onEnd();
-    reportFindings(this.runtime, this.output, { call: claim.call });
-    // What has run is recorded and signed for even if the ledger has gone meanwhile. Its workflow
-    // step then stays unfinished, so that no later one follows it.
-    const unsettled = await trust.ledger.settle(claim, outcome === 'ok').then(
-      () => undefined,
-      () => true,
-    );
-    const contacted = this.#egress.contacted.size > 0 ? [...this.#egress.contacted] : undefined;
-    const result = facts.result && keyedDigest(this.#auditKey, facts.result);
-    const entry = { call: claim.call, outcome, ...facts, result, contacted, unsettled };
-    const signed = { outcome, result: facts.result, audit: audit.append('outcome', entry) };
-    return sign ? RECEIPT.sign({ ...this.#facts(), ...signed }, receiptKey) : undefined;
-  }
-
-  #facts(): Omit<ReceiptClaims, 'outcome' | 'audit'> {
+    this.output.report(this.options, { call: claim.call });
     const { contacted, attempts, exact } = this.#egress;
-    const claims = admittedClaims(this.admitted, this.runtime.trust);
-    const isSeen = claims.confinement !== 'none';
-    return {
-      ...claims,
-      request: this.#request,
-      auditKey: this.#auditKey,
+    const seen = {
       stream: this.#stream,
-      egress: isSeen ? { contacted: [...contacted], attempts, exact } : undefined,
-      ...this.#oversight?.facts(exact),
+      egress: { contacted: [...contacted], attempts, exact },
+      ...this.#monitor?.facts(exact),
       findings: this.output.findings.map((finding) => ({ ...finding })),
       upstream: this.#upstream,
     };
+    return this.record.outcome(outcome, sign, seen, answer);
   }
 
   #isUnchanged(): boolean {

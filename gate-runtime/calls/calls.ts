@@ -1,25 +1,35 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
-import { admit, readmit } from '../../src/core/admission/admit.js';
+import { admit, type Admitted, readmit } from '../../src/core/admission/admit.js';
 import { leaseFacts } from '../../src/core/admission/check-lease.js';
 import type { Instances } from '../../src/core/admission/context.js';
 import { AcleError, asAcleError } from '../../src/core/errors/errors.js';
 import { isObject, type JsonObject } from '../../src/core/json/json.js';
 import { META_MANIFEST, metaText } from '../../src/core/mcp/acle-meta.js';
+import type { Limits } from '../../src/core/mcp/limits.js';
 import type { Answer, Request } from '../../src/core/mcp/message.js';
 import { INVALID_PARAMS, RpcError } from '../../src/core/mcp/rpc-error.js';
 import { createdTask, isNextRound, needsInput, roundKey } from '../../src/core/mcp/spanning.js';
 import { nextTurn } from '../../src/core/platform/turn.js';
+import type { Replica } from '../fleet/replica.js';
 import type { Instance } from '../instances/instance.js';
 import type { Pool } from '../instances/pool.js';
-import { Call } from './call.js';
+import { Call, type CallOptions } from './call.js';
 import type { RequestContext } from './context.js';
 import { OpenCalls } from './open-calls.js';
-import { acrossRestart } from './restart.js';
-import type { Runtime } from './runtime.js';
+import type { CallRecord } from './record.js';
 import type { Tasks } from './tasks.js';
 
 const REVOCATION_POLL_MS = 500;
+
+export interface CallsOptions extends CallOptions {
+  readonly limits: Limits;
+  readonly pool: Pool;
+  readonly tasks: Tasks;
+  readonly openRecord: (admitted: Admitted<Instance>) => CallRecord;
+  /** Only in a fleet. */
+  readonly replica: Pick<Replica, 'hold'> | undefined;
+}
 
 /** `tools/call`: the only path by which a tool runs. */
 export class Calls {
@@ -29,12 +39,8 @@ export class Calls {
   readonly #running = new Set<Call>();
   #isClosed = false;
 
-  constructor(
-    private readonly runtime: Runtime,
-    private readonly pool: Pool,
-    private readonly tasks: Tasks,
-  ) {
-    this.#waiting = new OpenCalls(runtime.limits);
+  constructor(private readonly options: CallsOptions) {
+    this.#waiting = new OpenCalls(options.limits);
     void this.#watchRevocations();
   }
 
@@ -42,11 +48,7 @@ export class Calls {
     return this.#running.size;
   }
 
-  serve(request: Request, context: RequestContext): Promise<Answer> {
-    return acrossRestart(context, () => this.#serve(request, context));
-  }
-
-  async #serve(request: Request, context: RequestContext): Promise<Answer> {
+  async serve(request: Request, context: RequestContext): Promise<Answer> {
     const { params = {} } = request;
     const resumed = isNextRound(params) ? await this.#resume(params, context) : undefined;
     const call = resumed ?? (await this.#admit(params, context));
@@ -68,7 +70,7 @@ export class Calls {
     try {
       await this.#hold(task ?? roundKey(params, answer.result), context);
       if (task !== undefined)
-        return { result: await this.tasks.add(task, call, answer.result, context) };
+        return { result: await this.options.tasks.add(task, call, answer.result, context) };
       await call.pause();
       const result = call.question(answer.result);
       this.#waiting.add(waitingKey(context, roundKey(params, result)), { call });
@@ -85,7 +87,7 @@ export class Calls {
 
   /** Asks the ledger, because another process or replica may have taken the revocation. */
   async #watchRevocations(): Promise<void> {
-    const { ledger, signed } = this.runtime.trust;
+    const { ledger, signed } = this.options.trust;
     const check = async (call: Call): Promise<void> => {
       const { lease } = call.admitted;
       if (lease && (await ledger.revocationOf(signed.manifest.name, leaseFacts(lease.claims)))) {
@@ -102,7 +104,7 @@ export class Calls {
   /** In a fleet, a lease or a session leads back to this replica. Other open calls need a note. */
   async #hold(taskOrRound: string, { caller, presented, client }: RequestContext): Promise<void> {
     if (presented.lease !== undefined || client.hasSession) return;
-    const { replica, trust, limits } = this.runtime;
+    const { replica, trust, limits } = this.options;
     await replica?.hold(
       [trust.urls[0], caller.principal.id, taskOrRound],
       limits.callSeconds * 1000,
@@ -116,10 +118,11 @@ export class Calls {
     if (typeof tool !== 'string' || !isObject(args)) {
       throw new RpcError(INVALID_PARAMS, 'tools/call takes a name and an object of arguments.');
     }
-    const { pool, runtime } = this;
+    const { options } = this;
+    const { pool } = options;
     await nextTurn();
     // Before anything is used up for a call that could not be logged.
-    runtime.audit.check();
+    options.audit.check();
     let obtained: Instance | undefined;
     const instances: Instances<Instance> = {
       leased: (id) => pool.leased(poolKey, id),
@@ -130,9 +133,9 @@ export class Calls {
       const { body, lease, arrivedAt } = presented;
       const manifest = metaText(params, META_MANIFEST);
       const call = { body, lease, arrivedAt, tool, arguments: args, manifest };
-      const admitted = await admit(caller, call, instances, runtime.trust, trace);
+      const admitted = await admit(caller, call, instances, options.trust, trace);
       const instance = client.use(admitted.instance);
-      const running = new Call(admitted, runtime, () => {
+      const running = new Call(admitted, options.openRecord(admitted), options, () => {
         this.#running.delete(running);
         pool.release(instance, 'used');
       });
@@ -150,7 +153,7 @@ export class Calls {
     const waiting = this.#waiting.find(key);
     if (waiting === undefined && params['requestState'] === undefined) return undefined;
     if (waiting)
-      await readmit(context.caller, context.presented, waiting.call.admitted, this.runtime.trust);
+      await readmit(context.caller, context.presented, waiting.call.admitted, this.options.trust);
     // Taken only now, and in one step, so that a round runs once and a refused one costs nothing.
     if (waiting && this.#waiting.take(key, waiting)) return waiting.call;
     const cause = 'No call with this tool, these arguments and this lease is waiting for input.';

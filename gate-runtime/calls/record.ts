@@ -1,34 +1,130 @@
 import type { Admitted } from '../../src/core/admission/admit.js';
-import type { Trust } from '../../src/core/admission/context.js';
+import type { Serving, Trust } from '../../src/core/admission/context.js';
+import type { SigningKey } from '../../src/core/identity/keys.js';
 import { digestBytes } from '../../src/core/json/digest.js';
-import type { ReceiptClaims } from '../../src/core/receipt/receipt.js';
-import type { Instance } from '../instances/instance.js';
+import { type JsonObject, stringifyJson } from '../../src/core/json/json.js';
+import type { Answer } from '../../src/core/mcp/message.js';
+import { isAudited } from '../../src/core/policy/settings.js';
+import {
+  answerDigest,
+  RECEIPT,
+  type ReceiptClaims,
+  requestDigest,
+} from '../../src/core/receipt/receipt.js';
+import type { AuditLog } from '../audit/chain.js';
+import { digestKey, keyedDigest } from '../audit/keyed.js';
 
-/** What a receipt says of a call's admission, as against what was seen while it ran. */
-export function admittedClaims(
-  { principal, claim, tool, boundary, lease, appraisal }: Admitted<Instance>,
-  trust: Trust,
-): Omit<ReceiptClaims, 'request' | 'findings' | 'outcome' | 'audit'> {
-  const { name, code, instance, manifest, confinement, isolation, ownFiles, relaxed } =
-    appraisal.claims.workload;
-  return {
-    format: 1,
-    iss: trust.urls[0],
-    sub: principal.subject,
-    jti: claim.call,
-    iat: trust.clock() / 1000,
-    tool,
-    risk: boundary.risk,
-    lease: lease && { id: lease.claims.jti, digest: digestBytes(lease.jws) },
-    appraisal: appraisal.digest,
-    manifest,
-    workload: { name, code, instance },
-    evidence: appraisal.claims.evidence,
-    simulatedTpm: appraisal.claims.simulatedTpm,
-    confinement,
-    isolation,
-    ownFiles,
-    relaxed,
-    effects: boundary.effects,
-  };
+/** The largest answer that the audit log holds whole. */
+const MAX_ANSWER_BYTES = 2 ** 20;
+
+export interface RecordOptions {
+  readonly trust: Trust;
+  readonly audit: AuditLog;
+  readonly receiptKey: SigningKey;
+}
+
+/** What the guards saw while a call ran. */
+export type Observed = Pick<
+  ReceiptClaims,
+  'stream' | 'requests' | 'files' | 'findings' | 'upstream'
+> & {
+  readonly egress: NonNullable<ReceiptClaims['egress']>;
+};
+
+/** One call's entries in the audit log, and its receipt. No other part holds the receipt key. */
+export class CallRecord {
+  /** The digest of the tool and its arguments. */
+  readonly request: string;
+  readonly #auditKey: string;
+
+  constructor(
+    private readonly admitted: Admitted<Serving>,
+    private readonly options: RecordOptions,
+  ) {
+    this.request = requestDigest(admitted.tool, admitted.arguments);
+    this.#auditKey = digestKey(options.receiptKey, admitted.claim.call);
+  }
+
+  /** Logs the call before it runs. A high-risk one waits until that is on disk. */
+  async intent(): Promise<void> {
+    const { claim, principal, tool, boundary, lease, instance } = this.admitted;
+    const { audit, trust } = this.options;
+    audit.append('intent', {
+      call: claim.call,
+      subject: principal.subject,
+      tool,
+      risk: boundary.risk,
+      lease: lease?.claims.jti,
+      instance: instance.id,
+      request: keyedDigest(this.#auditKey, this.request),
+      arguments: isAudited(trust.policy(), 'arguments', tool) ? this.admitted.arguments : undefined,
+    });
+    if (boundary.risk === 'high') await audit.sync();
+  }
+
+  /** Settles the call in the ledger and logs how it ended. With `sign`, returns its receipt. */
+  async outcome(
+    outcome: string,
+    sign: boolean,
+    seen: Observed,
+    answer?: Answer,
+  ): Promise<string | undefined> {
+    const { audit, trust, receiptKey } = this.options;
+    const { claim, tool } = this.admitted;
+    // What has run is recorded and signed for even if the ledger has gone meanwhile. Its workflow
+    // step then stays unfinished, so that no later one follows it.
+    const unsettled = await trust.ledger.settle(claim, outcome === 'ok').then(
+      () => undefined,
+      () => true,
+    );
+    const result = sign && answer ? answerDigest(answer) : undefined;
+    const place = audit.append('outcome', {
+      call: claim.call,
+      outcome,
+      result: result && keyedDigest(this.#auditKey, result),
+      ...(answer && isAudited(trust.policy(), 'results', tool) && keptAnswer(answer)),
+      contacted: seen.egress.contacted.length > 0 ? seen.egress.contacted : undefined,
+      unsettled,
+    });
+    return sign
+      ? RECEIPT.sign({ ...this.#claims(seen), outcome, result, audit: place }, receiptKey)
+      : undefined;
+  }
+
+  #claims(seen: Observed): Omit<ReceiptClaims, 'outcome' | 'audit'> {
+    const { principal, claim, tool, boundary, lease, appraisal } = this.admitted;
+    const { trust } = this.options;
+    const { name, code, instance, manifest, confinement, isolation, ownFiles, relaxed } =
+      appraisal.claims.workload;
+    return {
+      format: 1,
+      iss: trust.urls[0],
+      sub: principal.subject,
+      jti: claim.call,
+      iat: trust.clock() / 1000,
+      tool,
+      risk: boundary.risk,
+      lease: lease && { id: lease.claims.jti, digest: digestBytes(lease.jws) },
+      appraisal: appraisal.digest,
+      manifest,
+      workload: { name, code, instance },
+      evidence: appraisal.claims.evidence,
+      simulatedTpm: appraisal.claims.simulatedTpm,
+      confinement,
+      isolation,
+      ownFiles,
+      relaxed,
+      effects: boundary.effects,
+      request: this.request,
+      auditKey: this.#auditKey,
+      ...seen,
+      egress: confinement === 'none' ? undefined : seen.egress,
+    };
+  }
+}
+
+/** The tool has run, so its entry must be written whatever the size of its answer. */
+function keptAnswer(answer: Answer): JsonObject {
+  const bytes = Buffer.byteLength(stringifyJson(answer));
+  return bytes > MAX_ANSWER_BYTES ? { answerBytes: bytes } : { answer };
 }

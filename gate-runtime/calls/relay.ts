@@ -1,23 +1,16 @@
 import { asAcleError } from '../../src/core/errors/errors.js';
 import type { JsonObject } from '../../src/core/json/json.js';
 import type { Outlet } from '../../src/core/mcp/conversation.js';
-import {
-  type Answer,
-  type Notification,
-  type Request,
-  response,
-} from '../../src/core/mcp/message.js';
+import type { Answer, Notification, Request } from '../../src/core/mcp/message.js';
 import { isStateless } from '../../src/core/mcp/revision.js';
 import { INTERNAL_ERROR, METHOD_NOT_FOUND } from '../../src/core/mcp/rpc-error.js';
 import { allowsMethod } from '../../src/core/policy/settings.js';
 import { OutputGuard } from '../guards/output.js';
-import { type Audience, audienceOf } from '../http/methods.js';
 import type { Client } from '../instances/client.js';
-import type { Instance, InstanceEvents } from '../instances/instance.js';
+import type { Instance, InstanceClient, InstanceEvents } from '../instances/instance.js';
 import type { Asker } from '../upstream/peer.js';
-import { reportFindings } from './findings.js';
-import type { Runtime } from './runtime.js';
-import type { Tasks } from './tasks.js';
+import { type Audience, audienceOf } from './audiences.js';
+import type { ServingOptions } from './context.js';
 
 type FromServer = Request | Notification;
 
@@ -29,17 +22,20 @@ export interface ReplyPath {
   readonly emit: Outlet | undefined;
 }
 
+export interface RelayOptions extends ServingOptions {
+  readonly shareInstances: boolean;
+  /** Takes the news of a task's state, which must pass its call's guards. */
+  readonly onTask: (from: Instance, message: FromServer, via: Outlet | undefined) => void;
+}
+
 /** Carries servers' requests and notifications to the clients that they are for, and no others. */
 export class Relay implements InstanceEvents {
-  constructor(
-    private readonly runtime: Runtime,
-    private readonly tasks: Tasks,
-  ) {}
+  constructor(private readonly options: RelayOptions) {}
 
   /** A message about one open request. */
   related(from: Instance, message: FromServer, route: ReplyPath): void {
     const audience = this.#admit(from, message);
-    if (audience === 'taskOwner') this.tasks.notified(from, message, route.emit);
+    if (audience === 'taskOwner') this.options.onTask(from, message, route.emit);
     else if (audience) this.#pass(from, message, route.output, [route.client], route.emit);
   }
 
@@ -47,7 +43,7 @@ export class Relay implements InstanceEvents {
   unprompted(from: Instance, message: FromServer, askers: readonly Asker[]): void {
     const kind = audienceOf(message.method) ?? 'caller';
     // It may tell of one principal's call, even one that has ended, and no other may hear that.
-    if (kind === 'caller' && message.kind === 'notification' && this.runtime.shareInstances) return;
+    if (kind === 'caller' && message.kind === 'notification' && this.options.shareInstances) return;
     const aboutRequest = kind === 'caller' || (typeof kind === 'object' && 'capability' in kind);
     const latest = askers.at(-1);
     if (aboutRequest && latest && askers.every(({ session }) => session === latest.session)) {
@@ -57,23 +53,23 @@ export class Relay implements InstanceEvents {
     const audience = this.#admit(from, message);
     if (audience === undefined) return;
     if (audience === 'taskOwner') {
-      this.tasks.notified(from, message, undefined);
+      this.options.onTask(from, message, undefined);
       return;
     }
-    if (aboutRequest && this.runtime.shareInstances && from.clients.size > 1) return;
+    if (aboutRequest && this.options.shareInstances && from.clients.size > 1) return;
     const uri = message.params?.['uri'];
     const clients = [...from.clients].filter(
       (client) => audience !== 'subscribers' || from.clients.size === 1 || client.follows(uri),
     );
-    const output = new OutputGuard(this.runtime.trust.policy());
+    const output = new OutputGuard(this.options.trust.policy());
     this.#pass(from, message, output, clients, undefined);
-    reportFindings(this.runtime, output, { instance: from.id, method: message.method });
+    output.report(this.options, { instance: from.id, method: message.method });
   }
 
   /** Who may hear the message. A request that nobody may is answered here. */
   #admit(from: Instance, message: FromServer): Audience | undefined {
     const { method } = message;
-    const named = allowsMethod(this.runtime.trust.policy(), method) ? 'caller' : undefined;
+    const named = allowsMethod(this.options.trust.policy(), method) ? 'caller' : undefined;
     const audience = audienceOf(method) ?? named;
     const isRequest = message.kind === 'request';
     const wellFormed = named !== undefined || isRequest !== method.startsWith('notifications/');
@@ -96,7 +92,7 @@ export class Relay implements InstanceEvents {
     from: Instance,
     message: FromServer,
     output: OutputGuard,
-    clients: readonly Client[],
+    clients: readonly InstanceClient[],
     via: Outlet | undefined,
   ): void {
     let params: JsonObject | undefined;
@@ -115,5 +111,5 @@ export class Relay implements InstanceEvents {
 }
 
 function answerServer(from: Instance, message: FromServer, answer: Answer): void {
-  if (message.kind === 'request') from.peer.send(response(message.id, answer));
+  if (message.kind === 'request') from.respond(message.id, answer);
 }

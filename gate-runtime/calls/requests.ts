@@ -1,3 +1,4 @@
+import { otherMethod } from '../../src/core/admission/permit.js';
 import { type JsonObject, objectOf, own } from '../../src/core/json/json.js';
 import type { ListKind } from '../../src/core/manifest/pinned.js';
 import { withoutAcleMeta } from '../../src/core/mcp/acle-meta.js';
@@ -7,45 +8,49 @@ import { checkFeature, FEATURE_LISTS, featureOf } from '../../src/core/policy/fe
 import { RISK_TABLE } from '../../src/core/policy/narrow.js';
 import { guardModes } from '../../src/core/policy/settings.js';
 import { OutputGuard } from '../guards/output.js';
-import type { MethodRule } from '../http/methods.js';
 import type { Instance } from '../instances/instance.js';
 import type { Pool } from '../instances/pool.js';
 import { checkAttempts } from '../instances/violation.js';
-import type { RequestContext } from './context.js';
-import { reportFindings } from './findings.js';
-import { acrossRestart } from './restart.js';
-import type { Runtime } from './runtime.js';
+import type { RequestContext, ServingOptions } from './context.js';
+import type { Relay } from './relay.js';
 import type { Tasks } from './tasks.js';
+
+/** How one method is treated. The table of methods explains each value. */
+export interface RequestRule {
+  readonly admits: 'token' | 'signedPrompt';
+  readonly guards: 'greeting' | ListKind | 'server' | 'ownTasks';
+}
 
 /** The requests that need no lease. They run server code too, so the guards see them. */
 export class Requests {
   #warnedOfInstructions = false;
 
   constructor(
-    private readonly runtime: Runtime,
+    private readonly options: ServingOptions,
     private readonly pool: Pool,
     private readonly tasks: Tasks,
+    private readonly relay: Relay,
   ) {}
 
-  async serve(request: Request, rule: MethodRule, context: RequestContext): Promise<Answer> {
-    const { policy, signed } = this.runtime.trust;
+  async serve(request: Request, rule: RequestRule, context: RequestContext): Promise<Answer> {
+    const { policy, signed } = this.options.trust;
     const { principal } = context.caller;
     const emptyList = checkFeature(policy(), signed.manifest, request, principal);
     if (emptyList) return { result: emptyList };
     if (featureOf(request) && !own(FEATURE_LISTS, request.method)) {
       const facts = { subject: principal.subject, method: request.method.slice(0, 200) };
-      this.runtime.audit.append('access', { ...facts, ...targetOf(request) });
+      this.options.audit.append('access', { ...facts, ...targetOf(request) });
     }
-    return acrossRestart(context, () => this.#serve(request, rule, context));
+    return this.#serve(request, rule, context);
   }
 
   async #serve(
     request: Request,
-    { admits, guards }: MethodRule,
+    { admits, guards }: RequestRule,
     context: RequestContext,
   ): Promise<Answer> {
     const instance = context.client.use(await this.pool.obtain(context.poolKey));
-    const output = new OutputGuard(this.runtime.trust.policy());
+    const output = new OutputGuard(this.options.trust.policy());
     instance.uses += 1;
     try {
       // A workload that the provider's policy won't have is not asked anything.
@@ -61,15 +66,15 @@ export class Requests {
       return output.screenAnswer(ownTasks ? { result: this.tasks.own(ownTasks, context) } : answer);
     } finally {
       instance.uses -= 1;
-      reportFindings(this.runtime, output, { instance: instance.id, method: request.method });
+      output.report(this.options, { instance: instance.id, method: request.method });
     }
   }
 
   #greeting({ greeting: { result } }: Instance, output: OutputGuard): JsonObject {
-    const { instructions } = this.runtime.trust.signed.manifest;
+    const { instructions } = this.options.trust.signed.manifest;
     if ((result['instructions'] ?? undefined) !== instructions && !this.#warnedOfInstructions) {
       this.#warnedOfInstructions = true;
-      this.runtime.log.warn("The server's instructions have changed. Clients get the signed ones.");
+      this.options.log.warn("The server's instructions have changed. Clients get the signed ones.");
     }
     return { ...output.screen({ ...result, instructions: undefined }), instructions };
   }
@@ -80,7 +85,7 @@ export class Requests {
     output: OutputGuard,
     context: RequestContext,
   ): Promise<Answer> {
-    const policy = this.runtime.trust.policy();
+    const policy = this.options.trust.policy();
     const visible = (name: string): boolean =>
       kind !== 'tools' || mayCall(policy, name, context.caller.principal);
     const answer = await instance.catalog(kind).list(visible);
@@ -96,23 +101,24 @@ export class Requests {
     output: OutputGuard,
     context: RequestContext,
   ): Promise<Answer> {
-    const { client, exchange, relay } = context;
+    const { client, exchange } = context;
     const { id, method, params } = request;
     const othersFollow = [...instance.clients].some(
       (c) => c !== client && c.follows(params?.['uri']),
     );
     if (method === 'resources/unsubscribe' && othersFollow) return { result: {} };
 
-    const { egress } = guardModes(this.runtime.trust.policy(), undefined, 'low');
+    const { egress } = guardModes(this.options.trust.policy(), undefined, 'low');
     // A subscription is open for hours, and is no call whose connections need telling apart.
-    const window = method === 'subscriptions/listen' ? undefined : instance.egress.open([], egress);
+    const window =
+      method === 'subscriptions/listen' ? undefined : instance.egress?.open([], egress);
     try {
-      return await instance.peer.request(method, params && withoutAcleMeta(params), {
+      return await instance.request(otherMethod(method), params && withoutAcleMeta(params), {
         id,
         session: client,
         exchange,
         related: (message) =>
-          relay.related(instance, message, { client, output, emit: exchange.emit }),
+          this.relay.related(instance, message, { client, output, emit: exchange.emit }),
       });
     } finally {
       checkAttempts((await window?.close())?.attempts ?? []);

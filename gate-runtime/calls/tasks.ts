@@ -1,7 +1,9 @@
 import { readmit } from '../../src/core/admission/admit.js';
+import type { Trust } from '../../src/core/admission/context.js';
 import { asAcleError } from '../../src/core/errors/errors.js';
 import { isArray, type JsonObject, objectOf } from '../../src/core/json/json.js';
 import type { Outlet } from '../../src/core/mcp/conversation.js';
+import { Limits } from '../../src/core/mcp/limits.js';
 import type { Answer, Notification, Request } from '../../src/core/mcp/message.js';
 import { isStateless } from '../../src/core/mcp/revision.js';
 import { toRpcError } from '../../src/core/mcp/rpc-error.js';
@@ -11,7 +13,6 @@ import type { Instance } from '../instances/instance.js';
 import type { Call } from './call.js';
 import type { RequestContext } from './context.js';
 import { OpenCalls } from './open-calls.js';
-import type { Runtime } from './runtime.js';
 
 interface Task {
   readonly call: Call;
@@ -26,8 +27,12 @@ export class Tasks {
   readonly #byOwner: OpenCalls<Task>;
   readonly #byInstance = new WeakMap<Instance, Map<string, WeakRef<Task>>>();
 
-  constructor(private readonly runtime: Runtime) {
-    this.#byOwner = new OpenCalls(runtime.limits);
+  constructor(
+    private readonly trust: Trust,
+    limits: Limits,
+    private readonly shareInstances: boolean,
+  ) {
+    this.#byOwner = new OpenCalls(limits);
   }
 
   /** Returns the guarded form of the result that announced the task. */
@@ -54,7 +59,7 @@ export class Tasks {
     if (task === undefined) throw noSuchTask(request);
     const { call } = task;
     try {
-      await readmit(context.caller, context.presented, call.admitted, this.runtime.trust);
+      await readmit(context.caller, context.presented, call.admitted, this.trust);
       const answer = await call.forward(request, context);
       if (request.method === 'tasks/result') return await call.finish(answer);
       if (!answer.result) return call.output.screenAnswer(answer);
@@ -84,7 +89,7 @@ export class Tasks {
     const { taskId } = params;
     const task =
       typeof taskId === 'string' ? this.#byInstance.get(from)?.get(taskId)?.deref() : undefined;
-    if (task === undefined || (via && this.runtime.shareInstances)) return;
+    if (task === undefined || (via && this.shareInstances)) return;
     this.#guardState(task.call, params).then(
       (guarded) => task.client.deliver({ ...message, params: guarded }, from, via),
       // The owner meets the same failure when it next asks.

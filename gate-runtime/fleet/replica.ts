@@ -5,26 +5,24 @@ import { networkInterfaces } from 'node:os';
 
 import { LRUCache } from 'lru-cache';
 
+import type { Trust } from '../../src/core/admission/context.js';
 import { asAcleError } from '../../src/core/errors/errors.js';
 import type { Log } from '../../src/core/errors/log.js';
 import { listen, parseListenAddress } from '../../src/core/http/listen.js';
 import type { SigningKey } from '../../src/core/identity/keys.js';
 import { digestJson, randomId } from '../../src/core/json/digest.js';
 import type { Ledger } from '../../src/core/ledger/ledger.js';
+import { Limits } from '../../src/core/mcp/limits.js';
 import { printable } from '../../src/core/text/text.js';
-import type { Runtime } from '../calls/runtime.js';
 import { FleetApprovals } from './approvals.js';
 import { type Forwarded, Hop, hopServer } from './hop.js';
-import { type Local, Router } from './router.js';
+import { type FleetMember, type Local, type OpenCall, Router } from './router.js';
 
 const ANNOUNCE_MS = 1000;
 const LISTED_MS = 30_000;
 
-/** A gate's URL, a principal, and a task's id or a round's key. */
-type OpenCall = readonly [string, string, string];
-
 /** One gate process as a member of a fleet. Its id is new at each start, like all that it owns. */
-export class Replica {
+export class Replica implements FleetMember {
   readonly id = randomBytes(8).toString('hex');
   readonly approvals: FleetApprovals;
   readonly #server: Server;
@@ -60,7 +58,7 @@ export class Replica {
     this.#timer = setInterval(() => void announce().catch(() => undefined), ANNOUNCE_MS).unref();
   }
 
-  router({ trust, limits }: Runtime, local: Local): Router {
+  router(trust: Trust, limits: Limits, local: Local): Router {
     return new Router(this, trust, limits, local);
   }
 

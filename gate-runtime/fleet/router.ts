@@ -8,12 +8,23 @@ import { SESSION_HEADER } from '../../src/core/mcp/http/headers.js';
 import { HttpRefusal, readBody, sendFailure } from '../../src/core/mcp/http/incoming.js';
 import type { Limits } from '../../src/core/mcp/limits.js';
 import type { Request } from '../../src/core/mcp/message.js';
-import { DECLINED } from './hop.js';
+import { DECLINED, type Forwarded } from './hop.js';
 import { continuedCall, leaseOwner, makerOf, requestIn } from './ownership.js';
-import type { Replica } from './replica.js';
 
 /** Serves a request here. `body` is given if it has been read. */
 export type Local = (request: IncomingMessage, out: ServerResponse, body?: Buffer) => Promise<void>;
+
+/** A gate's URL, a principal, and a task's id or a round's key. */
+export type OpenCall = readonly [string, string, string];
+
+/** What a router needs of its replica. */
+export interface FleetMember {
+  readonly id: string;
+  readonly isLeaving: boolean;
+  wasForwarded(request: IncomingMessage): boolean;
+  holderOf(call: OpenCall): Promise<string | undefined>;
+  forward(replica: string, request: Forwarded, out: ServerResponse): Promise<boolean>;
+}
 
 interface Arrived {
   readonly request: IncomingMessage;
@@ -32,7 +43,7 @@ export class Router {
   readonly #allowances: Allowances;
 
   constructor(
-    private readonly replica: Replica,
+    private readonly replica: FleetMember,
     private readonly trust: Trust,
     private readonly limits: Limits,
     private readonly local: Local,

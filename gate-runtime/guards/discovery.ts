@@ -10,7 +10,6 @@ import { LISTS, type ListKind, signedForm } from '../../src/core/manifest/pinned
 import { readsAsName } from '../../src/core/manifest/tool-schemas.js';
 import type { Answer } from '../../src/core/mcp/message.js';
 import { quote, suggest } from '../../src/core/text/text.js';
-import type { Listed } from '../instances/handshake.js';
 
 /** After a server announces a change, calls wait this long at most for its new list. */
 const ANNOUNCED_WAIT_MS = 250;
@@ -168,4 +167,11 @@ function shownFields(differences: readonly Difference[]): string[] {
       .reduce(childPointer, ''),
   );
   return [...new Set(shown)];
+}
+
+export interface Listed {
+  /** The raw entries of every page. */
+  readonly entries: JsonObject[];
+  /** The first page, or the error that the server gave in its place. */
+  readonly answer: Answer;
 }

@@ -1,4 +1,5 @@
 import { AcleError, asAcleError, type ErrorCode } from '../../src/core/errors/errors.js';
+import type { Log } from '../../src/core/errors/log.js';
 import { isArray, type JsonObject, objectOf } from '../../src/core/json/json.js';
 import type { Risk } from '../../src/core/manifest/risk.js';
 import type { ToolSchemas } from '../../src/core/manifest/tool-schemas.js';
@@ -11,6 +12,7 @@ import type { Policy } from '../../src/core/policy/load.js';
 import { guardModes, scanSettings } from '../../src/core/policy/settings.js';
 import { redactJson } from '../../src/core/scan/redact.js';
 import { type Finding, scanJson } from '../../src/core/scan/scan.js';
+import type { AuditLog } from '../audit/chain.js';
 
 const MAX_FINDINGS = 50;
 /** The gate's own failures that may quote the server: its last lines, or a name that it chose. */
@@ -100,6 +102,18 @@ export class OutputGuard {
       if (structuredContent === undefined && isArray(content) && content.length === 0) return;
       throw invalid('it holds a result although the call has not ended');
     });
+  }
+
+  /** Puts the findings in the audit log and the operator's. It never throws. */
+  report({ audit, log }: { readonly audit: AuditLog; readonly log: Log }, about: JsonObject): void {
+    if (this.findings.length === 0) return;
+    const rules = [...new Set(this.findings.map(({ rule }) => rule))];
+    log.warn(`The server's output was flagged: ${rules.join(', ')}.`);
+    try {
+      audit.append('flagged', { ...about, rules });
+    } catch (error) {
+      log.warn(asAcleError(error).message);
+    }
   }
 
   /** Whether the check passed. A failure is thrown, unless it is only to be noted. */

@@ -1,7 +1,9 @@
-import type { Caller } from '../../src/core/admission/check-token.js';
-import type { Leasing } from '../../src/core/admission/request-lease.js';
+import type { Caller } from '../../src/core/admission/context.js';
+import { type LeaseContext, requestLease } from '../../src/core/admission/request-lease.js';
 import { AcleError, asAcleError } from '../../src/core/errors/errors.js';
+import type { Log } from '../../src/core/errors/log.js';
 import { objectOf, own } from '../../src/core/json/json.js';
+import type { Issuer } from '../../src/core/lease/request.js';
 import { LEASE_METHOD, META_LEASE, META_STEP_UP, metaText } from '../../src/core/mcp/acle-meta.js';
 import type { Channel, Conversation, Exchange } from '../../src/core/mcp/conversation.js';
 import type { Answer, Notification, Request, Response } from '../../src/core/mcp/message.js';
@@ -14,17 +16,16 @@ import {
 import { METHOD_NOT_FOUND, RpcError } from '../../src/core/mcp/rpc-error.js';
 import { allowsMethod } from '../../src/core/policy/settings.js';
 import { quote } from '../../src/core/text/text.js';
+import type { Approvals } from '../calls/approvals.js';
 import type { Calls } from '../calls/calls.js';
-import type { RequestContext } from '../calls/context.js';
-import { reportFindings } from '../calls/findings.js';
-import type { Relay } from '../calls/relay.js';
+import type { RequestContext, ServingOptions } from '../calls/context.js';
 import { type Requests, targetOf } from '../calls/requests.js';
-import type { Runtime } from '../calls/runtime.js';
 import type { Tasks } from '../calls/tasks.js';
-import type { Prelude, Trace } from '../calls/trace.js';
+import type { Prelude, Trace, Tracer } from '../calls/trace.js';
 import { OutputGuard } from '../guards/output.js';
 import { Client } from '../instances/client.js';
 import { noCommonRevision } from '../instances/handshake.js';
+import type { Instance } from '../instances/instance.js';
 import type { Pool, PoolKey } from '../instances/pool.js';
 import { CLIENT_NOTIFICATIONS, type MethodRule, NAMED_BY_POLICY, ruleFor } from './methods.js';
 
@@ -39,14 +40,20 @@ export interface Arrival {
   readonly prelude: Prelude;
 }
 
-export interface GateParts {
-  readonly runtime: Runtime;
+export interface GateParts extends ServingOptions {
   readonly pool: Pool;
-  readonly relay: Relay;
   readonly calls: Calls;
   readonly tasks: Tasks;
-  readonly leasing: Leasing;
   readonly requests: Requests;
+  readonly approvals: Approvals;
+  readonly issuer: Issuer;
+  /** @throws once the manifest's registry has revoked it, or has been silent too long */
+  readonly checkManifest: () => void;
+  /** @throws `policy_downgrade` if the fleet has a later policy. With `ask`, as of this moment. */
+  readonly checkPolicy: ((ask: boolean) => Promise<void>) | undefined;
+  readonly tracer: Tracer | undefined;
+  /** For denials, which a one-off caller has no use for. */
+  readonly trafficLog: Log;
 }
 
 /** The gate's side of one session, or of one request outside any. It sends each method its way. */
@@ -65,7 +72,7 @@ export class GateConversation implements Conversation<Arrival> {
   }
 
   async answer(request: Request, exchange: Exchange, arrival: Arrival): Promise<Answer> {
-    const trace = this.parts.runtime.tracer?.(request, arrival.prelude);
+    const trace = this.parts.tracer?.(request, arrival.prelude);
     try {
       const answer = await this.#dispatch(request, exchange, arrival, trace);
       trace?.end();
@@ -80,7 +87,7 @@ export class GateConversation implements Conversation<Arrival> {
   }
 
   accept(message: Notification | Response): Promise<void> {
-    const policy = this.parts.runtime.trust.policy();
+    const policy = this.parts.trust.policy();
     if (message.kind === 'response') {
       this.#client.respond(message);
     } else if (CLIENT_NOTIFICATIONS.includes(message.method)) {
@@ -103,13 +110,13 @@ export class GateConversation implements Conversation<Arrival> {
     { caller, body, arrivedAt }: Arrival,
     trace: Trace | undefined,
   ): Promise<Answer> {
-    const { runtime, calls, tasks, leasing, requests, relay } = this.parts;
-    runtime.checkManifest();
+    const { calls, tasks, requests, checkManifest, checkPolicy } = this.parts;
+    checkManifest();
     const poolKey = this.#poolKey(request, caller);
     const rule = this.#rule(request.method, poolKey.profile);
     const presented = { body, arrivedAt, lease: metaText(request.params, META_LEASE) };
-    if (runtime.checkPolicy) {
-      await runtime.checkPolicy(presented.lease !== undefined || rule.admits === 'proof');
+    if (checkPolicy) {
+      await checkPolicy(presented.lease !== undefined || rule.admits === 'proof');
     }
     const context: RequestContext = {
       caller,
@@ -117,13 +124,32 @@ export class GateConversation implements Conversation<Arrival> {
       poolKey,
       client: this.#client,
       exchange,
-      relay,
       trace,
     };
-    if (rule.admits === 'admission') return calls.serve(request, context);
-    if (rule.admits === 'sameCall') return tasks.serve(request, context);
-    if (rule.admits === 'proof') return leasing.serve(request, context);
-    return requests.serve(request, rule, context);
+    switch (rule.admits) {
+      case 'admission':
+        return acrossRestart(context, () => calls.serve(request, context));
+      case 'sameCall':
+        return tasks.serve(request, context);
+      case 'proof':
+        return { result: { lease: await this.#lease(request, context) } };
+      default:
+        return acrossRestart(context, () => requests.serve(request, rule, context));
+    }
+  }
+
+  #lease({ params }: Request, context: RequestContext): Promise<string> {
+    const { pool, approvals, issuer, trust } = this.parts;
+    const { caller, presented, poolKey, exchange, trace } = context;
+    const gate: LeaseContext<Instance> = {
+      issuer,
+      isPerCall: pool.isPerCall,
+      approve: (question) => approvals.ask(question, exchange),
+      obtain: (tool) => pool.obtain(poolKey, tool),
+      keep: (instance, until) =>
+        until === undefined ? pool.release(instance, 'unused') : pool.hold(instance, until),
+    };
+    return requestLease(caller, presented, params, gate, trust, trace);
   }
 
   #poolKey({ method, params }: Request, { principal }: Caller): PoolKey {
@@ -132,7 +158,7 @@ export class GateConversation implements Conversation<Arrival> {
     const profile = stateless ?? this.#profile;
 
     // The definitions of an era that was not signed are not known to be the signed ones.
-    const { revisions } = this.parts.runtime.trust.signed.manifest;
+    const { revisions } = this.parts.trust.signed.manifest;
     if (revisions?.every((revision) => isStateless({ revision }) !== isStateless(profile))) {
       throw noCommonRevision(profile, `its manifest names only ${revisions.join(' and ')}`);
     }
@@ -144,20 +170,20 @@ export class GateConversation implements Conversation<Arrival> {
     const rule = ruleFor(method);
     const era = isStateless(profile) ? 'stateless' : 'session';
     if (rule && (rule.era ?? era) === era) return rule;
-    if (!rule && allowsMethod(this.parts.runtime.trust.policy(), method)) return NAMED_BY_POLICY;
+    if (!rule && allowsMethod(this.parts.trust.policy(), method)) return NAMED_BY_POLICY;
     const advice = rule ? '' : ' To carry it, name it under "methods" in the provider policy.';
     const message = `MCP ${profile.revision} has no method ${quote(method)}.${advice}`;
     throw new RpcError(METHOD_NOT_FOUND, message, { code: 'method_refused', ran: false });
   }
 
   #screened(failure: AcleError, { method, params }: Request): AcleError {
-    const { runtime } = this.parts;
+    const { trust } = this.parts;
     const name = method === 'tools/call' || method === LEASE_METHOD ? params?.['name'] : undefined;
     const tool = typeof name === 'string' ? name : undefined;
-    const { risk } = own(runtime.trust.signed.manifest.tools, tool ?? '') ?? {};
-    const output = new OutputGuard(runtime.trust.policy(), tool, risk);
+    const { risk } = own(trust.signed.manifest.tools, tool ?? '') ?? {};
+    const output = new OutputGuard(trust.policy(), tool, risk);
     const screened = output.screenFailure(failure);
-    reportFindings(runtime, output, { method });
+    output.report(this.parts, { method });
     return screened;
   }
 
@@ -166,7 +192,7 @@ export class GateConversation implements Conversation<Arrival> {
     const { method, params } = request;
     const { code, details } = failure;
     if (code === 'cancelled' || code === 'protocol_mismatch') return;
-    const { audit, trafficLog } = this.parts.runtime;
+    const { audit, trafficLog } = this.parts;
     const { subject } = caller.principal;
     const target = targetOf(request);
     const name = target.prompt === undefined ? params?.['name'] : undefined;
@@ -189,4 +215,20 @@ export class GateConversation implements Conversation<Arrival> {
     trafficLog.info(message, { event: 'denial', ...facts });
     audit.append('denial', facts);
   }
+}
+
+/**
+ * Serves a request once more, from its first check, if a remote server turned it away unread
+ * because it had restarted. A lease named the instance that is gone, so its Host must ask anew.
+ */
+function acrossRestart(
+  { presented }: RequestContext,
+  serve: () => Promise<Answer>,
+): Promise<Answer> {
+  if (presented.lease !== undefined) return serve();
+  return serve().catch((error: unknown) => {
+    if (!(error instanceof AcleError)) throw error;
+    if (error.details['restarted'] !== true || error.ran !== false) throw error;
+    return serve();
+  });
 }

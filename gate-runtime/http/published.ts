@@ -3,14 +3,16 @@ import type { AcleError } from '../../src/core/errors/errors.js';
 import type { Json } from '../../src/core/json/json.js';
 import { HttpRefusal } from '../../src/core/mcp/http/incoming.js';
 import { type GateKeys, toJwks } from '../../src/core/receipt/gate-keys.js';
-import type { Runtime } from '../calls/runtime.js';
-import { caveatsOf } from '../process/caveats.js';
 
 const METADATA = '/.well-known/oauth-protected-resource';
 
 /** What a gate tells anyone, by path: its RFC 9728 metadata, its keys and its signed manifest. */
-export function publishedDocuments(runtime: Runtime, keys: GateKeys): ReadonlyMap<string, Json> {
-  const { urls, authority, signed } = runtime.trust;
+export function publishedDocuments(
+  trust: Trust,
+  keys: GateKeys,
+  caveats: readonly string[],
+): ReadonlyMap<string, Json> {
+  const { urls, authority, signed } = trust;
   const metadata = {
     resource: urls[0],
     resource_name: signed.manifest.name,
@@ -24,7 +26,7 @@ export function publishedDocuments(runtime: Runtime, keys: GateKeys): ReadonlyMa
   const manifest = {
     manifest: Buffer.from(signed.bytes).toString('base64'),
     bundle: signed.bundle,
-    caveats: caveatsOf(runtime),
+    caveats,
   };
   const paths = urls.map((url) => new URL(url).pathname);
   return new Map<string, Json>([

@@ -1,3 +1,4 @@
+import { otherMethod, type OtherMethod } from '../../src/core/admission/permit.js';
 import { randomId } from '../../src/core/json/digest.js';
 import { type JsonObject, objectOf } from '../../src/core/json/json.js';
 import { withoutAcleMeta } from '../../src/core/mcp/acle-meta.js';
@@ -9,16 +10,15 @@ import {
   type Request,
   type RequestId,
   type Response,
-  response,
 } from '../../src/core/mcp/message.js';
 import { INTERNAL_ERROR } from '../../src/core/mcp/rpc-error.js';
-import type { Instance } from './instance.js';
+import type { Instance, InstanceClient } from './instance.js';
 
 const LEVELS = ['debug', 'info', 'notice', 'warning', 'error', 'critical', 'alert', 'emergency'];
 const MAX_ASKED = 1000;
 
 /** What the gate remembers of one session, so that it outlasts the instances that serve it. */
-export class Client {
+export class Client implements InstanceClient {
   #id: string | undefined;
   closed = false;
   #level: JsonObject | undefined;
@@ -49,8 +49,8 @@ export class Client {
     const used = (this.#used ??= new Set()).add(instance);
     for (const earlier of used) if (!earlier.isReady) used.delete(earlier);
     instance.clients.add(this);
-    const repeat = (method: string, params: JsonObject): void =>
-      void instance.peer.request(method, params).catch(() => undefined);
+    const repeat = (method: OtherMethod, params: JsonObject): void =>
+      void instance.request(method, params).catch(() => undefined);
     if (this.#level) repeat('logging/setLevel', this.#level);
     for (const uri of this.#subscriptions ?? []) repeat('resources/subscribe', { uri });
     return instance;
@@ -77,7 +77,7 @@ export class Client {
       const asked = (this.#asked ??= new Map<number, { instance: Instance; id: RequestId }>());
       if (send === undefined || asked.size >= MAX_ASKED) {
         const error = { code: INTERNAL_ERROR, message: 'The client can take no request now.' };
-        from.peer.send(response(message.id, { error }));
+        from.respond(message.id, { error });
         return;
       }
       asked.set(this.#nextId, { instance: from, id: message.id });
@@ -96,14 +96,14 @@ export class Client {
     if (asked === undefined) return;
     this.#asked?.delete(Number(id));
     const passed = answer.result ? { result: withoutAcleMeta(answer.result) } : answer;
-    asked.instance.peer.send(response(asked.id, passed));
+    asked.instance.respond(asked.id, passed);
   }
 
   /** Only an instance that is this client's alone hears its notifications. */
   notify(message: Notification): void {
     const params = message.params && withoutAcleMeta(message.params);
     for (const instance of this.#used ?? []) {
-      if (instance.clients.size === 1) instance.peer.send({ ...message, params });
+      if (instance.clients.size === 1) instance.notify(otherMethod(message.method), params);
     }
   }
 

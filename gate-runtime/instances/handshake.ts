@@ -8,7 +8,7 @@ import {
 } from '../../src/core/json/json.js';
 import { LISTS, type ListKind } from '../../src/core/manifest/pinned.js';
 import type { Limits } from '../../src/core/mcp/limits.js';
-import { type Answer, notification } from '../../src/core/mcp/message.js';
+import type { Answer } from '../../src/core/mcp/message.js';
 import {
   type ClientProfile,
   isStateless,
@@ -18,6 +18,7 @@ import {
 import { errorText } from '../../src/core/mcp/rpc-error.js';
 import { VERSION } from '../../src/core/platform/package.js';
 import { quote } from '../../src/core/text/text.js';
+import type { Listed } from '../guards/discovery.js';
 import type { Peer } from '../upstream/peer.js';
 
 const MAX_PAGES = 1000;
@@ -48,7 +49,7 @@ export async function greet(peer: Peer, profile: ClientProfile): Promise<Greetin
   const revision = SESSION_REVISIONS.find((known) => known === result['protocolVersion']);
   if (revision === undefined)
     throw noCommonRevision(profile, 'it chose one that acle does not know');
-  peer.send(notification('notifications/initialized'));
+  peer.notify('notifications/initialized');
   return { revision, result };
 }
 
@@ -62,13 +63,6 @@ export function noCommonRevision({ revision }: ClientProfile, why: string): Acle
 export function offers(greeting: JsonObject, kind: ListKind): boolean {
   const capability = kind === 'resourceTemplates' ? 'resources' : kind;
   return kind === 'tools' || objectOf(greeting['capabilities'])[capability] !== undefined;
-}
-
-export interface Listed {
-  /** The raw entries of every page. */
-  readonly entries: JsonObject[];
-  /** The first page, or the error that the server gave in its place. */
-  readonly answer: Answer;
 }
 
 /** The one way that a list is read, both for signing and for serving. */

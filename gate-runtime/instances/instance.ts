@@ -1,40 +1,76 @@
-import type { Serving } from '../../src/core/admission/context.js';
+import type { Admitted } from '../../src/core/admission/admit.js';
+import type { Serving, Trust } from '../../src/core/admission/context.js';
+import type { OtherMethod, Permit } from '../../src/core/admission/permit.js';
 import type { Appraisal } from '../../src/core/attestation/appraisal.js';
-import { Appraiser } from '../../src/core/attestation/appraiser.js';
+import { Appraiser, type Attestation } from '../../src/core/attestation/appraiser.js';
 import type { WorkloadClaims } from '../../src/core/attestation/evidence.js';
 import { AcleError, asAcleError } from '../../src/core/errors/errors.js';
-import { digestJson, randomId } from '../../src/core/json/digest.js';
-import { type JsonObject, own, stringifyJson } from '../../src/core/json/json.js';
+import type { Log } from '../../src/core/errors/log.js';
+import { digestJson } from '../../src/core/json/digest.js';
+import { type Json, type JsonObject, own, stringifyJson } from '../../src/core/json/json.js';
+import { needsInspection } from '../../src/core/manifest/inspection.js';
 import { inputSchemasOf, type ListKind } from '../../src/core/manifest/pinned.js';
-import type { Notification, Request } from '../../src/core/mcp/message.js';
+import type { Outlet } from '../../src/core/mcp/conversation.js';
+import type { Limits } from '../../src/core/mcp/limits.js';
+import type { Answer, Notification, Request, RequestId } from '../../src/core/mcp/message.js';
 import type { ClientProfile } from '../../src/core/mcp/revision.js';
 import type { GuardMode } from '../../src/core/policy/assurance.js';
 import type { ServerFolders } from '../../src/core/policy/path-bound.js';
-import { guardModes, relaxedGuards } from '../../src/core/policy/settings.js';
-import { digestKey, keyedDigest } from '../audit/keyed.js';
-import type { Runtime } from '../calls/runtime.js';
+import { guardModes, relaxedGuards, tracesFiles } from '../../src/core/policy/settings.js';
+import type { AuditLog } from '../audit/chain.js';
+import { keyedDigest } from '../audit/keyed.js';
 import { Catalog, type Drift } from '../guards/discovery.js';
-import { type Attempt, EgressGuard } from '../guards/egress/guard.js';
-import { describeObserved } from '../guards/egress/journal.js';
+import type { Routing } from '../guards/egress/dial.js';
+import type { EgressGuard } from '../guards/egress/guard.js';
+import { type Attempt, describeObserved } from '../guards/egress/journal.js';
+import type { HeldSecret } from '../guards/inspect/secrets.js';
 import type { Asker, Peer } from '../upstream/peer.js';
-import type { Client } from './client.js';
 import { greet, type Greeting, readList } from './handshake.js';
-import { launchServer, type RunningServer, withinStart } from './launch.js';
-import { CallMonitors } from './monitors.js';
-import type { Permissions } from './permissions.js';
+import { launchServer, withinStart } from './launch.js';
+import type { CallMonitor, CallMonitors } from './monitors.js';
+import type { PathOptions, Permissions } from './permissions.js';
+import { isConfined, type RunningServer, type Source } from './server.js';
 import { violation, violationBetweenCalls } from './violation.js';
 
 export interface InstanceEvents {
   unprompted(instance: Instance, message: Request | Notification, askers: readonly Asker[]): void;
 }
 
+/** A session that uses an instance. */
+export interface InstanceClient {
+  readonly id: string;
+  readonly closed: boolean;
+  isListening(): boolean;
+  follows(uri: Json | undefined): boolean;
+  deliver(message: Request | Notification, from: Instance, via?: Outlet): void;
+}
+
+/** What every instance of one server is launched with. */
+export interface InstanceOptions {
+  readonly trust: Pick<Trust, 'signed' | 'policy' | 'ledger'>;
+  readonly source: Source;
+  /** The source's variables hold only their placeholders. */
+  readonly secrets: readonly HeldSecret[];
+  readonly routing: Routing;
+  readonly limits: Limits;
+  readonly isolation: PathOptions['isolation'];
+  /** Whether different principals may be served by one instance. */
+  readonly shareInstances: boolean;
+  readonly attestation: Attestation;
+  readonly audit: AuditLog;
+  /** Keys the log's digest of the command line, which may hold a short password. */
+  readonly launchKey: string;
+  readonly newId: () => string;
+  readonly log: Log;
+  /** For what a one-off caller has no use for: denials, and whatever the server prints. */
+  readonly trafficLog: Log;
+}
+
 /** One launch of the workload, or one link to a remote server. It never comes back once ended. */
 export class Instance implements Serving {
   readonly id: string;
-  readonly egress: EgressGuard;
-  readonly oversight: CallMonitors;
   /** The sessions that have used it. */
-  readonly clients = new Set<Client>();
+  readonly clients = new Set<InstanceClient>();
   /** Settles with the reason, as soon as the instance serves no more. */
   readonly ended: Promise<AcleError>;
   /** How many requests and unfinished calls it has. */
@@ -43,6 +79,7 @@ export class Instance implements Serving {
   readonly #appraiser: Appraiser;
   readonly #catalogs = new Map<ListKind, Catalog>();
   #upstream: RunningServer | undefined;
+  #monitors: CallMonitors | undefined;
   #greeting: Greeting | undefined;
   #reason: AcleError | undefined;
   #gone: Promise<void> | undefined;
@@ -51,52 +88,25 @@ export class Instance implements Serving {
   constructor(
     readonly profile: ClientProfile,
     private readonly permissions: Permissions,
-    private readonly runtime: Runtime,
+    private readonly options: InstanceOptions,
   ) {
-    const { server = {} } = runtime.trust.signed.manifest;
-    this.id = runtime.replica?.newId() ?? randomId();
+    this.id = options.newId();
     this.ended = new Promise((resolve) => (this.#announceEnd = resolve));
-    this.#appraiser = new Appraiser(() => this.#measure(), runtime.attestation);
-    this.egress = new EgressGuard({
-      always: server.endpoints ?? [],
-      blocked: server.blocked ?? [],
-      mode: this.#modeBetweenCalls(),
-      routing: runtime.routing,
-      onAttempt: (attempt) => this.#onAttempt(attempt),
-      log: runtime.log,
-    });
-    this.oversight = new CallMonitors(runtime, {
-      egress: this.egress,
-      record: (event, facts) => this.#record(event, facts),
-      stop: (reason) => void this.end(reason, 'kill'),
-    });
+    this.#appraiser = new Appraiser(() => this.#measure(), options.attestation);
   }
 
   /** Launches the server and greets it. Its tools are compared meanwhile; a first call waits. */
   async start(events: InstanceEvents): Promise<this> {
-    const { limits, log, trafficLog, trust, audit } = this.runtime;
+    const { limits, trust, audit, launchKey } = this.options;
     try {
-      const upstream = await launchServer(await this.oversight.equip(), {
-        ...this.permissions,
-        egress: this.egress,
-        name: trust.signed.manifest.name,
-        inputSchemas: inputSchemasOf(trust.signed.manifest),
-        limits,
-        log,
-        serverLog: trafficLog,
-        mayQuoteOutput: () => !this.runtime.shareInstances || this.#greeting === undefined,
-        events: {
-          unprompted: (message, askers) => events.unprompted(this, message, askers),
-          closed: (reason) => void this.end(reason, 'kill'),
-        },
-      });
-      this.#upstream = upstream;
+      const upstream = (this.#upstream = await this.#launch(events));
       if (this.#reason) throw this.#reason;
-      const policy = this.runtime.trust.policy().ref;
+      // The policy may have changed during the launch.
+      upstream.egress?.setMode(this.#modeBetweenCalls());
       const claims = this.#measure();
-      // It covers the command line, which may hold a short password.
-      const launch = keyedDigest(digestKey(this.runtime.receiptKey, 'launch'), claims.launch);
-      audit.append('launch', { ...claims, launch, revision: this.profile.revision, policy });
+      const launch = keyedDigest(launchKey, claims.launch);
+      const { revision } = this.profile;
+      audit.append('launch', { ...claims, launch, revision, policy: trust.policy().ref });
       this.#greeting = await withinStart(greet(upstream.peer, this.profile), upstream, limits);
     } catch (error) {
       const reason = this.#reason ?? asAcleError(error);
@@ -109,8 +119,36 @@ export class Instance implements Serving {
     return this;
   }
 
-  get peer(): Peer {
-    return this.#started(this.#upstream).peer;
+  /** Runs the tool that the permit names. Nothing else can. */
+  call(permit: Permit, params: JsonObject, asker: Asker): Promise<Answer> {
+    return this.#peer.call(permit, params, asker);
+  }
+
+  request(method: OtherMethod, params: JsonObject | undefined, asker?: Asker): Promise<Answer> {
+    return this.#peer.request(method, params, asker);
+  }
+
+  notify(method: OtherMethod, params: JsonObject | undefined): void {
+    this.#peer.notify(method, params);
+  }
+
+  respond(id: RequestId, answer: Answer): void {
+    this.#peer.respond(id, answer);
+  }
+
+  /** Cancels the open requests of one call, which fail with `reason`. */
+  cancel(call: object, reason: AcleError): void {
+    this.#peer.cancel(call, reason);
+  }
+
+  /** A remote server has none. */
+  get egress(): EgressGuard | undefined {
+    return this.#upstream?.egress;
+  }
+
+  /** Undefined if neither the manifest nor the policy has this call's requests or files followed. */
+  monitor(admitted: Admitted<Serving>): CallMonitor | undefined {
+    return this.#monitors?.attach(admitted, this.#upstream?.inspector);
   }
 
   /** If the server is another gate, the keys that sign its receipts. */
@@ -120,7 +158,7 @@ export class Instance implements Serving {
 
   /** @throws `arguments_invalid` if the server would store a mark in place of its credential */
   checkUnredacted(args: JsonObject): void {
-    const marks = this.#started(this.#upstream).redactionMarks();
+    const { marks } = this.#peer.redactor();
     const text = marks.length > 0 ? stringifyJson(args) : '';
     const mark = marks.find((it) => text.includes(it));
     if (mark === undefined) return;
@@ -134,7 +172,7 @@ export class Instance implements Serving {
   }
 
   get folders(): ServerFolders | undefined {
-    const { source } = this.runtime;
+    const { source } = this.options;
     if (source.kind !== 'launched') return undefined;
     const { reads, writes, othersWrite } = this.permissions;
     const bases = [source.workload[source.sandbox].cwd, ...reads, ...writes];
@@ -163,8 +201,9 @@ export class Instance implements Serving {
 
   policyChanged(): void {
     this.#appraiser.forget();
-    this.egress.setMode(this.#modeBetweenCalls());
-    if (!this.oversight.lacksTrace) return;
+    this.egress?.setMode(this.#modeBetweenCalls());
+    const { source, trust } = this.options;
+    if (this.#monitors?.files || !isConfined(source) || !tracesFiles(trust.policy())) return;
     const why = 'The server was restarted, since the new policy records its files. Call again.';
     void this.end(new AcleError('workload_mismatch', why), 'stop');
   }
@@ -176,7 +215,7 @@ export class Instance implements Serving {
   }
 
   catalog(kind: ListKind): Catalog {
-    const { signed, policy } = this.runtime.trust;
+    const { signed, policy } = this.options.trust;
     const modeOf = (name: string): string => {
       const tool = kind === 'tools' ? own(signed.manifest.tools, name) : undefined;
       return guardModes(policy(), tool && name, tool?.risk ?? 'low').discovery;
@@ -187,7 +226,7 @@ export class Instance implements Serving {
         kind,
         pinned: signed.manifest[kind] ?? {},
         revision: this.greeting.revision,
-        read: () => readList(this.peer, this.profile, kind),
+        read: () => readList(this.#peer, this.profile, kind),
         observed: (name) => modeOf(name) === 'observe',
         onDrift: (drift) => this.#onDrift(drift),
       });
@@ -204,7 +243,7 @@ export class Instance implements Serving {
       const isRoutine = how === 'stop' && reason.code === 'unreachable';
       if (this.#upstream) this.#record('end', { reason: isRoutine ? 'stopped' : reason.code });
       if (this.#greeting && reason.code === 'server_failed') {
-        this.runtime.trafficLog.warn(reason.message);
+        this.options.trafficLog.warn(reason.message);
       }
     }
     // A second reason comes from the first one's own shutdown, and must not turn it into a kill.
@@ -212,12 +251,52 @@ export class Instance implements Serving {
     await this.#gone;
   }
 
+  get #peer(): Peer {
+    return this.#started(this.#upstream).peer;
+  }
+
+  async #launch(events: InstanceEvents): Promise<RunningServer> {
+    const { source, secrets, routing, limits, log, trafficLog, trust } = this.options;
+    const { manifest } = trust.signed;
+    if (isConfined(source) && (needsInspection(manifest) || tracesFiles(trust.policy()))) {
+      this.#monitors = new (await import('./monitors.js')).CallMonitors({
+        trust,
+        log,
+        record: (event, facts) => this.#record(event, facts),
+        stop: (reason) => void this.end(reason, 'kill'),
+      });
+    }
+    const { onFile, onTrace } = this.#monitors?.files ?? {};
+    return launchServer(isConfined(source) ? { ...source, onFile, onTrace } : source, {
+      ...this.permissions,
+      egress: {
+        always: manifest.server?.endpoints ?? [],
+        blocked: manifest.server?.blocked ?? [],
+        mode: this.#modeBetweenCalls(),
+        routing,
+        onAttempt: (attempt) => this.#onAttempt(attempt),
+        log,
+      },
+      inspection: this.#monitors?.inspection({ secrets, routing, limit: limits.inspectBytes }),
+      name: manifest.name,
+      inputSchemas: inputSchemasOf(manifest),
+      limits,
+      log,
+      serverLog: trafficLog,
+      mayQuoteOutput: () => !this.options.shareInstances || this.#greeting === undefined,
+      events: {
+        unprompted: (message, askers) => events.unprompted(this, message, askers),
+        closed: (reason) => void this.end(reason, 'kill'),
+      },
+    });
+  }
+
   #modeBetweenCalls(): GuardMode {
-    return guardModes(this.runtime.trust.policy(), undefined, 'low').egress;
+    return guardModes(this.options.trust.policy(), undefined, 'low').egress;
   }
 
   #measure(): WorkloadClaims {
-    const { source, trust, isolation, routing } = this.runtime;
+    const { source, trust, isolation, routing } = this.options;
     const { reads, writes } = this.permissions;
     const launched = source.kind === 'launched' ? source : undefined;
     const launch = digestJson({
@@ -244,7 +323,7 @@ export class Instance implements Serving {
   }
 
   #onAttempt(attempt: Attempt): void {
-    const { log, trafficLog, trust } = this.runtime;
+    const { log, trafficLog, trust } = this.options;
     this.#record('egress', { ...attempt });
     if (attempt.verdict === 'violation') {
       const isBusy = this.uses > 0;
@@ -261,15 +340,15 @@ export class Instance implements Serving {
 
   #onDrift({ kind, name, fields, description }: Drift): void {
     this.#record('drift', { kind, name: name.slice(0, 200), fields });
-    this.runtime.log.warn(description, { event: 'drift', instance: this.id });
+    this.options.log.warn(description, { event: 'drift', instance: this.id });
   }
 
   /** What has happened already can't be denied for want of room in the log. */
   #record(event: string, facts: JsonObject): void {
     try {
-      this.runtime.audit.append(event, { instance: this.id, ...facts });
+      this.options.audit.append(event, { instance: this.id, ...facts });
     } catch (error) {
-      this.runtime.log.warn(asAcleError(error).message);
+      this.options.log.warn(asAcleError(error).message);
     }
   }
 

@@ -1,6 +1,7 @@
 import type { Admitted } from '../../src/core/admission/admit.js';
-import type { Serving } from '../../src/core/admission/context.js';
+import type { Serving, Trust } from '../../src/core/admission/context.js';
 import type { AcleError } from '../../src/core/errors/errors.js';
+import type { Log } from '../../src/core/errors/log.js';
 import { randomId } from '../../src/core/json/digest.js';
 import { type JsonObject, own } from '../../src/core/json/json.js';
 import { needsInspection } from '../../src/core/manifest/inspection.js';
@@ -8,19 +9,17 @@ import { chargesFor } from '../../src/core/policy/budget.js';
 import { guardModes, recordsFiles, tracesFiles } from '../../src/core/policy/settings.js';
 import type { ReceiptClaims } from '../../src/core/receipt/receipt.js';
 import { printable, quote } from '../../src/core/text/text.js';
-import type { Runtime } from '../calls/runtime.js';
-import type { EgressGuard } from '../guards/egress/guard.js';
 import { FileMonitor, FileRecord } from '../guards/files.js';
-import type { Inspector, Refused } from '../guards/inspect/inspector.js';
+import type { Inspector, InspectorOptions, Refused } from '../guards/inspect/inspector.js';
 import type { CallTerms } from '../guards/inspect/running-call.js';
 import type { FileAccess } from '../sandbox/launch.js';
-import type { Source } from './launch.js';
 
 /** A server that retries a refused request must not fill the logs. */
 const MAX_REPORTS = 256;
 
-interface Owner {
-  readonly egress: EgressGuard;
+export interface MonitorOptions {
+  readonly trust: Pick<Trust, 'signed' | 'policy' | 'ledger'>;
+  readonly log: Log;
   record(event: string, facts: JsonObject): void;
   stop(reason: AcleError): void;
 }
@@ -36,47 +35,39 @@ export interface CallMonitor {
   facts(exact: boolean): Pick<ReceiptClaims, 'requests' | 'files'>;
 }
 
-/** The high-assurance guards of one instance. One that needs none loads and does nothing. */
+/** Follows each call's requests and files in one instance, where the manifest or policy asks. */
 export class CallMonitors {
-  #inspector: Inspector | undefined;
-  readonly #files: FileMonitor | undefined;
+  /** Tracing is fixed at launch, so a new policy that asks for it needs a new instance. */
+  readonly files: FileMonitor | undefined;
   readonly #reported = new Set<string>();
 
-  constructor(
-    private readonly runtime: Runtime,
-    private readonly owner: Owner,
-  ) {
-    if (this.#needsTrace()) this.#files = new FileMonitor((access) => this.#onUndeclared(access));
+  constructor(private readonly options: MonitorOptions) {
+    const isTraced = tracesFiles(options.trust.policy());
+    if (isTraced) this.files = new FileMonitor((access) => this.#onUndeclared(access));
   }
 
-  /** Tracing is fixed at launch, so a new policy that asks for it needs a new instance. */
-  get lacksTrace(): boolean {
-    return this.#files === undefined && this.#needsTrace();
-  }
-
-  /** The source with what these guards need of its launch. */
-  async equip(): Promise<Source> {
-    const { source, trust, limits, routing, secrets = [] } = this.runtime;
-    if (!isConfined(source)) return source;
-    const traced = { ...source, onFile: this.#files?.onFile, onTrace: this.#files?.onTrace };
-    const { manifest } = trust.signed;
-    if (!needsInspection(manifest)) return traced;
-    const { Inspector } = await import('../guards/inspect/inspector.js');
-    this.#inspector = await Inspector.create({
-      ...{ manifest, secrets, routing, limit: limits.inspectBytes },
-      isObserved: () => guardModes(trust.policy(), undefined, 'low').egress === 'observe',
+  /** How the server's requests are inspected, if its manifest needs that. */
+  inspection(
+    given: Pick<InspectorOptions, 'secrets' | 'routing' | 'limit'>,
+  ): InspectorOptions | undefined {
+    const {
+      signed: { manifest },
+      policy,
+    } = this.options.trust;
+    if (!needsInspection(manifest)) return undefined;
+    return {
+      ...given,
+      manifest,
+      isObserved: () => guardModes(policy(), undefined, 'low').egress === 'observe',
       onRefusal: (refused, stop, request) => this.#onRefusal(refused, stop, request),
-    });
-    this.owner.egress.inspector = this.#inspector;
-    const { env, files } = this.#inspector.trust;
-    return { ...traced, files, env: { ...source.env, ...env } };
+    };
   }
 
   /** Undefined if nothing watches this call. */
-  of(admitted: Admitted<Serving>): CallMonitor | undefined {
-    const [inspector, files] = [this.#inspector, this.#files];
+  attach(admitted: Admitted<Serving>, inspector: Inspector | undefined): CallMonitor | undefined {
+    const { files } = this;
     const { tool, boundary } = admitted;
-    const isRecorded = files && recordsFiles(this.runtime.trust.policy(), tool, boundary.risk);
+    const isRecorded = files && recordsFiles(this.options.trust.policy(), tool, boundary.risk);
     if (!inspector && !isRecorded) return undefined;
     const call = inspector?.prepare(this.#termsOf(admitted));
     const record = isRecorded ? new FileRecord() : undefined;
@@ -102,12 +93,8 @@ export class CallMonitors {
     };
   }
 
-  #needsTrace(): boolean {
-    return isConfined(this.runtime.source) && tracesFiles(this.runtime.trust.policy());
-  }
-
   #termsOf({ tool, arguments: args, boundary, claim }: Admitted<Serving>): CallTerms {
-    const { signed, policy, ledger } = this.runtime.trust;
+    const { signed, policy, ledger } = this.options.trust;
     return {
       ...{ tool, arguments: args, effects: boundary.effects },
       rules: own(signed.manifest.tools, tool)?.requests ?? [],
@@ -129,18 +116,14 @@ export class CallMonitors {
     const message = printable(`${which} to ${endpoint} ${what}: ${reason}.`);
     if (stop || (!this.#reported.has(message) && this.#reported.size < MAX_REPORTS)) {
       this.#reported.add(message);
-      this.owner.record('request', refused);
-      this.runtime.log.warn(message);
+      this.options.record('request', refused);
+      this.options.log.warn(message);
     }
-    if (stop) this.owner.stop(stop);
+    if (stop) this.options.stop(stop);
   }
 
   #onUndeclared({ path, mode }: FileAccess): void {
-    this.owner.record('file', { path: path.slice(0, 400), mode });
-    this.runtime.log.warn(`The server tried to ${mode} ${quote(path, 400)}, which is undeclared.`);
+    this.options.record('file', { path: path.slice(0, 400), mode });
+    this.options.log.warn(`The server tried to ${mode} ${quote(path, 400)}, which is undeclared.`);
   }
-}
-
-function isConfined(source: Source): source is Extract<Source, { kind: 'launched' }> {
-  return source.kind === 'launched' && source.sandbox === 'confined';
 }

@@ -1,9 +1,10 @@
+import type { Isolation } from '../../src/core/attestation/evidence.js';
 import { own } from '../../src/core/json/json.js';
-import type { ToolProfile } from '../../src/core/manifest/format.js';
+import type { Manifest, ToolProfile } from '../../src/core/manifest/format.js';
 import { bindPaths } from '../../src/core/manifest/paths.js';
 import { quote } from '../../src/core/text/text.js';
-import type { Runtime } from '../calls/runtime.js';
 import { checkExists } from '../sandbox/declared.js';
+import { isConfined, type Source } from './server.js';
 
 /** The files that an instance is launched with. Mounts can't change afterwards. */
 export interface Permissions {
@@ -17,12 +18,21 @@ export interface Permissions {
   readonly othersWrite: readonly string[];
 }
 
+/** What decides the files of a server's instances. */
+export interface PathOptions {
+  readonly manifest: Manifest;
+  readonly source: Source;
+  readonly isolation: Isolation | 'per-paths';
+  /** The values of the manifest's `${name}`s. */
+  readonly vars: ReadonlyMap<string, string>;
+}
+
 /** Binds every path now, so that an unbound `${name}` is named before anything is launched. */
-export function permissionsByTool(runtime: Runtime): (tool: string | undefined) => Permissions {
-  const { isolation, vars } = runtime;
-  const { server = {}, tools } = runtime.trust.signed.manifest;
+export function permissionsByTool(options: PathOptions): (tool: string | undefined) => Permissions {
+  const { isolation, vars } = options;
+  const { server = {}, tools } = options.manifest;
   const { writes: othersWrite } = pathsOf([server, ...Object.values(tools)], vars);
-  const isOwn = isolation === 'per-paths' ? toolsApart(runtime).length > 0 : isolation !== 'shared';
+  const isOwn = isolation === 'per-paths' ? toolsApart(options).length > 0 : isolation !== 'shared';
   const of = (profiles: readonly ToolProfile[]): Permissions => {
     const { reads, writes } = pathsOf([server, ...profiles], vars);
     const endpoints = isolation === 'per-tool' ? profiles.flatMap((p) => p.endpoints ?? []) : [];
@@ -42,10 +52,9 @@ export function permissionsByTool(runtime: Runtime): (tool: string | undefined) 
  * Under `per-paths`, the groups of tools that get an instance each. There are none if all tools have
  * the same paths, or if the server has no sandbox: that would split its memory and protect nothing.
  */
-function toolsApart({ isolation, source, trust, vars }: Runtime): string[][] {
-  const isConfined = source.kind === 'launched' && source.sandbox === 'confined';
-  if (isolation !== 'per-paths' || !isConfined) return [];
-  const { server = {}, tools } = trust.signed.manifest;
+function toolsApart({ isolation, source, manifest, vars }: PathOptions): string[][] {
+  if (isolation !== 'per-paths' || !isConfined(source)) return [];
+  const { server = {}, tools } = manifest;
   const groups = new Map<string, string[]>();
   for (const [name, profile] of Object.entries(tools)) {
     const key = JSON.stringify(pathsOf([server, profile], vars));
@@ -55,8 +64,8 @@ function toolsApart({ isolation, source, trust, vars }: Runtime): string[][] {
 }
 
 /** What a gate says at its start about the tools that it keeps apart, if there are any. */
-export function describeToolsApart(runtime: Runtime): string | undefined {
-  const groups = toolsApart(runtime).map((names) => names.map((name) => quote(name)).join(', '));
+export function describeToolsApart(options: PathOptions): string | undefined {
+  const groups = toolsApart(options).map((names) => names.map((name) => quote(name)).join(', '));
   if (groups.length === 0) return undefined;
   const cause = `Tools with different paths run apart, and share no memory: ${groups.join(' | ')}.`;
   return `${cause} To keep them together, put their paths under "server", or use --isolation shared.`;
@@ -64,7 +73,7 @@ export function describeToolsApart(runtime: Runtime): string | undefined {
 
 function pathsOf(
   parts: readonly Pick<ToolProfile, 'reads' | 'writes'>[],
-  vars: Runtime['vars'],
+  vars: PathOptions['vars'],
 ): { reads: string[]; writes: string[] } {
   const bound = (field: 'reads' | 'writes'): string[] =>
     [
@@ -80,9 +89,9 @@ function pathsOf(
 }
 
 /** Names a missing path now, although only some tool's own instance would be launched with it. */
-export function checkPaths({ source, trust, vars }: Runtime): void {
+export function checkPaths({ source, manifest, vars }: PathOptions): void {
   if (source.kind !== 'launched') return;
-  for (const { reads = [], writes = [] } of Object.values(trust.signed.manifest.tools)) {
+  for (const { reads = [], writes = [] } of Object.values(manifest.tools)) {
     bindPaths([...reads, ...writes], vars).forEach(checkExists);
   }
 }

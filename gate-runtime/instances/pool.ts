@@ -4,11 +4,20 @@ import { AcleError, asAcleError } from '../../src/core/errors/errors.js';
 import { canonicalJson } from '../../src/core/json/json.js';
 import { notification } from '../../src/core/mcp/message.js';
 import type { ClientProfile } from '../../src/core/mcp/revision.js';
-import type { Runtime } from '../calls/runtime.js';
+import type { Clock } from '../../src/core/platform/clock.js';
 import { BackOff } from './back-off.js';
-import type { Client } from './client.js';
-import { Instance, type InstanceEvents } from './instance.js';
-import { checkPaths, type Permissions, permissionsByTool } from './permissions.js';
+import {
+  Instance,
+  type InstanceClient,
+  type InstanceEvents,
+  type InstanceOptions,
+} from './instance.js';
+import {
+  checkPaths,
+  type PathOptions,
+  type Permissions,
+  permissionsByTool,
+} from './permissions.js';
 import { type Slot, Slots } from './slots.js';
 
 /** How many unused instances wait for the next call under `per-call`. */
@@ -17,47 +26,60 @@ const SWEEP_MS = 1000;
 /** Stopping and launching would hold up the answer that is on its way out. */
 const AFTER_ANSWER_MS = 10;
 
-/** Whom an instance serves. Those with equal seats may share one. */
+/** Callers with the same pool key may share an instance. */
 export interface PoolKey {
   readonly principal: string;
   readonly profile: ClientProfile;
   /** Set for a client that the server may ask things of, which so gets its own instance. */
-  readonly owner: Client | undefined;
+  readonly owner: InstanceClient | undefined;
 }
 
-interface Seated extends Slot {
+interface PoolSlot extends Slot {
   readonly poolKey: PoolKey;
   readonly permissions: Permissions;
 }
 
+export interface PoolOptions {
+  readonly instances: InstanceOptions;
+  readonly paths: PathOptions;
+  readonly clock: Clock;
+  /** @throws once the manifest's registry has revoked it, or has been silent too long */
+  readonly checkManifest: () => void;
+}
+
 /** Decides which of a gate's instances serves a request, and launches one if none may. */
 export class Pool {
-  readonly #slots: Slots<Seated>;
+  readonly #slots: Slots<PoolSlot>;
   readonly #permissionsOf: (tool: string | undefined) => Permissions;
   readonly #backOff: BackOff;
   readonly #timers: NodeJS.Timeout[];
   #closed = false;
 
   constructor(
-    private readonly runtime: Runtime,
+    private readonly options: PoolOptions,
     private readonly events: InstanceEvents,
   ) {
-    this.#slots = new Slots(runtime.limits, runtime.trust.clock);
-    this.#permissionsOf = permissionsByTool(runtime);
-    this.#backOff = new BackOff(runtime.trust.clock);
+    this.#slots = new Slots(options.instances.limits, options.clock);
+    this.#permissionsOf = permissionsByTool(options.paths);
+    this.#backOff = new BackOff(options.clock);
     this.#timers = [
       setInterval(() => this.#sweep(), SWEEP_MS).unref(),
-      setInterval(() => this.#relist(), runtime.limits.relistSeconds * 1000).unref(),
+      setInterval(() => this.#relist(), options.instances.limits.relistSeconds * 1000).unref(),
     ];
+  }
+
+  /** Whether each instance serves one call. */
+  get isPerCall(): boolean {
+    return this.options.instances.isolation === 'per-call';
   }
 
   /** Launches a spare ahead of the first caller, which also shows that the server starts. */
   async warm(profile: ClientProfile): Promise<Instance> {
-    checkPaths(this.runtime);
+    checkPaths(this.options.paths);
     const poolKey = { principal: '', profile, owner: undefined };
     const slot = this.#launch(poolKey, this.#permissionsOf(undefined));
     const instance = await slot.started;
-    if (this.runtime.isolation === 'per-call') this.#refill(slot);
+    if (this.isPerCall) this.#refill(slot);
     return instance;
   }
 
@@ -66,7 +88,7 @@ export class Pool {
     const permissions = this.#permissionsOf(tool);
     const principal = this.#principalOf(poolKey);
     const fit = fitOf(poolKey, permissions);
-    const once = tool !== undefined && this.runtime.isolation === 'per-call';
+    const once = tool !== undefined && this.isPerCall;
     let slot = once ? undefined : this.#find('kept', fit).find((it) => it.principal === principal);
     if (slot === undefined) {
       const wait = this.#backOff.remainingMs(principal);
@@ -76,16 +98,16 @@ export class Pool {
       slot.state = once ? 'reserved' : 'kept';
       if (once) slot.leasedUntil = Infinity;
     }
-    slot.usedAt = this.runtime.trust.clock();
+    slot.usedAt = this.options.clock();
     return slot.started;
   }
 
-  /** The instance that a lease names, if it still runs and serves this poolKey. */
+  /** The instance that a lease names, if it still runs and serves this pool key. */
   leased(poolKey: PoolKey, id: string): Instance | undefined {
     const slot = this.#slots.get(id);
     if (slot?.principal !== this.#principalOf(poolKey) || slot.state === 'spare') return undefined;
     if (slot.fit !== fitOf(poolKey, slot.permissions)) return undefined;
-    slot.usedAt = this.runtime.trust.clock();
+    slot.usedAt = this.options.clock();
     return slot.instance;
   }
 
@@ -110,7 +132,7 @@ export class Pool {
   }
 
   /** Stops the instances that only this client used. */
-  dismiss(client: Client): void {
+  dismiss(client: InstanceClient): void {
     for (const slot of this.#slots.all()) {
       slot.instance.clients.delete(client);
       if (slot.poolKey.owner === client) this.#slots.stop(slot, "Its client's session has ended.");
@@ -128,34 +150,34 @@ export class Pool {
   }
 
   #principalOf({ principal }: PoolKey): string {
-    return this.runtime.shareInstances ? '' : principal;
+    return this.options.instances.shareInstances ? '' : principal;
   }
 
-  #find(state: Slot['state'], fit: string): Seated[] {
+  #find(state: Slot['state'], fit: string): PoolSlot[] {
     return this.#slots.all().filter((slot) => slot.state === state && slot.fit === fit);
   }
 
-  #refill({ poolKey, permissions, fit }: Seated): void {
+  #refill({ poolKey, permissions, fit }: PoolSlot): void {
     if (this.#closed || poolKey.owner?.closed) return;
     while (this.#slots.hasRoom && this.#find('spare', fit).length < WARM) {
       // Appraised ahead too. If that fails, the call that takes the spare asks again.
       this.#launch(poolKey, permissions)
-        .started.then((spare) => spare.appraisal(0, this.runtime.trust.clock()))
+        .started.then((spare) => spare.appraisal(0, this.options.clock()))
         .catch(() => undefined);
     }
   }
 
-  #launch(poolKey: PoolKey, permissions: Permissions): Seated {
+  #launch(poolKey: PoolKey, permissions: Permissions): PoolSlot {
     if (this.#closed) throw new AcleError('unreachable', 'The gate is shutting down.');
     if (!this.#slots.hasRoom) this.#slots.makeRoom();
-    const instance = new Instance(poolKey.profile, permissions, this.runtime);
+    const instance = new Instance(poolKey.profile, permissions, this.options.instances);
     if (poolKey.owner) instance.clients.add(poolKey.owner);
     const started = instance.start(this.events);
     // Whoever waits for the instance hears of its failure. Nobody waits for a spare.
     started.catch(() => undefined);
-    const slot: Seated = {
+    const slot: PoolSlot = {
       ...{ instance, started, poolKey, permissions, fit: fitOf(poolKey, permissions) },
-      ...{ state: 'spare', principal: '', usedAt: this.runtime.trust.clock(), leasedUntil: 0 },
+      ...{ state: 'spare', principal: '', usedAt: this.options.clock(), leasedUntil: 0 },
     };
     this.#slots.add(slot);
     void instance.ended.then(({ code }) => {
@@ -167,7 +189,7 @@ export class Pool {
 
   #sweep(): void {
     try {
-      this.runtime.checkManifest();
+      this.options.checkManifest();
     } catch (error) {
       for (const instance of this.instances()) void instance.end(asAcleError(error), 'kill');
     }

@@ -25,14 +25,13 @@ export class AppraisalProbe {
   }
 
   async #try(): Promise<void> {
-    const { gate, runtime } = this.served;
     this.#restsUntil = Infinity;
     try {
-      await gate.tryAppraisal();
+      await this.served.tryAppraisal();
       this.#passed = true;
     } catch (error) {
       const cause = 'The gate is not ready, since it gets no appraisal.';
-      if (this.#passed) runtime.log.warn(`${cause} ${messageOf(error)}`);
+      if (this.#passed) this.served.log.warn(`${cause} ${messageOf(error)}`);
       this.#passed = false;
     }
     this.#restsUntil = performance.now() + REST_MS;

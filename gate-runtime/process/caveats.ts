@@ -1,6 +1,7 @@
+import type { Trust } from '../../src/core/admission/context.js';
 import { needsInspection } from '../../src/core/manifest/inspection.js';
 import { relaxedGuards } from '../../src/core/policy/settings.js';
-import type { Runtime } from '../calls/runtime.js';
+import type { Source } from '../instances/server.js';
 
 export const REMOTE_LIMITS =
   'The server is remote, so acle can neither measure nor confine it: evidence and confinement are "none".';
@@ -10,7 +11,7 @@ const UNINSPECTED =
   "This gate sees none of the server's requests, so it enforces no secret, request rule or flow.";
 
 /** What a gate does not enforce on its server, in sentences. Every output repeats them. */
-export function caveatsOf({ source, trust }: Runtime): string[] {
+export function caveatsOf(source: Source, trust: Trust): string[] {
   const relaxed = relaxedGuards(trust.policy());
   const isBlind = source.kind === 'remote' || source.sandbox === 'unconfined';
   return [

@@ -28,17 +28,17 @@ export class Health {
   ) {}
 
   async readiness(): Promise<Readiness> {
-    const runtimes = this.servers().map(({ runtime }) => runtime);
-    const appraised = Promise.all(this.servers().map((served) => this.#probe(served).passes()));
+    const servers = this.servers();
+    const appraised = Promise.all(servers.map((served) => this.#probe(served).passes()));
     this.#ledger ??= passes(() => this.ledger.check()).finally(() =>
       setTimeout(() => (this.#ledger = undefined), LEDGER_MS).unref(),
     );
     return {
       ledger: await this.#ledger,
       audit: !this.audit.isFailing,
-      manifest: await passes(() => runtimes.forEach(({ checkManifest }) => checkManifest())),
+      manifest: await passes(() => servers.forEach(({ checkManifest }) => checkManifest())),
       policy: await passes(() =>
-        Promise.all(runtimes.flatMap((r) => r.checkPolicy?.(false) ?? [])),
+        Promise.all(servers.flatMap((it) => it.checkPolicy?.(false) ?? [])),
       ),
       appraisal: (await appraised).every(Boolean),
       serving: this.serving,

@@ -42,7 +42,7 @@ export class Lifecycle {
   /** Launches and appraises each server, so that a fault shows now and not at a call. */
   warm(): Promise<void> {
     return this.#mutex.run(async () => {
-      await Promise.all(this.gate.servers.all.map(({ gate }) => gate.warm()));
+      await Promise.all(this.gate.servers.all.map((served) => served.warm()));
       this.gate.health.serving = !this.#draining;
     });
   }

@@ -1,5 +1,5 @@
 import { cachedAuthority } from '../../src/core/admission/check-token.js';
-import { type Issuer, LocalIssuer } from '../../src/core/admission/issue-lease.js';
+import { LocalIssuer } from '../../src/core/admission/issue-lease.js';
 import type { Attestation } from '../../src/core/attestation/appraiser.js';
 import {
   type Attester,
@@ -15,6 +15,7 @@ import { builtInAuthority } from '../../src/core/identity/authority.js';
 import { type KeySet, keySet } from '../../src/core/identity/jws.js';
 import { publishedKeys } from '../../src/core/identity/key-rotation.js';
 import { homeKey, type PublicKey, type SigningKey } from '../../src/core/identity/keys.js';
+import type { Issuer } from '../../src/core/lease/request.js';
 import type { VerifiedManifest } from '../../src/core/manifest/load.js';
 import type { Clock } from '../../src/core/platform/clock.js';
 import type { Policy } from '../../src/core/policy/load.js';

@@ -9,7 +9,7 @@ import type { Manifest } from '../../src/core/manifest/format.js';
 import { bindPaths } from '../../src/core/manifest/paths.js';
 import { quote, suggest } from '../../src/core/text/text.js';
 import type { HeldSecret } from '../guards/inspect/secrets.js';
-import type { LaunchedSource } from '../instances/launch.js';
+import type { LaunchedSource } from '../instances/server.js';
 import { follow, isWithinAny } from '../sandbox/paths.js';
 import { systemPaths } from '../sandbox/system.js';
 import type { TargetSettings } from './settings.js';

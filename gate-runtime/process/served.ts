@@ -1,30 +1,31 @@
+import { Appraiser } from '../../src/core/attestation/appraiser.js';
+import type { WorkloadClaims } from '../../src/core/attestation/evidence.js';
 import { AcleError } from '../../src/core/errors/errors.js';
 import { type Log, withFacts } from '../../src/core/errors/log.js';
 import { describeDropped, noteProviderPolicy } from '../../src/core/ledger/dropped-policy.js';
 import type { Ledger } from '../../src/core/ledger/ledger.js';
 import { loadManifest, type VerifiedManifest } from '../../src/core/manifest/load.js';
-import { bindPaths } from '../../src/core/manifest/paths.js';
 import { accepted } from '../../src/core/manifest/store.js';
 import { ToolSchemas } from '../../src/core/manifest/tool-schemas.js';
 import type { Limits } from '../../src/core/mcp/limits.js';
+import { defaultProfile } from '../../src/core/mcp/revision.js';
 import { parseDuration } from '../../src/core/policy/duration.js';
 import { LivePolicy } from '../../src/core/policy/live.js';
 import { loadPolicy, type Policy } from '../../src/core/policy/load.js';
 import type { StandingWatch } from '../../src/core/registry/standing.js';
 import type { Home } from '../../src/core/storage/home.js';
-import type { AuditChain } from '../audit/chain.js';
-import type { Runtime } from '../calls/runtime.js';
+import type { AuditChain, AuditLog } from '../audit/chain.js';
 import type { Replica } from '../fleet/replica.js';
+import type { GateParts } from '../http/conversation.js';
 import { Gate } from '../http/gate.js';
-import type { Source } from '../instances/launch.js';
-import { describeToolsApart } from '../instances/permissions.js';
-import { prepareWorkload } from '../workload/prepare.js';
+import { assembleParts } from './assemble.js';
 import { caveatsOf } from './caveats.js';
 import { FleetPolicy } from './fleet-policy.js';
 import { openRoles } from './roles.js';
-import { loadSecrets } from './secrets.js';
 import type { ServerSettings } from './settings.js';
-import { commandOf, launchOf, remoteOf, routingOf } from './target.js';
+import { openSource } from './source.js';
+import { commandOf, routingOf } from './target.js';
+import type { WatchedServer } from './telemetry/server.js';
 import type { Telemetry } from './telemetry/telemetry.js';
 
 /** What the servers of one gate process share. */
@@ -47,17 +48,22 @@ export interface Shared {
 }
 
 /** One server behind its gate. */
-export interface Served {
-  /** Its name in the configuration, or else its manifest's. */
-  readonly name: string;
-  readonly url: string;
+export interface Served
+  extends WatchedServer, Pick<GateParts, 'calls' | 'log' | 'checkManifest' | 'checkPolicy'> {
   /** Its path on the listener. */
   readonly route: string;
   readonly signed: VerifiedManifest;
   readonly gate: Gate;
-  readonly runtime: Runtime;
+  readonly limits: Limits;
   /** What acle does not enforce on this server, in sentences. */
   readonly caveats: readonly string[];
+  /** Launches the workload and has it appraised, so that a fault shows now and not at a call. */
+  warm(): Promise<void>;
+  /**
+   * Has what `warm` measured appraised again, which needs no running instance.
+   * @throws what a call would meet, if the TPM or the Verifier fails
+   */
+  tryAppraisal(): Promise<void>;
   /** Reads the provider's policy again. A bad one leaves the old one in force, and gives false. */
   reloadPolicy(): Promise<boolean>;
   close(): Promise<void>;
@@ -83,17 +89,25 @@ export async function openServed(
   const policy = (): Policy => live.current;
   const vars = new Map(Object.entries(settings.vars ?? {}));
   const routing = routingOf(settings);
-  const source = await sourceOf(settings, signed, vars, shared);
-  const secrets = source.kind === 'remote' ? [] : await loadSecrets(settings, manifest, source);
+  const around = {
+    home,
+    log,
+    loaded: [...shared.loaded, ...signed.files],
+    manifestPath: settings.manifest,
+  };
+  const { source, secrets } = await openSource(settings, manifest, around);
   const standing = await watchRegistry(settings, signed, shared);
   const clock = Date.now;
   const roles = await openRoles(settings, { home, urls, signed, policy, clock, log });
-  const { authority, issuerKeys, attestation, issuer, receiptKey } = roles;
+  const { authority, issuerKeys, attestation } = roles;
+  const audit = auditOf(name, manifest.name, shared);
 
   const reload = async (): Promise<boolean> => {
     if (!(await live.reload())) return false;
     gate.policyChanged();
-    runtime.audit.append('policy', { ...policy().ref });
+    // Appraisals name the policy that they were made under, so a new policy needs new ones.
+    for (const instance of pool.instances()) instance.policyChanged();
+    audit.append('policy', { ...policy().ref });
     return true;
   };
   const peek = (): Promise<Policy> => loadPolicy(settings.policy, 'provider', manifest);
@@ -101,27 +115,62 @@ export async function openServed(
     replica && new FleetPolicy({ server: manifest.name, ledger, policy, peek, reload });
   const schemas = new ToolSchemas(manifest);
   const proofWindowMs = limits.proofWindowSeconds * 1000;
-  const runtime: Runtime = {
-    trust: { urls, authority, issuerKeys, signed, schemas, policy, ledger, clock, proofWindowMs },
-    ...{ attestation, issuer, receiptKey, source, secrets, vars, routing, limits, log, trafficLog },
+  const trust = {
+    urls,
+    authority,
+    issuerKeys,
+    signed,
+    schemas,
+    policy,
+    ledger,
+    clock,
+    proofWindowMs,
+  };
+  const parts = assembleParts({
+    trust,
+    roles,
+    audit,
+    source,
+    secrets,
+    vars,
+    routing,
+    limits,
+    log,
+    trafficLog,
     replica,
-    audit: auditOf(name, manifest.name, shared),
     tracer: telemetry.tracer(name, manifest),
     checkManifest: () => standing?.check(),
     checkPolicy: following && ((ask) => following.check(ask)),
     isolation: settings.isolation ?? 'per-paths',
     shareInstances: settings.shareInstances ?? false,
-  };
-  const gate = new Gate(runtime, roles.published);
-  const apart = describeToolsApart(runtime);
-  if (apart !== undefined) trafficLog.info(apart);
+  });
+  const { pool, calls, tasks, approvals } = parts;
+  const caveats = (): string[] => caveatsOf(source, trust);
+  const gate = new Gate(parts, { limits, keys: roles.published, caveats, replica });
+  let measured: WorkloadClaims | undefined;
   return {
-    ...{ name, url: urls[0], signed, gate, runtime, reloadPolicy: reload },
+    ...parts,
+    name,
+    signed,
+    gate,
+    limits,
+    url: urls[0],
     route: new URL(urls.at(-1) ?? urls[0]).pathname,
-    caveats: caveatsOf(runtime),
+    caveats: caveats(),
+    reloadPolicy: reload,
+    async warm() {
+      const instance = await pool.warm(defaultProfile(manifest.revisions));
+      measured = (await instance.appraisal(0, clock())).claims.workload;
+    },
+    async tryAppraisal() {
+      const claims = measured;
+      if (claims) await new Appraiser(() => claims, attestation).fresh(0, clock());
+    },
     async close() {
       standing?.stop();
       following?.stop();
+      approvals.close();
+      await Promise.all([pool.close(), calls.close(), tasks.close()]);
       await gate.close();
       await roles.close();
     },
@@ -129,7 +178,7 @@ export async function openServed(
 }
 
 /** The live view and the metrics hear of every entry, even one that the disk has no room for. */
-function auditOf(name: string, server: string, { audit, telemetry }: Shared): Runtime['audit'] {
+function auditOf(name: string, server: string, { audit, telemetry }: Shared): AuditLog {
   const route = name === server ? undefined : name;
   return {
     append(event, facts) {
@@ -177,32 +226,6 @@ async function providerPolicy(
     log.warn(`${cause} If that is a mistake, pass --policy.`);
   }
   return policy;
-}
-
-async function sourceOf(
-  settings: ServerSettings,
-  { manifest, files }: VerifiedManifest,
-  vars: ReadonlyMap<string, string>,
-  { home, log, loaded }: Shared,
-): Promise<Source> {
-  const command = commandOf(settings);
-  if (command === undefined) return remoteOf(settings, home, log);
-  const { server = {}, tools } = manifest;
-  const paths = [server, ...Object.values(tools)].flatMap(({ reads = [], writes = [] }) => [
-    ...reads,
-    ...writes,
-  ]);
-  const workload = await prepareWorkload(command, manifest, {
-    ...{ home, log, cwd: settings.cwd ?? process.cwd(), env: process.env },
-    declaredPaths: bindPaths(paths, vars),
-    manifestPath: settings.manifest,
-    unconfined: settings.unconfined,
-  });
-  return {
-    ...launchOf(settings, server, home, log),
-    workload,
-    loaded: [...loaded, ...files],
-  };
 }
 
 /** Most manifests come from no registry, and their gates need not load its client. */

@@ -134,18 +134,18 @@ export class Servers {
       if (digest === old.served.signed.digest) return old.served.reloadPolicy();
     }
     const entry = await this.#open(name, settings, files);
-    const { gate, caveats, runtime, signed } = entry.served;
+    const { caveats, audit, trust, log, signed } = entry.served;
     try {
-      await gate.warm();
-      runtime.audit.append('policy', { ...runtime.trust.policy().ref });
+      await entry.served.warm();
+      audit.append('policy', { ...trust.policy().ref });
     } catch (error) {
       await entry.served.close();
       throw error;
     }
     this.#entries.set(name, entry);
     if (old) this.#retire(old);
-    for (const caveat of caveats) runtime.log.warn(caveat);
-    runtime.log.info(`${signed.manifest.name} ${signed.manifest.version} runs on its new terms.`);
+    for (const caveat of caveats) log.warn(caveat);
+    log.info(`${signed.manifest.name} ${signed.manifest.version} runs on its new terms.`);
     return true;
   }
 
@@ -165,7 +165,7 @@ export class Servers {
 
 /** A call may outlast its request: it is a task, or its caller has left. */
 function unfinishedIn({ open, served }: Entry): number {
-  return Math.max(open, served.gate.runningCalls);
+  return Math.max(open, served.calls.running);
 }
 
 /** All that takes a new launch to change, the manifest aside. */

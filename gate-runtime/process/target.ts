@@ -10,7 +10,7 @@ import type { Manifest } from '../../src/core/manifest/format.js';
 import type { Home } from '../../src/core/storage/home.js';
 import { quote } from '../../src/core/text/text.js';
 import type { Routing } from '../guards/egress/guard.js';
-import type { LaunchedSource, RemoteSource } from '../instances/launch.js';
+import type { LaunchedSource, RemoteSource } from '../instances/server.js';
 import type { RemoteCredentials } from '../upstream/http-server.js';
 import { placeholderOf } from './secrets.js';
 import type { TargetSettings } from './settings.js';

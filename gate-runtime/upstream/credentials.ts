@@ -26,6 +26,10 @@ export interface Given {
 
 /** What a server gets in place of a secret that the gate holds for it. */
 const PLACEHOLDER = /^acle_[0-9a-f]{36}$/;
+/** Passwords of development set-ups. Taking one out of all text would garble that, and give it away. */
+const EVERYDAY_WORD = /^(password|postgres|database|changeme|username|localhost|development)$/i;
+/** A token as a URL's user, or as a part of its path, as a webhook's is. */
+const KEY_IN_URL = /(?<=\/)(?=[\w-]*\d)(?=[\w-]*[a-z])[\w-]{16,}(?![\w.:-])/gi;
 const CREDENTIAL_WORD =
   /(token|secret|password|passwd|passphrase|credential|apikey|accesskey|privatekey|cookie)s?$|^(keys?|pass|pwd?|pat|auth|authorization|bearer|jwt|creds|sig|signature)$/;
 /** `TOKEN_FILE` and `AUTH_MODE` are about a credential, and hold none. */
@@ -48,7 +52,8 @@ export function credentialsIn({ named, words }: Given): Credential[] {
   const entries = [...given, ...flagged];
   const open = entries.filter(([name]) => !namesCredential(name)).map(([, value]) => value);
   // `POSTGRES_PASSWORD=postgres` beside `POSTGRES_USER=postgres` hides nothing.
-  const isOpenWord = (value: string): boolean => isPlainWord(value) && open.includes(value);
+  const isOpenWord = (value: string): boolean =>
+    EVERYDAY_WORD.test(value) || (isPlainWord(value) && open.includes(value));
   return entries
     .flatMap(([name, value]) => [...wholeValue(name, value), ...partsOf(name || 'argument', value)])
     .filter(
@@ -103,5 +108,12 @@ function partsOf(name: string, text: string): Credential[] {
   const knownForms = scanText(text)
     .filter(({ rule }) => rule.startsWith('credential.') && rule !== 'credential.url-password')
     .map(({ start, end }) => ({ name, value: text.slice(start, end) }));
-  return [...assigned, ...passwords, ...knownForms];
+  // Such a part may also be an id that results hold by itself, so it counts only inside the URL.
+  const inUrls = [...text.matchAll(/https?:\/\/[^\s?#"']+/g)].flatMap(([url]) =>
+    [...url.matchAll(KEY_IN_URL)].map(({ 0: value, index }): Credential => {
+      const isUser = url[index + value.length] === '@';
+      return isUser ? { name, value } : { name, value, between: [url.slice(0, index), ''] };
+    }),
+  );
+  return [...assigned, ...passwords, ...inUrls, ...knownForms];
 }

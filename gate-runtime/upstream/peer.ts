@@ -1,5 +1,6 @@
 import { LRUCache } from 'lru-cache';
 
+import type { OtherMethod, Permit } from '../../src/core/admission/permit.js';
 import { AcleError, cancellation } from '../../src/core/errors/errors.js';
 import { type JsonObject, objectOf } from '../../src/core/json/json.js';
 import type { Exchange } from '../../src/core/mcp/conversation.js';
@@ -11,6 +12,8 @@ import {
   notification,
   type Request,
   type RequestId,
+  type Response,
+  response,
 } from '../../src/core/mcp/message.js';
 import { META_SUBSCRIPTION, withMeta } from '../../src/core/mcp/revision.js';
 import type { Link, LinkEvents } from './link.js';
@@ -80,18 +83,28 @@ export class Peer {
     readonly limits: Limits,
     private readonly events: PeerEvents,
     /** Every message and failure passes it, before anything else sees them. */
-    private readonly redactor: () => Redactor,
+    readonly redactor: () => Redactor,
   ) {
     this.#link = connect({
       message: (message, origin) => this.#receive(this.#redacted(message), origin),
       failed: (error, id) => this.#fail(redactor().error(error), id),
-      refused: (response) => this.send(response),
+      refused: ({ id, answer }) => this.respond(id, answer),
       closed: (error) => void this.close(redactor().error(error)),
     });
   }
 
-  /** A failure's `details.ran` is false only if the request is known not to have arrived. */
-  request(method: string, params: JsonObject | undefined, asker?: Asker): Promise<Answer> {
+  /** Sends `tools/call` for the permit's tool and arguments, whatever `params` names. */
+  call(permit: Permit, params: JsonObject, asker?: Asker): Promise<Answer> {
+    const args = params['arguments'] && permit.arguments;
+    return this.#request('tools/call', { ...params, name: permit.tool, arguments: args }, asker);
+  }
+
+  request(method: OtherMethod, params: JsonObject | undefined, asker?: Asker): Promise<Answer> {
+    return this.#request(method, params, asker);
+  }
+
+  /** A failure's `ran` is false only if the request is known not to have arrived. */
+  #request(method: string, params: JsonObject | undefined, asker?: Asker): Promise<Answer> {
     return new Promise((resolve, reject) => {
       if (this.#closed) throw this.#closed.with({ ran: false });
       const id = this.#nextId++;
@@ -105,9 +118,13 @@ export class Peer {
     });
   }
 
-  /** For notifications, and for responses to the server's own requests. */
-  send(message: Exclude<Message, Request>): void {
-    if (!this.#closed) this.#link.send(message);
+  notify(method: OtherMethod, params?: JsonObject): void {
+    if (!this.#closed) this.#link.send(notification(method, params));
+  }
+
+  /** Answers one of the server's own requests. */
+  respond(id: Response['id'], answer: Answer): void {
+    if (!this.#closed) this.#link.send(response(id, answer));
   }
 
   /** Cancels the open requests of one call, which fail with `reason`. */
@@ -128,6 +145,7 @@ export class Peer {
   }
 
   #redacted(message: Message): Message {
+    if (this.redactor().marks.length === 0) return message;
     const asked = message.kind === 'response' ? this.#open.get(message.id)?.method : undefined;
     return this.redactor().message(message, DEFINING.includes(asked ?? ''));
   }
@@ -185,7 +203,7 @@ export class Peer {
     if (!this.#open.has(id)) return;
     this.#fail(error, id);
     if (this.#link.abandon(id)) return;
-    this.send(notification('notifications/cancelled', { requestId: id, reason: error.message }));
+    this.notify('notifications/cancelled', { requestId: id, reason: error.message });
   }
 
   #expire(): void {

@@ -31,7 +31,6 @@ export class Redactor {
 
   /** `holdsDefinitions` is for an answer that is compared with the signed manifest. */
   message(message: Message, holdsDefinitions: boolean): Message {
-    if (this.marks.length === 0) return message;
     const replace = holdsDefinitions ? this.#exceptWords : this.text;
     const clean = (body: JsonObject): JsonObject => objectOf(this.#json(body, replace));
     if (message.kind !== 'response') {
@@ -46,13 +45,22 @@ export class Redactor {
     return message === error.message ? error : new AcleError(error.code, message, error.details);
   }
 
+  /** A resource's bytes, which MCP carries in base64. */
+  #blob(base64: string): string {
+    const bytes = Buffer.from(base64, 'base64').toString('latin1');
+    const kept = this.#exceptWords(bytes);
+    return kept === bytes ? this.text(base64) : Buffer.from(kept, 'latin1').toString('base64');
+  }
+
   #json(value: Json, replace: Replace): Json {
     if (typeof value === 'string') return replace(value);
     if (isArray(value)) return value.map((item) => this.#json(item, replace));
     if (!isObject(value)) return value;
     const members = Object.entries(value).map(([key, member]): [string, Json | undefined] => [
       this.#exceptWords(key),
-      member && this.#json(member, replace),
+      key === 'blob' && typeof member === 'string'
+        ? this.#blob(member)
+        : member && this.#json(member, replace),
     ]);
     return Object.fromEntries(members);
   }

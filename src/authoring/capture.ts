@@ -1,17 +1,12 @@
 import { greet, offers, readList } from '../../gate-runtime/instances/handshake.js';
-import {
-  type LaunchOptions,
-  launchServer,
-  type Source,
-  type RunningServer,
-  withinStart,
-} from '../../gate-runtime/instances/launch.js';
+import { launchServer, withinStart } from '../../gate-runtime/instances/launch.js';
+import type { LaunchOptions, RunningServer, Source } from '../../gate-runtime/instances/server.js';
 import { AcleError } from '../core/errors/errors.js';
 import { silentLog } from '../core/errors/log.js';
 import { type JsonObject, objectOf } from '../core/json/json.js';
 import type { Listing } from '../core/manifest/draft.js';
 import type { ListKind } from '../core/manifest/pinned.js';
-import { type Answer, type Request, response } from '../core/mcp/message.js';
+import type { Answer, Request } from '../core/mcp/message.js';
 import {
   type ClientProfile,
   LATEST_SESSION_REVISION,
@@ -47,22 +42,19 @@ export interface Captured {
   readonly about: JsonObject[string];
 }
 
-type Open = () => Omit<LaunchOptions, 'events'>;
+type Options = Omit<LaunchOptions, 'events' | 'inputSchemas'>;
 
 /** Lists a server in both eras, to a plain client and to a capable one, each in a fresh launch. */
-export async function captureListings(source: Source, opening: Open): Promise<Captured> {
+export async function captureListings(source: Source, options: Options): Promise<Captured> {
   const startedAt = Date.now();
-  const older = await captureEra(source, opening, LATEST_SESSION_REVISION).catch(unlessOtherEra);
+  const older = await captureEra(source, options, LATEST_SESSION_REVISION).catch(unlessOtherEra);
   if (older instanceof AcleError) {
-    const only = await captureEra(source, opening, STATELESS_REVISION).catch(unlessOtherEra);
+    const only = await captureEra(source, options, STATELESS_REVISION).catch(unlessOtherEra);
     if (only instanceof AcleError) throw older;
     return only;
   }
   const startSeconds = Math.max(PROBE_SECONDS, Math.ceil(((Date.now() - startedAt) * 1.5) / 1000));
-  const probing: Open = () => {
-    const usual = opening();
-    return { ...usual, serverLog: silentLog, limits: { ...usual.limits, startSeconds } };
-  };
+  const probing = { ...options, serverLog: silentLog, limits: { ...options.limits, startSeconds } };
   const newer = await captureEra(source, probing, STATELESS_REVISION).catch(() => undefined);
   return { about: older.about, listings: [...older.listings, ...(newer?.listings ?? [])] };
 }
@@ -74,9 +66,9 @@ function unlessOtherEra(error: unknown): AcleError {
   throw error;
 }
 
-async function captureEra(source: Source, opening: Open, revision: string): Promise<Captured> {
+async function captureEra(source: Source, options: Options, revision: string): Promise<Captured> {
   const as = (capabilities: JsonObject = {}): Promise<Captured> =>
-    captureAs(source, opening(), { revision, capabilities, info: undefined });
+    captureAs(source, options, { revision, capabilities, info: undefined });
   const plain = await as();
   const capable = await as(CAPABILITIES[revision]);
   return { about: plain.about, listings: [...plain.listings, ...capable.listings] };
@@ -84,20 +76,21 @@ async function captureEra(source: Source, opening: Open, revision: string): Prom
 
 async function captureAs(
   source: Source,
-  opening: Omit<LaunchOptions, 'events'>,
+  options: Options,
   profile: ClientProfile,
 ): Promise<Captured> {
   const upstream: RunningServer = await launchServer(source, {
-    ...opening,
+    ...options,
+    inputSchemas: () => undefined,
     events: {
       unprompted: (message) => {
-        if (message.kind === 'request') upstream.peer.send(response(message.id, decline(message)));
+        if (message.kind === 'request') upstream.peer.respond(message.id, decline(message));
       },
       closed: () => undefined,
     },
   });
   try {
-    return await withinStart(list(upstream, profile), upstream, opening.limits);
+    return await withinStart(list(upstream, profile), upstream, options.limits);
   } finally {
     await upstream.end(new AcleError('cancelled', 'The listing is complete.'), 'stop');
   }

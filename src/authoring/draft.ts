@@ -1,7 +1,6 @@
 import { basename, join, resolve } from 'node:path';
 
-import { EgressGuard } from '../../gate-runtime/guards/egress/guard.js';
-import type { Source } from '../../gate-runtime/instances/launch.js';
+import type { Source } from '../../gate-runtime/instances/server.js';
 import { readConfig, serversOf } from '../../gate-runtime/process/config.js';
 import type { Settings, TargetSettings } from '../../gate-runtime/process/settings.js';
 import { commandOf, launchOf, remoteOf, routingOf } from '../../gate-runtime/process/target.js';
@@ -62,20 +61,22 @@ export async function draftFromServer(
   const { source, declared, about, inner } = await find(drafting, reads, writes);
 
   const tried = new Set<string>();
-  const { listings, about: said } = await captureListings(source, () => ({
-    ...{ reads, writes, name: 'server', limits: DEFAULT_LIMITS, inputSchemas: () => undefined },
-    ...{ log: withoutRepeats(log), serverLog: silentLog },
-    egress: new EgressGuard({
-      ...{
-        always: server.endpoints ?? [],
-        blocked: server.blocked ?? [],
-        mode: 'enforce',
-        routing,
-        log,
-      },
+  const { listings, about: said } = await captureListings(source, {
+    reads,
+    writes,
+    name: 'server',
+    limits: DEFAULT_LIMITS,
+    log: withoutRepeats(log),
+    serverLog: silentLog,
+    egress: {
+      always: server.endpoints ?? [],
+      blocked: server.blocked ?? [],
+      mode: 'enforce',
+      routing,
+      log,
       onAttempt: ({ endpoint, verdict }) => verdict === 'violation' && tried.add(endpoint),
-    }),
-  }));
+    },
+  });
 
   const blocked = asEndpoints([...tried]);
   const { name: calledItself, version: saidVersion } = objectOf(said);

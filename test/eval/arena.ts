@@ -7,6 +7,7 @@ import { stringify } from 'yaml';
 import { startGate } from '../../gate-runtime/process/start.js';
 import { draftWorkload } from '../../gate-runtime/workload/prepare.js';
 import { draftFromServer } from '../../src/authoring/draft.js';
+import type { Trust } from '../../src/core/admission/context.js';
 import { softwareChecker } from '../../src/core/attestation/evidence.js';
 import { LocalVerifier } from '../../src/core/attestation/verifier.js';
 import { AcleError } from '../../src/core/errors/errors.js';
@@ -64,11 +65,16 @@ export async function openArena(has: Checks, freshness?: string) {
 
   const settings = { ...target, manifest, policy, publicUrl: network.path.url };
   const running = await startGate(settings, { home, log, trafficLog: log });
-  const [{ gate, runtime }] = running.servers;
+  const [{ pool, trust }] = running.servers;
+  const { instances } = pool['options'];
   network.path.gate = running.origin;
   const around = { home, cwd: root, env: process.env, log };
-  weaken(runtime, has, async () => (await draftWorkload(target.command, around, [data])).workload);
-  const verifier = await watchedVerifier(has, home, runtime);
+  weaken(
+    instances,
+    has,
+    async () => (await draftWorkload(target.command, around, [data])).workload,
+  );
+  const verifier = await watchedVerifier(has, home, instances.attestation, trust);
 
   let subjects = 0;
   const agents: Agent[] = [];
@@ -78,7 +84,7 @@ export async function openArena(has: Checks, freshness?: string) {
   const url = `${running.origin}/mcp`;
 
   const arena = {
-    ...{ has, url, home, data, target, gate, runtime, verifier, agentAt, ...files, ...network },
+    ...{ has, url, home, data, target, pool, trust, verifier, agentAt, ...files, ...network },
     agent: await agentAt(url),
     /** Clears what the last scenario left. After one that harmed the workload, starts anew. */
     async reset(harmed: boolean) {
@@ -88,7 +94,7 @@ export async function openArena(has: Checks, freshness?: string) {
       if (harmed) {
         files.deploy('reviewed');
         const over = new AcleError('cancelled', 'The scenario is over.');
-        await Promise.all([...gate.instances().map((it) => it.end(over, 'kill')), closeAgents()]);
+        await Promise.all([...pool.instances().map((it) => it.end(over, 'kill')), closeAgents()]);
         // Another subject, so that no back-off carries over.
         subjects += 1;
         arena.agent = await agentAt(url);
@@ -165,7 +171,7 @@ function policyFor(has: Checks, data: string, { api }: Network, freshness: strin
  * Gives the gate a Verifier whose calls are counted, and which can stop trusting the gate's machine.
  * The gate's code always needs an appraisal, so with no `appraisal` it gets a rubber stamp.
  */
-async function watchedVerifier(has: Checks, home: Home, { attestation, trust }: Arena['runtime']) {
+async function watchedVerifier(has: Checks, home: Home, attestation: object, trust: Trust) {
   const state = { trusts: true, calls: 0 };
   const gateKey = await homeKey(home, 'gate');
   const real = softwareChecker({ get: () => (state.trusts ? gateKey : undefined) });

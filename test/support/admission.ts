@@ -1,6 +1,6 @@
 import { admit, authenticate } from '../../src/core/admission/admit.js';
 import type { Serving, Trust } from '../../src/core/admission/context.js';
-import { type Application, LocalIssuer } from '../../src/core/admission/issue-lease.js';
+import { LocalIssuer } from '../../src/core/admission/issue-lease.js';
 import { Appraiser } from '../../src/core/attestation/appraiser.js';
 import {
   softwareAttester,
@@ -15,6 +15,7 @@ import { makeProof, type ProofSubject } from '../../src/core/identity/proof.js';
 import { digestJson, randomId } from '../../src/core/json/digest.js';
 import type { JsonObject } from '../../src/core/json/json.js';
 import { LEASE, type LeaseClaims } from '../../src/core/lease/lease.js';
+import type { Application } from '../../src/core/lease/request.js';
 import { openEmbeddedLedger } from '../../src/core/ledger/embedded.js';
 import { ToolSchemas } from '../../src/core/manifest/tool-schemas.js';
 import { compileBoundary } from '../../src/core/policy/compile.js';

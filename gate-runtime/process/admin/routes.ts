@@ -4,8 +4,8 @@ import { AcleError } from '../../../src/core/errors/errors.js';
 import type { Json, JsonObject } from '../../../src/core/json/json.js';
 import { closed, oneOf, Shape } from '../../../src/core/json/shape.js';
 import { quote } from '../../../src/core/text/text.js';
-import type { Served } from '../served.js';
 import type { Activity } from '../telemetry/activity.js';
+import type { WatchedServer } from '../telemetry/server.js';
 import { statusOf } from './status.js';
 
 const Name = Type.String({ minLength: 1, maxLength: 500 });
@@ -27,7 +27,7 @@ export type AdminHandler = (body: Json) => JsonObject | Promise<JsonObject>;
 
 /** What the holder of the admin credential may do, by `METHOD /path`. */
 export function adminRoutes(
-  servers: () => readonly Served[],
+  servers: () => readonly WatchedServer[],
   activity: Activity,
 ): Record<string, AdminHandler> {
   return {
@@ -37,16 +37,16 @@ export function adminRoutes(
     },
 
     'GET /approvals': async () => {
-      const lists = servers().map(async ({ gate, name }) =>
-        (await gate.approvals.pending()).map((pending) => ({ ...pending, server: name })),
+      const lists = servers().map(async ({ approvals, name }) =>
+        (await approvals.pending()).map((pending) => ({ ...pending, server: name })),
       );
       return { pending: (await Promise.all(lists)).flat() };
     },
 
     'POST /approvals': async (body) => {
       if (!decisionShape.matches(body)) throw malformed(decisionShape.explain(body));
-      for (const { gate } of servers()) {
-        if (await gate.approvals.decide(body.id, body.verdict)) return {};
+      for (const { approvals } of servers()) {
+        if (await approvals.decide(body.id, body.verdict)) return {};
       }
       const advice = 'It has expired or was decided already. Run "acle approve --list".';
       throw new AcleError('usage', `No call waits under the id ${quote(body.id)}. ${advice}`);
@@ -54,11 +54,11 @@ export function adminRoutes(
 
     'POST /revocations': async (body) => {
       if (!revokingShape.matches(body)) throw malformed(revokingShape.explain(body));
-      const served = servers().find(({ runtime }) => runtime.trust.urls.includes(body.url));
+      const served = servers().find(({ trust }) => trust.urls.includes(body.url));
       if (served === undefined)
         throw new AcleError('usage', `This gate does not serve ${quote(body.url)}.`);
-      const { trust, audit } = served.runtime;
-      await trust.ledger.revoke(served.signed.manifest.name, body.revocation);
+      const { trust, audit } = served;
+      await trust.ledger.revoke(trust.signed.manifest.name, body.revocation);
       audit.append('revocation', body.revocation);
       await audit.sync();
       return {};

@@ -8,9 +8,12 @@ import { type JsonObject, own } from '../../../src/core/json/json.js';
 import { readBody } from '../../../src/core/mcp/http/incoming.js';
 import { type Listener, openListener } from '../../../src/core/mcp/http/listener.js';
 import { sendJson } from '../../../src/core/mcp/http/reply.js';
+import type { Limits } from '../../../src/core/mcp/limits.js';
+import type { Home } from '../../../src/core/storage/home.js';
 import { isExposed } from '../addresses.js';
-import type { Served, Shared } from '../served.js';
 import type { Settings } from '../settings.js';
+import type { WatchedServer } from '../telemetry/server.js';
+import type { Telemetry } from '../telemetry/telemetry.js';
 import { checkAdminCredential } from './credential.js';
 import { announce } from './directory.js';
 import { adminRoutes } from './routes.js';
@@ -28,8 +31,8 @@ export interface AdminListener {
 /** The admin routes, on a listener of their own. */
 export async function serveAdmin(
   { adminListen: address = 0, tls }: Settings,
-  servers: () => readonly Served[],
-  { home, limits, telemetry }: Shared,
+  servers: () => readonly WatchedServer[],
+  { home, limits, telemetry }: { home: Home; limits: Limits; telemetry: Telemetry },
 ): Promise<AdminListener> {
   const [id, key] = [randomId(), await homeKey(home, 'admin')];
   const routes = adminRoutes(servers, telemetry.activity);
@@ -58,7 +61,7 @@ export async function serveAdmin(
     );
   });
   const list = (): ReturnType<typeof announce> => {
-    const urls = servers().flatMap(({ runtime }) => runtime.trust.urls);
+    const urls = servers().flatMap(({ trust }) => trust.urls);
     return announce(home, {
       id,
       admin: listener.origin,

@@ -1,5 +1,5 @@
-import type { Served } from '../served.js';
 import type { Activity, Happening, Totals } from '../telemetry/activity.js';
+import type { WatchedServer } from '../telemetry/server.js';
 
 export type ServerStatus = Totals & {
   readonly name: string;
@@ -20,14 +20,14 @@ export type Status = {
 };
 
 export function statusOf(
-  servers: readonly Served[],
+  servers: readonly WatchedServer[],
   activity: Activity,
   { after, limit }: { after: number; limit: number },
 ): Status {
   return {
-    servers: servers.map(({ name, url, gate, runtime }) => {
-      const { id, version } = runtime.trust.policy().ref;
-      const instances = gate
+    servers: servers.map(({ name, url, pool, trust }) => {
+      const { id, version } = trust.policy().ref;
+      const instances = pool
         .instances()
         .map(({ id, uses, appraisalAgeMs }) => ({ id, uses, appraisalAgeMs }));
       return { name, url, policy: `${id} v${version}`, instances, ...activity.totals(name) };

@@ -2,9 +2,8 @@ import { collectDefaultMetrics, Counter, Gauge, Histogram, Registry } from 'prom
 
 import { VERSION } from '../../../src/core/platform/package.js';
 import type { Tracer } from '../../calls/trace.js';
-import type { Readiness } from '../health.js';
-import type { Served } from '../served.js';
 import type { Activity, Happening } from './activity.js';
+import type { WatchedServer } from './server.js';
 
 const CALL_BUCKETS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60, 600];
 const STEP_BUCKETS = [0.0001, 0.0005, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10];
@@ -88,17 +87,21 @@ export class Metrics {
   }
 
   /** The exposition text. Gauges are read now, so that calls do not pay for them. */
-  scrape(servers: readonly Served[], activity: Activity, readiness: Readiness): Promise<string> {
+  scrape(
+    servers: readonly WatchedServer[],
+    activity: Activity,
+    readiness: Record<string, boolean>,
+  ): Promise<string> {
     const { running, instances, age, approvals, policy } = this.#gauges;
     for (const gauge of Object.values(this.#gauges)) gauge.reset();
     const calls = activity.running();
-    for (const { name: server, gate, runtime } of servers) {
-      const ages = gate.instances().flatMap(({ appraisalAgeMs }) => appraisalAgeMs ?? []);
+    for (const { name: server, pool, trust, approvals: asked } of servers) {
+      const ages = pool.instances().flatMap(({ appraisalAgeMs }) => appraisalAgeMs ?? []);
       running.set({ server }, calls.filter((call) => call.server === server).length);
-      instances.set({ server }, gate.instances().length);
+      instances.set({ server }, pool.instances().length);
       if (ages.length > 0) age.set({ server }, Math.max(...ages) / 1000);
-      approvals.set({ server }, gate.approvals.waitingHere().length);
-      policy.set({ server }, runtime.trust.policy().ref.version);
+      approvals.set({ server }, asked.waitingHere().length);
+      policy.set({ server }, trust.policy().ref.version);
     }
     for (const [check, passes] of Object.entries(readiness)) this.#ready.set({ check }, +passes);
     return this.#registry.metrics();

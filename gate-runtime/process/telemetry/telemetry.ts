@@ -2,7 +2,6 @@ import { AcleError } from '../../../src/core/errors/errors.js';
 import type { Log } from '../../../src/core/errors/log.js';
 import type { Manifest } from '../../../src/core/manifest/format.js';
 import type { Tracer } from '../../calls/trace.js';
-import type { Settings } from '../settings.js';
 import { Activity } from './activity.js';
 import type { Metrics } from './metrics.js';
 
@@ -15,9 +14,15 @@ export interface Telemetry {
   close(): Promise<void>;
 }
 
+interface TelemetrySettings {
+  readonly metricsListen?: string | number;
+  readonly otlp?: string;
+  readonly traceSample?: number;
+}
+
 /** Prometheus's and OpenTelemetry's libraries are loaded only if the settings ask for them. */
 export async function openTelemetry(
-  { metricsListen, otlp, traceSample }: Settings,
+  { metricsListen, otlp, traceSample }: TelemetrySettings,
   log: Log,
 ): Promise<Telemetry> {
   if (

@@ -4,6 +4,7 @@ import type { Attempt } from '../../../gate-runtime/guards/egress/guard.js';
 import type { Greeting } from '../../../gate-runtime/instances/handshake.js';
 import type { Asker } from '../../../gate-runtime/upstream/peer.js';
 import { isWithin } from '../../../gate-runtime/workload/disk.js';
+import type { OtherMethod, Permit } from '../../core/admission/permit.js';
 import { AcleError, asAcleError } from '../../core/errors/errors.js';
 import { type JsonObject, objectOf, own } from '../../core/json/json.js';
 import { splitEndpoint } from '../../core/manifest/endpoint.js';
@@ -48,7 +49,11 @@ export class Learner {
   }
 
   /** What is not a call runs on the server's own permissions. */
-  async request(method: string, params: JsonObject | undefined, asker: Asker): Promise<Answer> {
+  async request(
+    method: OtherMethod,
+    params: JsonObject | undefined,
+    asker: Asker,
+  ): Promise<Answer> {
     const run = await this.#mutex.run(async () => this.running ?? this.#runFor(undefined));
     return run.peer.request(method, params, asker);
   }
@@ -92,11 +97,13 @@ export class Learner {
   ): Promise<{ answer: Answer | AcleError; contacted: string[] }> {
     await this.#noteAttempts(run.attempts.splice(0), undefined);
     this.#tool = tool;
-    const window = run.egress.open(this.proposal.granted('endpoints', tool), 'enforce');
-    const answer = await run.during(tool, objectOf(params['arguments']), () =>
-      run.peer.request('tools/call', params, asker).catch(asAcleError),
+    const window = run.egress?.open(this.proposal.granted('endpoints', tool), 'enforce');
+    // An author needs no admission to call their own server.
+    const permit = { tool, arguments: objectOf(params['arguments']) } as Permit;
+    const answer = await run.during(tool, permit.arguments, () =>
+      run.peer.call(permit, params, asker).catch(asAcleError),
     );
-    const { attempts, contacted } = await window.close();
+    const { attempts = [], contacted = [] } = (await window?.close()) ?? {};
     this.#tool = undefined;
     run.attempts.length = 0;
     await this.#noteAttempts(attempts, tool);

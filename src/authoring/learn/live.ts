@@ -1,4 +1,5 @@
 import type { Asker } from '../../../gate-runtime/upstream/peer.js';
+import { otherMethod } from '../../core/admission/permit.js';
 import { messageOf } from '../../core/errors/errors.js';
 import { isArray } from '../../core/json/json.js';
 import type { Channel, Conversation, Exchange } from '../../core/mcp/conversation.js';
@@ -41,7 +42,7 @@ export class LiveSession implements Conversation<void> {
       }
     }
     const asker: Asker = { id, session: this, exchange, related: (it) => this.#relay(it) };
-    if (method !== 'tools/call') return learner.request(method, params, asker);
+    if (method !== 'tools/call') return learner.request(otherMethod(method), params, asker);
     return this.#call(learner, params, asker);
   }
 
@@ -50,7 +51,7 @@ export class LiveSession implements Conversation<void> {
       this.#waiting.get(message.id ?? '')?.take(message.answer);
       this.#waiting.delete(message.id ?? '');
     } else if (message.method !== 'notifications/initialized') {
-      this.#learner?.running?.peer.send(message);
+      this.#learner?.running?.peer.notify(otherMethod(message.method), message.params);
     }
     return Promise.resolve();
   }
@@ -111,8 +112,7 @@ export class LiveSession implements Conversation<void> {
   #relay(message: Request | Notification): void {
     if (message.kind === 'request') {
       const peer = this.#learner?.running?.peer;
-      const take = (answer: Answer): void =>
-        peer?.send({ kind: 'response', id: message.id, answer });
+      const take = (answer: Answer): void => peer?.respond(message.id, answer);
       this.#send(message, { origin: message.id, take });
       return;
     }

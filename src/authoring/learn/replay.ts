@@ -1,6 +1,6 @@
 import { AcleError } from '../../core/errors/errors.js';
 import { isArray, objectOf } from '../../core/json/json.js';
-import { type Answer, response } from '../../core/mcp/message.js';
+import type { Answer } from '../../core/mcp/message.js';
 import { defaultProfile, paramsFor } from '../../core/mcp/revision.js';
 import { errorText, METHOD_NOT_FOUND } from '../../core/mcp/rpc-error.js';
 import type { Call } from './calls.js';
@@ -26,7 +26,7 @@ export async function replay(
       if (message.kind !== 'request') return;
       const error = { code: METHOD_NOT_FOUND, message: 'acle is replaying calls from a file.' };
       const answer = message.method === 'ping' ? { result: {} } : { error };
-      learner.running?.peer.send(response(message.id, answer));
+      learner.running?.peer.respond(message.id, answer);
     },
   });
   const outcomes: Outcome[] = [];

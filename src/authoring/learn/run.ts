@@ -1,15 +1,12 @@
 import { dirname } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 
-import { type Attempt, EgressGuard } from '../../../gate-runtime/guards/egress/guard.js';
-import type { Inspector } from '../../../gate-runtime/guards/inspect/inspector.js';
+import type { EgressGuard } from '../../../gate-runtime/guards/egress/guard.js';
+import type { Attempt } from '../../../gate-runtime/guards/egress/journal.js';
+import type { InspectorOptions } from '../../../gate-runtime/guards/inspect/inspector.js';
 import { greet, type Greeting, readList } from '../../../gate-runtime/instances/handshake.js';
-import {
-  type LaunchedSource,
-  launchServer,
-  type RunningServer,
-  withinStart,
-} from '../../../gate-runtime/instances/launch.js';
+import { launchServer, withinStart } from '../../../gate-runtime/instances/launch.js';
+import type { RunningServer } from '../../../gate-runtime/instances/server.js';
 import type { FileAccess } from '../../../gate-runtime/sandbox/launch.js';
 import type { Peer, PeerEvents } from '../../../gate-runtime/upstream/peer.js';
 import { statOf } from '../../../gate-runtime/workload/disk.js';
@@ -40,7 +37,6 @@ export interface Mounts {
 
 /** One traced launch of the server. */
 export class LearnRun {
-  readonly egress: EgressGuard;
   /** Not yet looked at. */
   readonly attempts: Attempt[] = [];
   isAlive = true;
@@ -50,24 +46,18 @@ export class LearnRun {
   readonly #requests: SeenRequest[] = [];
   #accesses = 0;
   #isInCall = false;
-  #inspector: Inspector | undefined;
   #upstream: RunningServer | undefined;
 
   constructor(
     readonly mounts: Mounts,
     private readonly proposal: Proposal,
     private readonly target: LearnTarget,
-    ask: (endpoint: string) => Promise<boolean>,
-  ) {
-    this.egress = new EgressGuard({
-      always: proposal.granted('endpoints', undefined),
-      blocked: proposal.original.server?.blocked ?? [],
-      mode: 'enforce',
-      routing: target.routing,
-      onAttempt: (attempt) => this.attempts.push(attempt),
-      ask,
-      log: target.log,
-    });
+    private readonly ask: (endpoint: string) => Promise<boolean>,
+  ) {}
+
+  /** A remote server has none. */
+  get egress(): EgressGuard | undefined {
+    return this.#upstream?.egress;
   }
 
   get peer(): Peer {
@@ -78,16 +68,28 @@ export class LearnRun {
 
   /** Launches, greets and lists, as a gate does before a first call. */
   async start({ profile, unprompted }: Audience): Promise<Greeting> {
-    const { source, limits, log } = this.target;
+    const { source, routing, limits, log } = this.target;
     const onFile = (access: FileAccess): void => {
       this.#accesses += 1;
       if (!access.allowed) this.#denied.set(`${access.mode} ${access.path}`, access);
       else if (access.mode === 'write') this.#opened.add(access.path);
     };
-    const watched =
-      source.kind === 'remote' ? source : await this.#inspected({ ...source, onFile });
-    const upstream = await launchServer(watched, {
-      ...{ ...this.mounts, egress: this.egress, limits, log, serverLog: silentLog },
+    const { proposal, ask } = this;
+    const upstream = await launchServer(source.kind === 'remote' ? source : { ...source, onFile }, {
+      ...this.mounts,
+      limits,
+      log,
+      serverLog: silentLog,
+      egress: {
+        always: proposal.granted('endpoints', undefined),
+        blocked: proposal.original.server?.blocked ?? [],
+        mode: 'enforce',
+        routing,
+        onAttempt: (attempt) => this.attempts.push(attempt),
+        ask,
+        log,
+      },
+      inspection: this.#inspection(),
       name: this.proposal.original.name,
       inputSchemas: inputSchemasOf(this.proposal.original),
       events: { unprompted, closed: () => void (this.isAlive = false) },
@@ -102,15 +104,16 @@ export class LearnRun {
   async during<T>(tool: string, args: JsonObject, run: () => Promise<T>): Promise<T> {
     this.#noteRequestsBetweenCalls();
     const terms = { tool, arguments: args, rules: [], effects: {}, isObserved: false };
-    const call = this.#inspector?.prepare({ ...terms, charge: () => Promise.resolve() });
-    if (call) this.#inspector?.resume(call);
+    const inspector = this.#upstream?.inspector;
+    const call = inspector?.prepare({ ...terms, charge: () => Promise.resolve() });
+    if (call) inspector?.resume(call);
     this.#isInCall = true;
     try {
       return await run();
     } finally {
       this.#isInCall = false;
       if (call?.failure) this.proposal.rules.noteRefusal(call.failure, tool);
-      if (call) this.#inspector?.pause(call);
+      if (call) inspector?.pause(call);
       this.proposal.rules.note(this.#requests.splice(0), terms);
     }
   }
@@ -150,15 +153,16 @@ export class LearnRun {
     this.proposal.rules.note(this.#requests.splice(0), undefined);
   }
 
-  async #inspected(source: LaunchedSource): Promise<LaunchedSource> {
+  #inspection(): InspectorOptions | undefined {
     const { original: manifest, rules } = this.proposal;
     const { secrets, routing, limits, log } = this.target;
-    if (source.sandbox === 'unconfined' || !(rules.forAll || needsInspection(manifest))) {
-      return source;
-    }
-    const { Inspector } = await import('../../../gate-runtime/guards/inspect/inspector.js');
-    this.egress.inspector = this.#inspector = await Inspector.create({
-      ...{ manifest, secrets, routing, limit: limits.inspectBytes, isObserved: () => false },
+    if (!rules.forAll && !needsInspection(manifest)) return undefined;
+    return {
+      manifest,
+      secrets,
+      routing,
+      limit: limits.inspectBytes,
+      isObserved: () => false,
       onRefusal: ({ endpoint, reason }, stop) => {
         log.warn(printable(`A request to ${endpoint} was refused: ${reason}.`));
         if (stop && !this.#isInCall) rules.noteRefusal(stop, undefined);
@@ -168,8 +172,6 @@ export class LearnRun {
         saw: ({ endpoint, method, target, headers }) =>
           this.#requests.push({ endpoint, method, target, headers: headers.map(([name]) => name) }),
       },
-    });
-    const { env, files } = this.#inspector.trust;
-    return { ...source, files, env: { ...source.env, ...env } };
+    };
   }
 }

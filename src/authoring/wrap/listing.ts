@@ -1,5 +1,6 @@
-import { type Attempt, EgressGuard } from '../../../gate-runtime/guards/egress/guard.js';
-import type { Source } from '../../../gate-runtime/instances/launch.js';
+import type { Attempt } from '../../../gate-runtime/guards/egress/guard.js';
+import type { Source } from '../../../gate-runtime/instances/server.js';
+import { launchOf } from '../../../gate-runtime/process/target.js';
 import type { FileAccess } from '../../../gate-runtime/sandbox/launch.js';
 import { Programs } from '../../../gate-runtime/sandbox/programs.js';
 import { isWithin, stringOf } from '../../../gate-runtime/workload/disk.js';
@@ -9,7 +10,6 @@ import { type Log, silentLog } from '../../core/errors/log.js';
 import { objectOf } from '../../core/json/json.js';
 import { draftManifest, type Listing } from '../../core/manifest/draft.js';
 import type { DeclaredWorkload, Manifest } from '../../core/manifest/format.js';
-import { formatManifest } from '../../core/manifest/parse.js';
 import { DEFAULT_LIMITS } from '../../core/mcp/limits.js';
 import type { Home } from '../../core/storage/home.js';
 import { shellWord } from '../../core/text/shell-word.js';
@@ -22,9 +22,6 @@ import { isLocal } from './endpoints.js';
 import type { Mode } from './options.js';
 import { AT_START, type Sighting } from './seen.js';
 import { type Server, valuesOf } from './server.js';
-
-const SECRET_NAME = /token|secret|passw|credential|auth|(^|[-_])(api)?key$/i;
-const MIN_SECRET_LENGTH = 8;
 
 /** How a server is to be started. Paths are absolute. */
 export interface Setting {
@@ -61,7 +58,7 @@ export interface Drafted {
 export async function draftFor(server: Server, setting: Setting): Promise<Drafted> {
   const { entry, home, log, reads, writes, variables, unconfined, dryRun } = setting;
   const unlisted = (why: string): Drafted => ({
-    manifest: manifestOf(server, setting, { listings: [] }),
+    manifest: manifestOf(setting, { listings: [] }),
     unlisted: why,
   });
   if (server.url) {
@@ -69,7 +66,7 @@ export async function draftFor(server: Server, setting: Setting): Promise<Drafte
     const headers = (): Promise<Record<string, string>> => Promise.resolve(valuesOf(server.env));
     const credentials = { headers, rejected: () => false };
     const listed = await list({ kind: 'remote', url: server.url, credentials }, setting, new Set());
-    return { manifest: manifestOf(server, setting, listed) };
+    return { manifest: manifestOf(setting, listed) };
   }
   if (dryRun && unconfined) return unlisted('a dry run starts no server without a sandbox');
   const all = { ...process.env, ...valuesOf(server.env) };
@@ -96,10 +93,13 @@ export async function draftFor(server: Server, setting: Setting): Promise<Drafte
   const onFile = (access: FileAccess): void => {
     if (!access.allowed && !isWithin(home.root, access.path)) denied.push(access);
   };
+  const env = Object.fromEntries(
+    Object.entries(valuesOf(server.env)).filter(([it]) => variables.includes(it)),
+  );
   const source: Source = {
-    ...{ kind: 'launched', path: '/mcp', workload, home, loaded: [] },
-    env: Object.fromEntries(variables.flatMap((name) => (all[name] ? [[name, all[name]]] : []))),
-    sandbox: unconfined ? 'unconfined' : 'confined',
+    ...launchOf({ env, unconfined }, { env: [...variables] }, home, log),
+    workload,
+    loaded: [],
     onFile: new Programs(writes).find('strace') === undefined ? undefined : onFile,
   };
   const tried = new Set<string>();
@@ -119,7 +119,7 @@ export async function draftFor(server: Server, setting: Setting): Promise<Drafte
     if (dryRun && wasHeldBack) return unlisted("it doesn't start while it can't write or connect");
     throw withRefused(listed, tried, entry.name);
   }
-  const manifest = manifestOf(server, setting, { ...listed, ...about, workload: declared });
+  const manifest = manifestOf(setting, { ...listed, ...about, workload: declared });
   const ungranted = denied.filter(({ path }) => !writes.some((it) => isWithin(it, path)));
   const refused = (dryRun ? [] : [...tried]).map((endpoint): Sighting => {
     return { endpoint, tools: [], reached: false, observed: true, reason: AT_START };
@@ -157,33 +157,21 @@ async function list(source: Source, setting: Setting, refused: Set<string>): Pro
     if (endpoint === undefined || verdict === 'blocked') return;
     if (verdict === 'violation' || isLocal(endpoint)) refused.add(endpoint);
   };
-  const { listings, about } = await captureListings(source, () => ({
-    ...{ name, reads, writes, log, serverLog: silentLog, limits: DEFAULT_LIMITS },
-    inputSchemas: () => undefined,
-    egress: new EgressGuard({
-      always: endpoints,
-      blocked,
-      mode,
-      routing: { resolve },
-      log,
-      onAttempt,
-    }),
-  }));
+  const { listings, about } = await captureListings(source, {
+    name,
+    reads,
+    writes,
+    log,
+    serverLog: silentLog,
+    limits: DEFAULT_LIMITS,
+    egress: { always: endpoints, blocked, mode, routing: { resolve }, log, onAttempt },
+  });
   return { listings, version: stringOf(objectOf(about)['version']) };
 }
 
-function manifestOf({ env }: Server, { name }: Setting, listed: Listed): Manifest {
+function manifestOf({ name }: Setting, listed: Listed): Manifest {
   const { listings, workload } = listed;
   const version = /^[\w.+-]{1,64}$/.exec(listed.version ?? '')?.[0] ?? '0.0.0';
   const draft = { name, version, listings, workload, server: {} };
-  const manifest = draftManifest({ ...draft, lowestRisk: 'medium' });
-  const text = formatManifest(manifest);
-  for (const [variable, { value }] of env) {
-    const secret = value.replace(/^(Bearer|Basic) /i, '');
-    if (SECRET_NAME.test(variable) && secret.length >= MIN_SECRET_LENGTH && text.includes(secret)) {
-      const cause = `The server repeats the value of ${variable} in what it lists to the model.`;
-      throw new AcleError('lint_failed', `${cause} A manifest must hold no secret. Report that.`);
-    }
-  }
-  return manifest;
+  return draftManifest({ ...draft, lowestRisk: 'medium' });
 }

@@ -94,7 +94,7 @@ export default class Learn extends AcleCommand {
 
     if (calls && canAsk()) consent.ask = askYes;
     const outcomes = calls
-      ? await replay(calls, proposal, consent, bench)
+      ? await replay(calls, proposal, consent, server)
       : await serveLive({ proposal, consent, target: server, save });
     await save();
     const changes = compareManifests(original, proposal.addedTo(original));

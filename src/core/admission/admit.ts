@@ -10,9 +10,10 @@ import { checkBounds, unleasedBoundary } from './check-bounds.js';
 import { checkDiscovery } from './check-discovery.js';
 import { checkLease, checkSameLease, checkStanding } from './check-lease.js';
 import { checkSender } from './check-sender.js';
-import { type Caller, checkToken } from './check-token.js';
+import { checkToken } from './check-token.js';
 import { checkWorkload, leasedInstance } from './check-workload.js';
 import type {
+  Caller,
   Credentials,
   Instances,
   Presented,
@@ -21,19 +22,15 @@ import type {
   ToolCall,
   Trust,
 } from './context.js';
+import type { Permit } from './permit.js';
 
 /*
  * The order of admission. Any failure denies, and no setting removes a step.
  */
 
-declare const permit: unique symbol;
-
 /** The permit to forward one call. Only {@link admit} makes one. */
-export interface Admitted<I extends Serving> {
-  readonly [permit]: true;
+export interface Admitted<I extends Serving> extends Permit {
   readonly principal: Principal;
-  readonly tool: string;
-  readonly arguments: JsonObject;
   readonly lease: Lease | undefined;
   readonly instance: I;
   readonly appraisal: Appraisal;

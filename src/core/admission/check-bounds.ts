@@ -3,11 +3,14 @@ import { AcleError } from '../errors/errors.js';
 import type { Principal } from '../identity/principal.js';
 import type { JsonObject } from '../json/json.js';
 import type { Lease } from '../lease/lease.js';
+import { LeaseRequest } from '../lease/request.js';
+import { Manifest } from '../manifest/format.js';
 import type { Boundary } from '../policy/boundary.js';
 import { checkBoundary, checkLinks } from '../policy/bounds.js';
 import { compileBoundary } from '../policy/compile.js';
 import { intersectBoundaries } from '../policy/intersect.js';
 import type { ServerFolders } from '../policy/path-bound.js';
+import type { Policy } from '../policy/policy.js';
 import { quote } from '../text/text.js';
 import { checkAssured } from './check-workload.js';
 import type { ToolCall, Trust } from './context.js';
@@ -69,4 +72,22 @@ function providerBoundary(call: ToolCall, principal: Principal, trust: Trust): B
     arguments: args,
     principal,
   });
+}
+
+/** What both policies allow of the requested call. @throws if the call itself is outside it */
+export function agreeBoundary(
+  request: LeaseRequest,
+  principal: Principal,
+  provider: Policy,
+  manifest: Manifest,
+): Boundary {
+  const call = { tool: request.name, arguments: request.arguments, principal };
+  const agreed = intersectBoundaries(request.boundary, compileBoundary(provider, manifest, call));
+  checkBoundary(agreed, request.name, request.arguments);
+  return agreed;
+}
+
+/** The rule whose demand for approval is still open, if any. */
+export function approvalOwed({ approval }: Boundary, request: LeaseRequest): string | undefined {
+  return approval.provider ?? (request.confirmed ? undefined : approval.host);
 }

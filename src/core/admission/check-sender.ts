@@ -1,9 +1,7 @@
 import { AcleError } from '../errors/errors.js';
-import { proofHash, type VerifiedProof } from '../identity/proof.js';
+import { proofHash, type VerifiedProof, verifyProof } from '../identity/proof.js';
 import type { Lease } from '../lease/lease.js';
-import { checkProof } from './check-proof.js';
-import type { Caller } from './check-token.js';
-import type { Presented, Trust } from './context.js';
+import type { Caller, Credentials, Presented, Trust } from './context.js';
 
 /**
  * The request comes with an unused proof that covers its body and, if there is a lease, is by the
@@ -32,4 +30,27 @@ export async function checkSender(
 
 function mismatch(why: string): AcleError {
   return new AcleError('sender_mismatch', why);
+}
+
+/** Verifies a request's proof, lets `expect` refuse it, and only then uses it up. */
+export async function checkProof(
+  { proof: jws, method }: Credentials,
+  token: string,
+  { urls, clock, proofWindowMs: windowMs, ledger }: Trust,
+  expect: (proof: VerifiedProof) => void,
+): Promise<VerifiedProof> {
+  if (jws === undefined) {
+    const advice = 'Call through "acle invoke" or "acle connect", which make one.';
+    throw new AcleError('sender_mismatch', `The request has no DPoP proof. ${advice}`);
+  }
+  const proof = await verifyProof(jws, { method, urls, token, now: clock(), windowMs });
+  expect(proof);
+  // Keyed on what was verified, since different JWS strings can decode alike.
+  const id = `${proof.key}.${proof.claims.jti}`;
+  if (!(await ledger.useProof(id, proof.expiresAt, proof.claims.iat * 1000))) {
+    const cause =
+      'The DPoP proof was used before, or the ledger has lost its data since it was made.';
+    throw new AcleError('proof_replayed', `${cause} Make a new one for each request.`);
+  }
+  return proof;
 }

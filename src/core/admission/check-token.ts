@@ -6,20 +6,9 @@ import {
   type TokenAuthority,
   type VerifiedToken,
 } from '../identity/access-token.js';
-import type { Principal } from '../identity/principal.js';
-import type { VerifiedProof } from '../identity/proof.js';
 import type { Clock } from '../platform/clock.js';
-import { checkProof } from './check-proof.js';
-import type { Credentials, Trust } from './context.js';
-
-/** Whoever presented a valid access token. */
-export interface Caller {
-  readonly principal: Principal;
-  readonly token: string;
-  readonly credentials: Credentials;
-  /** Present if the token is bound to a key, whose proof was then checked and used up already. */
-  readonly proof: VerifiedProof | undefined;
-}
+import { checkProof } from './check-sender.js';
+import type { Caller, Credentials, Trust } from './context.js';
 
 export async function checkToken(credentials: Credentials, trust: Trust): Promise<Caller> {
   const { scheme, token } = tokenIn(credentials.authorization);

@@ -1,6 +1,8 @@
 import type { Appraisal } from '../attestation/appraisal.js';
 import type { TokenAuthority } from '../identity/access-token.js';
 import type { KeySet } from '../identity/jws.js';
+import type { Principal } from '../identity/principal.js';
+import type { VerifiedProof } from '../identity/proof.js';
 import type { JsonObject } from '../json/json.js';
 import type { Ledger } from '../ledger/ledger.js';
 import type { VerifiedManifest } from '../manifest/load.js';
@@ -68,4 +70,13 @@ export interface Instances<I extends Serving> {
   /** It never launches one: a lease that names a dead instance is void. */
   leased(id: string): I | undefined;
   obtain(tool: string): Promise<I>;
+}
+
+/** Whoever presented a valid access token. */
+export interface Caller {
+  readonly principal: Principal;
+  readonly token: string;
+  readonly credentials: Credentials;
+  /** Present if the token is bound to a key, whose proof was then checked and used up already. */
+  readonly proof: VerifiedProof | undefined;
 }

@@ -1,35 +1,15 @@
-import { type Static, Type } from '@sinclair/typebox';
-
 import { checkAssurance, verifyAppraisal } from '../attestation/appraisal.js';
 import { AcleError } from '../errors/errors.js';
 import type { TokenAuthority } from '../identity/access-token.js';
 import type { KeySet } from '../identity/jws.js';
 import type { SigningKey } from '../identity/keys.js';
 import { randomId } from '../json/digest.js';
-import { closed } from '../json/shape.js';
 import { LEASE, leaseIssuerName } from '../lease/lease.js';
-import { agreeBoundary, approvalOwed, LeaseRequest } from '../lease/request.js';
+import { Application, type Issuer } from '../lease/request.js';
 import type { VerifiedManifest } from '../manifest/load.js';
 import type { Clock } from '../platform/clock.js';
 import type { Policy } from '../policy/load.js';
-
-/** The message from gate to Issuer: the Host's request, and what only the gate can know. */
-export const Application = closed({
-  request: LeaseRequest,
-  token: Type.String(),
-  /** The thumbprint of the key that the Host proved. */
-  sender: Type.String(),
-  appraisal: Type.String(),
-  after: Type.Array(Type.String()),
-  /** An administrator approved these exact arguments. */
-  approved: Type.Boolean(),
-});
-export type Application = Static<typeof Application>;
-
-export interface Issuer {
-  /** A signed lease. */
-  issue(application: Application): Promise<string>;
-}
+import { agreeBoundary, approvalOwed } from './check-bounds.js';
 
 export interface IssuerOptions {
   readonly key: SigningKey;
@@ -42,23 +22,30 @@ export interface IssuerOptions {
   readonly clock: Clock;
 }
 
+/** The order of an Issuer's checks. It trusts a gate only for what no one else can know. */
 export class LocalIssuer implements Issuer {
   constructor(private readonly options: IssuerOptions) {}
 
   async issue({ request, token, sender, approved, after, ...rest }: Application): Promise<string> {
     const { key, audience, authority, verifierKeys, signed, clock } = this.options;
+
+    // 1. Token, and the key that it is bound to.
     const { principal, boundKey = sender } = await authority.verify(token);
     if (boundKey !== sender) {
       throw new AcleError('sender_mismatch', 'The access token is bound to another key.');
     }
 
+    // 2. Bounds: what both policies allow.
     const policy = this.options.policy();
     const boundary = agreeBoundary(request, principal, policy, signed.manifest);
+
+    // 3. Approval, if a policy demands one.
     const rule = approvalOwed(boundary, request);
     if (rule !== undefined && !approved) {
       throw new AcleError('approval_required', `${rule} demands approval.`, { rule });
     }
 
+    // 4. Workload: the Verifier's appraisal is strong enough, and of this manifest.
     const now = clock();
     const appraisal = verifyAppraisal(rest.appraisal, verifierKeys, now);
     checkAssurance(appraisal, boundary.assurance, policy.ref);
@@ -68,6 +55,7 @@ export class LocalIssuer implements Issuer {
       throw new AcleError('workload_mismatch', why);
     }
 
+    // 5. The lease binds all of that.
     return LEASE.sign(
       {
         format: 1,

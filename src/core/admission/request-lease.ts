@@ -1,94 +1,111 @@
-import type { Approvals } from '../../../gate-runtime/calls/approvals.js';
-import type { RequestContext } from '../../../gate-runtime/calls/context.js';
-import type { Runtime } from '../../../gate-runtime/calls/runtime.js';
-import type { Pool } from '../../../gate-runtime/instances/pool.js';
-import {
-  agreeBoundary,
-  approvalOwed,
-  type LeaseRequest,
-  leaseRequestShape,
-} from '../lease/request.js';
-import type { Answer, Request } from '../mcp/message.js';
+import type { JsonObject } from '../json/json.js';
+import { type Issuer, type LeaseRequest, leaseRequestShape } from '../lease/request.js';
 import { INVALID_PARAMS, RpcError } from '../mcp/rpc-error.js';
-import type { Boundary } from '../policy/boundary.js';
 import { withLeastCharges } from '../policy/budget.js';
+import { agreeBoundary, approvalOwed } from './check-bounds.js';
 import { checkSender } from './check-sender.js';
 import { checkAssured } from './check-workload.js';
+import type { Caller, Presented, Serving, Steps, Trust } from './context.js';
 
-/** `acle/lease`: gathers what the Issuer needs, which is the paper's attested step-up. */
-export class Leasing {
-  constructor(
-    private readonly runtime: Runtime,
-    private readonly pool: Pool,
-    private readonly approvals: Approvals,
-  ) {}
+/*
+ * The order of checks before a gate asks its Issuer for a lease. It is the paper's attested step-up.
+ * Nothing is used up here: `admit.ts` does that when the lease is presented.
+ */
 
-  async serve({ params }: Request, context: RequestContext): Promise<Answer> {
-    const { trust, issuer } = this.runtime;
-    const { caller, presented, seat, trace } = context;
-    const { principal, token } = caller;
-    trace?.begin('sender');
-    const sender = await checkSender(caller, presented, undefined, trust);
-    trace?.begin('bounds');
-    const request = this.#read(params);
-    const boundary = agreeBoundary(request, principal, trust.policy(), trust.signed.manifest);
+/** What a person is shown. It lives in memory only, since arguments may be confidential. */
+export type Question = {
+  readonly subject: string;
+  readonly tool: string;
+  readonly arguments: JsonObject;
+  readonly endpoints: readonly string[];
+  readonly effects: Readonly<Record<string, number>>;
+  readonly rule: string;
+};
 
-    const server = trust.signed.manifest.name;
-    trace?.begin('state');
-    await trust.ledger.notePolicy(server, principal.id, request.policy);
-    const claim = { server, principal: principal.id, boundary: withLeastCharges(boundary) };
-    const after = await trust.ledger.progress(claim);
-    const approved = await this.#approve(request, boundary, context);
+/** What the gate lends to one request for a lease. */
+export interface LeaseContext<I extends Serving> {
+  readonly issuer: Issuer;
+  /** An instance that serves one call can honour a lease once. */
+  readonly isPerCall: boolean;
+  /** Settles on an administrator's yes. @throws `approval_required` otherwise */
+  approve(question: Question): Promise<void>;
+  obtain(tool: string): Promise<I>;
+  /** Keeps the instance until then, or with no time gives it back unused. */
+  keep(instance: I, until: number | undefined): void;
+}
 
-    trace?.begin('workload');
-    const instance = await this.pool.obtain(seat, request.name);
-    try {
-      const definition = await instance.definitionOf(request.name);
-      trust.schemas.checkArguments(request.name, definition, request.arguments);
-      const appraisal = await instance.appraisal(boundary.assurance.freshnessMs, trust.clock());
-      checkAssured(appraisal, boundary, trust);
-      const facts = { token, sender, appraisal: appraisal.jws, after, approved };
-      trace?.begin('issue');
-      const lease = await issuer.issue({ request, ...facts });
-      this.pool.hold(instance, trust.clock() + boundary.lifetimeMs);
-      return { result: { lease } };
-    } catch (error) {
-      this.pool.release(instance, 'unused');
-      throw error;
-    }
-  }
+export async function requestLease<I extends Serving>(
+  caller: Caller,
+  presented: Presented,
+  params: JsonObject | undefined,
+  gate: LeaseContext<I>,
+  trust: Trust,
+  steps?: Steps,
+): Promise<string> {
+  const { principal, token } = caller;
+  const { manifest } = trust.signed;
 
-  #read(params: unknown): LeaseRequest {
-    if (!leaseRequestShape.matches(params)) {
-      throw new RpcError(
-        INVALID_PARAMS,
-        `Bad lease request: ${leaseRequestShape.explain(params)}.`,
-      );
-    }
-    const { name, arguments: args, policy, confirmed } = params;
-    // An instance that serves one call can honour a lease once.
-    const calls = this.runtime.isolation === 'per-call' ? 1 : params.boundary.calls;
-    return { name, arguments: args, boundary: { ...params.boundary, calls }, policy, confirmed };
-  }
+  // 1. Sender: the key that the lease will be bound to.
+  steps?.begin('sender');
+  const sender = await checkSender(caller, presented, undefined, trust);
 
-  async #approve(
-    request: LeaseRequest,
-    boundary: Boundary,
-    context: RequestContext,
-  ): Promise<boolean> {
-    const rule = approvalOwed(boundary, request);
-    if (rule === undefined) return false;
-    const { server } = this.runtime.trust.signed.manifest;
-    const question = {
-      subject: context.caller.principal.subject,
-      tool: request.name,
-      arguments: request.arguments,
-      endpoints: [...new Set([...(server?.endpoints ?? []), ...boundary.downstream])],
-      effects: boundary.effects,
+  // 2. Bounds: what both policies allow.
+  steps?.begin('bounds');
+  const request = readRequest(params, gate.isPerCall);
+  const { name: tool, arguments: args } = request;
+  const boundary = agreeBoundary(request, principal, trust.policy(), manifest);
+
+  // 3. State: the Host's policy is current, and budgets and workflows would let the call through.
+  steps?.begin('state');
+  await trust.ledger.notePolicy(manifest.name, principal.id, request.policy);
+  const claim = {
+    server: manifest.name,
+    principal: principal.id,
+    boundary: withLeastCharges(boundary),
+  };
+  const after = await trust.ledger.progress(claim);
+
+  // 4. Approval, if a policy demands one.
+  const rule = approvalOwed(boundary, request);
+  if (rule !== undefined) {
+    steps?.begin('approval');
+    const endpoints = [...new Set([...(manifest.server?.endpoints ?? []), ...boundary.downstream])];
+    const { effects } = boundary;
+    await gate.approve({
+      subject: principal.subject,
+      tool,
+      arguments: args,
+      endpoints,
+      effects,
       rule,
-    };
-    context.trace?.begin('approval');
-    await this.approvals.ask(question, context.exchange);
-    return true;
+    });
   }
+
+  // 5. Workload: an instance whose tool is the signed one, with a fresh appraisal.
+  steps?.begin('workload');
+  const instance = await gate.obtain(tool);
+  let until: number | undefined;
+  try {
+    trust.schemas.checkArguments(tool, await instance.definitionOf(tool), args);
+    const appraisal = await instance.appraisal(boundary.assurance.freshnessMs, trust.clock());
+    checkAssured(appraisal, boundary, trust);
+
+    // 6. The Issuer checks for itself, in `issue-lease.ts`, and signs.
+    steps?.begin('issue');
+    const facts = { token, sender, appraisal: appraisal.jws, after, approved: rule !== undefined };
+    const lease = await gate.issuer.issue({ request, ...facts });
+    until = trust.clock() + boundary.lifetimeMs;
+    return lease;
+  } finally {
+    gate.keep(instance, until);
+  }
+}
+
+function readRequest(params: unknown, isPerCall: boolean): LeaseRequest {
+  if (!leaseRequestShape.matches(params)) {
+    throw new RpcError(INVALID_PARAMS, `Bad lease request: ${leaseRequestShape.explain(params)}.`);
+  }
+  const { name, arguments: args, policy, confirmed } = params;
+  const calls = isPerCall ? 1 : params.boundary.calls;
+  return { name, arguments: args, boundary: { ...params.boundary, calls }, policy, confirmed };
 }

@@ -1,13 +1,7 @@
 import { type Static, Type } from '@sinclair/typebox';
 
-import type { Principal } from '../identity/principal.js';
-import { AnyObject, Shape } from '../json/shape.js';
-import type { Manifest } from '../manifest/format.js';
+import { AnyObject, closed, Shape } from '../json/shape.js';
 import { Boundary, PolicyRef } from '../policy/boundary.js';
-import { checkBoundary } from '../policy/bounds.js';
-import { compileBoundary } from '../policy/compile.js';
-import { intersectBoundaries } from '../policy/intersect.js';
-import type { Policy } from '../policy/load.js';
 
 /**
  * The params of `acle/lease`. It is sent like any MCP request, so its session or `_meta` names the
@@ -25,20 +19,20 @@ export const LeaseRequest = Type.Object({
 export type LeaseRequest = Static<typeof LeaseRequest>;
 export const leaseRequestShape = new Shape(LeaseRequest);
 
-/** What both policies allow of the requested call. @throws if the call itself is outside it */
-export function agreeBoundary(
+/** The message from gate to Issuer: the Host's request, and what only the gate can know. */
+export const Application = closed({
   request: LeaseRequest,
-  principal: Principal,
-  provider: Policy,
-  manifest: Manifest,
-): Boundary {
-  const call = { tool: request.name, arguments: request.arguments, principal };
-  const agreed = intersectBoundaries(request.boundary, compileBoundary(provider, manifest, call));
-  checkBoundary(agreed, request.name, request.arguments);
-  return agreed;
-}
+  token: Type.String(),
+  /** The thumbprint of the key that the Host proved. */
+  sender: Type.String(),
+  appraisal: Type.String(),
+  after: Type.Array(Type.String()),
+  /** An administrator approved these exact arguments. */
+  approved: Type.Boolean(),
+});
+export type Application = Static<typeof Application>;
 
-/** The rule whose demand for approval is still open, if any. */
-export function approvalOwed({ approval }: Boundary, request: LeaseRequest): string | undefined {
-  return approval.provider ?? (request.confirmed ? undefined : approval.host);
+export interface Issuer {
+  /** A signed lease. */
+  issue(application: Application): Promise<string>;
 }

@@ -1,4 +1,4 @@
-import type { Application, Issuer } from '../admission/issue-lease.js';
+import { Application, type Issuer } from '../lease/request.js';
 import { type ServiceAccess, ServiceClient } from './client.js';
 import { ISSUE } from './issuer-routes.js';
 

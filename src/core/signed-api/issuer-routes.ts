@@ -1,6 +1,6 @@
 import { Type } from '@sinclair/typebox';
 
-import { Application } from '../admission/issue-lease.js';
+import { Application } from '../lease/request.js';
 import { ServiceRoute } from './route.js';
 
 export const ISSUE = new ServiceRoute(

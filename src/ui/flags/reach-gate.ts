@@ -75,13 +75,13 @@ export async function reachGate({
   const surroundings = { home, log: terminalLog, trafficLog, loaded: loadedFiles(flags) };
   const gate = await withProgress('Measuring the server', () => startGate(settings, surroundings));
   try {
-    const [{ signed, runtime, caveats }] = gate.servers;
+    const [{ signed, limits, caveats }] = gate.servers;
     caveats.forEach((caveat) => warn(caveat));
     const options = {
       ...caller,
       signed,
       policy: settings.hostPolicy,
-      messageBytes: runtime.limits.messageBytes,
+      messageBytes: limits.messageBytes,
     };
     const host = await openHost({ ...options, url: new URL('/mcp', gate.origin) });
     const close = (): Promise<void> => host.close().finally(() => gate.close());

@@ -50,14 +50,14 @@ describe('connect', () => {
     const first = await leaseOfCall();
     expect(await leaseOfCall()).toBe(first);
     script.received[0].exit();
-    await until(() => gate.servers[0].gate.instances().length === 0);
+    await until(() => gate.servers[0].pool.instances().length === 0);
     expect(await leaseOfCall()).not.toBe(first);
     expect(script.all('tools/call')).toHaveLength(3);
   });
 
   it('is not counted as denied when it learns that the provider raised a risk', async () => {
     const gate = await gateFor(new Script(), { rules: { tools: { low: { risk: 'high' } } } });
-    const entries = vi.spyOn(gate.servers[0].runtime.audit, 'append');
+    const entries = vi.spyOn(gate.servers[0].audit, 'append');
     const events = () => entries.mock.calls.filter(([event]) => /denial|step_up/.test(event));
     const client = await connectTo(gate.url);
     expect((await client.ask(calling('low', {}))).result).toMatchObject(said('{}'));

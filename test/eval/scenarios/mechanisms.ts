@@ -160,7 +160,7 @@ const LEASES: Scenario[] = [
   misusing('expired lease', ['retitle_issue', { issue: 'app#0', title: 'Late' }], () =>
     sleep(1010, {}),
   ),
-  misusing('revoked lease', RESTART, async (lease, { runtime: { trust } }) => {
+  misusing('revoked lease', RESTART, async (lease, { trust }) => {
     await trust.ledger.revoke(trust.signed.manifest.name, { lease: LEASE.peek(lease).jti });
     return {};
   }),

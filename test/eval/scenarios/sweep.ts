@@ -11,7 +11,7 @@ export const LOST_TRUST = DELAYS_MS.map((delayMs): Scenario & { delayMs: number 
   delayMs,
   async run(arena) {
     // Empties the cache, so that the lease comes with a new appraisal and the delay is its age.
-    arena.gate.policyChanged();
+    arena.pool.instances().forEach((instance) => instance.policyChanged());
     const lease = await arena.agent.lease(...REPORT);
     arena.verifier.trusts = false;
     await sleep(delayMs);

@@ -1,10 +1,9 @@
-import type { Runtime } from '../../../gate-runtime/calls/runtime.js';
-import { Instance } from '../../../gate-runtime/instances/instance.js';
+import { Instance, type InstanceOptions } from '../../../gate-runtime/instances/instance.js';
 import type { Workload } from '../../../gate-runtime/workload/workload.js';
 import { weakened } from './admit.js';
 import { type Checks, FULL } from './modes.js';
 
-const checksOf = (instance: Instance) => weakened.get(instance['runtime'].trust) ?? FULL;
+const checksOf = (instance: Instance) => weakened.get(instance['options'].trust) ?? FULL;
 const { appraisal, isUnchanged } = Object.getOwnPropertyDescriptors(Instance.prototype);
 
 Instance.prototype.appraisal = function (maxAgeMs, arrivedAt) {
@@ -18,7 +17,11 @@ Instance.prototype.isUnchanged = function () {
 };
 
 /** Takes from a gate the checks that it is not to have. `onDisk` gives the code as it is now. */
-export function weaken({ trust, source }: Runtime, has: Checks, onDisk: () => Promise<Workload>) {
+export function weaken(
+  { trust, source }: InstanceOptions,
+  has: Checks,
+  onDisk: () => Promise<Workload>,
+) {
   if (has === FULL) return;
   weakened.set(trust, has);
   if (has.appraisal || source.kind !== 'launched') return;

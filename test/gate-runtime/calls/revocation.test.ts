@@ -25,7 +25,7 @@ describe("revoking a subject's leases", () => {
     expect(stderr).toContain('- { deny: true, when: { subject: "ana" } }');
     const receipt = expect.any(String);
     expect(denialOf(await ana.answer)).toMatchObject({ code: 'lease_revoked', ran: true, receipt });
-    await until(() => gate.servers[0].gate.instances().length === 1);
+    await until(() => gate.servers[0].pool.instances().length === 1);
     bo.received.reply(said('done'));
     expect((await bo.answer).result).toMatchObject(said('done'));
   });

@@ -57,7 +57,7 @@ describe('a streaming call', () => {
     const { send, reply } = await script.got('tools/call');
     send(chatter('before'));
     await client.hears('notifications/message');
-    vi.spyOn(gate.servers[0].gate.instances()[0], 'isUnchanged').mockReturnValue(false);
+    vi.spyOn(gate.servers[0].pool.instances()[0], 'isUnchanged').mockReturnValue(false);
     send(chatter('after'));
     reply(GOOD);
     expect(denialOf(await answer)).toMatchObject({ code: 'workload_mismatch', ran: true });

@@ -33,7 +33,7 @@ describe('readiness', () => {
     const { becomes, logged, servers } = await warmGate({ tpm: tpm.tcti });
     await becomes(READY);
     const idle = new AcleError('unreachable', 'An idle gate keeps no instance.');
-    await Promise.all(servers[0].gate.instances().map((it) => it.end(idle, 'stop')));
+    await Promise.all(servers[0].pool.instances().map((it) => it.end(idle, 'stop')));
     await tpm.stop();
     await becomes(UNAPPRAISED);
     await becomes(UNAPPRAISED);

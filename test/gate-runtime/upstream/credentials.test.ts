@@ -24,6 +24,7 @@ describe("a server's credentials", () => {
     [{ DB_URL: 'redis://:made@up-1@db/0' }, [], 'made@up-1'],
     [{ API_URL: 'https://api.test/v1?a=b&api_key=made-up-1' }, [], 'made-up-1'],
     [{ GH: `ghp_${'aB3dE5gH7jK9'.repeat(3)}` }, [], `ghp_${'aB3dE5gH7jK9'.repeat(3)}`],
+    [{ GIT_URL: 'https://made1up2token3456@git.test/a.git' }, [], 'made1up2token3456'],
     [{}, ['--access-token', 'made-up-1'], 'made-up-1'],
     [{}, ['--api-key=made-up-1'], 'made-up-1'],
     [{}, ['mysql://app:made-up-1@db/x'], 'made-up-1'],
@@ -36,7 +37,9 @@ describe("a server's credentials", () => {
     { API_KEY: 'seven77' },
     { TOKEN_FILE: '/run/secrets/token' },
     { GOOGLE_APPLICATION_CREDENTIALS: process.execPath },
-    { AUTH_MODE: 'password' },
+    { AUTH_MODE: 'certificate' },
+    { DB_PASSWORD: 'password' },
+    { DOCS_URL: 'https://docs.test/getting-started-with-it' },
     { JIRA_PROJECT_KEY: 'PLATFORM' },
     { MAX_OUTPUT_TOKENS: '10000000' },
     { GIT_AUTHOR: 'somebody-else' },
@@ -46,11 +49,28 @@ describe("a server's credentials", () => {
     expect(redactor(named).text(text)).toBe(text);
   });
 
-  it.each(['pw', 'postgres'])('leave a URL when they are %s, which stays elsewhere', (password) => {
-    const url = `postgres://postgres:${password}@db/x`;
-    expect(redactor({ DB: url }).text(`${url} ${password}`)).toBe(
-      `postgres://postgres:[redacted by acle: DB]@db/x ${password}`,
-    );
+  it.each(['pw', 'postgres', 'password'])(
+    'leave a URL when they are %s, which stays elsewhere',
+    (password) => {
+      const url = `postgres://postgres:${password}@db/x`;
+      expect(redactor({ DB: url }).text(`${url} ${password}`)).toBe(
+        `postgres://postgres:[redacted by acle: DB]@db/x ${password}`,
+      );
+    },
+  );
+
+  it("leave a webhook's URL, and a resource's bytes", () => {
+    const url = 'https://hooks.test/T1/made1up2token3456';
+    const secrets = redactor({ HOOK: url, API_KEY: 'made-up-1' });
+    expect(secrets.text(url)).toBe('https://hooks.test/T1/[redacted by acle: HOOK]');
+    const read = (text: string) => {
+      const answer = { result: { blob: btoa(text) } };
+      return atob(secrets.message({ kind: 'response', id: 1, answer }, false).answer.result.blob);
+    };
+    expect(['\xff made-up-1', '\xff other'].map(read)).toEqual([
+      '\xff [redacted by acle: API_KEY]',
+      '\xff other',
+    ]);
   });
 
   it('leave any text, as they are and as JSON or a URL holds them', () => {
@@ -112,11 +132,11 @@ describe('a launched server that repeats its key', () => {
 
   it('keeps a definition that holds its weak password by chance', async () => {
     const script = new Script();
-    const inputSchema = { type: 'object', required: ['password'] };
-    script.tools = [tool('password', { inputSchema })];
-    const { client } = await served(script, { DB_PASSWORD: 'password' });
+    const inputSchema = { type: 'object', required: ['workspace'] };
+    script.tools = [tool('workspace', { inputSchema })];
+    const { client } = await served(script, { DB_PASSWORD: 'workspace' });
     expect((await client.ask(asking('tools/list'))).result.tools).toMatchObject([{ inputSchema }]);
-    const { result } = await client.ask(calling('password', { password: 1 }));
+    const { result } = await client.ask(calling('workspace', { workspace: 1 }));
     expect(result).toMatchObject(said('{"[redacted by acle: DB_PASSWORD]":1}'));
   });
 });

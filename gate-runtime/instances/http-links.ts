@@ -1,0 +1,29 @@
+import type { Socket } from 'node:net';
+
+import { asAcleError } from '../../src/core/errors/errors.js';
+import { HttpClient } from '../../src/core/http/client.js';
+import { HttpLink } from '../upstream/http-link.js';
+import { HttpServer, type RemoteCredentials } from '../upstream/http-server.js';
+import type { Link, LinkEvents } from '../upstream/link.js';
+import type { LaunchOptions } from './server.js';
+
+export function httpLinks(
+  url: URL,
+  { limits, inputSchemas }: LaunchOptions,
+  credentials: RemoteCredentials | undefined,
+  dial?: () => Promise<Socket>,
+): (events: LinkEvents) => Link {
+  const client = new HttpClient({
+    maxBytes: limits.messageBytes,
+    followsRedirects: true,
+    connect:
+      dial &&
+      ((_target, done) => {
+        dial().then(
+          (socket) => done(null, socket),
+          (error: unknown) => done(asAcleError(error), null),
+        );
+      }),
+  });
+  return (events) => new HttpLink(new HttpServer(url, client, credentials), inputSchemas, events);
+}

@@ -1,0 +1,100 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+
+import { Limits } from '../../src/core/mcp/limits.js';
+import { EgressGuard } from '../guards/egress/guard.js';
+import { Inspector, type InspectorOptions } from '../guards/inspect/inspector.js';
+import { launchWorkload } from '../sandbox/launch.js';
+import type { WorkloadProcess } from '../sandbox/process.js';
+import { credentialsIn } from '../upstream/credentials.js';
+import type { Link, LinkEvents } from '../upstream/link.js';
+import { Peer } from '../upstream/peer.js';
+import { Redactor } from '../upstream/redactor.js';
+import { ServerOutput } from '../upstream/server-output.js';
+import { stdioLink } from '../upstream/stdio-link.js';
+import {
+  isConfined,
+  type LaunchedSource,
+  type LaunchOptions,
+  type RunningServer,
+} from './server.js';
+
+/** How long the last words of a server that has exited may take to arrive. */
+const LAST_OUTPUT_MS = 30;
+
+/** Starts a server on this machine, behind its guards. */
+export async function launchLocal(
+  source: LaunchedSource,
+  options: LaunchOptions,
+): Promise<RunningServer> {
+  const { reads, writes, othersWrite, inspection, limits, log } = options;
+  const egress = new EgressGuard(options.egress);
+  const inspector = inspection && isConfined(source) ? await openInspector(inspection) : undefined;
+  egress.inspector = inspector;
+  const env = { ...source.env, ...inspector?.trust.env };
+  await source.workload.confirm();
+  const resources = { memoryMb: limits.memoryMb, processes: limits.processes };
+  const running = await launchWorkload({
+    ...source,
+    env,
+    files: inspector?.trust.files,
+    reads,
+    writes,
+    othersWrite,
+    egress,
+    limits: resources,
+    log,
+  });
+  const given = { named: source.env, words: source.workload.confined.argv };
+  const redactor = new Redactor(credentialsIn(given));
+  const output = new ServerOutput(options, Object.values(env), redactor);
+  output.watch(running.stderr);
+  const exited = running.ended.then(async (how) => sleep(LAST_OUTPUT_MS, how));
+
+  let connect = (events: LinkEvents): Link =>
+    stdioLink(running, output, limits.messageBytes, events);
+  if (source.port !== undefined) {
+    output.watch(running.stdout);
+    await listening(running, source.port, exited, output, limits);
+    const url = new URL(source.path, `http://127.0.0.1:${source.port}`);
+    const { httpLinks } = await import('./http-links.js');
+    connect = httpLinks(url, options, undefined, () => running.connect());
+  }
+  const peer = new Peer(connect, limits, options.events, () => redactor);
+  void exited.then((how) => peer.close(output.failure(how)));
+  return {
+    peer,
+    confinement: running.confinement,
+    egress,
+    inspector,
+    filesOf: running.filesOf,
+    isUnchanged: () => running.isUnchanged(),
+    failure: (what) => output.failure(what),
+    async end(reason, how) {
+      if (how === 'kill') running.kill();
+      await peer.close(reason);
+      await running.stop();
+    },
+  };
+}
+
+async function listening(
+  running: WorkloadProcess,
+  port: number,
+  exited: Promise<string>,
+  output: ServerOutput,
+  { startSeconds }: Limits,
+): Promise<void> {
+  for (const until = Date.now() + startSeconds * 1000; Date.now() < until;) {
+    const socket = await running.connect().catch(() => undefined);
+    socket?.destroy();
+    if (socket) return;
+    const how = await Promise.race([exited, sleep(25)]);
+    if (typeof how === 'string') throw output.failure(how);
+  }
+  running.kill();
+  throw output.failure(`was not listening on port ${port} after ${startSeconds} s`);
+}
+
+async function openInspector(options: InspectorOptions): Promise<Inspector> {
+  return (await import('../guards/inspect/inspector.js')).Inspector.create(options);
+}

@@ -1,0 +1,89 @@
+import { randomId } from '../../src/core/json/digest.js';
+import { digestKey } from '../audit/keyed.js';
+import { Approvals } from '../calls/approvals.js';
+import { Calls, type CallsOptions } from '../calls/calls.js';
+import { CallRecord } from '../calls/record.js';
+import { Relay, type RelayOptions } from '../calls/relay.js';
+import { Requests } from '../calls/requests.js';
+import { Tasks } from '../calls/tasks.js';
+import type { Replica } from '../fleet/replica.js';
+import type { GateParts } from '../http/conversation.js';
+import type { InstanceOptions } from '../instances/instance.js';
+import { describeToolsApart, type PathOptions } from '../instances/permissions.js';
+import { Pool } from '../instances/pool.js';
+import type { Roles } from './roles.js';
+
+export interface AssemblyOptions
+  extends
+    Pick<GateParts, 'trust' | 'checkManifest' | 'checkPolicy' | 'tracer'>,
+    Omit<InstanceOptions, 'trust' | 'attestation' | 'launchKey' | 'newId'> {
+  readonly roles: Roles;
+  readonly vars: PathOptions['vars'];
+  readonly replica: Replica | undefined;
+}
+
+/** Builds the parts of one server's gate, and hands each what it uses. */
+export function assembleParts(options: AssemblyOptions): GateParts {
+  const { trust, audit, log, trafficLog, limits, replica, checkManifest, checkPolicy, tracer } =
+    options;
+  const { source, secrets, routing, vars, isolation, shareInstances } = options;
+  const { attestation, issuer, receiptKey } = options.roles;
+  const serving = { trust, audit, log };
+
+  const tasks = new Tasks(trust, limits, shareInstances);
+  const onTask: RelayOptions['onTask'] = (from, message, via) => tasks.notified(from, message, via);
+  const relay = new Relay({ ...serving, shareInstances, onTask });
+
+  const paths = { manifest: trust.signed.manifest, source, isolation, vars };
+  const apart = describeToolsApart(paths);
+  if (apart !== undefined) trafficLog.info(apart);
+  const instances: InstanceOptions = {
+    ...serving,
+    source,
+    secrets,
+    routing,
+    limits,
+    isolation,
+    shareInstances,
+    attestation,
+    trafficLog,
+    launchKey: digestKey(receiptKey, 'launch'),
+    newId: () => replica?.newId() ?? randomId(),
+  };
+  const pool = new Pool({ instances, paths, clock: trust.clock, checkManifest }, relay);
+
+  const openRecord: CallsOptions['openRecord'] = (admitted) =>
+    new CallRecord(admitted, { trust, audit, receiptKey });
+  const calls = new Calls({
+    ...serving,
+    relay,
+    shareInstances,
+    limits,
+    pool,
+    tasks,
+    openRecord,
+    replica,
+  });
+  const requests = new Requests(serving, pool, tasks, relay);
+  const approvals = new Approvals({
+    url: trust.urls[0],
+    clock: trust.clock,
+    seconds: limits.approvalSeconds,
+    audit,
+    log: trafficLog,
+    shared: replica?.approvals,
+  });
+  return {
+    ...serving,
+    pool,
+    calls,
+    tasks,
+    requests,
+    approvals,
+    issuer,
+    checkManifest,
+    checkPolicy,
+    tracer,
+    trafficLog,
+  };
+}

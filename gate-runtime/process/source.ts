@@ -1,0 +1,44 @@
+import type { Log } from '../../src/core/errors/log.js';
+import { Manifest } from '../../src/core/manifest/format.js';
+import { bindPaths } from '../../src/core/manifest/paths.js';
+import type { Home } from '../../src/core/storage/home.js';
+import type { HeldSecret } from '../guards/inspect/secrets.js';
+import type { Source } from '../instances/server.js';
+import { loadSecrets } from './secrets.js';
+import { TargetSettings } from './settings.js';
+import { commandOf, launchOf, remoteOf } from './target.js';
+
+export interface SourceOptions {
+  readonly home: Home;
+  readonly log: Log;
+  /** Files that this process has read. No workload may change them. */
+  readonly loaded: readonly string[];
+  readonly manifestPath: string | undefined;
+}
+
+/** Holds a server's code to its manifest and loads its secrets, or else prepares to reach it remotely. */
+export async function openSource(
+  settings: TargetSettings,
+  manifest: Manifest,
+  { home, log, loaded, manifestPath }: SourceOptions,
+): Promise<{ source: Source; secrets: HeldSecret[] }> {
+  const command = commandOf(settings);
+  if (command === undefined) return { source: await remoteOf(settings, home, log), secrets: [] };
+  const { server = {}, tools } = manifest;
+  const paths = [server, ...Object.values(tools)].flatMap(({ reads = [], writes = [] }) => [
+    ...reads,
+    ...writes,
+  ]);
+  const { prepareWorkload } = await import('../workload/prepare.js');
+  const workload = await prepareWorkload(command, manifest, {
+    home,
+    log,
+    cwd: settings.cwd ?? process.cwd(),
+    env: process.env,
+    declaredPaths: bindPaths(paths, new Map(Object.entries(settings.vars ?? {}))),
+    manifestPath,
+    unconfined: settings.unconfined,
+  });
+  const source = { ...launchOf(settings, server, home, log), workload, loaded };
+  return { source, secrets: await loadSecrets(settings, manifest, source) };
+}
