@@ -1,4 +1,5 @@
-import type { Caller } from '../../src/core/admission/context.js';
+import { authenticate } from '../../src/core/admission/admit.js';
+import type { Caller, Credentials, Trust } from '../../src/core/admission/context.js';
 import { type LeaseContext, requestLease } from '../../src/core/admission/request-lease.js';
 import { AcleError, asAcleError } from '../../src/core/errors/errors.js';
 import type { Log } from '../../src/core/errors/log.js';
@@ -6,6 +7,7 @@ import { objectOf, own } from '../../src/core/json/json.js';
 import type { Issuer } from '../../src/core/lease/request.js';
 import { LEASE_METHOD, META_LEASE, META_STEP_UP, metaText } from '../../src/core/mcp/acle-meta.js';
 import type { Channel, Conversation, Exchange } from '../../src/core/mcp/conversation.js';
+import type { Visitor } from '../../src/core/mcp/http/endpoint.js';
 import type { Answer, Notification, Request, Response } from '../../src/core/mcp/message.js';
 import {
   type ClientProfile,
@@ -32,7 +34,7 @@ import { CLIENT_NOTIFICATIONS, type MethodRule, NAMED_BY_POLICY, ruleFor } from 
 /** A server may ask things of a client that declares one of these. */
 const ANSWERABLE = ['sampling', 'elicitation', 'roots'];
 
-/** An authenticated HTTP request. */
+/** An authenticated request. */
 export interface Arrival {
   readonly caller: Caller;
   readonly body: Uint8Array;
@@ -54,6 +56,23 @@ export interface GateParts extends ServingOptions {
   readonly tracer: Tracer | undefined;
   /** For denials, which a one-off caller has no use for. */
   readonly trafficLog: Log;
+}
+
+/** Checks a request's token, before its body is read. `traced` holds its trace headers. */
+export async function visitorWith(
+  credentials: Credentials,
+  trust: Trust,
+  traced: Pick<Prelude, 'traceparent' | 'tracestate'> = {
+    traceparent: undefined,
+    tracestate: undefined,
+  },
+): Promise<Visitor<Arrival>> {
+  const beganAt = performance.now();
+  const caller = await authenticate(credentials, trust);
+  const prelude = { beganAt, authenticatedAt: performance.now(), ...traced };
+  // A request has arrived when its body has: a slow sender gains no older appraisal.
+  const context = (body: Buffer): Arrival => ({ caller, body, arrivedAt: trust.clock(), prelude });
+  return { owner: caller.principal.id, context };
 }
 
 /** The gate's side of one session, or of one request outside any. It sends each method its way. */

@@ -1,7 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 
-import { authenticate } from '../../src/core/admission/admit.js';
 import { AcleError } from '../../src/core/errors/errors.js';
+import type { GateConnection } from '../../src/core/host/connection.js';
 import { inputSchemasOf } from '../../src/core/manifest/pinned.js';
 import { McpEndpoint, type Visitor } from '../../src/core/mcp/http/endpoint.js';
 import { checkSite, refusal, sendFailure } from '../../src/core/mcp/http/incoming.js';
@@ -10,7 +10,7 @@ import type { Limits } from '../../src/core/mcp/limits.js';
 import type { GateKeys } from '../../src/core/receipt/gate-keys.js';
 import type { Replica } from '../fleet/replica.js';
 import type { Router } from '../fleet/router.js';
-import { type Arrival, GateConversation, type GateParts } from './conversation.js';
+import { type Arrival, GateConversation, type GateParts, visitorWith } from './conversation.js';
 import { challenge, publishedDocuments } from './published.js';
 
 export interface RouteOptions {
@@ -73,6 +73,17 @@ export class Gate {
     }
   }
 
+  /** The way in for a Host in this process. */
+  async connect(): Promise<GateConnection> {
+    const { InProcessConnection } = await import('./in-process.js');
+    const { urls } = this.parts.trust;
+    // The last URL is a local one. The first may be the public URL of another process's gate.
+    const url = new URL(urls.at(-1) ?? urls[0]);
+    return new InProcessConnection(url, this.parts, this.options.limits, (name) =>
+      Promise.resolve(this.#documents.get(`${url.pathname}/${name}`) ?? null),
+    );
+  }
+
   policyChanged(): void {
     this.#documents = publishedDocuments(
       this.parts.trust,
@@ -90,22 +101,9 @@ export class Gate {
     const { authorization, dpop } = headers;
     const credentials = { method, authorization, proof: dpop?.toString() };
     try {
-      const beganAt = performance.now();
-      const caller = await authenticate(credentials, trust);
-      const prelude = {
-        beganAt,
-        authenticatedAt: performance.now(),
-        traceparent: headers['traceparent']?.toString(),
-        tracestate: headers['tracestate']?.toString(),
-      };
-      // A request has arrived when its body has: a slow sender gains no older appraisal.
-      const context = (body: Buffer): Arrival => ({
-        caller,
-        body,
-        arrivedAt: trust.clock(),
-        prelude,
-      });
-      return { owner: caller.principal.id, context };
+      const [traceparent, tracestate] = [headers['traceparent'], headers['tracestate']];
+      const traced = { traceparent: traceparent?.toString(), tracestate: tracestate?.toString() };
+      return await visitorWith(credentials, trust, traced);
     } catch (error) {
       if (!(error instanceof AcleError)) throw error;
       if (error.code === 'unreachable') this.#warnOfOutage(error);

@@ -2,7 +2,7 @@ import { otherMethod, type OtherMethod } from '../../src/core/admission/permit.j
 import { randomId } from '../../src/core/json/digest.js';
 import { type JsonObject, objectOf } from '../../src/core/json/json.js';
 import { withoutAcleMeta } from '../../src/core/mcp/acle-meta.js';
-import type { Channel, Outlet } from '../../src/core/mcp/conversation.js';
+import { type Channel, type Outlet, PendingRequests } from '../../src/core/mcp/conversation.js';
 import {
   idKey,
   isRequestId,
@@ -24,8 +24,7 @@ export class Client implements InstanceClient {
   #level: JsonObject | undefined;
   #subscriptions: Set<string> | undefined;
   /** The servers' open requests, by the id that the client was given. */
-  #asked: Map<number, { instance: Instance; id: RequestId }> | undefined;
-  #nextId = 0;
+  #asked: PendingRequests<{ instance: Instance; id: RequestId }> | undefined;
   #used: Set<Instance> | undefined;
 
   /** With no channel, the client is here for one request. */
@@ -74,16 +73,19 @@ export class Client implements InstanceClient {
   deliver(message: Request | Notification, from: Instance, via?: Outlet): void {
     const send = via ?? this.channel?.send;
     if (message.kind === 'request') {
-      const asked = (this.#asked ??= new Map<number, { instance: Instance; id: RequestId }>());
+      const asked = (this.#asked ??= new PendingRequests());
       if (send === undefined || asked.size >= MAX_ASKED) {
         const error = { code: INTERNAL_ERROR, message: 'The client can take no request now.' };
         from.respond(message.id, { error });
         return;
       }
-      asked.set(this.#nextId, { instance: from, id: message.id });
-      send({ ...message, id: this.#nextId++ });
+      send({ ...message, id: asked.add({ instance: from, id: message.id }) });
     } else if (message.method === 'notifications/cancelled') {
-      const requestId = this.#withdraw(from, message.params?.['requestId']);
+      const theirs = message.params?.['requestId'];
+      const requestId = this.#asked?.withdraw(
+        ({ instance, id }) =>
+          instance === from && isRequestId(theirs) && idKey(id) === idKey(theirs),
+      );
       if (requestId !== undefined) send?.({ ...message, params: { ...message.params, requestId } });
     } else if (message.method !== 'notifications/message' || this.#wantsLog(message)) {
       send?.(message);
@@ -92,9 +94,8 @@ export class Client implements InstanceClient {
 
   /** Takes the client's response back to the server that asked. */
   respond({ id, answer }: Response): void {
-    const asked = typeof id === 'number' ? this.#asked?.get(id) : undefined;
+    const asked = this.#asked?.take(id);
     if (asked === undefined) return;
-    this.#asked?.delete(Number(id));
     const passed = answer.result ? { result: withoutAcleMeta(answer.result) } : answer;
     asked.instance.respond(asked.id, passed);
   }
@@ -105,15 +106,6 @@ export class Client implements InstanceClient {
     for (const instance of this.#used ?? []) {
       if (instance.clients.size === 1) instance.notify(otherMethod(message.method), params);
     }
-  }
-
-  #withdraw(from: Instance, theirs: JsonObject[string]): number | undefined {
-    for (const [ours, { instance, id }] of this.#asked ?? []) {
-      if (instance !== from || !isRequestId(theirs) || idKey(id) !== idKey(theirs)) continue;
-      this.#asked?.delete(ours);
-      return ours;
-    }
-    return undefined;
   }
 
   /** Sessions that share an instance may have asked for different levels. */

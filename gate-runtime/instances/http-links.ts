@@ -2,15 +2,15 @@ import type { Socket } from 'node:net';
 
 import { asAcleError } from '../../src/core/errors/errors.js';
 import { HttpClient } from '../../src/core/http/client.js';
+import { type ClientCredentials, StreamableClient } from '../../src/core/mcp/http/client.js';
 import { HttpLink } from '../upstream/http-link.js';
-import { HttpServer, type RemoteCredentials } from '../upstream/http-server.js';
 import type { Link, LinkEvents } from '../upstream/link.js';
 import type { LaunchOptions } from './server.js';
 
 export function httpLinks(
   url: URL,
   { limits, inputSchemas }: LaunchOptions,
-  credentials: RemoteCredentials | undefined,
+  credentials: ClientCredentials | undefined,
   dial?: () => Promise<Socket>,
 ): (events: LinkEvents) => Link {
   const client = new HttpClient({
@@ -25,5 +25,6 @@ export function httpLinks(
         );
       }),
   });
-  return (events) => new HttpLink(new HttpServer(url, client, credentials), inputSchemas, events);
+  return (events) =>
+    new HttpLink(new StreamableClient(url, client, inputSchemas, credentials), client, events);
 }

@@ -1,8 +1,8 @@
 import { AcleError } from '../../src/core/errors/errors.js';
 import type { Host } from '../../src/core/host/host.js';
+import type { ClientCredentials } from '../../src/core/mcp/http/client.js';
 import type { Limits } from '../../src/core/mcp/limits.js';
 import { credentialsIn, credentialsInPath } from '../upstream/credentials.js';
-import type { RemoteCredentials } from '../upstream/http-server.js';
 import type { Link, LinkEvents } from '../upstream/link.js';
 import { Peer } from '../upstream/peer.js';
 import { Redactor } from '../upstream/redactor.js';
@@ -30,13 +30,13 @@ export async function launchServer(source: Source, options: LaunchOptions): Prom
 
 /** A login's token changes, so the redactor follows the headers that were last sent. */
 function watchCredentials({ url, credentials }: RemoteSource): {
-  credentials: RemoteCredentials;
+  credentials: ClientCredentials;
   redactor: () => Redactor;
 } {
   const redactorFor = (named: Record<string, string>): Redactor =>
     new Redactor([...credentialsIn({ named, words: [url.href] }), ...credentialsInPath(url)]);
   let [sent, redactor] = ['', redactorFor({})];
-  const headers: RemoteCredentials['headers'] = async (method, target) => {
+  const headers: ClientCredentials['headers'] = async (method, target) => {
     const all = await credentials.headers(method, target);
     // A proof is made anew for each request, and is good for no other.
     const { dpop, ...lasting } = all;
@@ -44,7 +44,7 @@ function watchCredentials({ url, credentials }: RemoteSource): {
     if (now !== sent) [sent, redactor] = [now, redactorFor(lasting)];
     return all;
   };
-  const rejected: RemoteCredentials['rejected'] = (sentHeaders) =>
+  const rejected: ClientCredentials['rejected'] = (sentHeaders) =>
     credentials.rejected(sentHeaders);
   return { credentials: { headers, rejected }, redactor: () => redactor };
 }

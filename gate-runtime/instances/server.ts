@@ -1,6 +1,7 @@
 import type { AcleError } from '../../src/core/errors/errors.js';
 import type { Host } from '../../src/core/host/host.js';
 import type { KeySet } from '../../src/core/identity/jws.js';
+import type { ClientCredentials } from '../../src/core/mcp/http/client.js';
 import type { InputSchemas } from '../../src/core/mcp/http/headers.js';
 import type { Limits } from '../../src/core/mcp/limits.js';
 import type { Confinement } from '../../src/core/policy/assurance.js';
@@ -8,7 +9,6 @@ import type { EgressGuard, EgressOptions } from '../guards/egress/guard.js';
 import type { Inspector, InspectorOptions } from '../guards/inspect/inspector.js';
 import type { Launch } from '../sandbox/launch.js';
 import type { WorkloadProcess } from '../sandbox/process.js';
-import type { RemoteCredentials } from '../upstream/http-server.js';
 import type { Peer, PeerEvents } from '../upstream/peer.js';
 import type { OutputOptions } from '../upstream/server-output.js';
 
@@ -24,7 +24,7 @@ export interface LaunchedSource extends Pick<
 export interface RemoteSource {
   readonly kind: 'remote';
   readonly url: URL;
-  readonly credentials: RemoteCredentials;
+  readonly credentials: ClientCredentials;
   /** Gives a Host for the server if it is an acle gate. */
   readonly gate?: { openHost(messageBytes?: number): Promise<Host | undefined> };
 }

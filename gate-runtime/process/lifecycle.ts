@@ -26,7 +26,7 @@ export interface GateProcess {
   /** Those that it started with. */
   readonly settings: Settings;
   readonly shared: Shared;
-  readonly listener: Listener;
+  readonly listener: Listener | undefined;
   readonly admin: AdminListener;
   readonly servers: Servers;
   readonly health: Health;
@@ -74,7 +74,7 @@ export class Lifecycle {
     const { log, limits, replica } = shared;
     this.#draining = true;
     health.serving = false;
-    listener.stopAccepting();
+    listener?.stopAccepting();
     replica?.leave();
     const unfinished = (): string => `${servers.unfinished} unfinished`;
     if (servers.unfinished > 0) {
@@ -95,7 +95,7 @@ export class Lifecycle {
       return false;
     }
     if (settings.tls) {
-      await listener.renewCertificate(settings.tls);
+      await listener?.renewCertificate(settings.tls);
       await admin.renewCertificate(settings.tls);
     }
     const taken = await servers.reload(settings);

@@ -1,4 +1,5 @@
 import type { Log } from '../../src/core/errors/log.js';
+import { randomId } from '../../src/core/json/digest.js';
 import { openLedger } from '../../src/core/ledger/open.js';
 import { type Handler, type Listener, openListener } from '../../src/core/mcp/http/listener.js';
 import { DEFAULT_LIMITS } from '../../src/core/mcp/limits.js';
@@ -24,12 +25,14 @@ export interface GateOptions {
   readonly loaded?: readonly string[];
   /** It serves other processes. Only such a gate joins a fleet, has metrics and exports spans. */
   readonly isService?: boolean;
+  /** It opens no listener for clients. A Host reaches it with `Gate.connect`. */
+  readonly inProcessOnly?: boolean;
   /** `--no-policy`. It holds for the start, and for no reload. */
   readonly acceptsNoPolicy?: boolean;
 }
 
 export interface RunningGate {
-  /** What was bound, as `http://HOST:PORT`. */
+  /** What was bound, as `http://HOST:PORT`. With no listener, a name that never resolves. */
   readonly origin: string;
   readonly adminUrl: string;
   readonly metricsUrl: string | undefined;
@@ -70,10 +73,13 @@ async function assemble(
   const limits = { ...DEFAULT_LIMITS, ...settings.limits };
   checkEncrypted(settings);
   // First, since tokens and leases are for the URL, and a port of 0 is known only now.
-  const listener = await openListener(String(settings.listen ?? 0), settings.tls, limits);
-  onClose(() => listener.close());
+  const listener = options.inProcessOnly
+    ? undefined
+    : await openListener(String(settings.listen ?? 0), settings.tls, limits);
+  onClose(() => listener?.close());
+  const origin = listener?.origin ?? `https://${randomId().slice(0, 8)}.acle.invalid`;
   const shared = await openShared(settings, { ...options, limits }, onClose);
-  const servers = new Servers((name) => urlsOf(name, listener.origin, settings.publicUrl), shared);
+  const servers = new Servers((name) => urlsOf(name, origin, settings.publicUrl), shared);
   onClose(() => servers.close());
   await servers.open(settings, options.acceptsNoPolicy);
 
@@ -83,12 +89,12 @@ async function assemble(
   const parts = { settings, shared, listener, servers, health, admin };
   const monitor = await serveMetrics(parts);
   onClose(() => monitor?.close());
-  await shared.replica?.join(peerAddress(settings, listener.origin), (request, out) =>
+  await shared.replica?.join(peerAddress(settings, origin), (request, out) =>
     servers.handle(request, out),
   );
-  listener.serve(clientHandler(parts));
+  listener?.serve(clientHandler(parts));
   return {
-    origin: listener.origin,
+    origin,
     adminUrl: admin.url,
     metricsUrl: monitor && `${monitor.origin}/metrics`,
     servers: servers.all as [Served, ...Served[]],

@@ -7,11 +7,11 @@ import { makeProof } from '../../src/core/identity/proof.js';
 import { own } from '../../src/core/json/json.js';
 import { normaliseEndpoint, splitEndpoint } from '../../src/core/manifest/endpoint.js';
 import type { Manifest } from '../../src/core/manifest/format.js';
+import type { ClientCredentials } from '../../src/core/mcp/http/client.js';
 import type { Home } from '../../src/core/storage/home.js';
 import { quote } from '../../src/core/text/text.js';
 import type { Routing } from '../guards/egress/guard.js';
 import type { LaunchedSource, RemoteSource } from '../instances/server.js';
-import type { RemoteCredentials } from '../upstream/http-server.js';
 import { placeholderOf } from './secrets.js';
 import type { TargetSettings } from './settings.js';
 import { expandVariables } from './variables.js';
@@ -93,7 +93,7 @@ export async function remoteOf(
   );
   const { storedLogin } = await import('../../src/core/identity/oauth/stored-login.js');
   const login = 'authorization' in fixed ? undefined : await storedLogin(home, url.href);
-  const credentials: RemoteCredentials = {
+  const credentials: ClientCredentials = {
     async headers(method, target) {
       if (login === undefined) return fixed;
       const { value: token, scheme } = await login.token();

@@ -1,29 +1,19 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
 import { AcleError, asAcleError } from '../../src/core/errors/errors.js';
-import type { HttpRequest, HttpResponse } from '../../src/core/http/client.js';
+import type { HttpClient, HttpResponse } from '../../src/core/http/client.js';
 import { objectOf } from '../../src/core/json/json.js';
 import {
-  type InputSchemas,
-  mirrorHeaders,
-  REVISION_HEADER,
-  SESSION_HEADER,
-} from '../../src/core/mcp/http/headers.js';
-import {
-  idKey,
-  type Message,
-  type Request,
-  type RequestId,
-  writeMessage,
-} from '../../src/core/mcp/message.js';
+  RECONNECT_MS,
+  type StreamableClient,
+  type StreamHandlers,
+} from '../../src/core/mcp/http/client.js';
+import { SESSION_HEADER } from '../../src/core/mcp/http/headers.js';
+import { idKey, type Message, type Request, type RequestId } from '../../src/core/mcp/message.js';
 import { statedRevision } from '../../src/core/mcp/revision.js';
-import type { HttpServer } from './http-server.js';
 import type { Link, LinkEvents } from './link.js';
 import { receive } from './receive.js';
-import { SseLink } from './sse-link.js';
-
-const RECONNECT_MS = 1000;
-const GOODBYE_MS = 1000;
+import { noAnswer, SseLink } from './sse-link.js';
 
 /** The stream on which one request's answer is awaited. */
 interface Awaited {
@@ -41,15 +31,13 @@ function disownsSession({ status, body }: HttpResponse): boolean {
 /** Streamable HTTP, in either era. If `initialize` finds the older HTTP+SSE, it hands over. */
 export class HttpLink implements Link {
   readonly #awaited = new Map<string, Awaited>();
-  #sessionHeaders: Record<string, string> = {};
   #older: SseLink | undefined;
   /** Requests wait for `initialized` to arrive, since two POSTs have no order. */
   #ready: Promise<unknown> = Promise.resolve();
-  #closed = false;
 
   constructor(
-    private readonly server: HttpServer,
-    private readonly schemas: InputSchemas,
+    private readonly server: StreamableClient,
+    private readonly http: HttpClient,
     private readonly events: LinkEvents,
   ) {}
 
@@ -64,7 +52,7 @@ export class HttpLink implements Link {
         .catch((error: unknown) => this.events.failed(asAcleError(error), message.id))
         .finally(() => this.#awaited.delete(idKey(message.id)));
     } else {
-      const sent = this.#post(message, {}).catch(() => undefined);
+      const sent = this.server.post(message).catch(() => undefined);
       if (message.kind === 'response' || message.method !== 'notifications/initialized') return;
       this.#ready = sent;
       void sent.then(() => this.#listen());
@@ -79,23 +67,17 @@ export class HttpLink implements Link {
   }
 
   async close(): Promise<void> {
-    this.#closed = true;
-    if (this.#sessionHeaders[SESSION_HEADER] !== undefined) {
-      const goodbye = this.server.send({ method: 'DELETE', headers: this.#sessionHeaders });
-      await Promise.race([goodbye, sleep(GOODBYE_MS, undefined, { ref: false })]).catch(
-        () => false,
-      );
-    }
     await this.server.close();
+    await this.http.close();
   }
 
   async #ask(awaited: Awaited): Promise<void> {
     const { request } = awaited;
-    const isOpen = (): boolean => this.#awaited.has(idKey(request.id)) && !this.#closed;
+    const isOpen = (): boolean => this.#awaited.has(idKey(request.id)) && !this.server.closed;
     if (!isOpen()) return;
     const handlers = this.#handlers(awaited);
-    const hadSession = this.#sessionHeaders[SESSION_HEADER] !== undefined;
-    let response = await this.#post(request, handlers);
+    const hadSession = this.server.session !== undefined;
+    let response = await this.server.post(request, handlers);
     if (hadSession && disownsSession(response)) {
       this.#sessionEnded(request.id);
       return;
@@ -105,20 +87,21 @@ export class HttpLink implements Link {
     // In 2025-11-25 a server may close the stream and have the client come back for the rest.
     while (isOpen() && awaited.lastEventId !== undefined && response.status === 200) {
       await sleep(Math.max(awaited.retryMs ?? RECONNECT_MS, 50));
-      response = await this.#get({ 'last-event-id': awaited.lastEventId }, handlers);
+      response = await this.server.get(handlers, awaited.lastEventId);
     }
     if (!isOpen()) return;
+    const failure = noAnswer(this.server.url, response);
     if (request.method !== 'initialize' || ![400, 404, 405].includes(response.status)) {
-      throw this.server.refusal(response);
+      throw failure;
     }
-    this.#older = await SseLink.open(this.server, this.events, this.server.refusal(response));
+    this.#older = await SseLink.open(this.server, this.events, failure);
     this.#older.send(request);
   }
 
   /** The server has restarted, and did not run the request. */
   #sessionEnded(id: RequestId): void {
     const why = 'The server no longer knows its session, so it has restarted.';
-    this.#sessionHeaders = {};
+    this.server.session = undefined;
     this.events.failed(
       new AcleError('workload_mismatch', why, { ran: false, restarted: true }),
       id,
@@ -126,19 +109,17 @@ export class HttpLink implements Link {
     this.events.closed(new AcleError('workload_mismatch', why));
   }
 
-  #handlers(awaited: Awaited): Partial<HttpRequest> {
+  #handlers(awaited: Awaited): StreamHandlers {
     const { id, method } = awaited.request;
     return {
       onStart: (abort) => (awaited.abort = abort),
       onHead: (_status, { [SESSION_HEADER]: session }) => {
         if (method !== 'initialize' || typeof session !== 'string') return;
-        this.#sessionHeaders[SESSION_HEADER] = session;
+        this.server.session = session;
       },
       onRetry: (ms) => (awaited.retryMs = ms),
-      onEvent: ({ id: eventId, event = 'message', data }) => {
-        awaited.lastEventId = eventId ?? awaited.lastEventId;
-        if (event === 'message' && data !== '') this.#receive(data, 200, id);
-      },
+      onEventId: (eventId) => (awaited.lastEventId = eventId),
+      onMessage: (text) => this.#receive(text, 200, id),
     };
   }
 
@@ -155,7 +136,7 @@ export class HttpLink implements Link {
       this.#awaited.delete(idKey(awaited.request.id));
       const { protocolVersion } = objectOf(received.answer.result);
       if (awaited.request.method === 'initialize' && typeof protocolVersion === 'string') {
-        this.#sessionHeaders[REVISION_HEADER] = protocolVersion;
+        this.server.revision = protocolVersion;
       }
       this.events.message({ ...received, id: awaited.request.id });
     };
@@ -163,29 +144,10 @@ export class HttpLink implements Link {
   }
 
   /** The stream for messages that belong to no request. A server need not offer one. */
-  async #listen(): Promise<void> {
-    const onEvent: HttpRequest['onEvent'] = ({ event = 'message', data }) => {
-      if (event === 'message' && data !== '') this.#receive(data, 200, undefined);
-    };
-    while (!this.#closed) {
-      const response = await this.#get({}, { onEvent }).catch(() => undefined);
-      if (response && (response.status !== 200 || response.body.length > 0)) return;
-      await sleep(RECONNECT_MS, undefined, { ref: false });
-    }
-  }
-
-  #post(message: Message, handlers: Partial<HttpRequest>): Promise<HttpResponse> {
-    const headers = {
-      'content-type': 'application/json',
-      accept: 'application/json, text/event-stream',
-      ...this.#sessionHeaders,
-      ...(message.kind === 'response' ? {} : mirrorHeaders(message, this.schemas)),
-    };
-    return this.server.send({ ...handlers, method: 'POST', headers, body: writeMessage(message) });
-  }
-
-  #get(extra: Record<string, string>, handlers: Partial<HttpRequest>): Promise<HttpResponse> {
-    const headers = { accept: 'text/event-stream', ...this.#sessionHeaders, ...extra };
-    return this.server.send({ ...handlers, method: 'GET', headers });
+  #listen(): Promise<void> {
+    return this.server.listen(
+      (text) => this.#receive(text, 200, undefined),
+      ({ status, body }) => status === 200 && body.length === 0,
+    );
   }
 }

@@ -3,7 +3,7 @@ import { LRUCache } from 'lru-cache';
 import type { OtherMethod, Permit } from '../../src/core/admission/permit.js';
 import { AcleError, cancellation } from '../../src/core/errors/errors.js';
 import { type JsonObject, objectOf } from '../../src/core/json/json.js';
-import type { Exchange } from '../../src/core/mcp/conversation.js';
+import { type Exchange, PendingRequests } from '../../src/core/mcp/conversation.js';
 import type { Limits } from '../../src/core/mcp/limits.js';
 import {
   type Answer,
@@ -71,11 +71,10 @@ const MAX_TASKS = 1000;
  */
 export class Peer {
   readonly #link: Link;
-  readonly #open = new Map<unknown, Open>();
+  readonly #open = new PendingRequests<Open>();
   /** Requests that became tasks, whose progress tokens live on (MCP 2025-11-25, tasks). */
   #tasks: LRUCache<number, Open> | undefined;
   readonly #sweep = setInterval(() => this.#expire(), SWEEP_MS).unref();
-  #nextId = 1;
   #closed: AcleError | undefined;
 
   constructor(
@@ -107,12 +106,11 @@ export class Peer {
   #request(method: string, params: JsonObject | undefined, asker?: Asker): Promise<Answer> {
     return new Promise((resolve, reject) => {
       if (this.#closed) throw this.#closed.with({ ran: false });
-      const id = this.#nextId++;
       asker?.exchange.onCancel(() => this.#giveUp(id, cancellation()));
       const { progressToken } = objectOf(params?.['_meta']);
       const now = performance.now();
       const times = { startedAt: now, heardAt: now };
-      this.#open.set(id, { method, asker, progressToken, ...times, resolve, reject });
+      const id = this.#open.add({ method, asker, progressToken, ...times, resolve, reject });
       const sent = progressToken === undefined ? params : withMeta(params, { progressToken: id });
       this.#link.send({ kind: 'request', id, method, params: sent }, asker?.within);
     });
@@ -154,7 +152,7 @@ export class Peer {
     if (this.#closed) return;
     if (message.kind === 'response') {
       // An answer that nobody waits for is dropped.
-      const open = this.#take(message.id);
+      const open = this.#open.take(message.id);
       if (open?.progressToken !== undefined && message.answer.result?.['task'] !== undefined) {
         (this.#tasks ??= new LRUCache({ max: MAX_TASKS })).set(Number(message.id), open);
       }
@@ -186,20 +184,14 @@ export class Peer {
     );
   }
 
-  #take(id: unknown): Open | undefined {
-    const open = this.#open.get(id);
-    this.#open.delete(id);
-    return open;
-  }
-
   #fail(error: AcleError, id?: RequestId): void {
     const { sent, ...details } = error.details;
     const failure = new AcleError(error.code, error.message, { ran: sent !== false, ...details });
     for (const key of id === undefined ? [...this.#open.keys()] : [id])
-      this.#take(key)?.reject(failure);
+      this.#open.take(key)?.reject(failure);
   }
 
-  #giveUp(id: number, error: AcleError): void {
+  #giveUp(id: RequestId, error: AcleError): void {
     if (!this.#open.has(id)) return;
     this.#fail(error, id);
     if (this.#link.abandon(id)) return;

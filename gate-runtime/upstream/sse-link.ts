@@ -1,7 +1,8 @@
 import { AcleError, asAcleError } from '../../src/core/errors/errors.js';
-import type { HttpRequest } from '../../src/core/http/client.js';
+import type { HttpRequest, HttpResponse } from '../../src/core/http/client.js';
+import type { StreamableClient } from '../../src/core/mcp/http/client.js';
 import { type Message, writeMessage } from '../../src/core/mcp/message.js';
-import type { HttpServer } from './http-server.js';
+import { shownUrl } from '../../src/core/text/text.js';
 import type { LinkEvents } from './link.js';
 import { receive } from './receive.js';
 
@@ -13,13 +14,17 @@ export class SseLink {
   #ready: Promise<unknown> = Promise.resolve();
 
   private constructor(
-    private readonly server: HttpServer,
+    private readonly server: StreamableClient,
     private readonly postUrl: URL,
     private readonly events: LinkEvents,
   ) {}
 
   /** @throws `otherwise` if the server offers no such stream */
-  static open(server: HttpServer, events: LinkEvents, otherwise: AcleError): Promise<SseLink> {
+  static open(
+    server: StreamableClient,
+    events: LinkEvents,
+    otherwise: AcleError,
+  ): Promise<SseLink> {
     return new Promise((resolve, reject) => {
       let link: SseLink | undefined;
       const end = (error: AcleError): void => (link ? events.closed(error) : reject(otherwise));
@@ -31,10 +36,12 @@ export class SseLink {
         if (url?.origin === server.url.origin) resolve((link = new SseLink(server, url, events)));
         else reject(new AcleError('server_failed', OTHER_ORIGIN));
       };
-      server.send({ method: 'GET', headers: { accept: 'text/event-stream' }, onEvent }).then(
-        () => end(new AcleError('server_failed', 'The server closed its event stream.')),
-        (error: unknown) => end(asAcleError(error)),
-      );
+      server
+        .send({ method: 'GET', onEvent }, () => ({ accept: 'text/event-stream' }))
+        .then(
+          () => end(new AcleError('server_failed', 'The server closed its event stream.')),
+          (error: unknown) => end(asAcleError(error)),
+        );
     });
   }
 
@@ -43,13 +50,9 @@ export class SseLink {
     const body = writeMessage(message);
     const sent = this.#ready
       .then(async () => {
-        const response = await this.server.send({
-          url: this.postUrl,
-          method: 'POST',
-          headers,
-          body,
-        });
-        if (response.status >= 300) throw this.server.refusal(response);
+        const request = { url: this.postUrl, method: 'POST', body };
+        const response = await this.server.send(request, () => headers);
+        if (response.status >= 300) throw noAnswer(this.server.url, response);
       })
       .catch((error: unknown) => {
         if (message.kind === 'request') this.events.failed(asAcleError(error), message.id);
@@ -57,4 +60,17 @@ export class SseLink {
     // Two POSTs have no order, and a request must not overtake `initialized`.
     if (message.kind === 'notification') this.#ready = sent;
   }
+}
+
+/** Why a server's response holds no answer. */
+export function noAnswer(url: URL, { status }: HttpResponse): AcleError {
+  const where = shownUrl(url);
+  if (status === 401 || status === 403) {
+    const login = where.includes('…') ? '"acle login" with its whole URL' : `"acle login ${where}"`;
+    const advice = `Run ${login}, or give its credential with --header.`;
+    const cause = `${where} refused the gate's credentials (HTTP ${status}).`;
+    return new AcleError('unreachable', `${cause} ${advice}`, { ran: false });
+  }
+  const cause = `${where} answered HTTP ${status} with no MCP answer.`;
+  return new AcleError('server_failed', `${cause} Check the URL, its path included.`, { status });
 }

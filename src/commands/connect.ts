@@ -11,7 +11,7 @@ import { print, say, terminalLog } from '../ui/output.js';
 import { stopSignal } from '../ui/signals.js';
 
 /** Long enough for a gate to restart. */
-const PATIENCE_MS = 10_000;
+const RETRY_MS = 10_000;
 
 export default class Connect extends AcleCommand {
   static override summary = 'Be a plain MCP server for any client, with a gate behind it.';
@@ -47,7 +47,7 @@ export default class Connect extends AcleCommand {
       flags,
       command,
       trafficLog: terminalLog,
-      patienceMs: PATIENCE_MS,
+      retryMs: RETRY_MS,
     });
     const front = openFront(reached.host, 'as-tool-errors', terminalLog);
     try {

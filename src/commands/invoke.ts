@@ -2,15 +2,18 @@ import { Args, Flags } from '@oclif/core';
 
 import { AcleError } from '../core/errors/errors.js';
 import { silentLog } from '../core/errors/log.js';
-import { ownRequest } from '../core/host/gate-link.js';
 import { isArray, type JsonObject, objectOf } from '../core/json/json.js';
 import type { Lease } from '../core/lease/lease.js';
-import { META_FINDINGS, META_RECEIPT, metaText, withoutMeta } from '../core/mcp/acle-meta.js';
+import {
+  META_FINDINGS,
+  META_RECEIPT,
+  metaText,
+  ownRequest,
+  withoutMeta,
+} from '../core/mcp/acle-meta.js';
 import type { Answer } from '../core/mcp/message.js';
 import { errorText } from '../core/mcp/rpc-error.js';
-import { needsInput } from '../core/mcp/spanning.js';
 import type { ReceiptClaims } from '../core/receipt/receipt.js';
-import { quote } from '../core/text/text.js';
 import { readCallArguments } from '../ui/call-arguments.js';
 import { AcleCommand } from '../ui/command.js';
 import { gateFlags } from '../ui/flags/gate.js';
@@ -66,7 +69,7 @@ export default class Invoke extends AcleCommand {
       flags,
       command: this.serverCommand,
       trafficLog,
-      patienceMs: 0,
+      retryMs: 0,
     });
     try {
       await this.#call(reached, args.tool, given, lease);
@@ -87,18 +90,10 @@ export default class Invoke extends AcleCommand {
     const { caller, params } = terminalCaller(host, tool, args);
     void stopSignal().then(() => caller.exchange.cancel());
     const request = ownRequest('tools/call', params);
-    const { call, answer } = await (lease
+    const { answer, receipt } = await (lease
       ? host.callUnder(lease, request, caller)
       : host.call(request, caller));
-    if (needsInput(params, answer.result)) {
-      const advice = 'Call it from a client, through "acle connect".';
-      throw new AcleError(
-        'usage',
-        `${quote(tool)} asks for more input, which invoke can't give. ${advice}`,
-        { ran: true },
-      );
-    }
-    this.#show(answer, call.conclude(answer), caveats);
+    this.#show(answer, receipt, caveats);
   }
 
   #show(answer: Answer, claims: ReceiptClaims | undefined, caveats: readonly string[]): void {

@@ -2,10 +2,10 @@ import { createInterface } from 'node:readline';
 
 import { Pool } from 'undici';
 
+import { hostBoundary } from '../../src/core/host/host.js';
 import type { SigningKey } from '../../src/core/identity/keys.js';
 import { makeProof } from '../../src/core/identity/proof.js';
 import type { Agent } from '../support/agent.js';
-import { hostBoundary } from '../../src/core/host/terms.js';
 import type { Stage } from './stage.js';
 
 export const CONCURRENCY = 32;

@@ -9,13 +9,13 @@ import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { CHECKPOINT } from '../../gate-runtime/audit/format.js';
 import { APPRAISAL } from '../../src/core/attestation/appraisal.js';
 import { silentLog } from '../../src/core/errors/log.js';
-import { ownRequest } from '../../src/core/host/gate-link.js';
 import { openHost } from '../../src/core/host/open.js';
 import { mintToken } from '../../src/core/identity/authority.js';
 import { homeKey } from '../../src/core/identity/keys.js';
 import { storedLogin } from '../../src/core/identity/oauth/stored-login.js';
 import { makeProof } from '../../src/core/identity/proof.js';
 import { LEASE } from '../../src/core/lease/lease.js';
+import { ownRequest } from '../../src/core/mcp/acle-meta.js';
 import { RECEIPT } from '../../src/core/receipt/receipt.js';
 import { CALL } from '../../src/core/signed-api/call.js';
 import { Home } from '../../src/core/storage/home.js';
@@ -64,7 +64,7 @@ describe.skipIf(lacks(...SANDBOX, ...TPM_PROGRAMS))('a gate with a provider and 
     const sent = await (lease
       ? host.callUnder(lease, request, caller)
       : host.call(request, caller));
-    return { jws: sent.answer.result._meta['acle/receipt'], ...sent.call.conclude(sent.answer) };
+    return { jws: sent.answer.result._meta['acle/receipt'], ...sent.receipt };
   }
   function lease() {
     const { caller, params } = terminalCaller(host, 'variable', { name: 'X' });

@@ -2,13 +2,13 @@ import { randomUUID } from 'node:crypto';
 
 import { AcleError } from '../../src/core/errors/errors.js';
 import { silentLog } from '../../src/core/errors/log.js';
-import { ownRequest } from '../../src/core/host/gate-link.js';
 import type { Host } from '../../src/core/host/host.js';
 import { openHost } from '../../src/core/host/open.js';
 import { type Grant, mintToken } from '../../src/core/identity/authority.js';
 import { homeKey, type SigningKey } from '../../src/core/identity/keys.js';
 import { makeProof } from '../../src/core/identity/proof.js';
 import type { JsonObject } from '../../src/core/json/json.js';
+import { ownRequest } from '../../src/core/mcp/acle-meta.js';
 import { Exchange } from '../../src/core/mcp/conversation.js';
 import type { Home } from '../../src/core/storage/home.js';
 
@@ -59,9 +59,7 @@ export class Agent {
   call(name: string, args: JsonObject): Promise<Outcome> {
     return outcomeOf(async () => {
       const request = ownRequest('tools/call', { name, arguments: args });
-      const { call, answer } = await this.host.call(request, this.caller());
-      call.conclude(answer);
-      return answer.result;
+      return (await this.host.call(request, this.caller())).answer.result;
     });
   }
 

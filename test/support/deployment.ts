@@ -11,11 +11,11 @@ import { auditFolder } from '../../gate-runtime/audit/files.js';
 import { type Filter, history } from '../../gate-runtime/audit/history.js';
 import { AcleError } from '../../src/core/errors/errors.js';
 import { silentLog } from '../../src/core/errors/log.js';
-import { ownRequest } from '../../src/core/host/gate-link.js';
 import { openHost } from '../../src/core/host/open.js';
 import { homeKey, ROLES } from '../../src/core/identity/keys.js';
 import type { JsonObject } from '../../src/core/json/json.js';
 import type { Lease } from '../../src/core/lease/lease.js';
+import { ownRequest } from '../../src/core/mcp/acle-meta.js';
 import { Exchange } from '../../src/core/mcp/conversation.js';
 import { defaultProfile, paramsFor } from '../../src/core/mcp/revision.js';
 import { Home } from '../../src/core/storage/home.js';
@@ -168,7 +168,7 @@ export class Deployment {
     const profile = defaultProfile(revision ? [revision] : []);
     const link = host.link(profile.revision);
     if (via !== undefined) {
-      const http = link['wire'].client;
+      const http = link['client']['http'];
       const send = http.send.bind(http);
       http.send = ({ headers, ...request }) =>
         send({ ...request, url: new URL(via), headers: { ...headers, host: request.url.host } });
@@ -186,7 +186,7 @@ export class Deployment {
           const sending = lease
             ? host.callUnder(lease, request, caller())
             : host.call(request, caller());
-          const { call, answer } = await sending;
+          const { answer, receipt } = await sending;
           const result: ReturnType<typeof JSON.parse> = answer.result;
           const code = answer.error ? 'tool_error' : 'ok';
           return {
@@ -194,7 +194,7 @@ export class Deployment {
             ran: true,
             result,
             text: result?.content?.[0].text,
-            receipt: call.conclude(answer),
+            receipt,
           };
         } catch (error) {
           if (!(error instanceof AcleError)) throw error;

@@ -132,10 +132,14 @@ interface Gating extends Settings {
   edit?: (manifest: Manifest) => void;
   /** The provider's policy, without its heading. */
   rules?: Loose;
+  inProcessOnly?: boolean;
 }
 
 /** Drafts and signs the script's manifest, and starts a gate for it until the test ends. */
-export async function gateFor(script: Script, { target, edit, rules, ...more }: Gating = {}) {
+export async function gateFor(
+  script: Script,
+  { target, edit, rules, inProcessOnly, ...more }: Gating = {},
+) {
   const logged: string[] = [];
   const log = {
     info: (s: string) => void logged.push(s),
@@ -153,7 +157,10 @@ export async function gateFor(script: Script, { target, edit, rules, ...more }: 
 
   const settings = { ...target, manifest: path, policy, ...more };
   const start = async (listen?: string) => {
-    const gate = await startGate({ ...settings, listen }, { home, log, trafficLog: log });
+    const gate = await startGate(
+      { ...settings, listen },
+      { home, log, trafficLog: log, inProcessOnly },
+    );
     onTestFinished(() => gate.close());
     return gate;
   };

@@ -2,7 +2,12 @@ import type { Asker } from '../../../gate-runtime/upstream/peer.js';
 import { otherMethod } from '../../core/admission/permit.js';
 import { messageOf } from '../../core/errors/errors.js';
 import { isArray } from '../../core/json/json.js';
-import type { Channel, Conversation, Exchange } from '../../core/mcp/conversation.js';
+import {
+  type Channel,
+  type Conversation,
+  type Exchange,
+  PendingRequests,
+} from '../../core/mcp/conversation.js';
 import { isRequestId, type RequestId } from '../../core/mcp/message.js';
 import type { Answer, Notification, Request, Response } from '../../core/mcp/message.js';
 import { sessionProfile, statelessProfile } from '../../core/mcp/revision.js';
@@ -22,8 +27,7 @@ interface Parts {
 export class LiveSession implements Conversation<void> {
   #learner: Learner | undefined;
   /** Who waits for each of the client's answers: the server, or a question of acle's own. */
-  readonly #waiting = new Map<RequestId, { origin?: RequestId; take(answer: Answer): void }>();
-  #nextId = 1;
+  readonly #waiting = new PendingRequests<{ origin?: RequestId; take(answer: Answer): void }>();
 
   constructor(
     private readonly channel: Channel,
@@ -48,8 +52,7 @@ export class LiveSession implements Conversation<void> {
 
   accept(message: Notification | Response): Promise<void> {
     if (message.kind === 'response') {
-      this.#waiting.get(message.id ?? '')?.take(message.answer);
-      this.#waiting.delete(message.id ?? '');
+      this.#waiting.take(message.id)?.take(message.answer);
     } else if (message.method !== 'notifications/initialized') {
       this.#learner?.running?.peer.notify(otherMethod(message.method), message.params);
     }
@@ -121,18 +124,16 @@ export class LiveSession implements Conversation<void> {
       return;
     }
     const cancelled = message.params?.['requestId'];
-    const found = [...this.#waiting].find(([, { origin }]) => origin === cancelled);
-    if (!isRequestId(cancelled) || found === undefined) return;
-    this.#waiting.delete(found[0]);
-    this.channel.send({ ...message, params: { ...message.params, requestId: found[0] } });
+    if (!isRequestId(cancelled)) return;
+    const requestId = this.#waiting.withdraw(({ origin }) => origin === cancelled);
+    if (requestId !== undefined)
+      this.channel.send({ ...message, params: { ...message.params, requestId } });
   }
 
   #send(
     { method, params }: Pick<Request, 'method' | 'params'>,
     waiter: { origin?: RequestId; take(answer: Answer): void },
   ): void {
-    const id = this.#nextId++;
-    this.#waiting.set(id, waiter);
-    this.channel.send({ kind: 'request', id, method, params });
+    this.channel.send({ kind: 'request', id: this.#waiting.add(waiter), method, params });
   }
 }

@@ -33,7 +33,7 @@ export default class Issue extends AcleCommand {
       flags,
       command: this.serverCommand,
       trafficLog: silentLog,
-      patienceMs: 0,
+      retryMs: 0,
     });
     try {
       const { caller, params } = terminalCaller(reached.host, args.tool, given);

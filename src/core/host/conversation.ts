@@ -10,15 +10,14 @@ import {
 } from '../mcp/conversation.js';
 import type { Answer, Notification, Request, Response } from '../mcp/message.js';
 import { sessionProfile, statedRevision, statelessProfile } from '../mcp/revision.js';
-import { INVALID_PARAMS, METHOD_NOT_FOUND, RpcError } from '../mcp/rpc-error.js';
+import { METHOD_NOT_FOUND, RpcError } from '../mcp/rpc-error.js';
 import { isNextRound } from '../mcp/spanning.js';
 import { checkFeature } from '../policy/features.js';
 import { quote } from '../text/text.js';
+import type { GateLink } from './connection.js';
 import { ApprovalRounds, canElicit, Elicitations, InputRequired } from './elicited-approval.js';
-import type { GateLink } from './gate-link.js';
-import type { Caller, Host } from './host.js';
+import type { Caller, Confirmation, Host } from './host.js';
 import { listKindOf, signedList } from './signed-lists.js';
-import { Spans } from './spans.js';
 
 const ABOUT_A_TASK = ['tasks/get', 'tasks/result', 'tasks/update', 'tasks/cancel'];
 
@@ -28,12 +27,11 @@ export interface Front {
   /** A model reads a tool's error, and most clients show it no other kind. */
   readonly denials: 'as-tool-errors' | 'as-errors';
   readonly log: Log;
-  readonly spans: Spans;
   readonly rounds: ApprovalRounds;
 }
 
 export function openFront(host: Host, denials: Front['denials'], log: Log): Front {
-  return { host, denials, log, spans: new Spans(), rounds: new ApprovalRounds() };
+  return { host, denials, log, rounds: new ApprovalRounds() };
 }
 
 /** A plain MCP server to one client, which does the Host's work on each of its calls. */
@@ -65,7 +63,7 @@ export class HostConversation implements Conversation<unknown> {
     try {
       if (method === 'tools/call') return await this.#call(request, exchange, within);
       if (!ABOUT_A_TASK.includes(method)) return await this.#forward(request, exchange);
-      return await this.front.spans.askOfTask(request, this.#link, exchange);
+      return await this.front.host.askOfTask(request, { link: this.#link, exchange });
     } catch (error) {
       if (error instanceof InputRequired) return { result: error.result };
       if (!(error instanceof AcleError) || error.code === 'cancelled') throw error;
@@ -89,38 +87,27 @@ export class HostConversation implements Conversation<unknown> {
   }
 
   async #call(request: Request, exchange: Exchange, within: Caller['within']): Promise<Answer> {
-    const { host, spans, rounds } = this.front;
+    const { host, rounds } = this.front;
     let { params = {} } = request;
     const said = isNextRound(params) ? rounds.take(params) : undefined;
     if (said !== undefined)
       params = { ...params, requestState: undefined, inputResponses: undefined };
-
-    const resumed = isNextRound(params) ? spans.resume(params) : undefined;
-    if (resumed) {
-      return spans.settle(
-        resumed,
-        params,
-        await resumed.send(request, this.#link, exchange),
-        this.#link,
-      );
-    }
-    if (params['requestState'] !== undefined) {
-      throw new RpcError(
-        INVALID_PARAMS,
-        'No call of this tool with these arguments has that requestState.',
-      );
-    }
-    const caller = { link: this.#link, exchange, confirm: this.#confirmer(params, exchange, said) };
-    const { call, answer } = await host.call({ ...request, params }, { ...caller, within });
-    return spans.settle(call, params, answer, this.#link);
+    const confirm: Caller['confirm'] = (question) =>
+      said === undefined ? this.#confirm(question, params, exchange) : Promise.resolve(said);
+    const caller = { link: this.#link, exchange, confirm, within, followsUp: true } as const;
+    return (await host.call({ ...request, params }, caller)).answer;
   }
 
-  #confirmer(params: JsonObject, exchange: Exchange, said: boolean | undefined): Caller['confirm'] {
+  /** Undefined if the client can't show a form. */
+  async #confirm(
+    question: Confirmation,
+    params: JsonObject,
+    exchange: Exchange,
+  ): Promise<boolean | undefined> {
     const stateless = statelessProfile(params);
-    if (said !== undefined) return () => Promise.resolve(said);
     if (!canElicit(stateless?.capabilities ?? this.#capabilities)) return undefined;
-    if (stateless) return (question) => Promise.reject(this.front.rounds.ask(question, params));
-    return (question) => this.#elicitations.ask(question, exchange);
+    if (stateless) throw this.front.rounds.ask(question, params);
+    return this.#elicitations.ask(question, exchange);
   }
 
   async #forward(request: Request, exchange: Exchange): Promise<Answer> {
@@ -157,7 +144,7 @@ export class HostConversation implements Conversation<unknown> {
       if (method === APPROVAL_PENDING) {
         this.front.log.info('A call waits for approval. Run "acle approve" to see it.');
       } else if (method.startsWith('notifications/tasks')) {
-        send({ ...message, params: this.front.spans.notified(params, this.#link) });
+        send({ ...message, params: this.front.host.taskNotified(params, this.#link) });
       } else {
         send(message);
       }

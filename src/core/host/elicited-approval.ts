@@ -2,12 +2,12 @@ import { LRUCache } from 'lru-cache';
 
 import { randomId } from '../json/digest.js';
 import { type Json, type JsonObject, objectOf, stringifyJson } from '../json/json.js';
-import type { Exchange } from '../mcp/conversation.js';
+import { hostId } from '../mcp/acle-meta.js';
+import { type Exchange, PendingRequests } from '../mcp/conversation.js';
 import { DEFAULT_LIMITS } from '../mcp/limits.js';
 import type { Response } from '../mcp/message.js';
 import { roundKey } from '../mcp/spanning.js';
 import { printable } from '../text/text.js';
-import { ownRequest } from './gate-link.js';
 import type { Confirmation } from './host.js';
 
 const WAIT_MS = DEFAULT_LIMITS.approvalSeconds * 1000;
@@ -22,26 +22,30 @@ export function canElicit(capabilities: JsonObject): boolean {
 
 /** In the session era, the Host asks its client while the call waits. */
 export class Elicitations {
-  readonly #open = new Map<unknown, (approved: boolean) => void>();
+  readonly #open = new PendingRequests<(approved: boolean) => void>(hostId);
 
   ask(question: Confirmation, exchange: Exchange): Promise<boolean> {
-    const request = ownRequest('elicitation/create', formFor(question));
     return new Promise((resolve) => {
       const settle = (approved: boolean): void => {
         clearTimeout(timer);
-        this.#open.delete(request.id);
+        this.#open.delete(id);
         resolve(approved);
       };
       exchange.onCancel(() => settle(false));
       const timer = setTimeout(settle, WAIT_MS, false);
-      this.#open.set(request.id, settle);
-      exchange.emit(request);
+      const id = this.#open.add(settle);
+      exchange.emit({
+        kind: 'request',
+        id,
+        method: 'elicitation/create',
+        params: formFor(question),
+      });
     });
   }
 
   /** False if the response is to a request of the server's. */
   take({ id, answer }: Response): boolean {
-    const settle = this.#open.get(id);
+    const settle = this.#open.take(id);
     settle?.(approves(answer.result));
     return settle !== undefined;
   }

@@ -1,22 +1,30 @@
 import { AcleError, type ErrorCode } from '../errors/errors.js';
+import { parseAuthorization, type TokenSource } from '../identity/access-token.js';
 import type { KeySet } from '../identity/jws.js';
+import type { SigningKey } from '../identity/keys.js';
 import type { Principal } from '../identity/principal.js';
-import { isObject, type JsonObject } from '../json/json.js';
-import type { Lease } from '../lease/lease.js';
+import { makeProof } from '../identity/proof.js';
+import { isObject, type JsonObject, objectOf, own } from '../json/json.js';
+import { type Lease, LEASE } from '../lease/lease.js';
 import { inputSchemasOf } from '../manifest/pinned.js';
-import type { Exchange, Outlet } from '../mcp/conversation.js';
+import { LEASE_METHOD, META_LEASE, metaText, ownRequest } from '../mcp/acle-meta.js';
+import type { Outlet } from '../mcp/conversation.js';
+import type { ClientCredentials } from '../mcp/http/client.js';
 import type { InputSchemas } from '../mcp/http/headers.js';
 import type { Answer, Request } from '../mcp/message.js';
-import { INVALID_PARAMS, RpcError } from '../mcp/rpc-error.js';
+import { paramsFor, statelessProfile, withMeta } from '../mcp/revision.js';
+import { failureIn, INVALID_PARAMS, RpcError } from '../mcp/rpc-error.js';
+import type { Clock } from '../platform/clock.js';
 import type { Boundary } from '../policy/boundary.js';
+import { checkBoundary } from '../policy/bounds.js';
+import { compileBoundary } from '../policy/compile.js';
+import { type CheckedAnswer, HostCalls, type Sender } from './calls.js';
 import { claimedPrincipal } from './claimed-principal.js';
+import type { GateConnection, GateLink } from './connection.js';
 import { Exposure } from './exposure.js';
-import { GateLink } from './gate-link.js';
 import { hopBoundary } from './hop.js';
-import { Leases } from './leases.js';
-import { OpenCall } from './open-call.js';
-import { hostBoundary, type HostTerms } from './terms.js';
-import type { Wire } from './wire.js';
+import { ReusableLeases } from './leases.js';
+import { type HostTerms } from './terms.js';
 
 const MAX_ATTEMPTS = 3;
 
@@ -40,9 +48,7 @@ export interface Confirmation {
 }
 
 /** The client that a call is made for. */
-export interface Caller {
-  readonly link: GateLink;
-  readonly exchange: Exchange;
+export interface Caller extends Sender {
   /** With none, or with no answer from it, the question goes to `acle approve`. */
   readonly confirm?: (question: Confirmation) => Promise<boolean | undefined>;
   /** Set by a gate that calls on: the endpoints of the call that it has admitted. */
@@ -50,7 +56,10 @@ export interface Caller {
 }
 
 export interface HostParts {
-  readonly wire: Wire;
+  readonly connection: GateConnection;
+  readonly tokens: TokenSource;
+  readonly key: SigningKey;
+  readonly clock: Clock;
   readonly gateKeys: KeySet;
   readonly terms: HostTerms;
   /** Checks the gate's manifest again, which a restart may have changed. */
@@ -60,15 +69,18 @@ export interface HostParts {
 /** The Host: compiles a call's boundary, gets its lease, proves its key and checks its receipt. */
 export class Host {
   #terms: HostTerms;
-  readonly #leases: Leases;
-  readonly #exposure = new Exposure();
+  readonly #leases: ReusableLeases;
+  readonly #calls: HostCalls;
+  /** Made by the first call of a tool that has data classes. */
+  #exposure: Exposure | undefined;
   /** The tools for which the provider has asked more than Host policy foresaw. */
   readonly #raised = new Set<string>();
   #claimed: { token: string; principal: Principal } | undefined;
 
   constructor(private readonly parts: HostParts) {
     this.#terms = parts.terms;
-    this.#leases = new Leases(parts.wire.clock);
+    this.#leases = new ReusableLeases(parts.clock);
+    this.#calls = new HostCalls(parts.gateKeys);
   }
 
   get terms(): HostTerms {
@@ -81,11 +93,12 @@ export class Host {
 
   link(revision: string | undefined, unprompted?: Outlet): GateLink {
     const schemas: InputSchemas = (tool) => inputSchemasOf(this.#terms.signed.manifest)(tool);
-    return new GateLink(this.parts.wire, schemas, revision, unprompted);
+    const credentials = hostCredentials(this.parts);
+    return this.parts.connection.link({ credentials, schemas, revision, unprompted });
   }
 
   async principal(): Promise<Principal> {
-    const { value: token } = await this.parts.wire.tokens.token();
+    const { value: token } = await this.parts.tokens.token();
     if (this.#claimed?.token !== token)
       this.#claimed = { token, principal: claimedPrincipal(token) };
     return this.#claimed.principal;
@@ -100,9 +113,20 @@ export class Host {
     return this.#ask(await this.#boundary(params), params, caller);
   }
 
-  /** Begins a call, with a lease if it needs one. It is sent again only if it did not run. */
-  async call(request: Request, caller: Caller): Promise<{ call: OpenCall; answer: Answer }> {
+  /**
+   * Makes a call, with a lease if it needs one, or sends the next round of one that asked for input.
+   * A call is sent again only if it did not run.
+   *
+   * @throws the gate's denial, or `receipt_invalid`
+   */
+  async call(request: Request, caller: Caller): Promise<CheckedAnswer> {
     const { params = {} } = request;
+    const resumed = this.#calls.resume(request, caller);
+    if (resumed) return resumed;
+    if (params['requestState'] !== undefined) {
+      const why = 'No call of this tool with these arguments has that requestState.';
+      throw new RpcError(INVALID_PARAMS, why);
+    }
     for (let attempt = 1; ; attempt += 1) {
       const boundary = await this.#boundary(params, caller.within);
       // Only a lease can tell the gate to keep a hop within its bounds.
@@ -112,7 +136,7 @@ export class Host {
         leased && boundary.exact === undefined
           ? this.#leases.keyOf(caller.link, params, boundary)
           : '';
-      let lease = this.#leases.kept(key);
+      let lease = key === '' ? undefined : this.#leases.kept(key);
       if (leased && lease === undefined) {
         lease = await this.#ask(boundary, params, caller);
         if (key !== '') this.#leases.keep(key, lease);
@@ -132,46 +156,69 @@ export class Host {
   }
 
   /** Begins a call under this lease as it is, and never fetches another. */
-  async callUnder(
-    lease: Lease,
-    request: Request,
-    caller: Caller,
-  ): Promise<{ call: OpenCall; answer: Answer }> {
+  async callUnder(lease: Lease, request: Request, caller: Caller): Promise<CheckedAnswer> {
     return this.#send(request, await this.#boundary(request.params ?? {}), lease, caller);
   }
 
+  /** Sends `tasks/get`, `tasks/result`, `tasks/update` or `tasks/cancel` under the task's lease. */
+  askOfTask(request: Request, { link, exchange }: Sender): Promise<Answer> {
+    return this.#calls.askOfTask(request, link, exchange);
+  }
+
+  /** The state in a task's notification, with a result only if its receipt is valid. */
+  taskNotified(state: JsonObject, link: GateLink): JsonObject {
+    return this.#calls.taskNotified(state, link);
+  }
+
   close(): Promise<void> {
-    return this.parts.wire.client.close();
+    return this.parts.connection.close();
   }
 
   async #boundary(params: JsonObject, within?: Caller['within']): Promise<Boundary> {
-    const own = hostBoundary(this.#terms, { ...callIn(params), principal: await this.principal() });
-    this.#exposure.check(this.#terms, own);
-    return within ? hopBoundary(own, within, this.#terms.signed.manifest) : own;
+    const ours = hostBoundary(this.#terms, {
+      ...callIn(params),
+      principal: await this.principal(),
+    });
+    this.#exposure?.check(this.#terms, ours);
+    return within ? hopBoundary(ours, within, this.#terms.signed.manifest) : ours;
   }
 
-  async #send(
+  #send(
     request: Request,
     boundary: Boundary,
     lease: Lease | undefined,
-    { link, exchange }: Caller,
+    caller: Caller,
     stepsUp?: true,
-  ): Promise<{ call: OpenCall; answer: Answer }> {
+  ): Promise<CheckedAnswer> {
     const owesReceipt = boundary.receipt || lease?.claims.boundary.receipt === true;
     const facts = { ...callIn(request.params ?? {}), lease, owesReceipt, stepsUp };
-    const call = new OpenCall(
-      { ...facts, manifest: this.#terms.signed.digest },
-      this.parts.gateKeys,
-    );
-    this.#exposure.note(this.#terms, boundary);
-    return { call, answer: await call.send(request, link, exchange) };
+    const { manifest, digest } = this.#terms.signed;
+    if (own(manifest.tools, boundary.tool)?.data) {
+      (this.#exposure ??= new Exposure()).note(this.#terms, boundary);
+    }
+    return this.#calls.begin({ ...facts, manifest: digest }, request, caller);
   }
 
+  /** Asks in the same session or with the same profile as the call, so one instance gets both. */
   async #ask(boundary: Boundary, params: JsonObject, caller: Caller): Promise<Lease> {
     const { tool: name, arguments: args } = callIn(params);
     const confirmed = await this.#confirm(boundary, args, caller);
     const request = { name, arguments: args, boundary, policy: this.#terms.policy.ref, confirmed };
-    return this.#leases.ask(request, params, caller.link, caller.exchange);
+    const { link, exchange } = caller;
+    const profile = statelessProfile(params);
+    const asked = profile ? paramsFor(profile, request) : request;
+    // The lease is a part of the call's trace.
+    const { traceparent, tracestate } = objectOf(params['_meta']);
+    const traced = traceparent === undefined ? asked : withMeta(asked, { traceparent, tracestate });
+    const message = ownRequest(LEASE_METHOD, traced);
+    const { result, error } = await link.request(message, exchange).catch((failure: unknown) => {
+      throw failure instanceof AcleError ? failure.with({ ran: false }) : failure;
+    });
+    if (error) throw failureIn(error);
+    const { lease: jws } = result;
+    if (typeof jws !== 'string') throw new AcleError('lease_invalid', 'The gate sent no lease.');
+    // The gate checks the signature. The Host reads the claims only to know what it is owed.
+    return { jws, claims: LEASE.peek(jws) };
   }
 
   async #confirm(boundary: Boundary, args: JsonObject, { confirm }: Caller): Promise<boolean> {
@@ -185,6 +232,44 @@ export class Host {
     const message = `This call needs approval, and it was denied. Rule: ${rule}.`;
     throw new AcleError('approval_required', message, { rule, ran: false });
   }
+}
+
+/** What Host policy allows of a call. @throws if the call itself is outside that */
+export function hostBoundary(
+  { signed, policy }: HostTerms,
+  call: { tool: string; arguments: JsonObject; principal: Principal },
+): Boundary {
+  try {
+    const boundary = compileBoundary(policy, signed.manifest, call);
+    checkBoundary(boundary, call.tool, call.arguments);
+    return boundary;
+  } catch (error) {
+    throw error instanceof AcleError ? error.with({ ran: false }) : error;
+  }
+}
+
+/** The token for every request, and a proof of the Host's key for those that need one. */
+function hostCredentials({ tokens, key, clock }: HostParts): ClientCredentials {
+  return {
+    async headers(method, url, sent): Promise<Record<string, string>> {
+      const { value: token, scheme } = await tokens.token();
+      const authorization = `${scheme} ${token}`;
+      const request = sent?.message.kind === 'request' ? sent.message : undefined;
+      const lease = metaText(request?.params, META_LEASE);
+      const isProved = lease !== undefined || request?.method === LEASE_METHOD || scheme === 'DPoP';
+      if (!isProved) return { authorization };
+      const dpop = makeProof(
+        { method, url: url.href, token, lease, body: sent?.body },
+        key,
+        clock(),
+      );
+      return { authorization, dpop };
+    },
+    rejected({ authorization }) {
+      tokens.discard(parseAuthorization(authorization)?.value ?? '');
+      return true;
+    },
+  };
 }
 
 function callIn(params: JsonObject): { tool: string; arguments: JsonObject } {

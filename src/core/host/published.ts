@@ -1,24 +1,23 @@
 import { AcleError } from '../errors/errors.js';
 import type { Log } from '../errors/log.js';
-import type { HttpClient } from '../http/client.js';
 import { type KeySet, keySet } from '../identity/jws.js';
 import { homeKey } from '../identity/keys.js';
 import { keysForRole, pinKeys, trustedKeys } from '../identity/trusted-keys.js';
-import { isArray, type Json, objectOf } from '../json/json.js';
-import { parseJson } from '../json/parse-json.js';
+import { isArray, objectOf } from '../json/json.js';
 import { admitManifest, type VerifiedManifest } from '../manifest/load.js';
 import type { Home } from '../storage/home.js';
-import { quote, shownUrl } from '../text/text.js';
+import { quote } from '../text/text.js';
+import type { GateConnection } from './connection.js';
 
 /* What a gate publishes about itself, and what a Host must find true of it before any call. */
 
 /** The gate's manifest, if this home signed or accepted it, and what the gate does not enforce. */
 export async function fetchManifest(
-  url: URL,
-  client: HttpClient,
+  gate: GateConnection,
   home: Home,
 ): Promise<{ signed: VerifiedManifest; caveats: string[] }> {
-  const { manifest, bundle, caveats } = objectOf(await fetchDocument(url, 'manifest', client));
+  const { url } = gate;
+  const { manifest, bundle, caveats } = objectOf(await gate.document('manifest'));
   if (typeof manifest !== 'string' || typeof bundle !== 'string') throw notAGate(url, 200);
   return {
     signed: await admitManifest(
@@ -36,12 +35,12 @@ export async function fetchManifest(
  * that is met for the first time is pinned: a Host reaches it only by TLS or on this machine.
  */
 export async function fetchReceiptKeys(
-  url: URL,
-  client: HttpClient,
+  gate: GateConnection,
   home: Home,
   log: Log,
 ): Promise<KeySet> {
-  const published = await keysForRole(await fetchDocument(url, 'keys', client), 'gate', url.href);
+  const { url } = gate;
+  const published = await keysForRole(await gate.document('keys'), 'gate', url.href);
   const [own, pinned] = [await homeKey(home, 'gate'), await trustedKeys(home, 'gate', url.href)];
   const known = keySet(own, ...pinned);
   const [signing] = published;
@@ -59,27 +58,7 @@ export async function fetchReceiptKeys(
   );
 }
 
-async function fetchDocument(gate: URL, name: string, client: HttpClient): Promise<Json> {
-  const url = new URL(`${gate.href}/${name}`);
-  const { status, body } = await client
-    .send({ url, method: 'GET', headers: {} })
-    .catch((error: unknown) => {
-      throw error instanceof AcleError
-        ? new AcleError(error.code, error.message.replace(shownUrl(url), shownUrl(gate)))
-        : error;
-    });
-  let document: Json;
-  try {
-    document = parseJson(body.toString());
-  } catch {
-    throw notAGate(gate, status);
-  }
-  if (status === 200) return document;
-  const { message } = objectOf(objectOf(document)['error']);
-  throw notAGate(gate, status, typeof message === 'string' ? message : undefined);
-}
-
-function notAGate({ href }: URL, status: number, said?: string): AcleError {
+export function notAGate({ href }: URL, status: number, said?: string): AcleError {
   const cause = `${href} does not answer as an acle gate (HTTP ${status}${said ? `, ${quote(said, 300)}` : ''}).`;
   return new AcleError('unreachable', `${cause} Give the URL that "acle gate serve" printed.`);
 }

@@ -1,10 +1,5 @@
-import { AcleError } from '../errors/errors.js';
 import type { Principal } from '../identity/principal.js';
-import type { JsonObject } from '../json/json.js';
 import type { VerifiedManifest } from '../manifest/load.js';
-import type { Boundary } from '../policy/boundary.js';
-import { checkBoundary } from '../policy/bounds.js';
-import { compileBoundary } from '../policy/compile.js';
 import { loadPolicy, type Policy } from '../policy/load.js';
 import type { Home } from '../storage/home.js';
 
@@ -33,18 +28,4 @@ export async function loadTerms(
     await ledger.close();
   }
   return { signed, policy, caveats };
-}
-
-/** What Host policy allows of a call. @throws if the call itself is outside that */
-export function hostBoundary(
-  { signed, policy }: HostTerms,
-  call: { tool: string; arguments: JsonObject; principal: Principal },
-): Boundary {
-  try {
-    const boundary = compileBoundary(policy, signed.manifest, call);
-    checkBoundary(boundary, call.tool, call.arguments);
-    return boundary;
-  } catch (error) {
-    throw error instanceof AcleError ? error.with({ ran: false }) : error;
-  }
 }

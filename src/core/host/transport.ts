@@ -12,7 +12,7 @@ import type { Host } from './host.js';
 import { openHost } from './open.js';
 
 /** Long enough for a gate to restart. */
-const PATIENCE_MS = 10_000;
+const RETRY_MS = 10_000;
 
 export interface GateTransportOptions {
   /** The folder with the caller's keys, trusted signers and accepted manifests. Default: as the CLI. */
@@ -50,7 +50,7 @@ export class GateTransport implements Transport {
   async start(): Promise<void> {
     if (this.#open) throw new AcleError('usage', 'The transport has started. Make one per client.');
     const { home, token, hostPolicy: policy } = this.#options;
-    const reach = { url: this.#url, log: silentLog, patienceMs: PATIENCE_MS };
+    const reach = { url: this.#url, log: silentLog, retryMs: RETRY_MS };
     const host = await openHost({ ...reach, home: await Home.open(home), token, policy });
     const channel = { send: this.#deliver, isListening: () => true };
     const conversation = new HostConversation(openFront(host, 'as-errors', silentLog), channel);

@@ -1,5 +1,6 @@
 import { randomId } from '../json/digest.js';
 import { isObject, type JsonObject, objectOf } from '../json/json.js';
+import type { Request } from './message.js';
 
 /** acle's additions to MCP. */
 export const META_LEASE = 'acle/lease';
@@ -16,6 +17,11 @@ export const APPROVAL_PENDING = 'notifications/acle/approval_pending';
 /** An id for a Host's request. No client's can equal it, and it is never used again. */
 export function hostId(): string {
   return `acle-${randomId()}`;
+}
+
+/** A request that the Host makes itself. */
+export function ownRequest(method: string, params: JsonObject | undefined): Request {
+  return { kind: 'request', id: hostId(), method, params };
 }
 
 export function isHostId(id: unknown): id is string {

@@ -54,6 +54,36 @@ export class Exchange {
   }
 }
 
+/** The requests that this side has sent and that have no response yet, each under a new id. */
+export class PendingRequests<T> extends Map<unknown, T> {
+  #count = 0;
+
+  /** The default is to count from 1. */
+  constructor(private readonly newId: () => RequestId = () => (this.#count += 1)) {
+    super();
+  }
+
+  /** Returns the id to send the request with. */
+  add(entry: T): RequestId {
+    const id = this.newId();
+    this.set(id, entry);
+    return id;
+  }
+
+  /** The entry for an id as a peer sent it. Each is given out only once. */
+  take(id: unknown): T | undefined {
+    const entry = this.get(id);
+    this.delete(id);
+    return entry;
+  }
+
+  /** Forgets the oldest request that matches, and returns its id. */
+  withdraw(matches: (entry: T) => boolean): RequestId | undefined {
+    for (const [id, entry] of this) if (matches(entry) && this.delete(id)) return id as RequestId;
+    return undefined;
+  }
+}
+
 /** The server's side of one client's MCP traffic, in a gate or a Host, whatever carries it. */
 export interface Conversation<Context> {
   answer(request: Request, exchange: Exchange, context: Context): Promise<Answer>;

@@ -1,12 +1,13 @@
 import { type Static, Type } from '@sinclair/typebox';
 
 import { Isolation } from '../attestation/evidence.js';
-import { TokenKind } from '../identity/jws.js';
+import { AcleError, asAcleError } from '../errors/errors.js';
+import { type KeySet, TokenKind } from '../identity/jws.js';
 import { digestBytes, digestJson } from '../json/digest.js';
 import { canonicalJson, type JsonObject, objectOf } from '../json/json.js';
 import { closed, Digest, mapOf } from '../json/shape.js';
 import { Risk } from '../manifest/risk.js';
-import { META_RECEIPT, withoutMeta } from '../mcp/acle-meta.js';
+import { META_RECEIPT, metaText, withoutMeta } from '../mcp/acle-meta.js';
 import type { Answer, Notification } from '../mcp/message.js';
 import { Confinement, EvidenceKind } from '../policy/assurance.js';
 import { ObservedFiles, ObservedRequests } from './observed.js';
@@ -91,4 +92,39 @@ export function extendStream(
   { method, params }: Pick<Notification, 'method' | 'params'>,
 ): string {
   return digestBytes((previous ?? '') + canonicalJson({ method, params }));
+}
+
+/** What the Host itself knows of a call. */
+export interface Expected {
+  readonly lease: string | undefined;
+  readonly request: string;
+  readonly manifest: string;
+  readonly stream: string | undefined;
+}
+
+/** The receipt in an answer is the gate's, and is for this lease, request, stream and answer. */
+export function checkReceipt(answer: Answer, expected: Expected, gateKeys: KeySet): ReceiptClaims {
+  const jws = metaText(answer.result ?? answer.error, META_RECEIPT);
+  if (jws === undefined) throw unproven('The answer came without the receipt that it owes.');
+  let receipt: ReceiptClaims;
+  try {
+    receipt = RECEIPT.verify(jws, gateKeys);
+  } catch (error) {
+    throw unproven(asAcleError(error).message);
+  }
+  const matches = {
+    lease: receipt.lease?.digest === (expected.lease && digestBytes(expected.lease)),
+    request: receipt.request === expected.request,
+    manifest: receipt.manifest === expected.manifest,
+    stream: receipt.stream === expected.stream,
+    result: receipt.result === answerDigest(answer),
+  };
+  const [other] = Object.entries(matches).find(([, same]) => !same) ?? [];
+  if (other !== undefined) throw unproven(`The receipt is for another ${other}.`);
+  return receipt;
+}
+
+function unproven(why: string): AcleError {
+  const advice = 'The tool may have run; check its effects before you call it again.';
+  return new AcleError('receipt_invalid', `${why} ${advice}`, { ran: true });
 }

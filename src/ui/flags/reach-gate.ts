@@ -27,7 +27,7 @@ interface Reaching {
   readonly command: readonly string[];
   /** For denials, and for whatever a launched server prints. */
   readonly trafficLog: Log;
-  readonly patienceMs: number;
+  readonly retryMs: number;
 }
 
 /** A Host for `--gate URL`, or for a gate that is started in this process for `--manifest`. */
@@ -35,7 +35,7 @@ export async function reachGate({
   flags,
   command,
   trafficLog,
-  patienceMs,
+  retryMs,
 }: Reaching): Promise<Reached> {
   const home = await Home.open();
   const caller = {
@@ -43,7 +43,7 @@ export async function reachGate({
     log: terminalLog,
     token: tokenIn(flags),
     identity: identityIn(flags),
-    patienceMs,
+    retryMs,
   };
   if (flags.gate !== undefined) {
     const stray = Object.keys(gateFlags).find((name) => own(flags, name) !== undefined);
@@ -72,20 +72,27 @@ export async function reachGate({
   const hostPolicy = flags['host-policy'] && resolve(flags['host-policy']);
   const settings = await embedded(await settingsIn(flags, command, { hostPolicy }), flags.server);
   const { startGate } = await import('../../../gate-runtime/process/start.js');
-  const surroundings = { home, log: terminalLog, trafficLog, loaded: loadedFiles(flags) };
-  const gate = await withProgress('Measuring the server', () => startGate(settings, surroundings));
+  const options = {
+    home,
+    log: terminalLog,
+    trafficLog,
+    loaded: loadedFiles(flags),
+    inProcessOnly: true,
+  };
+  const gate = await withProgress('Measuring the server', () => startGate(settings, options));
   try {
-    const [{ signed, limits, caveats }] = gate.servers;
+    const [{ signed, limits, caveats, gate: served }] = gate.servers;
     caveats.forEach((caveat) => warn(caveat));
-    const options = {
+    const connection = await served.connect();
+    const host = await openHost({
       ...caller,
+      url: connection.url,
+      connection,
       signed,
       policy: settings.hostPolicy,
-      messageBytes: limits.messageBytes,
-    };
-    const host = await openHost({ ...options, url: new URL('/mcp', gate.origin) });
+    });
     const close = (): Promise<void> => host.close().finally(() => gate.close());
-    return { host, caveats, messageBytes: options.messageBytes, close };
+    return { host, caveats, messageBytes: limits.messageBytes, close };
   } catch (error) {
     await gate.close();
     throw error;

@@ -89,7 +89,7 @@ describe('connect', () => {
     const script = new Script();
     script.on['logging/setLevel'] = script.on['resources/subscribe'] = () => ({});
     const gate = await gateFor(script);
-    const client = await connectTo(gate.url, { patienceMs: 30_000 });
+    const client = await connectTo(gate.url, { retryMs: 30_000 });
     await client.initialize({ roots: {} });
     await client.ask(asking('logging/setLevel', { level: 'error' }));
     await client.ask(asking('resources/subscribe', { uri: 'a:b' }));
@@ -114,7 +114,7 @@ describe('connect', () => {
   it('does not repeat a call that was running when the gate stopped', async () => {
     const script = new Script();
     const gate = await gateFor(script.hold());
-    const client = await connectTo(gate.url, { patienceMs: 30_000 });
+    const client = await connectTo(gate.url, { retryMs: 30_000 });
     await client.initialize();
     const answer = client.ask(calling('high'));
     await script.got('tools/call');

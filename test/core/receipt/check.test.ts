@@ -3,8 +3,12 @@ import { describe, expect, it } from 'vitest';
 import { keySet } from '../../../src/core/identity/jws.js';
 import { generateKey } from '../../../src/core/identity/keys.js';
 import { digestBytes, digestJson } from '../../../src/core/json/digest.js';
-import { checkReceipt } from '../../../src/core/receipt/check.js';
-import { answerDigest, RECEIPT, type ReceiptClaims } from '../../../src/core/receipt/receipt.js';
+import {
+  answerDigest,
+  checkReceipt,
+  RECEIPT,
+  type ReceiptClaims,
+} from '../../../src/core/receipt/receipt.js';
 
 const [gate, stranger] = [await generateKey(), await generateKey()];
 const [a, b] = [digestJson('a'), digestJson('b')];

@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
-import { ownRequest } from '../../../src/core/host/gate-link.js';
-import { OpenCall } from '../../../src/core/host/open-call.js';
+import { HostCalls } from '../../../src/core/host/calls.js';
 import type { JsonObject } from '../../../src/core/json/json.js';
+import { ownRequest } from '../../../src/core/mcp/acle-meta.js';
 import { Exchange } from '../../../src/core/mcp/conversation.js';
 import { outcomeOf } from '../../support/agent.js';
 import type { Arena } from '../arena.js';
@@ -36,14 +36,11 @@ export async function ask({ has, agent: own }: Arena, [tool, args]: Call, agent 
   const request = ownRequest('tools/call', params);
   const { result } = await outcomeOf(async () => {
     const { host } = agent;
-    if (!has.lease) {
-      const facts = { tool, arguments: args, lease: undefined, owesReceipt: false };
-      const call = new OpenCall({ ...facts, manifest: host.terms.signed.digest }, host.gateKeys);
-      return (await call.send(request, caller.link, caller.exchange)).result;
-    }
-    const { call, answer } = await host.call(request, caller);
-    if (has.receipts) call.conclude(answer);
-    return answer.result;
+    if (has.lease && has.receipts) return (await host.call(request, caller)).answer.result;
+    const lease = has.lease ? await host.lease(params, caller) : undefined;
+    const facts = { tool, arguments: args, lease, manifest: host.terms.signed.digest };
+    const unchecked = { ...facts, owesReceipt: false };
+    return (await new HostCalls(host.gateKeys).begin(unchecked, request, caller)).answer.result;
   });
   return { result: JSON.stringify(result ?? null), streamed: JSON.stringify(streamed) };
 }

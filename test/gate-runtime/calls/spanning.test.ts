@@ -1,7 +1,7 @@
 import { decodeJwt } from 'jose';
 import { describe, expect, it, vi } from 'vitest';
 
-import { ownRequest } from '../../../src/core/host/gate-link.js';
+import { ownRequest } from '../../../src/core/mcp/acle-meta.js';
 import { Exchange } from '../../../src/core/mcp/conversation.js';
 import { withMeta } from '../../../src/core/mcp/revision.js';
 import { gateFor, type Loose, Script, tool } from '../../support/script.js';
@@ -43,11 +43,8 @@ describe('a streaming call', () => {
     const request = link.request.bind(link);
     vi.spyOn(link, 'request').mockImplementation((message) => request(message));
     const caller = { link, exchange: new Exchange(() => undefined) };
-    const { call, answer } = await client.host.call(
-      ownRequest('tools/call', { name: 'high' }),
-      caller,
-    );
-    expect(() => call.conclude(answer)).toThrow('another stream');
+    const call = client.host.call(ownRequest('tools/call', { name: 'high' }), caller);
+    await expect(call).rejects.toThrow('another stream');
   });
 
   it('ends when the workload changes, and nothing after that is passed on', async () => {
@@ -98,16 +95,13 @@ describe('a call that asks for input', () => {
     const { script, client, gate } = await shaped();
     script.on['tools/call'] = ({ params }) => (params.requestState ? GOOD : question('s'));
     const { host } = client;
-    const caller = { link: host.link(undefined), exchange: new Exchange(() => undefined) };
+    const exchange = new Exchange(() => undefined);
+    const caller = { link: host.link(undefined), exchange, followsUp: true } as const;
     const first = round({ a: 1 }).params!;
     const [lease, another] = [await host.lease(first, caller), await host.lease(first, caller)];
-    const { call } = await host.callUnder(lease, ownRequest('tools/call', first), caller);
+    await host.callUnder(lease, ownRequest('tools/call', first), caller);
     const go = (changes: Loose) =>
-      call.send(
-        ownRequest('tools/call', { ...first, ...next, ...changes }),
-        caller.link,
-        caller.exchange,
-      );
+      host.callUnder(lease, ownRequest('tools/call', { ...first, ...next, ...changes }), caller);
 
     for (const changes of [{ arguments: { a: 2 } }, { name: 'low' }, { requestState: 't' }]) {
       await expect(go(changes)).rejects.toMatchObject({ code: 'out_of_bounds' });
@@ -132,7 +126,9 @@ describe('a call that asks for input', () => {
     );
     expect(script.all('tools/call')).toHaveLength(1);
 
-    expect((await go({})).result).toMatchObject(GOOD);
+    const last = await host.call(ownRequest('tools/call', { ...first, ...next }), caller);
+    expect(last.answer.result).toMatchObject(GOOD);
+    expect(last.receipt?.lease?.id).toBe(lease.claims.jti);
     await expect(go({})).rejects.toMatchObject({ code: 'out_of_bounds' });
   });
 

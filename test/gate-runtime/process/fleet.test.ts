@@ -4,8 +4,8 @@ import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 
 import { Hop } from '../../../gate-runtime/fleet/hop.js';
 import { Admin } from '../../../gate-runtime/process/admin/client.js';
-import { ownRequest } from '../../../src/core/host/gate-link.js';
 import { homeKey } from '../../../src/core/identity/keys.js';
+import { ownRequest } from '../../../src/core/mcp/acle-meta.js';
 import { Home } from '../../../src/core/storage/home.js';
 import { overviewOf } from '../../../src/ui/watch-view.js';
 import { type Client, Deployment, policy, until } from '../../support/deployment.js';

@@ -5,7 +5,7 @@ import { connect } from 'node:tls';
 import { execa } from 'execa';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 
-import { ownRequest } from '../../../src/core/host/gate-link.js';
+import { ownRequest } from '../../../src/core/mcp/acle-meta.js';
 import { Deployment, type GateProcess, policy, until } from '../../support/deployment.js';
 import { loopback } from '../../support/loopback.js';
 import { lacks, SANDBOX } from '../../support/programs.js';

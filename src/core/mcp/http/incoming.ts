@@ -84,7 +84,7 @@ export function readBody(
   });
 }
 
-function tooLarge(maxBytes: number): HttpRefusal {
+export function tooLarge(maxBytes: number): HttpRefusal {
   const why = `The request is over ${maxBytes} bytes. Raise limits.messageBytes.`;
   return new HttpRefusal(413, new AcleError('limit_exceeded', why));
 }

@@ -6,7 +6,7 @@ import { HttpRefusal } from './incoming.js';
 import type { Reply } from './reply.js';
 
 /** How many messages wait for a client that has not opened its stream yet. */
-const MAX_WAITING = 100;
+export const MAX_WAITING = 100;
 
 export interface SessionLimits {
   readonly sessions: number;
