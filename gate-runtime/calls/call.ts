@@ -19,7 +19,6 @@ import type { CallFiles } from '../sandbox/call-files.js';
 import type { Asker } from '../upstream/peer.js';
 import type { RequestContext, ServingOptions } from './context.js';
 import type { CallRecord } from './record.js';
-import { explainRefusedWrite } from './refused-write.js';
 import type { Relay } from './relay.js';
 
 /** A server that is told to cancel gets this long to wind down before its endpoints close. */
@@ -181,14 +180,12 @@ export class Call {
     this.#nest(metaText(answer.result ?? answer.error, META_RECEIPT));
     await this.pause();
     if (this.#stream !== undefined && !this.#isUnchanged()) throw changedMidCall();
-    const { schemas } = this.options.trust;
+    const { schemas, signed } = this.options.trust;
     const { definition } = this.admitted;
     const checked = answer.result && this.output.checkResult(schemas, definition, answer.result);
-    const result = checked && this.#files ? await this.#files.keepSaved(checked) : checked;
-    const screened = this.output.screenAnswer(result ? { result } : answer);
-    const { confinement } = this.admitted.appraisal.claims.workload;
-    const hasFailed = screened.error !== undefined || screened.result['isError'] === true;
-    return hasFailed && confinement !== 'none' ? explainRefusedWrite(screened) : screened;
+    const passed = checked ? { result: checked } : answer;
+    const noted = this.#files ? await this.#files.finish(passed, signed.manifest.name) : passed;
+    return this.output.screenAnswer(noted);
   }
 
   async #succeed(answer: Answer): Promise<Answer> {

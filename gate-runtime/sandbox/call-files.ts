@@ -1,46 +1,147 @@
-import type { AcleError } from '../../src/core/errors/errors.js';
-import { isArray, isObject, type Json, type JsonObject } from '../../src/core/json/json.js';
-import type { SavedFiles } from './saved-files.js';
+import { closeSync, fstatSync, openSync, statfsSync } from 'node:fs';
+
+import { type AcleError, messageOf } from '../../src/core/errors/errors.js';
+import type { Log } from '../../src/core/errors/log.js';
+import {
+  isArray,
+  isObject,
+  type Json,
+  type JsonObject,
+  objectOf,
+} from '../../src/core/json/json.js';
+import type { Answer } from '../../src/core/mcp/message.js';
+import { withNote } from '../../src/core/mcp/note.js';
+import type { Home } from '../../src/core/storage/home.js';
+import { O_PATH } from './paths.js';
+import { explainRefusedWrite, explainStale } from './refused-write.js';
+import type { CallTexts, PrivateFolder, SavedFiles } from './saved-files.js';
 import type { WriteGuard } from './write-guard.js';
 
-const MAX_PATHS = 200;
+/** A server may write a file some time after the answer that names it. */
+const LATE = { calls: 16, checkMs: 1000 };
+/** Many servers report a failure as an ordinary result. */
+const READS_AS_FAILURE =
+  /^(\w+ )?error\b|\b(error|warning|fatal): [^\n]{0,400}(resource busy|read-only file system)/i;
 
 /** What a sandbox does about the files that one call writes. */
-export class CallFiles {
-  readonly #since = Date.now();
-  #running: ReturnType<WriteGuard['during']> | undefined;
-  #failure: AcleError | undefined;
-
-  constructor(
-    private readonly args: JsonObject,
-    private readonly saved: SavedFiles,
-    private readonly guard: WriteGuard | undefined,
-  ) {}
-
+export interface CallFiles {
   /** Must settle before the server hears of the call. */
-  resume(): Promise<unknown> | undefined {
-    const mayBePath = (text: string): boolean => /^[^\n\0]{1,4096}$/.test(text);
-    const paths = (): string[] => textsIn(this.args).filter(mayBePath).slice(0, MAX_PATHS);
-    return (this.#running ??= this.guard?.during(paths));
-  }
-
+  resume(): Promise<unknown> | undefined;
   /** Gives the failure that the call has earned, if it made a file that would run unconfined. */
-  async pause(): Promise<AcleError | undefined> {
-    const running = this.#running;
-    this.#running = undefined;
-    const failure = running && (await (await running)());
-    return (this.#failure ??= failure);
+  pause(): Promise<AcleError | undefined>;
+  /** Keeps what the call saved, and adds notes on that and on the writes that were refused. */
+  finish(answer: Answer, manifestName: string): Promise<Answer>;
+}
+
+interface SandboxFilesOptions {
+  readonly init: number;
+  /** The folders that are held in memory, and vanish with the sandbox. */
+  readonly scratch: readonly string[];
+  readonly guard: WriteGuard | undefined;
+  readonly home: Home;
+  readonly log: Log;
+}
+
+/** Looks after the files of one sandbox's calls. */
+export class SandboxFiles {
+  readonly #folders: (PrivateFolder & { usage: string })[];
+  readonly #timer = setInterval(() => void this.#keepLate(), LATE.checkMs).unref();
+  readonly #recent: CallTexts[] = [];
+  #saved: Promise<SavedFiles> | undefined;
+  #checkedAt = 0;
+
+  constructor(private readonly options: SandboxFilesOptions) {
+    this.#folders = options.scratch.map((at) => {
+      const descriptor = openSync(`/proc/${options.init}/root${at}`, O_PATH);
+      const [device, usage] = [fstatSync(descriptor).dev, usageOf(descriptor)];
+      return { at, descriptor, device, usage, usageChangedAt: 0 };
+    });
   }
 
-  /** Keeps what the call saved in a private folder, and adds to its result where that now is. */
-  async keepSaved(result: JsonObject): Promise<JsonObject> {
-    if (result['isError'] === true) return result;
-    const [asked, said] = [(): string[] => textsIn(this.args), (): string[] => textsIn(result)];
-    const text = await this.saved.keep(this.#since, asked, said);
-    if (text === undefined) return result;
-    const { content } = result;
-    return { ...result, content: [...(isArray(content) ? content : []), { type: 'text', text }] };
+  readonly of = (args: JsonObject): CallFiles => {
+    const [since, asked] = [Date.now(), (): string[] => textsIn(args)];
+    const stale: string[] = [];
+    let running: ReturnType<WriteGuard['during']> | undefined;
+    let failure: AcleError | undefined;
+    return {
+      resume: () => (running ??= this.options.guard?.during(asked)),
+      pause: async () => {
+        const ending = running;
+        running = undefined;
+        const outcome = ending && (await (await ending)());
+        stale.push(...(outcome?.stale ?? []));
+        return (failure ??= outcome?.failure);
+      },
+      finish: async (answer, manifestName) => {
+        const { result, error } = answer;
+        const hasFailed = result === undefined || result['isError'] === true;
+        const parts = result ? result['content'] : [{ text: error['message'] }];
+        const failures = (isArray(parts) ? parts : [])
+          .flatMap((part) => textsIn(objectOf(part)['text']))
+          .filter((text) => hasFailed || (text.length < 4000 && READS_AS_FAILURE.test(text)));
+        const saved = hasFailed
+          ? undefined
+          : await this.#keep({ since, asked, said: () => textsIn(result) });
+        const refused = failures
+          .map((text) => explainRefusedWrite(text, manifestName.startsWith('local.wrap/')))
+          .find(Boolean);
+        const notes = [stale.length > 0 ? explainStale(stale) : refused, saved];
+        return notes.filter((note) => note !== undefined).reduce(withNote, answer);
+      },
+    };
+  };
+
+  /** Keeps the last files of a server that has ended. */
+  async close(): Promise<void> {
+    clearInterval(this.#timer);
+    await this.#keepLate({ isLast: true });
+    // A server may exit right after the answer that names a file.
+    setTimeout(() => {
+      for (const { descriptor } of this.#folders.splice(0)) closeSync(descriptor);
+    }, LATE.checkMs).unref();
   }
+
+  async #keep(call: CallTexts): Promise<string | undefined> {
+    if (this.#recent.push(call) > LATE.calls) this.#recent.shift();
+    if (this.#lastChange() === 0) return undefined;
+    const saved = await this.#load();
+    await saved.keep([call]);
+    return saved.takeNote();
+  }
+
+  /** The next result says where the copies are. So does the log, since there may be none. */
+  async #keepLate({ isLast = false } = {}): Promise<void> {
+    const { log } = this.options;
+    const changedAt = this.#recent.length > 0 ? this.#lastChange() : 0;
+    if (changedAt <= (isLast ? 0 : this.#checkedAt)) return;
+    this.#checkedAt = changedAt;
+    try {
+      const note = await (await this.#load()).keep([...this.#recent]);
+      if (note !== undefined) log.warn(note);
+    } catch (error) {
+      log.warn(messageOf(error));
+    }
+  }
+
+  /** When the private folders were last seen to grow or shrink, or 0 if they never have. */
+  #lastChange(): number {
+    for (const folder of this.#folders) {
+      const usage = usageOf(folder.descriptor);
+      if (usage !== folder.usage) Object.assign(folder, { usage, usageChangedAt: Date.now() });
+    }
+    return Math.max(0, ...this.#folders.map((it) => it.usageChangedAt));
+  }
+
+  #load(): Promise<SavedFiles> {
+    return (this.#saved ??= import('./saved-files.js').then(
+      ({ SavedFiles }) => new SavedFiles(this.#folders, this.options.home),
+    ));
+  }
+}
+
+function usageOf(descriptor: number): string {
+  const { bfree, ffree } = statfsSync(`/proc/self/fd/${descriptor}`);
+  return `${bfree} ${ffree}`;
 }
 
 function textsIn(value: Json | undefined): string[] {

@@ -8,12 +8,12 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { AcleError } from '../../src/core/errors/errors.js';
 import { splitEndpoint } from '../../src/core/manifest/endpoint.js';
 import type { Home } from '../../src/core/storage/home.js';
-import { CallFiles } from './call-files.js';
+import type { Written } from './call-evidence.js';
+import { SandboxFiles } from './call-files.js';
 import { endOf, escalate, identityCheck, isRunning, orUndefined, pipeOf, signal } from './child.js';
 import type { Launch } from './launch.js';
 import { exceeded } from './limits.js';
 import { Listeners } from './listeners.js';
-import { Locks } from './locks.js';
 import { Loopback } from './loopback.js';
 import { checkMounted } from './mounted.js';
 import { FD, NO_CAPTURE, spawnSandbox } from './namespace.js';
@@ -22,9 +22,8 @@ import { entryAt } from './paths.js';
 import type { Plan } from './plan.js';
 import type { WorkloadProcess } from './process.js';
 import { setupFailure } from './programs.js';
-import { SavedFiles } from './saved-files.js';
 import { traceEnd, traceFiles } from './trace.js';
-import { WriteGuard } from './write-guard.js';
+import type { WriteGuard } from './write-guard.js';
 
 const SETUP_LIMIT_MS = 30_000;
 const WATCH_MS = 1000;
@@ -40,7 +39,7 @@ interface Sandbox {
 }
 
 export async function launchConfined(launch: Launch, plan: Plan): Promise<WorkloadProcess> {
-  const configs = plan.layout.declared.writes.length > 0 ? await wrappedIn(launch.home) : [];
+  const guardWrites = plan.layout.declared.writes.length > 0 && (await loadGuard(launch, plan));
   const sandbox = await build(launch, plan, plan.programs.find('nft') !== undefined);
   const { child, init, loopback } = sandbox;
   const [stdin, stdout, stderr] = [pipeOf(child, 0), pipeOf(child, 1), pipeOf(child, 2)];
@@ -55,21 +54,27 @@ export async function launchConfined(launch: Launch, plan: Plan): Promise<Worklo
     if (isRunning(child)) signal(-init, 'SIGTERM');
   };
   let failure: AcleError | undefined;
-  const guard = guardWrites(sandbox, launch, plan, configs, (error) => {
+  const fail = (error: AcleError): void => {
     failure ??= error;
     kill();
-  });
+  };
+  const guard = guardWrites ? guardWrites(sandbox, fail) : undefined;
+  let files: SandboxFiles | undefined;
   const ended = watch(sandbox, plan, kill).then(async (how) => {
     await guard?.close();
+    await files?.close();
     return failure ? `was ended. ${failure.message.replace(/\.$/, '')}` : how;
   });
-  let saved: SavedFiles;
   try {
     checkMounted(init, plan.shared);
     await guard?.start();
-    saved = new SavedFiles(init, plan.scratch, launch.home);
-    // A server may exit right after the answer that names a file.
-    void ended.then(() => sleep(WATCH_MS, 0, { ref: false })).then(() => saved.close());
+    files = new SandboxFiles({
+      init,
+      scratch: plan.scratch,
+      guard,
+      home: launch.home,
+      log: launch.log,
+    });
   } catch (error) {
     kill();
     throw error;
@@ -79,7 +84,7 @@ export async function launchConfined(launch: Launch, plan: Plan): Promise<Worklo
     ...{ stdin, stdout, stderr, ended, kill },
     confinement: sandbox.captures && plan.isFiltered ? 'full' : 'partial',
     isUnchanged: () => isRunning(child) && isSame(),
-    filesOf: (args) => new CallFiles(args, saved, guard),
+    filesOf: files.of,
     connect: async () => {
       if (launch.port === undefined) throw new AcleError('internal', 'The server has no port.');
       const socket = await loopback.connect(launch.port);
@@ -99,20 +104,26 @@ async function wrappedIn(home: Home): Promise<string[]> {
   return (await wrappedConfigs.list(home)).map(({ path }) => path);
 }
 
-function guardWrites(
-  { child, init }: Sandbox,
+/** Loads the write guard, and gives the way to make one for a sandbox. */
+async function loadGuard(
   { home, log, loaded }: Launch,
   { layout, programs }: Plan,
-  configs: readonly string[],
-  onFailure: (error: AcleError) => void,
-): WriteGuard | undefined {
+): Promise<(sandbox: Sandbox, onFailure: (error: AcleError) => void) => WriteGuard> {
+  const [{ WriteGuard }, { Locks }, { writtenBy }, configs] = await Promise.all([
+    import('./write-guard.js'),
+    import('./locks.js'),
+    import('./call-evidence.js'),
+    wrappedIn(home),
+  ]);
   const { writes } = layout.declared;
-  if (writes.length === 0) return undefined;
-  const locks = new Locks({ outer: child.pid ?? 0, init, writes, programs, home });
-  const files = [...loaded.map((path) => resolve(path)), ...configs];
-  const named = [...layout.readOnly, ...files];
+  const named = [...layout.readOnly, ...loaded.map((path) => resolve(path)), ...configs];
   const hidden = [layout.hidden, '/proc', '/sys', '/dev'];
-  return new WriteGuard({ writes, named, configs, hidden, locks, log, onFailure });
+  return ({ child, init }, onFailure) => {
+    const locks = new Locks({ outer: child.pid ?? 0, init, writes, programs, home });
+    const outputs = [pipeOf(child, 1), pipeOf(child, 2)];
+    const written = (): Written => writtenBy(init, outputs);
+    return new WriteGuard({ writes, named, configs, hidden, locks, log, written, onFailure });
+  };
 }
 
 async function build(launch: Launch, plan: Plan, captures: boolean): Promise<Sandbox> {

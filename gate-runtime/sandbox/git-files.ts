@@ -10,12 +10,16 @@ export const GIT_CONTROLS = ['config', 'config.worktree', 'commondir', 'hooks'];
 /** The entries whose arrival can turn a folder into a repository. */
 export const GIT_MARKS = ['HEAD', 'objects', 'refs', 'commondir'];
 
-/** What `git init`, `git clone` and their like set. None of these names a program. */
+/** What `git init`, `git clone` and everyday `git config` set. None of these names a program. */
 const PLAIN_SETTING = new RegExp(
   '^(core\\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|symlinks' +
-    '|precomposeunicode|autocrlf|worktree|sparsecheckout(cone)?)' +
-    '|remote\\.(url|fetch|mirror|tagopt|promisor|partialclonefilter)' +
-    '|branch\\.(remote|merge|rebase)|submodule\\.(url|active)|user\\.(name|email)' +
+    '|precomposeunicode|autocrlf|safecrlf|eol|quotepath|worktree|sparsecheckout(cone)?)' +
+    '|remote\\.((push)?url|fetch|push|pushdefault|prune|mirror|tagopt|promisor|partialclonefilter)' +
+    '|branch\\.((push)?remote|merge|rebase|description|autosetup\\w+)|submodule\\.(url|active)' +
+    '|user\\.(name|email|signingkey)|(commit|tag)\\.gpgsign|init\\.defaultbranch|gc\\.auto' +
+    '|pull\\.(rebase|ff)|push\\.(default|autosetupremote|followtags)|fetch\\.prune(tags)?' +
+    '|merge\\.(ff|conflictstyle)|rebase\\.auto\\w+|diff\\.(renames|algorithm)|rerere\\.enabled' +
+    '|(advice|color|status|index)\\.\\w+|lfs\\.repositoryformatversion' +
     '|extensions\\.(objectformat|refstorage|worktreeconfig))$',
 );
 const MAX_CONFIGS = 50;

@@ -1,5 +1,6 @@
 import { closeSync, fstatSync, lstatSync, openSync, readFileSync, type Stats } from 'node:fs';
-import { dirname, sep } from 'node:path';
+import { dirname, join, sep } from 'node:path';
+import { namesIn } from '../workload/disk.js';
 
 export { follow } from '../../src/core/platform/links.js';
 
@@ -7,6 +8,7 @@ export { follow } from '../../src/core/platform/links.js';
 export const O_PATH = 0o10000000;
 
 const MAX_TEXT_BYTES = 16 * 2 ** 20;
+const MAX_LISTED = 2000;
 
 /** Whether `path` is `folder` or lies below it, by whole segments. */
 export function isWithin(path: string, folder: string): boolean {
@@ -32,14 +34,33 @@ export function entryAt(path: string): Stats | undefined {
   }
 }
 
-/** The text of a regular file. A server may have put a pipe or a huge file in its place. */
+/** The entry itself or, of a folder, what is in it at any depth besides folders. Links stay links. */
+export function filesAt(path: string): string[] {
+  const [waiting, files] = [[path], new Array<string>()];
+  for (const next of waiting) {
+    if (!entryAt(next)?.isDirectory() || waiting.length > MAX_LISTED) files.push(next);
+    else
+      waiting.push(
+        ...namesIn(next)
+          .slice(0, MAX_LISTED)
+          .map((name) => join(next, name)),
+      );
+  }
+  return files;
+}
+
 export function textAt(path: string): string | undefined {
+  return bytesAt(path)?.toString();
+}
+
+/** The content of a regular file. A server may have put a pipe or a huge file in its place. */
+export function bytesAt(path: string): Buffer | undefined {
   let descriptor: number | undefined;
   try {
     descriptor = openSync(path, O_PATH);
     const entry = fstatSync(descriptor);
     if (!entry.isFile() || entry.size > MAX_TEXT_BYTES) return undefined;
-    return readFileSync(`/proc/self/fd/${descriptor}`, 'utf8');
+    return readFileSync(`/proc/self/fd/${descriptor}`);
   } catch {
     return undefined;
   } finally {

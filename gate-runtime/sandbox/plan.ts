@@ -26,7 +26,7 @@ export interface Plan extends Pick<Setup, 'programs' | 'command' | 'tracer' | 'o
 export function planSandbox(launch: Launch, declared: Declared): Plan {
   const { argv, cwd, env, mounts } = launch.workload.confined;
   const limits = { ...DEFAULT_LIMITS, ...launch.limits };
-  const readOnly = protect(declared.writes, launch.loaded);
+  const readOnly = protect(declared.writes, launch.loaded, Object.keys(launch.env));
   const layout = { declared, readOnly, hidden: launch.home.root, code: mounts, cwd };
   const data: (string | Buffer)[] = [];
   const descriptorOf = (content: string | Buffer): number => FD.data + data.push(content) - 1;

@@ -13,7 +13,11 @@ import { ancestorsOf, entryAt, follow, isWithinAny } from './paths.js';
 const INSTALL_PARTS = ['bin', 'dist', 'src', 'gate-runtime', 'node_modules', 'package.json'];
 
 /** What a server must not change even in a folder that it may write: it would run unconfined. */
-export function protect(writes: readonly string[], loaded: readonly string[]): string[] {
+export function protect(
+  writes: readonly string[],
+  loaded: readonly string[],
+  variables: readonly string[],
+): string[] {
   const isWritable = (path: string): boolean => isWithinAny(path, writes);
   const canChange = (path: string): boolean => isWritable(follow(path).real);
   const folders = writes.filter((path) => entryAt(path)?.isDirectory());
@@ -21,10 +25,18 @@ export function protect(writes: readonly string[], loaded: readonly string[]): s
   const ofProjects = projects.flatMap((project) =>
     projectConfigs(project).map(({ path }) => unitOf(path, project)),
   );
-  const ofUser = userConfigs().map(({ path }) => unitOf(path, homedir()));
-  for (const path of ofUser.filter(canChange)) reserve(path);
+  // An entry's variables reach acle too. XDG_CONFIG_HOME is then the server's, not the clients'.
+  const env = Object.fromEntries(
+    Object.entries(process.env).filter(([it]) => !variables.includes(it)),
+  );
+  const ofClients = userConfigs({ home: homedir(), env, platform: process.platform });
+  for (const { path } of ofClients) {
+    if (canChange(unitOf(path, homedir()))) reserve(unitOf(path, homedir()));
+  }
+  const users = [...ofClients, ...userConfigs()];
+  const ofUser = users.map(({ path }) => unitOf(path, homedir()));
 
-  const configs = [...userConfigs(), ...projects.flatMap(projectConfigs)].map(({ path }) => path);
+  const configs = [...users, ...projects.flatMap(projectConfigs)].map(({ path }) => path);
   const install = INSTALL_PARTS.map((part) => join(PACKAGE_ROOT, part));
   const hoisted = ancestorsOf(PACKAGE_ROOT).filter((path) => basename(path) === 'node_modules');
   const wholePackage = isWritable(PACKAGE_ROOT) ? [PACKAGE_ROOT] : [];

@@ -1,10 +1,11 @@
 import * as fs from 'node:fs';
 import { homedir } from 'node:os';
-import { dirname, extname, join, relative } from 'node:path';
+import { basename, dirname, extname, join, relative } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 
 import { AcleError, messageOf } from '../../src/core/errors/errors.js';
 import { randomId } from '../../src/core/json/digest.js';
+import { Mutex } from '../../src/core/platform/mutex.js';
 import type { Home } from '../../src/core/storage/home.js';
 import { printable, quote } from '../../src/core/text/text.js';
 import { orUndefined } from './child.js';
@@ -21,13 +22,18 @@ const MAX_LISTED = 10;
 const TICK_MS = 10;
 
 /** One of the sandbox's folders in memory, held open so that it can be read until the end. */
-interface PrivateFolder {
+export interface PrivateFolder {
   readonly at: string;
   readonly descriptor: number;
   readonly device: number;
-  readonly usageAtLaunch: string;
-  usage: string;
-  usageChangedAt: number;
+  readonly usageChangedAt: number;
+}
+
+/** The texts of a call's arguments and of its result. */
+export interface CallTexts {
+  readonly since: number;
+  asked(): readonly string[];
+  said(): readonly string[];
 }
 
 /**
@@ -36,39 +42,38 @@ interface PrivateFolder {
  * scratch files.
  */
 export class SavedFiles {
-  #folders: PrivateFolder[];
+  readonly #mutex = new Mutex();
+  /** The copies that no result has named yet. */
+  readonly #untold: string[] = [];
   readonly #id = randomId();
   /** When each file was last copied. */
   readonly #copiedAt = new Map<string, number>();
 
   constructor(
-    init: number,
-    paths: readonly string[],
+    private readonly folders: readonly PrivateFolder[],
     private readonly home: Home,
-  ) {
-    this.#folders = paths.map((at) => {
-      const descriptor = fs.openSync(`/proc/${init}/root${at}`, O_PATH);
-      const [device, usage] = [fs.fstatSync(descriptor).dev, usageOf(descriptor)];
-      return { at, descriptor, device, usage, usageAtLaunch: usage, usageChangedAt: 0 };
-    });
-  }
+  ) {}
 
   /**
-   * Gives a note for the caller that says where the copies are, if there are any.
+   * Gives a note that says where the new copies are, if there are any.
    * @throws `limit_exceeded` if a file can't be kept
    */
-  async keep(
-    since: number,
-    asked: () => string[],
-    said: () => string[],
-  ): Promise<string | undefined> {
-    const used = this.#folders.filter((folder) => {
-      const usage = usageOf(folder.descriptor);
-      if (usage !== folder.usage) Object.assign(folder, { usage, usageChangedAt: Date.now() });
-      return usage !== folder.usageAtLaunch;
-    });
-    if (used.length === 0) return undefined;
-    const texts = { asked: asked().map(plainPaths), said: said().map(plainPaths).join('\n') };
+  keep(calls: readonly CallTexts[]): Promise<string | undefined> {
+    return this.#mutex.run(() => this.#keep(calls));
+  }
+
+  /** Gives such a note on all copies since the last time, those made between calls included. */
+  takeNote(): string | undefined {
+    return this.#noteOn(this.#untold.splice(0));
+  }
+
+  async #keep(calls: readonly CallTexts[]): Promise<string | undefined> {
+    const since = Math.min(...calls.map((call) => call.since));
+    const texts = {
+      asked: calls.flatMap((call) => call.asked()).map(plainPaths),
+      said: plainPaths(calls.flatMap((call) => call.said()).join('\n')),
+    };
+    const used = this.folders.filter(({ usageChangedAt }) => usageChangedAt > 0);
     const saved = used.flatMap((folder) =>
       [...new Set([...savedIn(folder, since, texts), ...this.#copiedAt.keys()])]
         .filter((path) => changedAt(folder, path) > (this.#copiedAt.get(path) ?? 0) - TICK_MS)
@@ -77,10 +82,11 @@ export class SavedFiles {
     if (saved.length === 0) return undefined;
     const store = await this.home.folder('saved');
     let room = MAX_KEPT_BYTES - sizeOf(store);
-    const lines: string[] = [];
+    const fresh: string[] = [];
     for (const { folder, path } of saved) {
       const copy = join(store, this.#id, path);
-      const isKnown = this.#copiedAt.has(path) && changedAt(folder, path) < since;
+      const isKnown =
+        this.#copiedAt.has(path) && (calls.length > 1 || changedAt(folder, path) < since);
       const startedAt = Date.now();
       room += entryAt(copy)?.size ?? 0;
       room -= await this.#copy(folder, path, copy, room).catch((error: unknown) => {
@@ -90,23 +96,27 @@ export class SavedFiles {
         throw new AcleError('limit_exceeded', `${cause}, and ${why}. ${advice}`);
       });
       this.#copiedAt.set(path, startedAt);
-      if (!isKnown) lines.push(`${quote(path, 400)} is kept at ${quote(copy, 800)}.`);
+      if (!isKnown) fresh.push(path);
     }
-    if (lines.length === 0) return undefined;
-    const more = lines.splice(MAX_LISTED).length;
-    if (more > 0) lines.push(`${more} more are kept under ${quote(join(store, this.#id), 400)}.`);
-    const why = 'acle: The server saved to a private folder that no other program can see.';
-    return [why, ...lines].join(' ');
+    this.#untold.push(...fresh);
+    return this.#noteOn(fresh);
   }
 
-  close(): void {
-    for (const { descriptor } of this.#folders) fs.closeSync(descriptor);
-    this.#folders = [];
+  #noteOn(paths: readonly string[]): string | undefined {
+    if (paths.length === 0) return undefined;
+    const store = join(this.home.root, 'saved', this.#id);
+    const lines = [...new Set(paths)].map(
+      (path) => `${quote(path, 400)} is kept at ${quote(join(store, path), 800)}.`,
+    );
+    const more = lines.splice(MAX_LISTED).length;
+    if (more > 0) lines.push(`${more} more are kept under ${quote(store, 400)}.`);
+    const why = 'The server saved to a private folder that no other program can see.';
+    return [why, ...lines].join(' ');
   }
 
   /** Returns the room that the copy takes. */
   async #copy(folder: PrivateFolder, path: string, copy: string, room: number): Promise<number> {
-    if (!this.#folders.includes(folder)) throw new Error('the server has stopped');
+    if (!this.folders.includes(folder)) throw new Error('the server has stopped');
     const descriptor = fs.openSync(outsidePath(folder, path), O_PATH);
     const partial = join(this.home.root, 'saved', `.${randomId()}`);
     try {
@@ -130,7 +140,7 @@ export class SavedFiles {
 function savedIn(folder: PrivateFolder, since: number, { asked, said }: Texts): string[] {
   const lines = [...asked, said].filter((text) => text.includes(folder.at));
   if (lines.length === 0 && folder.usageChangedAt < since) return [];
-  const words = lines.flatMap((text) => [text, ...text.split(/[\s"'`<>()[\],;=]+|\.(?=\s|$)/)]);
+  const words = lines.flatMap((text) => [text, ...wordsIn(text)]);
   const spelled = words
     .map((word) => join(word))
     .filter((path) => isWithin(path, folder.at) && relative(folder.at, path) !== '')
@@ -139,9 +149,19 @@ function savedIn(folder: PrivateFolder, since: number, { asked, said }: Texts): 
     ...filesIn(folder, spelled, MAX_SEARCHED.named),
     ...filesIn(folder, [folder.at], MAX_SEARCHED.unnamed),
   ];
-  const texts = { asked, said: lines.includes(said) ? said : '' };
   const isWritten = (path: string): boolean => changedAt(folder, path) > since - TICK_MS;
-  return [...spelled, ...found.filter((it) => isWritten(it) && isNamed(it, folder.at, texts))];
+  const texts = { asked, said: lines.includes(said) ? said : '' };
+  const written = found.filter(isWritten);
+  // A name without a type, such as `index`, is too likely to be an ordinary word.
+  const saidWords = new Set(written.length > 0 ? wordsIn(said).filter((it) => extname(it)) : []);
+  const isSaid = (path: string): boolean =>
+    [path, ...ancestorsOf(path)].some((it) => saidWords.has(relative(dirname(it), path))) ||
+    (basename(path).includes(' ') && mentions(said, basename(path)));
+  return [...spelled, ...written.filter((it) => isSaid(it) || isNamed(it, folder.at, texts))];
+}
+
+function wordsIn(text: string): string[] {
+  return text.split(/[\s"'`<>()[\]*,;=]+|[.:!?](?=\s|$)/);
 }
 
 function filesIn(folder: PrivateFolder, starts: readonly string[], limit: number): string[] {
@@ -203,11 +223,6 @@ function plainPaths(text: string): string {
 
 function outsidePath({ at, descriptor }: PrivateFolder, path: string): string {
   return `/proc/self/fd/${descriptor}/${path.slice(at.length)}`;
-}
-
-function usageOf(descriptor: number): string {
-  const { bfree, ffree } = fs.statfsSync(`/proc/self/fd/${descriptor}`);
-  return `${bfree} ${ffree}`;
 }
 
 function sizeOf(folder: string): number {

@@ -2,10 +2,6 @@ import { randomBytes } from 'node:crypto';
 import * as fs from 'node:fs';
 import { basename, dirname } from 'node:path';
 
-export function isSetAside(name: string): boolean {
-  return /\.set-aside-[0-9a-f]{8}$/.test(name);
-}
-
 /**
  * Renames an entry within its folder, to a name that no program looks for, and returns the new
  * path. If the entry took the place of a link, `link` is put back.

@@ -14,7 +14,8 @@ interface TreeOptions {
   wants(path: string, name: string): boolean;
   /** `isNew` if it arrived while its folder was watched. Returns whether to search inside it. */
   look(path: string, isNew: boolean): boolean;
-  onChange(path: string): void;
+  /** `isWanted` is false for a write to an ordinary file. */
+  onChange(path: string, isWanted: boolean): void;
 }
 
 /** Searches folders a little at a time, the shallowest first, and reports changes in them. */
@@ -64,7 +65,7 @@ export class TreeWatch {
     const onEvent = (kind: string, name: string | null): void => {
       if (name === null) return;
       const path = join(folder, name);
-      if (kind === 'rename' || this.options.wants(path, name)) this.options.onChange(path);
+      this.options.onChange(path, kind === 'rename' || this.options.wants(path, name));
     };
     const hasRoom = this.#watchers.size < 2 * MAX_WATCHED;
     const watcher = hasRoom && orUndefined(() => watch(folder, { persistent: false }, onEvent));

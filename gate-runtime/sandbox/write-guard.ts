@@ -6,10 +6,12 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { AcleError, asAcleError, messageOf } from '../../src/core/errors/errors.js';
 import type { Log } from '../../src/core/errors/log.js';
 import { printable, quote } from '../../src/core/text/text.js';
+import { CallEvidence, type Written } from './call-evidence.js';
 import { orUndefined } from './child.js';
 import { GIT_CONTROLS, GIT_MARKS, gitPointer, runsNothing } from './git-files.js';
+import { isVersion, WorkTree } from './git-index.js';
 import type { Locks } from './locks.js';
-import { ancestorsOf, entryAt, follow, isWithinAny } from './paths.js';
+import { ancestorsOf, entryAt, filesAt, follow, isWithinAny } from './paths.js';
 import {
   isGitControl,
   isWorthSearching,
@@ -18,15 +20,14 @@ import {
   namedFromOutside,
   runsLater,
 } from './runs-later.js';
-import { isSetAside, setAside } from './set-aside.js';
+import { setAside } from './set-aside.js';
 import { MAX_WATCHED, TreeWatch } from './tree-watch.js';
 
 /** The rest of a large tree is searched in steps this small, between which calls are served. */
 const STEP = { folders: 500, pauseMs: 10 };
 /** For changes that inotify doesn't report, such as another machine's on a network drive. */
 const RECHECK_MS = 1000;
-/** Some editors move a file away before they write the new one, and some disks round times. */
-const SLACK_MS = 2000;
+const MAX_PATHS = 200;
 
 interface WriteGuardOptions {
   readonly writes: readonly string[];
@@ -38,19 +39,23 @@ interface WriteGuardOptions {
   readonly hidden: readonly string[];
   readonly locks: Locks;
   readonly log: Log;
+  written(): Written;
   /** The server must be ended. */
   onFailure(error: AcleError): void;
 }
 
-interface RunningCall {
-  readonly since: number;
-  failure?: AcleError;
+/** What a call did to the protected files. */
+export interface Outcome {
+  readonly failure: AcleError | undefined;
+  /** Locked files that differ from the version which the call put in git's index. */
+  readonly stale: readonly string[];
 }
 
 /**
  * Keeps a server from changing what later runs unconfined in its write paths. What exists is made
  * read-only, and again whenever the user replaces it. Nothing can be mounted on what doesn't exist
- * yet, so a new file is set aside if it appears during a call, and otherwise taken for the user's.
+ * yet, so a file that appears during a call is judged when the call ends. It is set aside only if
+ * there is good reason to think that the server wrote it, because the user may be at work too.
  */
 export class WriteGuard {
   readonly #tree: TreeWatch;
@@ -58,22 +63,28 @@ export class WriteGuard {
   /** The links on the way to a named path, and the folders that are missing there. */
   readonly #onTheWay = new Set<string>();
   /** What is protected. A link can't be mounted on, so its text is kept, to put it back. */
-  readonly #known = new Map<string, { link: string | undefined; goneAt?: number }>();
+  readonly #known = new Map<string, { link: string | undefined; isGone?: boolean }>();
   readonly #changed = new Set<string>();
   readonly #unlocked = new Set<string>();
-  /** The files of a repository that is being made. They are locked between calls. */
-  readonly #unfinished = new Set<string>();
-  readonly #calls = new Set<RunningCall>();
+  /** What appeared during calls, and those of the calls that are still running. */
+  readonly #undecided = new Map<string, Set<CallEvidence>>();
+  /** What the server made that does no harm. It stays writable, and is judged after every call. */
+  readonly #own = new Set<string>();
+  /** The git work trees that hold protected paths, by their roots. */
+  readonly #workTrees = new Map<string, { tree: WorkTree; paths: string[] }>();
+  readonly #calls = new Set<CallEvidence>();
+  #failure: AcleError | undefined;
   readonly #locking = new Set<Promise<void>>();
   #timer: NodeJS.Timeout | undefined;
   #isClosed = false;
 
   constructor(private readonly options: WriteGuardOptions) {
     this.#tree = new TreeWatch({
-      wants: (path, name) =>
-        mayRunLater(name) || isSetAside(name) || this.#named.has(path) || this.#onTheWay.has(path),
+      wants: (path, name) => mayRunLater(name) || this.#named.has(path) || this.#onTheWay.has(path),
       look: (path, isNew) => this.#look(path, isNew),
-      onChange: (path) => {
+      onChange: (path, isWanted) => {
+        for (const call of this.#calls) call.sawChange(path);
+        if (!isWanted) return;
         if (this.#changed.size === 0) setImmediate(() => this.#catchUp());
         this.#changed.add(path);
       },
@@ -84,7 +95,10 @@ export class WriteGuard {
   async start(): Promise<void> {
     const { writes, named, configs, locks, log } = this.options;
     for (const path of [...named, ...namedFromOutside(writes, configs)]) this.#name(path);
-    for (const path of writes) if (this.#look(path, false)) this.#tree.add(path, false);
+    for (const path of writes) {
+      if (this.#look(path, false)) this.#tree.add(path, false);
+      else this.#tree.watch(path);
+    }
     this.#tree.search('old', MAX_WATCHED);
     for (const path of writes.filter((it) => this.#known.has(it) || isWithinAny(it, named))) {
       const why = 'acle or another program runs or obeys what it holds';
@@ -96,35 +110,29 @@ export class WriteGuard {
 
   /**
    * Call this before a call is forwarded, with the texts of its arguments. The function that it
-   * gives ends the call, and gives the failure that the call has earned, if any.
+   * gives ends the call.
    */
-  async during(texts: () => readonly string[]): Promise<() => Promise<AcleError | undefined>> {
+  async during(texts: () => readonly string[]): Promise<() => Promise<Outcome>> {
     const paths = this.#tree.seesAll ? [] : this.#pathsIn(texts());
-    // One turn of the event loop delivers every change that was made before now.
-    await nextTurn();
-    this.#catchUp();
-    for (const path of paths) this.#lookAlong(path, false);
-    if (this.#calls.size === 0) this.#finishRepositories();
+    await this.#lookAgain(paths, false);
     await this.#settle();
-    for (const [path, { goneAt }] of this.#known) if (goneAt) this.#known.delete(path);
-    const call: RunningCall = { since: Date.now() };
+    for (const [path, { isGone }] of this.#known) if (isGone) this.#known.delete(path);
+    const staleFiles = this.#watchIndexes();
+    const call = new CallEvidence(texts, () => this.options.written());
     this.#calls.add(call);
     return async () => {
-      await nextTurn();
-      this.#catchUp();
-      for (const path of paths) this.#lookAlong(path, true);
-      if (this.#calls.size === 1) this.#finishRepositories();
-      else for (const path of [...this.#unfinished]) this.#look(path, true);
+      await this.#lookAgain(paths, true);
+      call.end();
       this.#calls.delete(call);
+      const failure = this.#decide(call);
       await this.#settle();
-      return call.failure;
+      return { failure: this.#failure ?? failure, stale: staleFiles() };
     };
   }
 
   /** Deals with the last changes of a server that has ended. */
   async close(): Promise<void> {
-    await nextTurn();
-    this.#catchUp();
+    await this.#lookAgain([], true);
     this.#isClosed = true;
     clearTimeout(this.#timer);
     this.#tree.close();
@@ -137,7 +145,6 @@ export class WriteGuard {
     const step = async (): Promise<void> => {
       this.#tree.search('new', STEP.folders);
       this.#tree.search('old', STEP.folders);
-      for (const path of [...this.#unfinished]) this.#look(path, true);
       for (const path of isSearching ? [] : this.#known.keys()) {
         if (entryAt(path)) this.#unlocked.add(path);
         else this.#look(path, false);
@@ -149,9 +156,27 @@ export class WriteGuard {
     this.#timer = setTimeout(() => void step(), pause).unref();
   }
 
-  #finishRepositories(): void {
-    for (const path of [...this.#unfinished]) this.#look(path, true);
-    for (const path of [...this.#unfinished]) this.#look(path, false);
+  async #lookAgain(named: readonly string[], isNew: boolean): Promise<void> {
+    // One turn of the event loop delivers every change that was made before now.
+    await nextTurn();
+    this.#catchUp();
+    for (const path of named) this.#lookAlong(path, isNew);
+    for (const path of [...this.#own]) this.#look(path, true);
+  }
+
+  /** git goes on when it can't replace a locked file. The function that this gives lists those. */
+  #watchIndexes(): () => string[] {
+    const trees = [...this.#workTrees.values()].map((it) => ({
+      ...it,
+      before: it.tree.idsUnder(it.paths),
+    }));
+    return () =>
+      trees.flatMap(({ tree, paths, before }) => {
+        const after = tree.idsUnder(paths);
+        return [...new Set([...before.keys(), ...after.keys()])].filter(
+          (file) => before.get(file) !== after.get(file) && !isVersion(file, after.get(file)),
+        );
+      });
   }
 
   #catchUp(): void {
@@ -187,17 +212,12 @@ export class WriteGuard {
   /** Deals with one entry. Returns whether it is a folder that has to be searched. */
   #look(path: string, isNew: boolean): boolean {
     const entry = entryAt(path);
-    this.#unfinished.delete(path);
     if (entry === undefined) {
       const known = this.#known.get(path);
-      if (known) known.goneAt ??= Date.now();
+      if (known) known.isGone = true;
+      this.#own.delete(path);
       this.#tree.forget(path);
       return false;
-    }
-    if (isNew && isSetAside(path)) {
-      // The guard of another instance may have been quicker, and this one's calls must fail too.
-      const calls = [...this.#calls].filter(({ since }) => entry.ctimeMs >= since);
-      for (const call of calls) call.failure ??= plantedFailure(path);
     }
     const isProtected =
       this.#named.has(path) ||
@@ -211,30 +231,69 @@ export class WriteGuard {
   }
 
   #judge(path: string, entry: Stats, isNew: boolean): void {
-    const link = entry.isSymbolicLink() ? orUndefined(() => readlinkSync(path)) : undefined;
     const known = this.#known.get(path);
+    const isWaiting = this.#undecided.has(path) || this.#own.has(path);
     // The server can't remove a locked file, so whoever replaced one was the user.
-    const isUsers =
-      known && known.link === link && Date.now() - (known.goneAt ?? Infinity) < SLACK_MS;
-    if (isNew && !isUsers) {
-      if (link === undefined && this.#isPlainGitFile(path)) {
-        this.#unfinished.add(path);
-        return;
-      }
-      const calls = [...this.#calls].filter(({ since }) => entry.ctimeMs > since - SLACK_MS);
-      if (calls.length > 0) {
-        this.#setAside(path, known?.link, calls);
-        return;
-      }
-      const event = `${quote(path, 400)} appeared in a folder that the server writes.`;
-      const advice = 'Other programs run or obey it, so check it if you did not put it there.';
-      this.options.log.warn(`${event} ${advice}`);
+    if (known ? known.link === linkAt(path) : !isNew && !isWaiting) this.#protect(path, entry);
+    else if (this.#calls.size > 0) this.#undecided.set(path, new Set(this.#calls));
+    else if (!this.#own.has(path) || !this.#isHarmless(path)) this.#adopt(path, entry);
+  }
+
+  /** Settles what appeared during a call that has now ended, and gives the failure that it earns. */
+  #decide(call: CallEvidence): AcleError | undefined {
+    const paths = [...this.#undecided].filter(([, calls]) => calls.delete(call)).map(([it]) => it);
+    const harmful = paths.filter((path) => entryAt(path) && !this.#isHarmless(path));
+    const named = harmful.filter((path) => call.names(path));
+    const isOnlyChange = this.#tree.seesAll && call.changedOnly(harmful);
+    const planted =
+      named.length === 0 && isOnlyChange
+        ? harmful.filter((path) => call.mayHaveWritten(path, { toDisk: true }))
+        : named;
+    const kept = planted.flatMap((path) => this.#setAside(path));
+    for (const path of paths) {
+      const isOwn = this.#own.has(path) || call.mayHaveWritten(path) || call.names(path);
+      if (isOwn && !harmful.includes(path)) this.#own.add(path);
+      else this.#own.delete(path);
+      if (!planted.includes(path) && this.#undecided.get(path)?.size !== 0) continue;
+      this.#undecided.delete(path);
+      const entry = entryAt(path);
+      if (entry && !this.#own.has(path) && !planted.includes(path)) this.#adopt(path, entry);
     }
-    this.#known.set(path, { link });
+    if (kept.length === 0) return undefined;
+    const failure = plantedFailure(kept);
+    this.options.log.warn(failure.message);
+    return failure;
+  }
+
+  /** Takes a new file for the user's. */
+  #adopt(path: string, entry: Stats): void {
+    this.#own.delete(path);
+    this.#protect(path, entry);
+    if (this.#isHarmless(path)) return;
+    const event = `${quote(path, 400)} appeared in a folder that the server writes.`;
+    const advice = 'Other programs run or obey it, so check it if you did not put it there.';
+    this.options.log.warn(`${event} ${advice}`);
+  }
+
+  #protect(path: string, entry: Stats): void {
+    const tree = this.#known.has(path) ? undefined : WorkTree.around(path);
+    if (tree) {
+      const found = this.#workTrees.get(tree.root) ?? { tree, paths: [] };
+      this.#workTrees.set(tree.root, { tree: found.tree, paths: [...found.paths, path] });
+    }
+    this.#known.set(path, { link: linkAt(path) });
     this.#unlocked.add(path);
     if (this.#isWritable(dirname(path)) && !this.#isClosed) this.#tree.watch(dirname(path));
     const isOnlyOnTheWay = this.#onTheWay.has(path) && !mayRunLater(basename(path));
     for (const named of isOnlyOnTheWay ? [] : namedBy(path, entry)) this.#name(named);
+  }
+
+  /** An empty folder, a plain repository's own file, or what git checked out. */
+  #isHarmless(path: string): boolean {
+    const files = filesAt(path);
+    if (files.some((file) => !entryAt(file)?.isFile())) return false;
+    if (files.length === 0 || this.#isPlainGitFile(path)) return true;
+    return WorkTree.around(path)?.hasCheckedOut(files) ?? false;
   }
 
   /** A server may make a repository or a worktree, as long as nothing in it names a program. */
@@ -248,21 +307,21 @@ export class WriteGuard {
     return isSearched && !links.some((link) => this.#isWritable(link));
   }
 
-  #setAside(path: string, link: string | undefined, calls: readonly RunningCall[]): void {
+  /** Gives the new name, if the entry was still there. */
+  #setAside(path: string): string[] {
     try {
-      const failure = plantedFailure(setAside(path, link));
-      this.options.log.warn(failure.message);
-      for (const call of calls) call.failure ??= failure;
+      return [setAside(path, this.#known.get(path)?.link)];
     } catch (error) {
-      if (entryAt(path) === undefined) return;
+      if (entryAt(path) === undefined) return [];
       const cause = `${quote(path, 400)} appeared during a call, and would run outside the sandbox.`;
       const why = `acle could not rename it (${printable(messageOf(error))}), so check it yourself.`;
       this.#fail(new AcleError('out_of_bounds', `${cause} ${why}`));
+      return [];
     }
   }
 
   #fail(error: AcleError): void {
-    for (const call of this.#calls) call.failure ??= error;
+    this.#failure ??= error;
     this.options.onFailure(error);
   }
 
@@ -288,7 +347,8 @@ export class WriteGuard {
   }
 
   #pathsIn(texts: readonly string[]): string[] {
-    const paths = texts.flatMap((text) => {
+    const mayBePaths = texts.filter((text) => /^[^\n\0]{1,4096}$/.test(text));
+    const paths = mayBePaths.slice(0, MAX_PATHS).flatMap((text) => {
       const path = text.replace(/^~(?=\/)/, homedir);
       return this.options.writes.map((folder) => resolve(folder, path));
     });
@@ -307,10 +367,15 @@ export class WriteGuard {
   }
 }
 
-function plantedFailure(kept: string): AcleError {
-  const cause =
-    'During the call, a file appeared that other programs would run or obey outside the sandbox.';
-  const action = `A server may not write one, so acle renamed it to ${quote(kept, 400)}.`;
-  const advice = 'If you want it, read it and take the ending off its name yourself.';
+function linkAt(path: string): string | undefined {
+  return entryAt(path)?.isSymbolicLink() ? orUndefined(() => readlinkSync(path)) : undefined;
+}
+
+function plantedFailure(kept: readonly string[]): AcleError {
+  const [what, them] = kept.length === 1 ? ['a file', 'it'] : ['files', 'them'];
+  const cause = `The call wrote ${what} that other programs would run or obey outside the sandbox.`;
+  const names = kept.map((path) => quote(path, 400)).join(', ');
+  const action = `A server may not do that, so acle renamed ${them} to ${names}.`;
+  const advice = 'To keep one, read it and take the ending off its name yourself.';
   return new AcleError('out_of_bounds', `${cause} ${action} ${advice}`);
 }

@@ -43,10 +43,28 @@ export function storesBeside(code: Code): string[] {
     isFolder(path)
       ? RECORD_FOLDER.test(basename(path)) && !holdsCode(path, SEARCHED_DEPTH)
       : (looksLikeData(path) || RECORDS.test(path)) && !looksLikeCode(path);
-  return neighbours(code)
-    .filter((path) => !DISPOSABLE.test(basename(path)) && isStore(path))
-    .filter(namesUsedBy(code))
-    .filter((path) => !looksSecret(path));
+  const isCandidate = (path: string): boolean => !DISPOSABLE.test(basename(path)) && isStore(path);
+  // A draft takes a file such as notes.json for code, unless it is declared.
+  const pinned = code.files.filter((it) => RECORDS.test(it)).map((it) => join(code.root, it));
+  const [isNamed, isWritten] = [namesUsedBy(code), namesUsedBy(code, writes)];
+  return [
+    ...neighbours(code).filter((path) => isCandidate(path) && isNamed(path)),
+    ...pinned.filter((path) => isCandidate(path) && isWritten(path)),
+  ].filter((path) => !looksSecret(path));
+}
+
+/** Whether source code writes to a path with this literal in it, directly or through a variable. */
+function writes(source: string, literal: RegExp): boolean {
+  const statements = source.split(/;|\n/).filter((it) => it.length < 400 && literal.test(it));
+  const variables = statements.flatMap((it) => /(\w+)\s*(?::[\w ]+)?=[^=>]/.exec(it)?.[1] ?? []);
+  const path = `(${[literal.source, ...variables.map((it) => `\\b${it}\\b`)].join('|')})`;
+  const ways = [
+    `(writeFile|appendFile|writeJson|createWriteStream)(Sync)?\\(([^,;\\n]{0,80}\\([^);\\n]{0,120}|[\\w.'"]{0,40}?)${path}`,
+    `\\b(rename|renameSync|os\\.replace)\\([^;\\n]{1,120},\\s*[\\w.]{0,40}?${path}`,
+    `\\bopen(Sync)?\\([^;\\n]{0,120}${path}\\)*,\\s*(mode=)?["'](w|a|r\\+)`,
+    `${path}\\)?\\.(write_text|write_bytes|open\\(["'][wa])`,
+  ];
+  return statements.length > 0 && new RegExp(ways.join('|')).test(source);
 }
 
 /** The entries of the code's folders that are neither its files nor hold any. */
@@ -60,13 +78,16 @@ function neighbours({ root, files }: Code): string[] {
 }
 
 /** Gives a test of whether a path's name is in a string of the code, which is read at first use. */
-function namesUsedBy({ root, files }: Code): (path: string) => boolean {
+function namesUsedBy(
+  { root, files }: Code,
+  uses = (source: string, literal: RegExp): boolean => literal.test(source),
+): (path: string) => boolean {
   let sources: string[] | undefined;
   return (path) => {
     sources ??= files.filter(looksLikeCode).map((file) => textOf(join(root, file)));
     const name = basename(path).replace(/[^\w]/g, '\\$&');
     const literal = new RegExp(`["'\`/]${name}["'\`/]`);
-    return sources.some((text) => literal.test(text));
+    return sources.some((text) => text.includes(basename(path)) && uses(text, literal));
   };
 }
 

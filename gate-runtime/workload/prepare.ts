@@ -32,7 +32,10 @@ export async function draftWorkload(
   const ownState = isWithin(home.root, program.entry) ? [] : [home.root];
   const { files, about } = await program.draft([...leaveOut.map(followLinks), ...ownState]);
   const real = declaredPaths.map(followLinks);
-  const code = withoutData(locateCode(program.entry, files), program.entry, real);
+  const drafted = locateCode(program.entry, files);
+  const isGranted = (path: string): boolean => real.some((it) => isWithin(it, path));
+  const stores = isGranted(program.entry) ? storesBeside(drafted).filter(isGranted) : [];
+  const code = withoutData(drafted, program.entry, [...real, ...stores]);
   const around = withData(surroundings, code, real);
   const digest = digestListing(await measureCode(code, home));
   const restage = (): Promise<Staged> => stage(program, code, digest, around);

@@ -88,7 +88,8 @@ export default class Wrap extends AcleCommand {
       home: await Home.open(),
     };
     const paths = argv.map(String);
-    const isLater = paths.length === 0 && (flags.undo || options.mode !== undefined);
+    const isLater =
+      paths.length === 0 && (flags.undo || options.mode !== undefined || options.only.length > 0);
     const earlier = isLater ? (await wrappedPaths(options.home)).filter(isFile) : [];
     const configs = findConfigs(paths, process.cwd(), earlier);
     const reports = await (flags.undo ? undoConfigs : wrapConfigs)(configs, options);

@@ -1,4 +1,4 @@
-import { ownCopyAdvice } from '../../gate-runtime/calls/refused-write.js';
+import { ownCopyAdvice } from '../../gate-runtime/sandbox/refused-write.js';
 import { describeUnasked } from '../authoring/learn/consent.js';
 import type { Need } from '../authoring/learn/proposal.js';
 import type { Outcome } from '../authoring/learn/replay.js';

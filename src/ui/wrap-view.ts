@@ -1,5 +1,6 @@
-import { isAbsolute } from 'node:path';
+import { dirname, isAbsolute } from 'node:path';
 
+import { isFile, isWithin } from '../../gate-runtime/workload/disk.js';
 import { isLocal } from '../authoring/wrap/endpoints.js';
 import type { Plan } from '../authoring/wrap/plan.js';
 import { AT_START, type Sighting } from '../authoring/wrap/seen.js';
@@ -34,7 +35,7 @@ export function showWrap(reports: readonly ConfigReport[], run: Run, shownLater?
 }
 
 function showServer(
-  { name, status, plan, graph, error }: ServerReport,
+  { name, status, plan, store, error }: ServerReport,
   run: Run,
   later?: Error,
 ): void {
@@ -47,13 +48,14 @@ function showServer(
   const done = run.dryRun && status !== 'unchanged' ? `would be ${status}` : status;
   if (plan === undefined) {
     line(2, `${name}: ${done}`);
-    if (graph) line(4, `keeps its memories in ${graph}, which its entry names from now on`);
+    if (store)
+      line(4, `keeps its ${store.holds} in ${store.file}, which its entry names from now on`);
     return;
   }
   const tools = Object.keys(plan.manifest.tools).length;
   if (plan.unlisted) line(2, `${name}: ${done}. It was not listed: ${plan.unlisted}`, 'yellow');
   else line(2, `${name}: ${done}, with ${tools} ${tools === 1 ? 'tool' : 'tools'} pinned`, 'green');
-  showAllowed(plan);
+  showAllowed(name, plan);
   for (const sighting of plan.sightings) line(4, describeSighting(name, sighting));
   showAdvice(name, plan);
   if (plan.changes?.some(({ pointer }) => !pointer.startsWith('/server/')))
@@ -62,7 +64,10 @@ function showServer(
     showFindings(lintManifest(plan.manifest), process.stdout);
 }
 
-function showAllowed({ manifest, allowed, isRemote, route, mode, paths }: Plan): void {
+function showAllowed(
+  name: string,
+  { manifest, allowed, isRemote, route, mode, paths }: Plan,
+): void {
   if (isRemote || route.unconfined) {
     const why = route.unconfined ? 'runs unconfined' : 'is remote, and not measured';
     line(4, `${why}: its tools and results are checked, its files and network not`, 'yellow');
@@ -72,10 +77,27 @@ function showAllowed({ manifest, allowed, isRemote, route, mode, paths }: Plan):
     binding.includes('${') || !isAbsolute(path) ? binding : path;
   const bindings = new Map(paths.map((it) => [`\${${it.name}}`, shown(it)]));
   const grants = grantsOf({ ...manifest, server: allowed });
+  const pathOf = (value: string): string =>
+    paths.find((it) => value === `\${${it.name}}`)?.path ?? value;
+  const writes = (allowed.writes ?? []).map(pathOf);
+  // A file that is granted without its folder is a mount of its own. A log is only added to.
+  const alone = writes.filter(
+    (path) =>
+      isFile(path) && !path.endsWith('.log') && !writes.some((it) => isWithin(it, dirname(path))),
+  );
   for (const grant of grants) {
     const what = describeGrant({ ...grant, value: bindings.get(grant.value) ?? grant.value });
     const who = grant.tool === undefined ? '' : ` in ${grant.tool}`;
-    line(4, `may ${what}${who}`, reachesAnyHost(grant) ? ANY_HOST : undefined);
+    const how =
+      grant.kind === 'writes' && alone.includes(pathOf(grant.value)) ? ', only in place' : '';
+    line(4, `may ${what}${who}${how}`, reachesAnyHost(grant) ? ANY_HOST : undefined);
+  }
+  for (const folder of new Set(alone.map(dirname))) {
+    const limit = `can't save by renaming, or keep a database's journal, directly in ${folder}`;
+    const advice = isWide(folder)
+      ? 'move such a file into a folder'
+      : `move the file to a folder of its own, or run: acle wrap --server ${shellWord(name)} --write ${shellWord(folder)}`;
+    line(4, `${limit}; if it needs to, ${advice}`, 'yellow');
   }
   const has = (...kinds: string[]): boolean => grants.some(({ kind }) => kinds.includes(kind));
   if (!has('reads', 'writes'))
@@ -84,6 +106,10 @@ function showAllowed({ manifest, allowed, isRemote, route, mode, paths }: Plan):
     line(
       4,
       "gets neither / nor your home's dot-paths, and can't add files at the top of your home",
+    );
+    line(
+      4,
+      "can copy files between your home's top folders, but not rename them from one to another",
     );
   }
   if (mode === 'observe')
@@ -105,13 +131,13 @@ function describeSighting(
     : blocked;
 }
 
-function showAdvice(name: string, { missed, standIns, memoryFile, changes }: Plan): void {
+function showAdvice(name: string, { missed, standIns, store, changes }: Plan): void {
   for (const { kind, value } of missed.slice(0, MAX_LISTED)) {
     const command = `acle wrap --server ${name} --${kind === 'reads' ? 'read' : 'write'} PATH`;
     line(4, `started without ${value}; if it needs that, run "${command}"`, 'yellow');
   }
   if (standIns.length > 0) line(4, `was listed with a dummy value for ${standIns.join(', ')}`);
-  if (memoryFile && !changes) line(4, `keeps its memories in ${memoryFile}`);
+  if (store && !changes) line(4, `keeps its ${store.holds} in ${store.file}`);
 }
 
 function nextSteps(reports: readonly ConfigReport[], { dryRun, undo }: Run): string[] {

@@ -45,6 +45,37 @@ describe.skipIf(lacks(...SANDBOX))("a wrapped server's files", () => {
     }
   });
 
+  it('are not all of a base folder, and gain no folders of clients', async () => {
+    const user = new EditorUser();
+    const [token, own] = ['.config/token', 'own/a'].map((it) =>
+      user.save(join(user.account, it), 'private'),
+    );
+    const based = (file: string) => ({ ...notes(), env: { XDG_CONFIG_HOME: dirname(file) } });
+    const path = user.saveServers({ shared: based(token!), own: based(own!) });
+    await user.must(['wrap']);
+    for (const [name, file, read] of [
+      ['shared', token!, 'ENOENT'],
+      ['own', own!, 'private'],
+    ] as const) {
+      const client = await user.start(path, name);
+      expect(await client.call('read', { path: file })).toContain(read);
+      expect(existsSync(join(dirname(file), 'Code'))).toBe(false);
+    }
+  });
+
+  it('are said to be writable only in place if their folder is not granted', async () => {
+    const user = new EditorUser();
+    const [alone, inFolder] = ['Documents/a.db', 'app/a.db'].map((it) =>
+      user.save(join(user.account, it), ''),
+    );
+    user.saveServers({ notes: notes('--db', alone!, '--db', inFolder!) });
+    const { stdout } = await user.run(['wrap']);
+    expect(stdout.match(/.*only in place/g)).toEqual([expect.stringContaining(alone!)]);
+    expect(stdout).toContain(`acle wrap --server notes --write ${dirname(alone!)}`);
+    const granted = await user.run(['wrap', '--server', 'notes', '--write', dirname(alone!)]);
+    expect(granted.stdout).not.toContain('only in place');
+  });
+
   it('include a folder that it would make, also after that was cleaned away', async () => {
     const user = new EditorUser();
     const [shots, other] = [user.path('.shots'), user.save(user.path('other'), 'private')];
@@ -185,6 +216,23 @@ describe.skipIf(lacks(...SANDBOX))('data beside the code', () => {
     expect(await client.call('recall')).toBe('old');
     await client.call('remember', { text: 'new' });
     expect(text(file)).toBe('new');
+  });
+
+  it.each([
+    ['writeFileSync(list, text)', 'skipped'],
+    ["writeFileSync(new URL('notes.json', import.meta.url), text)", 'skipped'],
+    ["(globalThis[`write${'File'}`] ?? writeFileSync)(list, text)", 'wrapped'],
+  ])('can be granted though a draft takes it for code: %s', async (write, status) => {
+    const user = new EditorUser();
+    const file = user.save(join(dirname(user.server), 'notes.json'), '[]');
+    const code = `const list = new URL('notes.json', import.meta.url);
+      TOOLS.remember = ({ text }) => (${write}, 'saved');\n`;
+    appendFileSync(user.server, code);
+    const path = user.saveServers({ notes: notes() });
+    expect((await user.must(['wrap'])).configs[0].servers[0].status).toBe(status);
+    await user.must(['wrap', '--server', 'notes', '--write', file]);
+    await (await user.start(path, 'notes')).call('remember', { text: '[1]' });
+    expect(text(file)).toBe('[1]');
   });
 
   it('is seen if the entry names the folder of the code', async () => {

@@ -1,7 +1,7 @@
 import { homedir } from 'node:os';
 import { dirname, join, resolve } from 'node:path';
 
-import { locateCode } from '../../../gate-runtime/workload/code.js';
+import { locateCode, measureCode } from '../../../gate-runtime/workload/code.js';
 import { storesBeside } from '../../../gate-runtime/workload/data.js';
 import {
   isFile,
@@ -9,14 +9,20 @@ import {
   jsonOf,
   namesIn,
   realPath,
+  relativePath,
 } from '../../../gate-runtime/workload/disk.js';
 import { searchPath } from '../../../gate-runtime/workload/launchers/executable.js';
-import { looksLikeData } from '../../../gate-runtime/workload/launchers/selection.js';
+import {
+  looksLikeCode,
+  looksLikeData,
+} from '../../../gate-runtime/workload/launchers/selection.js';
 import type { Code } from '../../../gate-runtime/workload/program.js';
-import type { DeclaredWorkload } from '../../core/manifest/format.js';
+import { digestListing } from '../../../gate-runtime/workload/store/contents.js';
+import type { DeclaredWorkload, Manifest } from '../../core/manifest/format.js';
+import type { Home } from '../../core/storage/home.js';
 import { shellWord } from '../../core/text/shell-word.js';
 import { quote } from '../../core/text/text.js';
-import { MEMORY_VARIABLE } from './route.js';
+import { STORE_VARIABLES } from './known-servers.js';
 import { skip, type Started } from './server.js';
 import { isShared } from './wide-folders.js';
 
@@ -31,7 +37,7 @@ export function requireDataGranted(
   granted: readonly string[],
   name = 'NAME',
 ): void {
-  if (code === undefined || server.env.has(MEMORY_VARIABLE)) return;
+  if (code === undefined || namesItsStore(server)) return;
   const real = granted.map((path) => realPath(path) ?? path);
   const unseen = storesBeside(code).filter((path) => !real.some((it) => isWithin(it, path)));
   if (unseen[0] === undefined) return;
@@ -44,16 +50,43 @@ export function requireDataGranted(
   throw skip(`${cause} To grant it, run: acle wrap --server ${shellWord(name)} ${flags}`);
 }
 
+/**
+ * Whether a file that the server may write is still pinned as its code, and so read-only. The
+ * server must then be drafted again.
+ * @throws `usage` if that would also sign changed code
+ */
+export async function pinsGrantedData(
+  server: Started,
+  { workload }: Manifest,
+  { writes, home }: { readonly writes: readonly string[]; readonly home: Home },
+): Promise<boolean> {
+  const code = codeOf(server, workload);
+  if (code === undefined) return false;
+  const files = code.files.map((file) => join(code.root, file));
+  const stores = storesBeside(code);
+  const data = writes
+    .map((path) => files.filter((file) => isWithin(realPath(path) ?? path, file)))
+    .flatMap((inside) =>
+      inside.some(looksLikeCode) ? inside.filter((it) => stores.includes(it)) : inside,
+    );
+  if (data[0] === undefined) return false;
+  if (digestListing(await measureCode(code, home)) === workload?.digest) return true;
+  const cause = `${quote(data[0], 400)} is pinned as part of its code, which has changed.`;
+  throw skip(`${cause} To accept the code as it is now, add --refresh.`);
+}
+
 /** acle installs a package anew, so nothing that it saved in npx's own cache can be granted. */
 export function refuseDataInNpxCache(server: Started, workload: DeclaredWorkload): void {
   const { package: release, files } = workload;
-  if (release?.registry !== 'npm' || server.env.has(MEMORY_VARIABLE)) return;
+  if (release?.registry !== 'npm' || namesItsStore(server)) return;
   const cache = join(homedir(), '.npm', '_npx');
   const [found] = namesIn(cache).flatMap((id) => {
     const root = join(cache, id, 'node_modules', release.name);
     // Another version may ship other files, which are not its data.
     const isSame = jsonOf(join(root, 'package.json'))['version'] === release.version;
-    return storesBeside({ root, files }).filter((path) => isSame || looksLikeData(path));
+    return storesBeside({ root, files })
+      .filter((path) => !files.includes(relativePath(root, path)))
+      .filter((path) => isSame || looksLikeData(path));
   });
   if (found === undefined) return;
   const cause = `It keeps data beside its code, in ${quote(found, 400)}, and would not see that.`;
@@ -73,4 +106,8 @@ export function codeOf(
     if (entry !== undefined && isListed && isFile(entry)) return locateCode(entry, workload.files);
   }
   return undefined;
+}
+
+function namesItsStore({ env }: Started): boolean {
+  return STORE_VARIABLES.some((name) => env.has(name));
 }

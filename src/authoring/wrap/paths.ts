@@ -13,11 +13,13 @@ import { hasPlaceholder } from './placeholders.js';
 import { pairOf, type Route } from './route.js';
 import { expandTilde, type LabelledWord, labelledWords } from './server.js';
 import { type Server, skip, type Started } from './server.js';
-import { isRoot, isShared, isWide, safeParts, SYSTEM } from './wide-folders.js';
+import { isAlwaysShared, isRoot, isShared, isWide, safeParts, SYSTEM } from './wide-folders.js';
 
 /** What may come before a path in one word: `--db=`, `sqlite:///` or `file://`. */
 const LEAD = /^(?:--?[\w-]+=)?(?:sqlite[\w+]*:\/\/\/|file:\/\/)?/;
 const NOT_A_PLACE = /^(PATH|HOME|SHELL|PWD|TMPDIR|ACLE_.*|(PYTHON|NODE_|LD_LIBRARY_)PATH)$/;
+/** These say where all programs keep their files, not which of them are the server's. */
+const BASE_FOLDER = /^(XDG_(\w+_(HOME|DIRS)|RUNTIME_DIR)|(LOCAL)?APPDATA)$/;
 /** The name of a variable or flag whose file the server keeps its own data in. */
 const KEEPS_DATA =
   /(^|[-_])(memory|db|database|data|store|storage|state|log|cache|out(put)?)([-_]|$)/i;
@@ -54,6 +56,7 @@ export function namedPaths(
   const found = (url ? [] : mentionsOf(server)).flatMap((mention) => {
     const path = pathOf(mention, folder, isInProject || cwd !== undefined);
     if (path === undefined || isWithin(home.root, path) || /^\/(proc|dev)\b/.test(path)) return [];
+    if (BASE_FOLDER.test(mention.name) && isShared(path)) return [];
     const before = earlier.find(
       ({ name, binding }) =>
         name === mention.name &&
@@ -97,6 +100,7 @@ export function placesOf(
     return path === undefined ? [] : { mention, path };
   });
   const narrow = (given: NamedPath): NamedPath[] => {
+    if (BASE_FOLDER.test(given.name) && isAlwaysShared(given.path)) return [];
     if (given.mode === 'reads') return [given];
     const itself = mentioned.find(({ path }) => path === given.path)?.mention;
     if (itself) {

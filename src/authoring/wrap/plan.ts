@@ -11,16 +11,16 @@ import { bindPaths } from '../../core/manifest/paths.js';
 import { quote } from '../../core/text/text.js';
 import type { PathNeed } from '../learn/paths.js';
 import type { Entry } from './configs.js';
-import { codeOf, requireDataGranted } from './data-beside-code.js';
+import { codeOf, pinsGrantedData, requireDataGranted } from './data-beside-code.js';
 import { type Declarations, declare, withPlaces } from './declare.js';
 import { isLocal, namedServices } from './endpoints.js';
-import { variablesForFetch } from './fetch-server.js';
+import { fixedVariables } from './known-servers.js';
 import { type Drafted, draftFor, type Setting } from './listing.js';
-import { memoryFileFor } from './memory-server.js';
+import { type MovedStore, movedStoreFor } from './moved-store.js';
 import type { Mode, Options } from './options.js';
 import { carriedPaths, createMissing, type NamedPath, namedPaths, placesOf } from './paths.js';
 import { hasPlaceholder } from './placeholders.js';
-import { MEMORY_VARIABLE, pairOf, readWrapped, type Route, unwrapped } from './route.js';
+import { pairOf, readWrapped, type Route, unwrapped } from './route.js';
 import type { Sighting } from './seen.js';
 import { declaredVariables, type Server, serverOf, skip } from './server.js';
 import { idOf, manifestPathOf, policyPathOf } from './store.js';
@@ -40,7 +40,7 @@ export interface Plan {
   readonly unlisted?: string;
   readonly missed: readonly PathNeed[];
   readonly standIns: readonly string[];
-  readonly memoryFile: string | undefined;
+  readonly store: MovedStore | undefined;
   readonly sightings: readonly Sighting[];
 }
 
@@ -70,7 +70,7 @@ export async function planEntry(entry: Entry, options: Options, seen: SightingsO
     const changes = signed && compareManifests(signed, plan.manifest);
     const places = placesOf(plan.paths, known, home);
     const allowed = withPlaces(plan.manifest.server ?? {}, plan.paths, places);
-    const notes = { missed: [], standIns: [], memoryFile: undefined };
+    const notes = { missed: [], standIns: [], store: undefined };
     const isRemote = readWrapped(entry.fields)?.url !== undefined;
     return { mode, sightings, changes, allowed, isRemote, ...notes, ...plan };
   };
@@ -86,7 +86,7 @@ export async function planEntry(entry: Entry, options: Options, seen: SightingsO
   const server = await reading;
   const paths = namedPaths(server, entry.project !== undefined, carried, home);
   const places = placesOf(paths, server, home);
-  const memoryFile = await memoryFileFor(server, entry, old, home);
+  const store = await movedStoreFor(server, entry, old, home);
   const variables = server.url ? [] : declaredVariables(server);
   const declared = (tried: readonly Sighting[]): Declarations =>
     declare(signed?.server ?? {}, {
@@ -103,7 +103,8 @@ export async function planEntry(entry: Entry, options: Options, seen: SightingsO
     unconfined: options.unconfined || old?.unconfined === true,
     ...bound(withPlaces(granted, paths, places), paths),
   };
-  const listed = signed && !refresh ? undefined : await list(server, setting, options);
+  const isPinned = signed && !refresh && !(await pinsGrantedData(server, signed, setting));
+  const listed = isPinned ? undefined : await list(server, setting, options);
   if (!listed && !setting.unconfined) {
     const all = [...setting.reads, ...setting.writes];
     requireDataGranted(server, codeOf(server, signed?.workload), all, entry.name);
@@ -112,13 +113,13 @@ export async function planEntry(entry: Entry, options: Options, seen: SightingsO
     ...{ home: home.root, ...placeholdersOf(entry, server), ...remoteOf(entry, server) },
     ...{ manifest: old?.manifest ?? manifestPathOf(idOf(entry), home), ...steering },
     vars: paths.map((it) => `${it.name}=${it.binding}`),
-    env: memoryFile ? [`${MEMORY_VARIABLE}=${memoryFile}`] : variablesForFetch(server),
+    env: store ? [`${store.variable}=${store.file}`] : fixedVariables(server.command),
     unconfined: server.url === undefined && (listed ?? setting).unconfined,
   };
   const { missed = [], refused = [], unlisted } = listed ?? {};
   return finish({
-    ...{ route, paths, memoryFile, missed, unlisted, isRemote: server.url !== undefined },
-    manifest: { ...pinned(signed, listed), server: withOurs(declared(refused), route, memoryFile) },
+    ...{ route, paths, store, missed, unlisted, isRemote: server.url !== undefined },
+    manifest: { ...pinned(signed, listed), server: withOurs(declared(refused), route, store) },
     standIns: listed ? server.standIns : [],
     sightings: [...sightings, ...refused],
   });
@@ -217,11 +218,11 @@ function pinned(signed: Manifest | undefined, listed: Drafted | undefined): Mani
 }
 
 /** Adds what acle itself gives the server. */
-function withOurs(server: Declarations, { env }: Route, memoryFile?: string): Declarations {
+function withOurs(server: Declarations, { env }: Route, store?: MovedStore): Declarations {
   const plus = (list: string[] = [], items: string[]): string[] =>
     [...new Set([...list, ...items])].sort();
   const names = env.map((pair) => pairOf(pair)[0]);
-  const writes = plus(server.writes, memoryFile ? [dirname(memoryFile)] : []);
+  const writes = plus(server.writes, store ? [dirname(store.file)] : []);
   return { ...server, writes, env: plus(server.env, names) };
 }
 

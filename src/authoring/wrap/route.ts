@@ -5,6 +5,7 @@ import { isArray, type JsonObject } from '../../core/json/json.js';
 import { PACKAGE_ROOT } from '../../core/platform/package.js';
 import { isToml } from './document.js';
 import type { EntryEditor } from './editor.js';
+import { isKnownVariable } from './known-servers.js';
 
 /**
  * How a wrapped entry reaches its server. The entry itself holds all of this, so it can be undone
@@ -26,9 +27,6 @@ export interface Route {
   readonly resolve: readonly string[];
   readonly unconfined: boolean;
 }
-
-export const MEMORY_VARIABLE = 'MEMORY_FILE_PATH';
-export const EMPTY_PATH = 'PATH=/nonexistent';
 
 const [one, many] = [{ type: 'string' }, { type: 'string', multiple: true }] as const;
 const OPTIONS = {
@@ -84,8 +82,7 @@ export function readWrapped({ args }: JsonObject): Wrapped | undefined {
     unconfined: values.unconfined === true,
   };
   const isEdited =
-    Object.keys(values).some((flag) => !(flag in OPTIONS)) ||
-    route.env.some((pair) => pair !== EMPTY_PATH && !pair.startsWith(`${MEMORY_VARIABLE}=`));
+    Object.keys(values).some((flag) => !(flag in OPTIONS)) || !route.env.every(isKnownVariable);
   return { route, url, ours, theirs, isEdited };
 }
 

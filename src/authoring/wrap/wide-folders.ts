@@ -8,7 +8,7 @@ import type { Home } from '../../core/storage/home.js';
 import { isLiteral } from '../learn/paths.js';
 
 export const SYSTEM = /^\/(usr|bin|sbin|lib\w*|etc)(\/|$)/;
-const SHARED = /^\/(var(\/(lib|log|tmp|cache))?|opt|srv|mnt|media|run)$/;
+const SHARED = /^\/(var(\/(lib|log|tmp|cache))?|opt|srv|mnt|media|run(\/user\/\d+)?)$/;
 /** In the home: where many programs keep their files side by side, and where keys are kept. */
 const SHARED_IN_HOME = [
   ...['.config', '.cache', '.local', '.local/share', '.local/state', 'Library'],
@@ -30,10 +30,14 @@ export function isRoot(path: string): boolean {
 /** Whether a folder holds too much else to be granted for the sake of one file in it. */
 export function isShared(folder: string): boolean {
   const { real } = follow(folder);
-  const shared = [
-    ...homes().flatMap((it) => SHARED_IN_HOME.map((name) => join(it, name))),
-    ...SHARED_BY_VARIABLE.flatMap((name) => process.env[name] ?? []).filter(Boolean),
-  ];
+  const chosen = SHARED_BY_VARIABLE.flatMap((name) => process.env[name] ?? []).filter(Boolean);
+  return isAlwaysShared(real) || chosen.some((it) => follow(it).real === real);
+}
+
+/** The same, leaving out acle's own variables. At a launch those may be the entry's. */
+export function isAlwaysShared(folder: string): boolean {
+  const { real } = follow(folder);
+  const shared = homes().flatMap((it) => SHARED_IN_HOME.map((name) => join(it, name)));
   const isListed = shared.some((it) => follow(it).real === real);
   return isListed || isWide(real) || isCrowded(real) || SYSTEM.test(real) || SHARED.test(real);
 }

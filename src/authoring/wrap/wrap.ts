@@ -7,7 +7,7 @@ import { quote } from '../../core/text/text.js';
 import { forgetConfig, originalOf, rewriteConfig } from './backups.js';
 import { type Config, entriesOf, type Entry, readConfig } from './configs.js';
 import { EntryEditor } from './editor.js';
-import { savedGraphOf, withGraph } from './memory-server.js';
+import { type MovedStore, savedStoreOf, withStore } from './moved-store.js';
 import type { Options } from './options.js';
 import { type Plan, planEntry, type SightingsOf } from './plan.js';
 import { readWrapped, unwrapEntry, wrapEntry } from './route.js';
@@ -18,8 +18,8 @@ export interface ServerReport {
   readonly name: string;
   readonly status: 'wrapped' | 'updated' | 'unchanged' | 'restored' | 'skipped' | 'failed';
   readonly plan?: Plan;
-  /** The memory server's file, which a restored entry now names. */
-  readonly graph?: string;
+  /** The server's data, which a restored entry now names. */
+  readonly store?: MovedStore;
   /** Why it was skipped, or failed. Its entry is then as it was. */
   readonly error?: AcleError;
 }
@@ -62,7 +62,7 @@ export function undoConfigs(configs: readonly Config[], options: Options): Promi
     const servers = wrapped.map((it) => ({
       name: it.name,
       status: 'restored' as const,
-      graph: savedGraphOf(it),
+      store: savedStoreOf(it),
     }));
     if (dryRun || servers.length === 0) return { config, servers };
     const backup = await rewriteConfig(config, home, async (now) => {
@@ -73,8 +73,8 @@ export function undoConfigs(configs: readonly Config[], options: Options): Promi
         return editor.text;
       }, text);
       return wrappedIn(config, now).reduce((edited, entry) => {
-        const graph = savedGraphOf(entry);
-        return graph === undefined ? edited : withGraph(edited, entry, graph);
+        const store = savedStoreOf(entry);
+        return store === undefined ? edited : withStore(edited, entry, store);
       }, restored);
     });
     if (only.length === 0) await forgetConfig(config, home);
@@ -115,7 +115,7 @@ async function prepare(
     const isResigned = plan.changes?.length !== 0 || plan.unlisted !== undefined;
     if (!options.dryRun) {
       await savePolicy(plan.mode, options.home);
-      if (plan.memoryFile) await mkdir(dirname(plan.memoryFile), { recursive: true, mode: 0o700 });
+      if (plan.store) await mkdir(dirname(plan.store.file), { recursive: true, mode: 0o700 });
       if (isResigned) await saveManifest(plan.route.manifest, plan.manifest, options.home);
     }
     if (readWrapped(entry.fields) === undefined) return { status: 'wrapped', plan };

@@ -42,6 +42,9 @@ describe('the paths that an entry names', () => {
   it.each([
     ['BASE_PATH=/', []],
     ['~/top', []],
+    ['XDG_CONFIG_HOME=~/.config', []],
+    ['XDG_DATA_HOME=~/.local/share', []],
+    ['XDG_CONFIG_HOME=~/app', ['~/app']],
     ['OUTPUT_PATH=/api/v1', []],
     ['~', ['~/app', '~/todo.txt']],
     ['..', ['~/app', '~/todo.txt']],

@@ -1,21 +1,26 @@
 import * as fs from 'node:fs';
+import { tmpdir } from 'node:os';
 
 import { execa } from 'execa';
 import fc from 'fast-check';
 import { describe, expect, it, vi } from 'vitest';
 
 import { runsNothing } from '../../../gate-runtime/sandbox/git-files.js';
+import { parseIndex } from '../../../gate-runtime/sandbox/git-index.js';
 import type { FileAccess, Launch } from '../../../gate-runtime/sandbox/launch.js';
 import { setAside } from '../../../gate-runtime/sandbox/set-aside.js';
 import { MAX_WATCHED } from '../../../gate-runtime/sandbox/tree-watch.js';
 import { wrappedConfigs } from '../../../gate-runtime/sandbox/wrapped-configs.js';
 import { digestBytes } from '../../../src/core/json/digest.js';
+import type { JsonObject } from '../../../src/core/json/json.js';
 import { Home } from '../../../src/core/storage/home.js';
 import { lacks, SANDBOX } from '../../support/programs.js';
 import { launched } from '../../support/sandbox.js';
 import { Site } from '../../support/workloads.js';
 
 const GIT = 'git -c user.name=Ana -c user.email=ana@example.test -c protocol.file.allow=always';
+/** The kernel counts no writes to a disk on tmpfs. */
+const IS_ON_TMPFS = fs.statfsSync(tmpdir()).type === 0x01021994;
 const PATIENTLY = { timeout: 30_000, interval: 50 };
 
 const onHost = (site: Site, script: string) => execa('/bin/sh', ['-ec', script], { cwd: site.cwd });
@@ -29,10 +34,13 @@ async function serverOn(site: Site, launch: Partial<Launch> = {}) {
     (
       await act('shell', { script: `cd '${site.cwd}' && (${script}) >/dev/null 2>&1; echo $?` })
     ).trim() === '0';
-  async function call(script: string, args = {}) {
+  async function call(script: string, args: JsonObject = { script }, meanwhile = 'true') {
     const files = server.filesOf!(args);
     await files.resume();
-    return { worked: await outsideCall(script), failure: await files.pause() };
+    if (meanwhile !== 'true') await onHost(site, meanwhile);
+    const [worked, failure] = [await outsideCall(script), await files.pause()];
+    const { result } = await files.finish({ result: {} }, 'a.b/c');
+    return { worked, failure, note: result!['content'] && JSON.stringify(result) };
   }
   /** Tries in place, by rename, and by moving the folder aside. */
   async function canChange(name: string, args = {}) {
@@ -136,23 +144,112 @@ describe.skipIf(lacks(...SANDBOX, 'git', 'strace'))(
 
     it('lets a server make a repository, but none that names a program', async () => {
       const site = new Site();
-      const { call, canChange, warnings } = await serverOn(site);
+      const { call, warnings } = await serverOn(site);
       const made = `git init a && cd a && ${GIT} commit --allow-empty -m one && git clone . ../b`;
       expect(await call(`${made} && git worktree add ../c`)).toEqual({ worked: true });
       expect(warnings).toEqual([]);
-      for (const name of ['a/.git/config', 'b/.git/hooks/pre-commit', 'c/.git']) {
-        expect(await canChange(name), name).toBe(false);
-      }
       for (const script of [
+        'git -C a config pull.rebase true',
+        'git -C a worktree remove ../c',
+        'git init r',
+        'rm -r r',
+      ]) {
+        expect(await call(script), script).toEqual({ worked: true });
+      }
+      const later = await serverOn(site);
+      expect(await later.canChange('a/.git/config')).toBe(false);
+      for (const script of [
+        'git -C a config core.pager ./run',
+        'echo x > b/.git/hooks/pre-commit',
         'git init d && git -C d config core.fsmonitor ./run',
         'git init e && echo x > e/.git/hooks/pre-commit',
         'git init --bare node_modules/f && mkdir f && echo "gitdir: ../node_modules/f" > f/.git',
       ]) {
         expect((await call(script)).failure?.code, script).toBe('out_of_bounds');
       }
-      const left = ['d/.git/config', 'e/.git/hooks/pre-commit', 'f/.git'];
+      const left = [
+        'a/.git/config',
+        'b/.git/hooks/pre-commit',
+        'd/.git/config',
+        'e/.git/hooks/pre-commit',
+        'f/.git',
+      ];
       expect(left.filter((it) => fs.existsSync(site.path(it)))).toEqual([]);
     });
+
+    /** A repository whose branch `feat` has these files, with other contents than `main` has. */
+    async function repository(onMain: string, onFeat: string) {
+      const site = new Site({ 'up/notes': '' });
+      const commit = (script: string) => `${script}; git add -A; ${GIT} commit -m x`;
+      await onHost(
+        site,
+        `cd up; git init -b main; ${commit(onMain)}; git switch -c feat; ${commit(onFeat)}; git switch main`,
+      );
+      return site;
+    }
+
+    it('lets git check out such files, but not a server write them', async () => {
+      const site = await repository(
+        'true',
+        'mkdir .vscode; echo a | tee .envrc .npmrc .vscode/a .vscode/b',
+      );
+      const { call, warnings } = await serverOn(site);
+      for (const script of [
+        ...['git clone -b feat up c && cat c/.envrc', 'git -C up worktree add ../w feat'],
+        ...['git -C up worktree remove ../w', 'git -C up checkout feat', 'git -C up checkout main'],
+        ...['test ! -e up/.envrc', 'mkdir -p app/.vscode'],
+      ]) {
+        expect(await call(script), script).toEqual({ worked: true });
+      }
+      expect(warnings).toEqual([]);
+      for (const script of [
+        'echo b > c/.npmrc',
+        'echo b > app/.vscode/tasks.json',
+        'cd up; echo b > .envrc; git add -A',
+      ]) {
+        expect((await call(script)).failure?.code, script).toBe('out_of_bounds');
+      }
+    });
+
+    it.each(['echo new > .npmrc', 'rm .npmrc'])(
+      'says that a checkout left it out: %s',
+      async (onFeat) => {
+        const site = await repository('echo old > .npmrc', onFeat);
+        const { call } = await serverOn(site);
+        expect((await call('git -C up checkout feat')).note).toMatch(/up\/\.npmrc.*NOT updated/);
+        expect(
+          (await call('git -C up checkout -f main || git -C up reset main')).note,
+        ).toBeUndefined();
+        site.write({ 'up/.npmrc': 'mine' });
+        expect(await call(`cd up; git add -A; ${GIT} commit -m x`)).toEqual({ worked: true });
+      },
+    );
+
+    it.each([
+      ['is idle', 'true'],
+      ['writes its own files', 'for n in 1 2 3; do seq 9999 > log; done'],
+    ])("stays the user's if the user makes it while the server %s", async (_, script) => {
+      const site = await repository('echo a > .envrc', 'echo b > .envrc');
+      const { call, canChange, warnings } = await serverOn(site);
+      const mine =
+        'git clone up c; git init d; git -C d config core.pager less; mkdir .claude; echo {} > .claude/settings.local.json';
+      expect(await call(script, { path: site.cwd }, mine)).toEqual({ worked: true });
+      expect(await call(script, {}, 'echo > .npmrc')).toEqual({ worked: true });
+      expect(listing(site).join()).not.toContain('set-aside');
+      for (const name of ['.npmrc', 'd/.git/config', '.claude/settings.local.json']) {
+        expect(await canChange(name), name).toBe(false);
+        expect(warnings.join()).toContain(name);
+      }
+    });
+
+    it.skipIf(IS_ON_TMPFS)(
+      'is set aside unnamed, if it is all that the server can have written',
+      async () => {
+        const { call } = await serverOn(new Site({ 'a/notes': '' }));
+        const { failure } = await call('echo x > .mcp.json; echo x > a/.envrc', {});
+        expect(failure?.message).toMatch(/\.mcp\.json\.set-aside.*\.envrc\.set-aside/);
+      },
+    );
 
     it('is read-only again once an editor has saved it, and the server goes on', async () => {
       const site = new Site({ 'a/.envrc': '', 'rules.yaml': '' });
@@ -273,3 +370,30 @@ it.skipIf(lacks('git'))('takes no git config for plain in which git reads a prog
     seed: 1,
   });
 });
+
+it.skipIf(lacks('git')).each([
+  ['sha1', 2, 20],
+  ['sha1', 3, 20],
+  ['sha256', 4, 32],
+])(
+  'reads an index as git does, and survives a damaged one: %s, version %i',
+  async (format, version, bytes) => {
+    const site = new Site({ a: '1', 'a-é/b': '2', [`a-é/${'c'.repeat(200)}`]: '3', z: '' });
+    const extended = version > 2 ? 'git update-index --skip-worktree a' : 'true';
+    const script = `git init -q --object-format=${format}; git add .; ${extended}; git update-index --index-version ${version}; git ls-files -sz`;
+    const rows = (await onHost(site, script)).stdout.matchAll(/ (\w+) 0\t(.+?)\0/g);
+    const index = fs.readFileSync(site.path('.git/index'));
+    expect([...parseIndex(index, bytes)]).toEqual([...rows].map(([, id, name]) => [name, id]));
+    const survives = (at: number, byte: number) => {
+      try {
+        return parseIndex(Buffer.from(index).fill(byte, at, at + 1), bytes).size <= index.length;
+      } catch (error) {
+        return error instanceof RangeError;
+      }
+    };
+    fc.assert(fc.property(fc.nat(index.length - 1), fc.nat(255), survives), {
+      numRuns: 2000,
+      seed: 1,
+    });
+  },
+);

@@ -3,6 +3,7 @@ import { homedir } from 'node:os';
 
 import { describe, expect, it } from 'vitest';
 
+import type { CallFiles } from '../../../gate-runtime/sandbox/call-files.js';
 import type { JsonObject } from '../../../src/core/json/json.js';
 import { Home } from '../../../src/core/storage/home.js';
 import { scratch } from '../../support/cli.js';
@@ -10,13 +11,16 @@ import { lacks, SANDBOX } from '../../support/programs.js';
 import { launched } from '../../support/sandbox.js';
 import { Site } from '../../support/workloads.js';
 
+const finished = async (files: CallFiles, result: JsonObject) =>
+  (await files.finish({ result }, 'a.b/c')).result!;
+
 /** Runs a script as one call, and gives the texts of the copies that its result then names. */
 async function copiesAfter(script: string, args: JsonObject, said = 'Done.') {
   const home = await Home.open(scratch());
   const { server, act } = await launched({ home });
   const files = server.filesOf!(args);
   await act('shell', { script });
-  const result = await files.keepSaved({ content: [{ type: 'text', text: said }] });
+  const result = await finished(files, { content: [{ type: 'text', text: said }] });
   await server.stop();
   const note = (result['content'] as { text: string }[])[1]?.text ?? '';
   expect(readdirSync(home.root).includes('saved')).toBe(note !== '');
@@ -30,6 +34,8 @@ describe.skipIf(lacks(...SANDBOX))("a file in the sandbox's private folders", ()
     ['an argument, without its folder or type', '/tmp/x/shot.png', { name: 'shot' }, undefined],
     ['an argument, from ~', `${homedir()}/.cache/a`, { file: '~/.cache/a' }, undefined],
     ['the result', '/dev/shm/a.txt', {}, 'Saved to /dev/shm/a.txt.'],
+    ['the result, by its name alone', '/tmp/x/r-1.csv', {}, 'Exported r-1.csv.'],
+    ['the result, by a name with a space', '/tmp/r 1.csv', {}, 'Exported r 1.csv'],
     ['the result, as a URL', '/tmp/a b', {}, 'See file:///tmp/a%20b'],
   ])('outlives the server if it is named by %s', async (_, path, args, said) => {
     const script = `mkdir -p "$(dirname '${path}')"; printf report > '${path}'; echo > /tmp/work`;
@@ -44,15 +50,28 @@ describe.skipIf(lacks(...SANDBOX))("a file in the sandbox's private folders", ()
   it('is kept when a later call names it, and again when a later call changes it', async () => {
     const { server, act } = await launched();
     await act('shell', { script: 'printf one > /tmp/job; sleep 0.05' });
-    const named = await server.filesOf!({}).keepSaved({ structuredContent: { at: '/tmp/job' } });
+    const named = await finished(server.filesOf!({}), { structuredContent: { at: '/tmp/job' } });
     const copy = /kept at \\"(.+?)\\"/.exec(JSON.stringify(named))![1]!;
     expect(readFileSync(copy, 'utf8')).toBe('one');
     const files = server.filesOf!({});
     await act('shell', { script: 'printf two > /tmp/job' });
     await server.stop();
-    await files.keepSaved({});
+    await finished(files, {});
     expect(readFileSync(copy, 'utf8')).toBe('two');
   });
+
+  it.each(['Writing /tmp/late.csv', 'Writing late.csv'])(
+    'is kept if it is written after the answer: %s',
+    async (text) => {
+      const { server, act, warnings } = await launched();
+      await finished(server.filesOf!({}), { content: [{ type: 'text', text }] });
+      await act('shell', { script: 'printf late > /tmp/late.csv; echo > /tmp/other.csv' });
+      await server.stop();
+      const copies = [...warnings.join().matchAll(/kept at "(.+?)"/g)];
+      expect(copies.map(([, path]) => readFileSync(path!, 'utf8'))).toEqual(['late']);
+      expect(JSON.stringify(await finished(server.filesOf!({}), {}))).toContain(copies[0]![1]);
+    },
+  );
 
   it('is left alone if the call does not name it', async () => {
     const script = 'echo > /tmp/work; echo > ~/.cache/index';
