@@ -21,7 +21,7 @@ import type { WriteGuard } from './write-guard.js';
 const LATE = { calls: 16, checkMs: 1000 };
 /** Many servers report a failure as an ordinary result. */
 const READS_AS_FAILURE =
-  /^(\w+ )?error\b|\b(error|warning|fatal): [^\n]{0,400}(resource busy|read-only file system)/i;
+  /^(\w+ )?error\b|\b((error|warning|fatal):|cannot) [^\n]{0,400}(resource busy|read-only file system)/i;
 
 /** What a sandbox does about the files that one call writes. */
 export interface CallFiles {

@@ -35,7 +35,7 @@ function adviceFor(failure: string, isWrapped: boolean): string | undefined {
   if (/cross-device link/i.test(failure)) {
     const why =
       'Nothing can be renamed from one granted folder into another, but it can be copied.';
-    return `${why} To move it, grant a folder that holds both, or move it yourself. ${grant}`;
+    return `${why} Move it yourself, or grant a folder below your home that holds both. ${grant}`;
   }
   if (/unable to open database file|write a readonly database/i.test(failure)) {
     return `${oneFile} ${grant}`;

@@ -12,6 +12,7 @@ import {
   withoutMeta,
 } from '../core/mcp/acle-meta.js';
 import type { Answer } from '../core/mcp/message.js';
+import { isNote } from '../core/mcp/note.js';
 import { errorText } from '../core/mcp/rpc-error.js';
 import type { ReceiptClaims } from '../core/receipt/receipt.js';
 import { readCallArguments } from '../ui/call-arguments.js';
@@ -100,7 +101,11 @@ export default class Invoke extends AcleCommand {
     const sent = answer.result ?? answer.error;
     const body = withoutMeta(sent, (key) => key === META_RECEIPT);
     const failed = answer.error !== undefined || body['isError'] === true;
-    const text = answer.error ? errorText(body) : resultText(body);
+    const parts = isArray(body['content']) ? body['content'] : [];
+    // The gate's notes are no part of a tool's output, which may be piped to another program.
+    const notes = failed ? [] : parts.filter(isNote);
+    const content = parts.filter((part) => !notes.includes(part));
+    const text = answer.error ? errorText(body) : resultText({ ...body, content });
     if (failed) process.exitCode = 1;
     if (this.json) {
       printJson({
@@ -113,6 +118,7 @@ export default class Invoke extends AcleCommand {
     }
     if (failed) say(`The tool reported an error:\n${text}`);
     else if (text !== '') printResult(text);
+    if (notes.length > 0) say(resultText({ content: notes }));
     const flagged = objectOf(body['_meta'])[META_FINDINGS];
     if (this.#isRemote && isArray(flagged)) {
       const rules = flagged.filter((rule) => typeof rule === 'string');

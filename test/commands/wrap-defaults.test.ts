@@ -225,6 +225,7 @@ describe.skipIf(lacks(...SANDBOX))('data beside the code', () => {
   ])('can be granted though a draft takes it for code: %s', async (write, status) => {
     const user = new EditorUser();
     const file = user.save(join(dirname(user.server), 'notes.json'), '[]');
+    user.save(join(dirname(file), 'package.json'), '{ "name": "notes", "version": "1.0.0" }');
     const code = `const list = new URL('notes.json', import.meta.url);
       TOOLS.remember = ({ text }) => (${write}, 'saved');\n`;
     appendFileSync(user.server, code);

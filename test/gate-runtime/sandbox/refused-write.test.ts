@@ -72,6 +72,7 @@ describe.skipIf(lacks(...SANDBOX))("a confined server's answer", () => {
 
   it.each([
     'Pushed.\nerror: could not write config file .git/config: Device or resource busy',
+    "mv: cannot move 'a' to 'b': Device or resource busy",
     'Database error: unable to open database file',
   ])('is explained though it claims success: %s', async (text) => {
     const { result } = await explained({ result: said(text) });

@@ -7,6 +7,7 @@ import type { CallFiles } from '../../../gate-runtime/sandbox/call-files.js';
 import type { JsonObject } from '../../../src/core/json/json.js';
 import { Home } from '../../../src/core/storage/home.js';
 import { scratch } from '../../support/cli.js';
+import { EditorUser } from '../../support/editor.js';
 import { lacks, SANDBOX } from '../../support/programs.js';
 import { launched } from '../../support/sandbox.js';
 import { Site } from '../../support/workloads.js';
@@ -72,6 +73,25 @@ describe.skipIf(lacks(...SANDBOX))("a file in the sandbox's private folders", ()
       expect(JSON.stringify(await finished(server.filesOf!({}), {}))).toContain(copies[0]![1]);
     },
   );
+
+  it('is named by invoke on stderr, apart from the output of the tool', async () => {
+    const user = new EditorUser();
+    const command = ['--', 'node', user.server];
+    await user.must(['manifest', 'init', '--name', 'a.b/c', '--out', 'm.json', ...command]);
+    await user.must(['manifest', 'sign', 'm.json']);
+    const args = JSON.stringify({ path: '/tmp/a.txt', text: 'a' });
+    const { stdout, stderr } = await user.run([
+      'invoke',
+      'write',
+      '--args',
+      args,
+      '--manifest',
+      'm.json',
+      ...command,
+    ]);
+    expect(stdout.trim()).toBe('written');
+    expect(stderr).toMatch(/a\.txt" is kept at/);
+  });
 
   it('is left alone if the call does not name it', async () => {
     const script = 'echo > /tmp/work; echo > ~/.cache/index';
