@@ -37,7 +37,12 @@ export class CallRecord {
   readonly request: string;
   readonly #auditKey: string;
 
-  constructor(
+  /** Lets a part start records without holding the receipt key. */
+  static opener(options: RecordOptions): (admitted: Admitted<Serving>) => CallRecord {
+    return (admitted) => new CallRecord(admitted, options);
+  }
+
+  private constructor(
     private readonly admitted: Admitted<Serving>,
     private readonly options: RecordOptions,
   ) {

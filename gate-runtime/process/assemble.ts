@@ -1,7 +1,7 @@
 import { randomId } from '../../src/core/json/digest.js';
 import { digestKey } from '../audit/keyed.js';
 import { Approvals } from '../calls/approvals.js';
-import { Calls, type CallsOptions } from '../calls/calls.js';
+import { Calls } from '../calls/calls.js';
 import { CallRecord } from '../calls/record.js';
 import { Relay, type RelayOptions } from '../calls/relay.js';
 import { Requests } from '../calls/requests.js';
@@ -52,8 +52,7 @@ export function assembleParts(options: AssemblyOptions): GateParts {
   };
   const pool = new Pool({ instances, paths, clock: trust.clock, checkManifest }, relay);
 
-  const openRecord: CallsOptions['openRecord'] = (admitted) =>
-    new CallRecord(admitted, { trust, audit, receiptKey });
+  const openRecord = CallRecord.opener({ trust, audit, receiptKey });
   const calls = new Calls({
     ...serving,
     relay,

@@ -2,7 +2,7 @@ import type { Readable } from 'node:stream';
 
 import { AcleError } from '../../src/core/errors/errors.js';
 import type { Log } from '../../src/core/errors/log.js';
-import { splitLines } from '../../src/core/mcp/lines.js';
+import { splitLines } from '../../src/core/mcp/stdio.js';
 import { printable } from '../../src/core/text/text.js';
 import { SHORTEST_CREDENTIAL } from './credentials.js';
 import type { Redactor } from './redactor.js';

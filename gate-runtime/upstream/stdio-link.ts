@@ -1,6 +1,6 @@
 import { AcleError } from '../../src/core/errors/errors.js';
-import { splitLines } from '../../src/core/mcp/lines.js';
 import { writeMessage } from '../../src/core/mcp/message.js';
+import { splitLines } from '../../src/core/mcp/stdio.js';
 import type { WorkloadProcess } from '../sandbox/process.js';
 import type { Link, LinkEvents } from './link.js';
 import { receive } from './receive.js';

@@ -1,7 +1,7 @@
 import { Flags } from '@oclif/core';
 
 import { type Front, HostConversation, openFront } from '../core/host/conversation.js';
-import { serveStdio } from '../core/mcp/stdio-server.js';
+import { serveStdio } from '../core/mcp/stdio.js';
 import { Home } from '../core/storage/home.js';
 import { AcleCommand } from '../ui/command.js';
 import { gateFlags } from '../ui/flags/gate.js';

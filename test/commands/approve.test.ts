@@ -1,3 +1,5 @@
+import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
+
 import { Client } from '@modelcontextprotocol/sdk/client/index.js';
 import { StdioClientTransport } from '@modelcontextprotocol/sdk/client/stdio.js';
 import { ElicitRequestSchema, type ElicitResult } from '@modelcontextprotocol/sdk/types.js';
@@ -7,6 +9,15 @@ import { Admin } from '../../gate-runtime/process/admin/client.js';
 import { Home } from '../../src/core/storage/home.js';
 import { BIN, Deployment, type GateProcess, policy, until } from '../support/deployment.js';
 import { lacks, SANDBOX } from '../support/programs.js';
+
+function listeningPorts(pid: number) {
+  const held = readdirSync(`/proc/${pid}/fd`).map((fd) => readlinkSync(`/proc/${pid}/fd/${fd}`));
+  return readFileSync(`/proc/${pid}/net/tcp`, 'utf8')
+    .split('\n')
+    .map((line) => line.trim().split(/ +/))
+    .filter((row) => row[3] === '0A' && held.includes(`socket:[${row[9]}]`))
+    .map(([, address]) => parseInt(address.split(':')[1], 16));
+}
 
 describe.skipIf(lacks(...SANDBOX))('approvals', () => {
   let at: Deployment;
@@ -93,6 +104,31 @@ describe.skipIf(lacks(...SANDBOX))('approvals', () => {
     await until(() => /Z call ok .* subject="e\\nve ok" tool=run risk=high .* ms=\d/.test(lines));
     watch.kill('SIGINT');
     expect([(await watch).exitCode, lines.includes('private')]).toEqual([0, false]);
+  });
+
+  test('a gate inside connect has no listener for clients, and is still administered', async () => {
+    const home = at.newHome();
+    await at.must(['manifest', 'accept', 'jobs.json'], home);
+    const config = at.write('inside.yaml', { format: 1, ...at.server, policy: 'policy.yaml' });
+    const connect = at.run(['connect', '--config', config], home);
+    const inside = await Admin.open(await Home.open(home));
+    onTestFinished(() => inside.close());
+    let heard = '';
+    connect.stdout.on('data', (chunk) => (heard += chunk));
+    const params = { name: 'deploy', arguments: { job: 'inside', until: 'never' } };
+    connect.stdin.write(
+      `${JSON.stringify({ jsonrpc: '2.0', id: 1, method: 'tools/call', params })}\n`,
+    );
+
+    const { id, gate: listing } = await until(async () => (await inside.pending())[0]);
+    expect(listeningPorts(connect.pid!)).toEqual([Number(new URL(listing.admin).port)]);
+    await at.must(['approve', id], home);
+    await until(() => at.ran().includes('inside'));
+    expect(JSON.stringify(await inside.status(listing, 0, 10))).toContain('deploy');
+    await at.must(['lease', 'revoke', '--subject', 'local', '--gate', listing.urls[0]], home);
+    await until(() => heard.includes('lease_revoked'));
+    connect.stdin.end();
+    expect((await connect).exitCode).toBe(0);
   });
 
   test('silence denies', async () => {

@@ -6,8 +6,8 @@ import { visit } from 'jsonc-parser';
 
 import { stringifyJson } from '../../src/core/json/json.js';
 import { parseJson, parseOutline } from '../../src/core/json/parse-json.js';
-import { splitLines } from '../../src/core/mcp/lines.js';
 import { MalformedMessage, parseMessage, writeMessage } from '../../src/core/mcp/message.js';
+import { splitLines } from '../../src/core/mcp/stdio.js';
 import { anyNumber, byteMutants, mutants, pieces, target, unlessRefused } from './target.js';
 
 const WORDS = [

@@ -10,7 +10,7 @@ import { HostConversation, openFront } from '../../src/core/host/conversation.js
 import { type HostOptions, openHost } from '../../src/core/host/open.js';
 import { mintToken } from '../../src/core/identity/authority.js';
 import { homeKey } from '../../src/core/identity/keys.js';
-import { serveStdio } from '../../src/core/mcp/stdio-server.js';
+import { serveStdio } from '../../src/core/mcp/stdio.js';
 import { home, type Loose, until } from './script.js';
 
 /* Clients that send exactly the bytes that a test gives them. */

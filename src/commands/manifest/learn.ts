@@ -11,7 +11,7 @@ import { AcleError } from '../../core/errors/errors.js';
 import { compareManifests } from '../../core/manifest/changes.js';
 import { parseManifest } from '../../core/manifest/parse.js';
 import { readManifestFile } from '../../core/manifest/reference.js';
-import { serveStdio } from '../../core/mcp/stdio-server.js';
+import { serveStdio } from '../../core/mcp/stdio.js';
 import { Home } from '../../core/storage/home.js';
 import { askYes, canAsk } from '../../ui/ask.js';
 import { AcleCommand } from '../../ui/command.js';
