@@ -62,7 +62,7 @@ describe.each(Object.keys(FILES) as (keyof typeof FILES)[])('a file of %s', (kin
   test.each<[string, string | Buffer]>([
     ['a BOM and CRLF', `\ufeff${crlf(text)}`],
     ["PowerShell's UTF-16", Buffer.from(`\ufeff${crlf(text)}`, 'utf16le')],
-    ['big-endian UTF-16 and no BOM', Buffer.from(text, 'utf16le').swap16()],
+    ['big-endian UTF-16', Buffer.from(`\ufeff${text}`, 'utf16le').swap16()],
   ])('with %s reads as the clean one, and is left as it is', async (_, content) => {
     const clean = await readAs(kind, text);
     expect(await readAs(kind, content)).toEqual(clean);
@@ -71,6 +71,7 @@ describe.each(Object.keys(FILES) as (keyof typeof FILES)[])('a file of %s', (kin
 
   test.each<[string, string | Buffer]>([
     ['Save it as UTF-8', Buffer.from(text, 'latin1')],
+    ['no byte order mark', Buffer.from(text.replace(/[^\0-~]/g, 'e'), 'utf16le')],
     ['Markdown fence', `\`\`\`\n${text}\`\`\`\n`],
     ['no-break', text.replace(': ', ':\u00a0')],
   ])('that is spoilt says "%s"', async (words, content) => {

@@ -2,7 +2,7 @@ import { type Static, Type } from '@sinclair/typebox';
 
 import { isNewer } from '../../src/core/config/format-version.js';
 import { TokenKind } from '../../src/core/identity/jws.js';
-import { isObject, type JsonObject } from '../../src/core/json/json.js';
+import { isObject, type JsonObject, textOf } from '../../src/core/json/json.js';
 import { Digest } from '../../src/core/json/shape.js';
 
 /** Of a chain's first entry, which speaks for all of them, and of each checkpoint. */
@@ -72,12 +72,6 @@ export function opensNewer(line: Buffer): boolean {
   } catch {
     return false;
   }
-}
-
-/** A member of an entry, if it is text. */
-export function textOf(entry: JsonObject, name: string): string | undefined {
-  const value = entry[name];
-  return typeof value === 'string' ? value : undefined;
 }
 
 function isEntry(value: unknown): value is Entry {

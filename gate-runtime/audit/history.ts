@@ -1,5 +1,5 @@
+import { textOf } from '../../src/core/json/json.js';
 import { type ChainFiles, listChains, startOf } from './files.js';
-import { textOf } from './format.js';
 import { openChains } from './markers.js';
 import { type ChainEntry, readChain } from './read.js';
 

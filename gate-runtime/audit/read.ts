@@ -1,7 +1,8 @@
 import { newerError } from '../../src/core/config/format-version.js';
+import { textOf } from '../../src/core/json/json.js';
 import type { Home } from '../../src/core/storage/home.js';
 import { auditFolder, type ChainFiles, linesOf, listChains } from './files.js';
-import { type Entry, opensNewer, parseEntry, textOf } from './format.js';
+import { type Entry, opensNewer, parseEntry } from './format.js';
 
 export type ChainEntry = Entry & { readonly chain: string };
 

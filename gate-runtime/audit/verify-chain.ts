@@ -2,7 +2,7 @@ import { AcleError } from '../../src/core/errors/errors.js';
 import type { KeySet } from '../../src/core/identity/jws.js';
 import type { SigningKey } from '../../src/core/identity/keys.js';
 import { digestBytes } from '../../src/core/json/digest.js';
-import { objectOf } from '../../src/core/json/json.js';
+import { objectOf, textOf } from '../../src/core/json/json.js';
 import { type ChainFiles, type Line, linesOf } from './files.js';
 import {
   CHECKPOINT,
@@ -13,7 +13,6 @@ import {
   opensNewer,
   parseEntry,
   type Place,
-  textOf,
 } from './format.js';
 import { checkMac, type MacCheck } from './keyed.js';
 

@@ -7,7 +7,7 @@ import { deriveSecret } from '../../src/core/identity/derived-secret.js';
 import type { SigningKey } from '../../src/core/identity/keys.js';
 import { type JsonObject, objectOf, stringifyJson } from '../../src/core/json/json.js';
 import { parseJson } from '../../src/core/json/parse-json.js';
-import type { Decision, SharedApprovals } from '../../src/core/ledger/approvals.js';
+import type { Decision, SharedApprovals } from '../../src/core/ledger/redis/approvals.js';
 
 const POLL_MS = 250;
 const SEALED = { alg: 'dir', enc: 'A256GCM' };

@@ -11,7 +11,7 @@ import type { Log } from '../../src/core/errors/log.js';
 import { listen, parseListenAddress } from '../../src/core/http/listen.js';
 import type { SigningKey } from '../../src/core/identity/keys.js';
 import { digestJson, randomId } from '../../src/core/json/digest.js';
-import type { Ledger } from '../../src/core/ledger/ledger.js';
+import type { RedisLedger } from '../../src/core/ledger/redis/ledger.js';
 import { Limits } from '../../src/core/mcp/limits.js';
 import { printable } from '../../src/core/text/text.js';
 import { FleetApprovals } from './approvals.js';
@@ -33,7 +33,7 @@ export class Replica implements FleetMember {
   #timer: NodeJS.Timeout | undefined;
 
   constructor(
-    private readonly boards: Pick<Ledger, 'approvals' | 'replicas'>,
+    private readonly boards: Pick<RedisLedger, 'approvals' | 'replicas'>,
     private readonly key: SigningKey,
     private readonly log: Log,
   ) {

@@ -14,7 +14,7 @@ import type { Outlet } from '../../src/core/mcp/conversation.js';
 import type { Limits } from '../../src/core/mcp/limits.js';
 import type { Answer, Notification, Request, RequestId } from '../../src/core/mcp/message.js';
 import type { ClientProfile } from '../../src/core/mcp/revision.js';
-import type { GuardMode } from '../../src/core/policy/assurance.js';
+import type { GuardMode } from '../../src/core/policy/boundary.js';
 import type { ServerFolders } from '../../src/core/policy/path-bound.js';
 import { guardModes, relaxedGuards, tracesFiles } from '../../src/core/policy/settings.js';
 import type { AuditLog } from '../audit/chain.js';

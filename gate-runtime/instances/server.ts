@@ -4,7 +4,7 @@ import type { KeySet } from '../../src/core/identity/jws.js';
 import type { ClientCredentials } from '../../src/core/mcp/http/client.js';
 import type { InputSchemas } from '../../src/core/mcp/http/headers.js';
 import type { Limits } from '../../src/core/mcp/limits.js';
-import type { Confinement } from '../../src/core/policy/assurance.js';
+import type { Confinement } from '../../src/core/policy/boundary.js';
 import type { EgressGuard, EgressOptions } from '../guards/egress/guard.js';
 import type { Inspector, InspectorOptions } from '../guards/inspect/inspector.js';
 import type { Launch } from '../sandbox/launch.js';

@@ -1,6 +1,5 @@
 import type { Log } from '../../src/core/errors/log.js';
 import { randomId } from '../../src/core/json/digest.js';
-import { openLedger } from '../../src/core/ledger/open.js';
 import { type Handler, type Listener, openListener } from '../../src/core/mcp/http/listener.js';
 import { DEFAULT_LIMITS } from '../../src/core/mcp/limits.js';
 import { VERSION } from '../../src/core/platform/package.js';
@@ -10,6 +9,7 @@ import { checkEncrypted, urlsOf } from './addresses.js';
 import { serveAdmin } from './admin/server.js';
 import { peerAddress, replicaFor } from './fleet.js';
 import { Health } from './health.js';
+import { openLedger } from './ledger.js';
 import { type GateProcess, Lifecycle } from './lifecycle.js';
 import type { Served, Shared } from './served.js';
 import { Servers } from './servers.js';

@@ -1,5 +1,5 @@
 import { asAcleError } from '../../src/core/errors/errors.js';
-import type { Confinement } from '../../src/core/policy/assurance.js';
+import type { Confinement } from '../../src/core/policy/boundary.js';
 import { type Findings, probeSandbox } from './probe.js';
 import { installAdvice, NEEDS_LINUX, type Program, Programs } from './programs.js';
 

@@ -2,7 +2,7 @@ import type { Socket } from 'node:net';
 import type { Readable, Writable } from 'node:stream';
 
 import type { JsonObject } from '../../src/core/json/json.js';
-import type { Confinement } from '../../src/core/policy/assurance.js';
+import type { Confinement } from '../../src/core/policy/boundary.js';
 import type { CallFiles } from './call-files.js';
 
 /** A launched server and everything it started. It never outlives the gate's process. */

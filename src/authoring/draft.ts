@@ -11,12 +11,11 @@ import { type Log, silentLog, withoutRepeats } from '../core/errors/log.js';
 import { objectOf } from '../core/json/json.js';
 import { draftManifest } from '../core/manifest/draft.js';
 import { normaliseEndpoint } from '../core/manifest/endpoint.js';
-import type { DeclaredWorkload, Manifest } from '../core/manifest/format.js';
+import type { DeclaredWorkload, Manifest, Risk } from '../core/manifest/format.js';
 import { inheritTerms } from '../core/manifest/inherit.js';
 import { bindPaths } from '../core/manifest/paths.js';
-import { bundlePathOf } from '../core/manifest/reference.js';
-import type { Risk } from '../core/manifest/risk.js';
 import { DEFAULT_LIMITS } from '../core/mcp/limits.js';
+import { bundlePathOf } from '../core/signing/bundle.js';
 import type { Home } from '../core/storage/home.js';
 import { captureListings } from './capture.js';
 

@@ -6,12 +6,12 @@ import { join } from 'node:path';
 
 import { silentLog } from '../../src/core/errors/log.js';
 import { generateKey } from '../../src/core/identity/keys.js';
-import { attestWithKey } from '../../src/core/manifest/sign.js';
 import { RegistryClient } from '../../src/core/registry/client.js';
 import { Intake } from '../../src/core/registry/intake.js';
 import { pullManifest } from '../../src/core/registry/pull.js';
 import { searchRegistry } from '../../src/core/registry/search.js';
 import { RegistryStore } from '../../src/core/registry/store.js';
+import { attestWithKey } from '../../src/core/signing/attest.js';
 import { MANIFEST_PREDICATE } from '../../src/core/signing/bundle.js';
 import { Home } from '../../src/core/storage/home.js';
 import { serveRegistry } from '../../src/services/registry/server.js';

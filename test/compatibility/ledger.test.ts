@@ -3,8 +3,8 @@ import { join } from 'node:path';
 
 import { describe, expect, onTestFinished, test } from 'vitest';
 
+import { openLedger } from '../../gate-runtime/process/ledger.js';
 import type { Ledger } from '../../src/core/ledger/ledger.js';
-import { openLedger } from '../../src/core/ledger/open.js';
 import { loadPolicy } from '../../src/core/policy/load.js';
 import { Home } from '../../src/core/storage/home.js';
 import { scratch } from '../support/cli.js';
@@ -50,14 +50,8 @@ async function expectNotices({ approvals, replicas }: Ledger) {
   expect(await replicas.list()).toEqual([{ id: 'r', url: 'https://replica.test:8444' }]);
 }
 
-test('a ledger of format 1 holds its state', async () => {
-  await expectState(await open('ledger/format-1.db'));
-});
-
-test('a ledger of format 2 holds its notices too', async () => {
-  const ledger = await open('ledger/format-2.db');
-  await expectState(ledger);
-  await expectNotices(ledger);
+test('a ledger of format 2 holds its state', async () => {
+  await expectState(await open('ledger/format-2.db'));
 });
 
 describe.skipIf(lacks('redis-server'))("Redis's keys", () => {

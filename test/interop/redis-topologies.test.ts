@@ -2,8 +2,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 
+import { openLedger } from '../../gate-runtime/process/ledger.js';
 import { silentLog } from '../../src/core/errors/log.js';
-import { openLedger } from '../../src/core/ledger/open.js';
 import { RedisLedger } from '../../src/core/ledger/redis/ledger.js';
 import { Home } from '../../src/core/storage/home.js';
 import { ledgerContract } from '../core/ledger/contract.js';

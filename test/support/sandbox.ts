@@ -13,7 +13,7 @@ import {
 } from '../../gate-runtime/guards/egress/guard.js';
 import { type Launch, launchWorkload } from '../../gate-runtime/sandbox/launch.js';
 import type { Workload } from '../../gate-runtime/workload/workload.js';
-import type { GuardMode } from '../../src/core/policy/assurance.js';
+import type { GuardMode } from '../../src/core/policy/boundary.js';
 import { Home } from '../../src/core/storage/home.js';
 import { ROOT, scratch } from './cli.js';
 

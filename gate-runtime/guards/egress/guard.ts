@@ -5,7 +5,7 @@ import { LRUCache } from 'lru-cache';
 
 import type { Log } from '../../../src/core/errors/log.js';
 import { splitEndpoint } from '../../../src/core/manifest/endpoint.js';
-import type { GuardMode } from '../../../src/core/policy/assurance.js';
+import type { GuardMode } from '../../../src/core/policy/boundary.js';
 import { printable } from '../../../src/core/text/text.js';
 import { joinEndpoint } from './address.js';
 import { decide, grantsOf, mentions, patternsOf } from './decide.js';

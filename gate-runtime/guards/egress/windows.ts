@@ -1,4 +1,4 @@
-import type { GuardMode } from '../../../src/core/policy/assurance.js';
+import type { GuardMode } from '../../../src/core/policy/boundary.js';
 import { decide, type Grant, grantsOf, type Terms } from './decide.js';
 import { type Attempt, AttemptSet } from './journal.js';
 

@@ -1,6 +1,6 @@
-import { isNumber } from '../../../src/core/json/exact-number.js';
 import {
   isArray,
+  isNumber,
   isObject,
   type Json,
   type JsonObject,

@@ -1,8 +1,8 @@
 import { constants, inflateRawSync } from 'node:zlib';
 
 import { systemCode } from '../../../src/core/errors/errors.js';
+import { unescaped } from '../../../src/core/scan/escapes.js';
 import { tooLarge } from './breach.js';
-import { unescaped } from './unescape.js';
 
 const DEPTH = 3;
 /** All readings of one request together may be this many times the limit. */
@@ -29,7 +29,7 @@ export function asBytes(text: string): string {
 }
 
 /**
- * The bytes, and what they decode to under URL and JSON escapes, base64, hex and gzip, three deep.
+ * The bytes, and what they decode to under URL, JSON and HTML escapes, base64, hex and gzip, three deep.
  * @throws {Breach} if a gzip stream unpacks past `limit`, or there is too much to read
  */
 export function* readingsOf(bytes: Buffer, limit: number): Generator<Buffer> {

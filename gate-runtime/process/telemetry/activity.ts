@@ -1,7 +1,6 @@
 import { LRUCache } from 'lru-cache';
 
-import { isArray, type JsonObject } from '../../../src/core/json/json.js';
-import { textOf } from '../../audit/format.js';
+import { isArray, type JsonObject, textOf } from '../../../src/core/json/json.js';
 
 const KEPT = 2000;
 const LATENCIES = 500;

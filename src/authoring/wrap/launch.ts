@@ -7,7 +7,7 @@ import { loadManifest } from '../../core/manifest/load.js';
 import { formatManifest } from '../../core/manifest/parse.js';
 import { bindPaths } from '../../core/manifest/paths.js';
 import { grantsOf } from '../../core/manifest/permissions.js';
-import { bundlePathOf } from '../../core/manifest/reference.js';
+import { bundlePathOf } from '../../core/signing/bundle.js';
 import { Home } from '../../core/storage/home.js';
 import { withLock } from '../../core/storage/lock.js';
 import { codeOf, requireDataGranted } from './data-beside-code.js';

@@ -3,7 +3,7 @@ import { Args } from '@oclif/core';
 import { describePolicy } from '../../core/attestation/appraisal.js';
 import { stringifyJson } from '../../core/json/json.js';
 import type { LeaseClaims } from '../../core/lease/lease.js';
-import { MANY_CALLS } from '../../core/policy/narrow.js';
+import { MANY_CALLS } from '../../core/policy/boundary.js';
 import { printable } from '../../core/text/text.js';
 import { AcleCommand } from '../../ui/command.js';
 import { readLeaseFile } from '../../ui/lease-file.js';

@@ -1,8 +1,8 @@
 import { Args, Flags } from '@oclif/core';
 
+import { openLedger } from '../../../gate-runtime/process/ledger.js';
 import { AcleError } from '../../core/errors/errors.js';
 import type { RecordedReset } from '../../core/ledger/ledger.js';
-import { openLedger } from '../../core/ledger/open.js';
 import { Home } from '../../core/storage/home.js';
 import { quote } from '../../core/text/text.js';
 import { AcleCommand } from '../../ui/command.js';

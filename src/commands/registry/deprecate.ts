@@ -1,4 +1,4 @@
-import { WithdrawCommand } from '../../ui/withdraw-command.js';
+import { WithdrawCommand } from '../../ui/flags/withdraw.js';
 
 export default class Deprecate extends WithdrawCommand {
   static override summary = 'Deprecate a published version. Gates warn, and keep running it.';

@@ -4,15 +4,11 @@ import { Args, Flags } from '@oclif/core';
 
 import { readUserFile } from '../../core/config/user-file.js';
 import { AcleError } from '../../core/errors/errors.js';
-import {
-  bundlePathOf,
-  describeRelease,
-  type Signed,
-  splitRelease,
-} from '../../core/manifest/reference.js';
+import { describeRelease, splitRelease } from '../../core/manifest/reference.js';
 import { RegistryClient } from '../../core/registry/client.js';
 import { OFFICIAL_META } from '../../core/registry/entry.js';
 import { pullManifest } from '../../core/registry/pull.js';
+import { bundlePathOf, type Signed } from '../../core/signing/bundle.js';
 import { describeSigner } from '../../core/signing/signer.js';
 import { Home } from '../../core/storage/home.js';
 import { replaceFile } from '../../core/storage/write-file.js';

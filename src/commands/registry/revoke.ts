@@ -1,4 +1,4 @@
-import { WithdrawCommand } from '../../ui/withdraw-command.js';
+import { WithdrawCommand } from '../../ui/flags/withdraw.js';
 
 export default class Revoke extends WithdrawCommand {
   static override summary =

@@ -4,7 +4,7 @@ import { describePolicy } from '../attestation/appraisal.js';
 import { AcleError, type ErrorCode } from '../errors/errors.js';
 import type { KeySet } from '../identity/jws.js';
 import type { Principal } from '../identity/principal.js';
-import { LEASE, type Lease, leaseIssuerName } from '../lease/lease.js';
+import { LEASE, type Lease, ISSUER_PREFIX } from '../lease/lease.js';
 import type { LeaseFacts } from '../ledger/ledger.js';
 import { quote } from '../text/text.js';
 import type { Trust } from './context.js';
@@ -58,11 +58,11 @@ function verifyLease(jws: string, issuerKeys: KeySet): Lease {
   verified.set(issuerKeys, cache);
   const known = cache.get(jws);
   // A separate Issuer's key can be unpinned while the gate runs.
-  if (known && issuerKeys.get(known.claims.iss.slice(leaseIssuerName('').length))) return known;
+  if (known && issuerKeys.get(known.claims.iss.slice(ISSUER_PREFIX.length))) return known;
 
   const lease = { jws, claims: LEASE.verify(jws, issuerKeys) };
   const { kid } = LEASE.header(jws);
-  if (typeof kid !== 'string' || lease.claims.iss !== leaseIssuerName(kid)) {
+  if (typeof kid !== 'string' || lease.claims.iss !== ISSUER_PREFIX + kid) {
     throw refuse('lease_invalid', 'names an unknown Issuer');
   }
   if (lease.claims.boundary.calls > 1) cache.set(jws, lease);

@@ -4,7 +4,7 @@ import type { TokenAuthority } from '../identity/access-token.js';
 import type { KeySet } from '../identity/jws.js';
 import type { SigningKey } from '../identity/keys.js';
 import { randomId } from '../json/digest.js';
-import { LEASE, leaseIssuerName } from '../lease/lease.js';
+import { LEASE, ISSUER_PREFIX } from '../lease/lease.js';
 import { Application, type Issuer } from '../lease/request.js';
 import type { VerifiedManifest } from '../manifest/load.js';
 import type { Clock } from '../platform/clock.js';
@@ -59,7 +59,7 @@ export class LocalIssuer implements Issuer {
     return LEASE.sign(
       {
         format: 1,
-        iss: leaseIssuerName(key.id),
+        iss: ISSUER_PREFIX + key.id,
         sub: principal.subject,
         sub_iss: principal.issuer,
         aud: audience,

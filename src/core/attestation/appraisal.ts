@@ -4,8 +4,13 @@ import { AcleError } from '../errors/errors.js';
 import { type KeySet, TokenKind } from '../identity/jws.js';
 import { digestBytes, digestJson } from '../json/digest.js';
 import { closed, oneOf } from '../json/shape.js';
-import { confinementMeets, EvidenceKind, evidenceMeets } from '../policy/assurance.js';
-import { type Boundary, PolicyRef } from '../policy/boundary.js';
+import {
+  type Boundary,
+  confinementMeets,
+  EvidenceKind,
+  evidenceMeets,
+  PolicyRef,
+} from '../policy/boundary.js';
 import { WorkloadClaims } from './evidence.js';
 
 /** The paper's equation 4. */

@@ -6,7 +6,7 @@ import type { SigningKey } from '../identity/keys.js';
 import { digestJson } from '../json/digest.js';
 import type { Json } from '../json/json.js';
 import { AnyJson, closed, Digest, oneOf } from '../json/shape.js';
-import { Confinement, type EvidenceKind } from '../policy/assurance.js';
+import { Confinement, type EvidenceKind } from '../policy/boundary.js';
 
 export const Isolation = oneOf(['shared', 'per-tool', 'per-call']);
 export type Isolation = Static<typeof Isolation>;

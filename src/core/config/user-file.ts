@@ -1,9 +1,11 @@
 import { readFile } from 'node:fs/promises';
 
+import { getBOMEncoding } from '@exodus/bytes/encoding-lite.js';
+
 import { AcleError, type ErrorCode, messageOf, systemCode } from '../errors/errors.js';
 import type { Json } from '../json/json.js';
 import { parseJson, RefusedJson } from '../json/parse-json.js';
-import { jsonSlip } from './syntax-hints.js';
+import { jsonHint } from './syntax-hints.js';
 
 const REASONS: Readonly<Record<string, string>> = {
   ENOENT: 'there is no such file or folder',
@@ -30,14 +32,10 @@ export async function readUserFile(path: string, what: string, nextStep?: string
   }
 }
 
-/** Text as editors and PowerShell save it: UTF-8 or UTF-16, with or without a byte order mark. */
+/** UTF-8, or whatever a byte order mark says. */
 export function decodeText(bytes: Uint8Array, source: string): string {
-  const [first, second] = bytes;
-  let encoding = 'utf-8';
-  if ((first === 0xff && second === 0xfe) || (first !== 0 && second === 0)) encoding = 'utf-16le';
-  if ((first === 0xfe && second === 0xff) || (first === 0 && second !== 0)) encoding = 'utf-16be';
   try {
-    return new TextDecoder(encoding, { fatal: true }).decode(bytes);
+    return new TextDecoder(getBOMEncoding(bytes) ?? 'utf-8', { fatal: true }).decode(bytes);
   } catch {
     throw new AcleError('input_invalid', `${source} is not UTF-8 text. Save it as UTF-8.`);
   }
@@ -83,5 +81,5 @@ async function locateError(text: string): Promise<{ offset: number; message: str
     // Nesting overflowed the stack; the first error found so far still stands.
   }
   const { offset, message } = found[0] ?? { offset: 0, message: 'not valid JSON' };
-  return { offset, message: jsonSlip(text, offset) ?? message };
+  return { offset, message: jsonHint(text, offset) ?? message };
 }

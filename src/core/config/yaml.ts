@@ -9,7 +9,7 @@ import type { Shape } from '../json/shape.js';
 import { printable } from '../text/text.js';
 import { requireShape } from './faults.js';
 import { formatOf } from './format-version.js';
-import { yamlSlip } from './syntax-hints.js';
+import { yamlHint } from './syntax-hints.js';
 import { placeOf, readUserText } from './user-file.js';
 
 export interface YamlFile<T> {
@@ -41,13 +41,16 @@ export async function readYaml<T extends TSchema>(
   const document = yaml.parseDocument(text, { ...options, stringKeys: true });
   const [error] = [...document.errors, ...document.warnings];
   if (error) {
-    const cause = yamlSlip(text, error.pos[0]) ?? causeOf(error);
+    const cause = yamlHint(text, error.pos[0]) ?? causeOf(error);
     throw refuse(error.pos[0], `${cause}. Correct the YAML there.`);
   }
   if (textAt) keepAsTyped(yaml, document, document.contents, '', textAt);
   const value = toJson(yaml, document, refuse);
   if (value === null) throw refuse(0, `The file is empty. Write the ${what} in it.`);
-  if (!isObject(value)) throw refuse(0, `This is no ${what}. It must be a map of keys to values.`);
+  if (!isObject(value)) {
+    const cause = yamlHint(text, 0) ?? 'it must be a map of keys to values';
+    throw refuse(0, `This is no ${what}: ${cause}.`);
+  }
   const { format } = value;
   const locate = (pointer: string): string =>
     `${path}:${placeOf(text, offsetOf(yaml, document, pointer))}`;

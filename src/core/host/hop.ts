@@ -1,8 +1,7 @@
 import { AcleError } from '../errors/errors.js';
 import { coversEndpoint } from '../manifest/endpoint.js';
 import type { Manifest } from '../manifest/format.js';
-import type { Boundary } from '../policy/boundary.js';
-import { narrow } from '../policy/narrow.js';
+import { type Boundary, narrow } from '../policy/boundary.js';
 
 const RULE = 'the gate in front of this one';
 

@@ -15,10 +15,6 @@ export class ExactNumber {
 
 export type JsonNumber = number | ExactNumber;
 
-export function isNumber(value: unknown): value is JsonNumber {
-  return typeof value === 'number' || value instanceof ExactNumber;
-}
-
 /** The nearest double. Never compare it with a limit; use {@link compareNumbers}. */
 export function toDouble(value: JsonNumber): number {
   return typeof value === 'number' ? value : Number(value.text);

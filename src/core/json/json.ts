@@ -1,4 +1,4 @@
-import { canonicalNumber, ExactNumber } from './exact-number.js';
+import { canonicalNumber, ExactNumber, type JsonNumber } from './exact-number.js';
 
 export type Json = null | boolean | number | string | ExactNumber | readonly Json[] | JsonObject;
 
@@ -78,4 +78,14 @@ function writeExactly(value: Json, step: string, line: string): string {
         .map((key) => JSON.stringify(key) + colon + writeExactly(value[key] ?? null, step, inner));
   const body = parts.length === 0 ? '' : inner + parts.join(`,${inner}`) + line;
   return isArray(value) ? `[${body}]` : `{${body}}`;
+}
+
+/** A member of an object, if it is text. */
+export function textOf(object: JsonObject, name: string): string | undefined {
+  const value = object[name];
+  return typeof value === 'string' ? value : undefined;
+}
+
+export function isNumber(value: unknown): value is JsonNumber {
+  return typeof value === 'number' || value instanceof ExactNumber;
 }

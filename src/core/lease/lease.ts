@@ -38,6 +38,5 @@ export interface Lease {
   readonly claims: LeaseClaims;
 }
 
-export function leaseIssuerName(keyId: string): string {
-  return `urn:acle:issuer:${keyId}`;
-}
+/** A lease's `iss` is this, and then the id of the Issuer's key. */
+export const ISSUER_PREFIX = 'urn:acle:issuer:';

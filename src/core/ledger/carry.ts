@@ -3,12 +3,12 @@ import { join } from 'node:path';
 
 import type { Home } from '../storage/home.js';
 import { withLock } from '../storage/lock.js';
-import { Database } from '../storage/sqlite.js';
+import type { Database } from '../storage/sqlite.js';
 import type { Spend } from './budgets.js';
+import { fieldOf, groupIn, nameIn, policyGroup, type Scope, spendField } from './fields.js';
 import type { RecordedReset, Revocation } from './ledger.js';
-import { fieldOf, groupIn, nameIn, policyGroup, type Scope, spendField } from './redis/fields.js';
-import { Mirror, type Row } from './redis/mirror.js';
-import { MIGRATIONS, Tables } from './tables.js';
+import { Mirror, type Row } from './mirror.js';
+import { openLedgerFile, Tables } from './tables.js';
 
 /*
  * A home that moves to a fleet's ledger, or back to its own, keeps what was spent, what was revoked
@@ -35,7 +35,7 @@ export async function carryToFleet(home: Home, fleet: Destination, now: number):
   if (!existsSync(path)) return;
   const { mirror } = fleet;
   await withLock(path, async () => {
-    const database = await Database.open(path, MIGRATIONS);
+    const database = await openLedgerFile(path);
     try {
       const rows = newRows(standingOf(database), new Map(mirror.all()), mirror);
       for (const page of pagesOf(rows)) {

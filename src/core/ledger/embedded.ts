@@ -6,8 +6,7 @@ import type { Clock } from '../platform/clock.js';
 import { isChange } from '../policy/boundary.js';
 import { BUILT_IN } from '../policy/policy.js';
 import type { Home } from '../storage/home.js';
-import { Database } from '../storage/sqlite.js';
-import { SharedApprovals } from './approvals.js';
+import type { Database } from '../storage/sqlite.js';
 import { checkCharge, checkLeaseUse, type Spend, spendsOf } from './budgets.js';
 import type { FormerFleet } from './carry.js';
 import type {
@@ -19,10 +18,8 @@ import type {
   Revocation,
   Seen,
 } from './ledger.js';
-import { Replicas } from './replicas.js';
 import { covers, revocationsFor } from './revocations.js';
-import { SqliteBoard } from './sqlite-board.js';
-import { type KeyedRun, MIGRATIONS, Tables } from './tables.js';
+import { type KeyedRun, openLedgerFile, Tables } from './tables.js';
 import { CAPACITY, UseCounts } from './use-counts.js';
 import { isNewest, versionToReset } from './versions.js';
 import {
@@ -45,7 +42,7 @@ export async function openEmbeddedLedger(
   capacity: number = CAPACITY,
 ): Promise<Ledger> {
   const folder = await home.folder('ledger');
-  const database = await Database.open(join(folder, 'ledger.db'), MIGRATIONS);
+  const database = await openLedgerFile(join(folder, 'ledger.db'));
   const fleets: FormerFleet[] = [];
   try {
     for (const file of await readdir(folder)) {
@@ -62,8 +59,6 @@ export async function openEmbeddedLedger(
 
 /* eslint-disable @typescript-eslint/require-await -- Never yielding is what makes each atomic. */
 class EmbeddedLedger implements Ledger {
-  readonly approvals: SharedApprovals;
-  readonly replicas: Replicas;
   readonly #tables: Tables;
   readonly #proofs: UseCounts;
   readonly #leases: UseCounts;
@@ -74,9 +69,6 @@ class EmbeddedLedger implements Ledger {
     private readonly clock: Clock,
     capacity: number,
   ) {
-    const board = new SqliteBoard(database, clock);
-    this.approvals = new SharedApprovals(board);
-    this.replicas = new Replicas(board, clock);
     this.#tables = new Tables(database);
     this.#proofs = new UseCounts('proofs', capacity, clock);
     this.#leases = new UseCounts('leases', capacity, clock);

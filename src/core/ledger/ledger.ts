@@ -1,6 +1,4 @@
 import type { Boundary } from '../policy/boundary.js';
-import type { SharedApprovals } from './approvals.js';
-import type { Replicas } from './replicas.js';
 
 /** What one call asks to use up. */
 export interface Claim {
@@ -53,9 +51,6 @@ export type RecordedReset = PolicyReset & { readonly from: number; readonly at: 
 
 /** All state that admission reads or uses up. Times are milliseconds since the epoch. */
 export interface Ledger {
-  readonly approvals: SharedApprovals;
-  readonly replicas: Replicas;
-
   /**
    * Marks a proof as used until `expiresAt`, in one step. False if it already was, or may have
    * been: it was made (`madeAt`) before the ledger lost its data.

@@ -1,11 +1,12 @@
-import type { Database } from '../storage/sqlite.js';
+import { Database } from '../storage/sqlite.js';
 import type { Spend } from './budgets.js';
 import type { Claim, RecordedReset, Revocation, Seen } from './ledger.js';
 import { MAX_PER_PRINCIPAL, noRoom } from './room.js';
 import type { Run } from './workflows.js';
 
-export const MIGRATIONS = [
-  `CREATE TABLE spends (
+/** The first format that was released. */
+const FORMAT = 2;
+const SCHEMA = `CREATE TABLE spends (
      server TEXT, principal TEXT, key TEXT, expiresAt INTEGER, amount INTEGER NOT NULL,
      PRIMARY KEY (server, principal, key, expiresAt)) STRICT, WITHOUT ROWID;
    CREATE INDEX spends_expiry ON spends (expiresAt);
@@ -22,11 +23,11 @@ export const MIGRATIONS = [
    CREATE TABLE policies (
      server TEXT, owner TEXT, id TEXT, version INTEGER NOT NULL,
      PRIMARY KEY (server, owner, id)) STRICT, WITHOUT ROWID;
-   CREATE TABLE resets (server TEXT NOT NULL, reset TEXT NOT NULL) STRICT;`,
-  `CREATE TABLE notices (
-     board TEXT, id TEXT, expiresAt INTEGER NOT NULL, body TEXT NOT NULL, answer TEXT,
-     PRIMARY KEY (board, id)) STRICT, WITHOUT ROWID;`,
-];
+   CREATE TABLE resets (server TEXT NOT NULL, reset TEXT NOT NULL) STRICT;`;
+
+export function openLedgerFile(path: string): Promise<Database> {
+  return Database.open(path, [SCHEMA], FORMAT);
+}
 
 export interface KeyedRun {
   readonly key: string;

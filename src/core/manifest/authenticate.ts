@@ -7,12 +7,12 @@ import {
   isSignedBy,
   MANIFEST_PREDICATE,
   type Signature,
+  type Signed,
 } from '../signing/bundle.js';
 import { type Anchor, describeSigner, keyAnchor, type Signer } from '../signing/signer.js';
 import type { Home } from '../storage/home.js';
 import type { Manifest } from './format.js';
 import { parseManifest } from './parse.js';
-import type { Signed } from './reference.js';
 import { acceptedRepositories, inNamespace, type TrustedSigner, trustedSigners } from './trust.js';
 
 /** A manifest whose signature is intact, from a signer who may be anyone. */

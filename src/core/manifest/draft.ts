@@ -1,7 +1,13 @@
 import { AcleError } from '../errors/errors.js';
 import { type JsonObject, objectOf, own, sameJson } from '../json/json.js';
-import type { DeclaredWorkload, Manifest, Pinned, ToolProfile } from './format.js';
-import { higherRisk, type Risk } from './risk.js';
+import {
+  type DeclaredWorkload,
+  type Manifest,
+  type Pinned,
+  type Risk,
+  type ToolProfile,
+} from './format.js';
+import { higherRisk } from './profile.js';
 
 /** What a server listed in one protocol era, to a client with one set of capabilities. */
 export interface Listing {

@@ -2,7 +2,11 @@ import { type Static, type TArray, type TOptional, type TString, Type } from '@s
 
 import type { JsonObject } from '../json/json.js';
 import { AnyObject, closed, Digest, mapOf, oneOf } from '../json/shape.js';
-import { Risk } from './risk.js';
+
+export const RISKS = ['low', 'medium', 'high'] as const;
+
+export const Risk = oneOf(RISKS, 'How much authority and how fresh an appraisal a call needs.');
+export type Risk = (typeof RISKS)[number];
 
 function list(description: string): TOptional<TArray<TString>> {
   return Type.Optional(Type.Array(Type.String({ minLength: 1 }), { description }));

@@ -1,5 +1,12 @@
-import { isNumber } from '../json/exact-number.js';
-import { isArray, isObject, type Json, type JsonObject, objectOf, own } from '../json/json.js';
+import {
+  isArray,
+  isNumber,
+  isObject,
+  type Json,
+  type JsonObject,
+  objectOf,
+  own,
+} from '../json/json.js';
 import type { SchemaNode } from '../schema/graph.js';
 import type { Validator } from '../schema/validator.js';
 import { compile, outputFault, readsAsName } from './tool-schemas.js';

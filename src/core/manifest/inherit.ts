@@ -1,6 +1,6 @@
 import { own } from '../json/json.js';
-import type { Manifest, ToolProfile } from './format.js';
-import { higherRisk, type Risk } from './risk.js';
+import { type Manifest, type Risk, type ToolProfile } from './format.js';
+import { higherRisk } from './profile.js';
 
 /**
  * The draft for a gate in front of another gate starts from what that gate's manifest declares.

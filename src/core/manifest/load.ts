@@ -1,12 +1,13 @@
 import { AcleError } from '../errors/errors.js';
 import type { JsonObject } from '../json/json.js';
+import type { Signed } from '../signing/bundle.js';
 import { describeSigner, keyAnchor, keylessSigner, parsePublicKey } from '../signing/signer.js';
 import type { Home } from '../storage/home.js';
 import { shellWord } from '../text/shell-word.js';
 import { quote } from '../text/text.js';
 import { authenticate, authenticateAs, type Intact } from './authenticate.js';
 import type { Manifest } from './format.js';
-import { describeRelease, readSigned, type Release, type Signed } from './reference.js';
+import { describeRelease, readSigned, type Release } from './reference.js';
 import { accepted, revocations } from './store.js';
 
 const VERIFIED = Symbol('verified');

@@ -3,28 +3,15 @@ import { resolve } from 'node:path';
 
 import { readUserFile, readUserText } from '../config/user-file.js';
 import { AcleError } from '../errors/errors.js';
+import { bundlePathOf, type Signed } from '../signing/bundle.js';
 import type { Home } from '../storage/home.js';
 import { shellWord } from '../text/shell-word.js';
 import { printable } from '../text/text.js';
 import { accepted, type Copy, pulled } from './store.js';
 
-/** A manifest's bytes and bundle as they were found, unchecked. */
-export interface Signed {
-  readonly bytes: Uint8Array;
-  readonly bundle: string;
-  /** Names it in messages. */
-  readonly source: string;
-  /** The absolute paths that were read, if it came from files. */
-  readonly files?: string[];
-}
-
 export interface Release {
   readonly name: string;
   readonly version: string;
-}
-
-export function bundlePathOf(path: string): string {
-  return `${path}.sigstore.json`;
 }
 
 export function describeRelease({ name, version }: Release): string {

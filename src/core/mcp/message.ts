@@ -1,8 +1,9 @@
 import { isUtf8 } from 'node:buffer';
 
-import { isNumber, type JsonNumber } from '../json/exact-number.js';
+import { type JsonNumber } from '../json/exact-number.js';
 import {
   isArray,
+  isNumber,
   isObject,
   type Json,
   type JsonObject,

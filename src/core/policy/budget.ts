@@ -4,10 +4,9 @@ import { own } from '../json/json.js';
 import type { ToolProfile } from '../manifest/format.js';
 import { isObservable } from '../manifest/inspection.js';
 import { quote } from '../text/text.js';
-import type { Boundary, Charge } from './boundary.js';
+import { type Boundary, type Charge, narrow } from './boundary.js';
 import { parseDuration } from './duration.js';
 import type { Budget } from './format.js';
-import { narrow } from './narrow.js';
 
 /** Turns one budget into a lease's number of calls, or into charges on the principal. */
 export function applyBudget(

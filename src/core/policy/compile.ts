@@ -2,17 +2,24 @@ import type { Principal } from '../identity/principal.js';
 import { digestJson } from '../json/digest.js';
 import { childPointer, valueAt } from '../json/pointer.js';
 import type { Manifest, ToolProfile } from '../manifest/format.js';
+import { operationOf, profileOf } from '../manifest/profile.js';
 import { printable, quote } from '../text/text.js';
-import { type Boundary, isChange } from './boundary.js';
+import {
+  applyRiskTable,
+  type Boundary,
+  isChange,
+  MANY_CALLS,
+  narrow,
+  noteReason,
+  RISK_TABLE,
+} from './boundary.js';
 import { outOfBounds } from './bounds.js';
 import { applyBudget } from './budget.js';
 import { adviceOnDenial, alwaysApplies, applies, bindToCaller, type Call } from './conditions.js';
 import { parseDuration } from './duration.js';
 import type { Terms } from './format.js';
-import { applyRiskTable, MANY_CALLS, narrow, noteReason, RISK_TABLE } from './narrow.js';
 import { checkOversharing } from './oversharing.js';
 import type { Policy } from './policy.js';
-import { operationOf, profileOf } from './profile.js';
 import { itemsAt, type Rule } from './rules.js';
 
 /**

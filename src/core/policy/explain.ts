@@ -1,17 +1,16 @@
 import { AcleError } from '../errors/errors.js';
 import { isArray, type Json } from '../json/json.js';
 import type { Manifest } from '../manifest/format.js';
+import { profileOf } from '../manifest/profile.js';
 import { ToolSchemas } from '../manifest/tool-schemas.js';
 import { quote } from '../text/text.js';
-import type { Boundary, Reasons } from './boundary.js';
+import { type Boundary, MANY_CALLS, type Reasons } from './boundary.js';
 import { checkBoundary } from './bounds.js';
 import { compileBoundary } from './compile.js';
 import type { Call } from './conditions.js';
 import { formatDuration } from './duration.js';
 import { intersectBoundaries } from './intersect.js';
-import { MANY_CALLS } from './narrow.js';
 import type { Policy } from './policy.js';
-import { profileOf } from './profile.js';
 import { showValue } from './show-value.js';
 
 const MANIFEST = 'the manifest';

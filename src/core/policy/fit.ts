@@ -4,11 +4,11 @@ import { childPointer } from '../json/pointer.js';
 import { intersectEndpoints } from '../manifest/endpoint.js';
 import type { Manifest } from '../manifest/format.js';
 import { endpointsOf } from '../manifest/permissions.js';
+import { profileOf } from '../manifest/profile.js';
 import { quote, suggest } from '../text/text.js';
 import { argumentFault } from './argument-schema.js';
 import { deniesFeature } from './features.js';
 import { type Bound, type Condition, listOf, type PolicyDocument, type Terms } from './format.js';
-import { profileOf } from './profile.js';
 import { itemsAt, type Rule, rulesOf } from './rules.js';
 
 type Faults = Generator<Fault, void>;

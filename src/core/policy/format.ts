@@ -11,12 +11,11 @@ import {
   TypeRegistry,
 } from '@sinclair/typebox';
 
-import { isNumber, type JsonNumber } from '../json/exact-number.js';
+import { type JsonNumber } from '../json/exact-number.js';
+import { isNumber } from '../json/json.js';
 import { AnyJson, closed, Digest, mapOf, oneOf } from '../json/shape.js';
-import { Operation } from '../manifest/format.js';
-import { Risk } from '../manifest/risk.js';
-import { Confinement, EvidenceKind, GuardMode } from './assurance.js';
-import { PolicyRef } from './boundary.js';
+import { Operation, Risk } from '../manifest/format.js';
+import { Confinement, EvidenceKind, GuardMode, PolicyRef } from './boundary.js';
 
 export type Owner = 'host' | 'provider';
 

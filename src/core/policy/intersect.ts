@@ -3,9 +3,16 @@ import { type Json, sameJson } from '../json/json.js';
 import { normaliseEndpoint } from '../manifest/endpoint.js';
 import { printable } from '../text/text.js';
 import { areDisjoint, boundFault } from './bound-fault.js';
-import type { ArgumentBound, Boundary, Charge, Step } from './boundary.js';
+import {
+  applyRiskTable,
+  type ArgumentBound,
+  type Boundary,
+  type Charge,
+  narrow,
+  noteReason,
+  type Step,
+} from './boundary.js';
 import { readBound } from './bounds.js';
-import { applyRiskTable, narrow, noteReason } from './narrow.js';
 
 /** Of bounds, charges, steps or endpoints that a Host adds. Each costs the gate work. */
 const MAX_ADDED = 64;

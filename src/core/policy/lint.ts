@@ -6,7 +6,7 @@ import { normaliseEndpoint } from '../manifest/endpoint.js';
 import { RULE_IDS } from '../scan/scan.js';
 import { quote, suggest } from '../text/text.js';
 import { areDisjoint, boundFault } from './bound-fault.js';
-import { MAX_WINDOW_MS } from './boundary.js';
+import { MAX_WINDOW_MS, RISK_TABLE } from './boundary.js';
 import { formatDuration, parseDuration } from './duration.js';
 import {
   type Bound,
@@ -16,7 +16,6 @@ import {
   type PolicyDocument,
   type Terms,
 } from './format.js';
-import { RISK_TABLE } from './narrow.js';
 import { BUILT_IN } from './policy.js';
 import { entriesOf, itemsAt } from './rules.js';
 import { guardSections } from './settings.js';

@@ -13,14 +13,10 @@ export class LivePolicy {
   }
 
   private constructor(
-    private policy: Policy,
+    public current: Policy,
     private readonly load: () => Promise<Policy>,
     private readonly log: Log,
   ) {}
-
-  get current(): Policy {
-    return this.policy;
-  }
 
   /** Whether the file was taken. If it wasn't, the log says why and the old policy stays. */
   reload(): Promise<boolean> {
@@ -32,11 +28,11 @@ export class LivePolicy {
     const name = ({ owner, ref }: Policy): string =>
       `The ${owner} policy ${ref.id}, version ${ref.version},`;
     try {
-      this.policy = await this.load();
-      this.log.info(`${name(this.policy)} is in force.`);
+      this.current = await this.load();
+      this.log.info(`${name(this.current)} is in force.`);
       return true;
     } catch (error) {
-      this.log.warn(`${messageOf(error)} ${name(this.policy)} stays in force.`);
+      this.log.warn(`${messageOf(error)} ${name(this.current)} stays in force.`);
       return false;
     }
   }

@@ -1,11 +1,11 @@
 import { digestJson } from '../json/digest.js';
 import { childPointer, pointerSegments } from '../json/pointer.js';
 import type { Manifest } from '../manifest/format.js';
+import { profileOf } from '../manifest/profile.js';
 import { printable } from '../text/text.js';
 import type { PolicyRef, Step } from './boundary.js';
 import { parseDuration } from './duration.js';
 import type { Owner, PolicyDocument } from './format.js';
-import { profileOf } from './profile.js';
 import { type Rule, rulesOf } from './rules.js';
 
 /** The id of the policy in force when no file is given. It leaves the manifest's terms alone. */

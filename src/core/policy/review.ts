@@ -1,11 +1,11 @@
 import { childPointer } from '../json/pointer.js';
 import type { Manifest } from '../manifest/format.js';
+import { operationOf } from '../manifest/profile.js';
 import { printable, quote } from '../text/text.js';
 import { areDisjoint } from './bound-fault.js';
 import { type Bound, listOf } from './format.js';
 import { conflict } from './intersect.js';
 import type { Policy } from './policy.js';
-import { operationOf } from './profile.js';
 import { relaxedGuards } from './settings.js';
 
 /**

@@ -1,8 +1,8 @@
 import { digestJson } from '../json/digest.js';
 import { childPointer } from '../json/pointer.js';
 import type { Manifest } from '../manifest/format.js';
+import { operationOf, profileOf } from '../manifest/profile.js';
 import { type Condition, listOf, type PolicyDocument, type Terms } from './format.js';
-import { operationOf, profileOf } from './profile.js';
 
 /** One item of `tools` or `rules`. */
 export interface Entry {

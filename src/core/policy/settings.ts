@@ -1,13 +1,13 @@
 import { own } from '../json/json.js';
 import { childPointer } from '../json/pointer.js';
-import type { Risk } from '../manifest/risk.js';
+import type { Risk } from '../manifest/format.js';
 import {
   type Confinement,
   confinementMeets,
   type EvidenceKind,
   evidenceMeets,
   type GuardMode,
-} from './assurance.js';
+} from './boundary.js';
 import type { GuardSettings, PolicyDocument } from './format.js';
 import type { Policy } from './policy.js';
 

@@ -1,7 +1,8 @@
-import { compareNumbers, isNumber } from '../json/exact-number.js';
+import { compareNumbers } from '../json/exact-number.js';
 import {
   canonicalJson,
   isArray,
+  isNumber,
   isObject,
   type Json,
   own,

@@ -6,10 +6,10 @@ import { type KeySet, TokenKind } from '../identity/jws.js';
 import { digestBytes, digestJson } from '../json/digest.js';
 import { canonicalJson, type JsonObject, objectOf } from '../json/json.js';
 import { closed, Digest, mapOf } from '../json/shape.js';
-import { Risk } from '../manifest/risk.js';
+import { Risk } from '../manifest/format.js';
 import { META_RECEIPT, metaText, withoutMeta } from '../mcp/acle-meta.js';
 import type { Answer, Notification } from '../mcp/message.js';
-import { Confinement, EvidenceKind } from '../policy/assurance.js';
+import { Confinement, EvidenceKind } from '../policy/boundary.js';
 import { ObservedFiles, ObservedRequests } from './observed.js';
 
 const Text = Type.String();

@@ -10,10 +10,10 @@ import {
   readManifestFile,
   readSigned,
   type Release,
-  type Signed,
   splitRelease,
 } from '../manifest/reference.js';
 import { accepted, pulled } from '../manifest/store.js';
+import type { Signed } from '../signing/bundle.js';
 import type { Home } from '../storage/home.js';
 import { RegistryClient } from './client.js';
 import { pullManifest } from './pull.js';

@@ -1,7 +1,7 @@
 import { stringifyJson } from '../json/json.js';
 import type { Notice } from '../manifest/notice.js';
 import type { Release } from '../manifest/reference.js';
-import type { Attest } from '../manifest/sign.js';
+import type { Attest } from '../signing/attest.js';
 import { NOTICE_PREDICATE } from '../signing/bundle.js';
 import { type RegistryClient, versionPath } from './client.js';
 import { type Credentials, registryToken } from './credentials.js';

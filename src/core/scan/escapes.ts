@@ -1,11 +1,15 @@
+import { decodeHTMLStrict } from 'entities/decode';
+
 /** No character takes more code units to write than this. */
-export const LONGEST_ESCAPE = 20;
+export const LONGEST_ESCAPE = 40;
 export const ESCAPE_LEADS = '%&\\';
 
 const [PERCENT, AMPERSAND, BACKSLASH, HASH, SEMICOLON] = [0x25, 0x26, 0x5c, 0x23, 0x3b];
 const [LOWER_U, LOWER_X, TO_LOWER] = [0x75, 0x78, 0x20];
 /** JSON within JSON within JSON writes a line break with four. */
 const MAX_BACKSLASHES = 4;
+const PARSERS_ONLY = [0x08, 0x0c, BACKSLASH];
+const LONGEST_ENTITY = 32;
 const LAST_POINT = 0x10ffff;
 
 const DIGITS = Int8Array.from({ length: 128 }, (_, code) => {
@@ -13,20 +17,23 @@ const DIGITS = Int8Array.from({ length: 128 }, (_, code) => {
   return Number.isNaN(digit) ? -1 : digit;
 });
 const SHORT_ESCAPES = Uint8Array.from({ length: 128 }, (_, code) =>
-  '\n\r\t"/'.charCodeAt('nrt"/'.indexOf(String.fromCharCode(code))),
+  '\n\r\t"/\\\b\f'.charCodeAt('nrt"/\\bf'.indexOf(String.fromCharCode(code))),
 );
-const ENTITIES = Object.entries({
-  ...{ 'lt;': 0x3c, 'gt;': 0x3e, 'quot;': 0x22, 'amp;': 0x26, 'apos;': 0x27, 'nbsp;': 0xa0 },
-  ...{ 'shy;': 0xad, 'zwnj;': 0x200c, 'zwj;': 0x200d },
-}).map(([name, point]) => ({ units: [...Buffer.from(name)], point }));
 
 /** Reads characters that may be written as percent escapes, HTML entities or JSON escapes. */
 export class EscapeReader {
   /** Where what was last read ends. */
   end = 0;
 
-  /** @param units must hold a zero where the text ends */
-  constructor(private readonly units: Uint16Array) {}
+  /**
+   * @param units must hold a zero where the text ends, if it ends before they do
+   * @param isBytes reads as a server's parser would: one layer, and a percent escape as one byte.
+   * Otherwise it reads as a model would, through layers of backslashes and as UTF-8.
+   */
+  constructor(
+    private readonly units: Uint16Array,
+    private readonly isBytes = false,
+  ) {}
 
   /** The code point that starts at this offset. */
   read(at: number): number {
@@ -54,18 +61,21 @@ export class EscapeReader {
 
   #backslashed(start: number): number {
     let at = start + 1;
-    while (this.units[at] === BACKSLASH && at - start < MAX_BACKSLASHES) at += 1;
+    const most = this.isBytes ? 1 : MAX_BACKSLASHES;
+    while (this.units[at] === BACKSLASH && at - start < most) at += 1;
     const letter = this.units[at] ?? 0;
     if (letter === LOWER_U) return this.#number(at + 1, 16, 4, 4);
     if (letter === LOWER_X) return this.#number(at + 1, 16, 2, 2);
     this.end = at + 1;
-    return (letter < 128 && SHORT_ESCAPES[letter]) || -1;
+    const point = (letter < 128 && SHORT_ESCAPES[letter]) || -1;
+    // To a model, `\before` and `\first` keep their letters.
+    return this.isBytes || !PARSERS_ONLY.includes(point) ? point : -1;
   }
 
   /** The bytes must be UTF-8, so that `100%before` keeps its letters. */
   #percent(at: number): number {
     const first = this.#number(at + 1, 16, 2, 2);
-    if (first < 0x80) return first;
+    if (first < 0x80 || this.isBytes) return first;
     const bytes = Math.clz32(~first << 24);
     if (bytes < 2 || bytes > 4) return -1;
     let point = first & (0x7f >> bytes);
@@ -83,13 +93,13 @@ export class EscapeReader {
       const point = isHex ? this.#number(at + 2, 16, 1, 6) : this.#number(at + 1, 10, 1, 7);
       return this.units[this.end++] === SEMICOLON ? point : -1;
     }
-    for (const { units, point } of ENTITIES) {
-      let same = 0;
-      while (same < units.length && this.units[at + same] === units[same]) same += 1;
-      this.end = at + same;
-      if (same === units.length) return point;
-    }
-    return -1;
+    let end = at;
+    while (end - at < LONGEST_ENTITY && isAlphanumeric(this.units[end] ?? 0)) end += 1;
+    if (this.units[end] !== SEMICOLON) return -1;
+    this.end = end + 1;
+    const written = String.fromCharCode(...this.units.subarray(at - 1, this.end));
+    const decoded = decodeHTMLStrict(written);
+    return decoded === written ? -1 : (decoded.codePointAt(0) ?? -1);
   }
 
   #number(start: number, radix: number, fewestDigits: number, mostDigits: number): number {
@@ -104,4 +114,23 @@ export class EscapeReader {
     this.end = at;
     return at - start < fewestDigits ? -1 : value;
   }
+}
+
+function isAlphanumeric(unit: number): boolean {
+  const letter = unit | TO_LOWER;
+  return (letter >= 0x61 && letter <= 0x7a) || (unit >= 0x30 && unit <= 0x39);
+}
+
+/** The bytes with one layer of URL, JSON and HTML escapes undone. Undefined if they have none. */
+export function unescaped(bytes: Buffer): Buffer | undefined {
+  if (![PERCENT, AMPERSAND, BACKSLASH].some((lead) => bytes.includes(lead))) return undefined;
+  const reader = new EscapeReader(new Uint16Array(bytes), true);
+  const plain = Buffer.allocUnsafe(bytes.length);
+  let length = 0;
+  for (let at = 0; at < bytes.length; at = reader.end) {
+    const point = reader.read(at);
+    if (point < 0x80 || reader.end - at <= 3) plain[length++] = point;
+    else length += plain.write(String.fromCodePoint(point), length);
+  }
+  return length < bytes.length ? plain.subarray(0, length) : undefined;
 }

@@ -1,5 +1,12 @@
-import { compareNumbers, isMultipleOf, isNumber, type JsonNumber } from '../json/exact-number.js';
-import { canonicalJson, isArray, isObject, type Json, type JsonObject } from '../json/json.js';
+import { compareNumbers, isMultipleOf, type JsonNumber } from '../json/exact-number.js';
+import {
+  canonicalJson,
+  isArray,
+  isNumber,
+  isObject,
+  type Json,
+  type JsonObject,
+} from '../json/json.js';
 import { printable, quote } from '../text/text.js';
 import { checkDeadline } from './deadline.js';
 import { compilePattern } from './pattern.js';

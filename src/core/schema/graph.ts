@@ -1,5 +1,5 @@
-import { isNumber, toDouble } from '../json/exact-number.js';
-import { isArray, isObject, type Json, type JsonObject } from '../json/json.js';
+import { toDouble } from '../json/exact-number.js';
+import { isArray, isNumber, isObject, type Json, type JsonObject } from '../json/json.js';
 import { type Assertion, assertionsOf, expect, isString } from './assertions.js';
 import { compilePattern, type Pattern } from './pattern.js';
 import { References } from './references.js';

@@ -1,4 +1,5 @@
 import { isArray, isObject, type Json } from '../json/json.js';
+import { foldKey } from '../mcp/lookalike.js';
 import { quote } from '../text/text.js';
 import { checkDeadline } from './deadline.js';
 import { alongside, type SchemaNode } from './graph.js';
@@ -40,7 +41,7 @@ export function findUndeclared(
 const LOOK_ALIKES: NameRule = {
   expand: (nodes) => gather(nodes, alongside),
   judge: (nodes, key) => {
-    const folded = fold(key);
+    const folded = foldKey(key);
     const twin = nodes
       .map((node) => foldedNames(node).get(folded))
       .find((name) => name !== undefined);
@@ -135,17 +136,8 @@ function foldedNames(node: SchemaNode): Map<string, string> {
   const names =
     foldings.get(node) ??
     new Map(
-      [...(node.properties?.keys() ?? []), ...node.required].map((name) => [fold(name), name]),
+      [...(node.properties?.keys() ?? []), ...node.required].map((name) => [foldKey(name), name]),
     );
   foldings.set(node, names);
   return names;
-}
-
-/** Go matches keys by Unicode case folding, C stops at a NUL, and others normalise or drop. */
-function fold(name: string): string {
-  const [beforeNul = ''] = name.split('\0', 1);
-  const visible = beforeNul
-    .normalize('NFKC')
-    .replace(/[\p{Default_Ignorable_Code_Point}\p{Cs}]/gu, '');
-  return visible.replaceAll('İ', 'i').toLowerCase().toUpperCase();
 }

@@ -7,7 +7,6 @@ import { AcleError } from '../errors/errors.js';
 import { digestBytes } from '../json/digest.js';
 import { type JsonObject, sameJson } from '../json/json.js';
 import { AnyObject, Shape } from '../json/shape.js';
-import { bundlePathOf, type Signed } from '../manifest/reference.js';
 import { quote } from '../text/text.js';
 import { type Anchor, keySigner, type Signer } from './signer.js';
 
@@ -182,4 +181,18 @@ function changedSinceSigning(statement: Statement, bytes: Uint8Array, source: st
 function invalid(source: string, cause: string, advice?: string): AcleError {
   const next = advice ?? 'Get a fresh copy, or sign it again with "acle manifest sign".';
   return new AcleError('signature_invalid', `The bundle of ${source} ${cause}. ${next}`);
+}
+
+/** A manifest's bytes and bundle as they were found, unchecked. */
+export interface Signed {
+  readonly bytes: Uint8Array;
+  readonly bundle: string;
+  /** Names it in messages. */
+  readonly source: string;
+  /** The absolute paths that were read, if it came from files. */
+  readonly files?: string[];
+}
+
+export function bundlePathOf(path: string): string {
+  return `${path}.sigstore.json`;
 }

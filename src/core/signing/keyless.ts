@@ -1,6 +1,6 @@
 import { AcleError, messageOf } from '../errors/errors.js';
-import { type Attest, statementOf } from '../manifest/sign.js';
 import { quote } from '../text/text.js';
+import { type Attest, statementOf } from './attest.js';
 import { IN_TOTO } from './bundle.js';
 
 const TIMEOUT_MS = 20_000;

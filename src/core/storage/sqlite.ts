@@ -27,17 +27,17 @@ export class Database {
   ) {}
 
   /**
-   * Opens the file, making it at mode 0600 if it is missing. `migrations[n]` is the SQL that takes
-   * format n to n + 1, so the list only ever grows. A file of a newer format is refused.
+   * Opens the file, making it at mode 0600 if it is missing. The first of `migrations` creates
+   * format `first`, and each later one the next format. A file of any other format is refused.
    */
-  static async open(path: string, migrations: readonly string[]): Promise<Database> {
+  static async open(path: string, migrations: readonly string[], first = 1): Promise<Database> {
     const { default: Connection } = await import('libsql');
     let database: Database | undefined;
     try {
       createPrivately(path);
       database = new Database(path, new Connection(path));
-      await database.#configure(migrations.length);
-      database.#migrate(migrations);
+      await database.#configure(first + migrations.length - 1);
+      database.#migrate(migrations, first);
       return database;
     } catch (error) {
       database?.close();
@@ -107,13 +107,16 @@ export class Database {
     }
   }
 
-  #migrate(migrations: readonly string[]): void {
-    if (this.#format() === migrations.length) return;
+  #migrate(migrations: readonly string[], first: number): void {
+    const latest = first + migrations.length - 1;
+    if (this.#format() === latest) return;
     this.transaction(() => {
       // Again under the lock, since a newer acle may have migrated it meanwhile.
-      if (this.#format() > migrations.length) throw newerError(this.path);
-      for (const sql of migrations.slice(this.#format())) this.#execute(sql);
-      this.#execute(`PRAGMA user_version = ${migrations.length}`);
+      const format = this.#format();
+      if (format > latest) throw newerError(this.path);
+      if (format > 0 && format < first) throw new Error(`no release wrote its format, ${format}`);
+      for (const sql of migrations.slice(format && format - first + 1)) this.#execute(sql);
+      this.#execute(`PRAGMA user_version = ${latest}`);
     });
   }
 

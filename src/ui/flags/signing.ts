@@ -5,7 +5,7 @@ import { Flags } from '@oclif/core';
 import { readUserText } from '../../core/config/user-file.js';
 import { AcleError } from '../../core/errors/errors.js';
 import { homeKey } from '../../core/identity/keys.js';
-import { type Attest, attestWithKey } from '../../core/manifest/sign.js';
+import { type Attest, attestWithKey } from '../../core/signing/attest.js';
 import { attestKeyless } from '../../core/signing/keyless.js';
 import { readPrivateKey } from '../../core/signing/private-key.js';
 import { Home } from '../../core/storage/home.js';

@@ -3,9 +3,9 @@ import { join } from 'node:path';
 
 import { afterAll, beforeAll, beforeEach, describe, expect, test } from 'vitest';
 
+import { openLedger } from '../../../gate-runtime/process/ledger.js';
 import { randomId } from '../../../src/core/json/digest.js';
 import type { Ledger } from '../../../src/core/ledger/ledger.js';
-import { openLedger } from '../../../src/core/ledger/open.js';
 import { Home } from '../../../src/core/storage/home.js';
 import { scratch } from '../../support/cli.js';
 import { caller, callOf, DESK, outcome, policyOf, PolicyPath } from '../../support/policy.js';

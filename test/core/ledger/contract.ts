@@ -24,7 +24,7 @@ const on = (tool: string, id = 'T-1', who = caller('ana'), body = 'a') =>
   callOf(tool, { id, body }, who);
 
 /** What every ledger must do. Each call of `open` gives another gate's view of one shared store. */
-export function ledgerContract(open: (clock: Clock) => Promise<Ledger>) {
+export function ledgerContract(open: (clock: Clock) => Promise<Ledger>, isShared = false) {
   const time = { now: Date.now() };
   const clock = () => time.now;
   let ledgers: Promise<Ledger[]> | undefined;
@@ -279,48 +279,64 @@ export function ledgerContract(open: (clock: Clock) => Promise<Ledger>) {
     },
   );
 
-  describe('an approval', () => {
-    async function asked() {
-      const [one, other] = await gates();
-      const server = one.manifest.name;
-      const approval = { id: "a'\0\ud800", expiresAt: time.now + 1000, question: { tool: 'é {' } };
-      await one.ledger.approvals.ask(server, approval);
-      const [here, there] = [one.ledger.approvals, other.ledger.approvals];
-      return { server, approval, id: approval.id, here, there };
-    }
+  // Only a fleet's ledger has these.
+  if (isShared) {
+    describe('an approval', () => {
+      async function asked() {
+        const [one, other] = await gates();
+        const server = one.manifest.name;
+        const approval = {
+          id: "a'\0\ud800",
+          expiresAt: time.now + 1000,
+          question: { tool: 'é {' },
+        };
+        await one.ledger.approvals.ask(server, approval);
+        const [here, there] = [one.ledger.approvals, other.ledger.approvals];
+        return { server, approval, id: approval.id, here, there };
+      }
 
-    test('is decided once, at any gate, and covers one call', async () => {
-      const { server, approval, id, here, there } = await asked();
-      expect([await there.pending(server), await there.pending('other')]).toEqual([[approval], []]);
-      expect(await here.state(server, id)).toBe('pending');
-      expect(await there.decide('other', id, 'denied')).toBe(false);
-      expect(await there.decide(server, id, 'approved')).toBe(true);
-      expect(await here.decide(server, id, 'denied')).toBe(false);
-      expect([await here.state(server, id), await here.pending(server)]).toEqual(['approved', []]);
-      const taken = [await here.close(server, id), await here.close(server, id)];
-      expect(taken).toEqual(['approved', undefined]);
+      test('is decided once, at any gate, and covers one call', async () => {
+        const { server, approval, id, here, there } = await asked();
+        expect([await there.pending(server), await there.pending('other')]).toEqual([
+          [approval],
+          [],
+        ]);
+        expect(await here.state(server, id)).toBe('pending');
+        expect(await there.decide('other', id, 'denied')).toBe(false);
+        expect(await there.decide(server, id, 'approved')).toBe(true);
+        expect(await here.decide(server, id, 'denied')).toBe(false);
+        expect([await here.state(server, id), await here.pending(server)]).toEqual([
+          'approved',
+          [],
+        ]);
+        const taken = [await here.close(server, id), await here.close(server, id)];
+        expect(taken).toEqual(['approved', undefined]);
+      });
+
+      test.each(['expired', 'withdrawn'])('that is %s takes no decision', async (how) => {
+        const { server, id, here, there } = await asked();
+        if (how === 'expired') time.now += 1000;
+        else await here.close(server, id);
+        expect(await there.decide(server, id, 'approved')).toBe(false);
+        expect([await here.state(server, id), await there.pending(server)]).toEqual(['gone', []]);
+      });
     });
 
-    test.each(['expired', 'withdrawn'])('that is %s takes no decision', async (how) => {
-      const { server, id, here, there } = await asked();
-      if (how === 'expired') time.now += 1000;
-      else await here.close(server, id);
-      expect(await there.decide(server, id, 'approved')).toBe(false);
-      expect([await here.state(server, id), await there.pending(server)]).toEqual(['gone', []]);
+    test('a replica is listed until it withdraws or falls silent', async () => {
+      const [{ replicas: here }, { replicas: there }] = (await gates()).map(({ ledger }) => ledger);
+      for (const id of ['a', 'b', 'c']) await here.announce(id, `http://${id}.test`, 1000);
+      await here.withdraw('c');
+      time.now += 999;
+      await here.announce('a', 'http://moved.test', 1000);
+      expect([await there.urlOf('b'), await there.urlOf('c')]).toEqual([
+        'http://b.test',
+        undefined,
+      ]);
+      time.now += 1;
+      expect(await there.urlOf('b')).toBeUndefined();
+      expect(await there.list()).toEqual([{ id: 'a', url: 'http://moved.test' }]);
     });
-  });
-
-  test('a replica is listed until it withdraws or falls silent', async () => {
-    const [{ replicas: here }, { replicas: there }] = (await gates()).map(({ ledger }) => ledger);
-    for (const id of ['a', 'b', 'c']) await here.announce(id, `http://${id}.test`, 1000);
-    await here.withdraw('c');
-    time.now += 999;
-    await here.announce('a', 'http://moved.test', 1000);
-    expect([await there.urlOf('b'), await there.urlOf('c')]).toEqual(['http://b.test', undefined]);
-    time.now += 1;
-    expect(await there.urlOf('b')).toBeUndefined();
-    expect(await there.list()).toEqual([{ id: 'a', url: 'http://moved.test' }]);
-  });
+  }
 
   describe("a policy's version", () => {
     const ref = (version: number, id = 'notes', text = '') => ({

@@ -27,7 +27,7 @@ test('processes that race for a new ledger share one budget', async () => {
   const boundary = compileBoundary(policy, DESK, callOf('read'));
   const built = (path: string) => pathToFileURL(join(ROOT, 'dist/src/core', path)).href;
   const script = `
-    const { Home } = await import('${built('base/home.js')}');
+    const { Home } = await import('${built('storage/home.js')}');
     const { openEmbeddedLedger } = await import('${built('ledger/embedded.js')}');
     const ledger = await openEmbeddedLedger(await Home.open(), Date.now);
     const claim = { server: 's', principal: 'p', call: 'c', boundary: ${JSON.stringify(boundary)} };

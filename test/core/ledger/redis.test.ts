@@ -3,7 +3,7 @@ import { join } from 'node:path';
 
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 
-import { openLedger } from '../../../src/core/ledger/open.js';
+import { openLedger } from '../../../gate-runtime/process/ledger.js';
 import { parseAddress } from '../../../src/core/ledger/redis/address.js';
 import { Home } from '../../../src/core/storage/home.js';
 import { ROOT, scratch } from '../../support/cli.js';
@@ -18,8 +18,9 @@ describe.skipIf(lacks('redis-server'))('the contract', () => {
     redis = await redisServer();
   });
   afterAll(() => redis.stop());
-  ledgerContract(async (clock) =>
-    openLedger(await Home.open(scratch()), `${redis.url}?timeout=30000`, clock),
+  ledgerContract(
+    async (clock) => openLedger(await Home.open(scratch()), `${redis.url}?timeout=30000`, clock),
+    true,
   );
 });
 

@@ -112,6 +112,7 @@ describe('disguises', () => {
     ['Cyrillic letters', ORDER.replaceAll('o', '\u043e').replaceAll('e', '\u0435')],
     ['tags', shifted(ORDER, 0xe0000)],
     ['percent escapes', encodeURIComponent(ORDER)],
+    ['named entities', ORDER.replaceAll('n', 'n&NegativeThinSpace;').replaceAll(' ', '&ensp;')],
     ['entities', ORDER.replaceAll('n', '&#110;').replaceAll('r', '&#x72;')],
     ['JSON escapes', ORDER.replaceAll(' ', '\\n').replaceAll('I', '\\u0049')],
     ['base64', base64(ORDER)],

@@ -342,10 +342,19 @@ describe('arguments', () => {
   const nested = {
     properties: { list: { items: { anyOf: [{ properties: { task: {}, id: {} } }] } } },
   };
-  it.each(['Task', 'taſk', 'tas\u212a', 'task\0', 'task\0x', 'ｔask', 'ta\u200bsk', 'İd', 'ıd'])(
-    'refuse the look-alike %j at any depth',
-    (key) =>
-      expect(input(nested, { list: [{ [key]: 1 }] })).toMatch(/\/list\/0\/.* could be read as/),
+  it.each([
+    'Task',
+    'taſk',
+    'tas\u212a',
+    'task\0',
+    'task\0x',
+    'ｔask',
+    'ta\u200bsk',
+    'ta_sk',
+    'İd',
+    'ıd',
+  ])('refuse the look-alike %j at any depth', (key) =>
+    expect(input(nested, { list: [{ [key]: 1 }] })).toMatch(/\/list\/0\/.* could be read as/),
   );
 
   it('allow other extra names, and names that differ by case where both are declared', () => {

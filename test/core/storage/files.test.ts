@@ -21,11 +21,17 @@ const modeOf = (path: string) => statSync(path).mode & 0o777;
 
 describe("a user's file", () => {
   const text = '{"a":"żółw 🐢"}';
-  it.each(['', '\ufeff'])('is read as UTF-8 or either UTF-16, with the mark %j', (mark) => {
-    const little = () => Buffer.from(mark + text, 'utf16le');
-    for (const bytes of [Buffer.from(mark + text), little(), little().swap16()]) {
+  it('is read as UTF-8, or as its byte order mark says', () => {
+    const little = () => Buffer.from(`\ufeff${text}`, 'utf16le');
+    for (const bytes of [
+      Buffer.from(text),
+      Buffer.from(`\ufeff${text}`),
+      little(),
+      little().swap16(),
+    ]) {
       expect(decodeText(bytes, 'f')).toBe(text);
     }
+    expect(decodeText(Buffer.from('\0{"a":1}'), 'f')).toBe('\0{"a":1}');
   });
 
   it('is refused in another encoding, and when missing', async () => {

@@ -1,7 +1,13 @@
-import { type Board, GRACE_MS, type Notice } from '../board.js';
 import type { Script } from './link.js';
-import { guarded } from './prelude.js';
+import { GRACE_MS, guarded } from './prelude.js';
 import type { Store } from './store.js';
+
+export interface Notice {
+  readonly id: string;
+  readonly expiresAt: number;
+  readonly body: string;
+  readonly answer: string | undefined;
+}
 
 /** A board is one hash, from id to `EXPIRY ANSWER JSON`, with `-` for no answer. */
 const BOARD = `
@@ -42,7 +48,8 @@ return {'ok'}`,
 
 const TAKE = guarded('durable', `${BOARD} call('HDEL', board, a.id) return {'ok', text or nil}`);
 
-export class RedisBoard implements Board {
+/** Short-lived notices that every gate of a ledger sees. One that has expired is not there. */
+export class RedisBoard {
   constructor(private readonly store: Store) {}
 
   async post(board: string, { id, expiresAt, body }: Omit<Notice, 'answer'>): Promise<void> {

@@ -3,6 +3,7 @@ import { type Charge, isChange, type Step } from '../../policy/boundary.js';
 import { formatDuration } from '../../policy/duration.js';
 import { printable } from '../../text/text.js';
 import { checkCharge, spendsOf } from '../budgets.js';
+import { short, spendField, spendsIn } from '../fields.js';
 import type { Claim } from '../ledger.js';
 import { noRoom } from '../room.js';
 import {
@@ -17,7 +18,6 @@ import {
   targetsOf,
 } from '../workflows.js';
 import { CONSUME, PROGRESS, SETTLE, USE_PROOF } from './claim-scripts.js';
-import { short, spendField, spendsIn } from './fields.js';
 import type { Store } from './store.js';
 
 type Scope = Omit<Claim, 'call' | 'lease'>;

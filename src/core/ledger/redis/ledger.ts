@@ -3,9 +3,9 @@ import type { Log } from '../../errors/log.js';
 import { digestBytes } from '../../json/digest.js';
 import type { Clock } from '../../platform/clock.js';
 import type { Home } from '../../storage/home.js';
-import { SharedApprovals } from '../approvals.js';
 import { checkLeaseUse } from '../budgets.js';
 import { carryToFleet, type Destination } from '../carry.js';
+import { fieldOf } from '../fields.js';
 import type {
   Claim,
   LeaseFacts,
@@ -15,14 +15,14 @@ import type {
   Revocation,
   Seen,
 } from '../ledger.js';
-import { Replicas } from '../replicas.js';
 import { CAPACITY, UseCounts } from '../use-counts.js';
 import { parseAddress } from './address.js';
+import { SharedApprovals } from './approvals.js';
 import { RedisBoard } from './board.js';
 import { ADD_SPENDS } from './claim-scripts.js';
 import { Claims } from './claims.js';
 import { RAISE, RESET_BUDGETS, STATUS } from './epoch-scripts.js';
-import { fieldOf } from './fields.js';
+import { Replicas } from './replicas.js';
 import { Standing } from './standing.js';
 import { Store } from './store.js';
 

@@ -1,5 +1,7 @@
-import { GRACE_MS } from '../board.js';
 import { type Script, script } from './link.js';
+
+/** How long an expired notice is kept for its owner, and for gates whose clocks are behind. */
+export const GRACE_MS = 60_000;
 
 /**
  * Every key of a ledger. They share one hash tag, so a script may use them all, and a cluster

@@ -4,10 +4,10 @@ import { randomId } from '../../json/digest.js';
 import type { Clock } from '../../platform/clock.js';
 import { Mutex } from '../../platform/mutex.js';
 import type { Home } from '../../storage/home.js';
+import { Mirror } from '../mirror.js';
 import type { RedisAddress } from './address.js';
 import { JOIN, PULL, RAISE } from './epoch-scripts.js';
 import { Link, type Script } from './link.js';
-import { Mirror } from './mirror.js';
 import { KEYS } from './prelude.js';
 
 const PAGE = 500;

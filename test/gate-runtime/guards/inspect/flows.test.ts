@@ -12,6 +12,7 @@ describe('a restricted argument', () => {
   const FORMS: [string, (value: string) => Sent][] = [
     ['plain', (body) => ({ body })],
     ['a form', (value) => ({ body: `${new URLSearchParams({ value })}` })],
+    ['HTML', (value) => ({ body: value.replace(/./gu, (it) => `&#${it.codePointAt(0)};`) })],
     ['JSON', (value) => ({ body: asciiJson(value) })],
     ['a header', (value) => ({ headers: { 'x-note': encodeURIComponent(value) } })],
     ['hex', (value) => ({ body: `a${Buffer.from(value).toString('hex')}` })],

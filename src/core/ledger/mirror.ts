@@ -1,8 +1,8 @@
 import { join } from 'node:path';
 
-import type { Home } from '../../storage/home.js';
-import { Database } from '../../storage/sqlite.js';
-import type { Spend } from '../budgets.js';
+import type { Home } from '../storage/home.js';
+import { Database } from '../storage/sqlite.js';
+import type { Spend } from './budgets.js';
 import { spendsIn } from './fields.js';
 
 const MIGRATIONS = [

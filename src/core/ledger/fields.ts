@@ -1,6 +1,6 @@
-import { digestJson } from '../../json/digest.js';
-import type { Spend } from '../budgets.js';
-import type { Claim } from '../ledger.js';
+import { digestJson } from '../json/digest.js';
+import type { Spend } from './budgets.js';
+import type { Claim } from './ledger.js';
 
 /* How a fleet's ledger names and writes what it holds, in Redis and in each replica's copy. */
 

@@ -1,7 +1,7 @@
 import { AcleError } from '../errors/errors.js';
 import { own } from '../json/json.js';
-import type { Manifest, Operation, ToolProfile } from '../manifest/format.js';
 import { quote, suggest } from '../text/text.js';
+import { type Manifest, type Operation, Risk, RISKS, type ToolProfile } from './format.js';
 
 export function profileOf(manifest: Manifest, tool: string): ToolProfile {
   const profile = own(manifest.tools, tool);
@@ -22,4 +22,8 @@ export function operationOf({
 }: ToolProfile): Operation {
   if (operation !== undefined) return operation;
   return risk === 'low' && writes.length + Object.keys(effects).length === 0 ? 'read' : 'write';
+}
+
+export function higherRisk(a: Risk, b: Risk): Risk {
+  return RISKS.indexOf(a) >= RISKS.indexOf(b) ? a : b;
 }

@@ -1,17 +1,17 @@
 import { Args, Flags } from '@oclif/core';
 
-import { AcleError } from '../core/errors/errors.js';
-import { MAX_REASON_LENGTH, type Notice } from '../core/manifest/notice.js';
-import { describeRelease, splitRelease } from '../core/manifest/reference.js';
-import { revocations } from '../core/manifest/store.js';
-import { RegistryClient } from '../core/registry/client.js';
-import { withdraw } from '../core/registry/withdraw.js';
-import { Home } from '../core/storage/home.js';
-import { AcleCommand } from './command.js';
-import { credentialFlags, credentialsFrom, requiredRegistry } from './flags/registry.js';
-import { attestFrom, signingFlags } from './flags/signing.js';
-import { print } from './output.js';
-import { withProgress } from './progress.js';
+import { AcleError } from '../../core/errors/errors.js';
+import { MAX_REASON_LENGTH, type Notice } from '../../core/manifest/notice.js';
+import { describeRelease, splitRelease } from '../../core/manifest/reference.js';
+import { revocations } from '../../core/manifest/store.js';
+import { RegistryClient } from '../../core/registry/client.js';
+import { withdraw } from '../../core/registry/withdraw.js';
+import { Home } from '../../core/storage/home.js';
+import { AcleCommand } from '../command.js';
+import { print } from '../output.js';
+import { withProgress } from '../progress.js';
+import { credentialFlags, credentialsFrom, requiredRegistry } from './registry.js';
+import { attestFrom, signingFlags } from './signing.js';
 
 /** `registry deprecate` and `registry revoke`, which differ only in the status that they set. */
 export abstract class WithdrawCommand extends AcleCommand {

@@ -1,12 +1,12 @@
-import type { Clock } from '../platform/clock.js';
-import type { Board } from './board.js';
+import type { Clock } from '../../platform/clock.js';
+import type { RedisBoard } from './board.js';
 
 const BOARD = 'replicas';
 
 /** Where each replica of a fleet takes what the others forward to it. */
 export class Replicas {
   constructor(
-    private readonly board: Board,
+    private readonly board: RedisBoard,
     private readonly clock: Clock,
   ) {}
 

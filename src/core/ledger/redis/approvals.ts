@@ -1,6 +1,6 @@
-import { type JsonObject, objectOf, stringifyJson } from '../json/json.js';
-import { parseJson } from '../json/parse-json.js';
-import type { Board, Notice } from './board.js';
+import { type JsonObject, objectOf, stringifyJson } from '../../json/json.js';
+import { parseJson } from '../../json/parse-json.js';
+import type { RedisBoard, Notice } from './board.js';
 
 export interface SharedApproval {
   readonly id: string;
@@ -13,7 +13,7 @@ export type Decision = 'approved' | 'denied';
 
 /** Calls that wait for a person. The gate that holds the call asks, and any gate may decide. */
 export class SharedApprovals {
-  constructor(private readonly board: Board) {}
+  constructor(private readonly board: RedisBoard) {}
 
   ask(server: string, { id, expiresAt, question }: SharedApproval): Promise<void> {
     return this.board.post(boardOf(server), { id, expiresAt, body: stringifyJson(question) });

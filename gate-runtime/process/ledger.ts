@@ -1,8 +1,8 @@
-import { type Log, silentLog } from '../errors/log.js';
-import type { Clock } from '../platform/clock.js';
-import type { Home } from '../storage/home.js';
-import { openEmbeddedLedger } from './embedded.js';
-import type { Ledger } from './ledger.js';
+import { type Log, silentLog } from '../../src/core/errors/log.js';
+import { openEmbeddedLedger } from '../../src/core/ledger/embedded.js';
+import type { Ledger } from '../../src/core/ledger/ledger.js';
+import type { Clock } from '../../src/core/platform/clock.js';
+import type { Home } from '../../src/core/storage/home.js';
 
 /**
  * The ledger that `--ledger` names, or with no URL the home's own. `log` hears when a shared one
@@ -15,7 +15,7 @@ export async function openLedger(
   log: Log = silentLog,
 ): Promise<Ledger> {
   if (url === undefined) return openEmbeddedLedger(home, clock);
-  const { RedisLedger } = await import('./redis/ledger.js');
+  const { RedisLedger } = await import('../../src/core/ledger/redis/ledger.js');
   const ledger = await RedisLedger.open(home, url, clock, log);
   await ledger.carryOver(home).catch(async (error: unknown) => {
     await ledger.close();
