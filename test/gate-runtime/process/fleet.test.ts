@@ -5,7 +5,9 @@ import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { Hop } from '../../../gate-runtime/fleet/hop.js';
 import { Admin } from '../../../gate-runtime/process/admin/client.js';
 import { homeKey } from '../../../src/core/identity/keys.js';
+import type { Json } from '../../../src/core/json/json.js';
 import { ownRequest } from '../../../src/core/mcp/acle-meta.js';
+import { defaultProfile, paramsFor } from '../../../src/core/mcp/revision.js';
 import { Home } from '../../../src/core/storage/home.js';
 import { overviewOf } from '../../../src/ui/watch-view.js';
 import { type Client, Deployment, policy, until } from '../../support/deployment.js';
@@ -76,12 +78,19 @@ describe.skipIf(lacks('redis-server', 'nginx', ...SANDBOX))('three gates behind 
     expect([link.session, session]).toEqual([session, expect.stringContaining('.')]);
 
     const [here, there] = [0, 1].map((index) => clientAt(index, 'ana', '2026-07-28'));
-    const { requestState } = (await (await here!).call('ask')).result;
-    const again = async (client: Client) => client.call('ask', {}, undefined, { requestState });
-    expect(await again(await clientAt(1, 'bo', '2026-07-28'))).toMatchObject({
-      code: 'out_of_bounds',
+    // A Host goes on only with its own rounds, so these go straight to the gates.
+    const ask = async (client: Client, requestState?: Json) => {
+      const params = { name: 'ask', arguments: {}, requestState };
+      return client.link.request(
+        ownRequest('tools/call', paramsFor(defaultProfile(['2026-07-28']), params)),
+      );
+    };
+    const { requestState } = (await ask(await here!)).result!;
+    const stolen = await ask(await clientAt(1, 'bo', '2026-07-28'), requestState);
+    expect(stolen.error).toMatchObject({ data: { code: 'out_of_bounds' } });
+    expect((await ask(await there!, requestState)).result).toMatchObject({
+      content: [{ text: 'answered' }],
     });
-    expect(await again(await there!)).toMatchObject({ text: 'answered' });
   });
 
   test('any replica approves, and Redis never sees the arguments', async () => {
