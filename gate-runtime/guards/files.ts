@@ -1,6 +1,7 @@
 import type { ObservedFiles } from '../../src/core/receipt/observed.js';
-import type { FileAccess, TraceMark } from '../sandbox/launch.js';
+import type { FileAccess } from '../sandbox/options.js';
 import { isOptionalSetting } from '../sandbox/system.js';
+import type { TraceMark } from '../sandbox/trace-marks.js';
 
 /** A receipt travels with its result, so each of its lists is bounded. */
 const MAX_PATHS = 200;

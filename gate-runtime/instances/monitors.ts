@@ -12,7 +12,7 @@ import { printable, quote } from '../../src/core/text/text.js';
 import { FileMonitor, FileRecord } from '../guards/files.js';
 import type { Inspector, InspectorOptions, Refused } from '../guards/inspect/inspector.js';
 import type { CallTerms } from '../guards/inspect/running-call.js';
-import type { FileAccess } from '../sandbox/launch.js';
+import type { FileAccess } from '../sandbox/options.js';
 
 /** A server that retries a refused request must not fill the logs. */
 const MAX_REPORTS = 256;

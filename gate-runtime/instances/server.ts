@@ -7,7 +7,7 @@ import type { Limits } from '../../src/core/mcp/limits.js';
 import type { Confinement } from '../../src/core/policy/boundary.js';
 import type { EgressGuard, EgressOptions } from '../guards/egress/guard.js';
 import type { Inspector, InspectorOptions } from '../guards/inspect/inspector.js';
-import type { Launch } from '../sandbox/launch.js';
+import type { Launch } from '../sandbox/options.js';
 import type { WorkloadProcess } from '../sandbox/process.js';
 import type { Peer, PeerEvents } from '../upstream/peer.js';
 import type { OutputOptions } from '../upstream/server-output.js';

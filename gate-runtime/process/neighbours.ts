@@ -3,8 +3,9 @@ import { resolve } from 'node:path';
 import { AcleError } from '../../src/core/errors/errors.js';
 import type { Manifest } from '../../src/core/manifest/format.js';
 import { bindPaths } from '../../src/core/manifest/paths.js';
+import { follow } from '../../src/core/platform/links.js';
+import { isWithinAny } from '../../src/core/platform/paths.js';
 import { quote } from '../../src/core/text/text.js';
-import { follow, isWithinAny } from '../sandbox/paths.js';
 import { serversOf } from './config.js';
 import type { ServerSettings, Settings } from './settings.js';
 
@@ -40,7 +41,7 @@ export function withinReach(
     .flatMap(({ reads = [], writes = [] }) => [...reads, ...writes])
     .flatMap((path) => bindPaths([path], new Map(Object.entries(vars))))
     .map((path) => follow(path).real);
-  return files.filter((file) => isWithinAny(follow(file).real, declared));
+  return files.filter((file) => isWithinAny(declared, follow(file).real));
 }
 
 export function checkHidden(

@@ -7,10 +7,11 @@ import { AcleError } from '../../src/core/errors/errors.js';
 import { own } from '../../src/core/json/json.js';
 import type { Manifest } from '../../src/core/manifest/format.js';
 import { bindPaths } from '../../src/core/manifest/paths.js';
+import { follow } from '../../src/core/platform/links.js';
+import { isWithinAny } from '../../src/core/platform/paths.js';
 import { quote, suggest } from '../../src/core/text/text.js';
 import type { HeldSecret } from '../guards/inspect/secrets.js';
 import type { LaunchedSource } from '../instances/server.js';
-import { follow, isWithinAny } from '../sandbox/paths.js';
 import { systemPaths } from '../sandbox/system.js';
 import type { TargetSettings } from './settings.js';
 
@@ -103,7 +104,7 @@ function isVisible(
   const system = process.platform === 'linux' ? systemPaths() : [];
   const shared = [...declared, ...system].map((path) => follow(path).real);
   const isCode = workload?.files.some((name) => real.endsWith(`/${name}`)) ?? false;
-  return isCode || isWithinAny(real, shared);
+  return isCode || isWithinAny(shared, real);
 }
 
 /** A failure leaves out the path, which may be the secret itself, given there by mistake. */

@@ -3,8 +3,10 @@ import type { Socket } from 'node:net';
 import { homedir } from 'node:os';
 import { basename, dirname, join } from 'node:path';
 
-import { orUndefined } from './child.js';
-import { entryAt, filesAt, follow, isWithin } from './paths.js';
+import { orUndefined } from '../../src/core/platform/disk.js';
+import { follow } from '../../src/core/platform/links.js';
+import { isWithin } from '../../src/core/platform/paths.js';
+import { entryAt, filesAt } from './paths.js';
 import { mayRunLater } from './runs-later.js';
 
 const SAMPLE_MS = 25;
@@ -86,7 +88,7 @@ export class CallEvidence {
   /** Whether nothing changed but these paths, the folders above them and their temporary files. */
   changedOnly(paths: readonly string[]): boolean {
     return [...this.#changes].every((change) =>
-      paths.some((path) => change.startsWith(path) || isWithin(path, change)),
+      paths.some((path) => change.startsWith(path) || isWithin(change, path)),
     );
   }
 

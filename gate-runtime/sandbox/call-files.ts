@@ -13,7 +13,6 @@ import type { Answer } from '../../src/core/mcp/message.js';
 import { withNote } from '../../src/core/mcp/note.js';
 import type { Home } from '../../src/core/storage/home.js';
 import { O_PATH } from './paths.js';
-import { explainRefusedWrite, explainStale } from './refused-write.js';
 import type { CallTexts, PrivateFolder, SavedFiles } from './saved-files.js';
 import type { WriteGuard } from './write-guard.js';
 
@@ -82,10 +81,9 @@ export class SandboxFiles {
         const saved = hasFailed
           ? undefined
           : await this.#keep({ since, asked, said: () => textsIn(result) });
-        const refused = failures
-          .map((text) => explainRefusedWrite(text, manifestName.startsWith('local.wrap/')))
-          .find(Boolean);
-        const notes = [stale.length > 0 ? explainStale(stale) : refused, saved];
+        const isRefused = stale.length + failures.length > 0;
+        const explain = isRefused ? (await import('./refused-write.js')).explain : undefined;
+        const notes = [explain?.(stale, failures, manifestName.startsWith('local.wrap/')), saved];
         return notes.filter((note) => note !== undefined).reduce(withNote, answer);
       },
     };

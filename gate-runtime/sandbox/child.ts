@@ -5,6 +5,7 @@ import { constants } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 
 import { AcleError, systemCode } from '../../src/core/errors/errors.js';
+import { orUndefined } from '../../src/core/platform/disk.js';
 import { TurnCache } from '../../src/core/platform/turn.js';
 
 const GRACE_MS = 1000;
@@ -58,8 +59,9 @@ export function signal(pid: number, name: NodeJS.Signals): void {
  * replaces itself with the real program, so that is pinned only once the server has spoken.
  */
 export function identityCheck(
+  child: ChildProcess,
   pid: number,
-  hasSpoken: () => boolean,
+  hasServed: () => boolean,
   ended: Promise<unknown>,
 ): () => boolean {
   // An open folder of /proc stays that process's, even once its id has gone to another.
@@ -69,12 +71,14 @@ export function identityCheck(
     folder = undefined;
   });
   let program: string | undefined;
+  const stdout = pipeOf(child, 1);
   const programs = new TurnCache<number, string | undefined>();
   return () => {
-    const open = folder;
+    const open = isRunning(child) ? folder : undefined;
     const now = open === undefined ? undefined : programs.get(open, () => programOf(open));
     if (now === undefined) return false;
-    return !hasSpoken() || now === (program ??= now);
+    if (program === undefined && (stdout.bytesRead > 0 || hasServed())) program = now;
+    return program === undefined || now === program;
   };
 }
 
@@ -85,13 +89,5 @@ function programOf(folder: number): string | undefined {
     return readlinkSync(`/proc/self/fd/${folder}/exe`).replace(/ \(deleted\)$/, '');
   } catch (error) {
     return systemCode(error) === 'EACCES' ? 'hidden' : undefined;
-  }
-}
-
-export function orUndefined<T>(read: () => T): T | undefined {
-  try {
-    return read();
-  } catch {
-    return undefined;
   }
 }

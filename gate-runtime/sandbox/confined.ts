@@ -7,19 +7,21 @@ import { setTimeout as sleep } from 'node:timers/promises';
 
 import { AcleError } from '../../src/core/errors/errors.js';
 import { splitEndpoint } from '../../src/core/manifest/endpoint.js';
+import { orUndefined } from '../../src/core/platform/disk.js';
 import type { Home } from '../../src/core/storage/home.js';
 import type { Written } from './call-evidence.js';
 import { SandboxFiles } from './call-files.js';
-import { endOf, escalate, identityCheck, isRunning, orUndefined, pipeOf, signal } from './child.js';
-import type { Launch } from './launch.js';
+import { endOf, escalate, identityCheck, isRunning, pipeOf, signal } from './child.js';
+import type { Declared } from './declared.js';
 import { exceeded } from './limits.js';
 import { Listeners } from './listeners.js';
 import { Loopback } from './loopback.js';
 import { checkMounted } from './mounted.js';
 import { FD, NO_CAPTURE, spawnSandbox } from './namespace.js';
 import { CAPTURE_PORT } from './network.js';
+import type { Launch } from './options.js';
 import { entryAt } from './paths.js';
-import type { Plan } from './plan.js';
+import { type Plan, planSandbox } from './plan.js';
 import type { WorkloadProcess } from './process.js';
 import { setupFailure } from './programs.js';
 import { traceEnd, traceFiles } from './trace.js';
@@ -38,15 +40,16 @@ interface Sandbox {
   readonly ended: Promise<string>;
 }
 
-export async function launchConfined(launch: Launch, plan: Plan): Promise<WorkloadProcess> {
-  const guardWrites = plan.layout.declared.writes.length > 0 && (await loadGuard(launch, plan));
+export async function launchConfined(launch: Launch, declared: Declared): Promise<WorkloadProcess> {
+  const plan = planSandbox(launch, declared);
+  const guardWrites = declared.writes.length > 0 && (await loadGuard(launch, plan));
   const sandbox = await build(launch, plan, plan.programs.find('nft') !== undefined);
   const { child, init, loopback } = sandbox;
   const [stdin, stdout, stderr] = [pipeOf(child, 0), pipeOf(child, 1), pipeOf(child, 2)];
   let hasServed = false;
   const children = orUndefined(() => readFileSync(`/proc/${init}/task/${init}/children`, 'latin1'));
   const server = parseInt(children ?? '', 10) || init;
-  const isSame = identityCheck(server, () => hasServed || stdout.bytesRead > 0, sandbox.ended);
+  const isUnchanged = identityCheck(child, server, () => hasServed, sandbox.ended);
   const kill = (): void => {
     if (isRunning(child)) signal(init, 'SIGKILL');
   };
@@ -83,7 +86,7 @@ export async function launchConfined(launch: Launch, plan: Plan): Promise<Worklo
   return {
     ...{ stdin, stdout, stderr, ended, kill },
     confinement: sandbox.captures && plan.isFiltered ? 'full' : 'partial',
-    isUnchanged: () => isRunning(child) && isSame(),
+    isUnchanged,
     filesOf: files.of,
     connect: async () => {
       if (launch.port === undefined) throw new AcleError('internal', 'The server has no port.');

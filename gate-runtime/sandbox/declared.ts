@@ -4,9 +4,10 @@ import { isAbsolute } from 'node:path';
 
 import { reasonOf } from '../../src/core/config/user-file.js';
 import { AcleError, systemCode } from '../../src/core/errors/errors.js';
+import { follow } from '../../src/core/platform/links.js';
+import { isWithin, isWithinAny } from '../../src/core/platform/paths.js';
 import { quote } from '../../src/core/text/text.js';
-import type { Launch } from './launch.js';
-import { follow, isWithin, isWithinAny } from './paths.js';
+import type { Launch } from './options.js';
 
 const KERNEL_VIEWS = ['/proc', '/dev'];
 
@@ -30,15 +31,15 @@ export function checkDeclared(launch: Launch): Declared {
   const writable = realOf(writes);
   const changeable = realOf([...writes, ...othersWrite]);
   for (const path of all) checkDestination(path, changeable, home.root);
-  const wide = writable.find((path) => isWithin(follow(homedir()).real, path));
+  const wide = writable.find((path) => isWithin(path, follow(homedir()).real));
   if (wide !== undefined) {
     const risk = 'so the server can read your keys and change the programs that you keep there';
     log.warn(`The write path ${quote(wide)} covers your home folder, ${risk}. Narrow it.`);
   }
   return {
-    reads: realOf(reads).filter((path) => !isWithinAny(path, writable)),
+    reads: realOf(reads).filter((path) => !isWithinAny(writable, path)),
     // A mount can't be removed or replaced, so a path in a writable folder gets none of its own.
-    writes: writable.filter((path) => !writable.some((it) => it !== path && isWithin(path, it))),
+    writes: writable.filter((path) => !writable.some((it) => it !== path && isWithin(it, path))),
     changeable,
     links: [...new Set(all.flatMap((path) => follow(path).links))],
   };
@@ -58,13 +59,13 @@ export function checkExists(path: string): void {
 
 function checkDestination(path: string, writable: readonly string[], home: string): void {
   const { real, links } = follow(path);
-  if (isWithin(real, home)) throw refuse(path, "is in acle's own home. Declare another");
-  if (isWithinAny(real, KERNEL_VIEWS)) {
+  if (isWithin(home, real)) throw refuse(path, "is in acle's own home. Declare another");
+  if (isWithinAny(KERNEL_VIEWS, real)) {
     throw refuse(path, "can't be shared: the sandbox has its own /proc and /dev. Remove it");
   }
   // An earlier instance may have planted such a link, to be handed its target at this launch.
   const planted = links.find((link) =>
-    writable.some((folder) => isWithin(link, folder) && !isWithin(real, folder)),
+    writable.some((folder) => isWithin(folder, link) && !isWithin(folder, real)),
   );
   if (planted !== undefined) {
     const cause = `leads out through ${quote(planted, 400)}, a link that the server can change`;

@@ -1,9 +1,10 @@
 import { createHash } from 'node:crypto';
 import { join, relative } from 'node:path';
 
-import { orUndefined } from './child.js';
+import { orUndefined } from '../../src/core/platform/disk.js';
+import { ancestorsOf, isWithinAny } from '../../src/core/platform/paths.js';
 import { gitPointer } from './git-files.js';
-import { ancestorsOf, bytesAt, entryAt, isWithinAny, textAt } from './paths.js';
+import { bytesAt, entryAt, textAt } from './paths.js';
 
 /** An entry starts with this many bytes of times, sizes and modes. */
 const STAT_BYTES = 40;
@@ -63,7 +64,7 @@ export class WorkTree {
     const all = orUndefined(() => parseIndex(bytesAt(file) ?? Buffer.alloc(0), isLong ? 32 : 20));
     const ids = new Map<string, string>();
     for (const [name, id] of all ?? []) {
-      if (isWithinAny(`${this.root}/${name}`, paths)) ids.set(`${this.root}/${name}`, id);
+      if (isWithinAny(paths, `${this.root}/${name}`)) ids.set(`${this.root}/${name}`, id);
     }
     return (this.#cached = { stamp, ids }).ids;
   }

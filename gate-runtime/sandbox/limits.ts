@@ -31,10 +31,12 @@ export async function exceeded(proc: string, limits: ResourceLimits): Promise<st
   let [threads, kilobytes] = [0, 0];
   for (const id of ids) {
     const status = await readFile(`${proc}/${id}/status`, 'latin1').catch(() => '');
-    const field = (name: string): number =>
-      Number(new RegExp(`^${name}:\\s*(\\d+)`, 'm').exec(status)?.[1] ?? 0);
-    threads += field('Threads');
-    kilobytes += field('RssAnon') + field('RssShmem') + field('VmSwap');
+    for (const [, name, count] of status.matchAll(
+      /^(Threads|RssAnon|RssShmem|VmSwap):\s*(\d+)/gm,
+    )) {
+      if (name === 'Threads') threads += Number(count);
+      else kilobytes += Number(count);
+    }
   }
   if (threads > limits.processes) return tooMany;
   if (kilobytes <= limits.memoryMb * 1024) return undefined;

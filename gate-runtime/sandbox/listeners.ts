@@ -2,10 +2,10 @@ import type { ChildProcess } from 'node:child_process';
 import { Socket as Datagrams } from 'node:dgram';
 import { Server, type Socket } from 'node:net';
 
-import { plainAddress, spaceOf } from '../guards/egress/address.js';
-import type { EgressGuard } from '../guards/egress/guard.js';
+import { plainAddress, spaceOf } from './address.js';
 import type { Loopback } from './loopback.js';
 import { CAPTURE_PORT, capturedPort } from './network.js';
+import type { Egress } from './options.js';
 
 /**
  * Runs in the sandbox's network before the workload does. It opens the listeners, hands them to
@@ -30,7 +30,7 @@ export class Listeners {
 
   constructor(
     child: ChildProcess,
-    private readonly guard: EgressGuard,
+    private readonly guard: Egress,
     private readonly loopback: Loopback,
   ) {
     child.on('message', (role, handle: unknown) => {

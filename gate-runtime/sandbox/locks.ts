@@ -3,12 +3,13 @@ import { mkdir, mkdtemp, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 
 import { AcleError } from '../../src/core/errors/errors.js';
+import { orUndefined } from '../../src/core/platform/disk.js';
+import { ancestorsOf, isWithinAny } from '../../src/core/platform/paths.js';
 import type { Home } from '../../src/core/storage/home.js';
 import { quote } from '../../src/core/text/text.js';
-import { orUndefined } from './child.js';
 import { mountPoints } from './mounted.js';
 import { PINS } from './mounts.js';
-import { ancestorsOf, entryAt, isWithinAny } from './paths.js';
+import { entryAt } from './paths.js';
 import type { Programs } from './programs.js';
 
 /** A file that is being saved again and again may slip from under several mounts. */
@@ -82,7 +83,7 @@ export class Locks {
   #pinsFor(paths: readonly string[]): string[] {
     const { writes } = this.options;
     return [...new Set(paths.flatMap(ancestorsOf))]
-      .filter((path) => isWithinAny(path, writes) && !writes.includes(path))
+      .filter((path) => isWithinAny(writes, path) && !writes.includes(path))
       .sort((a, b) => a.length - b.length);
   }
 

@@ -1,8 +1,8 @@
 import { closeSync, fstatSync, openSync, readFileSync, readlinkSync, statSync } from 'node:fs';
 
 import { AcleError } from '../../src/core/errors/errors.js';
+import { orUndefined } from '../../src/core/platform/disk.js';
 import { quote } from '../../src/core/text/text.js';
-import { orUndefined } from './child.js';
 import { O_PATH } from './paths.js';
 
 /**

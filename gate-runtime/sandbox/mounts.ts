@@ -2,10 +2,12 @@ import { readdirSync, readlinkSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { join } from 'node:path';
 
+import { follow } from '../../src/core/platform/links.js';
+import { ancestorsOf, isWithin, isWithinAny } from '../../src/core/platform/paths.js';
 import type { Mount } from '../workload/workload.js';
 import type { Declared } from './declared.js';
 import { trustPaths } from './environment.js';
-import { ancestorsOf, entryAt, follow, isWithin, isWithinAny } from './paths.js';
+import { entryAt } from './paths.js';
 import { systemFiles, systemPaths } from './system.js';
 
 /** Where `Locks` mounts a second view of the tree. The server can't enter the folder above it. */
@@ -34,24 +36,24 @@ export function planMounts(layout: Layout): Step[] {
   const shared = [...declared.reads, ...declared.writes];
   const code = layout.code.flatMap((mount) => codeSteps(placed(mount, layout), shared));
   const codePaths = code.filter(({ kind }) => kind === 'read').map(({ at }) => at);
-  const locked = readOnly.filter((path) => isWithinAny(path, declared.writes));
+  const locked = readOnly.filter((path) => isWithinAny(declared.writes, path));
   const system = systemSteps(shared);
-  const isHidden = isWithinAny(hidden, [...shared, ...systemPaths(), ...trustPaths()]);
+  const isHidden = isWithinAny([...shared, ...systemPaths(), ...trustPaths()], hidden);
   const onHost: Step[] = [
     ...declared.reads.map((at) => bind('read', at)),
     ...[...declared.writes, ...pins([...locked, hidden, ...codePaths], declared.writes)].map((at) =>
-      bind(isWithinAny(at, readOnly) ? 'read' : 'write', at),
+      bind(isWithinAny(readOnly, at) ? 'read' : 'write', at),
     ),
     ...locked.map((at) => bind('read', at)),
-  ].filter(({ at }) => !isWithinAny(at, [hidden, ...codePaths]));
+  ].filter(({ at }) => !isWithinAny([hidden, ...codePaths], at));
   const steps: Step[] = [...system, ...onHost, ...(isHidden ? [sealed(hidden)] : []), ...code];
 
   const filled = steps
     .filter(({ kind }) => kind === 'read' || kind === 'write')
     .map(({ at }) => at);
-  const links = declared.links.filter((at) => !isWithinAny(at, filled));
+  const links = declared.links.filter((at) => !isWithinAny(filled, at));
   steps.push(...links.map((at): Step => ({ kind: 'link', at, to: readlinkSync(at) })));
-  const isMade = isWithinAny(cwd, [...filled, ...links]) || steps.some(({ at }) => at === cwd);
+  const isMade = isWithinAny([...filled, ...links], cwd) || steps.some(({ at }) => at === cwd);
   if (!isMade && cwd !== '/') steps.push(sealed(cwd));
   const last = new Map(steps.map((step) => [step.at, step]));
   return [...last.values()].sort((a, b) => a.at.length - b.at.length);
@@ -59,16 +61,16 @@ export function planMounts(layout: Layout): Step[] {
 
 function systemSteps(shared: readonly string[]): Step[] {
   const system = systemPaths().filter((at) => entryAt(at));
-  const isOwn = (at: string): boolean => !isWithinAny(at, shared);
+  const isOwn = (at: string): boolean => !isWithinAny(shared, at);
   const trust = trustPaths().flatMap((path): Step[] => {
     const { real } = follow(path);
     if (!entryAt(real)) return [];
-    const at = isWithinAny(path, [...system, ...shared]) ? real : path;
-    return isWithinAny(at, system) ? [] : [{ kind: 'read', at, source: real }];
+    const at = isWithinAny([...system, ...shared], path) ? real : path;
+    return isWithinAny(system, at) ? [] : [{ kind: 'read', at, source: real }];
   });
   const cache: Step = { kind: 'scratch', at: join(follow(homedir()).real, '.cache') };
   const optional = [...system.flatMap(systemStep), ...trust];
-  if (!isWithinAny(cache.at, system)) optional.push(cache);
+  if (!isWithinAny(system, cache.at)) optional.push(cache);
   return [
     ...optional.filter(({ at }) => isOwn(at)),
     ...systemFiles().flatMap(([path, content]): Step[] => {
@@ -86,7 +88,7 @@ function systemSteps(shared: readonly string[]): Step[] {
 function systemStep(at: string): Step[] {
   const { real } = follow(at);
   if (!entryAt(real)) return [];
-  const staysLink = entryAt(at)?.isSymbolicLink() && isWithin(real, '/usr');
+  const staysLink = entryAt(at)?.isSymbolicLink() && isWithin('/usr', real);
   return [
     staysLink ? { kind: 'link', at, to: readlinkSync(at) } : { kind: 'read', at, source: real },
   ];
@@ -96,7 +98,7 @@ function systemStep(at: string): Step[] {
 function placed({ source, target }: Mount, { declared }: Layout): Mount {
   const { real, links } = follow(target);
   const visible = [...declared.reads, ...declared.writes, ...declared.links, ...systemPaths()];
-  return { source, target: links.some((link) => isWithinAny(link, visible)) ? real : target };
+  return { source, target: links.some((link) => isWithinAny(visible, link)) ? real : target };
 }
 
 /**
@@ -104,11 +106,11 @@ function placed({ source, target }: Mount, { declared }: Layout): Mount {
  * shows between the entries, and each of them is still the measured copy.
  */
 function codeSteps({ source, target }: Mount, shared: readonly string[]): Step[] {
-  const holdsShared = shared.some((path) => isWithin(path, target));
+  const holdsShared = shared.some((path) => isWithin(target, path));
   if (!holdsShared || !entryAt(follow(source).real)?.isDirectory()) {
     return [{ kind: 'read', at: target, source }];
   }
-  const isShared = isWithinAny(target, shared);
+  const isShared = isWithinAny(shared, target);
   const entries = readdirSync(source, { withFileTypes: true }).flatMap((entry): Step[] => {
     const inner = { source: join(source, entry.name), target: join(target, entry.name) };
     if (isShared && (entry.isSymbolicLink() || entryAt(inner.target)?.isSymbolicLink())) return [];
@@ -123,7 +125,7 @@ function codeSteps({ source, target }: Mount, shared: readonly string[]): Step[]
  * itself keeps a server from moving a protected path aside and putting its own there.
  */
 function pins(paths: readonly string[], writes: readonly string[]): string[] {
-  return paths.flatMap(ancestorsOf).filter((at) => isWithinAny(at, writes) && entryAt(at));
+  return paths.flatMap(ancestorsOf).filter((at) => isWithinAny(writes, at) && entryAt(at));
 }
 
 function bind(kind: 'read' | 'write', at: string): Step {

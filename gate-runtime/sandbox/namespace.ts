@@ -1,8 +1,9 @@
 import { type ChildProcess, spawn, type StdioOptions } from 'node:child_process';
 import { openSync, readdirSync, readFileSync } from 'node:fs';
 
+import { orUndefined } from '../../src/core/platform/disk.js';
 import { ISOLATION } from './bwrap.js';
-import { orUndefined, pipeOf } from './child.js';
+import { pipeOf } from './child.js';
 import { LISTEN_SCRIPT } from './listeners.js';
 import { captureRules, ROUTES } from './network.js';
 import type { Programs } from './programs.js';

@@ -1,29 +1,12 @@
 import { closeSync, fstatSync, lstatSync, openSync, readFileSync, type Stats } from 'node:fs';
-import { dirname, join, sep } from 'node:path';
-import { namesIn } from '../workload/disk.js';
-
-export { follow } from '../../src/core/platform/links.js';
+import { join } from 'node:path';
+import { namesIn } from '../../src/core/platform/disk.js';
 
 /** Names a file without opening it, so a FIFO doesn't block and no read permission is needed. */
 export const O_PATH = 0o10000000;
 
 const MAX_TEXT_BYTES = 16 * 2 ** 20;
 const MAX_LISTED = 2000;
-
-/** Whether `path` is `folder` or lies below it, by whole segments. */
-export function isWithin(path: string, folder: string): boolean {
-  return path === folder || path.startsWith(folder.endsWith(sep) ? folder : folder + sep);
-}
-
-export function isWithinAny(path: string, folders: readonly string[]): boolean {
-  return folders.some((folder) => isWithin(path, folder));
-}
-
-/** The folders above a path, nearest first. */
-export function ancestorsOf(path: string): string[] {
-  const parent = dirname(path);
-  return parent === path ? [] : [parent, ...ancestorsOf(parent)];
-}
 
 /** Of the entry itself, even if it is a link. Undefined if it is missing or out of reach. */
 export function entryAt(path: string): Stats | undefined {

@@ -1,12 +1,13 @@
 import { AcleError } from '../../src/core/errors/errors.js';
+import { isWithinAny } from '../../src/core/platform/paths.js';
 import { mountOptions } from './bwrap.js';
 import type { Declared } from './declared.js';
 import { confinedEnvironment } from './environment.js';
-import type { Launch } from './launch.js';
 import { DEFAULT_LIMITS, kernelLimits, type ResourceLimits } from './limits.js';
 import { type Layout, planMounts } from './mounts.js';
 import { FD, type Setup } from './namespace.js';
-import { entryAt, isWithinAny } from './paths.js';
+import type { Launch } from './options.js';
+import { entryAt } from './paths.js';
 import { Programs } from './programs.js';
 import { protect } from './protected.js';
 import { seccompFilter } from './seccomp.js';
@@ -49,7 +50,7 @@ export function planSandbox(launch: Launch, declared: Declared): Plan {
   const shared = steps
     .filter((step) => 'source' in step && step.source === step.at)
     .map(({ at }) => at)
-    .filter((at) => isWithinAny(at, [...declared.reads, ...declared.writes]));
+    .filter((at) => isWithinAny([...declared.reads, ...declared.writes], at));
   const scratch = steps.filter(({ kind }) => kind === 'scratch').map(({ at }) => at);
   const setup = { programs, command, tracer, options, data };
   return { ...setup, layout, shared, limits, scratch, isFiltered: Boolean(filter) };

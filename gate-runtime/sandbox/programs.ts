@@ -2,8 +2,9 @@ import { accessSync, constants } from 'node:fs';
 import { delimiter, isAbsolute, join } from 'node:path';
 
 import { AcleError } from '../../src/core/errors/errors.js';
+import { follow } from '../../src/core/platform/links.js';
+import { isWithinAny } from '../../src/core/platform/paths.js';
 import { printableLines } from '../../src/core/text/text.js';
-import { follow, isWithinAny } from './paths.js';
 
 /** The Debian and Ubuntu package of each program. */
 const PACKAGES = {
@@ -62,7 +63,7 @@ export class Programs {
 
   #isWritable(path: string): boolean {
     const { real, links } = follow(path);
-    return [real, ...links].some((it) => isWithinAny(it, this.writable));
+    return [real, ...links].some((it) => isWithinAny(this.writable, it));
   }
 }
 

@@ -3,11 +3,13 @@ import { homedir } from 'node:os';
 import { basename, dirname, join, resolve } from 'node:path';
 
 import { AcleError } from '../../src/core/errors/errors.js';
+import { follow } from '../../src/core/platform/links.js';
 import { PACKAGE_ROOT } from '../../src/core/platform/package.js';
+import { ancestorsOf, isWithinAny } from '../../src/core/platform/paths.js';
 import { homeLocation } from '../../src/core/storage/home.js';
 import { quote } from '../../src/core/text/text.js';
 import { projectConfigs, userConfigs } from './client-configs.js';
-import { ancestorsOf, entryAt, follow, isWithinAny } from './paths.js';
+import { entryAt } from './paths.js';
 
 /** The parts of acle's package that run. A user's folder may lie beside them in a checkout. */
 const INSTALL_PARTS = ['bin', 'dist', 'src', 'gate-runtime', 'node_modules', 'package.json'];
@@ -18,7 +20,7 @@ export function protect(
   loaded: readonly string[],
   variables: readonly string[],
 ): string[] {
-  const isWritable = (path: string): boolean => isWithinAny(path, writes);
+  const isWritable = (path: string): boolean => isWithinAny(writes, path);
   const canChange = (path: string): boolean => isWritable(follow(path).real);
   const folders = writes.filter((path) => entryAt(path)?.isDirectory());
   const projects = [...new Set([...folders, process.cwd(), ...ancestorsOf(process.cwd())])];
@@ -47,7 +49,7 @@ export function protect(
   const existing = followed.map(({ real }) => real).filter((path) => entryAt(path));
   const toHome = follow(resolve(homeLocation(process.env)));
   const links = [...followed, toHome].flatMap((it) => it.links).filter(isWritable);
-  const holders = links.filter((link) => !isWithinAny(link, existing)).map(holderOf(writes));
+  const holders = links.filter((link) => !isWithinAny(existing, link)).map(holderOf(writes));
   return [...new Set([...existing, ...holders])];
 }
 

@@ -8,8 +8,13 @@ const LOCKED = 'Other programs run or obey that file, so no server may change it
  * A note for a tool's error that reads like a write which the sandbox refused. The kernel tells
  * only the server of those. It is the gate that adds the note, so that the receipt covers it.
  */
-export function explainRefusedWrite(failure: string, isWrapped: boolean): string | undefined {
-  const advice = adviceFor(failure, isWrapped);
+export function explain(
+  stale: readonly string[],
+  failures: readonly string[],
+  isWrapped: boolean,
+): string | undefined {
+  if (stale.length > 0) return explainStale(stale);
+  const advice = failures.map((failure) => adviceFor(failure, isWrapped)).find(Boolean);
   return advice && `This looks like a write that the sandbox refused. ${advice}`;
 }
 
@@ -57,7 +62,7 @@ export function ownCopyAdvice(failure: string, isWrapped = false): string | unde
 }
 
 /** A note for locked files that git meant to replace or remove. git only warns of those. */
-export function explainStale(files: readonly string[]): string {
+function explainStale(files: readonly string[]): string {
   const names = files.map((path) => quote(path, 400)).join(', ');
   const command = `git restore -- ${files.map(shellWord).join(' ')}`;
   return (

@@ -2,10 +2,11 @@ import { readdirSync, type Stats } from 'node:fs';
 import { homedir } from 'node:os';
 import { basename, dirname, join, resolve } from 'node:path';
 
-import { orUndefined } from './child.js';
+import { orUndefined } from '../../src/core/platform/disk.js';
+import { ancestorsOf } from '../../src/core/platform/paths.js';
 import { projectConfigs, userConfigs } from './client-configs.js';
 import { GIT_CONTROLS, gitPointer, isGitFolder, namedByGit } from './git-files.js';
-import { ancestorsOf, entryAt, textAt } from './paths.js';
+import { entryAt, textAt } from './paths.js';
 
 /** What other programs run, or take commands from, without being asked to. A folder counts whole. */
 const PATH_ENDINGS = [

@@ -5,11 +5,12 @@ import { pipeline } from 'node:stream/promises';
 
 import { AcleError, messageOf } from '../../src/core/errors/errors.js';
 import { randomId } from '../../src/core/json/digest.js';
+import { orUndefined } from '../../src/core/platform/disk.js';
 import { Mutex } from '../../src/core/platform/mutex.js';
+import { ancestorsOf, isWithin } from '../../src/core/platform/paths.js';
 import type { Home } from '../../src/core/storage/home.js';
 import { printable, quote } from '../../src/core/text/text.js';
-import { orUndefined } from './child.js';
-import { ancestorsOf, entryAt, isWithin, O_PATH } from './paths.js';
+import { entryAt, O_PATH } from './paths.js';
 
 /** Of all copies together, so that no server can fill the disk through them. */
 const MAX_KEPT_BYTES = 2 ** 30;
@@ -143,7 +144,7 @@ function savedIn(folder: PrivateFolder, since: number, { asked, said }: Texts): 
   const words = lines.flatMap((text) => [text, ...wordsIn(text)]);
   const spelled = words
     .map((word) => join(word))
-    .filter((path) => isWithin(path, folder.at) && relative(folder.at, path) !== '')
+    .filter((path) => isWithin(folder.at, path) && relative(folder.at, path) !== '')
     .slice(0, MAX_SEARCHED.unnamed);
   const found = [
     ...filesIn(folder, spelled, MAX_SEARCHED.named),
@@ -179,7 +180,7 @@ function filesIn(folder: PrivateFolder, starts: readonly string[], limit: number
 
 /** Minus infinity, unless the path is a regular file of this very folder. */
 function changedAt(folder: PrivateFolder, path: string): number {
-  const entry = isWithin(path, folder.at) ? entryAt(outsidePath(folder, path)) : undefined;
+  const entry = isWithin(folder.at, path) ? entryAt(outsidePath(folder, path)) : undefined;
   return entry?.isFile() && entry.dev === folder.device ? entry.ctimeMs : -Infinity;
 }
 
@@ -190,7 +191,7 @@ interface Texts {
 
 /** By its path, by a folder that holds it, or in an argument by its name, perhaps without its type. */
 function isNamed(path: string, top: string, { asked, said }: Texts): boolean {
-  const folders = ancestorsOf(path).filter((it) => isWithin(it, top));
+  const folders = ancestorsOf(path).filter((it) => isWithin(top, it));
   const stem = path.slice(0, path.length - extname(path).length);
   const isArgument = (text: string): boolean => {
     const given = join('/', text).replace(/\/$/, '');

@@ -5,17 +5,14 @@ import { finished } from 'node:stream/promises';
 
 import { LRUCache } from 'lru-cache';
 
+import { follow } from '../../src/core/platform/links.js';
+import { isWithinAny } from '../../src/core/platform/paths.js';
 import { trustPaths } from './environment.js';
 import type { Layout } from './mounts.js';
-import { entryAt, follow, isWithinAny } from './paths.js';
+import type { FileAccess } from './options.js';
+import { entryAt } from './paths.js';
 import { systemFiles, systemPaths } from './system.js';
 import { relayCommand, type TraceMark, TraceMarks } from './trace-marks.js';
-
-export interface FileAccess {
-  readonly path: string;
-  readonly mode: 'read' | 'write';
-  readonly allowed: boolean;
-}
 
 interface Call {
   readonly paths: readonly string[];
@@ -124,17 +121,17 @@ function judgeFor(layout: Layout): (path: string, call: Call) => FileAccess | un
   const isCode = (path: string): boolean =>
     code.some(
       ({ source, target }) =>
-        isWithinAny(path, [target]) && entryAt(source + path.slice(target.length)) !== undefined,
+        isWithinAny([target], path) && entryAt(source + path.slice(target.length)) !== undefined,
     );
   return (path, { mode, isDenied }) => {
-    if (path === '/tmp' || isWithinAny(path, ['/proc', '/dev', '/sys', ...system]))
+    if (path === '/tmp' || isWithinAny(['/proc', '/dev', '/sys', ...system], path))
       return undefined;
     if (isCode(path)) return undefined;
     const { real } = follow(path);
-    const writable = isWithinAny(real, declared.writes) && !isWithinAny(real, readOnly);
-    const readable = isWithinAny(real, [...declared.reads, ...declared.writes]);
+    const writable = isWithinAny(declared.writes, real) && !isWithinAny(readOnly, real);
+    const readable = isWithinAny([...declared.reads, ...declared.writes], real);
     if (readable) {
-      return { path, mode, allowed: !isWithinAny(real, [hidden]) && (mode === 'read' || writable) };
+      return { path, mode, allowed: !isWithinAny([hidden], real) && (mode === 'read' || writable) };
     }
     const isScratch = !isDenied || dirname(path) === '/tmp';
     const wouldWork = mode === 'read' ? isDenied && entryAt(real) : !isScratch;

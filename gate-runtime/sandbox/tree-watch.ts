@@ -1,8 +1,8 @@
 import { type FSWatcher, readdirSync, watch } from 'node:fs';
 import { join } from 'node:path';
 
-import { orUndefined } from './child.js';
-import { isWithin } from './paths.js';
+import { orUndefined } from '../../src/core/platform/disk.js';
+import { isWithin } from '../../src/core/platform/paths.js';
 
 /** The user's editors draw on the same limited number of inotify watches. */
 export const MAX_WATCHED = 2000;
@@ -81,7 +81,7 @@ export class TreeWatch {
   forget(folder: string): void {
     if (!this.#watchers.has(folder)) return;
     for (const [path, watcher] of this.#watchers) {
-      if (!isWithin(path, folder)) continue;
+      if (!isWithin(folder, path)) continue;
       watcher.close();
       this.#watchers.delete(path);
     }

@@ -6,7 +6,7 @@ import { AcleError, messageOf, systemCode } from '../../src/core/errors/errors.j
 import { quote } from '../../src/core/text/text.js';
 import { endOf, escalate, identityCheck, isRunning, pipeOf, signal } from './child.js';
 import { unconfinedEnvironment } from './environment.js';
-import type { Launch } from './launch.js';
+import type { Launch } from './options.js';
 import type { WorkloadProcess } from './process.js';
 
 const IS_WINDOWS = process.platform === 'win32';
@@ -31,9 +31,7 @@ export async function launchUnconfined(launch: Launch): Promise<WorkloadProcess>
   const terminate = (): void => (IS_WINDOWS ? kill() : signal(-pid, 'SIGTERM'));
   const ended = endOf(child).finally(kill);
   const isSame =
-    process.platform === 'linux'
-      ? identityCheck(pid, () => stdout.bytesRead > 0, ended)
-      : () => true;
+    process.platform === 'linux' ? identityCheck(child, pid, () => false, ended) : () => true;
   return {
     ...{ stdin, stdout, stderr, ended, kill },
     confinement: 'none',

@@ -5,13 +5,15 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 
 import { AcleError, asAcleError, messageOf } from '../../src/core/errors/errors.js';
 import type { Log } from '../../src/core/errors/log.js';
+import { orUndefined } from '../../src/core/platform/disk.js';
+import { follow } from '../../src/core/platform/links.js';
+import { ancestorsOf, isWithinAny } from '../../src/core/platform/paths.js';
 import { printable, quote } from '../../src/core/text/text.js';
 import { CallEvidence, type Written } from './call-evidence.js';
-import { orUndefined } from './child.js';
 import { GIT_CONTROLS, GIT_MARKS, gitPointer, runsNothing } from './git-files.js';
 import { isVersion, WorkTree } from './git-index.js';
 import type { Locks } from './locks.js';
-import { ancestorsOf, entryAt, filesAt, follow, isWithinAny } from './paths.js';
+import { entryAt, filesAt } from './paths.js';
 import {
   isGitControl,
   isWorthSearching,
@@ -100,7 +102,7 @@ export class WriteGuard {
       else this.#tree.watch(path);
     }
     this.#tree.search('old', MAX_WATCHED);
-    for (const path of writes.filter((it) => this.#known.has(it) || isWithinAny(it, named))) {
+    for (const path of writes.filter((it) => this.#known.has(it) || isWithinAny(named, it))) {
       const why = 'acle or another program runs or obeys what it holds';
       log.warn(`The write path ${quote(path, 400)} stays read-only: ${why}.`);
     }
@@ -363,7 +365,7 @@ export class WriteGuard {
   }
 
   #isWritable(path: string): boolean {
-    return isWithinAny(path, this.options.writes) && !isWithinAny(path, this.options.hidden);
+    return isWithinAny(this.options.writes, path) && !isWithinAny(this.options.hidden, path);
   }
 }
 

@@ -2,11 +2,13 @@ import { dirname, join } from 'node:path';
 
 import { AcleError } from '../../src/core/errors/errors.js';
 import { isObject, type JsonObject, own } from '../../src/core/json/json.js';
+import { inSlices, isFile, relativePath, staysWithin } from '../../src/core/platform/disk.js';
+import { ancestors } from '../../src/core/platform/paths.js';
 import type { Home } from '../../src/core/storage/home.js';
 import { printable, quote } from '../../src/core/text/text.js';
-import { ancestors, inSlices, isFile, relativePath, staysWithin } from './disk.js';
-import type { Code } from './program.js';
-import { digestListing, type Listing } from './store/contents.js';
+import { digestListing, type Listing } from './sources/contents.js';
+import type { Code } from './sources/program.js';
+import { some } from './sources/selection.js';
 import { measure } from './store/measure.js';
 import { keepNote, readNote } from './store/notes.js';
 
@@ -69,10 +71,4 @@ export async function checkCode(
 function differences(good: JsonObject, listing: Listing): string[] {
   const paths = new Set([...Object.keys(good), ...listing.keys()]);
   return [...paths].filter((path) => own(good, path) !== listing.get(path)).sort();
-}
-
-/** The first few names, for a message. */
-export function some(names: readonly string[]): string {
-  const shown = names.slice(0, 5).map((name) => quote(name));
-  return shown.join(', ') + (names.length > 5 ? ` and ${names.length - 5} more` : '');
 }

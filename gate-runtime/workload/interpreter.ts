@@ -1,10 +1,11 @@
 import { dirname, join } from 'node:path';
 
 import { silentLog } from '../../src/core/errors/log.js';
+import { isFolder, namesIn } from '../../src/core/platform/disk.js';
+import { isWithin } from '../../src/core/platform/paths.js';
 import type { Home } from '../../src/core/storage/home.js';
-import { isFolder, isWithin, namesIn } from './disk.js';
-import type { Interpreter } from './program.js';
-import { digestListing } from './store/contents.js';
+import { digestListing } from './sources/contents.js';
+import type { Interpreter } from './sources/program.js';
 import { privateCopy } from './store/copy.js';
 import { measure } from './store/measure.js';
 import type { Mount } from './workload.js';

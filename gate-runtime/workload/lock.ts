@@ -8,10 +8,10 @@ import { isNewer } from '../../src/core/config/format-version.js';
 import { AcleError } from '../../src/core/errors/errors.js';
 import { digestJson } from '../../src/core/json/digest.js';
 import { closed, Digest, Shape } from '../../src/core/json/shape.js';
+import { jsonOf } from '../../src/core/platform/disk.js';
 import type { Home } from '../../src/core/storage/home.js';
 import { createFile, replaceFile } from '../../src/core/storage/write-file.js';
 import { printable } from '../../src/core/text/text.js';
-import { jsonOf } from './disk.js';
 
 const FORMAT = 1;
 

@@ -3,20 +3,22 @@ import { basename, dirname, isAbsolute, join, resolve } from 'node:path';
 import { AcleError } from '../../src/core/errors/errors.js';
 import { digestJson } from '../../src/core/json/digest.js';
 import type { DeclaredWorkload, Manifest } from '../../src/core/manifest/format.js';
+import { isFolder, realPath } from '../../src/core/platform/disk.js';
+import { isWithin } from '../../src/core/platform/paths.js';
+import { shellWord } from '../../src/core/text/shell-word.js';
 import { printable } from '../../src/core/text/text.js';
 import { locateCode, measureCode } from './code.js';
-import { storesBeside } from './data.js';
-import { isFolder, isWithin, realPath } from './disk.js';
-import { findProgram } from './launchers/command.js';
-import { looksLikeCode } from './launchers/selection.js';
+import { findProgram } from './command.js';
 import { type Change, changesBetween, describeChange, Lock, type Pins } from './lock.js';
-import type { About, Code, Surroundings } from './program.js';
+import { digestListing } from './sources/contents.js';
+import { storesBeside } from './sources/data.js';
+import type { About, Code, WorkloadOptions } from './sources/program.js';
+import { looksLikeCode } from './sources/selection.js';
 import { stage, type Staged } from './stage.js';
-import { digestListing } from './store/contents.js';
 import { saveWritten } from './store/written.js';
 import type { Workload } from './workload.js';
 
-export type { Surroundings } from './program.js';
+export type { WorkloadOptions } from './sources/program.js';
 
 /**
  * Measures the server that a command runs, for a new manifest. Nothing is locked yet.
@@ -24,11 +26,11 @@ export type { Surroundings } from './program.js';
  */
 export async function draftWorkload(
   command: readonly string[],
-  surroundings: Surroundings,
+  options: WorkloadOptions,
   leaveOut: readonly string[],
 ): Promise<{ declared: DeclaredWorkload; workload: Workload; about: About; code: Code }> {
-  const { home, declaredPaths = leaveOut.filter(isFolder) } = surroundings;
-  const program = await findProgram(command, surroundings, undefined);
+  const { home, declaredPaths = leaveOut.filter(isFolder) } = options;
+  const program = await findProgram(command, options, undefined);
   const ownState = isWithin(home.root, program.entry) ? [] : [home.root];
   const { files, about } = await program.draft([...leaveOut.map(followLinks), ...ownState]);
   const real = declaredPaths.map(followLinks);
@@ -36,7 +38,7 @@ export async function draftWorkload(
   const isGranted = (path: string): boolean => real.some((it) => isWithin(it, path));
   const stores = isGranted(program.entry) ? storesBeside(drafted).filter(isGranted) : [];
   const code = withoutData(drafted, program.entry, [...real, ...stores]);
-  const around = withData(surroundings, code, real);
+  const around = withData(options, code, real);
   const digest = digestListing(await measureCode(code, home));
   const restage = (): Promise<Staged> => stage(program, code, digest, around);
   const workload = workloadOf(digest, await restage(), restage, 'Run the command again.');
@@ -52,11 +54,11 @@ export async function draftWorkload(
 export async function prepareWorkload(
   command: readonly string[],
   manifest: Manifest,
-  surroundings: Surroundings,
+  options: WorkloadOptions,
 ): Promise<Workload> {
-  const { digest, restage, lock } = await inspect(command, manifest, surroundings);
+  const { digest, restage, lock } = await inspect(command, manifest, options);
   const staged = await restage();
-  const words = ['acle', 'lock', 'accept', '--manifest', surroundings.manifestPath ?? 'MANIFEST'];
+  const words = ['acle', 'lock', 'accept', '--manifest', options.manifestPath ?? 'MANIFEST'];
   const accept = [...words, '--', ...command].map(shellWord).join(' ');
   const advice = `If you expected that, accept it with:\n  ${accept}`;
   refuseChanges(await lock.compare(staged.pins), advice);
@@ -67,10 +69,10 @@ export async function prepareWorkload(
 export async function acceptRuntime(
   command: readonly string[],
   manifest: Manifest,
-  surroundings: Surroundings,
+  options: WorkloadOptions,
   { dryRun }: { readonly dryRun: boolean },
 ): Promise<{ changes: Change[]; pins: Pins }> {
-  const { restage, lock } = await inspect(command, manifest, surroundings);
+  const { restage, lock } = await inspect(command, manifest, options);
   const { pins } = await restage();
   const changes = lock.changesTo(pins);
   if (!dryRun) await lock.replace(pins);
@@ -80,17 +82,17 @@ export async function acceptRuntime(
 async function inspect(
   command: readonly string[],
   manifest: Manifest,
-  surroundings: Surroundings,
+  options: WorkloadOptions,
 ): Promise<{ digest: string; restage: () => Promise<Staged>; lock: Lock }> {
   const { name, version, workload } = manifest;
   if (workload === undefined) {
     const cause = `The manifest of ${printable(name)} describes a remote server and signs no code.`;
     throw new AcleError('workload_mismatch', `${cause} Use --url, or draft one for this command.`);
   }
-  const { home, declaredPaths = literalPaths(manifest) } = surroundings;
-  const program = await findProgram(command, surroundings, workload.package);
+  const { home, declaredPaths = literalPaths(manifest) } = options;
+  const program = await findProgram(command, options, workload.package);
   const code = locateCode(program.entry, workload.files);
-  const around = withData(surroundings, code, declaredPaths.map(followLinks));
+  const around = withData(options, code, declaredPaths.map(followLinks));
   return {
     digest: workload.digest,
     restage: () => stage(program, code, workload.digest, around),
@@ -149,15 +151,15 @@ function withoutData({ root, files }: Code, entry: string, declared: readonly st
 }
 
 /** A declared folder that holds the code has no place in the copy, but the data in it has. */
-function withData(surroundings: Surroundings, code: Code, declared: string[]): Surroundings {
-  if (surroundings.unconfined) saveWritten(code.root, surroundings.home, surroundings.log);
+function withData(options: WorkloadOptions, code: Code, declared: string[]): WorkloadOptions {
+  if (options.unconfined) saveWritten(code.root, options.home, options.log);
   const holders = declared.filter((path) =>
     code.files.some((file) => isWithin(path, join(code.root, file))),
   );
-  const data = holders.length === 0 || surroundings.unconfined ? [] : storesBeside(code);
+  const data = holders.length === 0 || options.unconfined ? [] : storesBeside(code);
   const covered = data.filter((path) => holders.some((it) => isWithin(it, path)));
   const others = declared.filter((path) => !holders.includes(path));
-  return { ...surroundings, declaredPaths: [...others, ...covered] };
+  return { ...options, declaredPaths: [...others, ...covered] };
 }
 
 function literalPaths({ server = {}, tools }: Manifest): string[] {
@@ -170,8 +172,4 @@ function literalPaths({ server = {}, tools }: Manifest): string[] {
 function followLinks(path: string): string {
   const full = resolve(path);
   return realPath(full) ?? join(realPath(dirname(full)) ?? dirname(full), basename(full));
-}
-
-function shellWord(word: string): string {
-  return /^[\w@%+=:,./-]+$/.test(word) ? word : `'${printable(word).replaceAll("'", `'\\''`)}'`;
 }

@@ -2,15 +2,16 @@ import { delimiter, dirname, join } from 'node:path';
 
 import { digestJson } from '../../src/core/json/digest.js';
 import { canonicalJson } from '../../src/core/json/json.js';
+import { relativePath } from '../../src/core/platform/disk.js';
+import { isWithin } from '../../src/core/platform/paths.js';
 import { checkCode, measureCode } from './code.js';
-import { dataBeside } from './data.js';
-import { isWithin, relativePath } from './disk.js';
 import { digestInterpreter, interpreterMounts } from './interpreter.js';
-import { looksLikeCode } from './launchers/selection.js';
 import type { Pin, Pins } from './lock.js';
-import type { Code, Dependency, Program, Runtime, Surroundings } from './program.js';
-import { DEPENDENCIES, PACKAGE } from './program.js';
-import { digestListing, type Listing } from './store/contents.js';
+import { digestListing, type Listing } from './sources/contents.js';
+import { dataBeside } from './sources/data.js';
+import type { Code, Dependency, Program, Runtime, WorkloadOptions } from './sources/program.js';
+import { DEPENDENCIES, PACKAGE } from './sources/program.js';
+import { looksLikeCode } from './sources/selection.js';
 import { type Copy, privateCopy } from './store/copy.js';
 import { TREE } from './store/seal.js';
 import { shareData } from './store/written.js';
@@ -29,9 +30,9 @@ export async function stage(
   program: Program,
   code: Code,
   digest: string,
-  surroundings: Surroundings,
+  options: WorkloadOptions,
 ): Promise<Staged> {
-  const { home, log, env } = surroundings;
+  const { home, log, env } = options;
   // First, so that a hostile list of files gets nothing copied.
   await checkCode(code, await measureCode(code, home), digest, home);
   const runtime = await program.runtime(code);
@@ -43,7 +44,7 @@ export async function stage(
     interpreter && digestInterpreter(interpreter, home),
     privateCopy({ files, links, compiler }, home, log),
   ]);
-  const own = await copyCode(code, runtime, shared, surroundings);
+  const own = await copyCode(code, runtime, shared, options);
   // Again, on the bytes that were copied: the originals may have changed in between.
   await checkCode(code, listingUnder(PACKAGE, own.listing), digest, home);
 
@@ -54,8 +55,8 @@ export async function stage(
   ];
   return {
     pins: pinsOf(runtime, interpreterDigest, shared.listing),
-    confined: { ...invocation(runtime, inside(own), SYSTEM_PATH, surroundings), mounts },
-    unconfined: invocation(runtime, own.folder, env['PATH'] ?? SYSTEM_PATH, surroundings),
+    confined: { ...invocation(runtime, inside(own), SYSTEM_PATH, options), mounts },
+    unconfined: invocation(runtime, own.folder, env['PATH'] ?? SYSTEM_PATH, options),
   };
 }
 
@@ -63,7 +64,7 @@ async function copyCode(
   code: Code,
   runtime: Runtime,
   shared: Copy,
-  { home, log, unconfined, declaredPaths = [] }: Surroundings,
+  { home, log, unconfined, declaredPaths = [] }: WorkloadOptions,
 ): Promise<Copy> {
   const files = code.files.map((path) => ({
     path: `${PACKAGE}/${path}`,
@@ -129,7 +130,7 @@ function invocation(
   runtime: Runtime,
   copy: string,
   searchPath: string,
-  { cwd }: Surroundings,
+  { cwd }: WorkloadOptions,
 ): Invocation {
   const { bin, interpreter } = runtime;
   const first = bin === undefined ? interpreter && dirname(interpreter.path) : join(copy, bin);

@@ -4,9 +4,8 @@ import type { Source } from '../../gate-runtime/instances/server.js';
 import { readConfig, serversOf } from '../../gate-runtime/process/config.js';
 import type { Settings, TargetSettings } from '../../gate-runtime/process/settings.js';
 import { commandOf, launchOf, remoteOf, routingOf } from '../../gate-runtime/process/target.js';
-import { isFile } from '../../gate-runtime/workload/disk.js';
 import { draftWorkload } from '../../gate-runtime/workload/prepare.js';
-import type { About } from '../../gate-runtime/workload/program.js';
+import type { About } from '../../gate-runtime/workload/sources/program.js';
 import { type Log, silentLog, withoutRepeats } from '../core/errors/log.js';
 import { objectOf } from '../core/json/json.js';
 import { draftManifest } from '../core/manifest/draft.js';
@@ -15,6 +14,7 @@ import type { DeclaredWorkload, Manifest, Risk } from '../core/manifest/format.j
 import { inheritTerms } from '../core/manifest/inherit.js';
 import { bindPaths } from '../core/manifest/paths.js';
 import { DEFAULT_LIMITS } from '../core/mcp/limits.js';
+import { isFile } from '../core/platform/disk.js';
 import { bundlePathOf } from '../core/signing/bundle.js';
 import type { Home } from '../core/storage/home.js';
 import { captureListings } from './capture.js';

@@ -1,4 +1,4 @@
-import { diagnose, type Layer } from '../../gate-runtime/sandbox/diagnosis.js';
+import { diagnose, type Layer } from '../authoring/doctor/diagnosis.js';
 import { AcleError } from '../core/errors/errors.js';
 import { AcleCommand } from '../ui/command.js';
 import { paint, print } from '../ui/output.js';

@@ -3,7 +3,6 @@ import { resolve } from 'node:path';
 import { Flags } from '@oclif/core';
 
 import { routingOf } from '../../gate-runtime/process/target.js';
-import { isFile, statOf } from '../../gate-runtime/workload/disk.js';
 import { wrappedPaths } from '../authoring/wrap/backups.js';
 import { findConfigs } from '../authoring/wrap/configs.js';
 import type { Options } from '../authoring/wrap/options.js';
@@ -11,6 +10,7 @@ import { failureOf, summarise } from '../authoring/wrap/summary.js';
 import { undoConfigs, wrapConfigs } from '../authoring/wrap/wrap.js';
 import { AcleError } from '../core/errors/errors.js';
 import { normaliseEndpoint } from '../core/manifest/endpoint.js';
+import { isFile, statOf } from '../core/platform/disk.js';
 import { Home } from '../core/storage/home.js';
 import { quote } from '../core/text/text.js';
 import { askYes, canAsk } from '../ui/ask.js';

@@ -9,7 +9,8 @@ import { fileURLToPath } from 'node:url';
 import { execa } from 'execa';
 
 import { EgressGuard } from '../../gate-runtime/guards/egress/guard.js';
-import { type Launch, launchWorkload } from '../../gate-runtime/sandbox/launch.js';
+import { launchWorkload } from '../../gate-runtime/sandbox/launch.js';
+import type { Launch } from '../../gate-runtime/sandbox/options.js';
 import { draftWorkload } from '../../gate-runtime/workload/prepare.js';
 import { silentLog as log } from '../../src/core/errors/log.js';
 import { PACKAGE_ROOT } from '../../src/core/platform/package.js';

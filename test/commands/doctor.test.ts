@@ -3,7 +3,7 @@ import { delimiter } from 'node:path';
 
 import { describe, expect, it } from 'vitest';
 
-import type { Layer } from '../../gate-runtime/sandbox/diagnosis.js';
+import type { Layer } from '../../src/authoring/doctor/diagnosis.js';
 import { User } from '../support/cli.js';
 import { lacks, SANDBOX } from '../support/programs.js';
 

@@ -11,7 +11,8 @@ import {
   EgressGuard,
   type EgressOptions,
 } from '../../gate-runtime/guards/egress/guard.js';
-import { type Launch, launchWorkload } from '../../gate-runtime/sandbox/launch.js';
+import { launchWorkload } from '../../gate-runtime/sandbox/launch.js';
+import type { Launch } from '../../gate-runtime/sandbox/options.js';
 import type { Workload } from '../../gate-runtime/workload/workload.js';
 import type { GuardMode } from '../../src/core/policy/boundary.js';
 import { Home } from '../../src/core/storage/home.js';

@@ -5,7 +5,7 @@ import {
   intersectEndpoints,
   splitEndpoint,
 } from '../../../src/core/manifest/endpoint.js';
-import { isLocalHost, joinEndpoint, spaceOf, spellingsOf } from './address.js';
+import { isLocalHost, joinEndpoint, spaceOf, spellingsOf } from '../../sandbox/address.js';
 
 /** The part of a manifest's entry that is open. Only the entry says what may be private. */
 export interface Grant {
@@ -14,7 +14,7 @@ export interface Grant {
 }
 
 /** What is open at one moment. */
-export interface Terms {
+export interface EgressRules {
   readonly open: readonly Grant[];
   readonly blocked: readonly string[];
   readonly observing: boolean;
@@ -33,12 +33,12 @@ export function grantsOf(declared: readonly string[], narrowed = declared): Gran
 }
 
 /** Whether a connection may carry data now. It looks at names; dialling checks their addresses. */
-export function decide(endpoint: string, terms: Terms): Decision {
+export function decide(endpoint: string, rules: EgressRules): Decision {
   const { host, port } = splitEndpoint(endpoint);
   const spellings = spellingsOf(host).map((spelling) => joinEndpoint(spelling, port));
-  const blockers = terms.blocked.filter((pattern) => spellings.some((it) => covers(pattern, it)));
+  const blockers = rules.blocked.filter((pattern) => spellings.some((it) => covers(pattern, it)));
   // A blocked endpoint is cut out of a wider pattern, but yields to one as narrow as itself.
-  const open = terms.open.filter((grant) =>
+  const open = rules.open.filter((grant) =>
     blockers.every((it) => coversEndpoint(it, grant.declared)),
   );
   const declared = spellings.find((it) =>
@@ -47,17 +47,17 @@ export function decide(endpoint: string, terms: Terms): Decision {
   if (declared !== undefined) return { kind: 'declared', endpoint: declared };
   if (blockers.length > 0) return { kind: 'blocked', endpoint };
   // Local services often trust whoever can reach them, so observing doesn't open them.
-  return { kind: terms.observing && !isLocalHost(host) ? 'observed' : 'undeclared', endpoint };
+  return { kind: rules.observing && !isLocalHost(host) ? 'observed' : 'undeclared', endpoint };
 }
 
 /** Every pattern that is open or blocked. */
-export function patternsOf({ open, blocked }: Terms): string[] {
+export function patternsOf({ open, blocked }: EgressRules): string[] {
   return [...open.map(({ narrowed }) => narrowed), ...blocked];
 }
 
-/** Whether the terms mention a host at all, on any port. */
-export function mentions(terms: Terms, host: string): boolean {
-  return patternsOf(terms).some((pattern) =>
+/** Whether the rules mention a host at all, on any port. */
+export function mentions(rules: EgressRules, host: string): boolean {
+  return patternsOf(rules).some((pattern) =>
     spellingsOf(host).some((it) => covers(pattern, joinEndpoint(it, splitEndpoint(pattern).port))),
   );
 }

@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { connect, isIP, type Socket } from 'node:net';
 
 import { splitEndpoint } from '../../../src/core/manifest/endpoint.js';
-import { joinEndpoint, spaceOf } from './address.js';
+import { joinEndpoint, spaceOf } from '../../sandbox/address.js';
 import { Refusal } from './refusal.js';
 
 export interface Routing {

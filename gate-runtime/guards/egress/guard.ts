@@ -7,13 +7,14 @@ import type { Log } from '../../../src/core/errors/log.js';
 import { splitEndpoint } from '../../../src/core/manifest/endpoint.js';
 import type { GuardMode } from '../../../src/core/policy/boundary.js';
 import { printable } from '../../../src/core/text/text.js';
-import { joinEndpoint } from './address.js';
-import { decide, grantsOf, mentions, patternsOf } from './decide.js';
+import { joinEndpoint } from '../../sandbox/address.js';
+import type { Destination, Egress } from '../../sandbox/options.js';
+import { guardConnection } from './connection-guard.js';
+import { decide, mentions, patternsOf } from './decide.js';
 import type { Routing } from './dial.js';
 import { type Attempt, LOCAL_SERVICE, Suspicions } from './journal.js';
 import { StubDns } from './stub-dns.js';
-import { Tunnel, type Warden } from './tunnel.js';
-import { wardenOf } from './warden.js';
+import { Tunnel, type ConnectionGuard } from './tunnel.js';
 import { Windows } from './windows.js';
 
 export type { Attempt, Routing };
@@ -42,18 +43,11 @@ export interface EgressWindow {
   close(): Promise<{ contacted: string[]; attempts: Attempt[]; exact: boolean }>;
 }
 
-/** Where the workload aimed. The address is lost if it reset the connection at once. */
-export interface Destination {
-  readonly address: string | undefined;
-  readonly port: number;
-  /** For the sandbox's loopback: whether the workload itself has come to listen there. */
-  readonly isOwn?: () => boolean;
-}
-
 /** The only network of one instance. The sandbox hands it each lookup, connection and datagram. */
-export class EgressGuard {
+export class EgressGuard implements Egress {
   /** Takes the connections whose requests must be read. All others are tunnels. */
-  inspector: { takes(socket: Socket, endpoint: string, warden: Warden): boolean } | undefined;
+  inspector:
+    { takes(socket: Socket, endpoint: string, guard: ConnectionGuard): boolean } | undefined;
 
   readonly #windows: Windows;
   readonly #dns = new StubDns();
@@ -80,7 +74,7 @@ export class EgressGuard {
   }
 
   declares(address: string, port: number): boolean {
-    return decide(joinEndpoint(address, port), this.#windows.terms).kind === 'declared';
+    return decide(joinEndpoint(address, port), this.#windows.rules).kind === 'declared';
   }
 
   /**
@@ -89,12 +83,12 @@ export class EgressGuard {
    * Naming a private or blocked host under `*:443` then opens no more than `*:443` does.
    */
   open(endpoints: readonly string[], mode: GuardMode, declared = endpoints): EgressWindow {
-    const call = this.#windows.begin(grantsOf(declared, endpoints), mode);
+    const call = this.#windows.begin({ declared, endpoints }, mode);
     for (const tunnel of this.#connections.values()) tunnel?.thaw();
     return {
       close: async () => {
         await this.#drain();
-        this.#suspicions.settleAll();
+        if (this.#suspicions.pending.size > 0) this.#suspicions.settleAll();
         this.#windows.end(call);
         const contacted = [...call.contacted].sort();
         return { contacted, attempts: call.attempts.list(), exact: call.exact };
@@ -109,7 +103,7 @@ export class EgressGuard {
     const answer = this.#dns.answer(query);
     if (answer === undefined) report('127.0.0.1:53', 'a malformed DNS query');
     const name = answer?.name;
-    if (name !== undefined && !mentions(this.#windows.terms, name) && !this.#reached.has(name)) {
+    if (name !== undefined && !mentions(this.#windows.rules, name) && !this.#reached.has(name)) {
       this.#suspicions.raise(name, () => report(name, 'a lookup of an undeclared name'));
     }
     return answer?.reply;
@@ -118,7 +112,7 @@ export class EgressGuard {
   /** UDP is never carried. */
   datagram(address: string, port: number): void {
     const endpoint = joinEndpoint(this.#arrive(address), port);
-    const { kind } = decide(endpoint, this.#windows.terms);
+    const { kind } = decide(endpoint, this.#windows.rules);
     // Browsers try QUIC to a site that is open to them, and fall back on TCP.
     if (kind === 'declared' && port === 443) return;
     this.#windows.reporter()(endpoint, 'UDP', kind === 'blocked' ? kind : undefined);
@@ -130,16 +124,16 @@ export class EgressGuard {
     const report = this.#windows.reporter();
     if (address === undefined) {
       socket.destroy();
-      const mayBeHonest = patternsOf(this.#windows.terms).some(
+      const mayBeHonest = patternsOf(this.#windows.rules).some(
         (it) => splitEndpoint(it).port === port,
       );
       if (!mayBeHonest) report(joinEndpoint(host, port), 'a connection reset at once');
       return;
     }
-    const { terms } = this.#windows;
-    const { kind, endpoint } = decide(joinEndpoint(host, port), terms);
+    const { rules } = this.#windows;
+    const { kind, endpoint } = decide(joinEndpoint(host, port), rules);
     const reportUndeclared = (): void => {
-      if (terms.observing) report(endpoint, LOCAL_SERVICE, 'observed');
+      if (rules.observing) report(endpoint, LOCAL_SERVICE, 'observed');
       else report(endpoint, 'not declared', 'violation');
     };
     const refuse = (): void => {
@@ -196,14 +190,14 @@ export class EgressGuard {
     if (socket.destroyed) return;
     const { host } = splitEndpoint(endpoint);
     if (isIP(host) === 0) this.#reached.set(host, true);
-    const warden = wardenOf(endpoint, isApproved, {
+    const guard = guardConnection(endpoint, isApproved, {
       windows: this.#windows,
       routing: this.options.routing,
       resolving: this.#resolving,
       warn: (message) => this.#warnOnce(message),
     });
-    if (this.inspector?.takes(socket, endpoint, warden)) return;
-    this.#connections.set(socket, new Tunnel(socket, endpoint, warden));
+    if (this.inspector?.takes(socket, endpoint, guard)) return;
+    this.#connections.set(socket, new Tunnel(socket, endpoint, guard));
   }
 
   /**

@@ -21,49 +21,27 @@ export function describeObserved({ endpoint, reason }: Attempt): string {
 const GRACE_MS = 1000;
 const LIMIT = 256;
 
-/** Distinct attempts. Each verdict has its own bound, so that no flood can hide a violation. */
-export class AttemptSet {
-  readonly #byVerdict = {
-    violation: new Map<string, Attempt>(),
-    observed: new Map<string, Attempt>(),
-    blocked: new Map<string, Attempt>(),
-  };
-
-  /** Whether the attempt is new and was kept. */
-  add(attempt: Attempt): boolean {
-    const known = this.#byVerdict[attempt.verdict];
-    const key = `${attempt.endpoint} ${attempt.reason}`;
-    if (known.has(key) || known.size >= LIMIT) return false;
-    known.set(key, attempt);
-    return true;
-  }
-
-  list(): Attempt[] {
-    return Object.values(this.#byVerdict).flatMap((known) => [...known.values()]);
-  }
-}
-
 /** Attempts that what happens next may explain. Each is settled when its grace ends, or earlier. */
 export class Suspicions {
-  readonly #pending = new Map<string, { timer: NodeJS.Timeout; settle: () => void }>();
+  readonly pending = new Map<string, { timer: NodeJS.Timeout; settle: () => void }>();
 
   raise(key: string, settle: () => void): void {
-    if (this.#pending.has(key)) return;
-    if (this.#pending.size >= LIMIT) this.settleAll();
+    if (this.pending.has(key)) return;
+    if (this.pending.size >= LIMIT) this.settleAll();
     const timer = setTimeout(() => {
       this.drop(key);
       settle();
     }, GRACE_MS);
-    this.#pending.set(key, { timer: timer.unref(), settle });
+    this.pending.set(key, { timer: timer.unref(), settle });
   }
 
   drop(key: string): void {
-    clearTimeout(this.#pending.get(key)?.timer);
-    this.#pending.delete(key);
+    clearTimeout(this.pending.get(key)?.timer);
+    this.pending.delete(key);
   }
 
   settleAll(): void {
-    for (const [key, { settle }] of this.#pending) {
+    for (const [key, { settle }] of this.pending) {
       this.drop(key);
       settle();
     }

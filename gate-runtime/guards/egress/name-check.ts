@@ -1,7 +1,7 @@
 import { METHODS } from 'node:http';
 
 import { quote } from '../../../src/core/text/text.js';
-import { spellingsOf } from './address.js';
+import { spellingsOf } from '../../sandbox/address.js';
 import { serverNames, startsTls } from './client-hello.js';
 import { HEAD_LIMIT, HttpRequests } from './http-requests.js';
 import { Refusal } from './refusal.js';

@@ -13,7 +13,7 @@ const CHATTER_BYTES = { tls: 96, other: 32, unknown: 32, http: 0 };
 const HELD_REPLY_BYTES = 64 * 1024;
 
 /** What a tunnel needs from its guard. */
-export interface Warden {
+export interface ConnectionGuard {
   isOpen(): boolean;
   /** Data arrived from either side. `passes` is whether the endpoint is open to it. */
   moved(passes: boolean): void;
@@ -38,7 +38,7 @@ export class Tunnel {
   constructor(
     private readonly inside: Socket,
     endpoint: string,
-    private readonly warden: Warden,
+    private readonly guard: ConnectionGuard,
   ) {
     const { host, port } = splitEndpoint(endpoint);
     this.#check = new NameCheck(host, port);
@@ -56,7 +56,7 @@ export class Tunnel {
   thaw(): void {
     if (this.inside.destroyed) return;
     const isWaiting = this.#stage === 'due' || this.#chatter.length + this.#inbound.length > 0;
-    if (!isWaiting || !this.warden.isOpen()) return;
+    if (!isWaiting || !this.guard.isOpen()) return;
     clearTimeout(this.#timer);
     for (const chunk of this.#chatter.splice(0)) this.#fromInside(chunk);
     this.#outside?.resume();
@@ -65,8 +65,8 @@ export class Tunnel {
   }
 
   #fromInside(chunk: Buffer): void {
-    const isOpen = this.warden.isOpen();
-    this.warden.moved(isOpen);
+    const isOpen = this.guard.isOpen();
+    this.guard.moved(isOpen);
     try {
       if (isOpen) this.#forward(this.#check.outbound(chunk));
       else this.#whileFrozen(chunk);
@@ -99,8 +99,8 @@ export class Tunnel {
   }
 
   #fromOutside(chunk: Buffer): void {
-    if (this.warden.isOpen()) {
-      this.warden.moved(true);
+    if (this.guard.isOpen()) {
+      this.guard.moved(true);
       this.#check.inbound(chunk);
       if (!this.inside.write(chunk)) this.#outside?.pause();
       return;
@@ -111,7 +111,7 @@ export class Tunnel {
   }
 
   #insideEnded(): void {
-    if (!this.warden.isOpen()) this.inside.destroy();
+    if (!this.guard.isOpen()) this.inside.destroy();
     else if (this.#outside) this.#outside.end();
     else if (this.#stage !== 'dialled') this.#dial();
   }
@@ -119,9 +119,9 @@ export class Tunnel {
   #dial(): void {
     clearTimeout(this.#timer);
     if (this.#stage === 'dialled') return;
-    this.#stage = this.warden.isOpen() ? 'dialled' : 'due';
+    this.#stage = this.guard.isOpen() ? 'dialled' : 'due';
     if (this.#stage === 'due') return;
-    this.warden.dial(this.#closing.signal).then(
+    this.guard.dial(this.#closing.signal).then(
       (outside) => this.#join(outside),
       (error: unknown) => this.#fail(error),
     );
@@ -137,14 +137,14 @@ export class Tunnel {
     }
     outside.on('data', (chunk: Buffer) => this.#fromOutside(chunk));
     outside.on('drain', () => this.inside.resume());
-    outside.on('end', () => (this.warden.isOpen() ? this.inside.end() : this.inside.destroy()));
+    outside.on('end', () => (this.guard.isOpen() ? this.inside.end() : this.inside.destroy()));
     for (const bytes of this.#outbound.splice(0)) outside.write(bytes);
     if (this.inside.readableEnded) outside.end();
     this.inside.resume();
   }
 
   #fail(error: unknown): void {
-    if (!this.#closing.signal.aborted || error instanceof Refusal) this.warden.failed(error);
+    if (!this.#closing.signal.aborted || error instanceof Refusal) this.guard.failed(error);
     this.inside.destroy();
   }
 

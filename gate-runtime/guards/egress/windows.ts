@@ -1,12 +1,13 @@
 import type { GuardMode } from '../../../src/core/policy/boundary.js';
-import { decide, type Grant, grantsOf, type Terms } from './decide.js';
-import { type Attempt, AttemptSet } from './journal.js';
+import { decide, type Grant, grantsOf, type EgressRules } from './decide.js';
+import { type Attempt } from './journal.js';
 
 const CONTACT_LIMIT = 1024;
+const ATTEMPT_LIMIT = 256;
 
 /** What one call opened, and what happened while it ran. */
 export interface CallRecord {
-  readonly grants: readonly Grant[];
+  readonly opens: { readonly declared: readonly string[]; readonly endpoints: readonly string[] };
   readonly mode: GuardMode;
   readonly contacted: Set<string>;
   readonly attempts: AttemptSet;
@@ -23,13 +24,35 @@ interface Standing {
 /** Reports an attempt under the mode, and to the calls, of the moment at which it was made. */
 export type Report = (endpoint: string, reason: string, verdict?: Attempt['verdict']) => void;
 
+/** Distinct attempts. Each verdict has its own bound, so that no flood can hide a violation. */
+export class AttemptSet {
+  readonly #byVerdict = {
+    violation: new Map<string, Attempt>(),
+    observed: new Map<string, Attempt>(),
+    blocked: new Map<string, Attempt>(),
+  };
+
+  /** Whether the attempt is new and was kept. */
+  add(attempt: Attempt): boolean {
+    const known = this.#byVerdict[attempt.verdict];
+    const key = `${attempt.endpoint} ${attempt.reason}`;
+    if (known.has(key) || known.size >= ATTEMPT_LIMIT) return false;
+    known.set(key, attempt);
+    return true;
+  }
+
+  list(): Attempt[] {
+    return Object.values(this.#byVerdict).flatMap((known) => [...known.values()]);
+  }
+}
+
 /** The calls in flight in one instance. What is open is the union of what they open. */
 export class Windows {
   readonly #calls = new Set<CallRecord>();
   readonly #told = new AttemptSet();
   readonly #always: readonly Grant[];
   #mode: GuardMode;
-  #terms: Terms | undefined;
+  #rules: EgressRules | undefined;
 
   constructor(private readonly standing: Standing) {
     this.#always = grantsOf(standing.always);
@@ -37,32 +60,35 @@ export class Windows {
   }
 
   /** The same object until a call begins or ends, or the mode changes. */
-  get terms(): Terms {
-    if (this.#terms) return this.#terms;
+  get rules(): EgressRules {
+    if (this.#rules) return this.#rules;
     const { blocked } = this.standing;
     const calls = [...this.#calls];
     const modes = calls.length === 0 ? [this.#mode] : calls.map((call) => call.mode);
-    const open = [...this.#always, ...calls.flatMap((call) => call.grants)];
-    return (this.#terms = { open, blocked, observing: modes.includes('observe') });
+    const open = [
+      ...this.#always,
+      ...calls.flatMap(({ opens }) => grantsOf(opens.declared, opens.endpoints)),
+    ];
+    return (this.#rules = { open, blocked, observing: modes.includes('observe') });
   }
 
   setMode(mode: GuardMode): void {
     this.#mode = mode;
-    this.#terms = undefined;
+    this.#rules = undefined;
   }
 
-  begin(grants: readonly Grant[], mode: GuardMode): CallRecord {
+  begin(opens: CallRecord['opens'], mode: GuardMode): CallRecord {
     const exact = this.#calls.size === 0;
     for (const other of this.#calls) other.exact = false;
-    const call = { grants, mode, exact, contacted: new Set<string>(), attempts: new AttemptSet() };
+    const call = { opens, mode, exact, contacted: new Set<string>(), attempts: new AttemptSet() };
     this.#calls.add(call);
-    this.#terms = undefined;
+    this.#rules = undefined;
     return call;
   }
 
   end(call: CallRecord): void {
     this.#calls.delete(call);
-    this.#terms = undefined;
+    this.#rules = undefined;
   }
 
   /** Notes that data may flow to an endpoint, and that it was only observed if nothing declares it. */
@@ -70,14 +96,14 @@ export class Windows {
     for (const { contacted } of this.#calls) {
       if (contacted.size < CONTACT_LIMIT) contacted.add(endpoint);
     }
-    if (decide(endpoint, this.terms).kind !== 'declared') {
+    if (decide(endpoint, this.rules).kind !== 'declared') {
       this.reporter()(endpoint, 'not declared', 'observed');
     }
   }
 
   reporter(): Report {
     const calls = [...this.#calls];
-    const usual = this.terms.observing ? 'observed' : 'violation';
+    const usual = this.rules.observing ? 'observed' : 'violation';
     return (endpoint, reason, verdict = usual) => {
       const attempt = { endpoint, reason, verdict };
       for (const call of calls) call.attempts.add(attempt);

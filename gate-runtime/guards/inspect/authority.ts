@@ -7,7 +7,7 @@ import { createSecureContext, type SecureContext } from 'node:tls';
 import * as x509 from '@peculiar/x509';
 import { LRUCache } from 'lru-cache';
 
-import { spellingsOf } from '../egress/address.js';
+import { spellingsOf } from '../../sandbox/address.js';
 
 const ECDSA = { name: 'ECDSA', namedCurve: 'P-256', hash: 'SHA-256' };
 const HOUR_MS = 3_600_000;

@@ -5,7 +5,7 @@ import type { Manifest } from '../../../src/core/manifest/format.js';
 import { isInspected } from '../../../src/core/manifest/inspection.js';
 import type { ObservedRequests } from '../../../src/core/receipt/observed.js';
 import type { Routing } from '../egress/dial.js';
-import type { Warden } from '../egress/tunnel.js';
+import type { ConnectionGuard } from '../egress/tunnel.js';
 import { Attribution } from './attribution.js';
 import { Authority } from './authority.js';
 import { Breach, lineOf, shownLine } from './breach.js';
@@ -62,10 +62,10 @@ export class Inspector {
   }
 
   /** Takes the connection if its endpoint is inspected. */
-  takes(socket: Socket, endpoint: string, warden: Warden): boolean {
+  takes(socket: Socket, endpoint: string, guard: ConnectionGuard): boolean {
     const { manifest, learning, secrets } = this.options;
     if (learning?.all || isInspected(manifest, endpoint)) {
-      void this.#interceptor.carry(socket, endpoint, warden);
+      void this.#interceptor.carry(socket, endpoint, guard);
       return true;
     }
     // A tunnel never gets a secret. A placeholder that shows in one is still a sign of bad faith.

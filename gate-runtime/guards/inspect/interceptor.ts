@@ -7,7 +7,7 @@ import { TLSSocket } from 'node:tls';
 import { messageOf, systemCode } from '../../../src/core/errors/errors.js';
 import { splitEndpoint } from '../../../src/core/manifest/endpoint.js';
 import { Refusal } from '../egress/refusal.js';
-import type { Warden } from '../egress/tunnel.js';
+import type { ConnectionGuard } from '../egress/tunnel.js';
 import type { Authority } from './authority.js';
 import { Breach, lineOf, uninspectable } from './breach.js';
 import { type Clearance, Onward } from './forward.js';
@@ -30,7 +30,7 @@ export interface Examiner {
 interface Connection {
   readonly endpoint: string;
   readonly isEncrypted: boolean;
-  readonly warden: Warden;
+  readonly guard: ConnectionGuard;
   readonly onward: Onward;
 }
 
@@ -59,22 +59,22 @@ export class Interceptor {
       });
   }
 
-  async carry(socket: Socket, endpoint: string, warden: Warden): Promise<void> {
+  async carry(socket: Socket, endpoint: string, guard: ConnectionGuard): Promise<void> {
     const closing = new AbortController();
     socket.once('close', () => closing.abort());
     try {
       const isEncrypted = (await firstByte(socket.setNoDelay(), closing.signal)) === TLS_HANDSHAKE;
       const inside = isEncrypted ? await this.#endTls(socket, endpoint, closing.signal) : socket;
       const to = { endpoint, isEncrypted };
-      const onward = new Onward(to, () => warden.dial(closing.signal), this.scrubber);
+      const onward = new Onward(to, () => guard.dial(closing.signal), this.scrubber);
       inside.once('close', () => onward.destroy());
-      this.#connections.set(inside, { ...to, warden, onward });
+      this.#connections.set(inside, { ...to, guard, onward });
       this.#server.emit('connection', inside);
       inside.resume();
     } catch (error) {
       if (!closing.signal.aborted || systemCode(error)?.startsWith('ERR_SSL')) {
         const advice = 'An inspected endpoint needs HTTP/1 and a client that trusts SSL_CERT_FILE';
-        warden.failed(new Error(`${systemCode(error) ?? messageOf(error)}. ${advice}`));
+        guard.failed(new Error(`${systemCode(error) ?? messageOf(error)}. ${advice}`));
       }
       socket.destroy();
     }
@@ -95,12 +95,12 @@ export class Interceptor {
   async #serve(incoming: IncomingMessage, reply: ServerResponse): Promise<void> {
     const connection = this.#connections.get(incoming.socket);
     if (connection === undefined) return void reply.destroy();
-    const { endpoint, isEncrypted, warden, onward } = connection;
+    const { endpoint, isEncrypted, guard, onward } = connection;
     try {
       let answer: IncomingMessage | undefined;
       await this.#reader.read(incoming, { endpoint, isEncrypted }, async (request) => {
-        const isOpen = warden.isOpen();
-        warden.moved(isOpen);
+        const isOpen = guard.isOpen();
+        guard.moved(isOpen);
         if (!isOpen) throw new Refusal('a connection kept from an earlier call');
         answer = await onward.send(request, this.examiner.examine(request));
       });
@@ -110,7 +110,7 @@ export class Interceptor {
     }
   }
 
-  #fail(error: unknown, { endpoint, warden }: Connection, reply: ServerResponse): void {
+  #fail(error: unknown, { endpoint, guard }: Connection, reply: ServerResponse): void {
     const { method = '', url = '', socket } = reply.req;
     if (error instanceof Breach) {
       this.examiner.refused(error, endpoint, lineOf(method, url));
@@ -121,11 +121,11 @@ export class Interceptor {
     const isBroken = reply.headersSent || socket.destroyed || systemCode(error) === 'ECONNRESET';
     if (isBroken && !(error instanceof Refusal)) {
       if (systemCode(error)?.startsWith('Z_'))
-        warden.failed(new Error('its answer does not unpack'));
+        guard.failed(new Error('its answer does not unpack'));
       return void socket.destroy();
     }
     const code = systemCode(error) ?? '';
-    warden.failed(UNKNOWN_AUTHORITY.test(code) ? new Error(`${code}. ${TRUST_ADVICE}`) : error);
+    guard.failed(UNKNOWN_AUTHORITY.test(code) ? new Error(`${code}. ${TRUST_ADVICE}`) : error);
     refuse(reply, 502, systemCode(error) ?? messageOf(error));
   }
 

@@ -1,7 +1,7 @@
 import type { IncomingMessage } from 'node:http';
 
 import { splitEndpoint } from '../../../src/core/manifest/endpoint.js';
-import { spellingsOf } from '../egress/address.js';
+import { spellingsOf } from '../../sandbox/address.js';
 import { Breach, tooLarge, uninspectable } from './breach.js';
 import { unpack } from './codings.js';
 

@@ -3,7 +3,7 @@ import { isIP } from 'node:net';
 import { splitEndpoint } from '../../../src/core/manifest/endpoint.js';
 import type { Secret } from '../../../src/core/manifest/format.js';
 import { isAmong } from '../../../src/core/manifest/inspection.js';
-import { spaceOf } from '../egress/address.js';
+import { spaceOf } from '../../sandbox/address.js';
 import type { Routing } from '../egress/dial.js';
 import type { Header, Outbound } from './outbound.js';
 import { asBytes } from './readings.js';

@@ -4,11 +4,11 @@ import { basename, delimiter, dirname, resolve } from 'node:path';
 import { promisify } from 'node:util';
 
 import { AcleError, messageOf } from '../../../src/core/errors/errors.js';
+import { isFile, realPath, statOf } from '../../../src/core/platform/disk.js';
 import { printableLines, quote } from '../../../src/core/text/text.js';
-import { isFile, realPath, statOf } from '../disk.js';
-import type { Surroundings } from '../program.js';
+import type { WorkloadOptions } from '../sources/program.js';
 
-type Place = Pick<Surroundings, 'cwd' | 'env'>;
+type Place = Pick<WorkloadOptions, 'cwd' | 'env'>;
 
 const TIME_LIMIT_MS = 600_000;
 const ON_WINDOWS = process.platform === 'win32';

@@ -2,9 +2,9 @@ import { hash } from 'node:crypto';
 import { join } from 'node:path';
 
 import { AcleError } from '../../../src/core/errors/errors.js';
+import { isFolder, stringOf } from '../../../src/core/platform/disk.js';
 import { printable, quote } from '../../../src/core/text/text.js';
-import { isFolder, stringOf } from '../disk.js';
-import type { Release, Surroundings } from '../program.js';
+import type { Release, WorkloadOptions } from '../sources/program.js';
 import { hold, publish, shelf, withDraft } from '../store/cache-folders.js';
 import { keepNote, readNote } from '../store/notes.js';
 
@@ -30,7 +30,7 @@ export interface Order {
 export async function installed(
   order: Order,
   signed: Release | undefined,
-  { home, log, offline }: Surroundings,
+  { home, log, offline }: WorkloadOptions,
 ): Promise<{ folder: string; release: Release }> {
   const { registry, name, wanted, options } = order;
   const keyOf = (version: string): string => JSON.stringify([registry, name, version, options]);

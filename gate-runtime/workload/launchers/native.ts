@@ -1,7 +1,7 @@
 import { basename, join } from 'node:path';
 
-import { relativePath } from '../disk.js';
-import { PACKAGE, type Program } from '../program.js';
+import { relativePath } from '../../../src/core/platform/disk.js';
+import { PACKAGE, type Program } from '../sources/program.js';
 
 /** A compiled server is one file. The system's shared libraries are not measured. */
 export function nativeProgram(entry: string, args: readonly string[]): Program {

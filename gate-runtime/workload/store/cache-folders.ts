@@ -4,8 +4,8 @@ import { join } from 'node:path';
 
 import { systemCode } from '../../../src/core/errors/errors.js';
 import { randomId } from '../../../src/core/json/digest.js';
+import { isFolder, namesIn, statOf } from '../../../src/core/platform/disk.js';
 import type { Home } from '../../../src/core/storage/home.js';
-import { isFolder, namesIn, statOf } from '../disk.js';
 import { holdsWrites } from './seal.js';
 
 const DAY_MS = 86_400_000;

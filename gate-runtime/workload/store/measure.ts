@@ -1,12 +1,18 @@
 import { hash, subtle } from 'node:crypto';
-import { type Stats, statSync } from 'node:fs';
+import { statSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 
 import { digestBytes } from '../../../src/core/json/digest.js';
 import { isArray } from '../../../src/core/json/json.js';
+import { inSlices } from '../../../src/core/platform/disk.js';
 import type { Home } from '../../../src/core/storage/home.js';
-import { inSlices } from '../disk.js';
-import { type Listing, readSource, type SourceFile, unmeasurable } from './contents.js';
+import {
+  type Listing,
+  readSource,
+  type SourceFile,
+  stampOf,
+  unmeasurable,
+} from '../sources/contents.js';
 import { keepNote, readNote } from './notes.js';
 
 /** Larger files are hashed off the main thread. */
@@ -21,11 +27,6 @@ export interface Survey {
   readonly fingerprint: string;
   /** False if a file is so new that another write could still get the same timestamp. */
   readonly settled: boolean;
-}
-
-/** The change time is what makes this sound: no unprivileged call can set it back. */
-export function stampOf({ ino, size, mode, mtimeMs, ctimeMs }: Stats): string {
-  return `${ino}:${size}:${mode}:${mtimeMs}:${ctimeMs}`;
 }
 
 export async function survey(sources: readonly SourceFile[]): Promise<Survey> {

@@ -2,9 +2,9 @@ import { hash } from 'node:crypto';
 import { join } from 'node:path';
 
 import type { Json } from '../../../src/core/json/json.js';
+import { jsonOf } from '../../../src/core/platform/disk.js';
 import type { Home } from '../../../src/core/storage/home.js';
 import { replaceFile } from '../../../src/core/storage/write-file.js';
-import { jsonOf } from '../disk.js';
 import { shelf } from './cache-folders.js';
 
 const FORMAT = 1;

@@ -3,10 +3,11 @@ import { lstatSync, readdirSync, readlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 
 import { isArray, type Json } from '../../../src/core/json/json.js';
-import { isDataIn } from '../data.js';
-import { inSlices, jsonOf, namesIn, stringOf } from '../disk.js';
-import { PACKAGE } from '../program.js';
-import { stampOf } from './measure.js';
+import { inSlices, jsonOf, namesIn, stringOf } from '../../../src/core/platform/disk.js';
+import { isWithin } from '../../../src/core/platform/paths.js';
+import { stampOf } from '../sources/contents.js';
+import { isDataIn } from '../sources/data.js';
+import { PACKAGE } from '../sources/program.js';
 
 /** Part of every copy's name, so versions of acle that differ on the format share no copy. */
 export const FORMAT = 1;
@@ -36,8 +37,7 @@ export async function seal(place: string, origin: string | undefined): Promise<v
   await inSlices(folders, (folder) => {
     for (const entry of readdirSync(join(place, folder), { withFileTypes: true })) {
       const path = `${folder}/${entry.name}`;
-      const isOpen =
-        origin !== undefined && entry.isDirectory() && `${path}/`.startsWith(`${OWN}/`);
+      const isOpen = origin !== undefined && entry.isDirectory() && isWithin(OWN, path);
       (isOpen ? open : entries).push(path);
       if (entry.isDirectory()) folders.push(path);
     }

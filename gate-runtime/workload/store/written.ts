@@ -4,11 +4,11 @@ import { join } from 'node:path';
 import { reasonOf } from '../../../src/core/config/user-file.js';
 import { systemCode } from '../../../src/core/errors/errors.js';
 import type { Log } from '../../../src/core/errors/log.js';
+import { isFolder, namesIn, relativePath, statOf } from '../../../src/core/platform/disk.js';
 import type { Home } from '../../../src/core/storage/home.js';
 import { printable, quote } from '../../../src/core/text/text.js';
-import { isDataIn } from '../data.js';
-import { isFolder, namesIn, relativePath, statOf } from '../disk.js';
-import { looksLikeCode } from '../launchers/selection.js';
+import { isDataIn } from '../sources/data.js';
+import { looksLikeCode } from '../sources/selection.js';
 import { isHeldByOthers, keepInstall, shelf } from './cache-folders.js';
 import { addedTo, originalOf, OWN, SEAL, sealOf } from './seal.js';
 

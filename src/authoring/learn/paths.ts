@@ -1,11 +1,12 @@
 import { basename, resolve } from 'node:path';
 
-import type { FileAccess } from '../../../gate-runtime/sandbox/launch.js';
+import type { FileAccess } from '../../../gate-runtime/sandbox/options.js';
 import { isOptionalSetting } from '../../../gate-runtime/sandbox/system.js';
-import { ancestors, isFolder, isWithin, statOf } from '../../../gate-runtime/workload/disk.js';
-import { isCrowded } from '../../../gate-runtime/workload/launchers/selection.js';
+import { isCrowded } from '../../../gate-runtime/workload/sources/selection.js';
 import { isArray, isObject, type Json } from '../../core/json/json.js';
 import { pathFault } from '../../core/manifest/paths.js';
+import { isFolder, statOf } from '../../core/platform/disk.js';
+import { ancestors, isWithin } from '../../core/platform/paths.js';
 
 export interface PathNeed {
   readonly kind: 'reads' | 'writes';

@@ -1,10 +1,11 @@
-import { isWithin, relativePath } from '../../../gate-runtime/workload/disk.js';
 import { type Json, type JsonObject, objectOf } from '../../core/json/json.js';
 import { coversEndpoint } from '../../core/manifest/endpoint.js';
 import type { Manifest, ToolProfile } from '../../core/manifest/format.js';
 import { inferOutputSchema } from '../../core/manifest/infer-schema.js';
 import { bindPaths } from '../../core/manifest/paths.js';
 import { coversGrant, type Grant, grantsOf } from '../../core/manifest/permissions.js';
+import { relativePath } from '../../core/platform/disk.js';
+import { isWithin } from '../../core/platform/paths.js';
 import { RuleProposal } from './request-rules.js';
 
 /** Something that a tool, or with none the server itself, was seen to need. */

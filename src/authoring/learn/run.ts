@@ -7,15 +7,15 @@ import type { InspectorOptions } from '../../../gate-runtime/guards/inspect/insp
 import { greet, type Greeting, readList } from '../../../gate-runtime/instances/handshake.js';
 import { launchServer, withinStart } from '../../../gate-runtime/instances/launch.js';
 import type { RunningServer } from '../../../gate-runtime/instances/server.js';
-import type { FileAccess } from '../../../gate-runtime/sandbox/launch.js';
+import type { FileAccess } from '../../../gate-runtime/sandbox/options.js';
 import type { Peer, PeerEvents } from '../../../gate-runtime/upstream/peer.js';
-import { statOf } from '../../../gate-runtime/workload/disk.js';
 import { AcleError } from '../../core/errors/errors.js';
 import { silentLog } from '../../core/errors/log.js';
 import type { JsonObject } from '../../core/json/json.js';
 import { needsInspection } from '../../core/manifest/inspection.js';
 import { inputSchemasOf } from '../../core/manifest/pinned.js';
 import type { ClientProfile } from '../../core/mcp/revision.js';
+import { statOf } from '../../core/platform/disk.js';
 import { printable } from '../../core/text/text.js';
 import type { Proposal } from './proposal.js';
 import type { SeenRequest } from './seen-request.js';

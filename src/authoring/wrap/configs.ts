@@ -2,10 +2,10 @@ import { homedir } from 'node:os';
 import { basename, dirname, resolve } from 'node:path';
 
 import { projectConfigs, userConfigs } from '../../../gate-runtime/sandbox/client-configs.js';
-import { isFile, isFolder, realPath } from '../../../gate-runtime/workload/disk.js';
 import { readUserFile } from '../../core/config/user-file.js';
 import { AcleError } from '../../core/errors/errors.js';
 import { isObject, type JsonObject, objectOf, own } from '../../core/json/json.js';
+import { isFile, isFolder, realPath } from '../../core/platform/disk.js';
 import { type KeyPath, parseDocument } from './document.js';
 
 /** Where the clients list servers, from the top of a file. */

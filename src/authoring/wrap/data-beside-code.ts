@@ -2,23 +2,14 @@ import { homedir } from 'node:os';
 import { dirname, join, resolve } from 'node:path';
 
 import { locateCode, measureCode } from '../../../gate-runtime/workload/code.js';
-import { storesBeside } from '../../../gate-runtime/workload/data.js';
-import {
-  isFile,
-  isWithin,
-  jsonOf,
-  namesIn,
-  realPath,
-  relativePath,
-} from '../../../gate-runtime/workload/disk.js';
 import { searchPath } from '../../../gate-runtime/workload/launchers/executable.js';
-import {
-  looksLikeCode,
-  looksLikeData,
-} from '../../../gate-runtime/workload/launchers/selection.js';
-import type { Code } from '../../../gate-runtime/workload/program.js';
-import { digestListing } from '../../../gate-runtime/workload/store/contents.js';
+import { digestListing } from '../../../gate-runtime/workload/sources/contents.js';
+import { storesBeside } from '../../../gate-runtime/workload/sources/data.js';
+import type { Code } from '../../../gate-runtime/workload/sources/program.js';
+import { looksLikeCode, looksLikeData } from '../../../gate-runtime/workload/sources/selection.js';
 import type { DeclaredWorkload, Manifest } from '../../core/manifest/format.js';
+import { isFile, jsonOf, namesIn, realPath, relativePath } from '../../core/platform/disk.js';
+import { isWithin } from '../../core/platform/paths.js';
 import type { Home } from '../../core/storage/home.js';
 import { shellWord } from '../../core/text/shell-word.js';
 import { quote } from '../../core/text/text.js';

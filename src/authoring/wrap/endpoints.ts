@@ -1,4 +1,4 @@
-import { isLocalHost } from '../../../gate-runtime/guards/egress/address.js';
+import { isLocalHost } from '../../../gate-runtime/sandbox/address.js';
 import { splitEndpoint } from '../../core/manifest/endpoint.js';
 import { declarable } from '../learn/attempts.js';
 import { labelledWords, type Started } from './server.js';

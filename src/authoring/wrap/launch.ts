@@ -1,12 +1,12 @@
 import { hash } from 'node:crypto';
 import { join } from 'node:path';
 
-import { isFile } from '../../../gate-runtime/workload/disk.js';
 import { sameJson } from '../../core/json/json.js';
 import { loadManifest } from '../../core/manifest/load.js';
 import { formatManifest } from '../../core/manifest/parse.js';
 import { bindPaths } from '../../core/manifest/paths.js';
 import { grantsOf } from '../../core/manifest/permissions.js';
+import { isFile } from '../../core/platform/disk.js';
 import { bundlePathOf } from '../../core/signing/bundle.js';
 import { Home } from '../../core/storage/home.js';
 import { withLock } from '../../core/storage/lock.js';

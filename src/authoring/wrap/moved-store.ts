@@ -1,15 +1,9 @@
 import { homedir } from 'node:os';
 import { basename, dirname, join } from 'node:path';
 
-import {
-  isFile,
-  isFolder,
-  namesIn,
-  realPath,
-  textOf,
-} from '../../../gate-runtime/workload/disk.js';
 import { searchPath } from '../../../gate-runtime/workload/launchers/executable.js';
 import { objectOf } from '../../core/json/json.js';
+import { isFile, isFolder, namesIn, realPath, textOf } from '../../core/platform/disk.js';
 import type { Home } from '../../core/storage/home.js';
 import { quote } from '../../core/text/text.js';
 import { wrappedPaths } from './backups.js';
@@ -85,15 +79,13 @@ export function withStore(
 }
 
 function storeOf(route: Route | undefined): MovedStore | undefined {
-  return (route?.env ?? [])
-    .map(pairOf)
-    .flatMap(([variable, file]) =>
-      ROWS.filter((row) => row.variable === variable).map(({ holds }) => ({
-        variable,
-        file,
-        holds,
-      })),
-    )[0];
+  return (route?.env ?? []).map(pairOf).flatMap(([variable, file]) =>
+    ROWS.filter((row) => row.variable === variable).map(({ holds }) => ({
+      variable,
+      file,
+      holds,
+    })),
+  )[0];
 }
 
 /** A renamed project whose file was restored from git gets the store that it left behind. */

@@ -1,12 +1,13 @@
 import { accessSync, constants, mkdirSync, writeFileSync } from 'node:fs';
 import { basename, dirname, extname, isAbsolute, resolve } from 'node:path';
 
-import { ancestors, isFolder, isWithin, statOf } from '../../../gate-runtime/workload/disk.js';
-import { isCrowded, looksLikeCode } from '../../../gate-runtime/workload/launchers/selection.js';
-import { looksLikeData } from '../../../gate-runtime/workload/launchers/selection.js';
+import { isCrowded, looksLikeCode } from '../../../gate-runtime/workload/sources/selection.js';
+import { looksLikeData } from '../../../gate-runtime/workload/sources/selection.js';
 import { reasonOf } from '../../core/config/user-file.js';
 import { AcleError } from '../../core/errors/errors.js';
 import type { Manifest } from '../../core/manifest/format.js';
+import { isFolder, statOf } from '../../core/platform/disk.js';
+import { ancestors, isWithin } from '../../core/platform/paths.js';
 import type { Home } from '../../core/storage/home.js';
 import { quote } from '../../core/text/text.js';
 import { hasPlaceholder } from './placeholders.js';

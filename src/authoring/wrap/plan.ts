@@ -1,13 +1,13 @@
 import { dirname } from 'node:path';
 
 import { decide, grantsOf } from '../../../gate-runtime/guards/egress/decide.js';
-import { isFile, statOf } from '../../../gate-runtime/workload/disk.js';
 import { AcleError } from '../../core/errors/errors.js';
 import { type Change, compareManifests } from '../../core/manifest/changes.js';
 import { refreshManifest } from '../../core/manifest/draft.js';
 import type { Manifest } from '../../core/manifest/format.js';
 import { loadManifest } from '../../core/manifest/load.js';
 import { bindPaths } from '../../core/manifest/paths.js';
+import { isFile, statOf } from '../../core/platform/disk.js';
 import { quote } from '../../core/text/text.js';
 import type { PathNeed } from '../learn/paths.js';
 import type { Entry } from './configs.js';

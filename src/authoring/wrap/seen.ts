@@ -1,6 +1,6 @@
 import { readAudit } from '../../../gate-runtime/audit/read.js';
-import { stringOf } from '../../../gate-runtime/workload/disk.js';
 import { isArray } from '../../core/json/json.js';
+import { stringOf } from '../../core/platform/disk.js';
 import type { Home } from '../../core/storage/home.js';
 import { declarable, isConnection } from '../learn/attempts.js';
 

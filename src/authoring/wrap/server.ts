@@ -2,10 +2,10 @@ import { homedir } from 'node:os';
 import { basename, resolve } from 'node:path';
 import { parseEnv } from 'node:util';
 
-import { isFolder } from '../../../gate-runtime/workload/disk.js';
 import { readUserText } from '../../core/config/user-file.js';
 import { AcleError } from '../../core/errors/errors.js';
 import { isArray, type Json, type JsonObject, objectOf } from '../../core/json/json.js';
+import { isFolder } from '../../core/platform/disk.js';
 import { printable, quote } from '../../core/text/text.js';
 import type { Entry } from './configs.js';
 import { type Bindings, expand } from './placeholders.js';

@@ -1,9 +1,10 @@
 import { homedir, userInfo } from 'node:os';
 import { basename, dirname, join } from 'node:path';
 
-import { follow } from '../../../gate-runtime/sandbox/paths.js';
-import { isFile, isFolder, isWithin, namesIn } from '../../../gate-runtime/workload/disk.js';
-import { isCrowded } from '../../../gate-runtime/workload/launchers/selection.js';
+import { isCrowded } from '../../../gate-runtime/workload/sources/selection.js';
+import { isFile, isFolder, namesIn } from '../../core/platform/disk.js';
+import { follow } from '../../core/platform/links.js';
+import { isWithin } from '../../core/platform/paths.js';
 import type { Home } from '../../core/storage/home.js';
 import { isLiteral } from '../learn/paths.js';
 

@@ -1,5 +1,6 @@
 import { own } from '../json/json.js';
 import { childPointer } from '../json/pointer.js';
+import { isWithin } from '../platform/paths.js';
 import { coversEndpoint, splitEndpoint } from './endpoint.js';
 import type { Manifest, Secret, ToolProfile } from './format.js';
 import { isAmong, isRuled } from './inspection.js';
@@ -87,7 +88,7 @@ export function coversGrant(outer: Grant, inner: Grant): boolean {
       return coversHost(outer.value, inner.value);
     case 'reads':
     case 'writes':
-      return `${inner.value}/`.startsWith(outer.value.replace(/\/?$/, '/'));
+      return isWithin(outer.value, inner.value);
     case 'flows':
       return (
         outer.value === inner.value &&

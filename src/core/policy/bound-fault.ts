@@ -1,8 +1,9 @@
 import { compareNumbers } from '../json/exact-number.js';
 import type { Json } from '../json/json.js';
+import { isWithin } from '../platform/paths.js';
 import { quote } from '../text/text.js';
 import { type Bound, listOf } from './format.js';
-import { isUnder, pathAmbiguity } from './path-bound.js';
+import { pathAmbiguity } from './path-bound.js';
 import { patternFault } from './pattern-bound.js';
 import { hasUnclearPath, isBelow, urlAmbiguity } from './url-bound.js';
 import { breachOf } from './value-bound.js';
@@ -51,7 +52,7 @@ function excludes(a: Bound, b: Bound): boolean {
     (numeric && (b.under ?? b.url ?? b.pattern ?? b.minLength ?? b.maxLength) !== undefined) ||
     (a.min !== undefined && b.max !== undefined && compareNumbers(a.min, b.max) > 0) ||
     (a.minLength ?? 0) > (b.maxLength ?? Infinity) ||
-    areApart(listOf(a.under), listOf(b.under), isUnder) ||
+    areApart(listOf(a.under), listOf(b.under), isWithin) ||
     areApart(listOf(a.url), listOf(b.url), isBelow)
   );
 }

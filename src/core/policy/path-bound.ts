@@ -1,6 +1,7 @@
 import { posix } from 'node:path';
 
 import { follow, followAnySpelling } from '../platform/links.js';
+import { isWithin, segmentsOf } from '../platform/paths.js';
 import { quote } from '../text/text.js';
 import { type Breach, doubtful, outside } from './breach.js';
 
@@ -46,7 +47,7 @@ export function pathBreach(folders: readonly string[], path: string): Breach | u
   if (ambiguity !== undefined) return doubtful(`${ambiguity}, so it may not be ${wanted()}`);
   // Once folded, `．` is a dot and no folder, so a `..` after it climbs one step further.
   const holds = (folder: string): boolean =>
-    isUnder(folder, path) && (!path.includes('..') || isUnder(fold(folder), fold(path)));
+    isWithin(folder, path) && (!path.includes('..') || isWithin(fold(folder), fold(path)));
   if (folders.some(holds)) return undefined;
   if (folders.some((folder) => folder.startsWith('/') !== path.startsWith('/'))) {
     return doubtful(
@@ -55,7 +56,7 @@ export function pathBreach(folders: readonly string[], path: string): Breach | u
   }
   const mayReach =
     segmentsOf(path).includes('..') ||
-    folders.some((folder) => isUnder(fold(folder), fold(path).trimEnd())) ||
+    folders.some((folder) => isWithin(fold(folder), fold(path).trimEnd())) ||
     folders.some((folder) => mayLeadInto(folder, path));
   return (mayReach ? doubtful : outside)(`is not ${wanted()}`);
 }
@@ -68,10 +69,12 @@ export function linkBreach(
 ): Breach | undefined {
   if (process.platform === 'win32') return undefined;
   const isWritable = (link: string): boolean =>
-    writes.some((folder) => isUnder(follow(folder).real, link));
+    writes.some((folder) => isWithin(follow(folder).real, link));
   const wanted = folders.map((folder) => quote(folder)).join(' or ');
   const starts = path.startsWith('/') ? ['/'] : bases;
-  for (const [base, resolve] of starts.flatMap((it) => RESOLVERS.map((how) => [it, how] as const))) {
+  for (const [base, resolve] of starts.flatMap((it) =>
+    RESOLVERS.map((how) => [it, how] as const),
+  )) {
     const roots = folders.map((folder) => resolve(posix.resolve(base, folder)));
     // Whoever can replace a link on the way to the folder could point it at someone else's.
     const fixed = roots.filter(({ links }) => !links.some(isWritable));
@@ -80,9 +83,9 @@ export function linkBreach(
     for (const { real, isCertain } of [...new Set(readings)].map(resolve)) {
       if (!isCertain)
         return doubtful(`can't be followed to its end, so it may not be under ${wanted}`);
-      if (fixed.some((root) => isUnder(root.real, real))) continue;
+      if (fixed.some((root) => isWithin(root.real, real))) continue;
       return outside(
-        roots.some((root) => isUnder(root.real, real))
+        roots.some((root) => isWithin(root.real, real))
           ? `is under ${wanted} only through a link that the server can change`
           : `leads out of ${wanted} through a symbolic link`,
       );
@@ -96,21 +99,8 @@ function mayLeadInto(folder: string, path: string): boolean {
   if (!path.startsWith('/') || process.platform === 'win32') return false;
   return RESOLVERS.some((resolve) => {
     const { real, links, isCertain } = resolve(path);
-    return (links.length > 0 && !isCertain) || isUnder(resolve(folder).real, real);
+    return (links.length > 0 && !isCertain) || isWithin(resolve(folder).real, real);
   });
-}
-
-/** `..` may move about inside the folder, but never leave it: outside, a symlink could bend it. */
-export function isUnder(folder: string, path: string): boolean {
-  if (folder.startsWith('/') !== path.startsWith('/')) return false;
-  const [root, segments] = [segmentsOf(folder), segmentsOf(path)];
-  if (!root.every((segment, index) => segment === segments[index])) return false;
-  let depth = 0;
-  return segments.slice(root.length).every((segment) => (depth += segment === '..' ? -1 : 1) >= 0);
-}
-
-function segmentsOf(path: string): string[] {
-  return path.split('/').filter((segment) => segment !== '' && segment !== '.');
 }
 
 /** As a file system that ignores case and Unicode form would see it. */

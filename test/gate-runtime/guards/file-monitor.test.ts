@@ -1,7 +1,7 @@
 import { describe, expect, it } from 'vitest';
 
 import { FileMonitor, FileRecord } from '../../../gate-runtime/guards/files.js';
-import type { FileAccess } from '../../../gate-runtime/sandbox/launch.js';
+import type { FileAccess } from '../../../gate-runtime/sandbox/options.js';
 import { lacks, SANDBOX } from '../../support/programs.js';
 import { launched, mapped } from '../../support/sandbox.js';
 import { Site } from '../../support/workloads.js';

@@ -1,7 +1,7 @@
 import { describe, expect, it } from 'vitest';
 
 import { FileMonitor, FileRecord } from '../../../gate-runtime/guards/files.js';
-import type { FileAccess } from '../../../gate-runtime/sandbox/launch.js';
+import type { FileAccess } from '../../../gate-runtime/sandbox/options.js';
 
 const read = (path: string, allowed = true): FileAccess => ({ path, mode: 'read', allowed });
 const write = (path: string, allowed = true): FileAccess => ({ path, mode: 'write', allowed });

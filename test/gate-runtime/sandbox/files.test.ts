@@ -3,7 +3,7 @@ import { basename, delimiter, join } from 'node:path';
 
 import { afterEach, describe, expect, it, vi } from 'vitest';
 
-import type { FileAccess } from '../../../gate-runtime/sandbox/launch.js';
+import type { FileAccess } from '../../../gate-runtime/sandbox/options.js';
 import { bindPaths } from '../../../src/core/manifest/paths.js';
 import { Home } from '../../../src/core/storage/home.js';
 import { lacks, SANDBOX } from '../../support/programs.js';

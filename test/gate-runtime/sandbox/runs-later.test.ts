@@ -7,7 +7,7 @@ import { describe, expect, it, vi } from 'vitest';
 
 import { runsNothing } from '../../../gate-runtime/sandbox/git-files.js';
 import { parseIndex } from '../../../gate-runtime/sandbox/git-index.js';
-import type { FileAccess, Launch } from '../../../gate-runtime/sandbox/launch.js';
+import type { FileAccess, Launch } from '../../../gate-runtime/sandbox/options.js';
 import { setAside } from '../../../gate-runtime/sandbox/set-aside.js';
 import { MAX_WATCHED } from '../../../gate-runtime/sandbox/tree-watch.js';
 import { wrappedConfigs } from '../../../gate-runtime/sandbox/wrapped-configs.js';

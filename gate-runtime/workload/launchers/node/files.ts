@@ -2,12 +2,19 @@ import { dirname, join } from 'node:path';
 
 import type { Log } from '../../../../src/core/errors/log.js';
 import { isArray, isObject, type JsonObject } from '../../../../src/core/json/json.js';
-import { some } from '../../code.js';
-import { ancestors, commonFolder, isFile, isWithin, jsonOf, relativePath } from '../../disk.js';
-import { staysWithin, stringOf } from '../../disk.js';
-import type { About, Draft } from '../../program.js';
-import { isCrowded, looksLikeData, selectCode, sourcesBeside } from '../selection.js';
-import { NODE_SOURCE, traceImports } from './imports.js';
+import { commonFolder, isFile, jsonOf, relativePath } from '../../../../src/core/platform/disk.js';
+import { staysWithin, stringOf } from '../../../../src/core/platform/disk.js';
+import { ancestors, isWithin } from '../../../../src/core/platform/paths.js';
+import type { About, Draft } from '../../sources/program.js';
+import {
+  isCrowded,
+  looksLikeData,
+  NODE_SOURCE,
+  selectCode,
+  some,
+  sourcesBeside,
+} from '../../sources/selection.js';
+import { traceImports } from './imports.js';
 
 /** Any other file that a loose script opens may be its settings or its state. */
 const STATIC = /\.(wasm|node|html|css|md|graphql|proto|sql|sh|py)$|[/\\]package\.json$/;

@@ -1,9 +1,8 @@
 import { isBuiltin } from 'node:module';
 import { dirname, resolve } from 'node:path';
 
-import { inSlices, isFile, textOf } from '../../disk.js';
-
-export const NODE_SOURCE = /\.[cm]?[jt]sx?$/;
+import { inSlices, isFile, textOf } from '../../../../src/core/platform/disk.js';
+import { NODE_SOURCE } from '../../sources/selection.js';
 
 // A pattern, where a parser would refuse TypeScript or new syntax. A false match costs little:
 // it counts only if such a file or package exists.

@@ -3,10 +3,17 @@ import { basename, join } from 'node:path';
 
 import { AcleError } from '../../../../src/core/errors/errors.js';
 import { isObject, objectOf, own } from '../../../../src/core/json/json.js';
+import {
+  isFile,
+  jsonOf,
+  realPath,
+  staysWithin,
+  stringOf,
+} from '../../../../src/core/platform/disk.js';
+import { ancestors } from '../../../../src/core/platform/paths.js';
 import { quote } from '../../../../src/core/text/text.js';
-import { some } from '../../code.js';
-import { ancestors, isFile, jsonOf, realPath, staysWithin, stringOf } from '../../disk.js';
-import type { Release, Surroundings } from '../../program.js';
+import type { Release, WorkloadOptions } from '../../sources/program.js';
+import { some } from '../../sources/selection.js';
 import { findExecutable, runTool, unsupported } from '../executable.js';
 import { installed, type Order } from '../install.js';
 import { type Grammar, readOptions } from '../options.js';
@@ -29,22 +36,22 @@ const FEW_RETRIES = ['--fetch-retries=1', '--fetch-retry-mintimeout=1000'];
 export async function resolveNpx(
   words: readonly string[],
   signed: Release | undefined,
-  surroundings: Surroundings,
+  workload: WorkloadOptions,
 ): Promise<{ command: string[]; release?: Release }> {
   const { values, target, args } = readOptions(words, GRAMMAR);
   const [spec = target, ...others] = values('package');
   const { name, wanted } = parseSpec(spec);
   const binName = values('package').length > 0 ? target : undefined;
-  const local = signed || wanted || binName ? undefined : inProject(name, surroundings.cwd);
+  const local = signed || wanted || binName ? undefined : inProject(name, workload.cwd);
   if (local !== undefined) return { command: [local, ...args] };
 
   others.forEach(parseSpec);
   const options = [...values('registry').map((url) => `--registry=${url}`), '--', ...others];
   const order: Order = {
     ...{ registry: 'npm', name, wanted, options },
-    install: (folder, exact) => install(order, folder, exact, surroundings),
+    install: (folder, exact) => install(order, folder, exact, workload),
   };
-  const { folder, release } = await installed(order, signed, surroundings);
+  const { folder, release } = await installed(order, signed, workload);
   return { command: [binOf(join(folder, 'node_modules', name), binName), ...args], release };
 }
 
@@ -65,20 +72,20 @@ async function install(
   { name, wanted, options }: Order,
   folder: string,
   exact: string | undefined,
-  surroundings: Surroundings,
+  workload: WorkloadOptions,
 ): Promise<string> {
   writeFileSync(join(folder, 'package.json'), '{}\n');
-  const npm = await findExecutable('npm', surroundings);
+  const npm = await findExecutable('npm', workload);
   const place = ['--prefix', folder, '--global=false', '--package-lock'];
   const spec = `${name}@${exact ?? (wanted || 'latest')}`;
   const args = ['install', ...place, ...RUN_NOTHING, ...QUICKLY, ...FEW_RETRIES, ...options, spec];
-  await runTool(npm, args, { cwd: folder, env: surroundings.env });
+  await runTool(npm, args, { cwd: folder, env: workload.env });
   const scripted = Object.entries(objectOf(jsonOf(join(folder, 'package-lock.json'))['packages']))
     .filter(([path, entry]) => objectOf(entry)['hasInstallScript'] && realPath(join(folder, path)))
     .map(([path]) => path.replace(/.*node_modules\//, ''));
   if (scripted.length > 0) {
     const skipped = `The install scripts of ${some(scripted)} were not run.`;
-    surroundings.log.warn(`${skipped} If the server needs them: ${GRAMMAR.instead}`);
+    workload.log.warn(`${skipped} If the server needs them: ${GRAMMAR.instead}`);
   }
   return stringOf(jsonOf(join(folder, 'node_modules', name, 'package.json'))['version']) ?? '';
 }

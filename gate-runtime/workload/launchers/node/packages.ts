@@ -1,10 +1,17 @@
 import { basename, dirname, join, posix } from 'node:path';
 
 import { type JsonObject, objectOf } from '../../../../src/core/json/json.js';
-import { ancestors, commonFolder, filesUnder, inSlices, isFolder, jsonOf } from '../../disk.js';
-import { realPath, relativePath, stringOf } from '../../disk.js';
-import { DEPENDENCIES, type Dependency, PACKAGE, type Runtime } from '../../program.js';
-import { isPrivate } from '../selection.js';
+import {
+  commonFolder,
+  filesUnder,
+  inSlices,
+  isFolder,
+  jsonOf,
+} from '../../../../src/core/platform/disk.js';
+import { realPath, relativePath, stringOf } from '../../../../src/core/platform/disk.js';
+import { ancestors } from '../../../../src/core/platform/paths.js';
+import { DEPENDENCIES, type Dependency, PACKAGE, type Runtime } from '../../sources/program.js';
+import { isPrivate } from '../../sources/selection.js';
 import { type Imports, packageName } from './imports.js';
 
 type Wanted = Imports['packages'];

@@ -2,10 +2,17 @@ import { dirname, join, resolve } from 'node:path';
 import { fileURLToPath, pathToFileURL } from 'node:url';
 
 import { AcleError } from '../../../../src/core/errors/errors.js';
+import {
+  isFolder,
+  jsonOf,
+  namesIn,
+  realPath,
+  relativePath,
+  stringOf,
+} from '../../../../src/core/platform/disk.js';
 import { quote } from '../../../../src/core/text/text.js';
-import { isFolder, jsonOf, namesIn, realPath, relativePath, stringOf } from '../../disk.js';
-import { type Code, type Interpreter, PACKAGE } from '../../program.js';
-import type { Program, Runtime, Surroundings } from '../../program.js';
+import { type Code, type Interpreter, PACKAGE } from '../../sources/program.js';
+import type { Program, Runtime, WorkloadOptions } from '../../sources/program.js';
 import { findScript, runTool, unsupported } from '../executable.js';
 import { draftNodeFiles } from './files.js';
 import { packageName, resolveFile } from './imports.js';
@@ -36,22 +43,22 @@ interface CommandLine {
 export async function nodeProgram(
   node: string,
   words: readonly string[],
-  surroundings: Surroundings,
+  options: WorkloadOptions,
 ): Promise<Program> {
-  const line = parse(words, surroundings.cwd);
-  const interpreter = await nodeInterpreter(node, surroundings);
+  const line = parse(words, options.cwd);
+  const interpreter = await nodeInterpreter(node, options);
   const preloaded = line.preloads.flatMap(({ file }) => file ?? []);
   return {
     entry: line.entry,
-    draft: (leaveOut) => draftNodeFiles(line.entry, preloaded, leaveOut, surroundings.log),
+    draft: (leaveOut) => draftNodeFiles(line.entry, preloaded, leaveOut, options.log),
     runtime: async (code) => ({
-      ...(await runtimeOf(line, code, node, surroundings)),
+      ...(await runtimeOf(line, code, node, options)),
       interpreter,
     }),
   };
 }
 
-async function nodeInterpreter(path: string, { cwd }: Surroundings): Promise<Interpreter> {
+async function nodeInterpreter(path: string, { cwd }: WorkloadOptions): Promise<Interpreter> {
   const version =
     path === process.execPath
       ? process.version
@@ -101,7 +108,7 @@ async function runtimeOf(
   { flags, preloads, entry, args }: CommandLine,
   code: Code,
   node: string,
-  { cwd }: Surroundings,
+  { cwd }: WorkloadOptions,
 ): Promise<Runtime> {
   const starts = [entry, ...preloads.flatMap(({ file }) => file ?? [])];
   const wanted = preloads

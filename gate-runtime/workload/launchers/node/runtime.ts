@@ -1,9 +1,10 @@
 import { basename, dirname, join } from 'node:path';
 
-import { jsonOf } from '../../disk.js';
-import type { Code, Runtime } from '../../program.js';
+import { jsonOf } from '../../../../src/core/platform/disk.js';
+import type { Code, Runtime } from '../../sources/program.js';
+import { NODE_SOURCE } from '../../sources/selection.js';
 import { scopeOf } from './files.js';
-import { type Imports, NODE_SOURCE, traceImports } from './imports.js';
+import { type Imports, traceImports } from './imports.js';
 import { declaredPackages, packageClosure } from './packages.js';
 
 type Needs = Required<

@@ -1,9 +1,16 @@
 import { basename, dirname, isAbsolute, join } from 'node:path';
 
 import { objectOf } from '../../../../src/core/json/json.js';
-import { inSlices, isFile, jsonOf, namesIn, realPath, textOf } from '../../disk.js';
-import type { About } from '../../program.js';
-import type { SourceFile } from '../../store/contents.js';
+import {
+  inSlices,
+  isFile,
+  jsonOf,
+  namesIn,
+  realPath,
+  textOf,
+} from '../../../../src/core/platform/disk.js';
+import type { SourceFile } from '../../sources/contents.js';
+import type { About } from '../../sources/program.js';
 import { moduleFiles, topOf } from './sources.js';
 
 /** The rest of a dist-info folder, such as RECORD and INSTALLER, differs between installers. */

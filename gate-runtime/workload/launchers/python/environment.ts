@@ -4,10 +4,11 @@ import { Type } from '@sinclair/typebox';
 
 import { AcleError } from '../../../../src/core/errors/errors.js';
 import { closed, Shape } from '../../../../src/core/json/shape.js';
+import { isFile, realPath, textOf } from '../../../../src/core/platform/disk.js';
+import { isWithin } from '../../../../src/core/platform/paths.js';
 import { quote } from '../../../../src/core/text/text.js';
-import { isFile, isWithin, realPath, textOf } from '../../disk.js';
-import type { Interpreter, Surroundings } from '../../program.js';
-import type { Compiler } from '../../store/contents.js';
+import type { Compiler } from '../../sources/contents.js';
+import type { Interpreter, WorkloadOptions } from '../../sources/program.js';
 import { runTool, unsupported } from '../executable.js';
 
 /** Without these, Python would run the `.pth` files of installed packages, outside any sandbox. */
@@ -52,7 +53,7 @@ export interface PythonEnvironment {
 /** @param python as it was typed: a virtualenv is known by where the link is, not by its target */
 export async function pythonEnvironment(
   python: string,
-  { env }: Surroundings,
+  { env }: WorkloadOptions,
 ): Promise<PythonEnvironment> {
   if (process.platform === 'win32') throw unsupported('Python on Windows', 'Run acle in WSL.');
   const venv = [dirname(python), dirname(dirname(python))].find((folder) =>

@@ -1,11 +1,17 @@
 import { basename, delimiter, dirname, join, resolve } from 'node:path';
 
 import { AcleError } from '../../../../src/core/errors/errors.js';
+import {
+  isFile,
+  isFolder,
+  realPath,
+  relativePath,
+  staysWithin,
+} from '../../../../src/core/platform/disk.js';
 import { quote } from '../../../../src/core/text/text.js';
-import { isFile, isFolder, realPath, relativePath, staysWithin } from '../../disk.js';
-import type { Draft, Program, Surroundings } from '../../program.js';
+import type { Draft, Program, WorkloadOptions } from '../../sources/program.js';
+import { selectCode, sourcesBeside } from '../../sources/selection.js';
 import { findScript, unsupported } from '../executable.js';
-import { selectCode, sourcesBeside } from '../selection.js';
 import { type Distribution, installedIn } from './distributions.js';
 import { type PythonEnvironment, pythonEnvironment } from './environment.js';
 import { pythonRuntime, type PythonStart } from './runtime.js';
@@ -17,12 +23,12 @@ type Location = Pick<PythonStart, 'entry' | 'importRoot' | 'owner'>;
 export async function pythonProgram(
   python: string,
   words: readonly string[],
-  surroundings: Surroundings,
+  options: WorkloadOptions,
 ): Promise<Program> {
   const { flags, module, rest } = parse(words);
-  const environment = await pythonEnvironment(python, surroundings);
+  const environment = await pythonEnvironment(python, options);
   if (module !== undefined) {
-    const { cwd, env } = surroundings;
+    const { cwd, env } = options;
     const local = ['', ...(env['PYTHONPATH']?.split(delimiter) ?? [])].map((at) =>
       resolve(cwd, at),
     );
@@ -30,17 +36,17 @@ export async function pythonProgram(
     const location = locate(module, true, roots, environment);
     const run = `runpy.run_module("${module}", run_name="__main__", alter_sys=True)`;
     const starter = `import runpy\n${run}\n`;
-    return programOf({ environment, ...location, starter, flags, args: rest }, surroundings);
+    return programOf({ environment, ...location, starter, flags, args: rest }, options);
   }
   const [script = '', ...args] = rest;
-  const named = isFolder(resolve(surroundings.cwd, script)) ? join(script, '__main__.py') : script;
-  const entry = findScript(named, surroundings.cwd);
+  const named = isFolder(resolve(options.cwd, script)) ? join(script, '__main__.py') : script;
+  const entry = findScript(named, options.cwd);
   const installed = basename(dirname(entry)) === 'bin';
   const start = (installed ? consoleScript(basename(entry), environment) : undefined) ?? {
     entry,
     importRoot: dirname(entry),
   };
-  return programOf({ environment, ...start, flags, args }, surroundings);
+  return programOf({ environment, ...start, flags, args }, options);
 }
 
 /** Installers write a console script's file, each in its own way, so it is read from metadata. */
@@ -62,7 +68,7 @@ export function consoleScript(
   return { ...locate(module, false, [], environment), starter };
 }
 
-export function programOf(start: PythonStart, { log }: Surroundings): Program {
+export function programOf(start: PythonStart, { log }: WorkloadOptions): Program {
   const { entry, importRoot, environment } = start;
   return {
     entry,

@@ -1,8 +1,14 @@
 import { join } from 'node:path';
 
-import { inSlices, isFile, relativePath } from '../../disk.js';
-import { type Code, DEPENDENCIES, type Dependency, PACKAGE, type Runtime } from '../../program.js';
-import type { SourceFile } from '../../store/contents.js';
+import { inSlices, isFile, relativePath } from '../../../../src/core/platform/disk.js';
+import type { SourceFile } from '../../sources/contents.js';
+import {
+  type Code,
+  DEPENDENCIES,
+  type Dependency,
+  PACKAGE,
+  type Runtime,
+} from '../../sources/program.js';
 import { type Distribution, installedIn, providersOf, type Requirement } from './distributions.js';
 import type { PythonEnvironment } from './environment.js';
 import { topOf, traceModules } from './sources.js';

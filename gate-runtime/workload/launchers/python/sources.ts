@@ -8,8 +8,8 @@ import {
   namesIn,
   staysWithin,
   textOf,
-} from '../../disk.js';
-import { isPrivate } from '../selection.js';
+} from '../../../../src/core/platform/disk.js';
+import { isPrivate } from '../../sources/selection.js';
 
 const IMPORT = /(?:^|[;:])[ \t]*(?:from[ \t]+(\w+)[\w.]*[ \t]+import\b|import[ \t]+([\w., \t]+))/gm;
 const BY_NAME = /\b(?:import_module|__import__)\(\s*(?:["'](\w+)[\w.]*["'])?/g;

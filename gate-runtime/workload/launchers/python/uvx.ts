@@ -1,10 +1,10 @@
 import { dirname, join } from 'node:path';
 
 import { AcleError } from '../../../../src/core/errors/errors.js';
+import { isFile } from '../../../../src/core/platform/disk.js';
 import { quote } from '../../../../src/core/text/text.js';
-import { some } from '../../code.js';
-import { isFile } from '../../disk.js';
-import type { Program, Release, Surroundings } from '../../program.js';
+import type { Program, Release, WorkloadOptions } from '../../sources/program.js';
+import { some } from '../../sources/selection.js';
 import { findExecutable, headOf, runTool, searchPath, unsupported } from '../executable.js';
 import { installed, type Order } from '../install.js';
 import { nativeProgram } from '../native.js';
@@ -38,7 +38,7 @@ export async function uvxProgram(
   uvx: string,
   words: readonly string[],
   signed: Release | undefined,
-  surroundings: Surroundings,
+  workload: WorkloadOptions,
 ): Promise<Program> {
   const options = readOptions(words, GRAMMAR);
   const { values, target, args } = options;
@@ -49,19 +49,19 @@ export async function uvxProgram(
     options: [extras, ...['with', 'python', 'index'].map((key) => values(key).join(' '))],
     install: async (folder, exact) => {
       const pinned = { ...requested, wanted: exact ?? wanted };
-      await install(uvx, join(folder, 'venv'), pinned, options, surroundings);
-      const { sites } = await pythonEnvironment(join(folder, 'venv/bin/python'), surroundings);
+      await install(uvx, join(folder, 'venv'), pinned, options, workload);
+      const { sites } = await pythonEnvironment(join(folder, 'venv/bin/python'), workload);
       return installedIn(sites).get(name)?.version ?? '';
     },
   };
-  const { folder, release } = await installed(order, signed, surroundings);
-  const environment = await pythonEnvironment(join(folder, 'venv/bin/python'), surroundings);
+  const { folder, release } = await installed(order, signed, workload);
+  const environment = await pythonEnvironment(join(folder, 'venv/bin/python'), workload);
   const command = /^[\w.-]*/.exec(target)?.[0] ?? '';
   const script =
     consoleScript(command, environment) ?? consoleScript(normalName(command), environment);
   if (script !== undefined) {
     const start = { environment, ...script, dedicated: true, flags: [], args };
-    return { ...programOf(start, surroundings), release };
+    return { ...programOf(start, workload), release };
   }
   const binary = join(folder, 'venv/bin', command);
   if (!command.startsWith('python') && isFile(binary) && !headOf(binary).startsWith('#!')) {
@@ -94,7 +94,7 @@ async function install(
   venv: string,
   requested: Requested,
   { values }: Options,
-  surroundings: Surroundings,
+  workload: WorkloadOptions,
 ): Promise<void> {
   // Commas part several requirements, except inside extras and version ranges.
   const others = values('with').flatMap((list) => list.split(/,(?![^[]*\])(?=\s*[A-Za-z])/));
@@ -103,17 +103,17 @@ async function install(
   const what = [...ONLY_WHEELS, ...index, '--quiet', ...specs];
   const [version] = values('python');
   // Not from the working folder, whose project files would configure the installer.
-  const place = { cwd: dirname(venv), env: surroundings.env };
+  const place = { cwd: dirname(venv), env: workload.env };
   const beside = dirname(uvx) === '.' ? 'uv' : join(dirname(uvx), 'uv');
-  if (searchPath(beside, surroundings) !== undefined) {
-    const uv = await findExecutable(beside, surroundings);
+  if (searchPath(beside, workload) !== undefined) {
+    const uv = await findExecutable(beside, workload);
     const python = version === undefined ? [] : [`--python=${version}`];
     await runTool(uv, ['venv', '--quiet', '--no-project', ...python, venv], place);
     await runTool(uv, ['pip', 'install', '--python', venv, '--link-mode=copy', ...what], place);
     return;
   }
   const named = version === undefined || /^\d/.test(version) ? `python${version ?? '3'}` : version;
-  const python = await findExecutable(named, surroundings);
+  const python = await findExecutable(named, workload);
   await runTool(python, ['-I', '-m', 'venv', '--without-pip', venv], place);
   const pip = ['-m', 'pip', '--python', venv, 'install', '--no-compile', '--retries=1'];
   await runTool(python, [...pip, ...what], place);

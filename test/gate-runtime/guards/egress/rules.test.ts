@@ -2,10 +2,10 @@ import { lookup } from 'node:dns/promises';
 
 import { describe, expect, it, vi } from 'vitest';
 
-import { spaceOf } from '../../../../gate-runtime/guards/egress/address.js';
 import { decide, grantsOf } from '../../../../gate-runtime/guards/egress/decide.js';
 import { findRoute } from '../../../../gate-runtime/guards/egress/dial.js';
-import { AttemptSet } from '../../../../gate-runtime/guards/egress/journal.js';
+import { AttemptSet } from '../../../../gate-runtime/guards/egress/windows.js';
+import { spaceOf } from '../../../../gate-runtime/sandbox/address.js';
 
 // A stand-in for the system's resolver. Nothing in this file opens a socket.
 vi.mock('node:dns/promises');

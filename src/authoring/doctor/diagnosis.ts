@@ -1,7 +1,12 @@
-import { asAcleError } from '../../src/core/errors/errors.js';
-import type { Confinement } from '../../src/core/policy/boundary.js';
+import {
+  installAdvice,
+  NEEDS_LINUX,
+  type Program,
+  Programs,
+} from '../../../gate-runtime/sandbox/programs.js';
+import { asAcleError } from '../../core/errors/errors.js';
+import type { Confinement } from '../../core/policy/boundary.js';
 import { type Findings, probeSandbox } from './probe.js';
-import { installAdvice, NEEDS_LINUX, type Program, Programs } from './programs.js';
 
 /** One layer of the sandbox, as it behaved just now. */
 export type Layer = {

@@ -7,14 +7,15 @@ import { createInterface } from 'node:readline';
 import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 
-import { silentLog } from '../../src/core/errors/log.js';
-import { Home } from '../../src/core/storage/home.js';
-import { EgressGuard } from '../guards/egress/guard.js';
-import type { Workload } from '../workload/workload.js';
-import { launchWorkload } from './launch.js';
-import { entryAt, isWithin } from './paths.js';
-import type { WorkloadProcess } from './process.js';
-import { setupFailure } from './programs.js';
+import { EgressGuard } from '../../../gate-runtime/guards/egress/guard.js';
+import { launchWorkload } from '../../../gate-runtime/sandbox/launch.js';
+import { entryAt } from '../../../gate-runtime/sandbox/paths.js';
+import type { WorkloadProcess } from '../../../gate-runtime/sandbox/process.js';
+import { setupFailure } from '../../../gate-runtime/sandbox/programs.js';
+import type { Workload } from '../../../gate-runtime/workload/workload.js';
+import { silentLog } from '../../core/errors/log.js';
+import { isWithin } from '../../core/platform/paths.js';
+import { Home } from '../../core/storage/home.js';
 
 const PATIENCE_MS = 20_000;
 const SERVED_PORT = 8080;
@@ -124,7 +125,7 @@ async function firstLine(server: WorkloadProcess): Promise<string> {
 function scriptWorkload(args: readonly string[]): Workload {
   const own = [process.execPath, resolve(process.execPath, '../../lib')];
   const mounts = own
-    .filter((path) => !isWithin(path, '/usr') && entryAt(path)?.isSymbolicLink() === false)
+    .filter((path) => !isWithin('/usr', path) && entryAt(path)?.isSymbolicLink() === false)
     .map((path) => ({ source: path, target: path }));
   const invocation = { argv: [process.execPath, '-e', SCRIPT, ...args], cwd: '/', env: {} };
   return {

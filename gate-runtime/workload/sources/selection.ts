@@ -2,8 +2,18 @@ import { homedir, tmpdir } from 'node:os';
 import { basename, dirname, join } from 'node:path';
 
 import type { Log } from '../../../src/core/errors/log.js';
-import { some } from '../code.js';
-import { isWithin, jsonOf, namesIn, realPath, statOf, staysWithin, textOf } from '../disk.js';
+import {
+  jsonOf,
+  namesIn,
+  realPath,
+  statOf,
+  staysWithin,
+  textOf,
+} from '../../../src/core/platform/disk.js';
+import { isWithin } from '../../../src/core/platform/paths.js';
+import { quote } from '../../../src/core/text/text.js';
+
+export const NODE_SOURCE = /\.[cm]?[jt]sx?$/;
 
 const SECRET_NAMES = [
   /\.env(?!.*\.(example|sample|template)$)(\..*|rc)?/,
@@ -97,4 +107,10 @@ function isSmall(file: string): boolean {
 /** Whether an entry of someone's checkout is, by its name alone, no part of the program. */
 export function isPrivate(name: string): boolean {
   return name.startsWith('.') || SECRET.test(name) || NEVER_CODE.test(name) || DATA.test(name);
+}
+
+/** The first few names, for a message. */
+export function some(names: readonly string[]): string {
+  const shown = names.slice(0, 5).map((name) => quote(name));
+  return shown.join(', ') + (names.length > 5 ? ` and ${names.length - 5} more` : '');
 }

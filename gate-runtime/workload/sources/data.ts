@@ -1,8 +1,9 @@
 import { basename, dirname, join } from 'node:path';
 
-import { ancestors, isFile, isFolder, isWithin, namesIn, statOf, textOf } from './disk.js';
-import { isCrowded, looksLikeCode, looksLikeData, looksSecret } from './launchers/selection.js';
+import { isFile, isFolder, namesIn, statOf, textOf } from '../../../src/core/platform/disk.js';
+import { ancestors, isWithin } from '../../../src/core/platform/paths.js';
 import type { Code } from './program.js';
+import { isCrowded, looksLikeCode, looksLikeData, looksSecret } from './selection.js';
 
 const NEVER_DATA = /^(node_modules|__pycache__|\.git|.*\.(dist|egg)-info)$/;
 const SEARCHED_DEPTH = 3;

@@ -1,4 +1,4 @@
-import { closeSync, constants, fstatSync, openSync, readFileSync } from 'node:fs';
+import { closeSync, constants, fstatSync, openSync, readFileSync, type Stats } from 'node:fs';
 
 import { reasonOf } from '../../../src/core/config/user-file.js';
 import { AcleError } from '../../../src/core/errors/errors.js';
@@ -54,4 +54,9 @@ export function readSource(source: string): Buffer {
 export function unmeasurable(source: string, error: unknown): AcleError {
   const cause = `Can't measure ${printable(source)}: ${printable(reasonOf(error))}.`;
   return new AcleError('workload_mismatch', `${cause} Restore it, or reinstall the server.`);
+}
+
+/** The change time is what makes this sound: no unprivileged call can set it back. */
+export function stampOf({ ino, size, mode, mtimeMs, ctimeMs }: Stats): string {
+  return `${ino}:${size}:${mode}:${mtimeMs}:${ctimeMs}`;
 }

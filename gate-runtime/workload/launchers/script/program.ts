@@ -1,13 +1,19 @@
 import { basename, dirname, join, resolve } from 'node:path';
 
-import { quote } from '../../../src/core/text/text.js';
-import { commonFolder, relativePath, statOf, staysWithin, textOf } from '../disk.js';
-import { PACKAGE, type Program, type Surroundings } from '../program.js';
-import { findScript, unsupported } from './executable.js';
-import { nodeFiles } from './node/files.js';
-import { nodeNeeds } from './node/runtime.js';
-import { pythonSources } from './python/program.js';
-import { selectCode } from './selection.js';
+import {
+  commonFolder,
+  relativePath,
+  statOf,
+  staysWithin,
+  textOf,
+} from '../../../../src/core/platform/disk.js';
+import { quote } from '../../../../src/core/text/text.js';
+import { PACKAGE, type Program, type WorkloadOptions } from '../../sources/program.js';
+import { selectCode } from '../../sources/selection.js';
+import { findScript, unsupported } from '../executable.js';
+import { nodeFiles } from '../node/files.js';
+import { nodeNeeds } from '../node/runtime.js';
+import { pythonSources } from '../python/program.js';
 
 const JAVASCRIPT = /\.[cm]?[jt]s$/;
 const SCRIPT = /\.((ba|z)?sh|p[lm]|rb|php|lua|awk|jq)$/;
@@ -17,7 +23,7 @@ const CODE = /\.(py|jar|dll|wasm)$/;
 export function scriptProgram(
   path: string,
   words: readonly string[],
-  { cwd, log }: Surroundings,
+  { cwd, log }: WorkloadOptions,
 ): Program {
   const name = basename(path);
   const at = words.findIndex((word) => !word.startsWith('-'));

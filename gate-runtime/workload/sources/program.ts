@@ -1,9 +1,9 @@
-import type { Log } from '../../src/core/errors/log.js';
-import type { DeclaredWorkload } from '../../src/core/manifest/format.js';
-import type { Home } from '../../src/core/storage/home.js';
-import type { Compiler, SourceFile } from './store/contents.js';
+import type { Log } from '../../../src/core/errors/log.js';
+import type { DeclaredWorkload } from '../../../src/core/manifest/format.js';
+import type { Home } from '../../../src/core/storage/home.js';
+import type { Compiler, SourceFile } from './contents.js';
 
-export interface Surroundings {
+export interface WorkloadOptions {
   readonly home: Home;
   readonly cwd: string;
   /** The operator's environment. It finds programs and reaches installers, never the server. */

@@ -1,8 +1,9 @@
 import { readdirSync, readFileSync, realpathSync, type Stats, statSync } from 'node:fs';
-import { dirname, relative, sep } from 'node:path';
+import { relative, sep } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 
-import { type Json, type JsonObject, objectOf } from '../../src/core/json/json.js';
+import { type Json, type JsonObject, objectOf } from '../json/json.js';
+import { ancestors, isWithin } from './paths.js';
 
 const SLICE_MS = 5;
 
@@ -20,16 +21,6 @@ export async function inSlices<T>(items: Iterable<T>, visit: (item: T) => void):
   }
 }
 
-/** Whether a path is the folder or lies under it. Both must be absolute and normalised. */
-export function isWithin(folder: string, path: string): boolean {
-  return path === folder || path.startsWith(folder.endsWith(sep) ? folder : folder + sep);
-}
-
-/** The folder itself, then each one above it. */
-export function ancestors(folder: string): string[] {
-  return folder === dirname(folder) ? [folder] : [folder, ...ancestors(dirname(folder))];
-}
-
 /** The deepest folder that holds the first one and all the paths. */
 export function commonFolder(first: string, paths: readonly string[]): string {
   return ancestors(first).find((folder) => paths.every((path) => isWithin(folder, path))) ?? first;
@@ -40,7 +31,7 @@ export function relativePath(from: string, to: string): string {
 }
 
 export function statOf(path: string): Stats | undefined {
-  return attempt(() => statSync(path, { throwIfNoEntry: false }));
+  return orUndefined(() => statSync(path, { throwIfNoEntry: false }));
 }
 
 export function isFile(path: string): boolean {
@@ -52,21 +43,21 @@ export function isFolder(path: string): boolean {
 }
 
 export function realPath(path: string): string | undefined {
-  return attempt(() => realpathSync.native(path));
+  return orUndefined(() => realpathSync.native(path));
 }
 
 export function namesIn(folder: string): string[] {
-  return attempt(() => readdirSync(folder).sort()) ?? [];
+  return orUndefined(() => readdirSync(folder).sort()) ?? [];
 }
 
 /** A regular file's text, or nothing. */
 export function textOf(path: string): string {
-  return (isFile(path) ? attempt(() => readFileSync(path, 'utf8')) : undefined) ?? '';
+  return (isFile(path) ? orUndefined(() => readFileSync(path, 'utf8')) : undefined) ?? '';
 }
 
 /** The object in a JSON file, or an empty one. */
 export function jsonOf(path: string): JsonObject {
-  return objectOf(attempt(() => JSON.parse(textOf(path).replace(/^\uFEFF/, '')) as Json));
+  return objectOf(orUndefined(() => JSON.parse(textOf(path).replace(/^\uFEFF/, '')) as Json));
 }
 
 export function stringOf(value: Json | undefined): string | undefined {
@@ -80,7 +71,8 @@ export function stringOf(value: Json | undefined): string | undefined {
 export function filesUnder(root: string, skip: (name: string, path: string) => boolean): string[] {
   const found: string[] = [];
   const visit = (prefix: string): void => {
-    const entries = attempt(() => readdirSync(`${root}/${prefix}`, { withFileTypes: true })) ?? [];
+    const entries =
+      orUndefined(() => readdirSync(`${root}/${prefix}`, { withFileTypes: true })) ?? [];
     for (const entry of entries) {
       const path = prefix + entry.name;
       if (skip(entry.name, path)) continue;
@@ -98,7 +90,7 @@ export function staysWithin(root: string, path: string): boolean {
   return real !== undefined && isWithin(root, real) && isFile(real);
 }
 
-function attempt<T>(read: () => T): T | undefined {
+export function orUndefined<T>(read: () => T): T | undefined {
   try {
     return read();
   } catch {

@@ -1,8 +1,8 @@
 import { messageOf, systemCode } from '../../../src/core/errors/errors.js';
-import { decide, type Terms } from './decide.js';
+import { decide, type EgressRules } from './decide.js';
 import { dial, findRoute, type Routing } from './dial.js';
 import { Refusal } from './refusal.js';
-import type { Warden } from './tunnel.js';
+import type { ConnectionGuard } from './tunnel.js';
 import type { Windows } from './windows.js';
 
 /** What the connections of one instance share. */
@@ -15,40 +15,40 @@ interface Shared {
 }
 
 /** Follows one connection that was let in, while calls open and close its endpoint. */
-export function wardenOf(
+export function guardConnection(
   endpoint: string,
   isApproved: boolean,
   { windows, routing, resolving, warn }: Shared,
-): Warden {
-  let judged: { terms: Terms; isOpen: boolean } | undefined;
-  let noted: Terms | undefined;
+): ConnectionGuard {
+  let judged: { rules: EgressRules; isOpen: boolean } | undefined;
+  let noted: EgressRules | undefined;
   let report = windows.reporter();
   const note = (): void => {
-    if (noted !== windows.terms) windows.contact(endpoint);
-    noted = windows.terms;
+    if (noted !== windows.rules) windows.contact(endpoint);
+    noted = windows.rules;
   };
   note();
   return {
     isOpen: () => {
-      if (judged?.terms !== windows.terms) {
-        const { kind } = decide(endpoint, windows.terms);
+      if (judged?.rules !== windows.rules) {
+        const { kind } = decide(endpoint, windows.rules);
         const isOpen = isApproved || kind === 'declared' || kind === 'observed';
-        judged = { terms: windows.terms, isOpen };
+        judged = { rules: windows.rules, isOpen };
       }
       return judged.isOpen;
     },
     moved: (passes) => {
-      if (noted !== windows.terms) report = windows.reporter();
+      if (noted !== windows.rules) report = windows.reporter();
       if (passes) note();
     },
     dial: async (signal) => {
-      const isDeclared = decide(endpoint, windows.terms).kind === 'declared';
+      const isDeclared = decide(endpoint, windows.rules).kind === 'declared';
       const route = findRoute(endpoint, isDeclared, routing);
       resolving.add(route);
       return dial(await route.finally(() => resolving.delete(route)), signal);
     },
     failed: (error) => {
-      const isBlocked = decide(endpoint, windows.terms).kind === 'blocked';
+      const isBlocked = decide(endpoint, windows.rules).kind === 'blocked';
       if (error instanceof Refusal)
         report(endpoint, error.message, isBlocked ? 'blocked' : undefined);
       warn(`No connection to ${endpoint}: ${systemCode(error) ?? messageOf(error)}.`);

@@ -1,17 +1,11 @@
 import { basename, dirname, resolve } from 'node:path';
 
-import { AcleError } from '../../../src/core/errors/errors.js';
-import { quote } from '../../../src/core/text/text.js';
-import { realPath } from '../disk.js';
-import type { Program, Release, Surroundings } from '../program.js';
-import { findExecutable, headOf, unsupported } from './executable.js';
-import { nativeProgram } from './native.js';
-import { NODE_SOURCE } from './node/imports.js';
-import { resolveNpx } from './node/npx.js';
-import { nodeProgram } from './node/program.js';
-import { pythonProgram } from './python/program.js';
-import { uvxProgram } from './python/uvx.js';
-import { scriptProgram } from './script.js';
+import { AcleError } from '../../src/core/errors/errors.js';
+import { realPath } from '../../src/core/platform/disk.js';
+import { quote } from '../../src/core/text/text.js';
+import { findExecutable, headOf, unsupported } from './launchers/executable.js';
+import type { Program, Release, WorkloadOptions } from './sources/program.js';
+import { NODE_SOURCE } from './sources/selection.js';
 
 const NODE = /^node(js)?$/;
 const PYTHON = /^(python|pypy)[\d.]*t?$/;
@@ -32,28 +26,29 @@ const RUNNERS: readonly (readonly [RegExp, string])[] = [
 ];
 
 /**
- * Works out what a command line runs.
+ * Works out what a command line runs, and loads only that launcher.
  * @param signed the release that a manifest names, which `npx` and `uvx` must then install
  */
 export async function findProgram(
   command: readonly string[],
-  surroundings: Surroundings,
+  options: WorkloadOptions,
   signed: Release | undefined,
 ): Promise<Program> {
   const [word, ...args] = command;
   if (!word) throw new AcleError('usage', 'Give the command that starts the server after "--".');
   const name = nameOf(word);
   if (name === 'npx' || (name === 'npm' && args[0] === 'exec')) {
-    const npx = await resolveNpx(args.slice(name === 'npm' ? 1 : 0), signed, surroundings);
+    const { resolveNpx } = await import('./launchers/node/npx.js');
+    const npx = await resolveNpx(args.slice(name === 'npm' ? 1 : 0), signed, options);
     const [bin = '', ...rest] = npx.command;
-    return { ...(await programAt(bin, rest, surroundings, 0)), release: npx.release };
+    return { ...(await programAt(bin, rest, options, 0)), release: npx.release };
   }
-  if (name === 'uvx') return uvxProgram(word, args, signed, surroundings);
-  if (name === 'uv' && args[0] === 'tool' && args[1] === 'run') {
-    return uvxProgram(word, args.slice(2), signed, surroundings);
+  if (name === 'uvx' || (name === 'uv' && args[0] === 'tool' && args[1] === 'run')) {
+    const { uvxProgram } = await import('./launchers/python/uvx.js');
+    return uvxProgram(word, args.slice(name === 'uv' ? 2 : 0), signed, options);
   }
   refuseRunner(name, args);
-  return programAt(await findExecutable(word, surroundings), args, surroundings, 0);
+  return programAt(await findExecutable(word, options), args, options, 0);
 }
 
 function nameOf(word: string): string {
@@ -69,7 +64,7 @@ function refuseRunner(name: string, args: readonly string[]): void {
 async function programAt(
   path: string,
   args: readonly string[],
-  surroundings: Surroundings,
+  options: WorkloadOptions,
   depth: number,
 ): Promise<Program> {
   const real = realPath(path) ?? path;
@@ -80,13 +75,16 @@ async function programAt(
     refuseRunner(/node_modules\/([^/]+)\/(?!.*node_modules)/.exec(real)?.[1] ?? '', args);
     const [interpreter = '', ...words] = line;
     refuseRunner(nameOf(interpreter), words);
-    const found = await findExecutable(interpreter, surroundings);
-    return programAt(found, [...words, ...args], surroundings, depth + 1);
+    const found = await findExecutable(interpreter, options);
+    return programAt(found, [...words, ...args], options, depth + 1);
   }
-  if (NODE.test(name)) return nodeProgram(real, args, surroundings);
-  if (PYTHON.test(name)) return pythonProgram(path, args, surroundings);
-  if (depth > 0 || OTHER_INTERPRETER.test(name)) return scriptProgram(real, args, surroundings);
-  return nativeProgram(real, args);
+  if (NODE.test(name))
+    return (await import('./launchers/node/program.js')).nodeProgram(real, args, options);
+  if (PYTHON.test(name))
+    return (await import('./launchers/python/program.js')).pythonProgram(path, args, options);
+  if (depth > 0 || OTHER_INTERPRETER.test(name))
+    return (await import('./launchers/script/program.js')).scriptProgram(real, args, options);
+  return (await import('./launchers/native.js')).nativeProgram(real, args);
 }
 
 /** The command that runs a script, ending with the script. A binary has none. */
