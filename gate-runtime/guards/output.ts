@@ -1,10 +1,10 @@
 import { AcleError, asAcleError, type ErrorCode } from '../../src/core/errors/errors.js';
 import type { Log } from '../../src/core/errors/log.js';
 import { isArray, type JsonObject, objectOf } from '../../src/core/json/json.js';
+import { lookalikeFinder } from '../../src/core/json/parse-json.js';
 import type { Risk } from '../../src/core/manifest/format.js';
 import type { ToolSchemas } from '../../src/core/manifest/tool-schemas.js';
 import { META_FINDINGS, withoutAcleMeta } from '../../src/core/mcp/acle-meta.js';
-import { lookalikeFinder } from '../../src/core/mcp/lookalike.js';
 import type { Answer } from '../../src/core/mcp/message.js';
 import { withMeta } from '../../src/core/mcp/revision.js';
 import { asServerError } from '../../src/core/mcp/rpc-error.js';

@@ -3,7 +3,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import { AcleError } from '../../src/core/errors/errors.js';
 import type { GateConnection } from '../../src/core/host/connection.js';
 import { inputSchemasOf } from '../../src/core/manifest/pinned.js';
-import { McpEndpoint, type Visitor } from '../../src/core/mcp/http/endpoint.js';
+import type { McpEndpoint, Visitor } from '../../src/core/mcp/http/endpoint.js';
 import { checkSite, refusal, sendFailure } from '../../src/core/mcp/http/incoming.js';
 import { sendJson } from '../../src/core/mcp/http/reply.js';
 import type { Limits } from '../../src/core/mcp/limits.js';
@@ -24,8 +24,8 @@ export interface RouteOptions {
 
 /** One server's HTTP routes: its MCP endpoint, and the documents that it publishes. */
 export class Gate {
-  readonly #endpoint: McpEndpoint<Arrival>;
-  readonly #router: Router | undefined;
+  #endpoint: McpEndpoint<Arrival> | undefined;
+  #router: Router | undefined;
   #documents: ReturnType<typeof publishedDocuments>;
   #quietUntil = 0;
   readonly #hosts: ReadonlySet<string>;
@@ -35,9 +35,21 @@ export class Gate {
     private readonly parts: GateParts,
     private readonly options: RouteOptions,
   ) {
+    const { trust } = parts;
+    const { keys, caveats } = options;
+    const urls = trust.urls.map((url) => new URL(url));
+    this.#documents = publishedDocuments(trust, keys, caveats());
+    this.#hosts = new Set(urls.map(({ host }) => host));
+    this.#paths = new Set(urls.map(({ pathname }) => pathname));
+  }
+
+  /** Loads the MCP endpoint, which a gate that only its own process calls doesn't need. */
+  async openEndpoint(): Promise<void> {
+    const { McpEndpoint } = await import('../../src/core/mcp/http/endpoint.js');
+    const { parts } = this;
     const { trust, log } = parts;
-    const { limits, replica, keys, caveats } = options;
-    this.#endpoint = new McpEndpoint({
+    const { limits, replica } = this.options;
+    const endpoint = new McpEndpoint({
       authenticate: (request) => this.#authenticate(request),
       converse: (channel, revision) => new GateConversation(parts, channel, revision),
       inputSchemas: inputSchemasOf(trust.signed.manifest),
@@ -45,13 +57,8 @@ export class Gate {
       log,
       newSessionId: replica && (() => replica.newId()),
     });
-    this.#router = replica?.router(trust, limits, (...request) =>
-      this.#endpoint.handle(...request),
-    );
-    const urls = trust.urls.map((url) => new URL(url));
-    this.#documents = publishedDocuments(trust, keys, caveats());
-    this.#hosts = new Set(urls.map(({ host }) => host));
-    this.#paths = new Set(urls.map(({ pathname }) => pathname));
+    this.#endpoint = endpoint;
+    this.#router = replica?.router(trust, limits, (...request) => endpoint.handle(...request));
   }
 
   /** Whether the request is for one of this gate's own paths. */
@@ -65,7 +72,8 @@ export class Gate {
       checkSite(request, (host) => this.#hosts.has(host.toLowerCase()));
       const path = pathOf(request);
       const document = request.method === 'GET' ? this.#documents.get(path) : undefined;
-      if (this.#paths.has(path)) void (this.#router ?? this.#endpoint).handle(request, out);
+      const endpoint = this.#router ?? this.#endpoint;
+      if (endpoint && this.#paths.has(path)) void endpoint.handle(request, out);
       else if (document) sendJson(out, 200, document);
       else throw refusal(404, `There is nothing here. The gate is ${this.parts.trust.urls[0]}.`);
     } catch (error) {
@@ -92,8 +100,8 @@ export class Gate {
     );
   }
 
-  close(): Promise<void> {
-    return this.#endpoint.close();
+  async close(): Promise<void> {
+    await this.#endpoint?.close();
   }
 
   async #authenticate({ method = '', headers }: IncomingMessage): Promise<Visitor<Arrival>> {

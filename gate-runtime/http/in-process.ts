@@ -6,8 +6,7 @@ import { type Channel, Exchange, Session } from '../../src/core/mcp/conversation
 import { Allowances, overheadOf } from '../../src/core/mcp/http/allowances.js';
 import type { Visitor } from '../../src/core/mcp/http/endpoint.js';
 import { HttpRefusal, tooLarge } from '../../src/core/mcp/http/incoming.js';
-import { MAX_WAITING } from '../../src/core/mcp/http/sessions.js';
-import { type Limits, RECEIPT_ROOM_BYTES } from '../../src/core/mcp/limits.js';
+import { type Limits, MAX_WAITING, RECEIPT_ROOM_BYTES } from '../../src/core/mcp/limits.js';
 import {
   type Answer,
   type Message,
@@ -104,7 +103,7 @@ export class InProcessConnection implements GateConnection {
     const [text, maxBytes] = [writeMessage(message), this.limits.messageBytes + RECEIPT_ROOM_BYTES];
     if (Buffer.byteLength(text) <= maxBytes) return parseMessage(text) as M;
     const why = `A response is over ${maxBytes} bytes. Raise limits.messageBytes.`;
-    throw new AcleError('limit_exceeded', why, { ran: true });
+    throw new AcleError('limit_exceeded', why);
   }
 }
 
@@ -128,11 +127,12 @@ class InProcessLink implements GateLink {
         reject(reason);
         exchange.cancel();
       };
+      const fail = (error: unknown): void => abort(asAcleError(error).with({ ran: true }));
       const exchange = new Exchange((related) => {
         try {
           if (isOpen) hosts?.emit(this.gate.toHost(related));
         } catch (error) {
-          abort(asAcleError(error).with({ ran: true }));
+          fail(error);
         }
       });
       hosts?.onCancel(() => isOpen && abort(cancellation()));
@@ -145,9 +145,9 @@ class InProcessLink implements GateLink {
         .then((sent) => {
           isOpen = false;
           if (sent) return this.gate.toHost(sent).answer;
-          throw new AcleError('unreachable', 'The gate stopped before it answered.', { ran: true });
+          throw new AcleError('unreachable', 'The gate stopped before it answered.');
         })
-        .then(resolve, reject);
+        .then(resolve, fail);
     });
   }
 

@@ -20,7 +20,6 @@ import type { GateParts } from '../http/conversation.js';
 import { Gate } from '../http/gate.js';
 import { assembleParts } from './assemble.js';
 import { caveatsOf } from './caveats.js';
-import { FleetPolicy } from './fleet-policy.js';
 import { openRoles } from './roles.js';
 import type { ServerSettings } from './settings.js';
 import { openSource } from './source.js';
@@ -43,6 +42,8 @@ export interface Shared {
    * `connect` only warns, since its one caller chose its flags.
    */
   readonly onDroppedPolicy: 'refuse' | 'accept' | 'warn';
+  /** False for a gate that only its own process calls. */
+  readonly listens: boolean;
   readonly log: Log;
   readonly trafficLog: Log;
 }
@@ -112,7 +113,14 @@ export async function openServed(
   };
   const peek = (): Promise<Policy> => loadPolicy(settings.policy, 'provider', manifest);
   const following =
-    replica && new FleetPolicy({ server: manifest.name, ledger, policy, peek, reload });
+    replica &&
+    new (await import('./fleet-policy.js')).FleetPolicy({
+      server: manifest.name,
+      ledger,
+      policy,
+      peek,
+      reload,
+    });
   const schemas = new ToolSchemas(manifest);
   const proofWindowMs = limits.proofWindowSeconds * 1000;
   const trust = {
@@ -147,6 +155,7 @@ export async function openServed(
   const { pool, calls, tasks, approvals } = parts;
   const caveats = (): string[] => caveatsOf(source, trust);
   const gate = new Gate(parts, { limits, keys: roles.published, caveats, replica });
+  if (shared.listens) await gate.openEndpoint();
   let measured: WorkloadClaims | undefined;
   return {
     ...parts,

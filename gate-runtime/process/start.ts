@@ -5,7 +5,7 @@ import { DEFAULT_LIMITS } from '../../src/core/mcp/limits.js';
 import { VERSION } from '../../src/core/platform/package.js';
 import type { Home } from '../../src/core/storage/home.js';
 import { AuditChain } from '../audit/chain.js';
-import { checkEncrypted, urlsOf } from './addresses.js';
+import { checkEncrypted, isExposed, urlsOf } from './addresses.js';
 import { serveAdmin } from './admin/server.js';
 import { peerAddress, replicaFor } from './fleet.js';
 import { Health } from './health.js';
@@ -84,7 +84,9 @@ async function assemble(
   await servers.open(settings, options.acceptsNoPolicy);
 
   const health = new Health(shared.ledger, shared.audit, () => servers.all);
-  const admin = await serveAdmin(settings, () => servers.all, shared);
+  const { adminListen = 0, tls } = settings;
+  const adminTls = isExposed(adminListen) ? tls : undefined;
+  const admin = await serveAdmin(String(adminListen), adminTls, () => servers.all, shared);
   onClose(() => admin.close());
   const parts = { settings, shared, listener, servers, health, admin };
   const monitor = await serveMetrics(parts);
@@ -129,6 +131,7 @@ async function openShared(
     trafficLog,
     loaded,
     onDroppedPolicy,
+    listens: !given.inProcessOnly,
   };
 }
 

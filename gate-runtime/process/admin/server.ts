@@ -6,12 +6,10 @@ import { homeKey } from '../../../src/core/identity/keys.js';
 import { randomId } from '../../../src/core/json/digest.js';
 import { type JsonObject, own } from '../../../src/core/json/json.js';
 import { readBody } from '../../../src/core/mcp/http/incoming.js';
-import { type Listener, openListener } from '../../../src/core/mcp/http/listener.js';
+import { type Listener, openListener, type TlsFiles } from '../../../src/core/mcp/http/listener.js';
 import { sendJson } from '../../../src/core/mcp/http/reply.js';
 import type { Limits } from '../../../src/core/mcp/limits.js';
 import type { Home } from '../../../src/core/storage/home.js';
-import { isExposed } from '../addresses.js';
-import type { Settings } from '../settings.js';
 import type { WatchedServer } from '../telemetry/server.js';
 import type { Telemetry } from '../telemetry/telemetry.js';
 import { checkAdminCredential } from './credential.js';
@@ -30,7 +28,8 @@ export interface AdminListener {
 
 /** The admin routes, on a listener of their own. */
 export async function serveAdmin(
-  { adminListen: address = 0, tls }: Settings,
+  address: string,
+  tls: TlsFiles | undefined,
   servers: () => readonly WatchedServer[],
   { home, limits, telemetry }: { home: Home; limits: Limits; telemetry: Telemetry },
 ): Promise<AdminListener> {
@@ -44,12 +43,7 @@ export async function serveAdmin(
     return route(body === '' ? null : await parseUserJson(body, 'The request'));
   };
 
-  const listener = await openListener(
-    String(address),
-    isExposed(address) ? tls : undefined,
-    limits,
-    '--admin-listen',
-  );
+  const listener = await openListener(address, tls, limits, '--admin-listen');
   listener.serve((request, out) => {
     answer(request).then(
       (data) => sendJson(out, 200, { ok: true, ...data }),

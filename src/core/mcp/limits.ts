@@ -34,6 +34,9 @@ export type Limits = Static<typeof Limits>;
 /** What a Host accepts on top of `messageBytes`, since the gate adds a receipt to an answer. */
 export const RECEIPT_ROOM_BYTES = 1024 * 1024;
 
+/** How many messages wait for a client that has not opened its stream yet. */
+export const MAX_WAITING = 100;
+
 export const DEFAULT_LIMITS: Limits = {
   messageBytes: 64 * 1024 * 1024,
   bufferBytes: 256 * 1024 * 1024,

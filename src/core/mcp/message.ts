@@ -10,8 +10,7 @@ import {
   objectOf,
   stringifyJson,
 } from '../json/json.js';
-import { parseJson, parseOutline, RefusedJson } from '../json/parse-json.js';
-import { lookalikeFinder } from './lookalike.js';
+import { lookalikeFinder, parseJson, parseOutline, RefusedJson } from '../json/parse-json.js';
 import { INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR, RpcError } from './rpc-error.js';
 
 export type RequestId = string | JsonNumber;

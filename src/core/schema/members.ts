@@ -1,5 +1,5 @@
 import { isArray, isObject, type Json } from '../json/json.js';
-import { foldKey } from '../mcp/lookalike.js';
+import { foldKey } from '../json/parse-json.js';
 import { quote } from '../text/text.js';
 import { checkDeadline } from './deadline.js';
 import { alongside, type SchemaNode } from './graph.js';

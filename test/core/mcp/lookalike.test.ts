@@ -1,6 +1,5 @@
 import { expect, it } from 'vitest';
-
-import { lookalikeFinder } from '../../../src/core/mcp/lookalike.js';
+import { lookalikeFinder } from '../../../src/core/json/parse-json.js';
 
 const find = lookalikeFinder(['name', 'isError']);
 

@@ -1,12 +1,10 @@
 import { AcleError } from '../../errors/errors.js';
 import { randomId } from '../../json/digest.js';
 import type { Channel, Session } from '../conversation.js';
+import { MAX_WAITING } from '../limits.js';
 import type { Message } from '../message.js';
 import { HttpRefusal } from './incoming.js';
 import type { Reply } from './reply.js';
-
-/** How many messages wait for a client that has not opened its stream yet. */
-export const MAX_WAITING = 100;
 
 export interface SessionLimits {
   readonly sessions: number;
