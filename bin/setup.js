@@ -33,6 +33,9 @@ const PACKAGES = [
   { group: 'test', name: 'golang-go', programs: ['go'] },
   { group: 'test', name: 'default-jre-headless', programs: ['java'] },
   { group: 'test', name: 'maven', programs: ['mvn'] },
+  { group: 'test', name: 'perl', programs: ['perl'] },
+  { group: 'test', name: 'python3-pip', probe: ['python3', '-c', 'import pip'] },
+  { group: 'test', name: 'systemd', programs: ['systemd-analyze'] },
 ];
 
 const ROOT = dirname(dirname(fileURLToPath(import.meta.url)));

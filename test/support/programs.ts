@@ -9,7 +9,10 @@ export function lacks(...programs: string[]): boolean {
   const folders = [...(process.env.PATH ?? '').split(delimiter), '/usr/sbin', '/sbin'];
   const missing = programs.filter((name) => !folders.some((at) => existsSync(join(at, name))));
   if (missing.length === 0) return false;
-  const message = `${missing.join(', ')} not found; run "node bin/setup.js"`;
+  const advice = missing.includes('micromamba')
+    ? 'install micromamba, which Debian does not package, and run "node bin/setup.js"'
+    : 'run "node bin/setup.js"';
+  const message = `${missing.join(', ')} not found; ${advice}`;
   if (process.env.CI === 'true') throw new Error(message);
   console.warn(`Skipping tests: ${message}`);
   return true;

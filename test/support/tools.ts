@@ -56,7 +56,9 @@ export async function condaPrograms(...specs: string[]) {
 /** A Debian package, unpacked and not installed, since installing would start its service. */
 export async function debianPrograms(name: string) {
   const root = await installOnce('debian', [name], async (folder) => {
-    await execa('apt-get', ['download', '-qq', name], { cwd: folder });
+    const download = () => execa('apt-get', ['download', '-qq', name], { cwd: folder });
+    // A fresh machine has no list of packages yet.
+    await download().catch(() => execa('apt-get', ['update', '-qq']).then(download));
     const [archive = ''] = readdirSync(folder);
     await execa('dpkg', ['-x', archive, '.'], { cwd: folder });
   });
