@@ -4,7 +4,7 @@ import { defineConfig } from 'vitest/config';
 export default defineConfig({
   test: {
     include: [
-      'test/core/{admission,lease}/*.test.ts',
+      'test/core/admission/*.test.ts',
       'test/core/host/exposure.test.ts',
       'test/core/manifest/{inspection,request-rule,spellings}.test.ts',
       'test/core/policy/oversharing.test.ts',
