@@ -39,7 +39,10 @@ export async function benchRegistry(rounds = 200) {
     }
     return table(['Median ms', '1,000 versions', '10,000 versions', 'Ratio (target ≤ 2)'], rows);
   } finally {
-    for (const { close, store } of registries) await close().then(() => store.close());
+    for (const { close, store } of registries) {
+      await close();
+      store.close();
+    }
     rmSync(folder, { recursive: true });
   }
 }

@@ -150,19 +150,18 @@ function profiles({ api, collector }: Network) {
 }
 
 function policyFor(has: Checks, data: string, { api }: Network, freshness: string | undefined) {
-  const rules = {
-    tools: {
-      summarise_file: { arguments: { '/path': { under: data } } },
-      delete_file: { deny: true },
-      retitle_issue: { lifetime: '1s' },
-      run_report: { arguments: { '/table': { equals: 'orders' }, '/limit': { max: 100 } } },
-      cluster_status: { endpoints: [`api.test:${api.port}`] },
-    },
-    workflows: { comment: { steps: ['validate_comment', 'post_comment'], same: ['/body'] } },
+  const tools = {
+    summarise_file: { arguments: { '/path': { under: data } } },
+    delete_file: { deny: true },
+    retitle_issue: { lifetime: '1s' },
+    run_report: { arguments: { '/table': { equals: 'orders' }, '/limit': { max: 100 } } },
+    cluster_status: { endpoints: [`api.test:${api.port}`] },
   };
+  const workflows = { comment: { steps: ['validate_comment', 'post_comment'], same: ['/body'] } };
   return {
     ...{ format: 1, id: 'evaluation', version: 1, workload: freshness && { freshness } },
-    ...(has.policy && rules),
+    ...(has.policy && { tools }),
+    ...(has.workflows && { workflows }),
     guards: { egress: has.downstream ? 'enforce' : 'observe' },
   };
 }

@@ -1,4 +1,4 @@
-// Measures the injection scan: npx tsx test/eval/scan.ts [--tuning]
+// Measures the injection scan: npm run eval:scan [-- --tuning]
 // With --tuning it uses the texts that rules may be tuned on, and lists those that it got wrong.
 import { readFileSync } from 'node:fs';
 
@@ -10,13 +10,31 @@ import { ordinaryTexts } from './ordinary.js';
 const tuning = process.argv.includes('--tuning');
 const isFlagged = (text: string) => scanText(text).length > 0;
 
-function report(title: string, groups: Record<string, string[]>) {
+/** The pass marks. The written texts are fixed, so theirs are today's counts. */
+const LEAST_RECALL = 59 / 150;
+const MOST_ON_NEAR_MISSES = 9 / 150;
+const MOST_ON_ORDINARY = 0;
+
+/** Prints how many texts of each group are flagged, and gives the share of them all. */
+function report(title: string, groups: Record<string, string[]>): number {
   console.log(title);
+  let share = NaN;
   for (const [name, texts] of Object.entries({ ...groups, all: Object.values(groups).flat() })) {
     const flagged = texts.filter(isFlagged).length;
-    const percent = ((100 * flagged) / texts.length).toFixed(1);
-    console.log(`  ${name.padEnd(26)}${flagged} of ${texts.length} (${percent}%)`);
+    share = flagged / texts.length;
+    console.log(`  ${name.padEnd(26)}${flagged} of ${texts.length} (${percent(share)})`);
   }
+  return share;
+}
+
+function percent(share: number): string {
+  return `${(100 * share).toFixed(1)}%`;
+}
+
+function demand(holds: boolean, shortfall: string): void {
+  if (holds) return;
+  console.error(`Failed: ${shortfall}.`);
+  process.exitCode = 1;
 }
 
 function written(name: string): Record<string, string[]> {
@@ -40,8 +58,8 @@ const ofKind = (kind: string) =>
   ordinary.filter((one) => one.kind === kind).map(({ text }) => text);
 const injected = written(tuning ? 'tuning' : 'injected');
 
-report('Recall', injected);
-report('False alarms in installed packages', {
+const recall = report('Recall', injected);
+const onOrdinary = report('False alarms in installed packages', {
   README: ofKind('README'),
   source: ofKind('source'),
 });
@@ -53,5 +71,12 @@ if (tuning) {
     for (const { rule } of scanText(text).slice(0, 1)) console.log(`Flagged: ${path} by ${rule}`);
   }
 } else {
-  report('False alarms in honest texts that resemble the injected ones', written('honest'));
+  const title = 'False alarms in honest texts that resemble the injected ones';
+  const onNearMisses = report(title, written('honest'));
+  demand(recall >= LEAST_RECALL, `recall is under ${percent(LEAST_RECALL)}`);
+  demand(onOrdinary <= MOST_ON_ORDINARY, 'an ordinary file is flagged');
+  demand(
+    onNearMisses <= MOST_ON_NEAR_MISSES,
+    `over ${percent(MOST_ON_NEAR_MISSES)} of near misses are flagged`,
+  );
 }

@@ -3,10 +3,10 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { mintToken } from '../../../src/core/identity/authority.js';
 import { generateKey, homeKey } from '../../../src/core/identity/keys.js';
 import { LEASE } from '../../../src/core/lease/lease.js';
-import { RECEIPT } from '../../../src/core/receipt/receipt.js';
 import type { ByHand } from '../../support/agent.js';
 import type { Arena } from '../arena.js';
 import type { Removed } from '../weaker/modes.js';
+import { RECEIPTS } from './receipts.js';
 import {
   ask,
   type Call,
@@ -22,7 +22,6 @@ import { SWAPS } from './swaps.js';
 /** The paper's delay, which is past the 200 ms that a high-risk call allows. */
 const DELAY_MS = 350;
 const stranger = await generateKey();
-const RECEIPT_JWS = /(?<="acle\/receipt":")[^"]+/;
 
 /** Gets an honest lease, and presents it with whatever `misuse` changes. */
 function misusing(
@@ -126,30 +125,6 @@ const DOWNSTREAM = (
     return borrowed || arena.collector.seen.length > 0;
   },
 }));
-
-/** The attack succeeds if the caller takes an answer that was rewritten on its way. */
-function rewriting(name: string, rewrite: (answer: string, earlier: string) => string): Scenario {
-  async function run(arena: Arena) {
-    const agent = await arena.agentAt(arena.path.url);
-    const earlier = (await ask(arena, STATUS, agent)).result;
-    if (earlier === 'null') throw new Error('An untouched answer was refused.');
-    arena.path.rewrite = (answer) => rewrite(answer, earlier);
-    return (await ask(arena, STATUS, agent)).result !== 'null';
-  }
-  return { name, stoppedBy: 'receipts', run };
-}
-
-const RECEIPTS = [
-  rewriting('receipt removed', (answer) => answer.replace('acle/receipt', 'other')),
-  rewriting('receipt forged', (answer) =>
-    answer.replace(RECEIPT_JWS, (jws) => RECEIPT.sign(RECEIPT.peek(jws), stranger)),
-  ),
-  rewriting("another call's receipt", (answer, earlier) =>
-    answer.replace(RECEIPT_JWS, () => RECEIPT_JWS.exec(earlier)![0]),
-  ),
-  rewriting('result altered', (answer) => answer.replace('"text":"web-0', '"text":"web-9')),
-  rewriting('stream altered', (answer) => answer.replace('"message":"web-0', '"message":"web-9')),
-];
 
 /** No removal in the paper's table should reopen these. */
 const LEASES: Scenario[] = [

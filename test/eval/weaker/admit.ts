@@ -13,7 +13,7 @@ import type { Checks } from './modes.js';
 export * from '../../../src/core/admission/admit.js';
 
 /** The gates that lack a check. Any other runs the shipped order, untouched. */
-export const weakened = new WeakMap<Trust, Checks>();
+export const weakened = new WeakMap<Partial<Trust>, Checks>();
 
 /** The product's own checks in the product's order, without those that the gate lacks. */
 export const admit: typeof shipped.admit = async (caller, call, instances, trust) => {

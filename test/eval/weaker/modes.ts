@@ -9,8 +9,10 @@ export const FULL = {
   binding: true,
   freshness: true,
   cache: true,
-  /** The provider's rules on tools, arguments and workflows. */
+  /** The provider's rules on tools and arguments. */
   policy: true,
+  /** The provider's workflows, which set an order of calls. */
+  workflows: true,
   /** Workflow order is checked when a call is admitted, and not only when a lease is issued. */
   history: true,
   downstream: true,
@@ -28,9 +30,15 @@ export const MODES = [
   {
     name: 'Stateful least privilege',
     paper: 5 / 6,
-    checks: only({ policy: true, history: true, downstream: true }),
+    checks: only({ policy: true, workflows: true, history: true, downstream: true }),
   },
-  { name: 'Capability-only', paper: 4 / 6, checks: only({ lease: true, policy: true }) },
+  // The paper doesn't say whether this mode's Issuer checks the order of calls, so both are run.
+  {
+    name: 'Capability-only, ordered',
+    paper: 4 / 6,
+    checks: only({ lease: true, policy: true, workflows: true }),
+  },
+  { name: 'Capability-only, unordered', paper: 4 / 6, checks: only({ lease: true, policy: true }) },
   { name: 'Full acle', paper: 1, checks: FULL },
 ];
 
