@@ -26,11 +26,12 @@ interface Import {
   /** A file of ours, or a package's name. */
   target: string;
   typeOnly: boolean;
+  lazy: boolean;
 }
 
 function importsIn(file: string, text: string): Import[] {
   const found: Import[] = [];
-  const add = (specifier: ts.Node | undefined, typeOnly: boolean) => {
+  const add = (specifier: ts.Node | undefined, typeOnly: boolean, lazy = false) => {
     if (!specifier || !ts.isStringLiteralLike(specifier)) return;
     const { text: name } = specifier;
     const target = name.startsWith('.')
@@ -39,7 +40,7 @@ function importsIn(file: string, text: string): Import[] {
           .split('/')
           .slice(0, name.startsWith('@') ? 2 : 1)
           .join('/');
-    found.push({ target, typeOnly });
+    found.push({ target, typeOnly, lazy });
   };
   const visit = (node: ts.Node) => {
     if (ts.isImportDeclaration(node))
@@ -51,7 +52,7 @@ function importsIn(file: string, text: string): Import[] {
       ts.isCallExpression(node) &&
       /^(import|require|createRequire\(.*\))$/.test(node.expression.getText())
     ) {
-      add(node.arguments[0], false);
+      add(node.arguments[0], false, true);
     }
     ts.forEachChild(node, visit);
   };
@@ -134,6 +135,19 @@ describe('the source', () => {
   it('has no cycle of files', () => expect(cycles(graph)).toEqual([]));
 
   it('has no cycle of folders', () => expect(cycles(graph, dirname)).toEqual([]));
+
+  it("keeps a gate's static imports to 15,000 lines of code", () => {
+    const loaded = new Set(['gate-runtime/process/start.ts']);
+    for (const file of loaded) {
+      for (const { target, typeOnly, lazy } of graph.get(file)!) {
+        if (graph.has(target) && !typeOnly && !lazy) loaded.add(target);
+      }
+    }
+    const lines = [...loaded].flatMap((file) => readFileSync(join(ROOT, file), 'utf8').split('\n'));
+    const code = lines.filter((line) => !/^\s*($|\/\/|\/\*|\* |\*\/|\*$)/.test(line));
+    expect(loaded).toContain('src/core/admission/admit.ts');
+    expect(code.length).toBeLessThanOrEqual(15_000);
+  });
 
   it('gives the gate no oclif, ink or Sigstore signing code', () => {
     expect(loadedByTheGate(graph)).toEqual([]);

@@ -1,7 +1,6 @@
 import { createHmac } from 'node:crypto';
 
-import { deriveSecret } from '../../src/core/identity/derived-secret.js';
-import type { SigningKey } from '../../src/core/identity/keys.js';
+import { deriveSecret, type SigningKey } from '../../src/core/identity/keys.js';
 
 /* What the log holds that only someone with the private gate key can work out. */
 

@@ -1,16 +1,62 @@
 import { asAcleError } from '../../src/core/errors/errors.js';
-import type { JsonObject } from '../../src/core/json/json.js';
+import { type JsonObject, own } from '../../src/core/json/json.js';
+import type { ListKind } from '../../src/core/manifest/pinned.js';
 import type { Outlet } from '../../src/core/mcp/conversation.js';
-import type { Answer, Notification, Request } from '../../src/core/mcp/message.js';
+import {
+  type Answer,
+  INTERNAL_ERROR,
+  METHOD_NOT_FOUND,
+  type Notification,
+  type Request,
+} from '../../src/core/mcp/message.js';
 import { isStateless } from '../../src/core/mcp/revision.js';
-import { INTERNAL_ERROR, METHOD_NOT_FOUND } from '../../src/core/mcp/rpc-error.js';
 import { allowsMethod } from '../../src/core/policy/settings.js';
 import { OutputGuard } from '../guards/output.js';
 import type { Client } from '../instances/client.js';
 import type { Instance, InstanceClient, InstanceEvents } from '../instances/instance.js';
 import type { Asker } from '../upstream/peer.js';
-import { type Audience, audienceOf } from './audiences.js';
 import type { ServingOptions } from './context.js';
+
+/** Who gets a server's message. Each is scanned on the way. */
+export type Audience =
+  /** The one client that the instance serves, if it declared this capability. */
+  | { readonly capability: string }
+  /** Every client of the instance, once the gate has begun to compare this list again. */
+  | { readonly changed: ListKind }
+  /** The caller whose request it is about. */
+  | 'caller'
+  | 'subscribers'
+  /** The caller that owns the task. A result in it passes the call's guards. */
+  | 'taskOwner'
+  /** The client that got the request that is being cancelled. */
+  | 'askedClient';
+
+const FROM_SERVER: Readonly<Record<string, Audience>> = {
+  'sampling/createMessage': { capability: 'sampling' },
+  'elicitation/create': { capability: 'elicitation' },
+  'notifications/elicitation/complete': { capability: 'elicitation' },
+  'roots/list': { capability: 'roots' },
+  'tasks/get': { capability: 'tasks' },
+  'tasks/result': { capability: 'tasks' },
+  'tasks/cancel': { capability: 'tasks' },
+  'tasks/list': { capability: 'tasks' },
+  'notifications/cancelled': 'askedClient',
+
+  'notifications/progress': 'caller',
+  'notifications/message': 'caller',
+  'notifications/subscriptions/acknowledged': 'caller',
+  'notifications/resources/updated': 'subscribers',
+  'notifications/tasks': 'taskOwner',
+  'notifications/tasks/status': 'taskOwner',
+
+  'notifications/tools/list_changed': { changed: 'tools' },
+  'notifications/prompts/list_changed': { changed: 'prompts' },
+  'notifications/resources/list_changed': { changed: 'resourceTemplates' },
+};
+
+function audienceOf(method: string): Audience | undefined {
+  return own(FROM_SERVER, method);
+}
 
 type FromServer = Request | Notification;
 

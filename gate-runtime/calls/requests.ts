@@ -16,7 +16,7 @@ import type { Relay } from './relay.js';
 import type { Tasks } from './tasks.js';
 
 /** How one method is treated. The table of methods explains each value. */
-export interface RequestRule {
+export interface UnleasedRule {
   readonly admits: 'token' | 'signedPrompt';
   readonly guards: 'greeting' | ListKind | 'server' | 'ownTasks';
 }
@@ -32,7 +32,7 @@ export class Requests {
     private readonly relay: Relay,
   ) {}
 
-  async serve(request: Request, rule: RequestRule, context: RequestContext): Promise<Answer> {
+  async serve(request: Request, rule: UnleasedRule, context: RequestContext): Promise<Answer> {
     const { policy, signed } = this.options.trust;
     const { principal } = context.caller;
     const emptyList = checkFeature(policy(), signed.manifest, request, principal);
@@ -46,7 +46,7 @@ export class Requests {
 
   async #serve(
     request: Request,
-    { admits, guards }: RequestRule,
+    { admits, guards }: UnleasedRule,
     context: RequestContext,
   ): Promise<Answer> {
     const instance = context.client.use(await this.pool.obtain(context.poolKey));

@@ -4,9 +4,13 @@ import { asAcleError } from '../../src/core/errors/errors.js';
 import { isArray, type JsonObject, objectOf } from '../../src/core/json/json.js';
 import type { Outlet } from '../../src/core/mcp/conversation.js';
 import { Limits } from '../../src/core/mcp/limits.js';
-import type { Answer, Notification, Request } from '../../src/core/mcp/message.js';
+import {
+  type Answer,
+  type Notification,
+  type Request,
+  toRpcError,
+} from '../../src/core/mcp/message.js';
 import { isStateless } from '../../src/core/mcp/revision.js';
-import { toRpcError } from '../../src/core/mcp/rpc-error.js';
 import { answerInTask, hasEnded, noSuchTask } from '../../src/core/mcp/spanning.js';
 import type { Client } from '../instances/client.js';
 import type { Instance } from '../instances/instance.js';

@@ -3,8 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { compactDecrypt } from 'jose/jwe/compact/decrypt';
 import { CompactEncrypt } from 'jose/jwe/compact/encrypt';
 
-import { deriveSecret } from '../../src/core/identity/derived-secret.js';
-import type { SigningKey } from '../../src/core/identity/keys.js';
+import { deriveSecret, type SigningKey } from '../../src/core/identity/keys.js';
 import { type JsonObject, objectOf, stringifyJson } from '../../src/core/json/json.js';
 import { parseJson } from '../../src/core/json/parse-json.js';
 import type { Decision, SharedApprovals } from '../../src/core/ledger/redis/approvals.js';

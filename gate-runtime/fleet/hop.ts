@@ -4,8 +4,7 @@ import { createServer, type Server } from 'node:https';
 import { type Dispatcher, Pool } from 'undici';
 
 import { AcleError, messageOf } from '../../src/core/errors/errors.js';
-import { deriveSecret } from '../../src/core/identity/derived-secret.js';
-import type { SigningKey } from '../../src/core/identity/keys.js';
+import { deriveSecret, type SigningKey } from '../../src/core/identity/keys.js';
 
 /*
  * The hop between replicas is TLS with a pre-shared key (RFC 7905), derived from the gate key and

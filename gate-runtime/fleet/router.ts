@@ -3,13 +3,15 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import { tokenIn } from '../../src/core/admission/check-token.js';
 import type { Trust } from '../../src/core/admission/context.js';
 import { AcleError } from '../../src/core/errors/errors.js';
+import { LEASE } from '../../src/core/lease/lease.js';
+import { META_LEASE, metaText } from '../../src/core/mcp/acle-meta.js';
 import { Allowances, overheadOf, type Share } from '../../src/core/mcp/http/allowances.js';
 import { SESSION_HEADER } from '../../src/core/mcp/http/headers.js';
 import { HttpRefusal, readBody, sendFailure } from '../../src/core/mcp/http/incoming.js';
 import type { Limits } from '../../src/core/mcp/limits.js';
-import type { Request } from '../../src/core/mcp/message.js';
+import { parseMessage, type Request } from '../../src/core/mcp/message.js';
+import { isNextRound, roundKey } from '../../src/core/mcp/spanning.js';
 import { DECLINED, type Forwarded } from './hop.js';
-import { continuedCall, leaseOwner, makerOf, requestIn } from './ownership.js';
 
 /** Serves a request here. `body` is given if it has been read. */
 export type Local = (request: IncomingMessage, out: ServerResponse, body?: Buffer) => Promise<void>;
@@ -113,4 +115,37 @@ export class Router {
     const headers = { ...request.headers, host, origin: undefined, 'content-length': undefined };
     return this.replica.forward(owner, { method: request.method ?? '', path, headers, body }, out);
   }
+}
+
+/* Whose a request is. What can't be read belongs to nobody, and is refused where it arrived. */
+
+/** The replica that made the id of a session or an instance, if one did. */
+function makerOf(id: string): string | undefined {
+  return /\.([0-9a-f]{16})$/.exec(id)?.[1];
+}
+
+function requestIn(body: Buffer): Request | undefined {
+  try {
+    const message = parseMessage(body);
+    return message.kind === 'request' ? message : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+/** The signature is the owner's to check. A false claim only chooses who refuses it. */
+function leaseOwner({ params }: Request): string | undefined {
+  try {
+    const lease = metaText(params, META_LEASE);
+    return lease === undefined ? undefined : makerOf(LEASE.peek(lease).workload.instance);
+  } catch {
+    return undefined;
+  }
+}
+
+/** The task's id or the round's key of the open call that a request continues, if it does. */
+function continuedCall({ method, params = {} }: Request): string | undefined {
+  if (method === 'tools/call') return isNextRound(params) ? roundKey(params, params) : undefined;
+  const { taskId } = params;
+  return method.startsWith('tasks/') && typeof taskId === 'string' ? taskId : undefined;
 }

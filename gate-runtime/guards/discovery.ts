@@ -82,10 +82,10 @@ export class Catalog {
   /** The signed definition that the live entry equals. @throws `tool_undeclared`, `tool_drifted` */
   async definitionOf(name: string): Promise<JsonObject> {
     const { kind, pinned } = this.options;
-    const what = `${LISTS[kind].noun} ${quote(name)}`;
+    const what = (): string => `${LISTS[kind].noun} ${quote(name)}`;
     if (own(pinned, name) === undefined) {
       const near = suggest(name, Object.keys(pinned));
-      throw new AcleError('tool_undeclared', `The manifest has no ${what}.${near}`);
+      throw new AcleError('tool_undeclared', `The manifest has no ${what()}.${near}`);
     }
     if (this.#announced) await this.#announced;
     if (!this.#entries?.has(name)) await this.refresh();
@@ -94,11 +94,11 @@ export class Catalog {
       const advice = 'It may need a client capability that this client did not declare.';
       throw new AcleError(
         'tool_undeclared',
-        `The server does not offer the ${what} now. ${advice}`,
+        `The server does not offer the ${what()} now. ${advice}`,
       );
     }
     if (entry.changed === undefined || this.options.observed(name)) return entry.signed;
-    const cause = `The server's ${what} is not the signed one: ${entry.changed.join(', ')} changed.`;
+    const cause = `The server's ${what()} is not the signed one: ${entry.changed.join(', ')} changed.`;
     const advice =
       'If that is honest, run "acle manifest init --update", review it and sign again.';
     throw new AcleError('tool_drifted', `${cause} ${advice}`, { fields: entry.changed });

@@ -1,5 +1,4 @@
-import type { ObservedFiles } from '../../src/core/receipt/observed.js';
-import type { FileAccess } from '../sandbox/options.js';
+import type { ObservedFiles } from '../../src/core/receipt/receipt.js';
 import { isOptionalSetting } from '../sandbox/system.js';
 import type { TraceMark } from '../sandbox/trace-marks.js';
 

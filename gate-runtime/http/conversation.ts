@@ -8,14 +8,20 @@ import type { Issuer } from '../../src/core/lease/request.js';
 import { LEASE_METHOD, META_LEASE, META_STEP_UP, metaText } from '../../src/core/mcp/acle-meta.js';
 import type { Channel, Conversation, Exchange } from '../../src/core/mcp/conversation.js';
 import type { Visitor } from '../../src/core/mcp/http/endpoint.js';
-import type { Answer, Notification, Request, Response } from '../../src/core/mcp/message.js';
+import {
+  type Answer,
+  METHOD_NOT_FOUND,
+  type Notification,
+  type Request,
+  type Response,
+  RpcError,
+} from '../../src/core/mcp/message.js';
 import {
   type ClientProfile,
   isStateless,
   sessionProfile,
   statelessProfile,
 } from '../../src/core/mcp/revision.js';
-import { METHOD_NOT_FOUND, RpcError } from '../../src/core/mcp/rpc-error.js';
 import { allowsMethod } from '../../src/core/policy/settings.js';
 import { quote } from '../../src/core/text/text.js';
 import type { Approvals } from '../calls/approvals.js';

@@ -15,11 +15,11 @@ import {
   type Request,
   response,
   type Response,
+  toRpcError,
   toWire,
   writeMessage,
 } from '../../src/core/mcp/message.js';
 import { statelessProfile } from '../../src/core/mcp/revision.js';
-import { toRpcError } from '../../src/core/mcp/rpc-error.js';
 import { type Arrival, GateConversation, type GateParts, visitorWith } from './conversation.js';
 
 /**

@@ -1,6 +1,6 @@
 import { own } from '../../src/core/json/json.js';
 import { LEASE_METHOD } from '../../src/core/mcp/acle-meta.js';
-import type { RequestRule } from '../calls/requests.js';
+import type { UnleasedRule } from '../calls/requests.js';
 
 /*
  * Every method that the gate carries: what admits it, and which guards see what it returns.
@@ -20,7 +20,7 @@ type Rule =
    * and unchanged. `server` guards are the server's own endpoints and the scan. A greeting gets the
    * signed instructions, a list only signed entries, and `ownTasks` only the caller's, without results.
    */
-  | RequestRule;
+  | UnleasedRule;
 
 /** `era` is set for a method that only one era has, and that the gate's handling of it assumes. */
 export type MethodRule = Rule & { readonly era?: 'session' | 'stateless' };

@@ -5,13 +5,13 @@ import { withoutAcleMeta } from '../../src/core/mcp/acle-meta.js';
 import { type Channel, type Outlet, PendingRequests } from '../../src/core/mcp/conversation.js';
 import {
   idKey,
+  INTERNAL_ERROR,
   isRequestId,
   type Notification,
   type Request,
   type RequestId,
   type Response,
 } from '../../src/core/mcp/message.js';
-import { INTERNAL_ERROR } from '../../src/core/mcp/rpc-error.js';
 import type { Instance, InstanceClient } from './instance.js';
 
 const LEVELS = ['debug', 'info', 'notice', 'warning', 'error', 'critical', 'alert', 'emergency'];

@@ -8,14 +8,13 @@ import {
 } from '../../src/core/json/json.js';
 import { LISTS, type ListKind } from '../../src/core/manifest/pinned.js';
 import type { Limits } from '../../src/core/mcp/limits.js';
-import type { Answer } from '../../src/core/mcp/message.js';
+import { type Answer, errorText } from '../../src/core/mcp/message.js';
 import {
   type ClientProfile,
   isStateless,
   paramsFor,
   SESSION_REVISIONS,
 } from '../../src/core/mcp/revision.js';
-import { errorText } from '../../src/core/mcp/rpc-error.js';
 import { VERSION } from '../../src/core/platform/package.js';
 import { quote } from '../../src/core/text/text.js';
 import type { Listed } from '../guards/discovery.js';

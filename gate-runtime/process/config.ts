@@ -6,7 +6,6 @@ import { isArray, isObject, type Json } from '../../src/core/json/json.js';
 import { childPointer } from '../../src/core/json/pointer.js';
 import { Shape } from '../../src/core/json/shape.js';
 import { splitRelease } from '../../src/core/manifest/reference.js';
-import { quote, suggest } from '../../src/core/text/text.js';
 import { roleSettingsFrom } from './role-settings.js';
 import { Config, type ServerSettings, type Settings } from './settings.js';
 import { expandVariables } from './variables.js';
@@ -55,38 +54,6 @@ export async function readConfig(
     tls: tls && { cert: resolve(folder, tls.cert), key: resolve(folder, tls.key) },
     servers: servers && mapValues(servers, (server) => located(folder, server)),
   };
-}
-
-/** `over` wins, member by member where both hold a map. What is undefined there is not set. */
-export function overlay<T extends object>(under: T, over: T): T {
-  const merged = new Map<string, unknown>(Object.entries(under));
-  for (const [key, value] of Object.entries(over)) {
-    const old = merged.get(key);
-    if (value !== undefined)
-      merged.set(key, isObject(old) && isObject(value) ? overlay(old, value) : value);
-  }
-  return Object.fromEntries(merged) as T;
-}
-
-/** Each server by its name. The only server of a gate has the empty name. */
-export function serversOf({ servers, ...shared }: Settings): [string, ServerSettings][] {
-  if (servers === undefined) return [['', shared]];
-  return Object.entries(servers).map(([name, own]) => [name, overlay<ServerSettings>(shared, own)]);
-}
-
-/** The server that `--server` names, which may be left out if there is only one. */
-export function chosenServer(settings: Settings, chosen: string | undefined): ServerSettings {
-  const servers = new Map(serversOf(settings));
-  const server = servers.get(chosen ?? (servers.size === 1 ? ([...servers.keys()][0] ?? '') : ''));
-  if (server) return server;
-  const names = [...servers.keys()].filter(Boolean);
-  const cause =
-    chosen === undefined
-      ? 'The configuration has several servers.'
-      : `There is no server ${quote(chosen)}.${suggest(chosen, names)}`;
-  const advice =
-    names.length > 0 ? `Give --server with one of: ${names.join(', ')}.` : 'Leave out --server.';
-  throw new AcleError('usage', `${cause} ${advice}`);
 }
 
 function located(folder: string, server: ServerSettings): ServerSettings {

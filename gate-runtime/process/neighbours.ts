@@ -6,8 +6,7 @@ import { bindPaths } from '../../src/core/manifest/paths.js';
 import { follow } from '../../src/core/platform/links.js';
 import { isWithinAny } from '../../src/core/platform/paths.js';
 import { quote } from '../../src/core/text/text.js';
-import { serversOf } from './config.js';
-import type { ServerSettings, Settings } from './settings.js';
+import { type ServerSettings, serversOf, type Settings } from './settings.js';
 
 /* A server's manifest may declare a folder that holds the files of the gate, or of another server. */
 

@@ -1,4 +1,3 @@
-import { randomBytes } from 'node:crypto';
 import { readFile } from 'node:fs/promises';
 import { resolve } from 'node:path';
 
@@ -14,19 +13,11 @@ import type { HeldSecret } from '../guards/inspect/secrets.js';
 import type { LaunchedSource } from '../instances/server.js';
 import { systemPaths } from '../sandbox/system.js';
 import type { TargetSettings } from './settings.js';
+import { placeholderOf } from './target.js';
 
 /** A shorter value could not be taken out of answers without spoiling them. */
 const SHORTEST = 6;
 const LONGEST = 16 * 1024;
-
-/** Made anew for each gate process, so a placeholder that leaks is worth nothing elsewhere. */
-const placeholders = new Map<string, string>();
-
-export function placeholderOf(name: string): string {
-  const placeholder = placeholders.get(name) ?? `acle_${randomBytes(18).toString('hex')}`;
-  placeholders.set(name, placeholder);
-  return placeholder;
-}
 
 /** The values of a manifest's secrets. @throws if one is missing, or the server could read it */
 export async function loadSecrets(

@@ -7,10 +7,9 @@ import { canonicalJson } from '../../src/core/json/json.js';
 import type { Manifest } from '../../src/core/manifest/format.js';
 import { loadManifest } from '../../src/core/manifest/load.js';
 import { refusal, sendFailure } from '../../src/core/mcp/http/incoming.js';
-import { serversOf } from './config.js';
 import { checkHidden, type GateFiles, gateFiles, withinReach } from './neighbours.js';
 import { openServed, type Served, type Shared } from './served.js';
-import { ServerSettings, type Settings } from './settings.js';
+import { ServerSettings, serversOf, type Settings } from './settings.js';
 
 const DRAIN_POLL_MS = 20;
 

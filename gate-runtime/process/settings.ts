@@ -7,8 +7,11 @@ import {
   Type,
 } from '@sinclair/typebox';
 
+import { AcleError } from '../../src/core/errors/errors.js';
+import { isObject } from '../../src/core/json/json.js';
 import { closed, mapOf, oneOf } from '../../src/core/json/shape.js';
 import { Limits } from '../../src/core/mcp/limits.js';
+import { quote, suggest } from '../../src/core/text/text.js';
 import { RoleSettings } from './role-settings.js';
 
 function text(description: string): TOptional<TString> {
@@ -96,3 +99,35 @@ export const Config = closed({
   ),
 });
 export type Settings = Omit<Static<typeof Config>, 'format'>;
+
+/** `over` wins, member by member where both hold a map. What is undefined there is not set. */
+export function overlay<T extends object>(under: T, over: T): T {
+  const merged = new Map<string, unknown>(Object.entries(under));
+  for (const [key, value] of Object.entries(over)) {
+    const old = merged.get(key);
+    if (value !== undefined)
+      merged.set(key, isObject(old) && isObject(value) ? overlay(old, value) : value);
+  }
+  return Object.fromEntries(merged) as T;
+}
+
+/** Each server by its name. The only server of a gate has the empty name. */
+export function serversOf({ servers, ...shared }: Settings): [string, ServerSettings][] {
+  if (servers === undefined) return [['', shared]];
+  return Object.entries(servers).map(([name, own]) => [name, overlay<ServerSettings>(shared, own)]);
+}
+
+/** The server that `--server` names, which may be left out if there is only one. */
+export function chosenServer(settings: Settings, chosen: string | undefined): ServerSettings {
+  const servers = new Map(serversOf(settings));
+  const server = servers.get(chosen ?? (servers.size === 1 ? ([...servers.keys()][0] ?? '') : ''));
+  if (server) return server;
+  const names = [...servers.keys()].filter(Boolean);
+  const cause =
+    chosen === undefined
+      ? 'The configuration has several servers.'
+      : `There is no server ${quote(chosen)}.${suggest(chosen, names)}`;
+  const advice =
+    names.length > 0 ? `Give --server with one of: ${names.join(', ')}.` : 'Leave out --server.';
+  throw new AcleError('usage', `${cause} ${advice}`);
+}

@@ -4,7 +4,6 @@ import { bindPaths } from '../../src/core/manifest/paths.js';
 import type { Home } from '../../src/core/storage/home.js';
 import type { HeldSecret } from '../guards/inspect/secrets.js';
 import type { Source } from '../instances/server.js';
-import { loadSecrets } from './secrets.js';
 import { TargetSettings } from './settings.js';
 import { commandOf, launchOf, remoteOf } from './target.js';
 
@@ -40,5 +39,7 @@ export async function openSource(
     unconfined: settings.unconfined,
   });
   const source = { ...launchOf(settings, server, home, log), workload, loaded };
+  if (!server.secrets && !settings.secretFiles) return { source, secrets: [] };
+  const { loadSecrets } = await import('./secrets.js');
   return { source, secrets: await loadSecrets(settings, manifest, source) };
 }

@@ -1,13 +1,17 @@
+import { AcleError } from '../../src/core/errors/errors.js';
 import type { Log } from '../../src/core/errors/log.js';
+import { homeKey } from '../../src/core/identity/keys.js';
 import { randomId } from '../../src/core/json/digest.js';
+import type { Ledger } from '../../src/core/ledger/ledger.js';
+import type { RedisLedger } from '../../src/core/ledger/redis/ledger.js';
 import { type Handler, type Listener, openListener } from '../../src/core/mcp/http/listener.js';
 import { DEFAULT_LIMITS } from '../../src/core/mcp/limits.js';
 import { VERSION } from '../../src/core/platform/package.js';
 import type { Home } from '../../src/core/storage/home.js';
 import { AuditChain } from '../audit/chain.js';
+import type { Replica } from '../fleet/replica.js';
 import { checkEncrypted, isExposed, urlsOf } from './addresses.js';
 import { serveAdmin } from './admin/server.js';
-import { peerAddress, replicaFor } from './fleet.js';
 import { Health } from './health.js';
 import { openLedger } from './ledger.js';
 import { type GateProcess, Lifecycle } from './lifecycle.js';
@@ -84,8 +88,8 @@ async function assemble(
   await servers.open(settings, options.acceptsNoPolicy);
 
   const health = new Health(shared.ledger, shared.audit, () => servers.all);
-  const { adminListen = 0, tls } = settings;
-  const adminTls = isExposed(adminListen) ? tls : undefined;
+  const { adminListen = 0 } = settings;
+  const adminTls = isExposed(adminListen) ? settings.tls : undefined;
   const admin = await serveAdmin(String(adminListen), adminTls, () => servers.all, shared);
   onClose(() => admin.close());
   const parts = { settings, shared, listener, servers, health, admin };
@@ -161,4 +165,25 @@ async function serveMetrics(parts: GateProcess): Promise<Listener | undefined> {
     );
   });
   return listener;
+}
+
+/** A gate is a replica if it shares both its ledger and its URL. It has not joined yet. */
+async function replicaFor(
+  { publicUrl, peerListen }: Settings,
+  ledger: Ledger | RedisLedger,
+  home: Home,
+  log: Log,
+): Promise<Replica | undefined> {
+  if (!('replicas' in ledger) || publicUrl === undefined) {
+    if (peerListen === undefined) return undefined;
+    const advice = 'Add --ledger and --public-url, or leave it out.';
+    throw new AcleError('usage', `--peer-listen is for a replica of a fleet. ${advice}`);
+  }
+  const { Replica } = await import('../fleet/replica.js');
+  return new Replica(ledger, await homeKey(home, 'gate'), log);
+}
+
+/** By default, any port of the address that clients' requests come to. */
+function peerAddress({ peerListen }: Settings, origin: string): string {
+  return String(peerListen ?? `${new URL(origin).hostname}:0`);
 }

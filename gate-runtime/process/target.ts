@@ -1,3 +1,4 @@
+import { randomBytes } from 'node:crypto';
 import { isIP } from 'node:net';
 
 import { AcleError } from '../../src/core/errors/errors.js';
@@ -12,7 +13,6 @@ import type { Home } from '../../src/core/storage/home.js';
 import { quote } from '../../src/core/text/text.js';
 import type { Routing } from '../guards/egress/guard.js';
 import type { LaunchedSource, RemoteSource } from '../instances/server.js';
-import { placeholderOf } from './secrets.js';
 import type { TargetSettings } from './settings.js';
 import { expandVariables } from './variables.js';
 
@@ -145,4 +145,13 @@ function headerValue(name: string, written: string): string {
     'usage',
     `The header ${name} holds a line break or is not ASCII. Correct it.`,
   );
+}
+
+/** Made anew for each gate process, so a placeholder that leaks is worth nothing elsewhere. */
+const placeholders = new Map<string, string>();
+
+export function placeholderOf(name: string): string {
+  const placeholder = placeholders.get(name) ?? `acle_${randomBytes(18).toString('hex')}`;
+  placeholders.set(name, placeholder);
+  return placeholder;
 }

@@ -1,5 +1,4 @@
-import { shellWord } from '../../src/core/text/shell-word.js';
-import { quote } from '../../src/core/text/text.js';
+import { quote, shellWord } from '../../src/core/text/text.js';
 import { namesLockedFile } from './runs-later.js';
 
 const LOCKED = 'Other programs run or obey that file, so no server may change it.';

@@ -5,13 +5,15 @@ import type { Host } from '../../src/core/host/host.js';
 import { Exchange } from '../../src/core/mcp/conversation.js';
 import {
   type Answer,
+  denialIn,
   idKey,
   type Message,
   type Request,
   type RequestId,
   response,
+  RpcError,
+  toRpcError,
 } from '../../src/core/mcp/message.js';
-import { denialIn, RpcError, toRpcError } from '../../src/core/mcp/rpc-error.js';
 import { shownUrl } from '../../src/core/text/text.js';
 import type { Link, LinkEvents } from './link.js';
 

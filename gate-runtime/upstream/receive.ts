@@ -1,6 +1,10 @@
 import { AcleError } from '../../src/core/errors/errors.js';
-import { MalformedMessage, parseMessage, response } from '../../src/core/mcp/message.js';
-import { toRpcError } from '../../src/core/mcp/rpc-error.js';
+import {
+  MalformedMessage,
+  parseMessage,
+  response,
+  toRpcError,
+} from '../../src/core/mcp/message.js';
 import type { LinkEvents } from './link.js';
 
 /**

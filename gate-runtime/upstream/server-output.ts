@@ -2,11 +2,10 @@ import type { Readable } from 'node:stream';
 
 import { AcleError } from '../../src/core/errors/errors.js';
 import type { Log } from '../../src/core/errors/log.js';
-import { splitLines } from '../../src/core/mcp/stdio.js';
+import { readInTurns, splitLines } from '../../src/core/mcp/stdio.js';
 import { printable } from '../../src/core/text/text.js';
 import { SHORTEST_CREDENTIAL } from './credentials.js';
 import type { Redactor } from './redactor.js';
-import { readInTurns } from './take-turns.js';
 
 const TAIL_LINES = 20;
 const MAX_LINE_LENGTH = 500;

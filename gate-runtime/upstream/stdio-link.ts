@@ -1,11 +1,10 @@
 import { AcleError } from '../../src/core/errors/errors.js';
 import { writeMessage } from '../../src/core/mcp/message.js';
-import { splitLines } from '../../src/core/mcp/stdio.js';
+import { readInTurns, splitLines } from '../../src/core/mcp/stdio.js';
 import type { WorkloadProcess } from '../sandbox/process.js';
 import type { Link, LinkEvents } from './link.js';
 import { receive } from './receive.js';
 import type { ServerOutput } from './server-output.js';
-import { readInTurns } from './take-turns.js';
 
 export function stdioLink(
   { stdin, stdout }: WorkloadProcess,

@@ -6,7 +6,7 @@ import { silentLog } from '../core/errors/log.js';
 import { type JsonObject, objectOf } from '../core/json/json.js';
 import type { Listing } from '../core/manifest/draft.js';
 import type { ListKind } from '../core/manifest/pinned.js';
-import type { Answer, Request } from '../core/mcp/message.js';
+import { type Answer, METHOD_NOT_FOUND, type Request } from '../core/mcp/message.js';
 import {
   type ClientProfile,
   LATEST_SESSION_REVISION,
@@ -14,7 +14,6 @@ import {
   STATELESS_REVISION,
   TASKS_EXTENSION,
 } from '../core/mcp/revision.js';
-import { METHOD_NOT_FOUND } from '../core/mcp/rpc-error.js';
 
 const APP_VIEWS = { 'io.modelcontextprotocol/ui': { mimeTypes: ['text/html;profile=mcp-app'] } };
 

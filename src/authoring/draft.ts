@@ -1,8 +1,12 @@
 import { basename, join, resolve } from 'node:path';
 
 import type { Source } from '../../gate-runtime/instances/server.js';
-import { readConfig, serversOf } from '../../gate-runtime/process/config.js';
-import type { Settings, TargetSettings } from '../../gate-runtime/process/settings.js';
+import { readConfig } from '../../gate-runtime/process/config.js';
+import {
+  serversOf,
+  type Settings,
+  type TargetSettings,
+} from '../../gate-runtime/process/settings.js';
 import { commandOf, launchOf, remoteOf, routingOf } from '../../gate-runtime/process/target.js';
 import { draftWorkload } from '../../gate-runtime/workload/prepare.js';
 import type { About } from '../../gate-runtime/workload/sources/program.js';

@@ -13,7 +13,7 @@ import { signManifestFile } from '../core/manifest/sign.js';
 import { PACKAGE_ROOT } from '../core/platform/package.js';
 import type { Home } from '../core/storage/home.js';
 import { createFile } from '../core/storage/write-file.js';
-import { shellWord } from '../core/text/shell-word.js';
+import { shellWord } from '../core/text/text.js';
 import { draftFromServer } from './draft.js';
 
 const TEMPLATES = join(PACKAGE_ROOT, 'templates');

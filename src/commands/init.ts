@@ -3,11 +3,10 @@ import { Flags } from '@oclif/core';
 import { scaffoldConfig, scaffoldServer } from '../authoring/scaffold.js';
 import { AcleError } from '../core/errors/errors.js';
 import { Home } from '../core/storage/home.js';
-import { shellWord } from '../core/text/shell-word.js';
+import { shellWord } from '../core/text/text.js';
 import { AcleCommand } from '../ui/command.js';
 import { targetFlags } from '../ui/flags/gate.js';
-import { say, terminalLog } from '../ui/output.js';
-import { withProgress } from '../ui/progress.js';
+import { say, terminalLog, withProgress } from '../ui/output.js';
 
 const CONFIG = 'acle.yaml';
 

@@ -11,9 +11,8 @@ import {
   ownRequest,
   withoutMeta,
 } from '../core/mcp/acle-meta.js';
-import type { Answer } from '../core/mcp/message.js';
+import { type Answer, errorText } from '../core/mcp/message.js';
 import { isNote } from '../core/mcp/note.js';
-import { errorText } from '../core/mcp/rpc-error.js';
 import type { ReceiptClaims } from '../core/receipt/receipt.js';
 import { readCallArguments } from '../ui/call-arguments.js';
 import { AcleCommand } from '../ui/command.js';

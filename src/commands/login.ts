@@ -7,8 +7,7 @@ import { FLOWS } from '../core/identity/oauth/login-file.js';
 import { Home } from '../core/storage/home.js';
 import { AcleCommand } from '../ui/command.js';
 import { namedServer, serverArgs, serverFlags, visit } from '../ui/login.js';
-import { say, warn } from '../ui/output.js';
-import { withProgress } from '../ui/progress.js';
+import { say, warn, withProgress } from '../ui/output.js';
 
 export default class Login extends AcleCommand {
   static override summary = 'Log in to a gate or a remote MCP server with OAuth.';

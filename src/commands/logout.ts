@@ -3,8 +3,7 @@ import { logOut } from '../core/identity/oauth/login.js';
 import { Home } from '../core/storage/home.js';
 import { AcleCommand } from '../ui/command.js';
 import { namedServer, serverArgs, serverFlags } from '../ui/login.js';
-import { say, terminalLog } from '../ui/output.js';
-import { withProgress } from '../ui/progress.js';
+import { say, terminalLog, withProgress } from '../ui/output.js';
 
 export default class Logout extends AcleCommand {
   static override summary = "Forget a server's tokens, and ask the provider to revoke them.";

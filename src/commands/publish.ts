@@ -13,8 +13,7 @@ import { Home } from '../core/storage/home.js';
 import { AcleCommand } from '../ui/command.js';
 import { credentialFlags, credentialsFrom, requiredRegistry } from '../ui/flags/registry.js';
 import { showFindings } from '../ui/manifest-views.js';
-import { print, terminalLog } from '../ui/output.js';
-import { withProgress } from '../ui/progress.js';
+import { print, terminalLog, withProgress } from '../ui/output.js';
 
 const OUTCOMES = {
   published: 'Published',

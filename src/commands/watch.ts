@@ -2,8 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 
 import { Flags } from '@oclif/core';
 
-import { Admin } from '../../gate-runtime/process/admin/client.js';
-import { follow } from '../../gate-runtime/process/admin/follow.js';
+import { Admin, follow } from '../../gate-runtime/process/admin/client.js';
 import { parseGateUrl } from '../core/host/gate-url.js';
 import { Home } from '../core/storage/home.js';
 import { AcleCommand } from '../ui/command.js';

@@ -5,8 +5,7 @@ import type { Outcome } from '../authoring/learn/replay.js';
 import type { Gap } from '../authoring/learn/request-rules.js';
 import { AcleError } from '../core/errors/errors.js';
 import type { Change } from '../core/manifest/changes.js';
-import { shellWord } from '../core/text/shell-word.js';
-import { printable, quote } from '../core/text/text.js';
+import { printable, quote, shellWord } from '../core/text/text.js';
 import { showChanges } from './manifest-views.js';
 import { printJson, say, warn } from './output.js';
 

@@ -53,3 +53,37 @@ export function reportFailure(error: unknown, json: boolean): void {
   if (process.env['ACLE_DEBUG'] && cause instanceof Error) say(cause.stack ?? '');
   process.exitCode = exitStatus;
 }
+
+const FRAMES = '⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏';
+
+/** Shows on a terminal that long work is going on. Quick work and pipes show nothing. */
+export async function withProgress<T>(label: string, work: () => Promise<T>): Promise<T> {
+  const { stderr } = process;
+  if (!stderr.isTTY || process.env['TERM'] === 'dumb') return work();
+  let tick = 0;
+  const timer = setInterval(() => {
+    if ((tick += 1) < 5) return;
+    const frame = FRAMES.charAt(tick % FRAMES.length);
+    const line = `${frame} ${printable(label)} (${Math.floor(tick / 10)} s)`;
+    // The cursor goes back to the start, so a log line written meanwhile replaces this one.
+    stderr.write(`\x1b[K${line.slice(0, stderr.columns - 1)}\r`);
+  }, 100);
+  try {
+    return await work();
+  } finally {
+    clearInterval(timer);
+    if (tick >= 5) stderr.write('\x1b[K');
+  }
+}
+
+function write(level: string, message: string, facts: JsonObject | undefined): void {
+  const head = { time: new Date().toISOString(), level, message };
+  // Twice, so that these members come first and no fact replaces one.
+  process.stderr.write(`${printable(stringifyJson({ ...head, ...facts, ...head }))}\n`);
+}
+
+/** One JSON object a line, on stderr. */
+export const jsonLog: Log = {
+  info: (message, facts) => write('info', message, facts),
+  warn: (message, facts) => write('warn', message, facts),
+};

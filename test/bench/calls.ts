@@ -4,7 +4,7 @@ import { mintToken } from '../../src/core/identity/authority.js';
 import { generateKey } from '../../src/core/identity/keys.js';
 import { PACKAGE_ROOT } from '../../src/core/platform/package.js';
 import { Home } from '../../src/core/storage/home.js';
-import { shellWord } from '../../src/core/text/shell-word.js';
+import { shellWord } from '../../src/core/text/text.js';
 import { Agent } from '../support/agent.js';
 import { table } from '../support/table.js';
 import * as callers from './callers.js';

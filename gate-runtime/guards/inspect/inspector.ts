@@ -3,7 +3,7 @@ import type { Socket } from 'node:net';
 import type { AcleError } from '../../../src/core/errors/errors.js';
 import type { Manifest } from '../../../src/core/manifest/format.js';
 import { isInspected } from '../../../src/core/manifest/inspection.js';
-import type { ObservedRequests } from '../../../src/core/receipt/observed.js';
+import type { ObservedRequests } from '../../../src/core/receipt/receipt.js';
 import type { Routing } from '../egress/dial.js';
 import type { ConnectionGuard } from '../egress/tunnel.js';
 import { Attribution } from './attribution.js';

@@ -5,7 +5,7 @@ import { type JsonObject, own } from '../../../src/core/json/json.js';
 import { coversEndpoint } from '../../../src/core/manifest/endpoint.js';
 import type { RequestRule } from '../../../src/core/manifest/format.js';
 import { bindRule, type RequestLine } from '../../../src/core/manifest/request-rule.js';
-import type { ObservedRequests } from '../../../src/core/receipt/observed.js';
+import type { ObservedRequests } from '../../../src/core/receipt/receipt.js';
 import { quote } from '../../../src/core/text/text.js';
 import { Breach } from './breach.js';
 

@@ -9,9 +9,33 @@ import { isArray, type JsonObject, objectOf, stringifyJson } from '../../../src/
 import type { Revocation } from '../../../src/core/ledger/ledger.js';
 import type { Home } from '../../../src/core/storage/home.js';
 import type { Pending } from '../../calls/approvals.js';
+import type { Happening } from '../telemetry/activity.js';
 import { adminCredential } from './credential.js';
 import { type Listing, runningGates } from './directory.js';
 import type { Status } from './status.js';
+
+/** How many of a gate's earlier happenings the first look at it gives. */
+const BACKLOG = 10;
+
+/** Gives a function that tells what is new at each call, over gates that come and go. */
+export function follow(admin: Admin): () => Promise<{ happenings: Happening[]; missed: number }> {
+  let seen: Map<string, number> | undefined;
+  return async () => {
+    const now = new Map<string, number>();
+    const happenings: Happening[] = [];
+    let missed = 0;
+    for (const gate of await admin.gates().catch(() => [])) {
+      const after = seen?.get(gate.id) ?? 0;
+      const limit = seen ? Number.MAX_SAFE_INTEGER : BACKLOG;
+      const { recent = [] } = (await admin.status(gate, after, limit)) ?? {};
+      if (seen && recent[0]) missed += recent[0].seq - after - 1;
+      now.set(gate.id, recent.at(-1)?.seq ?? after);
+      happenings.push(...recent);
+    }
+    seen = now;
+    return { happenings: happenings.sort((a, b) => a.at - b.at), missed };
+  };
+}
 
 const MAX_BYTES = 256 * 1024 * 1024;
 const TIMEOUT_MS = 10_000;

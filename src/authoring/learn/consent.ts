@@ -4,9 +4,7 @@ import { AcleError } from '../../core/errors/errors.js';
 import { coversEndpoint, normaliseEndpoint } from '../../core/manifest/endpoint.js';
 import { describeGrant } from '../../core/manifest/permissions.js';
 import { Mutex } from '../../core/platform/mutex.js';
-import { isWithin } from '../../core/platform/paths.js';
-import { shellWord } from '../../core/text/shell-word.js';
-import { printable, quote } from '../../core/text/text.js';
+import { printable, quote, shellWord } from '../../core/text/text.js';
 import type { Need } from './proposal.js';
 
 /** Puts a question to a person. It is undefined if there is nobody to ask. */

@@ -1,8 +1,7 @@
 import { AcleError } from '../../core/errors/errors.js';
 import { isArray, objectOf } from '../../core/json/json.js';
-import type { Answer } from '../../core/mcp/message.js';
+import { type Answer, errorText, METHOD_NOT_FOUND } from '../../core/mcp/message.js';
 import { defaultProfile, paramsFor } from '../../core/mcp/revision.js';
-import { errorText, METHOD_NOT_FOUND } from '../../core/mcp/rpc-error.js';
 import type { Call } from './calls.js';
 import type { Consent } from './consent.js';
 import { Learner, requireTool } from './learner.js';

@@ -13,7 +13,7 @@ import { DEFAULT_LIMITS } from '../../core/mcp/limits.js';
 import { stringOf } from '../../core/platform/disk.js';
 import { isWithin } from '../../core/platform/paths.js';
 import type { Home } from '../../core/storage/home.js';
-import { shellWord } from '../../core/text/shell-word.js';
+import { shellWord } from '../../core/text/text.js';
 import { captureListings } from '../capture.js';
 import { declarable } from '../learn/attempts.js';
 import { type PathNeed, pathNeeds } from '../learn/paths.js';

@@ -9,9 +9,7 @@ import type { Log } from '../../core/errors/log.js';
 import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
 import { gateFlags, loadedFiles, settingsIn } from '../../ui/flags/gate.js';
-import { jsonLog } from '../../ui/json-log.js';
-import { print, terminalLog } from '../../ui/output.js';
-import { withProgress } from '../../ui/progress.js';
+import { jsonLog, print, terminalLog, withProgress } from '../../ui/output.js';
 import { stopSignal } from '../../ui/signals.js';
 
 const address = (description: string): Interfaces.OptionFlag<string | undefined> =>

@@ -5,8 +5,7 @@ import { acceptRuntime } from '../../../gate-runtime/workload/prepare.js';
 import { loadManifest } from '../../core/manifest/load.js';
 import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
-import { print, say, terminalLog } from '../../ui/output.js';
-import { withProgress } from '../../ui/progress.js';
+import { print, say, terminalLog, withProgress } from '../../ui/output.js';
 
 export default class LockAccept extends AcleCommand {
   static override summary = "Show and accept a change in a server's dependencies or interpreter";

@@ -12,8 +12,7 @@ import { askYes, canAsk } from '../../ui/ask.js';
 import { AcleCommand } from '../../ui/command.js';
 import { trustedRootFlag, trustedRootFrom } from '../../ui/flags/signer.js';
 import { showChanges, showFindings, showPermissions } from '../../ui/manifest-views.js';
-import { print, terminalLog as log } from '../../ui/output.js';
-import { withProgress } from '../../ui/progress.js';
+import { print, terminalLog as log, withProgress } from '../../ui/output.js';
 
 export default class Accept extends AcleCommand {
   static override summary = "Review someone else's manifest, and pin its digest.";

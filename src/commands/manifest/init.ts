@@ -4,7 +4,7 @@ import { dirname, resolve } from 'node:path';
 import { Flags } from '@oclif/core';
 
 import { REMOTE_LIMITS, UNCONFINED_LIMITS } from '../../../gate-runtime/process/caveats.js';
-import { chosenServer } from '../../../gate-runtime/process/config.js';
+import { chosenServer } from '../../../gate-runtime/process/settings.js';
 import { draftFromServer, settingsFilesOf } from '../../authoring/draft.js';
 import { AcleError } from '../../core/errors/errors.js';
 import { refreshManifest } from '../../core/manifest/draft.js';
@@ -18,8 +18,7 @@ import { createFile, replaceFile } from '../../core/storage/write-file.js';
 import { quote } from '../../core/text/text.js';
 import { AcleCommand } from '../../ui/command.js';
 import { loadedFiles, settingsIn, targetFlags } from '../../ui/flags/gate.js';
-import { say, terminalLog, warn } from '../../ui/output.js';
-import { withProgress } from '../../ui/progress.js';
+import { say, terminalLog, warn, withProgress } from '../../ui/output.js';
 
 type Server = NonNullable<Manifest['server']>;
 

@@ -17,8 +17,7 @@ import { askYes, canAsk } from '../../ui/ask.js';
 import { AcleCommand } from '../../ui/command.js';
 import { targetFlags, targetSettingsIn } from '../../ui/flags/gate.js';
 import { endLearning } from '../../ui/learn-view.js';
-import { terminalLog, warn } from '../../ui/output.js';
-import { withProgress } from '../../ui/progress.js';
+import { terminalLog, warn, withProgress } from '../../ui/output.js';
 import { stopSignal } from '../../ui/signals.js';
 
 const SCHEMAS_ONLY =

@@ -8,8 +8,7 @@ import { describeSigner } from '../../core/signing/signer.js';
 import { AcleCommand } from '../../ui/command.js';
 import { attestFrom, signingFlags } from '../../ui/flags/signing.js';
 import { showFindings } from '../../ui/manifest-views.js';
-import { print } from '../../ui/output.js';
-import { withProgress } from '../../ui/progress.js';
+import { print, withProgress } from '../../ui/output.js';
 
 export default class Sign extends AcleCommand {
   static override summary = 'Lint and sign a manifest, writing FILE.sigstore.json beside it.';

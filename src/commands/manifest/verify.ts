@@ -22,8 +22,7 @@ import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
 import { optionalRegistry } from '../../ui/flags/registry.js';
 import { anchorFrom, signerFlags, trustedRootFrom } from '../../ui/flags/signer.js';
-import { print, warn } from '../../ui/output.js';
-import { withProgress } from '../../ui/progress.js';
+import { print, warn, withProgress } from '../../ui/output.js';
 
 const helpGroup = 'PROVENANCE';
 

@@ -8,7 +8,7 @@ import { type KeySet, keySet } from '../../core/identity/jws.js';
 import { publishedKeys } from '../../core/identity/key-rotation.js';
 import type { PublicKey } from '../../core/identity/keys.js';
 import { keysForRole, trustedKeys } from '../../core/identity/trusted-keys.js';
-import { errorText } from '../../core/mcp/rpc-error.js';
+import { errorText } from '../../core/mcp/message.js';
 import { type Hop, verifyNested } from '../../core/receipt/nested.js';
 import { RECEIPT } from '../../core/receipt/receipt.js';
 import {

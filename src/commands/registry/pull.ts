@@ -15,8 +15,7 @@ import { replaceFile } from '../../core/storage/write-file.js';
 import { quote } from '../../core/text/text.js';
 import { AcleCommand } from '../../ui/command.js';
 import { requiredRegistry } from '../../ui/flags/registry.js';
-import { print, say, warn } from '../../ui/output.js';
-import { withProgress } from '../../ui/progress.js';
+import { print, say, warn, withProgress } from '../../ui/output.js';
 
 export default class Pull extends AcleCommand {
   static override summary = 'Fetch a manifest and its bundle, check them and show the signer.';

@@ -6,8 +6,7 @@ import { searchRegistry } from '../../core/registry/search.js';
 import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
 import { requiredRegistry } from '../../ui/flags/registry.js';
-import { say } from '../../ui/output.js';
-import { withProgress } from '../../ui/progress.js';
+import { say, withProgress } from '../../ui/output.js';
 import { showHit } from '../../ui/search-view.js';
 
 export default class Search extends AcleCommand {

@@ -6,8 +6,7 @@ import { accessTo } from '../../core/signed-api/access.js';
 import { RemoteVerifier } from '../../core/signed-api/verifier-client.js';
 import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
-import { print, say } from '../../ui/output.js';
-import { withProgress } from '../../ui/progress.js';
+import { print, say, withProgress } from '../../ui/output.js';
 
 export default class Enrol extends AcleCommand {
   static override summary = "Ask a separate Verifier to enrol this machine's TPM.";

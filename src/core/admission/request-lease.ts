@@ -1,6 +1,6 @@
 import type { JsonObject } from '../json/json.js';
 import { type Issuer, type LeaseRequest, leaseRequestShape } from '../lease/request.js';
-import { INVALID_PARAMS, RpcError } from '../mcp/rpc-error.js';
+import { INVALID_PARAMS, RpcError } from '../mcp/message.js';
 import { withLeastCharges } from '../policy/budget.js';
 import { agreeBoundary, approvalOwed } from './check-bounds.js';
 import { checkSender } from './check-sender.js';

@@ -7,9 +7,8 @@ import type { Lease } from '../lease/lease.js';
 import { META_LEASE, META_MANIFEST, META_STEP_UP, withoutAcleMeta } from '../mcp/acle-meta.js';
 import type { Exchange } from '../mcp/conversation.js';
 import { DEFAULT_LIMITS } from '../mcp/limits.js';
-import type { Answer, Request } from '../mcp/message.js';
+import { type Answer, denialIn, type Request, toRpcError } from '../mcp/message.js';
 import { withMeta } from '../mcp/revision.js';
-import { denialIn, toRpcError } from '../mcp/rpc-error.js';
 import {
   answerInTask,
   createdTask,

@@ -1,6 +1,8 @@
 import { AcleError } from '../errors/errors.js';
 import type { Log } from '../errors/log.js';
-import type { JsonObject } from '../json/json.js';
+import type { Principal } from '../identity/principal.js';
+import { isArray, type JsonObject, objectOf, own } from '../json/json.js';
+import { type ListKind, LISTS, signedForm } from '../manifest/pinned.js';
 import { APPROVAL_PENDING, LEASE_METHOD, META_DENIAL, withoutAcleMeta } from '../mcp/acle-meta.js';
 import {
   type Channel,
@@ -8,16 +10,53 @@ import {
   type Exchange,
   type Outlet,
 } from '../mcp/conversation.js';
-import type { Answer, Notification, Request, Response } from '../mcp/message.js';
+import {
+  type Answer,
+  METHOD_NOT_FOUND,
+  type Notification,
+  type Request,
+  type Response,
+  RpcError,
+} from '../mcp/message.js';
 import { sessionProfile, statedRevision, statelessProfile } from '../mcp/revision.js';
-import { METHOD_NOT_FOUND, RpcError } from '../mcp/rpc-error.js';
 import { isNextRound } from '../mcp/spanning.js';
+import { mayCall } from '../policy/compile.js';
 import { checkFeature } from '../policy/features.js';
 import { quote } from '../text/text.js';
 import type { GateLink } from './connection.js';
 import { ApprovalRounds, canElicit, Elicitations, InputRequired } from './elicited-approval.js';
 import type { Caller, Confirmation, Host } from './host.js';
-import { listKindOf, signedList } from './signed-lists.js';
+import type { HostTerms } from './terms.js';
+
+const KINDS: readonly ListKind[] = ['tools', 'prompts', 'resourceTemplates'];
+
+function listKindOf(method: string): ListKind | undefined {
+  return KINDS.find((kind) => LISTS[kind].method === method);
+}
+
+/**
+ * A gate's list, held to the manifest that this Host accepted, and without the tools that its
+ * policy denies. `complete` is false if the gate listed something that the manifest does not have.
+ */
+function signedList(
+  kind: ListKind,
+  result: JsonObject,
+  revision: string,
+  { signed, policy }: HostTerms,
+  principal: Principal,
+): { result: JsonObject; complete: boolean } {
+  const listed = isArray(result[kind]) ? result[kind].map(objectOf) : [];
+  const known = listed.flatMap((live) => {
+    const name = live[LISTS[kind].key];
+    if (typeof name !== 'string') return [];
+    const pinned = own(signed.manifest[kind], name);
+    const form = pinned && signedForm(pinned, live, revision);
+    return form ? [{ name, form }] : [];
+  });
+  const shown = known.filter(({ name }) => kind !== 'tools' || mayCall(policy, name, principal));
+  const entries = shown.map(({ form }) => form);
+  return { result: { ...result, [kind]: entries }, complete: known.length === listed.length };
+}
 
 const ABOUT_A_TASK = ['tasks/get', 'tasks/result', 'tasks/update', 'tasks/cancel'];
 

@@ -11,9 +11,8 @@ import { LEASE_METHOD, META_LEASE, metaText, ownRequest } from '../mcp/acle-meta
 import type { Outlet } from '../mcp/conversation.js';
 import type { ClientCredentials } from '../mcp/http/client.js';
 import type { InputSchemas } from '../mcp/http/headers.js';
-import type { Answer, Request } from '../mcp/message.js';
+import { type Answer, failureIn, INVALID_PARAMS, type Request, RpcError } from '../mcp/message.js';
 import { paramsFor, statelessProfile, withMeta } from '../mcp/revision.js';
-import { failureIn, INVALID_PARAMS, RpcError } from '../mcp/rpc-error.js';
 import type { Clock } from '../platform/clock.js';
 import type { Boundary } from '../policy/boundary.js';
 import { checkBoundary } from '../policy/bounds.js';

@@ -2,6 +2,7 @@ import {
   createPrivateKey,
   createPublicKey,
   generateKeyPairSync,
+  hkdfSync,
   type KeyObject,
 } from 'node:crypto';
 import { readFile } from 'node:fs/promises';
@@ -94,4 +95,10 @@ export async function importPublicKey(value: unknown): Promise<PublicKey> {
 async function signingKey(privateKey: KeyObject): Promise<SigningKey> {
   const jwk = createPublicKey(privateKey).export({ format: 'jwk' });
   return { ...(await importPublicKey(jwk)), privateKey };
+}
+
+/** A 256-bit secret for one purpose, which every holder of the gate key can work out (RFC 5869). */
+export function deriveSecret({ privateKey }: SigningKey, purpose: string): Buffer {
+  const scalar = Buffer.from(privateKey.export({ format: 'jwk' }).d ?? '', 'base64url');
+  return Buffer.from(hkdfSync('sha256', scalar, 'acle fleet 1', purpose, 32));
 }

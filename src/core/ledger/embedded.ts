@@ -9,16 +9,17 @@ import type { Home } from '../storage/home.js';
 import type { Database } from '../storage/sqlite.js';
 import { checkCharge, checkLeaseUse, type Spend, spendsOf } from './budgets.js';
 import type { FormerFleet } from './carry.js';
-import type {
-  Claim,
-  LeaseFacts,
-  Ledger,
-  PolicyReset,
-  RecordedReset,
-  Revocation,
-  Seen,
+import {
+  type Claim,
+  covers,
+  type LeaseFacts,
+  type Ledger,
+  type PolicyReset,
+  type RecordedReset,
+  type Revocation,
+  revocationsFor,
+  type Seen,
 } from './ledger.js';
-import { covers, revocationsFor } from './revocations.js';
 import { type KeyedRun, openLedgerFile, Tables } from './tables.js';
 import { CAPACITY, UseCounts } from './use-counts.js';
 import { isNewest, versionToReset } from './versions.js';

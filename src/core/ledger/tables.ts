@@ -1,7 +1,6 @@
 import { Database } from '../storage/sqlite.js';
-import type { Spend } from './budgets.js';
+import { MAX_PER_PRINCIPAL, noRoom, type Spend } from './budgets.js';
 import type { Claim, RecordedReset, Revocation, Seen } from './ledger.js';
-import { MAX_PER_PRINCIPAL, noRoom } from './room.js';
 import type { Run } from './workflows.js';
 
 /** The first format that was released. */

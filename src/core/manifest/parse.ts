@@ -7,7 +7,7 @@ import { Shape } from '../json/shape.js';
 import { quote } from '../text/text.js';
 import { normaliseEndpoint } from './endpoint.js';
 import { Manifest, type Pinned } from './format.js';
-import { inspectionFaults, rulesIn } from './inspection.js';
+import { needsInspection, rulesIn } from './inspection.js';
 import { packageFileFault, pathFault } from './paths.js';
 
 /** Real tool lists run to 76 KB; the rest is room for long lists of files. */
@@ -39,6 +39,8 @@ export async function parseManifest(bytes: Uint8Array, source: string): Promise<
     list?.splice(0, list.length, ...new Set(list.map(normaliseEndpoint)));
   }
   for (const rule of rulesIn(manifest)) rule.endpoint = normaliseEndpoint(rule.endpoint);
+  if (!needsInspection(manifest)) return manifest;
+  const { inspectionFaults } = await import('./inspection-faults.js');
   const [misfit] = inspectionFaults(manifest);
   if (misfit) throw faultError('manifest_invalid', await locate(misfit.pointer), misfit);
   return manifest;

@@ -5,8 +5,7 @@ import { readUserFile, readUserText } from '../config/user-file.js';
 import { AcleError } from '../errors/errors.js';
 import { bundlePathOf, type Signed } from '../signing/bundle.js';
 import type { Home } from '../storage/home.js';
-import { shellWord } from '../text/shell-word.js';
-import { printable } from '../text/text.js';
+import { printable, shellWord } from '../text/text.js';
 import { accepted, type Copy, pulled } from './store.js';
 
 export interface Release {

@@ -4,14 +4,16 @@ import { isHostId } from './acle-meta.js';
 import {
   type Answer,
   idKey,
+  INVALID_REQUEST,
   isRequestId,
   type Notification,
   type Request,
   type RequestId,
-  type Response,
   response,
+  type Response,
+  RpcError,
+  toRpcError,
 } from './message.js';
-import { INVALID_REQUEST, RpcError, toRpcError } from './rpc-error.js';
 
 /** How many cancellations a session keeps for requests that are not open. */
 const MAX_EARLY = 256;

@@ -1,6 +1,6 @@
 import { isObject, type JsonObject, objectOf } from '../json/json.js';
 import { quote } from '../text/text.js';
-import { INVALID_PARAMS, RpcError, UNSUPPORTED_REVISION } from './rpc-error.js';
+import { INVALID_PARAMS, RpcError, UNSUPPORTED_REVISION } from './message.js';
 
 /*
  * MCP has two eras. In the session era a client sends `initialize` once; in the stateless era each

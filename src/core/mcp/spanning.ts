@@ -1,8 +1,14 @@
 import { digestJson } from '../json/digest.js';
 import { isObject, type JsonObject, objectOf } from '../json/json.js';
-import type { Answer, Request } from './message.js';
+import {
+  type Answer,
+  INVALID_PARAMS,
+  METHOD_NOT_FOUND,
+  MISSING_CAPABILITY,
+  type Request,
+  RpcError,
+} from './message.js';
 import { statedRevision, statelessProfile, TASKS_EXTENSION } from './revision.js';
-import { INVALID_PARAMS, METHOD_NOT_FOUND, MISSING_CAPABILITY, RpcError } from './rpc-error.js';
 
 /* One tool call may span several requests: as a task, or in rounds of `input_required`. */
 

@@ -2,8 +2,16 @@ import type { Readable, Writable } from 'node:stream';
 
 import type { Log } from '../errors/log.js';
 import { type Channel, type Conversation, Exchange, Session } from './conversation.js';
-import { MalformedMessage, type Message, parseMessage, response, writeMessage } from './message.js';
-import { INVALID_REQUEST, RpcError, toRpcError } from './rpc-error.js';
+import {
+  INVALID_REQUEST,
+  MalformedMessage,
+  type Message,
+  parseMessage,
+  response,
+  RpcError,
+  toRpcError,
+  writeMessage,
+} from './message.js';
 
 const NEWLINE = 0x0a;
 
@@ -103,4 +111,29 @@ export async function serveStdio(
       .then(() => clearTimeout(timer));
   });
   await session.close();
+}
+
+const TURN_MS = 5;
+
+/**
+ * Feeds a server's output on, and lets the rest of the gate run after each few milliseconds of
+ * that. Node would read megabytes at a stretch, and as tiny lines they are seconds of work.
+ */
+export function readInTurns(stream: Readable, feed: (chunk: Buffer) => void): void {
+  let spent = 0;
+  stream.on('data', (chunk: Buffer) => {
+    const start = performance.now();
+    let [at, taken] = [0, 0];
+    while (at < chunk.length && spent + taken < TURN_MS) {
+      const end = chunk.indexOf(NEWLINE, at) + 1 || chunk.length;
+      feed(chunk.subarray(at, end));
+      at = end;
+      taken = performance.now() - start;
+    }
+    if ((spent += taken) < TURN_MS) return;
+    spent = 0;
+    stream.pause();
+    if (at < chunk.length) stream.unshift(chunk.subarray(at));
+    setImmediate(() => stream.resume());
+  });
 }

@@ -1,12 +1,12 @@
 import type { Fault } from '../config/faults.js';
-import { objectOf } from '../json/json.js';
+import { isArray, type JsonObject, objectOf } from '../json/json.js';
 import { childPointer } from '../json/pointer.js';
 import { intersectEndpoints } from '../manifest/endpoint.js';
 import type { Manifest } from '../manifest/format.js';
 import { endpointsOf } from '../manifest/permissions.js';
 import { profileOf } from '../manifest/profile.js';
+import { describeArgument } from '../schema/argument.js';
 import { quote, suggest } from '../text/text.js';
-import { argumentFault } from './argument-schema.js';
 import { deniesFeature } from './features.js';
 import { type Bound, type Condition, listOf, type PolicyDocument, type Terms } from './format.js';
 import { itemsAt, type Rule, rulesOf } from './rules.js';
@@ -135,4 +135,40 @@ function* toolFaults(manifest: Manifest, tool: string, pointer: string): Faults 
     ? ' Put a rule for many tools under "rules".'
     : suggest(tool, Object.keys(manifest.tools)) || ' Check that this policy is for that manifest.';
   yield { pointer, message: `${manifest.name} has no tool ${quote(tool)}.${advice}` };
+}
+
+/** Why a pointer, or a bound on it, makes no sense for a tool's input schema, if it makes none. */
+export function argumentFault(
+  tool: string,
+  root: JsonObject,
+  pointer: string,
+  bound: Bound = {},
+): string | undefined {
+  const { schemas, fault } = describeArgument(tool, root, pointer);
+  return fault ?? typeFault(pointer, bound, schemas);
+}
+
+function typeFault(pointer: string, bound: Bound, schemas: JsonObject[]): string | undefined {
+  if (schemas.some((schema) => schema['type'] === undefined)) return undefined;
+  const types = schemas.flatMap(({ type = null }) => (isArray(type) ? type : [type]));
+  const needs = {
+    under: ['string'],
+    url: ['string'],
+    pattern: ['string'],
+    caller: ['string'],
+    min: ['number', 'integer'],
+    max: ['number', 'integer'],
+    minLength: ['string', 'array'],
+    maxLength: ['string', 'array'],
+  };
+  const [misfit] =
+    Object.entries(needs).find(
+      ([key, kinds]) => key in bound && !kinds.some((kind) => types.includes(kind)),
+    ) ?? [];
+  if (misfit === undefined) return undefined;
+  const advice = types.includes('array')
+    ? `To bound each item, write ${quote(`${pointer}/*`)}.`
+    : 'Use another kind of bound.';
+  const kinds = types.filter((type) => typeof type === 'string').join(' or ');
+  return `"${misfit}" can never hold for ${quote(pointer)}, whose type is ${kinds}. ${advice}`;
 }

@@ -3,7 +3,7 @@ import { posix } from 'node:path';
 import { follow, followAnySpelling } from '../platform/links.js';
 import { isWithin, segmentsOf } from '../platform/paths.js';
 import { quote } from '../text/text.js';
-import { type Breach, doubtful, outside } from './breach.js';
+import { type Breach, doubtful, outside } from './boundary.js';
 
 const MAX_LENGTH = 4096;
 /** How the kernel follows a path, and how some servers do. */

@@ -4,7 +4,7 @@ import type * as Re2 from 're2js';
 
 import { messageOf } from '../errors/errors.js';
 import { quote } from '../text/text.js';
-import { type Breach, doubtful, outside } from './breach.js';
+import { type Breach, doubtful, outside } from './boundary.js';
 
 /** Matching is linear in the text, but also in the pattern, which a Host may have chosen. */
 const MAX_STATES = 5000;

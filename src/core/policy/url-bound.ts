@@ -1,7 +1,7 @@
 import { unescape } from 'node:querystring';
 
 import { quote } from '../text/text.js';
-import { type Breach, doubtful, outside } from './breach.js';
+import { type Breach, doubtful, outside } from './boundary.js';
 
 /** Scheme, authority and path as they were written, before any parser has repaired them. */
 const PARTS = /^([a-z][a-z\d+.-]*):\/\/([^/?#]+)([^?#]*)/i;

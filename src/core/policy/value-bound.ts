@@ -10,7 +10,7 @@ import {
   stringifyJson,
 } from '../json/json.js';
 import { childPointer, pointerSegments, valueAt } from '../json/pointer.js';
-import { type Breach, doubtful, outside } from './breach.js';
+import { type Breach, doubtful, outside } from './boundary.js';
 import { type Bound, listOf } from './format.js';
 import { pathBreach } from './path-bound.js';
 import { patternBreach } from './pattern-bound.js';

@@ -43,3 +43,8 @@ export function suggest(name: string, known: Iterable<string>): string {
     .map(({ candidate }) => quote(candidate));
   return near.length === 0 ? '' : ` Did you mean ${near.join(' or ')}?`;
 }
+
+/** One word of a command that a message suggests, safe to paste into a shell. */
+export function shellWord(word: string): string {
+  return /^[\w@%+=:,./-]+$/.test(word) ? word : `'${printable(word).replaceAll("'", `'\\''`)}'`;
+}

@@ -145,7 +145,7 @@ export async function settingsIn(
   command: readonly string[],
   more: Settings = {},
 ): Promise<Settings> {
-  const { overlay, readConfig } = await import('../../../gate-runtime/process/config.js');
+  const { overlay } = await import('../../../gate-runtime/process/settings.js');
   const { manifest, policy, isolation, ledger } = flags;
   const given: Settings = {
     ...{ manifest, policy, isolation, ledger },
@@ -164,7 +164,14 @@ export async function settingsIn(
     return typeof valueAt(given, pointer) === 'string';
   };
   const settings =
-    flags.config === undefined ? given : overlay(await readConfig(flags.config, isUnused), given);
+    flags.config === undefined
+      ? given
+      : overlay(
+          await (
+            await import('../../../gate-runtime/process/config.js')
+          ).readConfig(flags.config, isUnused),
+          given,
+        );
   if (settings.servers && (given.manifest ?? given.command ?? given.url) !== undefined) {
     const cause = `${quote(flags.config ?? '')} lists its own servers.`;
     throw new AcleError('usage', `${cause} Leave out --manifest, --url and the command.`);

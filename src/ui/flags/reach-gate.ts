@@ -9,8 +9,7 @@ import { openHost } from '../../core/host/open.js';
 import { own } from '../../core/json/json.js';
 import { DEFAULT_LIMITS } from '../../core/mcp/limits.js';
 import { Home } from '../../core/storage/home.js';
-import { terminalLog, warn } from '../output.js';
-import { withProgress } from '../progress.js';
+import { terminalLog, warn, withProgress } from '../output.js';
 import { type GateFlags, gateFlags, loadedFiles, settingsIn } from './gate.js';
 import { type HostFlags, identityIn, tokenIn } from './host.js';
 
@@ -101,7 +100,7 @@ export async function reachGate({
 
 /** This gate serves only its own process, whatever address the file gives `gate serve`. */
 async function embedded(settings: Settings, chosen: string | undefined): Promise<Settings> {
-  const { chosenServer } = await import('../../../gate-runtime/process/config.js');
+  const { chosenServer } = await import('../../../gate-runtime/process/settings.js');
   return {
     ...settings,
     ...chosenServer(settings, chosen),

@@ -8,8 +8,7 @@ import { RegistryClient } from '../../core/registry/client.js';
 import { withdraw } from '../../core/registry/withdraw.js';
 import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../command.js';
-import { print } from '../output.js';
-import { withProgress } from '../progress.js';
+import { print, withProgress } from '../output.js';
 import { credentialFlags, credentialsFrom, requiredRegistry } from './registry.js';
 import { attestFrom, signingFlags } from './signing.js';
 

@@ -6,12 +6,12 @@ import { RuleProposal } from '../../../src/authoring/learn/request-rules.js';
 import { compareManifests } from '../../../src/core/manifest/changes.js';
 import type { Manifest } from '../../../src/core/manifest/format.js';
 import {
-  inspectionFaults,
   isInspected,
   isObservable,
   isRuled,
   needsInspection,
 } from '../../../src/core/manifest/inspection.js';
+import { inspectionFaults } from '../../../src/core/manifest/inspection-faults.js';
 import { parseManifest } from '../../../src/core/manifest/parse.js';
 
 const SAMPLE = readFileSync(new URL('../../vectors/manifest/github.json', import.meta.url), 'utf8');

@@ -3,8 +3,8 @@ import { join } from 'node:path';
 
 import { describe, expect, test } from 'vitest';
 
-import { argumentFault } from '../../../src/core/policy/argument-schema.js';
 import { compileBoundary } from '../../../src/core/policy/compile.js';
+import { argumentFault } from '../../../src/core/policy/fit.js';
 import { LivePolicy } from '../../../src/core/policy/live.js';
 import { loadPolicy } from '../../../src/core/policy/load.js';
 import { checkAgreement, policyWarnings } from '../../../src/core/policy/review.js';

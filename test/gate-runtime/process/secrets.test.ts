@@ -3,8 +3,9 @@ import { dirname, join } from 'node:path';
 
 import { afterEach, describe, expect, it, vi } from 'vitest';
 
-import { loadSecrets, placeholderOf } from '../../../gate-runtime/process/secrets.js';
+import { loadSecrets } from '../../../gate-runtime/process/secrets.js';
 import type { TargetSettings } from '../../../gate-runtime/process/settings.js';
+import { placeholderOf } from '../../../gate-runtime/process/target.js';
 import type { Manifest } from '../../../src/core/manifest/format.js';
 import { scratch } from '../../support/cli.js';
 

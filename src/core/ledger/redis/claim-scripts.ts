@@ -1,4 +1,4 @@
-import { MAX_PER_PRINCIPAL } from '../room.js';
+import { MAX_PER_PRINCIPAL } from '../budgets.js';
 import { guarded } from './prelude.js';
 
 /*

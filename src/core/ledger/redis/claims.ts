@@ -2,10 +2,9 @@ import { AcleError } from '../../errors/errors.js';
 import { type Charge, isChange, type Step } from '../../policy/boundary.js';
 import { formatDuration } from '../../policy/duration.js';
 import { printable } from '../../text/text.js';
-import { checkCharge, spendsOf } from '../budgets.js';
+import { checkCharge, noRoom, spendsOf } from '../budgets.js';
 import { short, spendField, spendsIn } from '../fields.js';
 import type { Claim } from '../ledger.js';
-import { noRoom } from '../room.js';
 import {
   checkStep,
   isOpen,

@@ -1,9 +1,16 @@
 import { AcleError } from '../../errors/errors.js';
 import { BUILT_IN } from '../../policy/policy.js';
 import { fieldOf, nameIn, policyGroup } from '../fields.js';
-import type { LeaseFacts, PolicyReset, RecordedReset, Revocation, Seen } from '../ledger.js';
+import {
+  covers,
+  type LeaseFacts,
+  type PolicyReset,
+  type RecordedReset,
+  type Revocation,
+  revocationsFor,
+  type Seen,
+} from '../ledger.js';
 import type { Row } from '../mirror.js';
-import { covers, revocationsFor } from '../revocations.js';
 import { isNewest, MAX_POLICIES, tooManyPolicies, versionToReset } from '../versions.js';
 import { RAISE } from './epoch-scripts.js';
 import { guarded } from './prelude.js';

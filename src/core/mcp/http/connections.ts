@@ -4,8 +4,7 @@ import { Server as TlsServer } from 'node:tls';
 
 import { AcleError, systemCode } from '../../errors/errors.js';
 import type { Limits } from '../limits.js';
-import { response, writeMessage } from '../message.js';
-import { toRpcError } from '../rpc-error.js';
+import { response, toRpcError, writeMessage } from '../message.js';
 
 /** Closing over unread input resets a connection, which could lose the refusal. */
 const LINGER_MS = 1000;

@@ -8,14 +8,20 @@ import {
   objectOf,
   own,
 } from '../../json/json.js';
-import type { Notification, Request } from '../message.js';
+import {
+  HEADER_MISMATCH,
+  INVALID_PARAMS,
+  INVALID_REQUEST,
+  type Notification,
+  type Request,
+  RpcError,
+} from '../message.js';
 import {
   META_REVISION,
   SESSION_REVISIONS,
   STATELESS_REVISION,
   statedRevision,
 } from '../revision.js';
-import { HEADER_MISMATCH, INVALID_PARAMS, INVALID_REQUEST, RpcError } from '../rpc-error.js';
 
 export const SESSION_HEADER = 'mcp-session-id';
 export const REVISION_HEADER = 'mcp-protocol-version';

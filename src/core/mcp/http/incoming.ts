@@ -2,8 +2,15 @@ import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:
 
 import { AcleError, asAcleError } from '../../errors/errors.js';
 import { quote } from '../../text/text.js';
-import { MalformedMessage, type RequestId, response, toWire } from '../message.js';
-import { INVALID_REQUEST, RpcError, toRpcError } from '../rpc-error.js';
+import {
+  INVALID_REQUEST,
+  MalformedMessage,
+  type RequestId,
+  response,
+  RpcError,
+  toRpcError,
+  toWire,
+} from '../message.js';
 import { sendJson } from './reply.js';
 
 const GATHERED = 1024;
