@@ -1,4 +1,5 @@
 import type { ObservedFiles } from '../../src/core/receipt/receipt.js';
+import type { FileAccess } from '../sandbox/options.js';
 import { isOptionalSetting } from '../sandbox/system.js';
 import type { TraceMark } from '../sandbox/trace-marks.js';
 

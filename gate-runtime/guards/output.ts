@@ -5,7 +5,6 @@ import { lookalikeFinder } from '../../src/core/json/parse-json.js';
 import type { Risk } from '../../src/core/manifest/format.js';
 import type { ToolSchemas } from '../../src/core/manifest/tool-schemas.js';
 import { META_FINDINGS, withoutAcleMeta } from '../../src/core/mcp/acle-meta.js';
-import { lookalikeFinder } from '../../src/core/mcp/lookalike.js';
 import { type Answer, asServerError } from '../../src/core/mcp/message.js';
 import { withMeta } from '../../src/core/mcp/revision.js';
 import type { Policy } from '../../src/core/policy/load.js';

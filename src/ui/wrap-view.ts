@@ -7,6 +7,8 @@ import { isWide } from '../authoring/wrap/wide-folders.js';
 import type { ConfigReport, ServerReport } from '../authoring/wrap/wrap.js';
 import { lintManifest } from '../core/manifest/lint/lint.js';
 import { describeGrant, grantsOf, reachesAnyHost } from '../core/manifest/permissions.js';
+import { isFile } from '../core/platform/disk.js';
+import { isWithin } from '../core/platform/paths.js';
 import { shellWord } from '../core/text/text.js';
 import { ANY_HOST, showChanges, showFindings, writeLine } from './manifest-views.js';
 import { say } from './output.js';

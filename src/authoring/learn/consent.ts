@@ -4,6 +4,7 @@ import { AcleError } from '../../core/errors/errors.js';
 import { coversEndpoint, normaliseEndpoint } from '../../core/manifest/endpoint.js';
 import { describeGrant } from '../../core/manifest/permissions.js';
 import { Mutex } from '../../core/platform/mutex.js';
+import { isWithin } from '../../core/platform/paths.js';
 import { printable, quote, shellWord } from '../../core/text/text.js';
 import type { Need } from './proposal.js';
 

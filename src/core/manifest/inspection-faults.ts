@@ -1,8 +1,9 @@
+import type { Fault } from '../config/faults.js';
 import { isObject, objectOf, own } from '../json/json.js';
 import { childPointer, pointerSegments } from '../json/pointer.js';
 import { quote, suggest } from '../text/text.js';
 import { intersectEndpoints } from './endpoint.js';
-import { Manifest, type ToolProfile } from './format.js';
+import { Manifest, type RequestRule, type ToolProfile } from './format.js';
 import { matchFault, variablesOf } from './request-rule.js';
 
 /** A token of RFC 9110 section 5.6.2. */

@@ -12,8 +12,7 @@ import {
   sameJson,
   stringifyJson,
 } from '../json/json.js';
-import { parseJson, parseOutline, RefusedJson } from '../json/parse-json.js';
-import { lookalikeFinder } from './lookalike.js';
+import { lookalikeFinder, parseJson, parseOutline, RefusedJson } from '../json/parse-json.js';
 
 export const PARSE_ERROR = -32700;
 export const INVALID_REQUEST = -32600;

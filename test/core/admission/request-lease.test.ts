@@ -10,7 +10,7 @@ import { AcleError } from '../../../src/core/errors/errors.js';
 import type { JsonObject } from '../../../src/core/json/json.js';
 import { LEASE } from '../../../src/core/lease/lease.js';
 import type { Application } from '../../../src/core/lease/request.js';
-import { INVALID_PARAMS } from '../../../src/core/mcp/rpc-error.js';
+import { INVALID_PARAMS } from '../../../src/core/mcp/message.js';
 import { KEYS, openDesk, type Presenting } from '../../support/admission.js';
 import { outcome, refusal } from '../../support/policy.js';
 
