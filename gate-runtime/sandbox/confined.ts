@@ -195,12 +195,12 @@ function directPorts({ egress, port, log }: Launch): number[] {
 /** Checks what the kernel can't, once a second, and gives the words for how the workload ended. */
 async function watch(sandbox: Sandbox, plan: Plan, kill: () => void): Promise<string> {
   let limit: string | undefined;
-  const check = async (): Promise<void> => {
-    limit ??= await exceeded(`/proc/${sandbox.init}/root/proc`, plan.limits);
+  const check = (): void => {
+    limit ??= exceeded(`/proc/${sandbox.init}/root/proc`, plan.limits);
     if (limit !== undefined) kill();
     else if (isRunning(sandbox.child)) timer.refresh();
   };
-  const timer = setTimeout(() => void check(), WATCH_MS).unref();
+  const timer = setTimeout(check, WATCH_MS).unref();
   const how = await sandbox.ended;
   clearTimeout(timer);
   return limit === undefined ? how : `was ended for passing ${limit}`;

@@ -1,4 +1,6 @@
-import { readdir, readFile } from 'node:fs/promises';
+import { readFileSync } from 'node:fs';
+
+import { namesIn, orUndefined } from '../../src/core/platform/disk.js';
 
 export interface ResourceLimits {
   /** Of all the workload's processes together, not counting files that they map. */
@@ -24,13 +26,13 @@ export function kernelLimits({ memoryMb, processes }: ResourceLimits): string[] 
  * The limit that the processes in a sandbox's /proc exceed together, in words. Only a cgroup could
  * enforce that, and an ordinary user may have none. The kernel also exempts root from `--nproc`.
  */
-export async function exceeded(proc: string, limits: ResourceLimits): Promise<string | undefined> {
-  const ids = (await readdir(proc).catch(() => [])).filter((name) => /^\d+$/.test(name));
+export function exceeded(proc: string, limits: ResourceLimits): string | undefined {
+  const ids = namesIn(proc).filter(Number);
   const tooMany = `its limit of ${limits.processes} processes and threads (limits.processes)`;
   if (ids.length > limits.processes) return tooMany;
   let [threads, kilobytes] = [0, 0];
   for (const id of ids) {
-    const status = await readFile(`${proc}/${id}/status`, 'latin1').catch(() => '');
+    const status = orUndefined(() => readFileSync(`${proc}/${id}/status`, 'latin1')) ?? '';
     for (const [, name, count] of status.matchAll(
       /^(Threads|RssAnon|RssShmem|VmSwap):\s*(\d+)/gm,
     )) {
