@@ -16,6 +16,7 @@ const SECRET = 'planted-secret';
 
 /** What the sandbox and the guard import. */
 const PACKAGES = [
+  '@exodus/bytes',
   'fastest-levenshtein',
   'ipaddr.js',
   'dns-packet',
