@@ -13,6 +13,8 @@ const SAMPLE_MS = 25;
 /** The kernel stamps files by a clock that lags by up to one tick. */
 const TICK_MS = 10;
 const MAX_CHANGES = 1000;
+/** What a server's processes may say to each other while they write a file. */
+const SLACK_BYTES = 256;
 
 /** How many bytes a sandbox has written so far: anywhere but to the gate, and to a disk. */
 export interface Written {
@@ -72,17 +74,20 @@ export class CallEvidence {
     );
   }
 
-  /** Whether the sandbox wrote enough bytes, at the moment when this path was last written. */
-  mayHaveWritten(path: string, { toDisk = false } = {}): boolean {
-    const entries = filesAt(path).flatMap((file) => entryAt(file) ?? []);
-    const [newest] = entries.sort((a, b) => b.mtimeMs - a.mtimeMs);
-    if (newest === undefined) return false;
-    const before = this.#samples.findLast(({ at }) => at < newest.mtimeMs - 1) ?? this.#samples[0];
-    const after =
-      this.#samples.find(({ at }) => at > newest.mtimeMs + TICK_MS) ?? this.#samples.at(-1);
-    if (before === undefined || after === undefined) return false;
-    const isEnough = after.anywhere - before.anywhere >= Math.max(1, newest.size);
-    return isEnough && (!toDisk || after.toDisk > before.toDisk);
+  /** Whether the sandbox wrote enough bytes for this path, at the moment when it was written. */
+  mayHaveWritten(path: string): boolean {
+    const { size, anywhere } = this.#writtenWith([path]);
+    return anywhere >= Math.max(1, size);
+  }
+
+  /** Whether what the sandbox wrote at that moment is these paths, and next to nothing else. */
+  wroteJust(paths: readonly string[]): boolean {
+    const { size, anywhere, toDisk } = this.#writtenWith(paths);
+    // Node wakes its threads with writes of 8 bytes, and a read can dirty a file's access time.
+    const mayBeWakeUps = anywhere % 8 === 0 && size % 8 !== 0;
+    return (
+      toDisk > 0 && size > 0 && !mayBeWakeUps && anywhere >= size && anywhere <= size + SLACK_BYTES
+    );
   }
 
   /** Whether nothing changed but these paths, the folders above them and their temporary files. */
@@ -90,6 +95,18 @@ export class CallEvidence {
     return [...this.#changes].every((change) =>
       paths.some((path) => change.startsWith(path) || isWithin(change, path)),
     );
+  }
+
+  /** The size of these paths, and what the sandbox wrote around the times when they were written. */
+  #writtenWith(paths: readonly string[]): Written & { size: number } {
+    const entries = paths.flatMap(filesAt).flatMap((file) => entryAt(file) ?? []);
+    const times = entries.map(({ mtimeMs }) => mtimeMs);
+    const [from, to] = [Math.min(...times) - 1, Math.max(...times) + TICK_MS];
+    const before = this.#samples.findLast(({ at }) => at < from) ?? this.#samples[0];
+    const after = this.#samples.find(({ at }) => at > to) ?? this.#samples.at(-1);
+    const grown = (key: keyof Written): number => (after?.[key] ?? 0) - (before?.[key] ?? 0);
+    const size = entries.reduce((sum, entry) => sum + entry.size, 0);
+    return { size, anywhere: grown('anywhere'), toDisk: grown('toDisk') };
   }
 
   #sample(): void {

@@ -247,10 +247,7 @@ export class WriteGuard {
     const harmful = paths.filter((path) => entryAt(path) && !this.#isHarmless(path));
     const named = harmful.filter((path) => call.names(path));
     const isOnlyChange = this.#tree.seesAll && call.changedOnly(harmful);
-    const planted =
-      named.length === 0 && isOnlyChange
-        ? harmful.filter((path) => call.mayHaveWritten(path, { toDisk: true }))
-        : named;
+    const planted = isOnlyChange && named.length === 0 && call.wroteJust(harmful) ? harmful : named;
     const kept = planted.flatMap((path) => this.#setAside(path));
     for (const path of paths) {
       const isOwn = this.#own.has(path) || call.mayHaveWritten(path) || call.names(path);

@@ -227,6 +227,7 @@ describe.skipIf(lacks(...SANDBOX, 'git', 'strace'))(
 
     it.each([
       ['is idle', 'true'],
+      ['reads and pipes', 'cat up/.git/hooks/* | wc'],
       ['writes its own files', 'for n in 1 2 3; do seq 9999 > log; done'],
     ])("stays the user's if the user makes it while the server %s", async (_, script) => {
       const site = await repository('echo a > .envrc', 'echo b > .envrc');
