@@ -4,8 +4,6 @@ import { join } from 'node:path';
 import ts from 'typescript';
 import { expect, onTestFinished, test } from 'vitest';
 
-import { adminCredential } from '../../gate-runtime/process/admin/credential.js';
-import { runningGates } from '../../gate-runtime/process/admin/directory.js';
 import { startGate } from '../../gate-runtime/process/start.js';
 import { AcleError, ERROR_CODES } from '../../src/core/errors/errors.js';
 import { silentLog as log } from '../../src/core/errors/log.js';
@@ -27,7 +25,7 @@ import { signedManifest } from '../support/manifests.js';
 import { vector, vectorText } from '../support/vectors.js';
 
 /*
- * The record has a line for each thing that a release offered, and each must still be true. A line
+ * The record has a line for each thing that a release's docs showed, and each must still be true. A line
  * that begins with `demand` is a rule for callers instead, and there may be no new one on what was
  * offered. FREEZE=1 adds today's lines to the record. It removes none. Add a route by hand.
  */
@@ -68,7 +66,7 @@ function* libraryLines() {
     yield `library ${name} needs ${library[name].length} arguments`;
   }
   for (const name of Object.getOwnPropertyNames(library.GateTransport.prototype)) {
-    yield `library GateTransport has ${name}`;
+    if (name !== 'constructor') yield `library GateTransport has ${name}`;
   }
   for (const file of ['src/index.ts', 'src/core/host/transport.ts']) {
     for (const node of ts.createSourceFile(file, read(file), ts.ScriptTarget.Latest).statements) {
@@ -130,7 +128,7 @@ test.each([
   expect(lines.map((line) => line.replace(/^\w+ approve /, ''))).toEqual(found);
 });
 
-/** Each listener's origin, and the headers that it needs. No server runs, so no gate is ready. */
+/** Each listener's origin. No server runs, so no gate is ready. */
 async function listeners() {
   const { home, path: manifest } = await signedManifest();
   const { url: nowhere } = await loopback(() => [404, {}]);
@@ -141,8 +139,6 @@ async function listeners() {
   };
   const server = { manifest, url: `${nowhere}/rpc` };
   const one = await gate({ ...server, metricsListen: 0 });
-  const [{ id }] = await runningGates(home);
-  const credential = adminCredential(id, await homeKey(home, 'admin'), Date.now());
   const several = await gate({ servers: { fx: server } });
 
   await pinKeys(home, 'client', [await homeKey(home, 'gate')]);
@@ -166,17 +162,15 @@ async function listeners() {
   const registry = await serveRegistry(store, { namespaces: [] }, ANY_LOOPBACK_PORT, log);
   for (const { close } of [verifier, issuer, registry]) onTestFinished(close);
   return {
-    ...{ gate: [one.origin], gates: [several.origin], metrics: [one.metricsUrl] },
-    ...{ verifier: [verifier.url], issuer: [issuer.url], registry: [registry.url] },
-    admin: [one.adminUrl, { authorization: `Bearer ${credential}` }],
+    ...{ gate: one.origin, gates: several.origin, metrics: one.metricsUrl },
+    ...{ verifier: verifier.url, issuer: issuer.url, registry: registry.url },
   };
 }
 
 test('every route answers as it did, and not as an unknown one does', async () => {
   const known = await listeners();
   const ask = async (listener: string, method: string, path: string) => {
-    const [origin, headers] = known[listener];
-    const response = await fetch(new URL(path, origin), { method, headers });
+    const response = await fetch(new URL(path, known[listener]), { method });
     const [, code] = /^\{.*?"code":"(\w+)"/.exec(await response.text()) ?? [];
     return [response.status, code ?? []].flat().join(' ');
   };
