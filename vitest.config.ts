@@ -10,8 +10,12 @@ export default defineConfig({
         test: {
           ...limits,
           name: 'main',
-          // These tests stay on loopback, and Node would read the file at every start.
-          env: { NODE_EXTRA_CA_CERTS: '' },
+          env: {
+            // These tests stay on loopback, and Node would read the file at every start.
+            NODE_EXTRA_CA_CERTS: '',
+            // See test/support/resident.ts. The interop tests start a process for every command.
+            SHARE_CLI_PROCESS: '1',
+          },
           include: ['test/**/*.test.ts'],
           exclude: ['test/interop/**'],
         },

@@ -6,11 +6,14 @@ import { fileURLToPath } from 'node:url';
 import { execa } from 'execa';
 import { afterAll } from 'vitest';
 
+import { runResident, stopResident } from './resident.js';
+
 export const ROOT = fileURLToPath(new URL('../..', import.meta.url));
 export const BIN = join(ROOT, 'bin', 'run.js');
 
 const folders: string[] = [];
-afterAll(() => {
+afterAll(async () => {
+  await stopResident();
   for (const folder of folders) rmSync(folder, { recursive: true, force: true, maxRetries: 3 });
 });
 
@@ -47,7 +50,12 @@ export class User {
   /** Runs `acle … --json`, and gives its object with `exitCode` and `stderr` added. */
   async json(args: string[], options: Parameters<User['run']>[1] = {}) {
     const at = args.includes('--') ? args.indexOf('--') : args.length;
-    const { stdout, stderr, exitCode } = await this.run(args.toSpliced(at, 0, '--json'), options);
+    const words = args.toSpliced(at, 0, '--json');
+    const isPlain = this.wrapper.length === 0 && options.input === undefined;
+    const shared = isPlain
+      ? runResident(words, this.cwd, { ...this.env, ...options.env })
+      : undefined;
+    const { stdout, stderr, exitCode } = await (shared ?? this.run(words, options));
     if (stdout === '') throw new Error(`acle ${args.join(' ')} printed nothing:\n${stderr}`);
     return { ...JSON.parse(stdout), exitCode, stderr };
   }

@@ -21,6 +21,7 @@ import { defaultProfile, paramsFor } from '../../src/core/mcp/revision.js';
 import { Home } from '../../src/core/storage/home.js';
 
 /* Gates as an operator runs them: the built CLI in front of the jobs server. Benchmarks use it too. */
+import { runResident } from './resident.js';
 
 export const BIN = fileURLToPath(new URL('../../bin/run.js', import.meta.url));
 const JOBS = fileURLToPath(new URL('servers/jobs.mjs', import.meta.url));
@@ -113,7 +114,9 @@ export class Deployment {
 
   async must(args: string[], home = this.home) {
     const at = args.includes('--') ? args.indexOf('--') : args.length;
-    const { stdout, stderr, exitCode } = await this.run(args.toSpliced(at, 0, '--json'), home);
+    const words = args.toSpliced(at, 0, '--json');
+    const shared = runResident(words, this.folder, { ACLE_HOME: home });
+    const { stdout, stderr, exitCode } = await (shared ?? this.run(words, home));
     if (exitCode !== 0) throw new Error(`acle ${args.join(' ')}: ${stdout}${stderr}`);
     return JSON.parse(stdout);
   }
