@@ -8,8 +8,7 @@ import { META_RECEIPT, metaText, withoutAcleMeta } from '../../src/core/mcp/acle
 import type { Answer, Request } from '../../src/core/mcp/message.js';
 import { paramsFor, withMeta } from '../../src/core/mcp/revision.js';
 import { guardModes } from '../../src/core/policy/settings.js';
-import { nest, type Nested } from '../../src/core/receipt/nested.js';
-import { extendStream } from '../../src/core/receipt/receipt.js';
+import { extendStream, nest, type Nested } from '../../src/core/receipt/receipt.js';
 import type { Attempt, EgressWindow } from '../guards/egress/guard.js';
 import { OutputGuard } from '../guards/output.js';
 import type { Instance } from '../instances/instance.js';

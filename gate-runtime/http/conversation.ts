@@ -4,7 +4,7 @@ import { type LeaseContext, requestLease } from '../../src/core/admission/reques
 import { AcleError, asAcleError } from '../../src/core/errors/errors.js';
 import type { Log } from '../../src/core/errors/log.js';
 import { objectOf, own } from '../../src/core/json/json.js';
-import type { Issuer } from '../../src/core/lease/request.js';
+import type { Issuer } from '../../src/core/lease/lease.js';
 import { LEASE_METHOD, META_LEASE, META_STEP_UP, metaText } from '../../src/core/mcp/acle-meta.js';
 import type { Channel, Conversation, Exchange } from '../../src/core/mcp/conversation.js';
 import type { Visitor } from '../../src/core/mcp/http/endpoint.js';

@@ -2,12 +2,12 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 
 import { AcleError } from '../../src/core/errors/errors.js';
 import type { GateConnection } from '../../src/core/host/connection.js';
+import type { GateKeys } from '../../src/core/identity/trusted-keys.js';
 import { inputSchemasOf } from '../../src/core/manifest/pinned.js';
 import type { McpEndpoint, Visitor } from '../../src/core/mcp/http/endpoint.js';
 import { checkSite, refusal, sendFailure } from '../../src/core/mcp/http/incoming.js';
 import { sendJson } from '../../src/core/mcp/http/reply.js';
 import type { Limits } from '../../src/core/mcp/limits.js';
-import type { GateKeys } from '../../src/core/receipt/gate-keys.js';
 import type { Replica } from '../fleet/replica.js';
 import type { Router } from '../fleet/router.js';
 import { type Arrival, GateConversation, type GateParts, visitorWith } from './conversation.js';

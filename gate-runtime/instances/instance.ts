@@ -1,8 +1,11 @@
 import type { Admitted } from '../../src/core/admission/admit.js';
 import type { Serving, Trust } from '../../src/core/admission/context.js';
 import type { OtherMethod, Permit } from '../../src/core/admission/permit.js';
-import type { Appraisal } from '../../src/core/attestation/appraisal.js';
-import { Appraiser, type Attestation } from '../../src/core/attestation/appraiser.js';
+import {
+  type Appraisal,
+  Appraiser,
+  type Attestation,
+} from '../../src/core/attestation/appraisal.js';
 import type { WorkloadClaims } from '../../src/core/attestation/evidence.js';
 import { AcleError, asAcleError } from '../../src/core/errors/errors.js';
 import type { Log } from '../../src/core/errors/log.js';

@@ -1,6 +1,6 @@
 import { AcleError, asAcleError } from '../../src/core/errors/errors.js';
 import type { Log } from '../../src/core/errors/log.js';
-import { parseGateUrl } from '../../src/core/host/gate-url.js';
+import { parseGateUrl } from '../../src/core/host/connection.js';
 import type { Host } from '../../src/core/host/host.js';
 import { HttpClient } from '../../src/core/http/client.js';
 import { bearerToken } from '../../src/core/identity/access-token.js';

@@ -2,8 +2,7 @@ import { dirname, resolve } from 'node:path';
 
 import { readYaml } from '../../src/core/config/yaml.js';
 import { AcleError } from '../../src/core/errors/errors.js';
-import { isArray, isObject, type Json } from '../../src/core/json/json.js';
-import { childPointer } from '../../src/core/json/pointer.js';
+import { childPointer, isArray, isObject, type Json } from '../../src/core/json/json.js';
 import { Shape } from '../../src/core/json/shape.js';
 import { splitRelease } from '../../src/core/manifest/reference.js';
 import { roleSettingsFrom } from './role-settings.js';

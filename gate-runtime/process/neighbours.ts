@@ -3,8 +3,7 @@ import { resolve } from 'node:path';
 import { AcleError } from '../../src/core/errors/errors.js';
 import type { Manifest } from '../../src/core/manifest/format.js';
 import { bindPaths } from '../../src/core/manifest/paths.js';
-import { follow } from '../../src/core/platform/links.js';
-import { isWithinAny } from '../../src/core/platform/paths.js';
+import { follow, isWithinAny } from '../../src/core/platform/paths.js';
 import { quote } from '../../src/core/text/text.js';
 import { type ServerSettings, serversOf, type Settings } from './settings.js';
 

@@ -1,6 +1,6 @@
 import { cachedAuthority } from '../../src/core/admission/check-token.js';
 import { LocalIssuer } from '../../src/core/admission/issue-lease.js';
-import type { Attestation } from '../../src/core/attestation/appraiser.js';
+import type { Attestation } from '../../src/core/attestation/appraisal.js';
 import {
   type Attester,
   type EvidenceChecker,
@@ -13,13 +13,17 @@ import type { Log } from '../../src/core/errors/log.js';
 import type { TokenAuthority } from '../../src/core/identity/access-token.js';
 import { builtInAuthority } from '../../src/core/identity/authority.js';
 import { type KeySet, keySet } from '../../src/core/identity/jws.js';
-import { publishedKeys } from '../../src/core/identity/key-rotation.js';
-import { homeKey, type PublicKey, type SigningKey } from '../../src/core/identity/keys.js';
-import type { Issuer } from '../../src/core/lease/request.js';
+import {
+  homeKey,
+  type PublicKey,
+  publishedKeys,
+  type SigningKey,
+} from '../../src/core/identity/keys.js';
+import type { GateKeys } from '../../src/core/identity/trusted-keys.js';
+import type { Issuer } from '../../src/core/lease/lease.js';
 import type { VerifiedManifest } from '../../src/core/manifest/load.js';
 import type { Clock } from '../../src/core/platform/clock.js';
 import type { Policy } from '../../src/core/policy/load.js';
-import type { GateKeys } from '../../src/core/receipt/gate-keys.js';
 import type { ServiceAccess } from '../../src/core/signed-api/client.js';
 import type { Home } from '../../src/core/storage/home.js';
 import type { RoleSettings } from './role-settings.js';
@@ -148,7 +152,7 @@ async function verifierOf(
     tpm === undefined
       ? softwareAttester(gateKey)
       : (await import('../../src/core/attestation/tpm/local.js')).tpmForService(tpm, log, tpmPcrs);
-  const { RemoteVerifier } = await import('../../src/core/signed-api/verifier-client.js');
+  const { RemoteVerifier } = await import('../../src/core/signed-api/client.js');
   return { attester, ...(await separate('verifier', { url, ca }, RemoteVerifier, context)) };
 }
 
@@ -171,7 +175,7 @@ async function issuerOf(
   context: RoleContext,
 ): Promise<Player<Issuer>> {
   if (url !== undefined) {
-    const { RemoteIssuer } = await import('../../src/core/signed-api/issuer-client.js');
+    const { RemoteIssuer } = await import('../../src/core/signed-api/client.js');
     return separate('issuer', { url, ca }, RemoteIssuer, context);
   }
   const { home, urls, signed, policy, clock } = context;
@@ -188,7 +192,7 @@ async function separate<T>(
   Client: new (access: ServiceAccess) => T,
   { home, clock }: RoleContext,
 ): Promise<Player<T>> {
-  const { accessTo } = await import('../../src/core/signed-api/access.js');
+  const { accessTo } = await import('../../src/core/signed-api/client.js');
   const access = await accessTo(home, role, place, clock);
   const { serviceKeys: keys } = access;
   return { service: new Client(access), keys, published: keys.all, close: keys.follow() };

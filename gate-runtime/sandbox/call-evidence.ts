@@ -4,8 +4,7 @@ import { homedir } from 'node:os';
 import { basename, dirname, join } from 'node:path';
 
 import { orUndefined } from '../../src/core/platform/disk.js';
-import { follow } from '../../src/core/platform/links.js';
-import { isWithin } from '../../src/core/platform/paths.js';
+import { follow, isWithin } from '../../src/core/platform/paths.js';
 import { entryAt, filesAt } from './paths.js';
 import { mayRunLater } from './runs-later.js';
 

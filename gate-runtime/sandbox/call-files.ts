@@ -9,8 +9,8 @@ import {
   type JsonObject,
   objectOf,
 } from '../../src/core/json/json.js';
+import { withNote } from '../../src/core/mcp/acle-meta.js';
 import type { Answer } from '../../src/core/mcp/message.js';
-import { withNote } from '../../src/core/mcp/note.js';
 import type { Home } from '../../src/core/storage/home.js';
 import { O_PATH } from './paths.js';
 import type { CallTexts, PrivateFolder, SavedFiles } from './saved-files.js';

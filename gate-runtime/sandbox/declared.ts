@@ -4,8 +4,7 @@ import { isAbsolute } from 'node:path';
 
 import { reasonOf } from '../../src/core/config/user-file.js';
 import { AcleError, systemCode } from '../../src/core/errors/errors.js';
-import { follow } from '../../src/core/platform/links.js';
-import { isWithin, isWithinAny } from '../../src/core/platform/paths.js';
+import { follow, isWithin, isWithinAny } from '../../src/core/platform/paths.js';
 import { quote } from '../../src/core/text/text.js';
 import type { Launch } from './options.js';
 

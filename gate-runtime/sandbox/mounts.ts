@@ -2,8 +2,7 @@ import { readdirSync, readlinkSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { join } from 'node:path';
 
-import { follow } from '../../src/core/platform/links.js';
-import { ancestorsOf, isWithin, isWithinAny } from '../../src/core/platform/paths.js';
+import { ancestorsOf, follow, isWithin, isWithinAny } from '../../src/core/platform/paths.js';
 import type { Mount } from '../workload/workload.js';
 import type { Declared } from './declared.js';
 import { trustPaths } from './environment.js';

@@ -2,8 +2,7 @@ import { accessSync, constants } from 'node:fs';
 import { delimiter, isAbsolute, join } from 'node:path';
 
 import { AcleError } from '../../src/core/errors/errors.js';
-import { follow } from '../../src/core/platform/links.js';
-import { isWithinAny } from '../../src/core/platform/paths.js';
+import { follow, isWithinAny } from '../../src/core/platform/paths.js';
 import { printableLines } from '../../src/core/text/text.js';
 
 /** The Debian and Ubuntu package of each program. */

@@ -3,9 +3,8 @@ import { homedir } from 'node:os';
 import { basename, dirname, join, resolve } from 'node:path';
 
 import { AcleError } from '../../src/core/errors/errors.js';
-import { follow } from '../../src/core/platform/links.js';
 import { PACKAGE_ROOT } from '../../src/core/platform/package.js';
-import { ancestorsOf, isWithinAny } from '../../src/core/platform/paths.js';
+import { ancestorsOf, follow, isWithinAny } from '../../src/core/platform/paths.js';
 import { homeLocation } from '../../src/core/storage/home.js';
 import { quote } from '../../src/core/text/text.js';
 import { projectConfigs, userConfigs } from './client-configs.js';

@@ -5,8 +5,7 @@ import { finished } from 'node:stream/promises';
 
 import { LRUCache } from 'lru-cache';
 
-import { follow } from '../../src/core/platform/links.js';
-import { isWithinAny } from '../../src/core/platform/paths.js';
+import { follow, isWithinAny } from '../../src/core/platform/paths.js';
 import { trustPaths } from './environment.js';
 import type { Layout } from './mounts.js';
 import type { FileAccess } from './options.js';

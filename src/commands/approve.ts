@@ -2,14 +2,13 @@ import { Args, Flags } from '@oclif/core';
 
 import { Admin, type Waiting } from '../../gate-runtime/process/admin/client.js';
 import { AcleError } from '../core/errors/errors.js';
-import { parseGateUrl } from '../core/host/gate-url.js';
+import { parseGateUrl } from '../core/host/connection.js';
 import { Home } from '../core/storage/home.js';
 import { quote } from '../core/text/text.js';
+import { canDraw } from '../ui/ask.js';
 import { AcleCommand } from '../ui/command.js';
-import { print, say } from '../ui/output.js';
+import { formatRows, print, say } from '../ui/output.js';
 import { waitingRows } from '../ui/question-view.js';
-import { formatRows } from '../ui/rows.js';
-import { canDraw } from '../ui/screen/can-draw.js';
 
 export default class Approve extends AcleCommand {
   static override summary = 'Approve or deny the calls that wait for a person.';

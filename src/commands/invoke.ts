@@ -5,6 +5,7 @@ import { silentLog } from '../core/errors/log.js';
 import { isArray, type JsonObject, objectOf } from '../core/json/json.js';
 import type { Lease } from '../core/lease/lease.js';
 import {
+  isNote,
   META_FINDINGS,
   META_RECEIPT,
   metaText,
@@ -12,7 +13,6 @@ import {
   withoutMeta,
 } from '../core/mcp/acle-meta.js';
 import { type Answer, errorText } from '../core/mcp/message.js';
-import { isNote } from '../core/mcp/note.js';
 import type { ReceiptClaims } from '../core/receipt/receipt.js';
 import { readCallArguments } from '../ui/call-arguments.js';
 import { AcleCommand } from '../ui/command.js';

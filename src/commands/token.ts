@@ -1,7 +1,7 @@
 import { Flags } from '@oclif/core';
 
 import { AcleError } from '../core/errors/errors.js';
-import { parseGateUrl } from '../core/host/gate-url.js';
+import { parseGateUrl } from '../core/host/connection.js';
 import { DEFAULT_SUBJECT, mintToken } from '../core/identity/authority.js';
 import { homeKey } from '../core/identity/keys.js';
 import { parseDuration } from '../core/policy/duration.js';

@@ -3,11 +3,11 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { Flags } from '@oclif/core';
 
 import { Admin, follow } from '../../gate-runtime/process/admin/client.js';
-import { parseGateUrl } from '../core/host/gate-url.js';
+import { parseGateUrl } from '../core/host/connection.js';
 import { Home } from '../core/storage/home.js';
+import { canDraw } from '../ui/ask.js';
 import { AcleCommand } from '../ui/command.js';
 import { print, printJson, say, warn } from '../ui/output.js';
-import { canDraw } from '../ui/screen/can-draw.js';
 import { stopSignal } from '../ui/signals.js';
 import { overviewOf, plainLine } from '../ui/watch-view.js';
 

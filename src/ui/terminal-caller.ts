@@ -4,9 +4,8 @@ import { APPROVAL_PENDING } from '../core/mcp/acle-meta.js';
 import { Exchange } from '../core/mcp/conversation.js';
 import { defaultProfile, paramsFor, withMeta } from '../core/mcp/revision.js';
 import { askYes, canAsk } from './ask.js';
-import { say } from './output.js';
+import { formatRows, say } from './output.js';
 import { questionRows } from './question-view.js';
-import { formatRows } from './rows.js';
 
 /** A person at a terminal, or a script, as a client with no session and no capabilities. */
 export function terminalCaller(

@@ -4,7 +4,7 @@ import { existsSync, writeFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 
 import { formatManifest } from '../../src/core/manifest/parse.js';
-import { accepted } from '../../src/core/manifest/store.js';
+import { accepted } from '../../src/core/manifest/reference.js';
 import { withdraw } from '../../src/core/registry/withdraw.js';
 import { User } from '../support/cli.js';
 import { loopback } from '../support/loopback.js';

@@ -10,13 +10,15 @@ import { mark, openChains } from '../../gate-runtime/audit/markers.js';
 import { latestCheckpoints } from '../../gate-runtime/audit/read.js';
 import { readConfig } from '../../gate-runtime/process/config.js';
 import { readCalls } from '../../src/authoring/learn/calls.js';
-import { approveEnrolment, awaitingApproval } from '../../src/core/attestation/tpm/approval.js';
+import {
+  approveEnrolment,
+  awaitingApproval,
+} from '../../src/core/attestation/tpm/enrolment-file.js';
 import { silentLog } from '../../src/core/errors/log.js';
 import { keySet } from '../../src/core/identity/jws.js';
 import { generateKey } from '../../src/core/identity/keys.js';
 import { logIn, logOut } from '../../src/core/identity/oauth/login.js';
 import { loginPath } from '../../src/core/identity/oauth/login-file.js';
-import { readOauthSettings } from '../../src/core/identity/oauth/settings-file.js';
 import { listPins, pinKeys, unpinKey } from '../../src/core/identity/trusted-keys.js';
 import { LEASE } from '../../src/core/lease/lease.js';
 import { RECEIPT } from '../../src/core/receipt/receipt.js';
@@ -24,6 +26,7 @@ import { RegistryStore } from '../../src/core/registry/store.js';
 import { attestWithKey } from '../../src/core/signing/attest.js';
 import { checkSignature, MANIFEST_PREDICATE } from '../../src/core/signing/bundle.js';
 import { Home } from '../../src/core/storage/home.js';
+import { readOauthSettings } from '../../src/ui/flags/oauth.js';
 import { auditLog } from '../support/audit.js';
 import { scratch } from '../support/cli.js';
 import { loopback } from '../support/loopback.js';

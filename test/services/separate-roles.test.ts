@@ -4,15 +4,17 @@ import { join } from 'node:path';
 import { Ajv2020 } from 'ajv/dist/2020.js';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 
-import { Appraiser } from '../../src/core/attestation/appraiser.js';
+import { Appraiser } from '../../src/core/attestation/appraisal.js';
 import { bindingOf, softwareAttester } from '../../src/core/attestation/evidence.js';
-import { approveEnrolment, awaitingApproval } from '../../src/core/attestation/tpm/approval.js';
 import { TpmAttester } from '../../src/core/attestation/tpm/attester.js';
 import { readCertificates } from '../../src/core/attestation/tpm/certificate.js';
+import {
+  approveEnrolment,
+  awaitingApproval,
+} from '../../src/core/attestation/tpm/enrolment-file.js';
 import { silentLog } from '../../src/core/errors/log.js';
 import { ANY_LOOPBACK_PORT } from '../../src/core/http/listen.js';
-import { rotateKey } from '../../src/core/identity/key-rotation.js';
-import { generateKey, homeKey } from '../../src/core/identity/keys.js';
+import { generateKey, homeKey, rotateKey } from '../../src/core/identity/keys.js';
 import { listPins, pinKeys, unpinKey } from '../../src/core/identity/trusted-keys.js';
 import { digestBytes } from '../../src/core/json/digest.js';
 import { stringifyJson } from '../../src/core/json/json.js';
@@ -20,10 +22,8 @@ import { parseJson } from '../../src/core/json/parse-json.js';
 import { LEASE } from '../../src/core/lease/lease.js';
 import { compileBoundary } from '../../src/core/policy/compile.js';
 import { loadPolicy } from '../../src/core/policy/load.js';
-import { accessTo } from '../../src/core/signed-api/access.js';
 import { signCall } from '../../src/core/signed-api/call.js';
-import { RemoteIssuer } from '../../src/core/signed-api/issuer-client.js';
-import { RemoteVerifier } from '../../src/core/signed-api/verifier-client.js';
+import { accessTo, RemoteIssuer, RemoteVerifier } from '../../src/core/signed-api/client.js';
 import { Home } from '../../src/core/storage/home.js';
 import { issuerService } from '../../src/services/issuer/service.js';
 import { loadServiceRules } from '../../src/services/signed-api/rules.js';

@@ -1,7 +1,7 @@
 import { admit, authenticate } from '../../src/core/admission/admit.js';
 import type { Serving, Trust } from '../../src/core/admission/context.js';
 import { LocalIssuer } from '../../src/core/admission/issue-lease.js';
-import { Appraiser } from '../../src/core/attestation/appraiser.js';
+import { Appraiser } from '../../src/core/attestation/appraisal.js';
 import {
   softwareAttester,
   softwareChecker,
@@ -14,8 +14,7 @@ import { generateKey, type SigningKey } from '../../src/core/identity/keys.js';
 import { makeProof, type ProofSubject } from '../../src/core/identity/proof.js';
 import { digestJson, randomId } from '../../src/core/json/digest.js';
 import type { JsonObject } from '../../src/core/json/json.js';
-import { LEASE, type LeaseClaims } from '../../src/core/lease/lease.js';
-import type { Application } from '../../src/core/lease/request.js';
+import { type Application, LEASE, type LeaseClaims } from '../../src/core/lease/lease.js';
 import { openEmbeddedLedger } from '../../src/core/ledger/embedded.js';
 import { ToolSchemas } from '../../src/core/manifest/tool-schemas.js';
 import { compileBoundary } from '../../src/core/policy/compile.js';

@@ -2,7 +2,7 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 
 import { AcleError } from '../../src/core/errors/errors.js';
-import { type Principal, principalId } from '../../src/core/identity/principal.js';
+import { type Principal, principalId } from '../../src/core/identity/access-token.js';
 import { randomId } from '../../src/core/json/digest.js';
 import type { JsonObject } from '../../src/core/json/json.js';
 import type { Ledger } from '../../src/core/ledger/ledger.js';

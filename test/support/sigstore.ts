@@ -6,7 +6,7 @@ import { fulcioHandler, initializeCA, initializeCTLog } from '@sigstore/mock/dis
 import { initializeTLog, rekorHandler } from '@sigstore/mock/dist/rekor/index.js';
 import { UnsecuredJWT } from 'jose';
 
-import { attestKeyless } from '../../src/core/signing/keyless.js';
+import { attestKeyless } from '../../src/core/signing/attest.js';
 import { scratch } from './cli.js';
 import { loopback } from './loopback.js';
 

@@ -1,5 +1,12 @@
-import { isArray, isObject, type Json, type JsonObject, objectOf } from '../../core/json/json.js';
-import { childPointer, pointerSegments } from '../../core/json/pointer.js';
+import {
+  childPointer,
+  isArray,
+  isObject,
+  type Json,
+  type JsonObject,
+  objectOf,
+  pointerSegments,
+} from '../../core/json/json.js';
 import type { ToolProfile } from '../../core/manifest/format.js';
 import type { RequestLine } from '../../core/manifest/request-rule.js';
 import { spellingsOf } from '../../core/manifest/spellings.js';

@@ -3,8 +3,7 @@ import { basename, dirname, join } from 'node:path';
 
 import { isCrowded } from '../../../gate-runtime/workload/sources/selection.js';
 import { isFile, isFolder, namesIn } from '../../core/platform/disk.js';
-import { follow } from '../../core/platform/links.js';
-import { isWithin } from '../../core/platform/paths.js';
+import { follow, isWithin } from '../../core/platform/paths.js';
 import type { Home } from '../../core/storage/home.js';
 import { isLiteral } from '../learn/paths.js';
 

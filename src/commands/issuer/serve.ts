@@ -2,13 +2,12 @@ import { Flags } from '@oclif/core';
 
 import { AcleError } from '../../core/errors/errors.js';
 import { parseListenAddress } from '../../core/http/listen.js';
-import { readOauthSettings } from '../../core/identity/oauth/settings-file.js';
 import { Home } from '../../core/storage/home.js';
 import { issuerService } from '../../services/issuer/service.js';
 import { loadServiceRules } from '../../services/signed-api/rules.js';
 import { listenFor } from '../../services/signed-api/server.js';
 import { AcleCommand } from '../../ui/command.js';
-import { oauthFlags, oauthFrom } from '../../ui/flags/oauth.js';
+import { oauthFlags, oauthFrom, readOauthSettings } from '../../ui/flags/oauth.js';
 import { serveUntilStopped, serviceFlags, tlsFrom } from '../../ui/flags/service.js';
 import { print, terminalLog as log } from '../../ui/output.js';
 

@@ -1,7 +1,6 @@
 import { Args, Flags } from '@oclif/core';
 
-import { rotateKey } from '../../core/identity/key-rotation.js';
-import { type Role, ROLES } from '../../core/identity/keys.js';
+import { type Role, ROLES, rotateKey } from '../../core/identity/keys.js';
 import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
 import { say } from '../../ui/output.js';

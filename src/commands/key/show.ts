@@ -1,10 +1,16 @@
 import { Flags } from '@oclif/core';
 
 import { AcleError } from '../../core/errors/errors.js';
-import { publishedKeys } from '../../core/identity/key-rotation.js';
-import { homeKey, type PublicKey, publicPem, type Role, ROLES } from '../../core/identity/keys.js';
+import {
+  homeKey,
+  type PublicKey,
+  publicPem,
+  publishedKeys,
+  type Role,
+  ROLES,
+} from '../../core/identity/keys.js';
+import { toJwks } from '../../core/identity/trusted-keys.js';
 import { type JsonObject, stringifyJson } from '../../core/json/json.js';
-import { toJwks } from '../../core/receipt/gate-keys.js';
 import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
 import { print } from '../../ui/output.js';

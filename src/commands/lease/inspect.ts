@@ -7,8 +7,7 @@ import { MANY_CALLS } from '../../core/policy/boundary.js';
 import { printable } from '../../core/text/text.js';
 import { AcleCommand } from '../../ui/command.js';
 import { readLeaseFile } from '../../ui/lease-file.js';
-import { print, say } from '../../ui/output.js';
-import { formatRows } from '../../ui/rows.js';
+import { formatRows, print, say } from '../../ui/output.js';
 
 export default class Inspect extends AcleCommand {
   static override summary = 'Show what a lease allows.';

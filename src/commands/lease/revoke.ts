@@ -2,7 +2,7 @@ import { Args, Flags } from '@oclif/core';
 
 import { Admin } from '../../../gate-runtime/process/admin/client.js';
 import { AcleError } from '../../core/errors/errors.js';
-import { parseGateUrl } from '../../core/host/gate-url.js';
+import { parseGateUrl } from '../../core/host/connection.js';
 import type { Revocation } from '../../core/ledger/ledger.js';
 import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';

@@ -2,7 +2,7 @@ import { Args, Flags } from '@oclif/core';
 
 import { AcleError } from '../../core/errors/errors.js';
 import { compareManifests } from '../../core/manifest/changes.js';
-import { resolveUnsigned } from '../../core/registry/resolve.js';
+import { resolveUnsigned } from '../../core/registry/pull.js';
 import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
 import { optionalRegistry } from '../../ui/flags/registry.js';

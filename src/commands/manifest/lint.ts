@@ -4,7 +4,7 @@ import { jsonLocator } from '../../core/config/faults.js';
 import { decodeText } from '../../core/config/user-file.js';
 import { lintManifest, requireClean } from '../../core/manifest/lint/lint.js';
 import { toSarif } from '../../core/manifest/lint/sarif.js';
-import { resolveUnsigned } from '../../core/registry/resolve.js';
+import { resolveUnsigned } from '../../core/registry/pull.js';
 import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
 import { optionalRegistry } from '../../ui/flags/registry.js';

@@ -11,7 +11,7 @@ import {
   requireWorkload,
   verifyProvenance,
 } from '../../core/registry/provenance.js';
-import { resolveSigned } from '../../core/registry/resolve.js';
+import { resolveSigned } from '../../core/registry/pull.js';
 import {
   askStanding,
   describeStanding,

@@ -1,7 +1,7 @@
 import { Args, Flags } from '@oclif/core';
 
+import { principalId } from '../../core/identity/access-token.js';
 import { DEFAULT_SUBJECT } from '../../core/identity/authority.js';
-import { principalId } from '../../core/identity/principal.js';
 import { explainCall, type Part } from '../../core/policy/explain.js';
 import { loadPolicy } from '../../core/policy/load.js';
 import { printable } from '../../core/text/text.js';

@@ -5,12 +5,10 @@ import { Args, Flags } from '@oclif/core';
 import { decodeText, parseUserJson, readUserText } from '../../core/config/user-file.js';
 import { AcleError, asAcleError } from '../../core/errors/errors.js';
 import { type KeySet, keySet } from '../../core/identity/jws.js';
-import { publishedKeys } from '../../core/identity/key-rotation.js';
-import type { PublicKey } from '../../core/identity/keys.js';
+import { type PublicKey, publishedKeys } from '../../core/identity/keys.js';
 import { keysForRole, trustedKeys } from '../../core/identity/trusted-keys.js';
 import { errorText } from '../../core/mcp/message.js';
-import { type Hop, verifyNested } from '../../core/receipt/nested.js';
-import { RECEIPT } from '../../core/receipt/receipt.js';
+import { type Hop, RECEIPT, verifyNested } from '../../core/receipt/receipt.js';
 import {
   isForAnother,
   readSavedReceipt,
@@ -19,9 +17,8 @@ import {
 } from '../../core/receipt/saved.js';
 import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
-import { print } from '../../ui/output.js';
+import { formatRows, print } from '../../ui/output.js';
 import { receiptRows, resultText } from '../../ui/result-view.js';
-import { formatRows } from '../../ui/rows.js';
 
 export default class Verify extends AcleCommand {
   static override summary = 'Check a receipt offline, and show what it proves.';

@@ -6,8 +6,8 @@ import { searchRegistry } from '../../core/registry/search.js';
 import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
 import { requiredRegistry } from '../../ui/flags/registry.js';
+import { showHit } from '../../ui/manifest-views.js';
 import { say, withProgress } from '../../ui/output.js';
-import { showHit } from '../../ui/search-view.js';
 
 export default class Search extends AcleCommand {
   static override summary = 'Find servers, with their signers, risks, endpoints and lint findings.';

@@ -12,8 +12,7 @@ import { trustSigner } from '../../core/manifest/trust.js';
 import { describeSigner } from '../../core/signing/signer.js';
 import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
-import { pinFlags } from '../../ui/flags/pin.js';
-import { anchorFrom, signerFlags } from '../../ui/flags/signer.js';
+import { anchorFrom, pinFlags, signerFlags } from '../../ui/flags/signer.js';
 import { print } from '../../ui/output.js';
 
 export default class Add extends AcleCommand {

@@ -1,6 +1,5 @@
 import { describePin, listPins } from '../../core/identity/trusted-keys.js';
-import { describeRelease } from '../../core/manifest/reference.js';
-import { accepted } from '../../core/manifest/store.js';
+import { accepted, describeRelease } from '../../core/manifest/reference.js';
 import { acceptedRepositories, trustedSigners } from '../../core/manifest/trust.js';
 import { describeSigner } from '../../core/signing/signer.js';
 import { Home } from '../../core/storage/home.js';

@@ -13,8 +13,7 @@ import { describeSigner, isNameFor } from '../../core/signing/signer.js';
 import { Home } from '../../core/storage/home.js';
 import { quote } from '../../core/text/text.js';
 import { AcleCommand } from '../../ui/command.js';
-import { pinFlags } from '../../ui/flags/pin.js';
-import { anchorFrom, signerFlags } from '../../ui/flags/signer.js';
+import { anchorFrom, pinFlags, signerFlags } from '../../ui/flags/signer.js';
 import { print } from '../../ui/output.js';
 
 const { key, identity, issuer } = signerFlags;

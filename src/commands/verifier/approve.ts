@@ -3,9 +3,10 @@ import { Args, Flags } from '@oclif/core';
 import {
   approveEnrolment,
   awaitingApproval,
+  isSimulated,
+  NO_BOOT_WARNING,
   type Waiting,
-} from '../../core/attestation/tpm/approval.js';
-import { isSimulated, NO_BOOT_WARNING } from '../../core/attestation/tpm/enrolment-file.js';
+} from '../../core/attestation/tpm/enrolment-file.js';
 import { attestationKey } from '../../core/attestation/tpm/public-area.js';
 import { Home } from '../../core/storage/home.js';
 import { quote } from '../../core/text/text.js';

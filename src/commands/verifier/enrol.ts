@@ -2,8 +2,7 @@ import { Flags } from '@oclif/core';
 
 import { TpmAttester } from '../../core/attestation/tpm/attester.js';
 import { DEFAULT_PCRS, parsePcrs } from '../../core/attestation/tpm/pcrs.js';
-import { accessTo } from '../../core/signed-api/access.js';
-import { RemoteVerifier } from '../../core/signed-api/verifier-client.js';
+import { accessTo, RemoteVerifier } from '../../core/signed-api/client.js';
 import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
 import { print, say, withProgress } from '../../ui/output.js';

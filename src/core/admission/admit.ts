@@ -1,5 +1,5 @@
 import type { Appraisal } from '../attestation/appraisal.js';
-import type { Principal } from '../identity/principal.js';
+import type { Principal } from '../identity/access-token.js';
 import { randomId } from '../json/digest.js';
 import type { JsonObject } from '../json/json.js';
 import type { Lease } from '../lease/lease.js';

@@ -1,9 +1,8 @@
 import type { Appraisal } from '../attestation/appraisal.js';
 import { AcleError } from '../errors/errors.js';
-import type { Principal } from '../identity/principal.js';
+import type { Principal } from '../identity/access-token.js';
 import type { JsonObject } from '../json/json.js';
-import type { Lease } from '../lease/lease.js';
-import { LeaseRequest } from '../lease/request.js';
+import { type Lease, LeaseRequest } from '../lease/lease.js';
 import { Manifest } from '../manifest/format.js';
 import type { Boundary } from '../policy/boundary.js';
 import { checkBoundary, checkLinks } from '../policy/bounds.js';

@@ -2,8 +2,8 @@ import { LRUCache } from 'lru-cache';
 
 import { describePolicy } from '../attestation/appraisal.js';
 import { AcleError, type ErrorCode } from '../errors/errors.js';
+import type { Principal } from '../identity/access-token.js';
 import type { KeySet } from '../identity/jws.js';
-import type { Principal } from '../identity/principal.js';
 import { LEASE, type Lease, ISSUER_PREFIX } from '../lease/lease.js';
 import type { LeaseFacts } from '../ledger/ledger.js';
 import { quote } from '../text/text.js';

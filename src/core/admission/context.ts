@@ -1,7 +1,6 @@
 import type { Appraisal } from '../attestation/appraisal.js';
-import type { TokenAuthority } from '../identity/access-token.js';
+import type { Principal, TokenAuthority } from '../identity/access-token.js';
 import type { KeySet } from '../identity/jws.js';
-import type { Principal } from '../identity/principal.js';
 import type { VerifiedProof } from '../identity/proof.js';
 import type { JsonObject } from '../json/json.js';
 import type { Ledger } from '../ledger/ledger.js';

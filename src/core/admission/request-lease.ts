@@ -1,5 +1,5 @@
 import type { JsonObject } from '../json/json.js';
-import { type Issuer, type LeaseRequest, leaseRequestShape } from '../lease/request.js';
+import { type Issuer, type LeaseRequest, leaseRequestShape } from '../lease/lease.js';
 import { INVALID_PARAMS, RpcError } from '../mcp/message.js';
 import { withLeastCharges } from '../policy/budget.js';
 import { agreeBoundary, approvalOwed } from './check-bounds.js';

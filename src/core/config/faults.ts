@@ -3,8 +3,7 @@ import { type ValueError, ValueErrorType } from '@sinclair/typebox/errors';
 
 import { AcleError, type ErrorCode } from '../errors/errors.js';
 import { ExactNumber } from '../json/exact-number.js';
-import { isObject } from '../json/json.js';
-import { pointerSegments } from '../json/pointer.js';
+import { isObject, pointerSegments } from '../json/json.js';
 import type { Shape } from '../json/shape.js';
 import { printable, quote, suggest } from '../text/text.js';
 import { placeOf } from './user-file.js';

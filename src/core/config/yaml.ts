@@ -3,8 +3,7 @@ import type * as Yaml from 'yaml';
 
 import { AcleError, messageOf } from '../errors/errors.js';
 import { compareNumbers, ExactNumber } from '../json/exact-number.js';
-import { isObject } from '../json/json.js';
-import { childPointer, pointerSegments } from '../json/pointer.js';
+import { childPointer, isObject, pointerSegments } from '../json/json.js';
 import type { Shape } from '../json/shape.js';
 import { printable } from '../text/text.js';
 import { requireShape } from './faults.js';

@@ -1,4 +1,4 @@
-import { leavesOutGroups, type Principal, principalId } from '../identity/principal.js';
+import { leavesOutGroups, type Principal, principalId } from '../identity/access-token.js';
 import { isArray, type Json, type JsonObject, objectOf } from '../json/json.js';
 import { parseJson } from '../json/parse-json.js';
 

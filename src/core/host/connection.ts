@@ -1,8 +1,10 @@
+import { AcleError } from '../errors/errors.js';
 import type { Json } from '../json/json.js';
 import type { Exchange, Outlet } from '../mcp/conversation.js';
 import type { ClientCredentials } from '../mcp/http/client.js';
 import type { InputSchemas } from '../mcp/http/headers.js';
 import type { Answer, Message, Request } from '../mcp/message.js';
+import { quote } from '../text/text.js';
 
 /** How a Host reaches one gate: over HTTP, or in its own process. The gate checks both alike. */
 export interface GateConnection {
@@ -32,4 +34,18 @@ export interface GateLink {
   /** Sends a notification, or a response to the server. It never rejects. */
   send(message: Exclude<Message, Request>): Promise<void>;
   close(): Promise<void>;
+}
+
+/** The URL of a gate as a user typed it. A bare origin means its `/mcp`. */
+export function parseGateUrl(typed: string): URL {
+  const url = /^https?:\/\//i.test(typed) && URL.canParse(typed) ? new URL(typed) : undefined;
+  if (url === undefined || url.username !== '' || url.password !== '') {
+    const advice =
+      'Give the URL that "acle gate serve" printed, such as http://127.0.0.1:8080/mcp.';
+    throw new AcleError(
+      'usage',
+      `${quote(typed.replace(/\/\/.*@/, '//'))} is no gate's URL. ${advice}`,
+    );
+  }
+  return new URL(url.origin + (url.pathname.replace(/\/+$/, '') || '/mcp'));
 }

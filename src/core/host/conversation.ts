@@ -1,6 +1,6 @@
 import { AcleError } from '../errors/errors.js';
 import type { Log } from '../errors/log.js';
-import type { Principal } from '../identity/principal.js';
+import type { Principal } from '../identity/access-token.js';
 import { isArray, type JsonObject, objectOf, own } from '../json/json.js';
 import { type ListKind, LISTS, signedForm } from '../manifest/pinned.js';
 import { APPROVAL_PENDING, LEASE_METHOD, META_DENIAL, withoutAcleMeta } from '../mcp/acle-meta.js';

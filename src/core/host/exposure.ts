@@ -1,6 +1,5 @@
 import { AcleError } from '../errors/errors.js';
-import { own } from '../json/json.js';
-import { childPointer } from '../json/pointer.js';
+import { childPointer, own } from '../json/json.js';
 import { isAmong } from '../manifest/inspection.js';
 import type { Boundary } from '../policy/boundary.js';
 import { printable, quote } from '../text/text.js';

@@ -1,8 +1,7 @@
 import { AcleError, type ErrorCode } from '../errors/errors.js';
-import { parseAuthorization, type TokenSource } from '../identity/access-token.js';
+import { parseAuthorization, type Principal, type TokenSource } from '../identity/access-token.js';
 import type { KeySet } from '../identity/jws.js';
 import type { SigningKey } from '../identity/keys.js';
-import type { Principal } from '../identity/principal.js';
 import { makeProof } from '../identity/proof.js';
 import { isObject, type JsonObject, objectOf, own } from '../json/json.js';
 import { type Lease, LEASE } from '../lease/lease.js';

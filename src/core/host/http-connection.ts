@@ -21,7 +21,7 @@ import {
 import { statedRevision } from '../mcp/revision.js';
 import { shownUrl } from '../text/text.js';
 import type { GateConnection, GateLink, LinkOptions } from './connection.js';
-import { notAGate } from './published.js';
+import { notAGate } from './terms.js';
 
 const RETRY_MS = 200;
 

@@ -8,8 +8,7 @@ import type { Home } from '../storage/home.js';
 import { claimedPrincipal } from './claimed-principal.js';
 import type { GateConnection } from './connection.js';
 import { Host } from './host.js';
-import { fetchManifest, fetchReceiptKeys } from './published.js';
-import { loadTerms, type HostTerms } from './terms.js';
+import { fetchManifest, fetchReceiptKeys, type HostTerms, loadTerms } from './terms.js';
 
 export interface HostOptions {
   readonly url: URL;

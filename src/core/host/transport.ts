@@ -6,8 +6,8 @@ import { silentLog } from '../errors/log.js';
 import { Exchange, Session } from '../mcp/conversation.js';
 import { type Message, parseMessage, writeMessage } from '../mcp/message.js';
 import { Home } from '../storage/home.js';
+import { parseGateUrl } from './connection.js';
 import { HostConversation, openFront } from './conversation.js';
-import { parseGateUrl } from './gate-url.js';
 import type { Host } from './host.js';
 import { openHost } from './open.js';
 

@@ -5,6 +5,8 @@ import { randomId } from '../json/digest.js';
 import type { Clock } from '../platform/clock.js';
 import { quote } from '../text/text.js';
 import {
+  type Principal,
+  principalId,
   renewedTokens,
   type TokenAuthority,
   type TokenSource,
@@ -12,7 +14,6 @@ import {
 } from './access-token.js';
 import { keySet, TokenKind } from './jws.js';
 import type { PublicKey, SigningKey } from './keys.js';
-import { type Principal, principalId } from './principal.js';
 
 /*
  * The built-in OAuth authority. It has no endpoint: a token is minted by whoever can read the

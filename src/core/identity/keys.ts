@@ -5,7 +5,7 @@ import {
   hkdfSync,
   type KeyObject,
 } from 'node:crypto';
-import { readFile } from 'node:fs/promises';
+import { readdir, readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 
 import { calculateJwkThumbprint } from 'jose/jwk/thumbprint';
@@ -15,7 +15,8 @@ import { reasonOf } from '../config/user-file.js';
 import { AcleError, systemCode } from '../errors/errors.js';
 import { Shape } from '../json/shape.js';
 import type { Home } from '../storage/home.js';
-import { createFile } from '../storage/write-file.js';
+import { withLock } from '../storage/lock.js';
+import { createFile, replaceFile } from '../storage/write-file.js';
 
 /** Every role has its own key, so that no role's signature can stand for another's. */
 export const ROLES = [
@@ -101,4 +102,54 @@ async function signingKey(privateKey: KeyObject): Promise<SigningKey> {
 export function deriveSecret({ privateKey }: SigningKey, purpose: string): Buffer {
   const scalar = Buffer.from(privateKey.export({ format: 'jwk' }).d ?? '', 'base64url');
   return Buffer.from(hkdfSync('sha256', scalar, 'acle fleet 1', purpose, 32));
+}
+
+export interface Rotation {
+  readonly retired: PublicKey;
+  readonly current: PublicKey;
+}
+
+/**
+ * Replaces a role's key and destroys the old private half. The public half stays published unless
+ * the key was `compromised`, since then nothing that it signed can be believed.
+ */
+export async function rotateKey(
+  home: Home,
+  role: Role,
+  reason: 'routine' | 'compromised',
+): Promise<Rotation> {
+  const path = await keyPath(home, role);
+  return withLock(path, async () => {
+    const retired = await homeKey(home, role);
+    // First, so that a crash between the two writes loses no key.
+    if (reason === 'routine') {
+      const folder = await retiredFolder(home, role);
+      await replaceFile(join(folder, `${retired.id}.pem`), publicPem(retired), 0o600);
+    }
+    const current = await generateKey();
+    await replaceFile(path, current.privateKey.export({ type: 'pkcs8', format: 'pem' }), 0o600);
+    return { retired, current };
+  });
+}
+
+/** A role's public keys: the one in use, then the retired ones. */
+export async function publishedKeys(home: Home, role: Role): Promise<PublicKey[]> {
+  const { id, jwk, publicKey } = await homeKey(home, role);
+  const folder = await retiredFolder(home, role);
+  const names = (await readdir(folder)).filter((name) => /^[\w-]+\.pem$/.test(name)).sort();
+  const retired = await Promise.all(names.map((name) => readRetired(join(folder, name))));
+  return [{ id, jwk, publicKey }, ...retired.filter((key) => key.id !== id)];
+}
+
+function retiredFolder(home: Home, role: Role): Promise<string> {
+  return home.folder('keys', 'retired', role);
+}
+
+async function readRetired(path: string): Promise<PublicKey> {
+  try {
+    return await importPublicKey(createPublicKey(await readFile(path)).export({ format: 'jwk' }));
+  } catch (error) {
+    const cause = `Can't use the retired key ${path}: ${reasonOf(error)}.`;
+    throw new AcleError('input_unreadable', `${cause} Restore it from a backup, or remove it.`);
+  }
 }

@@ -2,11 +2,13 @@ import { type Static, Type } from '@sinclair/typebox';
 
 import { AcleError } from '../errors/errors.js';
 import { serverName } from '../http/secure-url.js';
-import { canonicalJson, isArray, type Json, objectOf } from '../json/json.js';
+import { canonicalJson, isArray, type Json, type JsonObject, objectOf } from '../json/json.js';
 import { oneOf } from '../json/shape.js';
+import type { Clock } from '../platform/clock.js';
 import type { Home } from '../storage/home.js';
 import { Records } from '../storage/records.js';
 import { quote } from '../text/text.js';
+import type { KeySet } from './jws.js';
 import { importPublicKey, PublicJwk, type PublicKey } from './keys.js';
 
 /** A `client` is a gate or an Issuer that may call this home's Verifier or Issuer service. */
@@ -111,4 +113,81 @@ function gateName(url: string): string {
 
 function keyOf({ role, url, id }: Pin): string {
   return canonicalJson([role, url ?? '', id]);
+}
+
+const REREAD_MS = 1000;
+
+/** A role's pinned keys in a long-running process, which follows `acle trust` with no restart. */
+export class PinnedKeys implements KeySet {
+  #keys: readonly PublicKey[] = [];
+  #reading: { readonly at: number; readonly done: Promise<void> } | undefined;
+
+  /** @throws `usage` if no key is pinned, since then nothing could ever be accepted */
+  static async open(home: Home, role: TrustedRole, clock: Clock): Promise<PinnedKeys> {
+    const pinned = new PinnedKeys(home, role, clock);
+    await pinned.refresh();
+    if (pinned.all.length > 0) return pinned;
+    const owner = role === 'client' ? 'gate' : role;
+    const save = `Save "acle key show --role ${owner} --jwks" from the ${owner}'s home as FILE`;
+    const advice = `${save}, and run "acle trust add --role ${role} FILE" here.`;
+    throw new AcleError('usage', `This home trusts no ${role} key. ${advice}`);
+  }
+
+  private constructor(
+    private readonly home: Home,
+    private readonly role: TrustedRole,
+    private readonly clock: Clock,
+  ) {}
+
+  get all(): readonly PublicKey[] {
+    return this.#keys;
+  }
+
+  get(id: string): PublicKey | undefined {
+    return this.#keys.find((key) => key.id === id);
+  }
+
+  /** Call it before each use. If the pins can't be read, it throws and no key is trusted. */
+  refresh(): Promise<void> {
+    const now = this.clock();
+    if (!this.#reading || Math.abs(now - this.#reading.at) >= REREAD_MS) {
+      this.#reading = { at: now, done: this.#read() };
+    }
+    return this.#reading.done;
+  }
+
+  /** For keys that are used where nothing can wait for {@link refresh}. Gives a way to stop. */
+  follow(): () => void {
+    const timer = setInterval(() => void this.refresh().catch(() => undefined), REREAD_MS).unref();
+    return () => clearInterval(timer);
+  }
+
+  async #read(): Promise<void> {
+    try {
+      this.#keys = await trustedKeys(this.home, this.role);
+    } catch (error) {
+      this.#keys = [];
+      throw error;
+    }
+  }
+}
+
+const ROLES = ['gate', 'issuer', 'verifier'] as const;
+type GateRole = (typeof ROLES)[number];
+
+/** The keys that sign a gate's receipts, leases and appraisals. */
+export type GateKeys = Readonly<Record<GateRole, readonly PublicKey[]>>;
+
+/** A JWKS in which `acle_role` says what each key may sign. */
+export function toJwks(keys: GateKeys): JsonObject {
+  const entries = ROLES.flatMap((role) =>
+    keys[role].map(({ id, jwk }) => ({
+      ...jwk,
+      kid: id,
+      alg: 'ES256',
+      use: 'sig',
+      acle_role: role,
+    })),
+  );
+  return { keys: entries };
 }

@@ -1,5 +1,6 @@
 import { printable } from '../text/text.js';
 import {
+  childPointer,
   isArray,
   isObject,
   type Json,
@@ -8,7 +9,6 @@ import {
   sameJson,
   stringifyJson,
 } from './json.js';
-import { childPointer } from './pointer.js';
 
 const EXCERPT = 80;
 

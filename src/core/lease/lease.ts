@@ -1,7 +1,7 @@
 import { type Static, Type } from '@sinclair/typebox';
 
 import { TokenKind } from '../identity/jws.js';
-import { closed, Digest } from '../json/shape.js';
+import { AnyObject, closed, Digest, Shape } from '../json/shape.js';
 import { Boundary, PolicyRef } from '../policy/boundary.js';
 
 /** The paper's equation 5. */
@@ -40,3 +40,37 @@ export interface Lease {
 
 /** A lease's `iss` is this, and then the id of the Issuer's key. */
 export const ISSUER_PREFIX = 'urn:acle:issuer:';
+
+/**
+ * The params of `acle/lease`. It is sent like any MCP request, so its session or `_meta` names the
+ * instance that will serve the call, and its DPoP proof names the key that the lease is bound to.
+ */
+export const LeaseRequest = Type.Object({
+  name: Type.String(),
+  arguments: AnyObject,
+  /** What the Host's policy allows of this call. */
+  boundary: Boundary,
+  policy: PolicyRef,
+  /** A person said yes at the Host. That never satisfies the provider's policy. */
+  confirmed: Type.Boolean(),
+});
+export type LeaseRequest = Static<typeof LeaseRequest>;
+export const leaseRequestShape = new Shape(LeaseRequest);
+
+/** The message from gate to Issuer: the Host's request, and what only the gate can know. */
+export const Application = closed({
+  request: LeaseRequest,
+  token: Type.String(),
+  /** The thumbprint of the key that the Host proved. */
+  sender: Type.String(),
+  appraisal: Type.String(),
+  after: Type.Array(Type.String()),
+  /** An administrator approved these exact arguments. */
+  approved: Type.Boolean(),
+});
+export type Application = Static<typeof Application>;
+
+export interface Issuer {
+  /** A signed lease. */
+  issue(application: Application): Promise<string>;
+}

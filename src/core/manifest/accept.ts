@@ -5,8 +5,7 @@ import type { Intact } from './authenticate.js';
 import type { Manifest } from './format.js';
 import { revokedError } from './load.js';
 import { parseManifest } from './parse.js';
-import { describeRelease, signedCopy } from './reference.js';
-import { accepted, type Copy, revocations } from './store.js';
+import { accepted, type Copy, describeRelease, revocations, signedCopy } from './reference.js';
 import { compareVersions } from './version.js';
 
 /**

@@ -1,9 +1,8 @@
 import { type Difference, diffJson } from '../json/diff.js';
 import { compareNumbers } from '../json/exact-number.js';
-import { isNumber, type JsonObject, own, sameJson } from '../json/json.js';
-import { pointerSegments } from '../json/pointer.js';
+import { isNumber, type JsonObject, own, pointerSegments, sameJson } from '../json/json.js';
 import { quote } from '../text/text.js';
-import { type Manifest, type ToolProfile } from './format.js';
+import { higherRisk, type Manifest, type ToolProfile } from './format.js';
 import {
   coversGrant,
   describeGrant,
@@ -13,7 +12,6 @@ import {
   leavesUnlimited,
   reachesAnyHost,
 } from './permissions.js';
-import { higherRisk } from './profile.js';
 
 const EFFECTS = ['widened', 'changed', 'narrowed'] as const;
 export type Effect = (typeof EFFECTS)[number];

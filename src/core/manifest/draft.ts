@@ -2,12 +2,12 @@ import { AcleError } from '../errors/errors.js';
 import { type JsonObject, objectOf, own, sameJson } from '../json/json.js';
 import {
   type DeclaredWorkload,
+  higherRisk,
   type Manifest,
   type Pinned,
   type Risk,
   type ToolProfile,
 } from './format.js';
-import { higherRisk } from './profile.js';
 
 /** What a server listed in one protocol era, to a client with one set of capabilities. */
 export interface Listing {
@@ -137,4 +137,24 @@ function mapValues<A, B>(
   change: (value: A, key: string) => B,
 ): Record<string, B> {
   return Object.fromEntries(Object.entries(record).map(([key, item]) => [key, change(item, key)]));
+}
+
+/**
+ * The draft for a gate in front of another gate starts from what that gate's manifest declares.
+ * Code, files and variables are left out: they are on the other gate's machine.
+ */
+export function inheritTerms(draft: Manifest, inner: Manifest, lowestRisk: Risk): Manifest {
+  const tools = Object.entries(draft.tools).map(([name, drafted]): [string, ToolProfile] => {
+    const declared = own(inner.tools, name);
+    if (declared === undefined) return [name, drafted];
+    const { reads: _reads, writes: _writes, ...terms } = declared;
+    const { definition, alternates } = drafted;
+    return [name, { ...terms, definition, alternates, risk: higherRisk(terms.risk, lowestRisk) }];
+  });
+  const endpoints = [...(draft.server?.endpoints ?? []), ...(inner.server?.endpoints ?? [])];
+  return {
+    ...draft,
+    server: { ...draft.server, endpoints: [...new Set(endpoints)] },
+    tools: Object.fromEntries(tools),
+  };
 }

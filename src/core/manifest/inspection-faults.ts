@@ -1,6 +1,5 @@
 import type { Fault } from '../config/faults.js';
-import { isObject, objectOf, own } from '../json/json.js';
-import { childPointer, pointerSegments } from '../json/pointer.js';
+import { childPointer, isObject, objectOf, own, pointerSegments } from '../json/json.js';
 import { quote, suggest } from '../text/text.js';
 import { intersectEndpoints } from './endpoint.js';
 import { Manifest, type RequestRule, type ToolProfile } from './format.js';

@@ -6,8 +6,7 @@ import type { Home } from '../storage/home.js';
 import { quote, shellWord } from '../text/text.js';
 import { authenticate, authenticateAs, type Intact } from './authenticate.js';
 import type { Manifest } from './format.js';
-import { describeRelease, readSigned, type Release } from './reference.js';
-import { accepted, revocations } from './store.js';
+import { accepted, describeRelease, readSigned, type Release, revocations } from './reference.js';
 
 const VERIFIED = Symbol('verified');
 

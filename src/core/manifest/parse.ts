@@ -1,8 +1,7 @@
 import { type Fault, faultError, jsonLocator, requireShape } from '../config/faults.js';
 import { decodeText, parseUserJson } from '../config/user-file.js';
 import { AcleError, messageOf } from '../errors/errors.js';
-import { objectOf, stringifyJson } from '../json/json.js';
-import { childPointer } from '../json/pointer.js';
+import { childPointer, objectOf, stringifyJson } from '../json/json.js';
 import { Shape } from '../json/shape.js';
 import { quote } from '../text/text.js';
 import { normaliseEndpoint } from './endpoint.js';

@@ -1,5 +1,4 @@
-import { own } from '../json/json.js';
-import { childPointer } from '../json/pointer.js';
+import { childPointer, own } from '../json/json.js';
 import { isWithin } from '../platform/paths.js';
 import { coversEndpoint, splitEndpoint } from './endpoint.js';
 import type { Manifest, Secret, ToolProfile } from './format.js';

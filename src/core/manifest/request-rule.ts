@@ -1,5 +1,4 @@
-import type { JsonObject } from '../json/json.js';
-import { valueAt } from '../json/pointer.js';
+import { type JsonObject, valueAt } from '../json/json.js';
 import { spellingsOfAll } from './spellings.js';
 
 /*

@@ -1,6 +1,5 @@
 import { AcleError, messageOf } from '../errors/errors.js';
-import { isArray, isObject, type Json, type JsonObject, own } from '../json/json.js';
-import { childPointer } from '../json/pointer.js';
+import { childPointer, isArray, isObject, type Json, type JsonObject, own } from '../json/json.js';
 import { scanText } from '../scan/scan.js';
 import { TooCostly, withDeadline } from '../schema/deadline.js';
 import { alongside, type SchemaNode } from '../schema/graph.js';

@@ -7,7 +7,7 @@ import { Anchor, isNameFor } from '../signing/signer.js';
 import type { Home } from '../storage/home.js';
 import { Records } from '../storage/records.js';
 import { quote } from '../text/text.js';
-import { accepted } from './store.js';
+import { accepted } from './reference.js';
 
 const NAMESPACE = /^(\*|[A-Za-z0-9.-]+\/(\*|[A-Za-z0-9._-]+))$/;
 

@@ -1,6 +1,6 @@
 import { randomId } from '../json/digest.js';
-import { isObject, type JsonObject, objectOf } from '../json/json.js';
-import type { Request } from './message.js';
+import { isArray, isObject, type Json, type JsonObject, objectOf } from '../json/json.js';
+import type { Answer, Request } from './message.js';
 
 /** acle's additions to MCP. */
 export const META_LEASE = 'acle/lease';
@@ -44,4 +44,25 @@ export function withoutMeta(body: JsonObject, unwanted: (key: string) => boolean
   if (!isObject(meta) || !Object.keys(meta).some(unwanted)) return body;
   const kept = Object.entries(meta).filter(([key]) => !unwanted(key));
   return { ...body, _meta: kept.length === 0 ? undefined : Object.fromEntries(kept) };
+}
+
+/** Marks a part of a result's content as the gate's own. */
+const META_NOTE = 'acle/note';
+
+/** Adds a note from the gate to the end of a result's content, or of an error's message. */
+export function withNote({ result, error }: Answer, note: string): Answer {
+  const text = `acle: ${note}`;
+  if (error) {
+    const { message } = error;
+    return {
+      error: { ...error, message: typeof message === 'string' ? `${message}\n${text}` : text },
+    };
+  }
+  const content = isArray(result['content']) ? result['content'] : [];
+  const part = { type: 'text', text, _meta: { [META_NOTE]: true } };
+  return { result: { ...result, content: [...content, part] } };
+}
+
+export function isNote(part: Json): boolean {
+  return objectOf(objectOf(part)['_meta'])[META_NOTE] === true;
 }

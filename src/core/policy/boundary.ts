@@ -2,8 +2,7 @@ import { type Static, Type } from '@sinclair/typebox';
 
 import { AnyJson, AnyObject, closed, Digest, mapOf, oneOf } from '../json/shape.js';
 import { intersectEndpoints } from '../manifest/endpoint.js';
-import { Operation, Risk } from '../manifest/format.js';
-import { higherRisk } from '../manifest/profile.js';
+import { higherRisk, Operation, Risk } from '../manifest/format.js';
 
 /** Both lists run from the weakest to the strongest. */
 const EVIDENCE = ['none', 'software', 'tpm'] as const;

@@ -1,7 +1,6 @@
 import { AcleError } from '../errors/errors.js';
 import { digestJson } from '../json/digest.js';
-import { type JsonObject, sameJson } from '../json/json.js';
-import { valueAt } from '../json/pointer.js';
+import { type JsonObject, sameJson, valueAt } from '../json/json.js';
 import { Shape } from '../json/shape.js';
 import { printable, quote } from '../text/text.js';
 import { type ArgumentBound, type Boundary, type Breach, doubtful } from './boundary.js';

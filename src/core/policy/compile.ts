@@ -1,8 +1,7 @@
-import type { Principal } from '../identity/principal.js';
+import type { Principal } from '../identity/access-token.js';
 import { digestJson } from '../json/digest.js';
-import { childPointer, valueAt } from '../json/pointer.js';
-import type { Manifest, ToolProfile } from '../manifest/format.js';
-import { operationOf, profileOf } from '../manifest/profile.js';
+import { childPointer, valueAt } from '../json/json.js';
+import { type Manifest, operationOf, profileOf, type ToolProfile } from '../manifest/format.js';
 import { printable, quote } from '../text/text.js';
 import {
   applyRiskTable,
@@ -19,8 +18,7 @@ import { adviceOnDenial, alwaysApplies, applies, bindToCaller, type Call } from 
 import { parseDuration } from './duration.js';
 import type { Terms } from './format.js';
 import { checkOversharing } from './oversharing.js';
-import type { Policy } from './policy.js';
-import { itemsAt, type Rule } from './rules.js';
+import { itemsAt, type Policy, type Rule } from './policy.js';
 
 /**
  * Refines the manifest's terms for a tool by one policy and one call. The bounds are gathered,

@@ -1,8 +1,8 @@
-import type { Principal } from '../identity/principal.js';
+import type { Principal } from '../identity/access-token.js';
 import type { JsonObject } from '../json/json.js';
 import { type Bound, type Condition, listOf, type Terms } from './format.js';
 import { pathAmbiguity } from './path-bound.js';
-import { namesAny, type Rule } from './rules.js';
+import { namesAny, type Rule } from './policy.js';
 import { breachOf, findValues } from './value-bound.js';
 
 export interface Call {

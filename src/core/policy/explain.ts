@@ -1,7 +1,6 @@
 import { AcleError } from '../errors/errors.js';
 import { isArray, type Json } from '../json/json.js';
-import type { Manifest } from '../manifest/format.js';
-import { profileOf } from '../manifest/profile.js';
+import { type Manifest, profileOf } from '../manifest/format.js';
 import { ToolSchemas } from '../manifest/tool-schemas.js';
 import { quote } from '../text/text.js';
 import { type Boundary, MANY_CALLS, type Reasons } from './boundary.js';

@@ -1,5 +1,5 @@
 import type { AcleError } from '../errors/errors.js';
-import type { Principal } from '../identity/principal.js';
+import type { Principal } from '../identity/access-token.js';
 import { type JsonObject, objectOf, own } from '../json/json.js';
 import type { Manifest } from '../manifest/format.js';
 import { statedRevision } from '../mcp/revision.js';
@@ -7,8 +7,7 @@ import { quote } from '../text/text.js';
 import { outOfBounds } from './bounds.js';
 import { adviceOnDenial, isCaller, mayBeCaller } from './conditions.js';
 import type { Condition, Feature, Terms } from './format.js';
-import type { Policy } from './policy.js';
-import { namesAny } from './rules.js';
+import { namesAny, type Policy } from './policy.js';
 
 /*
  * Deny rules for requests that are not tool calls. Such a request counts as a low-risk read with no

@@ -1,15 +1,13 @@
 import type { Fault } from '../config/faults.js';
-import { isArray, type JsonObject, objectOf } from '../json/json.js';
-import { childPointer } from '../json/pointer.js';
+import { childPointer, isArray, type JsonObject, objectOf } from '../json/json.js';
 import { intersectEndpoints } from '../manifest/endpoint.js';
-import type { Manifest } from '../manifest/format.js';
+import { type Manifest, profileOf } from '../manifest/format.js';
 import { endpointsOf } from '../manifest/permissions.js';
-import { profileOf } from '../manifest/profile.js';
 import { describeArgument } from '../schema/argument.js';
 import { quote, suggest } from '../text/text.js';
 import { deniesFeature } from './features.js';
 import { type Bound, type Condition, listOf, type PolicyDocument, type Terms } from './format.js';
-import { itemsAt, type Rule, rulesOf } from './rules.js';
+import { itemsAt, type Rule, rulesOf } from './policy.js';
 
 type Faults = Generator<Fault, void>;
 

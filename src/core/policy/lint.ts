@@ -1,7 +1,6 @@
 import type { Fault } from '../config/faults.js';
 import { messageOf } from '../errors/errors.js';
-import { isArray, isObject, type Json } from '../json/json.js';
-import { childPointer } from '../json/pointer.js';
+import { childPointer, isArray, isObject, type Json } from '../json/json.js';
 import { normaliseEndpoint } from '../manifest/endpoint.js';
 import { RULE_IDS } from '../scan/scan.js';
 import { quote, suggest } from '../text/text.js';
@@ -16,8 +15,7 @@ import {
   type PolicyDocument,
   type Terms,
 } from './format.js';
-import { BUILT_IN } from './policy.js';
-import { entriesOf, itemsAt } from './rules.js';
+import { BUILT_IN, entriesOf, itemsAt } from './policy.js';
 import { guardSections } from './settings.js';
 
 type Faults = Generator<Fault, void>;

@@ -1,7 +1,6 @@
 import { posix } from 'node:path';
 
-import { follow, followAnySpelling } from '../platform/links.js';
-import { isWithin, segmentsOf } from '../platform/paths.js';
+import { follow, followAnySpelling, isWithin, segmentsOf } from '../platform/paths.js';
 import { quote } from '../text/text.js';
 import { type Breach, doubtful, outside } from './boundary.js';
 

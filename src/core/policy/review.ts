@@ -1,6 +1,5 @@
-import { childPointer } from '../json/pointer.js';
-import type { Manifest } from '../manifest/format.js';
-import { operationOf } from '../manifest/profile.js';
+import { childPointer } from '../json/json.js';
+import { type Manifest, operationOf } from '../manifest/format.js';
 import { printable, quote } from '../text/text.js';
 import { areDisjoint } from './bound-fault.js';
 import { type Bound, listOf } from './format.js';

@@ -1,5 +1,4 @@
-import { own } from '../json/json.js';
-import { childPointer } from '../json/pointer.js';
+import { childPointer, own } from '../json/json.js';
 import type { Risk } from '../manifest/format.js';
 import {
   type Confinement,

@@ -1,15 +1,17 @@
 import { compareNumbers } from '../json/exact-number.js';
 import {
   canonicalJson,
+  childPointer,
   isArray,
   isNumber,
   isObject,
   type Json,
   own,
+  pointerSegments,
   sameJson,
   stringifyJson,
+  valueAt,
 } from '../json/json.js';
-import { childPointer, pointerSegments, valueAt } from '../json/pointer.js';
 import { type Breach, doubtful, outside } from './boundary.js';
 import { type Bound, listOf } from './format.js';
 import { pathBreach } from './path-bound.js';

@@ -4,12 +4,11 @@ import { AcleError } from '../errors/errors.js';
 import { objectOf } from '../json/json.js';
 import { AnyJson, AnyObject, Digest, Shape } from '../json/shape.js';
 import type { Intact } from '../manifest/authenticate.js';
-import { Risk } from '../manifest/format.js';
+import { higherRisk, Risk } from '../manifest/format.js';
 import type { LintFinding } from '../manifest/lint/rules.js';
 import { SignedNotice } from '../manifest/notice.js';
 import { MAX_MANIFEST_BYTES } from '../manifest/parse.js';
 import { grantsOf, isAnyHost } from '../manifest/permissions.js';
-import { higherRisk } from '../manifest/profile.js';
 import { describeRelease } from '../manifest/reference.js';
 import { Signer } from '../signing/signer.js';
 

@@ -1,14 +1,27 @@
+import { existsSync } from 'node:fs';
+
 import { decodeText } from '../config/user-file.js';
 import { AcleError } from '../errors/errors.js';
 import { digestBytes } from '../json/digest.js';
 import { copyOf } from '../manifest/accept.js';
 import { checkIntegrity, homeSigners, type Intact } from '../manifest/authenticate.js';
-import { describeRelease, type Release } from '../manifest/reference.js';
-import { pulled } from '../manifest/store.js';
+import type { Manifest } from '../manifest/format.js';
+import { parseManifest } from '../manifest/parse.js';
+import {
+  accepted,
+  describeRelease,
+  findCopy,
+  parseRelease,
+  pulled,
+  readManifestFile,
+  readSigned,
+  type Release,
+  splitRelease,
+} from '../manifest/reference.js';
 import { bundlePathOf, type Signed } from '../signing/bundle.js';
 import { isNameFor } from '../signing/signer.js';
 import type { Home } from '../storage/home.js';
-import type { RegistryClient } from './client.js';
+import { RegistryClient } from './client.js';
 import { type Entry, type Pointer, requirePointer } from './entry.js';
 import { exchange, followable, shown } from './http.js';
 
@@ -61,4 +74,54 @@ async function fetchFile(url: URL, maxBytes: number): Promise<Buffer> {
   if (status === 200) return bytes;
   const advice = 'The manifest and its .sigstore.json must both be there, and public.';
   throw new AcleError('unreachable', `${shown(url)} answered HTTP ${status}. ${advice}`);
+}
+
+/**
+ * Reads a file, or NAME@VERSION. That is pulled from the registry if one is given; if not, the
+ * home's copy is used, and failing that the registry that the name was last accepted from, or
+ * ACLE_REGISTRY. With a registry, a bare NAME is its latest version.
+ */
+export async function resolveSigned(
+  reference: string,
+  registry: string | undefined,
+  home: Home,
+): Promise<Signed> {
+  const release = releaseOf(reference, registry);
+  if (!release) return readSigned(reference, home);
+  const source =
+    registry ??
+    ((await findCopy(release, home))
+      ? undefined
+      : ((await accepted.get(home, release.name))?.registry ?? process.env['ACLE_REGISTRY']));
+  if (!source) return readSigned(reference, home);
+  return (await pullManifest(new RegistryClient(source), release, home)).intact;
+}
+
+/** The registry that these very bytes came from, if the home knows of one. */
+export async function originOf(
+  { manifest, digest }: Intact,
+  home: Home,
+): Promise<string | undefined> {
+  const copies = [
+    await accepted.get(home, manifest.name),
+    await pulled.get(home, describeRelease(manifest)),
+  ];
+  return copies.find((copy) => copy?.digest === digest && copy.registry !== undefined)?.registry;
+}
+
+/** Reads a manifest to look at it. No signature is needed, and none is checked. */
+export async function resolveUnsigned(
+  reference: string,
+  registry: string | undefined,
+  home: () => Promise<Home>,
+): Promise<{ manifest: Manifest; bytes: Uint8Array }> {
+  const bytes = releaseOf(reference, registry)
+    ? (await resolveSigned(reference, registry, await home())).bytes
+    : await readManifestFile(reference);
+  return { manifest: await parseManifest(bytes, reference), bytes };
+}
+
+function releaseOf(reference: string, registry: string | undefined): Release | undefined {
+  const isName = registry !== undefined && !reference.endsWith('.json') && !existsSync(reference);
+  return parseRelease(reference) ?? (isName ? splitRelease(`${reference}@latest`) : undefined);
 }

@@ -7,18 +7,19 @@ import { type Change, compareManifests } from '../manifest/changes.js';
 import type { Manifest } from '../manifest/format.js';
 import { lintManifest } from '../manifest/lint/lint.js';
 import type { LintFinding } from '../manifest/lint/rules.js';
-import { standings } from '../manifest/store.js';
+import { standings } from '../manifest/reference.js';
 import type { Home } from '../storage/home.js';
 import { RegistryClient } from './client.js';
-import { chosenRelease, listedRelease } from './npm-release.js';
 import {
   type Attested,
+  chosenRelease,
   fetchNpmProvenance,
+  listedRelease,
   type Provenance,
   requireNpmProvenance,
   verifyProvenance,
 } from './provenance.js';
-import { originOf, resolveSigned } from './resolve.js';
+import { originOf, resolveSigned } from './pull.js';
 import { askStanding, describeStanding, requireStanding } from './standing.js';
 
 /** All that an operator should know before accepting a manifest. */

@@ -2,9 +2,8 @@ import { distance } from 'fastest-levenshtein';
 
 import { sameJson } from '../json/json.js';
 import { coversEndpoint } from '../manifest/endpoint.js';
-import { type Risk } from '../manifest/format.js';
-import { higherRisk } from '../manifest/profile.js';
-import { accepted } from '../manifest/store.js';
+import { higherRisk, type Risk } from '../manifest/format.js';
+import { accepted } from '../manifest/reference.js';
 import { trustedSigners } from '../manifest/trust.js';
 import { describeSigner } from '../signing/signer.js';
 import type { Home } from '../storage/home.js';

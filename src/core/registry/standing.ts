@@ -3,8 +3,14 @@ import type { Log } from '../errors/log.js';
 import { homeSigners, isTrusted } from '../manifest/authenticate.js';
 import { revokedError, type VerifiedManifest } from '../manifest/load.js';
 import { openNotice, type SignedNotice } from '../manifest/notice.js';
-import { describeRelease, type Release } from '../manifest/reference.js';
-import { accepted, revocations, type Standing, standings } from '../manifest/store.js';
+import {
+  accepted,
+  describeRelease,
+  type Release,
+  revocations,
+  type Standing,
+  standings,
+} from '../manifest/reference.js';
 import type { Clock } from '../platform/clock.js';
 import { formatDuration } from '../policy/duration.js';
 import type { Home } from '../storage/home.js';

@@ -1,5 +1,4 @@
-import { isArray, isObject, type Json, type JsonObject } from '../json/json.js';
-import { childPointer } from '../json/pointer.js';
+import { childPointer, isArray, isObject, type Json, type JsonObject } from '../json/json.js';
 import { addDecoded, type Encoded } from './encoded.js';
 import { Matcher } from './matcher.js';
 import { addMatch, type Match } from './matches.js';

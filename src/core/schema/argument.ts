@@ -1,5 +1,13 @@
-import { isObject, type Json, type JsonObject, objectOf, own } from '../json/json.js';
-import { childPointer, pointerSegments, valueAt } from '../json/pointer.js';
+import {
+  childPointer,
+  isObject,
+  type Json,
+  type JsonObject,
+  objectOf,
+  own,
+  pointerSegments,
+  valueAt,
+} from '../json/json.js';
 import { quote, suggest } from '../text/text.js';
 
 /** Stands for a part that the input schema allows without describing it. */

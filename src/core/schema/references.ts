@@ -1,5 +1,4 @@
-import { isArray, isObject, type Json, type JsonObject } from '../json/json.js';
-import { valueAt } from '../json/pointer.js';
+import { isArray, isObject, type Json, type JsonObject, valueAt } from '../json/json.js';
 import { quote } from '../text/text.js';
 
 const ROOT = 'https://schema.invalid/root';

@@ -10,8 +10,14 @@ import type {
 import type { DataValidateFunction, DataValidationCxt } from 'ajv/dist/types/index.js';
 
 import { ExactNumber, isWhole } from '../json/exact-number.js';
-import { holdsExactNumber, isArray, isObject, type Json, type JsonObject } from '../json/json.js';
-import { pointerSegments } from '../json/pointer.js';
+import {
+  holdsExactNumber,
+  isArray,
+  isObject,
+  type Json,
+  type JsonObject,
+  pointerSegments,
+} from '../json/json.js';
 import type { Assertion } from './assertions.js';
 import { checkDeadline } from './deadline.js';
 import { alongside, LISTS, readSchema, type SchemaNode, SINGLES } from './graph.js';

@@ -1,16 +1,31 @@
 import type { Static, TSchema } from '@sinclair/typebox';
 
+import type { Evidence } from '../attestation/evidence.js';
+import type { TpmAttester } from '../attestation/tpm/attester.js';
+import { readCertificates } from '../attestation/tpm/certificate.js';
+import type { Verifier } from '../attestation/verifier.js';
 import { AcleError, isErrorCode } from '../errors/errors.js';
 import { HttpClient, HttpFailure } from '../http/client.js';
 import { secureUrl, serverName } from '../http/secure-url.js';
-import type { SigningKey } from '../identity/keys.js';
-import type { PinnedKeys } from '../identity/pinned-keys.js';
+import { homeKey, type SigningKey } from '../identity/keys.js';
+import { PinnedKeys } from '../identity/trusted-keys.js';
 import { type Json, type JsonObject, stringifyJson } from '../json/json.js';
 import { parseJson } from '../json/parse-json.js';
+import { Application, type Issuer } from '../lease/lease.js';
 import type { Clock } from '../platform/clock.js';
+import type { Home } from '../storage/home.js';
 import { printable } from '../text/text.js';
 import { signCall } from './call.js';
-import { failureShape, type ServiceRoute, type ServiceName } from './route.js';
+import {
+  APPRAISE,
+  BEGIN_ENROLMENT,
+  CHALLENGE,
+  failureShape,
+  FINISH_ENROLMENT,
+  ISSUE,
+  type ServiceName,
+  type ServiceRoute,
+} from './route.js';
 
 /** Longer than an Issuer waits for its OAuth provider, so that its own message gets through. */
 const TIMEOUT_MS = 20_000;
@@ -91,5 +106,61 @@ function jsonOrNull(text: string): Json {
     return parseJson(text);
   } catch {
     return null;
+  }
+}
+
+/** What a gate needs from its home to call a service. `ca` is the path of a PEM file. */
+export async function accessTo(
+  home: Home,
+  role: 'verifier' | 'issuer',
+  { url, ca }: { readonly url: string; readonly ca?: string },
+  clock: Clock,
+): Promise<ServiceAccess> {
+  secureUrl(url, `--${role}`);
+  const certificates = ca === undefined ? undefined : await readCertificates(ca, '--service-ca');
+  return {
+    url,
+    authorities: certificates?.map(String),
+    key: await homeKey(home, 'gate'),
+    serviceKeys: await PinnedKeys.open(home, role, clock),
+    clock,
+  };
+}
+
+/** `acle issuer serve`, from the gate's side. Admission checks the lease's signature. */
+export class RemoteIssuer implements Issuer {
+  readonly #client: ServiceClient;
+
+  constructor(access: ServiceAccess) {
+    this.#client = new ServiceClient('Issuer', access);
+  }
+
+  async issue(application: Application): Promise<string> {
+    return (await this.#client.call(ISSUE, application)).lease;
+  }
+}
+
+/** `acle verifier serve`, from the gate's side. Whoever uses an appraisal checks its signature. */
+export class RemoteVerifier implements Verifier {
+  readonly #client: ServiceClient;
+
+  constructor(access: ServiceAccess) {
+    this.#client = new ServiceClient('Verifier', access);
+  }
+
+  async challenge(): Promise<string> {
+    return (await this.#client.call(CHALLENGE, {})).nonce;
+  }
+
+  async appraise(evidence: Evidence): Promise<string> {
+    return (await this.#client.call(APPRAISE, evidence)).appraisal;
+  }
+
+  /** Gives the id under which the Verifier's operator can approve the TPM. */
+  async enrol(tpm: TpmAttester): Promise<string> {
+    const keys = await tpm.requestEnrolment();
+    const { session, challenge } = await this.#client.call(BEGIN_ENROLMENT, keys);
+    const answer = await tpm.answerEnrolment(challenge);
+    return (await this.#client.call(FINISH_ENROLMENT, { session, answer })).request;
   }
 }

@@ -8,9 +8,8 @@ import { toSignedEntity, toTrustMaterial, type TrustMaterial, Verifier } from '@
 
 import { parseUserJson, readUserText } from '../config/user-file.js';
 import { AcleError, messageOf } from '../errors/errors.js';
-import { type Json, type JsonObject, objectOf } from '../json/json.js';
+import { type Json, type JsonObject, objectOf, valueAt } from '../json/json.js';
 import { parseJson } from '../json/parse-json.js';
-import { valueAt } from '../json/pointer.js';
 import { quote } from '../text/text.js';
 import { keylessSigner, type Signer } from './signer.js';
 

@@ -2,8 +2,7 @@ import type { Log } from '../../core/errors/log.js';
 import { describeDropped, noteProviderPolicy } from '../../core/ledger/dropped-policy.js';
 import { openEmbeddedLedger } from '../../core/ledger/embedded.js';
 import { loadManifest, type VerifiedManifest } from '../../core/manifest/load.js';
-import { LivePolicy } from '../../core/policy/live.js';
-import { loadPolicy, type Policy } from '../../core/policy/load.js';
+import { LivePolicy, loadPolicy, type Policy } from '../../core/policy/load.js';
 import type { Home } from '../../core/storage/home.js';
 
 /** What a service judges by. It reads both itself, and takes neither from the gate. */

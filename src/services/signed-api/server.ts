@@ -3,7 +3,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import { AcleError, asAcleError } from '../../core/errors/errors.js';
 import type { Log } from '../../core/errors/log.js';
 import { isLoopbackHost, type ListenAddress } from '../../core/http/listen.js';
-import type { PinnedKeys } from '../../core/identity/pinned-keys.js';
+import type { PinnedKeys } from '../../core/identity/trusted-keys.js';
 import type { Json, JsonObject } from '../../core/json/json.js';
 import { parseJson } from '../../core/json/parse-json.js';
 import { HttpRefusal, readBody } from '../../core/mcp/http/incoming.js';

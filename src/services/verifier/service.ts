@@ -3,27 +3,24 @@ import type { X509Certificate } from 'node:crypto';
 import { LRUCache } from 'lru-cache';
 
 import { softwareChecker } from '../../core/attestation/evidence.js';
-import { holdForApproval } from '../../core/attestation/tpm/approval.js';
 import { tpmChecker } from '../../core/attestation/tpm/checker.js';
 import { beginEnrolment, type PendingEnrolment } from '../../core/attestation/tpm/enrolment.js';
-import { Enrolments } from '../../core/attestation/tpm/enrolment-file.js';
+import { Enrolments, holdForApproval } from '../../core/attestation/tpm/enrolment-file.js';
 import { LocalVerifier } from '../../core/attestation/verifier.js';
 import { AcleError } from '../../core/errors/errors.js';
 import type { Log } from '../../core/errors/log.js';
-import { publishedKeys } from '../../core/identity/key-rotation.js';
-import { homeKey } from '../../core/identity/keys.js';
-import { PinnedKeys } from '../../core/identity/pinned-keys.js';
+import { homeKey, publishedKeys } from '../../core/identity/keys.js';
+import { PinnedKeys, toJwks } from '../../core/identity/trusted-keys.js';
 import { randomId } from '../../core/json/digest.js';
 import type { Clock } from '../../core/platform/clock.js';
 import type { Policy } from '../../core/policy/load.js';
-import { toJwks } from '../../core/receipt/gate-keys.js';
-import type { Handler } from '../../core/signed-api/route.js';
 import {
   APPRAISE,
   BEGIN_ENROLMENT,
   CHALLENGE,
   FINISH_ENROLMENT,
-} from '../../core/signed-api/verifier-routes.js';
+  type Handler,
+} from '../../core/signed-api/route.js';
 import type { Home } from '../../core/storage/home.js';
 import type { ServiceRules } from '../signed-api/rules.js';
 import { Service } from '../signed-api/server.js';

@@ -4,7 +4,7 @@ import { Flags, type Interfaces } from '@oclif/core';
 
 import type { Settings, TargetSettings } from '../../../gate-runtime/process/settings.js';
 import { AcleError } from '../../core/errors/errors.js';
-import { pointerSegments, valueAt } from '../../core/json/pointer.js';
+import { pointerSegments, valueAt } from '../../core/json/json.js';
 import { quote } from '../../core/text/text.js';
 import { roleFlags, roleSettingsIn } from './role.js';
 

@@ -1,6 +1,9 @@
 import { Flags } from '@oclif/core';
+import { Type } from '@sinclair/typebox';
 
-import type { OauthSettings } from '../../core/identity/oauth/settings.js';
+import { readYaml } from '../../core/config/yaml.js';
+import { OauthSettings } from '../../core/identity/oauth/settings.js';
+import { Shape } from '../../core/json/shape.js';
 
 const list = { multiple: true, multipleNonGreedy: true, helpGroup: 'OAUTH' } as const;
 
@@ -36,4 +39,13 @@ export function oauthFrom(flags: OauthFlags): Partial<OauthSettings> {
     ...(clients && { clients }),
     ...(scopes && { scopes }),
   };
+}
+
+const fileShape = new Shape(
+  Type.Object({ format: Type.Optional(Type.Literal(1)), oauth: OauthSettings }),
+);
+
+/** The `oauth` section of a gate's acle.yaml. The rest of the file is the gate's to check. */
+export async function readOauthSettings(path: string): Promise<OauthSettings> {
+  return (await readYaml(path, 'configuration', fileShape)).value.oauth;
 }

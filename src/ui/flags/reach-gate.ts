@@ -3,7 +3,7 @@ import { resolve } from 'node:path';
 import type { Settings } from '../../../gate-runtime/process/settings.js';
 import { AcleError } from '../../core/errors/errors.js';
 import type { Log } from '../../core/errors/log.js';
-import { parseGateUrl } from '../../core/host/gate-url.js';
+import { parseGateUrl } from '../../core/host/connection.js';
 import type { Host } from '../../core/host/host.js';
 import { openHost } from '../../core/host/open.js';
 import { own } from '../../core/json/json.js';

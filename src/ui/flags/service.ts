@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { Flags } from '@oclif/core';
 
 import { messageOf } from '../../core/errors/errors.js';
-import type { LivePolicy } from '../../core/policy/live.js';
+import type { LivePolicy } from '../../core/policy/load.js';
 import { warn } from '../output.js';
 
 /** What `acle verifier serve` and `acle issuer serve` share. */

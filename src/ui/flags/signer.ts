@@ -2,6 +2,7 @@ import { Flags } from '@oclif/core';
 
 import { readUserText } from '../../core/config/user-file.js';
 import { AcleError } from '../../core/errors/errors.js';
+import { TRUSTED_ROLES } from '../../core/identity/trusted-keys.js';
 import {
   type Anchor,
   keyAnchor,
@@ -71,3 +72,17 @@ export async function trustedRootFrom(flags: SignerFlags): Promise<Anchor['trust
   if (path === undefined) return undefined;
   return (await import('../../core/signing/certificate.js')).readTrustedRoot(path);
 }
+
+/** The flags with which `acle trust` handles a role's keys instead of a signer. */
+export const pinFlags = {
+  role: Flags.option({
+    description: "Whose keys. A client is a gate or Issuer that may call this home's services.",
+    options: TRUSTED_ROLES,
+    exclusive: ['key', 'identity', 'issuer', 'trusted-root'],
+  })(),
+  url: Flags.string({
+    description: "With --role gate: the gate's URL.",
+    helpValue: 'URL',
+    dependsOn: ['role'],
+  }),
+};

@@ -2,8 +2,7 @@ import { Args, Flags } from '@oclif/core';
 
 import { AcleError } from '../../core/errors/errors.js';
 import { MAX_REASON_LENGTH, type Notice } from '../../core/manifest/notice.js';
-import { describeRelease, splitRelease } from '../../core/manifest/reference.js';
-import { revocations } from '../../core/manifest/store.js';
+import { describeRelease, revocations, splitRelease } from '../../core/manifest/reference.js';
 import { RegistryClient } from '../../core/registry/client.js';
 import { withdraw } from '../../core/registry/withdraw.js';
 import { Home } from '../../core/storage/home.js';

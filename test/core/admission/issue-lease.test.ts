@@ -3,8 +3,7 @@ import { describe, expect, it } from 'vitest';
 
 import { APPRAISAL } from '../../../src/core/attestation/appraisal.js';
 import { digestBytes, digestJson } from '../../../src/core/json/digest.js';
-import { LEASE } from '../../../src/core/lease/lease.js';
-import { leaseRequestShape } from '../../../src/core/lease/request.js';
+import { LEASE, leaseRequestShape } from '../../../src/core/lease/lease.js';
 import { GATE, KEYS, openDesk } from '../../support/admission.js';
 import { outcome, policyOf, refusal } from '../../support/policy.js';
 

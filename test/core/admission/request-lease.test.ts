@@ -8,8 +8,7 @@ import {
 } from '../../../src/core/admission/request-lease.js';
 import { AcleError } from '../../../src/core/errors/errors.js';
 import type { JsonObject } from '../../../src/core/json/json.js';
-import { LEASE } from '../../../src/core/lease/lease.js';
-import type { Application } from '../../../src/core/lease/request.js';
+import { type Application, LEASE } from '../../../src/core/lease/lease.js';
 import { INVALID_PARAMS } from '../../../src/core/mcp/message.js';
 import { KEYS, openDesk, type Presenting } from '../../support/admission.js';
 import { outcome, refusal } from '../../support/policy.js';

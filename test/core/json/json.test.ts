@@ -6,13 +6,15 @@ import { digestBytes, digestJson } from '../../../src/core/json/digest.js';
 import { ExactNumber } from '../../../src/core/json/exact-number.js';
 import {
   canonicalJson,
+  childPointer,
   isObject,
   own,
+  pointerSegments,
   sameJson,
   stringifyJson,
+  valueAt,
 } from '../../../src/core/json/json.js';
 import { parseJson, RefusedJson } from '../../../src/core/json/parse-json.js';
-import { childPointer, pointerSegments, valueAt } from '../../../src/core/json/pointer.js';
 
 const anyJson = fc.json({ stringUnit: 'binary' });
 const numberText = fc.stringMatching(/^-?(0|[1-9]\d{0,24})(\.\d{1,24})?([eE][-+]?\d{1,3})?$/);

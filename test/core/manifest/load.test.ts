@@ -9,7 +9,7 @@ import { acceptManifest } from '../../../src/core/manifest/accept.js';
 import { authenticate } from '../../../src/core/manifest/authenticate.js';
 import { admitManifest, loadManifest, verifyManifest } from '../../../src/core/manifest/load.js';
 import { openNotice } from '../../../src/core/manifest/notice.js';
-import { standings } from '../../../src/core/manifest/store.js';
+import { standings } from '../../../src/core/manifest/reference.js';
 import { distrustSigner, inNamespace, trustSigner } from '../../../src/core/manifest/trust.js';
 import { attestWithKey } from '../../../src/core/signing/attest.js';
 import { NOTICE_PREDICATE, type Signed } from '../../../src/core/signing/bundle.js';

@@ -5,8 +5,7 @@ import { describe, expect, test } from 'vitest';
 
 import { compileBoundary } from '../../../src/core/policy/compile.js';
 import { argumentFault } from '../../../src/core/policy/fit.js';
-import { LivePolicy } from '../../../src/core/policy/live.js';
-import { loadPolicy } from '../../../src/core/policy/load.js';
+import { LivePolicy, loadPolicy } from '../../../src/core/policy/load.js';
 import { checkAgreement, policyWarnings } from '../../../src/core/policy/review.js';
 import * as settings from '../../../src/core/policy/settings.js';
 import { ROOT, scratch } from '../../support/cli.js';

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 
 import { checkIntegrity } from '../../../src/core/manifest/authenticate.js';
-import { pulled } from '../../../src/core/manifest/store.js';
+import { pulled } from '../../../src/core/manifest/reference.js';
 import { RegistryClient } from '../../../src/core/registry/client.js';
 import { pointerTo, PUBLISHER_META } from '../../../src/core/registry/entry.js';
 import { followable } from '../../../src/core/registry/http.js';

@@ -3,8 +3,7 @@ import { readFileSync, renameSync, rmSync, utimesSync, writeFileSync } from 'nod
 import { describe, expect, test } from 'vitest';
 
 import { keySet } from '../../../src/core/identity/jws.js';
-import { rotateKey } from '../../../src/core/identity/key-rotation.js';
-import { generateKey, homeKey } from '../../../src/core/identity/keys.js';
+import { generateKey, homeKey, rotateKey } from '../../../src/core/identity/keys.js';
 import { digestBytes } from '../../../src/core/json/digest.js';
 import { auditLog } from '../../support/audit.js';
 

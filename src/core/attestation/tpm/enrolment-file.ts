@@ -7,9 +7,12 @@ import { type Static, Type } from '@sinclair/typebox';
 import { isNewer, newerError, refuseNewerFile } from '../../config/format-version.js';
 import { parseUserJson, readUserText } from '../../config/user-file.js';
 import { AcleError } from '../../errors/errors.js';
+import { digestJson } from '../../json/digest.js';
 import { closed, Shape } from '../../json/shape.js';
 import type { Home } from '../../storage/home.js';
+import { Records } from '../../storage/records.js';
 import { replaceFile } from '../../storage/write-file.js';
+import { quote } from '../../text/text.js';
 import { LAST_PCR, pcrsIn } from './pcrs.js';
 import { attestationKey } from './public-area.js';
 import { Base64 } from './quote.js';
@@ -95,4 +98,44 @@ export class Enrolments {
 function damaged(path: string, fault: string): AcleError {
   const cause = `The TPM enrolment ${path} is damaged (${fault}).`;
   return new AcleError('input_invalid', `${cause} Correct it, or delete it to enrol again.`);
+}
+
+/*
+ * A gate can't enrol a TPM by itself. If it could, a machine whose PCRs had changed would enrol a
+ * second key, and whoever took the gate's key would enrol a TPM of their own.
+ */
+
+const MAX_WAITING = 100;
+
+const Waiting = Type.Object({ id: Type.String(), tpm: Type.Omit(Enrolment, ['names']) });
+export type Waiting = Static<typeof Waiting>;
+const waiting = new Records(['tpm', 'waiting'], Waiting);
+
+/** Gives an id that covers the keys and the PCR values, so approving it approves exactly those. */
+export async function holdForApproval(home: Home, tpm: Waiting['tpm']): Promise<string> {
+  const { key, endorsementKey, pcrs, simulated } = tpm;
+  const id = digestJson({ key, endorsementKey, pcrs, simulated }).slice(-32);
+  if ((await waiting.list(home)).length >= MAX_WAITING) {
+    const advice = "Approve some, or empty tpm/waiting in the Verifier's home.";
+    throw new AcleError('limit_exceeded', `${MAX_WAITING} TPMs wait for approval. ${advice}`);
+  }
+  await waiting.put(home, id, { id, tpm });
+  return id;
+}
+
+export function awaitingApproval(home: Home): Promise<Waiting[]> {
+  return waiting.list(home);
+}
+
+/** Enrols a waiting TPM. If it was enrolled before, the new PCR values replace the old. */
+export async function approveEnrolment(home: Home, id: string, name = id): Promise<Enrolment> {
+  const request = await waiting.get(home, id);
+  if (!request) {
+    const advice = 'Run "acle verifier approve" in the Verifier\'s home to list those that do.';
+    throw new AcleError('usage', `No TPM waits under the id ${quote(id)}. ${advice}`);
+  }
+  const enrolment = { ...request.tpm, names: [name] };
+  await (await Enrolments.open(home)).put(enrolment);
+  await waiting.remove(home, id);
+  return enrolment;
 }

@@ -1,7 +1,7 @@
 import * as oauth from 'oauth4webapi';
 
 import { AcleError } from '../../errors/errors.js';
-import { referredUrl } from '../../http/secure-url.js';
+import { referredUrl, serverName } from '../../http/secure-url.js';
 import { isObject, type JsonObject } from '../../json/json.js';
 import { quote } from '../../text/text.js';
 import { exchange } from './request.js';
@@ -59,4 +59,95 @@ export function endpointOf(
 /** The strings in a list from a peer's metadata. */
 export function stringsOf(value: unknown): string[] {
   return Array.isArray(value) ? value.filter((item) => typeof item === 'string') : [];
+}
+
+/** What an MCP server says about logging in to it. */
+export interface ProtectedResource {
+  /** The RFC 8707 resource indicator, spelled as the server spells it. */
+  readonly resource: string;
+  readonly issuers: readonly string[];
+  readonly scopes: readonly string[];
+  readonly needsDpop: boolean;
+}
+
+/** Reads the server's 401 challenge and then its RFC 9728 metadata. */
+export async function discoverResource(server: URL): Promise<ProtectedResource> {
+  const challenge = await challengeOf(server);
+  const metadata = await metadataOf(server, challenge?.get('resource_metadata'));
+  const asked = challenge?.get('scope')?.split(' ').filter(Boolean);
+  if (metadata) {
+    return {
+      resource: checkedResource(metadata['resource'], server),
+      issuers: stringsOf(metadata['authorization_servers']),
+      scopes: asked ?? stringsOf(metadata['scopes_supported']),
+      needsDpop: metadata['dpop_bound_access_tokens_required'] === true,
+    };
+  }
+  if (!challenge) {
+    const cause = `${serverName(server)} asks for no login and publishes no OAuth metadata.`;
+    throw new AcleError('usage', `${cause} Check the URL, which usually ends in /mcp.`);
+  }
+  // MCP revision 2025-03-26 had no such metadata: the server's origin was its own provider.
+  const resource = serverName(server);
+  return { resource, issuers: [server.origin], scopes: asked ?? [], needsDpop: false };
+}
+
+/** The parameters of the challenge to a request with no token. HTTP+SSE servers take only GET. */
+async function challengeOf(server: URL): Promise<Map<string, string> | undefined> {
+  const headers = {
+    accept: 'application/json, text/event-stream',
+    'content-type': 'application/json',
+  };
+  const ping = JSON.stringify({ jsonrpc: '2.0', id: 1, method: 'ping' });
+  for (const request of [{ method: 'POST', body: ping }, { method: 'GET' }]) {
+    const response = await exchange(server.href, {
+      ...request,
+      headers,
+      bodyLimit: () => 'unread',
+    });
+    if (response.status === 401) return parameters(response.headers.get('www-authenticate') ?? '');
+    if ([502, 503, 504].includes(response.status)) {
+      const cause = `${serverName(server)} answered HTTP ${response.status}.`;
+      throw new AcleError('unreachable', `${cause} If it is still starting, try again.`);
+    }
+  }
+  return undefined;
+}
+
+/** RFC 9110 section 11.2. Of two challenges that give the same parameter, the first counts. */
+function parameters(header: string): Map<string, string> {
+  const pairs = [...header.matchAll(/(?<![\w-])([\w-]+) *= *(?:"((?:[^"\\]|\\.)*)"|([^\s,"]+))/g)];
+  return new Map(
+    pairs
+      .reverse()
+      .map(([, name = '', quoted, bare = '']) => [
+        name.toLowerCase(),
+        quoted?.replace(/\\(.)/g, '$1') ?? bare,
+      ]),
+  );
+}
+
+async function metadataOf(server: URL, named?: string): Promise<JsonObject | undefined> {
+  const root = `${server.origin}/.well-known/oauth-protected-resource`;
+  const places = new Set([
+    ...(named === undefined ? [] : [referredUrl(named, 'metadata URL', server).href]),
+    root + server.pathname.replace(/\/+$/, ''),
+    root,
+  ]);
+  for (const place of places) {
+    const document = await fetchDocument(place);
+    if (document?.['resource'] !== undefined) return document;
+  }
+  return undefined;
+}
+
+/** A server that could name another's resource would be handed a token that is good there. */
+function checkedResource(resource: unknown, server: URL): string {
+  if (typeof resource === 'string' && URL.canParse(resource)) {
+    if (`${serverName(server)}/`.startsWith(`${serverName(new URL(resource))}/`)) return resource;
+  }
+  const other = typeof resource === 'string' ? quote(resource) : 'no URL';
+  const cause = `${serverName(server)} asks for tokens that are meant for ${other}.`;
+  const advice = "If that is the same server, log in there, or correct the gate's --public-url.";
+  throw new AcleError('protocol_mismatch', `${cause} ${advice}`);
 }

@@ -1,3 +1,4 @@
+import * as oauth from 'oauth4webapi';
 import { existsSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 
@@ -6,13 +7,20 @@ import type { AuthorizationServer } from 'oauth4webapi';
 import { AcleError } from '../../errors/errors.js';
 import type { Log } from '../../errors/log.js';
 import { referredUrl, secureUrl, serverName } from '../../http/secure-url.js';
+import { isObject } from '../../json/json.js';
 import type { Home } from '../../storage/home.js';
 import { withLock } from '../../storage/lock.js';
 import { quote } from '../../text/text.js';
-import { knownClient, registerClient } from './client.js';
-import { discoverProvider, endpointOf, stringsOf } from './discovery.js';
-import { browserFlow, deviceFlow, type RequestContext } from './flows.js';
 import {
+  discoverProvider,
+  discoverResource,
+  endpointOf,
+  type ProtectedResource,
+  stringsOf,
+} from './discovery.js';
+import { browserFlow, DEVICE_GRANT, deviceFlow, listenForRedirect, type Visit } from './flows.js';
+import {
+  type Client,
   type Flow,
   type Login,
   loginPath,
@@ -20,9 +28,7 @@ import {
   refuseNewerLogin,
   writeLogin,
 } from './login-file.js';
-import { discoverResource, type ProtectedResource } from './protected-resource.js';
-import { listenForRedirect } from './redirect-listener.js';
-import { providerFailure } from './request.js';
+import { providerFailure, REQUEST_OPTIONS } from './request.js';
 import { TokenEndpoint } from './token-endpoint.js';
 
 export interface LoginRequest {
@@ -35,7 +41,7 @@ export interface LoginRequest {
   readonly scopes?: readonly string[];
   readonly dpop?: boolean;
   readonly redirectPort?: number;
-  readonly visit: RequestContext;
+  readonly visit: Visit;
 }
 
 type NewLogin = Omit<Login, 'format'>;
@@ -148,4 +154,67 @@ function defaultScopes(
 ): Iterable<string> {
   const offline = stringsOf(provider.scopes_supported).includes('offline_access');
   return offline && flow !== 'client-credentials' ? new Set([...wanted, 'offline_access']) : wanted;
+}
+
+const REGISTER = 'Register a client at the provider, and name it with --client-id.';
+
+/** A client that the user registered. The form body is preferred: servers decode Basic unalike. */
+export function knownClient(
+  provider: oauth.AuthorizationServer,
+  id: string,
+  secret: string | undefined,
+): Client {
+  if (secret === undefined) return { id, authentication: 'none' };
+  const post = stringsOf(provider.token_endpoint_auth_methods_supported).includes(
+    'client_secret_post',
+  );
+  return { id, secret, authentication: post ? 'client_secret_post' : 'client_secret_basic' };
+}
+
+/** RFC 7591: a public client for the browser flow or, with no redirect, for the device flow. */
+export async function registerClient(
+  provider: oauth.AuthorizationServer,
+  scopes: readonly string[],
+  redirect: string | undefined,
+): Promise<Client> {
+  endpointOf(provider, 'registration_endpoint', REGISTER);
+  const refreshes = stringsOf(provider.grant_types_supported ?? ['refresh_token']).filter(
+    (grant) => grant === 'refresh_token',
+  );
+  const metadata = {
+    client_name: 'acle',
+    application_type: 'native',
+    token_endpoint_auth_method: 'none',
+    grant_types: [redirect ? 'authorization_code' : DEVICE_GRANT, ...refreshes],
+    response_types: redirect ? ['code'] : [],
+    redirect_uris: redirect ? [redirect] : [],
+    ...(scopes.length > 0 && { scope: scopes.join(' ') }),
+  };
+  try {
+    const response = await oauth.dynamicClientRegistrationRequest(
+      provider,
+      metadata,
+      REQUEST_OPTIONS,
+    );
+    return await registered(response);
+  } catch (error) {
+    throw providerFailure(error, 'a new client', REGISTER);
+  }
+}
+
+/** Many MCP servers answer 200 for 201, or give a secret with no expiry, which the library refuses. */
+async function registered(response: Response): Promise<Client> {
+  if (!response.ok) await oauth.processDynamicClientRegistrationResponse(response);
+  const body: unknown = await response.json().catch(() => undefined);
+  const answer = isObject(body) ? body : {};
+  const { client_id: id, client_secret: secret, token_endpoint_auth_method: method } = answer;
+  if (typeof id !== 'string' || id === '') throw new Error('it has no client_id');
+  if (typeof secret !== 'string' || secret === '' || method === 'none') {
+    return { id, authentication: 'none' };
+  }
+  return {
+    id,
+    secret,
+    authentication: method === 'client_secret_post' ? method : 'client_secret_basic',
+  };
 }

@@ -1,5 +1,4 @@
-import { objectOf } from '../../json/json.js';
-import { childPointer } from '../../json/pointer.js';
+import { childPointer, objectOf } from '../../json/json.js';
 import { describeArgument } from '../../schema/argument.js';
 import { quote, suggest } from '../../text/text.js';
 import { intersectEndpoints } from '../endpoint.js';

@@ -1,15 +1,12 @@
 import { AcleError } from '../../errors/errors.js';
-import { isArray, type Json, objectOf } from '../../json/json.js';
-import { childPointer } from '../../json/pointer.js';
+import { childPointer, isArray, type Json, type JsonObject, objectOf } from '../../json/json.js';
 import { printable, quote } from '../../text/text.js';
-import type { Manifest } from '../format.js';
-import { describeGrant, grantsOf, reachesAnyHost } from '../permissions.js';
+import type { Manifest, ToolProfile } from '../format.js';
+import { describeGrant, grantsOf, isAnyHost, reachesAnyHost } from '../permissions.js';
 import { ToolSchemas } from '../tool-schemas.js';
-import { lintAnnotations } from './annotations.js';
 import { lintInspection } from './inspection.js';
-import { lintParameter } from './parameters.js';
-import type { LintFinding } from './rules.js';
-import { lintText } from './text.js';
+import type { Level, LintFinding } from './rules.js';
+import { lintParameter, lintText } from './text.js';
 
 /** A value somewhere in the manifest, under its key. */
 interface Part {
@@ -97,4 +94,56 @@ function* walk(parent: Json | undefined, at: string): Generator<Part> {
     yield { pointer, key: String(key), value };
     yield* walk(value, pointer);
   }
+}
+
+/** Clients decide from annotations whether to ask the user, so they mustn't understate a tool. */
+export function* lintAnnotations({ tools, server }: Manifest): Generator<LintFinding> {
+  for (const [name, tool] of Object.entries(tools)) {
+    for (const [field, level, message] of mismatches(tool)) {
+      const pointer = `${childPointer('/tools', name)}/${field}`;
+      yield { rule: 'wider-than-annotated', level, pointer, message };
+    }
+  }
+  const hints = Object.values(tools).map(hintsOf);
+  const all = (hint: string, value: boolean): boolean =>
+    hints.length > 0 && hints.every((it) => it[hint] === value);
+  const warning = { rule: 'wider-than-annotated', level: 'warning' } as const;
+  if (server?.writes?.length && all('readOnlyHint', true)) {
+    const message = 'Every tool is annotated read-only, but the server may write files';
+    yield { ...warning, pointer: '/server/writes', message };
+  }
+  if (server?.endpoints?.length && all('openWorldHint', false)) {
+    const message = 'Every tool is annotated closed-world, but the server has endpoints';
+    yield { ...warning, pointer: '/server/endpoints', message };
+  }
+}
+
+function* mismatches(tool: ToolProfile): Generator<[string, Level, string]> {
+  const { readOnlyHint, destructiveHint, openWorldHint } = hintsOf(tool);
+  const { writes = [], endpoints = [], effects = {}, operation = 'read' } = tool;
+  if (readOnlyHint === true) {
+    // A cache is an honest reason to write; a side effect is not.
+    if (writes.length > 0) yield ['writes', 'warning', 'Annotated read-only, but may write files'];
+    if (Object.values(effects).some((count) => count > 0)) {
+      yield ['effects', 'error', 'Annotated read-only, but has side effects'];
+    }
+    if (operation !== 'read') {
+      yield ['operation', 'error', `Annotated read-only, but its operation is ${operation}`];
+    }
+  } else {
+    if (destructiveHint === false && operation === 'delete') {
+      yield ['operation', 'error', 'Annotated non-destructive, but its operation is delete'];
+    }
+    if (destructiveHint === true && tool.risk === 'low') {
+      yield ['risk', 'warning', 'Annotated destructive, but low risk needs no lease'];
+    }
+  }
+  if (openWorldHint === false && endpoints.length > 0) {
+    const level = endpoints.some(isAnyHost) ? 'error' : 'warning';
+    yield ['endpoints', level, 'Annotated closed-world, but has endpoints'];
+  }
+}
+
+function hintsOf({ definition }: ToolProfile): JsonObject {
+  return objectOf(definition['annotations']);
 }

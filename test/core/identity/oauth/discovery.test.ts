@@ -1,9 +1,11 @@
 import { describe, expect, test } from 'vitest';
 
 import { referredUrl, secureUrl } from '../../../../src/core/http/secure-url.js';
-import { discoverProvider } from '../../../../src/core/identity/oauth/discovery.js';
+import {
+  discoverProvider,
+  discoverResource,
+} from '../../../../src/core/identity/oauth/discovery.js';
 import { logIn } from '../../../../src/core/identity/oauth/login.js';
-import { discoverResource } from '../../../../src/core/identity/oauth/protected-resource.js';
 import { Home } from '../../../../src/core/storage/home.js';
 import { scratch } from '../../../support/cli.js';
 import { protectedServer, serve } from '../../../support/oidc.js';
