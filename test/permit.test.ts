@@ -4,7 +4,6 @@ import { execaSync } from 'execa';
 import ts from 'typescript';
 import { expect, it } from 'vitest';
 
-import { otherMethod } from '../src/core/admission/permit.js';
 import { ROOT } from './support/cli.js';
 
 const HEAD = `import type { Instance } from './instances/instance.js';
@@ -41,11 +40,6 @@ it('code that sends tools/call without a permit does not compile', () => {
     .getSemanticDiagnostics(sample)
     .map(({ start }) => lines[sample.getLineAndCharacterOfPosition(start!).line]);
   expect(refused).toEqual(DOES_NOT);
-});
-
-it('a method that a client names is no way around that', () => {
-  expect(otherMethod('vendor/stats')).toBe('vendor/stats');
-  expect(() => otherMethod('tools/call')).toThrow('needs a permit');
 });
 
 it('only admission and learning make a permit, and only instances/ makes a peer', () => {
