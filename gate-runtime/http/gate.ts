@@ -2,7 +2,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 
 import { AcleError } from '../../src/core/errors/errors.js';
 import type { GateConnection } from '../../src/core/host/connection.js';
-import type { GateKeys } from '../../src/core/identity/trusted-keys.js';
+import type { GateKeys } from '../../src/core/identity/keys.js';
 import { inputSchemasOf } from '../../src/core/manifest/pinned.js';
 import type { McpEndpoint, Visitor } from '../../src/core/mcp/http/endpoint.js';
 import { checkSite, refusal, sendFailure } from '../../src/core/mcp/http/incoming.js';

@@ -1,6 +1,6 @@
 import type { Credentials, Trust } from '../../src/core/admission/context.js';
 import type { AcleError } from '../../src/core/errors/errors.js';
-import { type GateKeys, toJwks } from '../../src/core/identity/trusted-keys.js';
+import { type GateKeys, toJwks } from '../../src/core/identity/keys.js';
 import type { Json } from '../../src/core/json/json.js';
 import { HttpRefusal } from '../../src/core/mcp/http/incoming.js';
 

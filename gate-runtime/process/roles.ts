@@ -14,12 +14,12 @@ import type { TokenAuthority } from '../../src/core/identity/access-token.js';
 import { builtInAuthority } from '../../src/core/identity/authority.js';
 import { type KeySet, keySet } from '../../src/core/identity/jws.js';
 import {
+  type GateKeys,
   homeKey,
   type PublicKey,
   publishedKeys,
   type SigningKey,
 } from '../../src/core/identity/keys.js';
-import type { GateKeys } from '../../src/core/identity/trusted-keys.js';
 import type { Issuer } from '../../src/core/lease/lease.js';
 import type { VerifiedManifest } from '../../src/core/manifest/load.js';
 import type { Clock } from '../../src/core/platform/clock.js';

@@ -3,7 +3,7 @@ import type { Socket } from 'node:net';
 import { homedir } from 'node:os';
 import { basename, dirname, join } from 'node:path';
 
-import { orUndefined } from '../../src/core/platform/disk.js';
+import { orUndefined } from '../../src/core/errors/errors.js';
 import { follow, isWithin } from '../../src/core/platform/paths.js';
 import { entryAt, filesAt } from './paths.js';
 import { mayRunLater } from './runs-later.js';

@@ -4,8 +4,7 @@ import { Socket } from 'node:net';
 import { constants } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 
-import { AcleError, systemCode } from '../../src/core/errors/errors.js';
-import { orUndefined } from '../../src/core/platform/disk.js';
+import { AcleError, orUndefined, systemCode } from '../../src/core/errors/errors.js';
 import { TurnCache } from '../../src/core/platform/turn.js';
 
 const GRACE_MS = 1000;

@@ -5,9 +5,8 @@ import { join, resolve } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 
-import { AcleError } from '../../src/core/errors/errors.js';
+import { AcleError, orUndefined } from '../../src/core/errors/errors.js';
 import { splitEndpoint } from '../../src/core/manifest/endpoint.js';
-import { orUndefined } from '../../src/core/platform/disk.js';
 import type { Home } from '../../src/core/storage/home.js';
 import type { Written } from './call-evidence.js';
 import { SandboxFiles } from './call-files.js';

@@ -2,7 +2,7 @@ import { homedir } from 'node:os';
 import { basename, dirname, join, resolve } from 'node:path';
 import { readdirSync } from 'node:fs';
 
-import { orUndefined } from '../../src/core/platform/disk.js';
+import { orUndefined } from '../../src/core/errors/errors.js';
 import { entryAt, textAt } from './paths.js';
 
 /** What git runs, or takes programs from, in a repository's own folder. */

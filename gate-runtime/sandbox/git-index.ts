@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import { join, relative } from 'node:path';
 
-import { orUndefined } from '../../src/core/platform/disk.js';
+import { orUndefined } from '../../src/core/errors/errors.js';
 import { ancestorsOf, isWithinAny } from '../../src/core/platform/paths.js';
 import { gitPointer } from './git-files.js';
 import { bytesAt, entryAt, textAt } from './paths.js';

@@ -1,6 +1,7 @@
 import { readFileSync } from 'node:fs';
 
-import { namesIn, orUndefined } from '../../src/core/platform/disk.js';
+import { orUndefined } from '../../src/core/errors/errors.js';
+import { namesIn } from '../../src/core/platform/disk.js';
 
 export interface ResourceLimits {
   /** Of all the workload's processes together, not counting files that they map. */

@@ -2,8 +2,7 @@ import { execFile } from 'node:child_process';
 import { mkdir, mkdtemp, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 
-import { AcleError } from '../../src/core/errors/errors.js';
-import { orUndefined } from '../../src/core/platform/disk.js';
+import { AcleError, orUndefined } from '../../src/core/errors/errors.js';
 import { ancestorsOf, isWithinAny } from '../../src/core/platform/paths.js';
 import type { Home } from '../../src/core/storage/home.js';
 import { quote } from '../../src/core/text/text.js';

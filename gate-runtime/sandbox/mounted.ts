@@ -1,7 +1,6 @@
 import { closeSync, fstatSync, openSync, readFileSync, readlinkSync, statSync } from 'node:fs';
 
-import { AcleError } from '../../src/core/errors/errors.js';
-import { orUndefined } from '../../src/core/platform/disk.js';
+import { AcleError, orUndefined } from '../../src/core/errors/errors.js';
 import { quote } from '../../src/core/text/text.js';
 import { O_PATH } from './paths.js';
 

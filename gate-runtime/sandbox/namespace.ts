@@ -1,7 +1,7 @@
 import { type ChildProcess, spawn, type StdioOptions } from 'node:child_process';
 import { openSync, readdirSync, readFileSync } from 'node:fs';
 
-import { orUndefined } from '../../src/core/platform/disk.js';
+import { orUndefined } from '../../src/core/errors/errors.js';
 import { ISOLATION } from './bwrap.js';
 import { pipeOf } from './child.js';
 import { LISTEN_SCRIPT } from './listeners.js';

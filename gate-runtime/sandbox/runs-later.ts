@@ -2,7 +2,7 @@ import { readdirSync, type Stats } from 'node:fs';
 import { homedir } from 'node:os';
 import { basename, dirname, join, resolve } from 'node:path';
 
-import { orUndefined } from '../../src/core/platform/disk.js';
+import { orUndefined } from '../../src/core/errors/errors.js';
 import { ancestorsOf } from '../../src/core/platform/paths.js';
 import { projectConfigs, userConfigs } from './client-configs.js';
 import { GIT_CONTROLS, gitPointer, isGitFolder, namedByGit } from './git-files.js';

@@ -3,9 +3,8 @@ import { homedir } from 'node:os';
 import { basename, dirname, extname, join, relative } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 
-import { AcleError, messageOf } from '../../src/core/errors/errors.js';
+import { AcleError, messageOf, orUndefined } from '../../src/core/errors/errors.js';
 import { randomId } from '../../src/core/json/digest.js';
-import { orUndefined } from '../../src/core/platform/disk.js';
 import { Mutex } from '../../src/core/platform/mutex.js';
 import { ancestorsOf, isWithin } from '../../src/core/platform/paths.js';
 import type { Home } from '../../src/core/storage/home.js';

@@ -1,6 +1,6 @@
 import { constants, readlinkSync } from 'node:fs';
 import { writeFile } from 'node:fs/promises';
-import { orUndefined } from '../../src/core/platform/disk.js';
+import { orUndefined } from '../../src/core/errors/errors.js';
 
 /** Calls `reached` once all that the server has done so far is reported. False if it never is. */
 export type TraceMark = (reached: () => void) => Promise<boolean>;

@@ -1,7 +1,7 @@
 import { type FSWatcher, readdirSync, watch } from 'node:fs';
 import { join } from 'node:path';
 
-import { orUndefined } from '../../src/core/platform/disk.js';
+import { orUndefined } from '../../src/core/errors/errors.js';
 import { isWithin } from '../../src/core/platform/paths.js';
 
 /** The user's editors draw on the same limited number of inotify watches. */

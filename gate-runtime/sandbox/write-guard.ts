@@ -3,9 +3,8 @@ import { homedir } from 'node:os';
 import { basename, dirname, join, resolve } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 
-import { AcleError, asAcleError, messageOf } from '../../src/core/errors/errors.js';
+import { AcleError, asAcleError, messageOf, orUndefined } from '../../src/core/errors/errors.js';
 import type { Log } from '../../src/core/errors/log.js';
-import { orUndefined } from '../../src/core/platform/disk.js';
 import { ancestorsOf, follow, isWithinAny } from '../../src/core/platform/paths.js';
 import { printable, quote } from '../../src/core/text/text.js';
 import { CallEvidence, type Written } from './call-evidence.js';

@@ -4,7 +4,7 @@ import { type Front, HostConversation, openFront } from '../core/host/conversati
 import { serveStdio } from '../core/mcp/stdio.js';
 import { Home } from '../core/storage/home.js';
 import { AcleCommand } from '../ui/command.js';
-import { gateFlags } from '../ui/flags/gate.js';
+import { gateFlags, serverFlag } from '../ui/flags/gate.js';
 import { gateUrlFlag, hostFlags } from '../ui/flags/host.js';
 import { reachGate } from '../ui/flags/reach-gate.js';
 import { print, say, terminalLog } from '../ui/output.js';
@@ -31,11 +31,7 @@ export default class Connect extends AcleCommand {
         'Serve HTTP here. Clients send the token of "acle token --gate URL", or the value of ACLE_CONNECT_TOKEN.',
       helpValue: 'HOST:PORT',
     }),
-    server: Flags.string({
-      description: "Which of the configuration's servers.",
-      helpValue: 'NAME',
-      dependsOn: ['config'],
-    }),
+    server: serverFlag,
     ...hostFlags,
     ...gateFlags,
   };

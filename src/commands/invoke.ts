@@ -16,7 +16,7 @@ import { type Answer, errorText } from '../core/mcp/message.js';
 import type { ReceiptClaims } from '../core/receipt/receipt.js';
 import { readCallArguments } from '../ui/call-arguments.js';
 import { AcleCommand } from '../ui/command.js';
-import { gateFlags } from '../ui/flags/gate.js';
+import { gateFlags, serverFlag } from '../ui/flags/gate.js';
 import { gateUrlFlag, hostFlags } from '../ui/flags/host.js';
 import { type Reached, reachGate } from '../ui/flags/reach-gate.js';
 import { readLeaseFile } from '../ui/lease-file.js';
@@ -46,11 +46,7 @@ export default class Invoke extends AcleCommand {
       helpValue: 'F',
       dependsOn: ['gate'],
     }),
-    server: Flags.string({
-      description: "Which of the configuration's servers.",
-      helpValue: 'NAME',
-      dependsOn: ['config'],
-    }),
+    server: serverFlag,
     verbose: Flags.boolean({ description: 'Show what a launched server prints.' }),
     ...hostFlags,
     ...gateFlags,

@@ -12,8 +12,8 @@ import {
 } from '../core/manifest/permissions.js';
 import type { Hit } from '../core/registry/search.js';
 import { describeSigner } from '../core/signing/signer.js';
-import { printable, quote } from '../core/text/text.js';
-import { paint } from './output.js';
+import { listEffects, printable, quote } from '../core/text/text.js';
+import { paint, type Style } from './output.js';
 
 /*
  * Each view writes straight to a stream, since `print` would escape its colours. A stranger's text
@@ -21,7 +21,6 @@ import { paint } from './output.js';
  */
 
 type Stream = NodeJS.WriteStream;
-type Style = Parameters<typeof paint>[0];
 
 export const ANY_HOST: Style = ['bold', 'inverse', 'red'];
 
@@ -70,9 +69,13 @@ export function showPermissions(manifest: Manifest, stream: Stream = process.std
   }
   writeLine(stream, 0, 'Tools:', 'bold');
   for (const [name, tool] of Object.entries(manifest.tools)) {
-    const effects = Object.entries(tool.effects ?? {}).map(([kind, count]) => `${count} × ${kind}`);
     const data = (tool.data ?? []).map((kind) => `${kind} data`);
-    const facts = [`${tool.risk} risk`, tool.operation ?? [], data, effects].flat();
+    const facts = [
+      `${tool.risk} risk`,
+      tool.operation ?? [],
+      data,
+      listEffects(tool.effects),
+    ].flat();
     writeLine(stream, 2, `${name} (${facts.join(', ')})`);
     list(name, 4);
   }
@@ -102,37 +105,20 @@ export function showFindings(
 }
 
 export function showHit(hit: Hit): void {
-  const { stdout } = process;
-  const {
-    name,
-    version,
-    description,
-    status,
-    signer,
-    risk,
-    endpoints = [],
-    moreEndpoints,
-    lint,
-  } = hit;
-  writeLine(stdout, 0, `${name}@${version}${status === 'active' ? '' : ` (${status})`}`, 'bold');
-  if (description !== name) writeLine(stdout, 2, JSON.stringify(description));
+  const { name, version, description, status, signer, risk, endpoints = [], lint } = hit;
+  const detail = (text: string, style?: Style): void => writeLine(process.stdout, 2, text, style);
+  const title = `${name}@${version}${status === 'active' ? '' : ` (${status})`}`;
+  writeLine(process.stdout, 0, title, 'bold');
+  if (description !== name) detail(JSON.stringify(description));
   if (signer && risk && lint) {
-    const listed = [
-      ...endpoints.map(describeEndpoint),
-      ...(moreEndpoints ? [`and ${moreEndpoints} more`] : []),
-    ];
-    writeLine(stdout, 2, `signer     ${describeSigner(signer)}`);
-    writeLine(stdout, 2, `risk       ${risk}`);
-    writeLine(
-      stdout,
-      2,
-      `endpoints  ${listed.join(', ') || 'none'}`,
-      endpoints.some(isAnyHost) ? ANY_HOST : undefined,
-    );
-    writeLine(stdout, 2, `lint       errors: ${lint.errors}, warnings: ${lint.warnings}`);
+    const more = hit.moreEndpoints ? [`and ${hit.moreEndpoints} more`] : [];
+    const listed = [...endpoints.map(describeEndpoint), ...more].join(', ') || 'none';
+    detail(`signer     ${describeSigner(signer)}`);
+    detail(`risk       ${risk}`);
+    detail(`endpoints  ${listed}`, endpoints.some(isAnyHost) ? ANY_HOST : undefined);
+    detail(`lint       errors: ${lint.errors}, warnings: ${lint.warnings}`);
   } else {
-    writeLine(stdout, 2, 'no signed manifest');
+    detail('no signed manifest');
   }
-  for (const other of hit.looksLike)
-    writeLine(stdout, 2, `warning: the name looks like ${other}`, 'yellow');
+  for (const other of hit.looksLike) detail(`warning: the name looks like ${other}`, 'yellow');
 }

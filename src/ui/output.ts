@@ -5,7 +5,7 @@ import type { Log } from '../core/errors/log.js';
 import { type JsonObject, stringifyJson } from '../core/json/json.js';
 import { printable, printableLines } from '../core/text/text.js';
 
-type Style = Parameters<typeof styleText>[0];
+export type Style = Parameters<typeof styleText>[0];
 
 /** Makes text safe for a terminal, then colours it if the stream is one and NO_COLOR is unset. */
 export function paint(style: Style, text: string, stream: NodeJS.WriteStream): string {

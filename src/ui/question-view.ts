@@ -1,7 +1,7 @@
 import type { Waiting } from '../../gate-runtime/process/admin/client.js';
 import type { Confirmation } from '../core/host/host.js';
 import { stringifyJson } from '../core/json/json.js';
-import { printable } from '../core/text/text.js';
+import { listEffects, printable } from '../core/text/text.js';
 
 /**
  * What a person must see to approve a call. Nothing in it can act on a terminal, and nothing is
@@ -9,11 +9,10 @@ import { printable } from '../core/text/text.js';
  */
 export function questionRows(question: Confirmation): [string, string][] {
   const { tool, endpoints, effects, rule } = question;
-  const counted = Object.entries(effects).map(([name, count]) => `${count} × ${name}`);
   return [
     ['tool', printable(tool)],
     ['endpoints', printable(endpoints.join(', ')) || 'none'],
-    ['effects', printable(counted.join(', ')) || 'none declared'],
+    ['effects', printable(listEffects(effects).join(', ')) || 'none declared'],
     ['rule', printable(rule)],
     ['arguments', stringifyJson(question.arguments, 2).split('\n').map(printable).join('\n')],
   ];

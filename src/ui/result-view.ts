@@ -1,5 +1,6 @@
 import { isArray, type Json, type JsonObject, objectOf, stringifyJson } from '../core/json/json.js';
 import type { ReceiptClaims } from '../core/receipt/receipt.js';
+import { listEffects } from '../core/text/text.js';
 
 /** A tool's result for a person or a pipe: its text, or else its structured content. */
 export function resultText({ content, structuredContent }: JsonObject): string {
@@ -25,7 +26,6 @@ export function receiptRows(receipt: ReceiptClaims): [string, string][] {
   const overlap = egress?.exact === false ? ' (other calls ran at the same time)' : '';
   const attempts =
     egress?.attempts.map(({ endpoint, verdict }) => `${endpoint} (${verdict})`) ?? [];
-  const effects = Object.entries(receipt.effects).map(([name, count]) => `${count} × ${name}`);
   const sharing = receipt.ownFiles
     ? 'only among tools with the same paths'
     : "every tool could reach every tool's files";
@@ -42,7 +42,7 @@ export function receiptRows(receipt: ReceiptClaims): [string, string][] {
     ['isolation', isolation === 'shared' ? `shared: ${sharing}` : isolation],
     ['contacted', egress ? (egress.contacted.join(', ') || 'nothing') + overlap : 'unknown'],
     ['attempts', attempts.join(', ')],
-    ['effects', effects.join(', ')],
+    ['effects', listEffects(receipt.effects).join(', ')],
     ...observedRows(receipt),
     ['findings', [...new Set(receipt.findings.map(({ rule }) => rule))].join(', ')],
     ['relaxed', receipt.relaxed.join(', ')],
@@ -60,11 +60,10 @@ function evidenceOf({ evidence, simulatedTpm }: ReceiptClaims): string {
 
 function observedRows({ requests, files }: ReceiptClaims): [string, string][] {
   const { sent = [], effects = {}, secrets = [], refused = [] } = requests ?? {};
-  const counted = Object.entries(effects).map(([name, count]) => `${count} × ${name}`);
   const cut = files?.complete === false ? ' (the record is incomplete)' : '';
   return [
     ['requests', sent.map((it) => `${it.count} × ${it.match} of ${it.endpoint}`).join(', ')],
-    ['observed', counted.join(', ')],
+    ['observed', listEffects(effects).join(', ')],
     ['secrets', secrets.join(', ')],
     ['breaches', refused.map((it) => `${it.endpoint}: ${it.reason} (${it.verdict})`).join('; ')],
     ['read', files ? (files.read.join(', ') || 'nothing') + cut : ''],

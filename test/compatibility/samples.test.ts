@@ -15,9 +15,9 @@ import { idOf, manifestPathOf, policyPathOf } from '../../src/authoring/wrap/sto
 import { awaitingApproval, Enrolments } from '../../src/core/attestation/tpm/enrolment-file.js';
 import { Exposure } from '../../src/core/host/exposure.js';
 import { keySet } from '../../src/core/identity/jws.js';
-import { homeKey, publishedKeys } from '../../src/core/identity/keys.js';
+import { homeKey, publishedKeys, toJwks } from '../../src/core/identity/keys.js';
 import { readLogin } from '../../src/core/identity/oauth/login-file.js';
-import { keysForRole, listPins, toJwks } from '../../src/core/identity/trusted-keys.js';
+import { keysForRole, listPins } from '../../src/core/identity/trusted-keys.js';
 import { LEASE } from '../../src/core/lease/lease.js';
 import { loadManifest } from '../../src/core/manifest/load.js';
 import { accepted, pulled, revocations, standings } from '../../src/core/manifest/reference.js';

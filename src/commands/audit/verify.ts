@@ -2,11 +2,10 @@ import { Flags } from '@oclif/core';
 
 import { verifyAudit } from '../../../gate-runtime/audit/verify.js';
 import { readWitnesses } from '../../../gate-runtime/audit/witnesses.js';
-import { parseUserJson, readUserText } from '../../core/config/user-file.js';
 import { AcleError } from '../../core/errors/errors.js';
 import { type KeySet, keySet } from '../../core/identity/jws.js';
 import { homeKey, publishedKeys } from '../../core/identity/keys.js';
-import { keysForRole } from '../../core/identity/trusted-keys.js';
+import { readGateKeys } from '../../core/identity/trusted-keys.js';
 import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
 import { auditFlags, chosenFolder } from '../../ui/flags/audit.js';
@@ -75,12 +74,9 @@ export default class Verify extends AcleCommand {
 
 async function gateKeys(paths: readonly string[] = []): Promise<KeySet> {
   if (paths.length === 0) return keySet(...(await publishedKeys(await Home.open(), 'gate')));
-  const sets: KeySet[] = [];
-  for (const path of paths) {
-    const jwks = await parseUserJson(await readUserText(path, 'key set'), path);
-    sets.push(keySet(...(await keysForRole(jwks, 'gate', path))));
-  }
-  return { get: (id) => sets.map((set) => set.get(id)).find(Boolean) };
+  const keys = [];
+  for (const path of paths) keys.push(...(await readGateKeys(path)));
+  return keySet(...keys);
 }
 
 function some(lines: readonly string[]): readonly string[] {

@@ -5,10 +5,9 @@ import { parseListenAddress } from '../../core/http/listen.js';
 import { Home } from '../../core/storage/home.js';
 import { issuerService } from '../../services/issuer/service.js';
 import { loadServiceRules } from '../../services/signed-api/rules.js';
-import { listenFor } from '../../services/signed-api/server.js';
 import { AcleCommand } from '../../ui/command.js';
 import { oauthFlags, oauthFrom, readOauthSettings } from '../../ui/flags/oauth.js';
-import { serveUntilStopped, serviceFlags, tlsFrom } from '../../ui/flags/service.js';
+import { serveUntilStopped, serviceFlags } from '../../ui/flags/service.js';
 import { print, terminalLog as log } from '../../ui/output.js';
 
 export default class Serve extends AcleCommand {
@@ -49,8 +48,7 @@ export default class Serve extends AcleCommand {
     const rules = await loadServiceRules(home, flags, log);
     const setup = { home, gate: flags.gate, oauth: { issuer, ...checks }, clock: Date.now, log };
     const service = await issuerService({ ...rules, ...setup });
-    const listener = await listenFor(service, address, tlsFrom(flags));
-    const { url } = listener;
-    await serveUntilStopped(listener, rules.policy, () => this.report({ url }, () => print(url)));
+    const ready = (url: string): void => this.report({ url }, () => print(url));
+    await serveUntilStopped(service, rules.policy, address, flags, ready);
   }
 }

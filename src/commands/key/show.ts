@@ -8,8 +8,8 @@ import {
   publishedKeys,
   type Role,
   ROLES,
+  toJwks,
 } from '../../core/identity/keys.js';
-import { toJwks } from '../../core/identity/trusted-keys.js';
 import { type JsonObject, stringifyJson } from '../../core/json/json.js';
 import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';

@@ -4,7 +4,7 @@ import { describePolicy } from '../../core/attestation/appraisal.js';
 import { stringifyJson } from '../../core/json/json.js';
 import type { LeaseClaims } from '../../core/lease/lease.js';
 import { MANY_CALLS } from '../../core/policy/boundary.js';
-import { printable } from '../../core/text/text.js';
+import { listEffects, printable } from '../../core/text/text.js';
 import { AcleCommand } from '../../ui/command.js';
 import { readLeaseFile } from '../../ui/lease-file.js';
 import { formatRows, print, say } from '../../ui/output.js';
@@ -45,12 +45,7 @@ function rowsOf(claims: LeaseClaims, secondsLeft: number): [string, string][] {
       lines(boundary.bounds.map(({ pointer, bound }) => `${pointer} ${stringifyJson(bound)}`)),
     ],
     ['endpoints', boundary.downstream.join(', ') || "none but the server's own"],
-    [
-      'effects',
-      Object.entries(boundary.effects)
-        .map(([name, count]) => `${count} × ${name}`)
-        .join(', '),
-    ],
+    ['effects', listEffects(boundary.effects).join(', ')],
     [
       'budgets',
       lines(boundary.charges.map(({ amount, limit, rule }) => `${amount} of ${limit}: ${rule}`)),

@@ -17,7 +17,7 @@ import { Home } from '../../core/storage/home.js';
 import { createFile, replaceFile } from '../../core/storage/write-file.js';
 import { quote } from '../../core/text/text.js';
 import { AcleCommand } from '../../ui/command.js';
-import { loadedFiles, settingsIn, targetFlags } from '../../ui/flags/gate.js';
+import { loadedFiles, serverFlag, settingsIn, targetFlags } from '../../ui/flags/gate.js';
 import { say, terminalLog, warn, withProgress } from '../../ui/output.js';
 
 type Server = NonNullable<Manifest['server']>;
@@ -76,11 +76,7 @@ export default class Init extends AcleCommand {
       description: 'Take the server from this file. Flags override it.',
       helpValue: 'acle.yaml',
     }),
-    server: Flags.string({
-      description: "Which of the configuration's servers.",
-      helpValue: 'NAME',
-      dependsOn: ['config'],
-    }),
+    server: serverFlag,
     ...targetFlags,
   };
 

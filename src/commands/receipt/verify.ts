@@ -2,11 +2,11 @@ import { buffer } from 'node:stream/consumers';
 
 import { Args, Flags } from '@oclif/core';
 
-import { decodeText, parseUserJson, readUserText } from '../../core/config/user-file.js';
+import { decodeText, readUserText } from '../../core/config/user-file.js';
 import { AcleError, asAcleError } from '../../core/errors/errors.js';
 import { type KeySet, keySet } from '../../core/identity/jws.js';
 import { type PublicKey, publishedKeys } from '../../core/identity/keys.js';
-import { keysForRole, trustedKeys } from '../../core/identity/trusted-keys.js';
+import { readGateKeys, trustedKeys } from '../../core/identity/trusted-keys.js';
 import { errorText } from '../../core/mcp/message.js';
 import { type Hop, RECEIPT, verifyNested } from '../../core/receipt/receipt.js';
 import {
@@ -53,7 +53,9 @@ export default class Verify extends AcleCommand {
     const saved = await readSavedReceipt(text, source);
     try {
       const home = flags.key === undefined ? await Home.open() : undefined;
-      const keys = home ? await homeKeys(home, saved.jws) : await keysIn(flags.key ?? '');
+      const keys = home
+        ? await homeKeys(home, saved.jws)
+        : keySet(...(await readGateKeys(flags.key ?? '')));
       const receipt = verifySavedReceipt(saved, keys);
       checkMessage(saved);
       const upstream = await verifyNested(receipt, async (url) => (home ? pinned(home, url) : []));
@@ -82,11 +84,6 @@ function checkMessage({ answer, ending }: SavedReceipt): void {
   if (answer === undefined || ending?.message === undefined) return;
   const text = answer.error ? errorText(answer.error) : resultText(answer.result);
   if (ending.message !== text) throw isForAnother('message');
-}
-
-async function keysIn(path: string): Promise<KeySet> {
-  const jwks = await parseUserJson(await readUserText(path, 'key set'), path);
-  return keySet(...(await keysForRole(jwks, 'gate', path)));
 }
 
 async function homeKeys(home: Home, jws: string): Promise<KeySet> {

@@ -1,4 +1,3 @@
-import { once } from 'node:events';
 import { join } from 'node:path';
 
 import { Flags } from '@oclif/core';
@@ -11,6 +10,7 @@ import { serveRegistry } from '../../services/registry/server.js';
 import { AcleCommand } from '../../ui/command.js';
 import { trustedRootFlag, trustedRootFrom } from '../../ui/flags/signer.js';
 import { print, terminalLog } from '../../ui/output.js';
+import { stopSignal } from '../../ui/signals.js';
 
 export default class Serve extends AcleCommand {
   static override summary = 'Host a registry of signed manifests.';
@@ -51,7 +51,7 @@ export default class Serve extends AcleCommand {
     );
     try {
       const registry = await serveRegistry(store, rules, address, terminalLog);
-      const stopped = Promise.race([once(process, 'SIGINT'), once(process, 'SIGTERM')]);
+      const stopped = stopSignal();
       this.report({ url: registry.url }, () => print(registry.url));
       await stopped;
       registry.close();

@@ -4,10 +4,9 @@ import { readCertificates } from '../../core/attestation/tpm/certificate.js';
 import { parseListenAddress } from '../../core/http/listen.js';
 import { Home } from '../../core/storage/home.js';
 import { loadServiceRules } from '../../services/signed-api/rules.js';
-import { listenFor } from '../../services/signed-api/server.js';
 import { verifierService } from '../../services/verifier/service.js';
 import { AcleCommand } from '../../ui/command.js';
-import { serveUntilStopped, serviceFlags, tlsFrom } from '../../ui/flags/service.js';
+import { serveUntilStopped, serviceFlags } from '../../ui/flags/service.js';
 import { print, terminalLog as log } from '../../ui/output.js';
 
 export default class Serve extends AcleCommand {
@@ -34,8 +33,7 @@ export default class Serve extends AcleCommand {
     const makers = file === undefined ? [] : await readCertificates(file, 'list of TPM makers');
     const rules = await loadServiceRules(home, flags, log);
     const service = await verifierService({ ...rules, home, makers, clock: Date.now, log });
-    const listener = await listenFor(service, address, tlsFrom(flags));
-    const { url } = listener;
-    await serveUntilStopped(listener, rules.policy, () => this.report({ url }, () => print(url)));
+    const ready = (url: string): void => this.report({ url }, () => print(url));
+    await serveUntilStopped(service, rules.policy, address, flags, ready);
   }
 }

@@ -16,11 +16,6 @@ export interface Fault {
   readonly message: string;
 }
 
-/** The fault most worth telling about in a value that doesn't have the shape. */
-function firstFault<T extends TSchema>(shape: Shape<T>, value: unknown): Fault {
-  return describe(shape.faults(value));
-}
-
 /** `place` is `FILE:LINE:COLUMN`, which each kind of file finds in its own way. */
 export function faultError(code: ErrorCode, place: string, { pointer, message }: Fault): AcleError {
   const path = pointer === '' ? '' : ` at ${printable(pointer.slice(0, 200))}:`;
@@ -35,7 +30,7 @@ export async function requireShape<T extends TSchema>(
   locate: (pointer: string) => string | Promise<string>,
 ): Promise<Static<T>> {
   if (shape.matches(value)) return value;
-  const fault = firstFault(shape, value);
+  const fault = describe(shape.faults(value));
   throw faultError(code, await locate(fault.pointer), fault);
 }
 
@@ -55,6 +50,7 @@ export async function jsonLocator(text: string): Promise<(pointer: string) => st
   };
 }
 
+/** The fault most worth telling about. */
 function describe(errors: readonly ValueError[]): Fault {
   // A misspelt key is also a missing one, and the misspelling is the cause.
   const error =

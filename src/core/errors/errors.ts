@@ -120,3 +120,12 @@ export function asAcleError(error: unknown): AcleError {
 export function cancellation(): AcleError {
   return new AcleError('cancelled', 'The caller cancelled the request.');
 }
+
+/** What `read` gives, or nothing if it throws. */
+export function orUndefined<T>(read: () => T): T | undefined {
+  try {
+    return read();
+  } catch {
+    return undefined;
+  }
+}

@@ -80,7 +80,7 @@ export class HostCalls {
     return call && this.#send(call, request, sender);
   }
 
-  /** A request about a task that a call of this client made. */
+  /** Sends a request about a task that a call of this client made, under that call's lease. */
   async askOfTask(request: Request, link: GateLink, exchange: Exchange): Promise<Answer> {
     const call = this.#tasks.get(taskKey(link, request.params?.['taskId']));
     if (call === undefined) throw noSuchTask(request);

@@ -102,7 +102,7 @@ export class HostConversation implements Conversation<unknown> {
     try {
       if (method === 'tools/call') return await this.#call(request, exchange, within);
       if (!ABOUT_A_TASK.includes(method)) return await this.#forward(request, exchange);
-      return await this.front.host.askOfTask(request, { link: this.#link, exchange });
+      return await this.front.host.calls.askOfTask(request, this.#link, exchange);
     } catch (error) {
       if (error instanceof InputRequired) return { result: error.result };
       if (!(error instanceof AcleError) || error.code === 'cancelled') throw error;
@@ -183,7 +183,7 @@ export class HostConversation implements Conversation<unknown> {
       if (method === APPROVAL_PENDING) {
         this.front.log.info('A call waits for approval. Run "acle approve" to see it.');
       } else if (method.startsWith('notifications/tasks')) {
-        send({ ...message, params: this.front.host.taskNotified(params, this.#link) });
+        send({ ...message, params: this.front.host.calls.taskNotified(params, this.#link) });
       } else {
         send(message);
       }

@@ -7,7 +7,7 @@ import { type Exchange, PendingRequests } from '../mcp/conversation.js';
 import { DEFAULT_LIMITS } from '../mcp/limits.js';
 import type { Response } from '../mcp/message.js';
 import { roundKey } from '../mcp/spanning.js';
-import { printable } from '../text/text.js';
+import { listEffects, printable } from '../text/text.js';
 import type { Confirmation } from './host.js';
 
 const WAIT_MS = DEFAULT_LIMITS.approvalSeconds * 1000;
@@ -77,12 +77,11 @@ export class ApprovalRounds {
 }
 
 function formFor({ tool, arguments: args, endpoints, effects, rule }: Confirmation): JsonObject {
-  const counted = Object.entries(effects).map(([name, count]) => `${count} × ${name}`);
   const lines = [
     `acle: approve one call of ${tool}?`,
     `Arguments: ${stringifyJson(args)}`,
     `Endpoints: ${endpoints.join(', ') || 'none'}`,
-    `Effects: ${counted.join(', ') || 'none declared'}`,
+    `Effects: ${listEffects(effects).join(', ') || 'none declared'}`,
     `Rule: ${rule}`,
   ];
   const approve = { type: 'boolean', title: 'Approve this call', default: false };

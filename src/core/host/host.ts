@@ -1,5 +1,10 @@
 import { AcleError, type ErrorCode } from '../errors/errors.js';
-import { parseAuthorization, type Principal, type TokenSource } from '../identity/access-token.js';
+import {
+  claimedPrincipal,
+  parseAuthorization,
+  type Principal,
+  type TokenSource,
+} from '../identity/access-token.js';
 import type { KeySet } from '../identity/jws.js';
 import type { SigningKey } from '../identity/keys.js';
 import { makeProof } from '../identity/proof.js';
@@ -10,14 +15,13 @@ import { LEASE_METHOD, META_LEASE, metaText, ownRequest } from '../mcp/acle-meta
 import type { Outlet } from '../mcp/conversation.js';
 import type { ClientCredentials } from '../mcp/http/client.js';
 import type { InputSchemas } from '../mcp/http/headers.js';
-import { type Answer, failureIn, INVALID_PARAMS, type Request, RpcError } from '../mcp/message.js';
+import { failureIn, INVALID_PARAMS, type Request, RpcError } from '../mcp/message.js';
 import { paramsFor, statelessProfile, withMeta } from '../mcp/revision.js';
 import type { Clock } from '../platform/clock.js';
 import type { Boundary } from '../policy/boundary.js';
 import { checkBoundary } from '../policy/bounds.js';
 import { compileBoundary } from '../policy/compile.js';
 import { type CheckedAnswer, HostCalls, type Sender } from './calls.js';
-import { claimedPrincipal } from './claimed-principal.js';
 import type { GateConnection, GateLink } from './connection.js';
 import { Exposure } from './exposure.js';
 import { hopBoundary } from './hop.js';
@@ -68,7 +72,7 @@ export interface HostParts {
 export class Host {
   #terms: HostTerms;
   readonly #leases: ReusableLeases;
-  readonly #calls: HostCalls;
+  readonly calls: HostCalls;
   /** Made by the first call of a tool that has data classes. */
   #exposure: Exposure | undefined;
   /** The tools for which the provider has asked more than Host policy foresaw. */
@@ -78,7 +82,7 @@ export class Host {
   constructor(private readonly parts: HostParts) {
     this.#terms = parts.terms;
     this.#leases = new ReusableLeases(parts.clock);
-    this.#calls = new HostCalls(parts.gateKeys);
+    this.calls = new HostCalls(parts.gateKeys);
   }
 
   get terms(): HostTerms {
@@ -119,7 +123,7 @@ export class Host {
    */
   async call(request: Request, caller: Caller): Promise<CheckedAnswer> {
     const { params = {} } = request;
-    const resumed = this.#calls.resume(request, caller);
+    const resumed = this.calls.resume(request, caller);
     if (resumed) return resumed;
     if (params['requestState'] !== undefined) {
       const why = 'No call of this tool with these arguments has that requestState.';
@@ -158,16 +162,6 @@ export class Host {
     return this.#send(request, await this.#boundary(request.params ?? {}), lease, caller);
   }
 
-  /** Sends `tasks/get`, `tasks/result`, `tasks/update` or `tasks/cancel` under the task's lease. */
-  askOfTask(request: Request, { link, exchange }: Sender): Promise<Answer> {
-    return this.#calls.askOfTask(request, link, exchange);
-  }
-
-  /** The state in a task's notification, with a result only if its receipt is valid. */
-  taskNotified(state: JsonObject, link: GateLink): JsonObject {
-    return this.#calls.taskNotified(state, link);
-  }
-
   close(): Promise<void> {
     return this.parts.connection.close();
   }
@@ -194,7 +188,7 @@ export class Host {
     if (own(manifest.tools, boundary.tool)?.data) {
       (this.#exposure ??= new Exposure()).note(this.#terms, boundary);
     }
-    return this.#calls.begin({ ...facts, manifest: digest }, request, caller);
+    return this.calls.begin({ ...facts, manifest: digest }, request, caller);
   }
 
   /** Asks in the same session or with the same profile as the call, so one instance gets both. */

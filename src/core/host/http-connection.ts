@@ -4,7 +4,7 @@ import { AcleError } from '../errors/errors.js';
 import { HttpClient, type HttpResponse } from '../http/client.js';
 import { isThisMachine } from '../http/listen.js';
 import { type Json, type JsonObject, objectOf } from '../json/json.js';
-import { parseJson } from '../json/parse-json.js';
+import { tryParseJson } from '../json/parse-json.js';
 import { LEASE_METHOD, ownRequest } from '../mcp/acle-meta.js';
 import type { Exchange, Outlet } from '../mcp/conversation.js';
 import { StreamableClient } from '../mcp/http/client.js';
@@ -58,12 +58,8 @@ export class HttpConnection implements GateConnection {
           ? new AcleError(error.code, error.message.replace(shownUrl(url), shownUrl(gate)))
           : error;
       });
-    let document: Json;
-    try {
-      document = parseJson(body.toString());
-    } catch {
-      throw notAGate(gate, status);
-    }
+    const document = tryParseJson(body);
+    if (document === undefined) throw notAGate(gate, status);
     if (status === 200) return document;
     const { message } = objectOf(objectOf(document)['error']);
     throw notAGate(gate, status, typeof message === 'string' ? message : undefined);

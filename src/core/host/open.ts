@@ -1,11 +1,10 @@
 import type { Log } from '../errors/log.js';
-import { fixedToken, type TokenSource } from '../identity/access-token.js';
+import { claimedPrincipal, fixedToken, type TokenSource } from '../identity/access-token.js';
 import { DEFAULT_SUBJECT, type Grant, mintedTokens } from '../identity/authority.js';
 import { homeKey } from '../identity/keys.js';
 import { storedLogin } from '../identity/oauth/stored-login.js';
 import type { VerifiedManifest } from '../manifest/load.js';
 import type { Home } from '../storage/home.js';
-import { claimedPrincipal } from './claimed-principal.js';
 import type { GateConnection } from './connection.js';
 import { Host } from './host.js';
 import { fetchManifest, fetchReceiptKeys, type HostTerms, loadTerms } from './terms.js';

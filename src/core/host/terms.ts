@@ -4,7 +4,7 @@ import type { Principal } from '../identity/access-token.js';
 import { type KeySet, keySet } from '../identity/jws.js';
 import { homeKey } from '../identity/keys.js';
 import { keysForRole, pinKeys, trustedKeys } from '../identity/trusted-keys.js';
-import { isArray, objectOf } from '../json/json.js';
+import { objectOf, stringsOf } from '../json/json.js';
 import { admitManifest, type VerifiedManifest } from '../manifest/load.js';
 import { loadPolicy, type Policy } from '../policy/load.js';
 import type { Home } from '../storage/home.js';
@@ -48,15 +48,8 @@ export async function fetchManifest(
   const { url } = gate;
   const { manifest, bundle, caveats } = objectOf(await gate.document('manifest'));
   if (typeof manifest !== 'string' || typeof bundle !== 'string') throw notAGate(url, 200);
-  return {
-    signed: await admitManifest(
-      Buffer.from(manifest, 'base64'),
-      bundle,
-      `${url.href}/manifest`,
-      home,
-    ),
-    caveats: (isArray(caveats) ? caveats : []).filter((caveat) => typeof caveat === 'string'),
-  };
+  const found = { bytes: Buffer.from(manifest, 'base64'), bundle, source: `${url.href}/manifest` };
+  return { signed: await admitManifest(found, home), caveats: stringsOf(caveats) };
 }
 
 /**

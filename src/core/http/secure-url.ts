@@ -1,9 +1,6 @@
 import { AcleError, type ErrorCode } from '../errors/errors.js';
 import { quote } from '../text/text.js';
-
-function isLoopback({ hostname }: URL): boolean {
-  return /^(localhost|127\.\d+\.\d+\.\d+|\[::1\])$/.test(hostname);
-}
+import { isLoopbackHost } from './listen.js';
 
 /** A URL that tokens and secrets may go to: https, or plain http on loopback. */
 export function secureUrl(text: string, what: string, code: ErrorCode = 'usage'): URL {
@@ -11,7 +8,8 @@ export function secureUrl(text: string, what: string, code: ErrorCode = 'usage')
   if (url?.username || url?.password) {
     throw new AcleError(code, `${what} holds a user name or password. Leave them out.`);
   }
-  if (url?.protocol === 'https:' || (url?.protocol === 'http:' && isLoopback(url))) return url;
+  if (url?.protocol === 'https:' || (url?.protocol === 'http:' && isLoopbackHost(url.hostname)))
+    return url;
   const advice = 'It must start with https://, or with http:// on loopback only.';
   throw new AcleError(code, `${what} is ${quote(text)}. ${advice}`);
 }
@@ -20,7 +18,7 @@ export function secureUrl(text: string, what: string, code: ErrorCode = 'usage')
 export function referredUrl(text: string, what: string, source: URL): URL {
   const subject = `The ${what} that ${source.origin} names`;
   const url = secureUrl(text, subject, 'protocol_mismatch');
-  if (isLoopback(url) && !isLoopback(source)) {
+  if (isLoopbackHost(url.hostname) && !isLoopbackHost(source.hostname)) {
     const cause = `${subject} is on loopback: ${quote(text)}.`;
     throw new AcleError('protocol_mismatch', `${cause} Its operator must publish a public URL.`);
   }

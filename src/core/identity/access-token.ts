@@ -1,4 +1,12 @@
-import { type JsonObject, objectOf, own, pointerSegments } from '../json/json.js';
+import {
+  type JsonObject,
+  objectOf,
+  own,
+  pointerSegments,
+  stringsOf,
+  textOf,
+} from '../json/json.js';
+import { tryParseJson } from '../json/parse-json.js';
 import type { Clock } from '../platform/clock.js';
 
 /** Who is calling, as a verified access token states it. */
@@ -96,4 +104,23 @@ export function parseAuthorization(header: string | undefined): AccessToken | un
 export function bearerToken(header: string | undefined): string | undefined {
   const token = parseAuthorization(header);
   return token?.scheme === 'Bearer' ? token.value : undefined;
+}
+
+/**
+ * Whom a Host's own token says it is, for the conditions of Host policy. Nothing is verified, and
+ * nothing needs to be: that policy binds only this Host, and the gate reads the token for itself.
+ */
+export function claimedPrincipal(token: string): Principal {
+  const claims = objectOf(tryParseJson(Buffer.from(token.split('.')[1] ?? '', 'base64url')));
+  const { scope, scp, groups, tenant, tid } = claims;
+  const [issuer = '', subject = ''] = [textOf(claims, 'iss'), textOf(claims, 'sub')];
+  return {
+    id: principalId(issuer, subject),
+    issuer,
+    subject,
+    scopes: stringsOf([scope ?? scp].flat()).flatMap((words) => words.split(' ')),
+    groups: stringsOf([groups].flat()),
+    groupsUnknown: leavesOutGroups(claims) || undefined,
+    tenant: stringsOf([tenant ?? tid])[0],
+  };
 }

@@ -13,6 +13,7 @@ import { type Static, Type } from '@sinclair/typebox';
 
 import { reasonOf } from '../config/user-file.js';
 import { AcleError, systemCode } from '../errors/errors.js';
+import type { JsonObject } from '../json/json.js';
 import { Shape } from '../json/shape.js';
 import type { Home } from '../storage/home.js';
 import { withLock } from '../storage/lock.js';
@@ -152,4 +153,24 @@ async function readRetired(path: string): Promise<PublicKey> {
     const cause = `Can't use the retired key ${path}: ${reasonOf(error)}.`;
     throw new AcleError('input_unreadable', `${cause} Restore it from a backup, or remove it.`);
   }
+}
+
+const GATE_ROLES = ['gate', 'issuer', 'verifier'] as const;
+type GateRole = (typeof GATE_ROLES)[number];
+
+/** The keys that sign a gate's receipts, leases and appraisals. */
+export type GateKeys = Readonly<Record<GateRole, readonly PublicKey[]>>;
+
+/** A JWKS in which `acle_role` says what each key may sign. */
+export function toJwks(keys: Partial<GateKeys>): JsonObject {
+  const entries = GATE_ROLES.flatMap((role) =>
+    (keys[role] ?? []).map(({ id, jwk }) => ({
+      ...jwk,
+      kid: id,
+      alg: 'ES256',
+      use: 'sig',
+      acle_role: role,
+    })),
+  );
+  return { keys: entries };
 }

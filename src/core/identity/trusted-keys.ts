@@ -1,8 +1,9 @@
 import { type Static, Type } from '@sinclair/typebox';
 
+import { parseUserJson, readUserText } from '../config/user-file.js';
 import { AcleError } from '../errors/errors.js';
 import { serverName } from '../http/secure-url.js';
-import { canonicalJson, isArray, type Json, type JsonObject, objectOf } from '../json/json.js';
+import { canonicalJson, isArray, type Json, objectOf } from '../json/json.js';
 import { oneOf } from '../json/shape.js';
 import type { Clock } from '../platform/clock.js';
 import type { Home } from '../storage/home.js';
@@ -101,6 +102,11 @@ export async function keysForRole(
   });
 }
 
+/** The gate's keys in a file that a user named. */
+export async function readGateKeys(path: string): Promise<PublicKey[]> {
+  return keysForRole(await parseUserJson(await readUserText(path, 'key set'), path), 'gate', path);
+}
+
 export function describePin({ role, url, id }: Pin): string {
   return `${role} key ${id}${url === undefined ? '' : ` for ${url}`}`;
 }
@@ -170,24 +176,4 @@ export class PinnedKeys implements KeySet {
       throw error;
     }
   }
-}
-
-const ROLES = ['gate', 'issuer', 'verifier'] as const;
-type GateRole = (typeof ROLES)[number];
-
-/** The keys that sign a gate's receipts, leases and appraisals. */
-export type GateKeys = Readonly<Record<GateRole, readonly PublicKey[]>>;
-
-/** A JWKS in which `acle_role` says what each key may sign. */
-export function toJwks(keys: GateKeys): JsonObject {
-  const entries = ROLES.flatMap((role) =>
-    keys[role].map(({ id, jwk }) => ({
-      ...jwk,
-      kid: id,
-      alg: 'ES256',
-      use: 'sig',
-      acle_role: role,
-    })),
-  );
-  return { keys: entries };
 }

@@ -110,3 +110,8 @@ export function valueAt(root: Json | undefined, pointer: string): Json | undefin
   }
   return value;
 }
+
+/** The strings in a list from a peer. */
+export function stringsOf(value: unknown): string[] {
+  return Array.isArray(value) ? value.filter((item) => typeof item === 'string') : [];
+}

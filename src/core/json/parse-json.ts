@@ -1,3 +1,4 @@
+import { orUndefined } from '../errors/errors.js';
 import { quote } from '../text/text.js';
 import { ExactNumber } from './exact-number.js';
 import type { Json, JsonObject } from './json.js';
@@ -64,6 +65,11 @@ export function parseJson(text: string): Json {
     parsedForm(container, top)[key] = new ExactNumber(literal);
   }
   return top[0] as Json;
+}
+
+/** For a peer's bytes, where it makes no difference why they are not JSON. */
+export function tryParseJson(bytes: Buffer): Json | undefined {
+  return orUndefined(() => parseJson(bytes.toString()));
 }
 
 /**

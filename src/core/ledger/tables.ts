@@ -1,6 +1,7 @@
 import { Database } from '../storage/sqlite.js';
 import { MAX_PER_PRINCIPAL, noRoom, type Spend } from './budgets.js';
-import type { Claim, RecordedReset, Revocation, Seen } from './ledger.js';
+import type { Scope } from './fields.js';
+import type { RecordedReset, Revocation, Seen } from './ledger.js';
 import type { Run } from './workflows.js';
 
 /** The first format that was released. */
@@ -32,8 +33,6 @@ export interface KeyedRun {
   readonly key: string;
   readonly run: Run;
 }
-
-type Scope = Pick<Claim, 'server' | 'principal'>;
 
 /** The embedded ledger's SQL. It decides nothing, and opens no transaction of its own. */
 export class Tables {

@@ -2,6 +2,7 @@ import { AcleError } from '../errors/errors.js';
 import { type JsonObject, objectOf, own, sameJson } from '../json/json.js';
 import {
   type DeclaredWorkload,
+  formsOf,
   higherRisk,
   type Manifest,
   type Pinned,
@@ -88,10 +89,6 @@ function pin(
     }
   }
   return Object.fromEntries(found);
-}
-
-function formsOf({ definition, alternates = [] }: Pinned): JsonObject[] {
-  return [definition, ...alternates];
 }
 
 function draftTool(pinned: Pinned, lowestRisk: Risk): ToolProfile {

@@ -165,3 +165,8 @@ export function operationOf({
 export function higherRisk(a: Risk, b: Risk): Risk {
   return RISKS.indexOf(a) >= RISKS.indexOf(b) ? a : b;
 }
+
+/** Every form in which a definition was signed. */
+export function formsOf({ definition, alternates = [] }: Pinned): JsonObject[] {
+  return [definition, ...alternates];
+}

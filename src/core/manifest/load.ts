@@ -27,17 +27,7 @@ export interface VerifiedManifest {
 
 /** Loads a file or NAME@VERSION that this home signed, or trusts and has accepted. */
 export async function loadManifest(reference: string, home: Home): Promise<VerifiedManifest> {
-  return admit(await readSigned(reference, home), home);
-}
-
-/** Like {@link loadManifest}, for the bytes that a gate published. */
-export async function admitManifest(
-  bytes: Uint8Array,
-  bundle: string,
-  source: string,
-  home: Home,
-): Promise<VerifiedManifest> {
-  return admit({ bytes, bundle, source }, home);
+  return admitManifest(await readSigned(reference, home), home);
 }
 
 /** Verifies against exactly one signer, offline and with no home. `key` is PEM. */
@@ -63,7 +53,8 @@ export function revokedError(release: Release, reason: string): AcleError {
   return new AcleError('manifest_revoked', `${cause} Accept a version that is not revoked.`);
 }
 
-async function admit(signed: Signed, home: Home): Promise<VerifiedManifest> {
+/** Like {@link loadManifest}, for bytes that were read already, such as those that a gate published. */
+export async function admitManifest(signed: Signed, home: Home): Promise<VerifiedManifest> {
   const authentic = await authenticate(signed, home);
   const { manifest, digest, own } = authentic;
   const revocation = await revocations.get(home, digest);

@@ -1,5 +1,6 @@
 import { childPointer, own } from '../json/json.js';
 import { isWithin } from '../platform/paths.js';
+import { listEffects } from '../text/text.js';
 import { coversEndpoint, splitEndpoint } from './endpoint.js';
 import type { Manifest, Secret, ToolProfile } from './format.js';
 import { isAmong, isRuled } from './inspection.js';
@@ -143,7 +144,7 @@ function inspected(
   { requests = [], flows = {} }: Pick<ToolProfile, 'requests' | 'flows'>,
 ): Grant[] {
   const rules = requests.map(({ endpoint, match: value, effects = {} }, index): Grant => {
-    const counts = Object.entries(effects).map(([effect, count]) => `${count} × ${effect}`);
+    const counts = listEffects(effects);
     const terms = counts.length > 0 && { terms: counts.sort().join(', ') };
     return { kind: 'requests', value, endpoint, ...terms, pointer: `${at}/requests/${index}` };
   });

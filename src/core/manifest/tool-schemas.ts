@@ -6,7 +6,7 @@ import { alongside, type SchemaNode } from '../schema/graph.js';
 import { findLookAlike, findUndeclared } from '../schema/members.js';
 import { type Fault, Validator } from '../schema/validator.js';
 import { printable, quote } from '../text/text.js';
-import type { Manifest } from './format.js';
+import { formsOf, type Manifest } from './format.js';
 
 const TOO_COSTLY: Fault = { path: [], cause: `is refused: ${new TooCostly().message}` };
 
@@ -51,15 +51,13 @@ export class ToolSchemas {
 
   /** The schemas that can't be compiled. Only their own tools are refused. */
   problems(): { tool: string; problem: string }[] {
-    return Object.entries(this.manifest.tools).flatMap(
-      ([tool, { definition, alternates = [] }]) => {
-        const problems = [definition, ...alternates].flatMap((form) => [
-          ...this.#problem('input', form['inputSchema']),
-          ...this.#problem('output', this.#outputSchema(tool, form)),
-        ]);
-        return [...new Set(problems)].map((problem) => ({ tool, problem }));
-      },
-    );
+    return Object.entries(this.manifest.tools).flatMap(([tool, profile]) => {
+      const problems = formsOf(profile).flatMap((form) => [
+        ...this.#problem('input', form['inputSchema']),
+        ...this.#problem('output', this.#outputSchema(tool, form)),
+      ]);
+      return [...new Set(problems)].map((problem) => ({ tool, problem }));
+    });
   }
 
   #problem(kind: Kind, schema: Json | undefined): string[] {

@@ -1,5 +1,5 @@
 import { randomId } from '../json/digest.js';
-import { isArray, isObject, type Json, type JsonObject, objectOf } from '../json/json.js';
+import { isArray, isObject, type Json, type JsonObject, objectOf, textOf } from '../json/json.js';
 import type { Answer, Request } from './message.js';
 
 /** acle's additions to MCP. */
@@ -29,8 +29,7 @@ export function isHostId(id: unknown): id is string {
 }
 
 export function metaText(body: JsonObject | undefined, key: string): string | undefined {
-  const value = objectOf(body?.['_meta'])[key];
-  return typeof value === 'string' ? value : undefined;
+  return textOf(objectOf(body?.['_meta']), key);
 }
 
 /** A workload never sees an `acle/*` key, and can't send one. */

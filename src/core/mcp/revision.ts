@@ -1,4 +1,4 @@
-import { isObject, type JsonObject, objectOf } from '../json/json.js';
+import { isObject, type JsonObject, objectOf, textOf } from '../json/json.js';
 import { quote } from '../text/text.js';
 import { INVALID_PARAMS, RpcError, UNSUPPORTED_REVISION } from './message.js';
 
@@ -36,8 +36,7 @@ export function isStateless({ revision }: Pick<ClientProfile, 'revision'>): bool
 
 /** The revision that a request of the stateless era names. */
 export function statedRevision(params: JsonObject | undefined): string | undefined {
-  const revision = objectOf(params?.['_meta'])[META_REVISION];
-  return typeof revision === 'string' ? revision : undefined;
+  return textOf(objectOf(params?.['_meta']), META_REVISION);
 }
 
 /** The profile in a request of the stateless era, or nothing if the request is not of that era. */

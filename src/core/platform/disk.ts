@@ -2,6 +2,7 @@ import { readdirSync, readFileSync, realpathSync, type Stats, statSync } from 'n
 import { relative, sep } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 
+import { orUndefined } from '../errors/errors.js';
 import { type Json, type JsonObject, objectOf } from '../json/json.js';
 import { ancestors, isWithin } from './paths.js';
 
@@ -88,12 +89,4 @@ export function filesUnder(root: string, skip: (name: string, path: string) => b
 export function staysWithin(root: string, path: string): boolean {
   const real = realPath(path);
   return real !== undefined && isWithin(root, real) && isFile(real);
-}
-
-export function orUndefined<T>(read: () => T): T | undefined {
-  try {
-    return read();
-  } catch {
-    return undefined;
-  }
 }

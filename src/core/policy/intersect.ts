@@ -1,4 +1,4 @@
-import { AcleError } from '../errors/errors.js';
+import { AcleError, orUndefined } from '../errors/errors.js';
 import { type Json, sameJson } from '../json/json.js';
 import { normaliseEndpoint } from '../manifest/endpoint.js';
 import { printable } from '../text/text.js';
@@ -129,13 +129,8 @@ function notIn<T extends Json>(
 
 /** A wildcard is matched against the end of a name, so the name must be nothing but a name. */
 function checkEndpoints(added: readonly string[]): void {
-  const isPlain = (endpoint: string): boolean => {
-    try {
-      return normaliseEndpoint(endpoint) === endpoint;
-    } catch {
-      return false;
-    }
-  };
+  const isPlain = (endpoint: string): boolean =>
+    orUndefined(() => normaliseEndpoint(endpoint)) === endpoint;
   if (added.length > 16 * MAX_ADDED || !added.every(isPlain)) {
     throw malformed('has too many endpoints, or one that is not HOST:PORT');
   }

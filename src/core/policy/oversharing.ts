@@ -1,6 +1,6 @@
 import { AcleError } from '../errors/errors.js';
 import { type JsonObject, objectOf } from '../json/json.js';
-import type { ToolProfile } from '../manifest/format.js';
+import { formsOf, type ToolProfile } from '../manifest/format.js';
 import { undeclaredArgument } from '../manifest/tool-schemas.js';
 import { RULE_IDS, scanJson } from '../scan/scan.js';
 import { printable, quote } from '../text/text.js';
@@ -33,11 +33,8 @@ export function checkOversharing(
 }
 
 /** A tool may be signed in several forms, and the arguments need fit only one. */
-function undeclaredIn(
-  { definition, alternates = [] }: ToolProfile,
-  args: JsonObject,
-): string | undefined {
-  const pointers = [definition, ...alternates].map(({ inputSchema }) =>
+function undeclaredIn(profile: ToolProfile, args: JsonObject): string | undefined {
+  const pointers = formsOf(profile).map(({ inputSchema }) =>
     undeclaredArgument(objectOf(inputSchema), args),
   );
   return pointers.includes(undefined) ? undefined : pointers[0];

@@ -1,5 +1,6 @@
 import { createRequire } from 'node:module';
 
+import { LRUCache } from 'lru-cache';
 import type * as Re2 from 're2js';
 
 import { messageOf } from '../errors/errors.js';
@@ -9,9 +10,8 @@ import { type Breach, doubtful, outside } from './boundary.js';
 /** Matching is linear in the text, but also in the pattern, which a Host may have chosen. */
 const MAX_STATES = 5000;
 export const MAX_WORK = 20_000_000;
-const MAX_CACHED = 256;
 
-const compiled = new Map<string, Re2.RE2JS>();
+const compiled = new LRUCache<string, Re2.RE2JS>({ max: 256 });
 
 /** Why a pattern can't be used, if it can't. */
 export function patternFault(pattern: string): string | undefined {
@@ -42,7 +42,6 @@ function compile(pattern: string): Re2.RE2JS {
   // Loaded on first use, and by `require` because checking a bound is synchronous.
   const { RE2JS } = createRequire(import.meta.url)('re2js') as typeof Re2;
   const program = RE2JS.compile(pattern);
-  if (compiled.size >= MAX_CACHED) compiled.clear();
   compiled.set(pattern, program);
   return program;
 }

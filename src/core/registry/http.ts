@@ -2,7 +2,7 @@ import { AcleError, messageOf } from '../errors/errors.js';
 import type { HttpClient } from '../http/client.js';
 import { isLoopbackHost } from '../http/listen.js';
 import { type Json, type JsonObject, objectOf, stringifyJson } from '../json/json.js';
-import { parseJson } from '../json/parse-json.js';
+import { tryParseJson } from '../json/parse-json.js';
 import { VERSION } from '../platform/package.js';
 import { quote } from '../text/text.js';
 
@@ -95,11 +95,7 @@ export function isConfidential(url: URL): boolean {
 }
 
 export function jsonOf({ bytes }: Answer): Json | undefined {
-  try {
-    return parseJson(bytes.toString());
-  } catch {
-    return undefined;
-  }
+  return tryParseJson(bytes);
 }
 
 /** An answer's status, with the explanation that a registry puts in its JSON. */

@@ -1,5 +1,6 @@
 import { createRequire } from 'node:module';
 
+import { orUndefined } from '../errors/errors.js';
 import { quote } from '../text/text.js';
 import { checkDeadline, requireWatchdog } from './deadline.js';
 
@@ -33,21 +34,14 @@ const TOKEN = /\[(?:\[:\w+:\]|\\.|[^\]\\])*\]|\\.|\./gs;
  */
 export function compilePattern(source: string): Pattern {
   if (source.length > MAX_LENGTH) throw new Error(`a pattern is over ${MAX_LENGTH} characters`);
-  const native = nativePattern(source, 'u') ?? nativePattern(source, '');
+  const native =
+    orUndefined(() => new RegExp(source, 'u')) ?? orUndefined(() => new RegExp(source));
   const matches = linearMatcher(native ? inRe2Syntax(source) : source) ?? boundedMatcher(native);
   if (!matches) throw new Error(`the pattern ${quote(source)} is not a regular expression`);
   return { test: matches, toString: () => source };
 }
 
 type Matcher = (text: string) => boolean;
-
-function nativePattern(source: string, flags: string): RegExp | undefined {
-  try {
-    return new RegExp(source, flags);
-  } catch {
-    return undefined;
-  }
-}
 
 function inRe2Syntax(source: string): string {
   const inClass = (escape: string): string =>

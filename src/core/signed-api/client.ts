@@ -10,7 +10,7 @@ import { secureUrl, serverName } from '../http/secure-url.js';
 import { homeKey, type SigningKey } from '../identity/keys.js';
 import { PinnedKeys } from '../identity/trusted-keys.js';
 import { type Json, type JsonObject, stringifyJson } from '../json/json.js';
-import { parseJson } from '../json/parse-json.js';
+import { tryParseJson } from '../json/parse-json.js';
 import { Application, type Issuer } from '../lease/lease.js';
 import type { Clock } from '../platform/clock.js';
 import type { Home } from '../storage/home.js';
@@ -88,7 +88,7 @@ export class ServiceClient {
         body,
         signal: AbortSignal.timeout(timeoutMs),
       });
-      return { status: response.status, answer: jsonOrNull(response.body.toString()) };
+      return { status: response.status, answer: tryParseJson(response.body) ?? null };
     } catch (error) {
       if (!(error instanceof HttpFailure)) throw error;
       const { reason } = error;
@@ -98,14 +98,6 @@ export class ServiceClient {
       const cause = `Can't reach the ${this.name} at ${this.#base}: ${printable(reason)}.`;
       throw new AcleError('unreachable', `${cause} ${advice}`);
     }
-  }
-}
-
-function jsonOrNull(text: string): Json {
-  try {
-    return parseJson(text);
-  } catch {
-    return null;
   }
 }
 

@@ -47,7 +47,6 @@ interface Keyless {
   readonly identityToken?: string;
   readonly fulcioURL?: string;
   readonly rekorURL?: string;
-  readonly tsaServerURL?: string;
 }
 
 /** Signs with a throwaway key that Fulcio certifies, and logs the signature in Rekor. */

@@ -3,9 +3,9 @@ import { createPublicKey, type KeyObject, verify } from 'node:crypto';
 import { type Static, Type } from '@sinclair/typebox';
 
 import { parseUserJson } from '../config/user-file.js';
-import { AcleError } from '../errors/errors.js';
+import { AcleError, orUndefined } from '../errors/errors.js';
 import { digestBytes } from '../json/digest.js';
-import { type JsonObject, sameJson } from '../json/json.js';
+import { type JsonObject, sameJson, stringsOf } from '../json/json.js';
 import { AnyObject, Shape } from '../json/shape.js';
 import { quote } from '../text/text.js';
 import { type Anchor, keySigner, type Signer } from './signer.js';
@@ -94,7 +94,8 @@ export async function openBundle(
   if (!statementShape.matches(statement)) throw invalid(source, 'holds no in-toto statement');
 
   const signature = Buffer.from(bundle.dsseEnvelope.signatures[0].sig, 'base64');
-  const signs = (key: KeyObject): boolean => verifies(key, payload, signature);
+  const signs = (key: KeyObject): boolean =>
+    orUndefined(() => verify(undefined, preAuthEncoding(payload), key, signature)) ?? false;
   const { publicKey } = bundle.verificationMaterial;
   if (publicKey) {
     const signer = findKey(signs, known, statement, publicKey.hint ?? '', source);
@@ -126,7 +127,8 @@ function findKey(
   source: string,
 ): Signer {
   const carried = statement.predicate?.['publicKey'];
-  const keys = [carried, ...known.map(({ publicKey }) => publicKey)].flatMap(importKey);
+  const pems = stringsOf([carried, ...known.map(({ publicKey }) => publicKey)]);
+  const keys = pems.flatMap((pem) => orUndefined(() => createPublicKey(pem)) ?? []);
   const key = keys.find(signs);
   if (key) return keySigner(key);
   const hinted = `sha256:${Buffer.from(hint, 'base64').toString('hex')}`;
@@ -138,26 +140,10 @@ function findKey(
   throw new AcleError('signer_untrusted', `${cause} ${advice}`);
 }
 
-function importKey(pem: unknown): KeyObject[] {
-  try {
-    return typeof pem === 'string' ? [createPublicKey(pem)] : [];
-  } catch {
-    return [];
-  }
-}
-
 /** The bytes that DSSE signs, which cover the payload's type too. */
 export function preAuthEncoding(payload: Buffer): Buffer {
   const header = `DSSEv1 ${IN_TOTO.length} ${IN_TOTO} ${payload.length} `;
   return Buffer.concat([Buffer.from(header), payload]);
-}
-
-function verifies(key: KeyObject, payload: Buffer, signature: Buffer): boolean {
-  try {
-    return verify(undefined, preAuthEncoding(payload), key, signature);
-  } catch {
-    return false;
-  }
 }
 
 function hasSubject({ subject }: Statement, bytes: Uint8Array): boolean {

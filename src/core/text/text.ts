@@ -48,3 +48,8 @@ export function suggest(name: string, known: Iterable<string>): string {
 export function shellWord(word: string): string {
   return /^[\w@%+=:,./-]+$/.test(word) ? word : `'${printable(word).replaceAll("'", `'\\''`)}'`;
 }
+
+/** Such as `2 × email`, for each effect. */
+export function listEffects(effects: Readonly<Record<string, number>> = {}): string[] {
+  return Object.entries(effects).map(([name, count]) => `${count} × ${name}`);
+}

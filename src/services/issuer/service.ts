@@ -2,10 +2,10 @@ import { cachedAuthority } from '../../core/admission/check-token.js';
 import { LocalIssuer } from '../../core/admission/issue-lease.js';
 import type { Log } from '../../core/errors/log.js';
 import { secureUrl, serverName } from '../../core/http/secure-url.js';
-import { homeKey, publishedKeys } from '../../core/identity/keys.js';
+import { homeKey, publishedKeys, toJwks } from '../../core/identity/keys.js';
 import { oidcAuthority } from '../../core/identity/oauth/provider.js';
 import type { OauthSettings } from '../../core/identity/oauth/settings.js';
-import { PinnedKeys, toJwks } from '../../core/identity/trusted-keys.js';
+import { PinnedKeys } from '../../core/identity/trusted-keys.js';
 import { DEFAULT_LIMITS } from '../../core/mcp/limits.js';
 import type { Clock } from '../../core/platform/clock.js';
 import type { Policy } from '../../core/policy/load.js';
@@ -38,7 +38,7 @@ export async function issuerService(setup: IssuerSetup): Promise<Service> {
   return new Service({
     name: 'Issuer',
     keyId: key.id,
-    jwks: toJwks({ gate: [], issuer: await publishedKeys(home, 'issuer'), verifier: [] }),
+    jwks: toJwks({ issuer: await publishedKeys(home, 'issuer') }),
     handlers: [ISSUE.servedBy(async (application) => ({ lease: await issuer.issue(application) }))],
     clients,
     needs: [verifierKeys],

@@ -29,11 +29,6 @@ const STATUS: Partial<Record<ErrorCode, number>> = {
 const uploadShape = new Shape(closed({ manifest: Type.String(), bundle: Type.String() }));
 const noticeShape = new Shape(SignedNotice);
 
-export interface RunningRegistry {
-  readonly url: string;
-  close(): void;
-}
-
 type Reply = JsonObject | Buffer | undefined;
 
 /** Serves a store over HTTP. An upload is acknowledged only once it is on disk. */
@@ -42,7 +37,7 @@ export async function serveRegistry(
   rules: IntakeRules,
   address: ListenAddress,
   log: Log,
-): Promise<RunningRegistry> {
+): Promise<{ url: string; close(): void }> {
   const intake = new Intake(store, rules);
   const listener = await openListener(address, undefined, DEFAULT_LIMITS);
   listener.serve((request, response) => {

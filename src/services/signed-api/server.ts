@@ -5,7 +5,7 @@ import type { Log } from '../../core/errors/log.js';
 import { isLoopbackHost, type ListenAddress } from '../../core/http/listen.js';
 import type { PinnedKeys } from '../../core/identity/trusted-keys.js';
 import type { Json, JsonObject } from '../../core/json/json.js';
-import { parseJson } from '../../core/json/parse-json.js';
+import { tryParseJson } from '../../core/json/parse-json.js';
 import { HttpRefusal, readBody } from '../../core/mcp/http/incoming.js';
 import { openListener, type TlsFiles } from '../../core/mcp/http/listener.js';
 import { sendJson } from '../../core/mcp/http/reply.js';
@@ -128,9 +128,7 @@ function asCaller<T>(check: () => T): T {
 }
 
 function parseBody(body: Buffer): Json {
-  try {
-    return parseJson(body.toString());
-  } catch {
-    throw new AcleError('protocol_mismatch', 'The request is not JSON. Read /openapi.json.');
-  }
+  const value = tryParseJson(body);
+  if (value !== undefined) return value;
+  throw new AcleError('protocol_mismatch', 'The request is not JSON. Read /openapi.json.');
 }

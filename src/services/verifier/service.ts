@@ -9,8 +9,8 @@ import { Enrolments, holdForApproval } from '../../core/attestation/tpm/enrolmen
 import { LocalVerifier } from '../../core/attestation/verifier.js';
 import { AcleError } from '../../core/errors/errors.js';
 import type { Log } from '../../core/errors/log.js';
-import { homeKey, publishedKeys } from '../../core/identity/keys.js';
-import { PinnedKeys, toJwks } from '../../core/identity/trusted-keys.js';
+import { homeKey, publishedKeys, toJwks } from '../../core/identity/keys.js';
+import { PinnedKeys } from '../../core/identity/trusted-keys.js';
 import { randomId } from '../../core/json/digest.js';
 import type { Clock } from '../../core/platform/clock.js';
 import type { Policy } from '../../core/policy/load.js';
@@ -46,7 +46,7 @@ export async function verifierService(setup: VerifierSetup): Promise<Service> {
   return new Service({
     name: 'Verifier',
     keyId: key.id,
-    jwks: toJwks({ gate: [], issuer: [], verifier: await publishedKeys(home, 'verifier') }),
+    jwks: toJwks({ verifier: await publishedKeys(home, 'verifier') }),
     handlers: [
       CHALLENGE.servedBy(async () => ({ nonce: await verifier.challenge() })),
       APPRAISE.servedBy(async (evidence) => ({ appraisal: await verifier.appraise(evidence) })),

@@ -119,6 +119,12 @@ export const gateFlags = {
   ...roleFlags,
 };
 
+export const serverFlag = Flags.string({
+  description: "Which of the configuration's servers.",
+  helpValue: 'NAME',
+  dependsOn: ['config'],
+});
+
 export type TargetFlags = Partial<Interfaces.InferredFlags<typeof targetFlags>>;
 export type GateFlags = Partial<Interfaces.InferredFlags<typeof gateFlags>>;
 
@@ -163,17 +169,11 @@ export async function settingsIn(
     if (top === 'servers') return name !== undefined && name !== (flags.server ?? name);
     return typeof valueAt(given, pointer) === 'string';
   };
-  const settings =
-    flags.config === undefined
-      ? given
-      : overlay(
-          await (
-            await import('../../../gate-runtime/process/config.js')
-          ).readConfig(flags.config, isUnused),
-          given,
-        );
+  if (flags.config === undefined) return given;
+  const { readConfig } = await import('../../../gate-runtime/process/config.js');
+  const settings = overlay(await readConfig(flags.config, isUnused), given);
   if (settings.servers && (given.manifest ?? given.command ?? given.url) !== undefined) {
-    const cause = `${quote(flags.config ?? '')} lists its own servers.`;
+    const cause = `${quote(flags.config)} lists its own servers.`;
     throw new AcleError('usage', `${cause} Leave out --manifest, --url and the command.`);
   }
   return settings;

@@ -1,4 +1,4 @@
-import { Flags } from '@oclif/core';
+import { Flags, type Interfaces } from '@oclif/core';
 import { Type } from '@sinclair/typebox';
 
 import { readYaml } from '../../core/config/yaml.js';
@@ -22,15 +22,10 @@ export const oauthFlags = {
   'oauth-scope': Flags.string({ description: 'A token must hold all of these.', ...list }),
 };
 
-export interface OauthFlags {
-  readonly 'oauth-issuer'?: string;
-  readonly 'oauth-audience'?: string[];
-  readonly 'oauth-client'?: string[];
-  readonly 'oauth-scope'?: string[];
-}
-
 /** Only the settings that a flag gave, so that they can be laid over those of a file. */
-export function oauthFrom(flags: OauthFlags): Partial<OauthSettings> {
+export function oauthFrom(
+  flags: Partial<Interfaces.InferredFlags<typeof oauthFlags>>,
+): Partial<OauthSettings> {
   const { 'oauth-issuer': issuer, 'oauth-audience': audiences, 'oauth-client': clients } = flags;
   const scopes = flags['oauth-scope']?.flatMap((words) => words.split(' ')).filter(Boolean);
   return {

@@ -1,4 +1,4 @@
-import { Flags } from '@oclif/core';
+import { Flags, type Interfaces } from '@oclif/core';
 
 import { AUTH_METHODS, type Credentials } from '../../core/registry/credentials.js';
 import { readPrivateKey } from '../../core/signing/private-key.js';
@@ -38,11 +38,9 @@ export const credentialFlags = {
   }),
 };
 
-export async function credentialsFrom(flags: {
-  auth?: Credentials['method'];
-  'auth-key'?: string;
-  domain?: string;
-}): Promise<Credentials> {
+export async function credentialsFrom(
+  flags: Partial<Interfaces.InferredFlags<typeof credentialFlags>>,
+): Promise<Credentials> {
   const { auth: method, 'auth-key': path, domain } = flags;
   const pair =
     path === undefined ? undefined : await readPrivateKey(path, () => askPassphrase(path));

@@ -1,10 +1,11 @@
-import { once } from 'node:events';
-
 import { Flags } from '@oclif/core';
 
 import { messageOf } from '../../core/errors/errors.js';
+import type { ListenAddress } from '../../core/http/listen.js';
 import type { LivePolicy } from '../../core/policy/load.js';
+import { listenFor, type Service } from '../../services/signed-api/server.js';
 import { warn } from '../output.js';
+import { stopSignal } from '../signals.js';
 
 /** What `acle verifier serve` and `acle issuer serve` share. */
 export const serviceFlags = {
@@ -34,28 +35,24 @@ export const serviceFlags = {
   }),
 };
 
-export function tlsFrom(flags: {
-  'tls-cert'?: string;
-  'tls-key'?: string;
-}): { cert: string; key: string } | undefined {
-  const { 'tls-cert': cert, 'tls-key': key } = flags;
-  return cert === undefined || key === undefined ? undefined : { cert, key };
-}
-
-/** Calls `ready` once signals are handled, and ends when the process is told to stop. */
+/** Gives `ready` the URL once signals are handled, and ends when the process is told to stop. */
 export async function serveUntilStopped(
-  listener: { reload(): Promise<void>; close(): void },
+  service: Service,
   policy: LivePolicy,
-  ready: () => void,
+  address: ListenAddress,
+  { 'tls-cert': cert, 'tls-key': key }: { 'tls-cert'?: string; 'tls-key'?: string },
+  ready: (url: string) => void,
 ): Promise<void> {
+  const tls = cert === undefined || key === undefined ? undefined : { cert, key };
+  const listener = await listenFor(service, address, tls);
   process.on('SIGHUP', () => {
     void policy.reload();
     listener.reload().catch((error: unknown) => {
       warn(`${messageOf(error)} The old certificate stays in use.`);
     });
   });
-  const stopped = Promise.race([once(process, 'SIGINT'), once(process, 'SIGTERM')]);
-  ready();
+  const stopped = stopSignal();
+  ready(listener.url);
   await stopped;
   listener.close();
 }

@@ -1,6 +1,6 @@
 import { text } from 'node:stream/consumers';
 
-import { Flags } from '@oclif/core';
+import { Flags, type Interfaces } from '@oclif/core';
 
 import { readUserText } from '../../core/config/user-file.js';
 import { AcleError } from '../../core/errors/errors.js';
@@ -41,9 +41,7 @@ export const signingFlags = {
   }),
 };
 
-type SigningFlags = Partial<Record<Exclude<keyof typeof signingFlags, 'keyless'>, string>> & {
-  keyless?: boolean;
-};
+type SigningFlags = Partial<Interfaces.InferredFlags<typeof signingFlags>>;
 
 export async function attestFrom(flags: SigningFlags): Promise<Attest> {
   const { key, 'identity-token': token, 'fulcio-url': fulcioURL, 'rekor-url': rekorURL } = flags;

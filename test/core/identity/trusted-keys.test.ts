@@ -3,13 +3,8 @@ import { join } from 'node:path';
 
 import { expect, it } from 'vitest';
 
-import { generateKey } from '../../../src/core/identity/keys.js';
-import {
-  keysForRole,
-  pinKeys,
-  toJwks,
-  trustedKeys,
-} from '../../../src/core/identity/trusted-keys.js';
+import { generateKey, toJwks } from '../../../src/core/identity/keys.js';
+import { keysForRole, pinKeys, trustedKeys } from '../../../src/core/identity/trusted-keys.js';
 import { Home } from '../../../src/core/storage/home.js';
 import { ROOT, scratch, User } from '../../support/cli.js';
 

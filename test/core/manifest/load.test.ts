@@ -20,7 +20,7 @@ import { signedManifest, signWith, trustedAuthor } from '../../support/manifests
 import { ISSUER, standInSigstore, WORKFLOW } from '../../support/sigstore.js';
 
 const admit = ({ bytes, bundle }: Signed, home: Home) =>
-  admitManifest(bytes, bundle, 'fx.json', home);
+  admitManifest({ bytes, bundle, source: 'fx.json' }, home);
 const accept = async (signed: Signed, home: Home, rollback: 'refuse' | 'allow' = 'refuse') =>
   acceptManifest(await authenticate(signed, home), undefined, home, rollback);
 const refuses = (work: Promise<unknown>, code: string, message = /./) =>
@@ -62,7 +62,10 @@ describe("with the home's own key", () => {
       null,
     ];
     for (const bundle of ['', '{', ...bundles.map((it) => JSON.stringify(it))]) {
-      await refuses(admitManifest(verified.bytes, bundle, 'fx.json', home), 'signature_invalid');
+      await refuses(
+        admitManifest({ bytes: verified.bytes, bundle, source: 'fx.json' }, home),
+        'signature_invalid',
+      );
     }
   });
 });

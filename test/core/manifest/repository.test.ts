@@ -82,7 +82,11 @@ test('an older record keeps the repository of what was accepted, for that name a
     path,
     JSON.stringify({ ...JSON.parse(readFileSync(path, 'utf8')), pinsRepository: undefined }),
   );
-  expect(await outcome(admitManifest(author.bytes, author.bundle, 'fx.json', home))).toBe('ok');
+  expect(
+    await outcome(
+      admitManifest({ bytes: author.bytes, bundle: author.bundle, source: 'fx.json' }, home),
+    ),
+  ).toBe('ok');
   expect(await outcomes((it) => authenticate(it, home))).toEqual(['ok', 'ok', NO]);
   expect(await outcome(authenticate(await from('author/fx', { version: '2.0.0' }), home))).toBe(
     'ok',

@@ -1,7 +1,7 @@
 import { X509Certificate } from 'node:crypto';
 
 import { readUserText } from '../../config/user-file.js';
-import { AcleError } from '../../errors/errors.js';
+import { AcleError, orUndefined } from '../../errors/errors.js';
 import { quote } from '../../text/text.js';
 import type { TpmKey } from './public-area.js';
 import { refusal } from './wire.js';
@@ -63,9 +63,5 @@ function issuerOf({ issuer = '' }: Partial<X509Certificate>): string {
 }
 
 function parse(data: string | Buffer): X509Certificate | undefined {
-  try {
-    return new X509Certificate(data);
-  } catch {
-    return undefined;
-  }
+  return orUndefined(() => new X509Certificate(data));
 }

@@ -44,10 +44,9 @@ export function beginEnrolment(
   const endorsement = endorsementKey(request.endorsementKey);
   const maker = checkEndorsement(endorsement, request.certificate, endorsers, now);
   const secret = randomBytes(32);
-  const { blob, seed } = makeCredential(endorsement, key, secret);
   const unproven = 'The answer lacks the secret, so the attestation key may not be in that TPM.';
   return {
-    challenge: { format: 1, blob: blob.toString('base64'), seed: seed.toString('base64') },
+    challenge: makeCredential(endorsement, key, secret),
     finish(answer) {
       const quote = readQuote(answer);
       return {
@@ -73,18 +72,11 @@ export function answerBinding(secret: Buffer): string {
   return digestJson({ enrolment: secret.toString('hex') });
 }
 
-export interface Credential {
-  /** TPM2B_ID_OBJECT */
-  readonly blob: Buffer;
-  /** TPM2B_ENCRYPTED_SECRET */
-  readonly seed: Buffer;
-}
-
 /**
  * TPM2_MakeCredential, from "Credential Protection" in Part 1. Only a TPM that holds both keys
  * can recover the secret.
  */
-function makeCredential(endorsement: TpmKey, subject: TpmKey, secret: Buffer): Credential {
+function makeCredential(endorsement: TpmKey, subject: TpmKey, secret: Buffer): EnrolmentChallenge {
   const seed = randomBytes(32);
   const oaep = { key: endorsement.publicKey, oaepHash: 'sha256', oaepLabel: label('IDENTITY') };
   // The zero IV is the specification's: each seed is used once.
@@ -96,8 +88,9 @@ function makeCredential(endorsement: TpmKey, subject: TpmKey, secret: Buffer): C
     .update(subject.name)
     .digest();
   return {
-    blob: sized(Buffer.concat([sized(integrity), identity])),
-    seed: sized(publicEncrypt(oaep, seed)),
+    format: 1,
+    blob: sized(Buffer.concat([sized(integrity), identity])).toString('base64'), // TPM2B_ID_OBJECT
+    seed: sized(publicEncrypt(oaep, seed)).toString('base64'), // TPM2B_ENCRYPTED_SECRET
   };
 }
 

@@ -2,7 +2,7 @@ import * as oauth from 'oauth4webapi';
 
 import { AcleError } from '../../errors/errors.js';
 import { referredUrl, serverName } from '../../http/secure-url.js';
-import { isObject, type JsonObject } from '../../json/json.js';
+import { isObject, type JsonObject, stringsOf } from '../../json/json.js';
 import { quote } from '../../text/text.js';
 import { exchange } from './request.js';
 
@@ -54,11 +54,6 @@ export function endpointOf(
   const text = provider[name];
   if (typeof text === 'string') return referredUrl(text, name, new URL(provider.issuer));
   throw new AcleError('protocol_mismatch', `${quote(provider.issuer)} has no ${name}. ${nextStep}`);
-}
-
-/** The strings in a list from a peer's metadata. */
-export function stringsOf(value: unknown): string[] {
-  return Array.isArray(value) ? value.filter((item) => typeof item === 'string') : [];
 }
 
 /** What an MCP server says about logging in to it. */

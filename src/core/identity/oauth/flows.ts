@@ -6,7 +6,8 @@ import * as oauth from 'oauth4webapi';
 
 import { AcleError, messageOf } from '../../errors/errors.js';
 import { referredUrl } from '../../http/secure-url.js';
-import { endpointOf, stringsOf } from './discovery.js';
+import { stringsOf } from '../../json/json.js';
+import { endpointOf } from './discovery.js';
 import type { Tokens } from './login-file.js';
 import { oauthError } from './request.js';
 import type { TokenEndpoint } from './token-endpoint.js';

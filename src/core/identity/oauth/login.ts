@@ -7,7 +7,7 @@ import type { AuthorizationServer } from 'oauth4webapi';
 import { AcleError } from '../../errors/errors.js';
 import type { Log } from '../../errors/log.js';
 import { referredUrl, secureUrl, serverName } from '../../http/secure-url.js';
-import { isObject } from '../../json/json.js';
+import { isObject, stringsOf } from '../../json/json.js';
 import type { Home } from '../../storage/home.js';
 import { withLock } from '../../storage/lock.js';
 import { quote } from '../../text/text.js';
@@ -16,7 +16,6 @@ import {
   discoverResource,
   endpointOf,
   type ProtectedResource,
-  stringsOf,
 } from './discovery.js';
 import { browserFlow, DEVICE_GRANT, deviceFlow, listenForRedirect, type Visit } from './flows.js';
 import {

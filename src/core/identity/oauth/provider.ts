@@ -2,7 +2,15 @@ import { compactVerify, createLocalJWKSet, decodeJwt, decodeProtectedHeader, err
 
 import { AcleError, messageOf } from '../../errors/errors.js';
 import { secureUrl } from '../../http/secure-url.js';
-import { isArray, isObject, type Json, type JsonObject, own, valueAt } from '../../json/json.js';
+import {
+  isArray,
+  isObject,
+  type Json,
+  type JsonObject,
+  own,
+  stringsOf,
+  valueAt,
+} from '../../json/json.js';
 import { Shape } from '../../json/shape.js';
 import type { Clock } from '../../platform/clock.js';
 import { quote } from '../../text/text.js';
@@ -12,7 +20,7 @@ import {
   type TokenAuthority,
   type VerifiedToken,
 } from '../access-token.js';
-import { discoverProvider, endpointOf, fetchDocument, stringsOf } from './discovery.js';
+import { discoverProvider, endpointOf, fetchDocument } from './discovery.js';
 import { OauthSettings } from './settings.js';
 import * as checks from './token-checks.js';
 

@@ -1,7 +1,6 @@
 import { AcleError } from '../../errors/errors.js';
-import { isObject, type Json, type JsonObject } from '../../json/json.js';
+import { isObject, type Json, type JsonObject, stringsOf } from '../../json/json.js';
 import { quote } from '../../text/text.js';
-import { stringsOf } from './discovery.js';
 import type { OauthSettings } from './settings.js';
 
 const ALGORITHMS = /^([REP]S(256|384|512)|EdDSA|Ed25519)$/;

@@ -1,3 +1,4 @@
+import { MAX_POLICIES } from '../versions.js';
 import { script } from './link.js';
 import { FORMAT, guarded, PRELUDE } from './prelude.js';
 
@@ -73,5 +74,28 @@ export const RESET_BUDGETS = guarded(
   `if not spentAt then return {'none'} end
 call('HDEL', epoch, 'spentAt')
 stand(a.field, a.now)
+return {'ok'}`,
+);
+
+export const READ_STANDING = guarded(
+  'plain',
+  `return {'ok', unpack(call('HMGET', standing, unpack(a.fields)))}`,
+);
+
+export const NOTE_POLICY = guarded(
+  'durable',
+  String.raw`local highest = call('HGET', standing, a.field)
+local others = tonumber(call('HGET', groups, string.match(a.field, '^[^\n]*'))) or 0
+if not highest and others >= ${MAX_POLICIES} then return {'full'} end
+raise(a.field, a.version)
+return {'ok', highest or '0'}`,
+);
+
+export const RESET_POLICY = guarded(
+  'durable',
+  `for _, field in ipairs(a.fields) do
+  if (tonumber(call('HGET', standing, field)) or 0) > a.to then stand(field, a.to) end
+end
+stand(a.record, a.now)
 return {'ok'}`,
 );

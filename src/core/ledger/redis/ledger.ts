@@ -2,28 +2,39 @@ import { AcleError } from '../../errors/errors.js';
 import type { Log } from '../../errors/log.js';
 import { digestBytes } from '../../json/digest.js';
 import type { Clock } from '../../platform/clock.js';
+import { BUILT_IN } from '../../policy/policy.js';
 import type { Home } from '../../storage/home.js';
 import { checkLeaseUse } from '../budgets.js';
 import { carryToFleet, type Destination } from '../carry.js';
-import { fieldOf } from '../fields.js';
-import type {
-  Claim,
-  LeaseFacts,
-  Ledger,
-  PolicyReset,
-  RecordedReset,
-  Revocation,
-  Seen,
+import { fieldOf, nameIn, policyGroup } from '../fields.js';
+import {
+  type Claim,
+  covers,
+  type LeaseFacts,
+  type Ledger,
+  type PolicyReset,
+  type RecordedReset,
+  type Revocation,
+  revocationsFor,
+  type Seen,
 } from '../ledger.js';
+import type { Row } from '../mirror.js';
 import { CAPACITY, UseCounts } from '../use-counts.js';
+import { isNewest, tooManyPolicies, versionToReset } from '../versions.js';
 import { parseAddress } from './address.js';
 import { SharedApprovals } from './approvals.js';
 import { RedisBoard } from './board.js';
 import { ADD_SPENDS } from './claim-scripts.js';
 import { Claims } from './claims.js';
-import { RAISE, RESET_BUDGETS, STATUS } from './epoch-scripts.js';
+import {
+  NOTE_POLICY,
+  RAISE,
+  READ_STANDING,
+  RESET_BUDGETS,
+  RESET_POLICY,
+  STATUS,
+} from './epoch-scripts.js';
 import { Replicas } from './replicas.js';
-import { Standing } from './standing.js';
 import { Store } from './store.js';
 
 const BUDGET_RESETS = ['budgets reset'];
@@ -51,7 +62,6 @@ export class RedisLedger implements Ledger {
   readonly approvals: SharedApprovals;
   readonly replicas: Replicas;
   readonly #claims: Claims;
-  readonly #standing: Standing;
   readonly #proofs: UseCounts;
   readonly #leases: UseCounts;
 
@@ -60,7 +70,6 @@ export class RedisLedger implements Ledger {
     this.approvals = new SharedApprovals(board);
     this.replicas = new Replicas(board, store.clock);
     this.#claims = new Claims(store);
-    this.#standing = new Standing(store);
     this.#proofs = new UseCounts('proofs', CAPACITY, store.clock);
     this.#leases = new UseCounts('leases', CAPACITY, store.clock);
   }
@@ -113,28 +122,54 @@ export class RedisLedger implements Ledger {
     return this.#claims.settle(claim, succeeded);
   }
 
-  revoke(server: string, revocation: Revocation): Promise<void> {
-    return this.#standing.revoke(server, revocation);
+  /** Revocations and policy versions are decided in Redis, and kept on every replica's disk too. */
+  async revoke(server: string, revocation: Revocation): Promise<void> {
+    const rows: Row[] = [[fieldOf(['revoked', server], revocation), this.store.clock()]];
+    await this.store.run(RAISE, { rows });
+    await this.store.pull();
   }
 
-  revocationOf(server: string, lease: LeaseFacts): Promise<Revocation | undefined> {
-    return this.#standing.revocationOf(server, lease);
+  async revocationOf(server: string, lease: LeaseFacts): Promise<Revocation | undefined> {
+    const candidates = revocationsFor(lease);
+    const fields = candidates.map((revocation) => fieldOf(['revoked', server], revocation));
+    const [, ...times] = await this.store.run<string | null>(READ_STANDING, { fields });
+    const found = candidates.find((one, at) => times[at] && covers(one, Number(times[at]), lease));
+    // The only copy of a revocation may be on the disk of a replica that is down.
+    if (found !== undefined || lease.issuedAt >= this.store.lossSeenAt) return found;
+    const cause = 'The ledger lost its data after the lease was issued, so it may be revoked.';
+    throw new AcleError('lease_revoked', `${cause} Ask for a new one.`);
   }
 
-  notePolicy(server: string, owner: string, policy: Seen): Promise<void> {
-    return this.#standing.notePolicy(server, owner, policy);
+  async notePolicy(server: string, owner: string, policy: Seen): Promise<void> {
+    const { id, version } = policy;
+    if (id === BUILT_IN) return;
+    const field = fieldOf(policyGroup(server, owner), id);
+    const [status, highest] = await this.store.run(NOTE_POLICY, { field, version });
+    if (status === 'full') throw tooManyPolicies(server);
+    if (isNewest(server, owner, policy, [{ id, version: Number(highest) }])) {
+      await this.store.pull();
+    }
   }
 
-  providerPolicies(server: string): Promise<Seen[]> {
-    return this.#standing.providerPolicies(server);
+  async providerPolicies(server: string): Promise<Seen[]> {
+    await this.store.pull();
+    return seenIn(this.store.mirror.within(policyGroup(server, 'provider')));
   }
 
-  resetPolicy(server: string, reset: PolicyReset): Promise<RecordedReset> {
-    return this.#standing.resetPolicy(server, reset);
+  async resetPolicy(server: string, reset: PolicyReset): Promise<RecordedReset> {
+    await this.store.pull();
+    const rows = this.store.mirror.within(['policy', server, reset.owner]);
+    const now = this.store.clock();
+    const recorded = { ...reset, from: versionToReset(server, reset, seenIn(rows)), at: now };
+    const fields = rows.map(([field]) => field).filter((field) => nameIn(field) === reset.id);
+    const record = fieldOf(['reset', server], recorded);
+    await this.store.run(RESET_POLICY, { now, fields, to: reset.to, record });
+    await this.store.pull();
+    return recorded;
   }
 
   policyResets(server: string): Promise<RecordedReset[]> {
-    return this.#standing.records(['reset', server]);
+    return this.#records(['reset', server]);
   }
 
   async check(): Promise<void> {
@@ -143,7 +178,7 @@ export class RedisLedger implements Ledger {
 
   async status(): Promise<FleetStatus> {
     const [, epoch = '', lostAt, spentAt] = await this.store.run(STATUS, {});
-    const resets = await this.#standing.records<BudgetReset>(BUDGET_RESETS);
+    const resets = await this.#records<BudgetReset>(BUDGET_RESETS);
     return { epoch, lostAt: lostAt ? Number(lostAt) : undefined, budgetsHeld: !!spentAt, resets };
   }
 
@@ -163,9 +198,20 @@ export class RedisLedger implements Ledger {
   close(): Promise<void> {
     return this.store.close();
   }
+
+  /** The records of one group, oldest first. */
+  async #records<T>(group: readonly string[]): Promise<T[]> {
+    await this.store.pull();
+    const rows = this.store.mirror.within(group).sort((a, b) => a[1] - b[1]);
+    return rows.map(([field]) => nameIn(field) as T);
+  }
 }
 
 export function nothingToReset(): AcleError {
   const advice = 'To allow more than a budget does, raise it in the policy.';
   return new AcleError('usage', `No loss of data holds this ledger's budgets. ${advice}`);
+}
+
+function seenIn(rows: readonly Row[]): Seen[] {
+  return rows.map(([field, version]) => ({ id: String(nameIn(field)), version }));
 }

@@ -3,6 +3,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Log } from '../../errors/log.js';
 import { objectOf } from '../../json/json.js';
 import { type Channel, type Conversation, Exchange, Session } from '../conversation.js';
+import type { Limits } from '../limits.js';
 import { type Message, parseMessage, type Request, type Response, toWire } from '../message.js';
 import * as rpc from '../message.js';
 import { statelessProfile } from '../revision.js';
@@ -10,7 +11,7 @@ import { type AllowanceLimits, Allowances, overheadOf, type Share } from './allo
 import { checkHeaders, type InputSchemas, REVISION_HEADER, SESSION_HEADER } from './headers.js';
 import { readBody, refusal, sendFailure } from './incoming.js';
 import { Reply } from './reply.js';
-import { type HttpSession, Sessions, type SessionLimits } from './sessions.js';
+import { type HttpSession, Sessions } from './sessions.js';
 
 /** An authenticated request. */
 export interface Visitor<Context> {
@@ -25,7 +26,7 @@ export interface EndpointOptions<Context> {
   /** With no channel, the conversation is one request, outside any session. */
   converse(channel: Channel | undefined, revision: string | undefined): Conversation<Context>;
   readonly inputSchemas: InputSchemas;
-  readonly limits: SessionLimits & AllowanceLimits & { readonly messageBytes: number };
+  readonly limits: AllowanceLimits & Pick<Limits, 'sessions' | 'messageBytes'>;
   readonly log: Log;
   readonly newSessionId?: () => string;
 }

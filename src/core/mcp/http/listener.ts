@@ -25,10 +25,8 @@ export interface TlsFiles {
   readonly key: string;
 }
 
-interface KeyPair {
-  readonly cert: string;
-  readonly key: string;
-}
+/** What those files hold. */
+type KeyPair = TlsFiles;
 
 export type Handler = (request: IncomingMessage, out: ServerResponse) => void;
 

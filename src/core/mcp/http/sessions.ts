@@ -1,14 +1,10 @@
 import { AcleError } from '../../errors/errors.js';
 import { randomId } from '../../json/digest.js';
 import type { Channel, Session } from '../conversation.js';
-import { MAX_WAITING } from '../limits.js';
+import { type Limits, MAX_WAITING } from '../limits.js';
 import type { Message } from '../message.js';
 import { HttpRefusal } from './incoming.js';
 import type { Reply } from './reply.js';
-
-export interface SessionLimits {
-  readonly sessions: number;
-}
 
 /** A session of the session era, with the stream for messages that belong to no request. */
 export class HttpSession<Context> {
@@ -58,7 +54,7 @@ export class Sessions<Context> {
   readonly #byId = new Map<string, HttpSession<Context>>();
 
   constructor(
-    private readonly limits: SessionLimits,
+    private readonly limits: Pick<Limits, 'sessions'>,
     private readonly newId: () => string = randomId,
   ) {}
 

@@ -4,7 +4,7 @@ import fc from 'fast-check';
 import { exportJWK, exportSPKI, generateKeyPair, SignJWT, UnsecuredJWT } from 'jose';
 import { beforeAll, beforeEach, describe, expect, test } from 'vitest';
 
-import { claimedPrincipal } from '../../../../src/core/host/claimed-principal.js';
+import { claimedPrincipal } from '../../../../src/core/identity/access-token.js';
 import { oidcAuthority } from '../../../../src/core/identity/oauth/provider.js';
 import { applies } from '../../../../src/core/policy/conditions.js';
 import { browse, serve, startProvider } from '../../../support/oidc.js';
