@@ -7,6 +7,7 @@ import { Home } from '../core/storage/home.js';
 import { quote } from '../core/text/text.js';
 import { canDraw } from '../ui/ask.js';
 import { AcleCommand } from '../ui/command.js';
+import { valueFlag } from '../ui/flags/define.js';
 import { formatRows, print, say } from '../ui/output.js';
 import { waitingRows } from '../ui/question-view.js';
 
@@ -26,10 +27,7 @@ export default class Approve extends AcleCommand {
   static override flags = {
     list: Flags.boolean({ description: 'List the waiting calls.', exclusive: ['deny'] }),
     deny: Flags.boolean({ description: 'Deny the call that ID names.' }),
-    gate: Flags.string({
-      description: 'Only this gate. Default: every gate of this home.',
-      helpValue: 'URL',
-    }),
+    gate: valueFlag('URL', 'Only this gate. Default: every gate of this home.'),
   };
 
   async run(): Promise<void> {

@@ -38,13 +38,8 @@ export default class Connect extends AcleCommand {
 
   async run(): Promise<void> {
     const { flags } = await this.parse(Connect);
-    const command = this.serverCommand;
-    const reached = await reachGate({
-      flags,
-      command,
-      trafficLog: terminalLog,
-      retryMs: RETRY_MS,
-    });
+    const options = { trafficLog: terminalLog, retryMs: RETRY_MS };
+    const reached = await reachGate(flags, this.serverCommand, options);
     const front = openFront(reached.host, 'as-tool-errors', terminalLog);
     try {
       if (flags.listen === undefined) await this.#onStdio(front, reached.messageBytes);

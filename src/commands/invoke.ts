@@ -61,12 +61,7 @@ export default class Invoke extends AcleCommand {
     const given = await readCallArguments(flags.args);
     const lease = flags.lease === undefined ? undefined : await readLeaseFile(flags.lease);
     const trafficLog = flags.verbose ? terminalLog : silentLog;
-    const reached = await reachGate({
-      flags,
-      command: this.serverCommand,
-      trafficLog,
-      retryMs: 0,
-    });
+    const reached = await reachGate(flags, this.serverCommand, { trafficLog });
     try {
       await this.#call(reached, args.tool, given, lease);
     } catch (error) {

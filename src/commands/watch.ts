@@ -7,6 +7,7 @@ import { parseGateUrl } from '../core/host/connection.js';
 import { Home } from '../core/storage/home.js';
 import { canDraw } from '../ui/ask.js';
 import { AcleCommand } from '../ui/command.js';
+import { valueFlag } from '../ui/flags/define.js';
 import { print, printJson, say, warn } from '../ui/output.js';
 import { stopSignal } from '../ui/signals.js';
 import { overviewOf, plainLine } from '../ui/watch-view.js';
@@ -25,10 +26,7 @@ export default class Watch extends AcleCommand {
     '<%= config.bin %> watch --jsonl',
   ];
   static override flags = {
-    gate: Flags.string({
-      description: 'Only the gate that serves this URL. Default: every gate of this home.',
-      helpValue: 'URL',
-    }),
+    gate: valueFlag('URL', 'Only the gate that serves this URL. Default: every gate of this home.'),
     jsonl: Flags.boolean({ description: 'Print a JSON object an event.', exclusive: ['json'] }),
   };
 

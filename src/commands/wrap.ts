@@ -15,6 +15,7 @@ import { Home } from '../core/storage/home.js';
 import { quote } from '../core/text/text.js';
 import { askYes, canAsk } from '../ui/ask.js';
 import { AcleCommand } from '../ui/command.js';
+import { listFlag } from '../ui/flags/define.js';
 import { targetSettingsIn } from '../ui/flags/gate.js';
 import { say, terminalLog } from '../ui/output.js';
 import { showWrap } from '../ui/wrap-view.js';
@@ -48,18 +49,10 @@ export default class Wrap extends AcleCommand {
     refresh: Flags.boolean({
       description: 'Pin and sign a wrapped server again, after an update.',
     }),
-    server: Flags.string({ ...repeated, description: 'Only this server.', helpValue: 'NAME' }),
+    server: listFlag('NAME', 'Only this server.'),
     unconfined: Flags.boolean({ description: 'Use no sandbox: files and network stay open.' }),
-    var: Flags.string({
-      ...repeated,
-      description: "A placeholder's value, used only to list the server.",
-      helpValue: 'NAME=VALUE',
-    }),
-    resolve: Flags.string({
-      ...repeated,
-      description: 'Let a name lead to a private or local address.',
-      helpValue: 'NAME=ADDRESS',
-    }),
+    var: listFlag('NAME=VALUE', "A placeholder's value, used only to list the server."),
+    resolve: listFlag('NAME=ADDRESS', 'Let a name lead to a private or local address.'),
     read: Flags.string({ ...grant, description: 'A path to read.', helpValue: 'PATH' }),
     write: Flags.string({ ...grant, description: 'A path to read and write.', helpValue: 'PATH' }),
     endpoint: Flags.string({ ...grant, description: 'An endpoint.', helpValue: 'HOST:PORT' }),

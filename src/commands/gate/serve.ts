@@ -8,12 +8,10 @@ import { AcleError } from '../../core/errors/errors.js';
 import type { Log } from '../../core/errors/log.js';
 import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
+import { valueFlag } from '../../ui/flags/define.js';
 import { gateFlags, loadedFiles, settingsIn } from '../../ui/flags/gate.js';
 import { jsonLog, print, terminalLog, withProgress } from '../../ui/output.js';
 import { stopSignal } from '../../ui/signals.js';
-
-const address = (description: string): Interfaces.OptionFlag<string | undefined> =>
-  Flags.string({ description, helpValue: 'HOST:PORT' });
 
 export default class Serve extends AcleCommand {
   static override summary = 'Serve an MCP server through a gate, over Streamable HTTP.';
@@ -27,19 +25,16 @@ export default class Serve extends AcleCommand {
     '<%= config.bin %> gate serve --config acle.yaml --metrics-listen 9464 --log-format json',
   ];
   static override flags = {
-    listen: address('Where to listen. Default: any loopback port.'),
-    'tls-cert': Flags.string({
-      description: 'Serve HTTPS with this certificate.',
-      helpValue: 'PEM',
-    }),
-    'tls-key': Flags.string({ description: "That certificate's key.", helpValue: 'PEM' }),
-    'peer-listen': address("Where a fleet's replicas reach this one. Default: beside --listen."),
-    'metrics-listen': address('Serve Prometheus metrics here.'),
-    otlp: Flags.string({ description: 'Send spans to this OTLP/HTTP receiver.', helpValue: 'URL' }),
-    'trace-sample': Flags.string({
-      description: 'The share of new traces to keep. Default: 1.',
-      helpValue: '0..1',
-    }),
+    listen: valueFlag('HOST:PORT', 'Where to listen. Default: any loopback port.'),
+    'tls-cert': valueFlag('PEM', 'Serve HTTPS with this certificate.'),
+    'tls-key': valueFlag('PEM', "That certificate's key."),
+    'peer-listen': valueFlag(
+      'HOST:PORT',
+      "Where a fleet's replicas reach this one. Default: beside --listen.",
+    ),
+    'metrics-listen': valueFlag('HOST:PORT', 'Serve Prometheus metrics here.'),
+    otlp: valueFlag('URL', 'Send spans to this OTLP/HTTP receiver.'),
+    'trace-sample': valueFlag('0..1', 'The share of new traces to keep. Default: 1.'),
     'log-format': Flags.option({
       description: 'The form of the log on stderr. Default: text.',
       options: ['text', 'json'] as const,

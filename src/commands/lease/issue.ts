@@ -1,6 +1,5 @@
 import { Args, Flags } from '@oclif/core';
 
-import { silentLog } from '../../core/errors/log.js';
 import { replaceFile } from '../../core/storage/write-file.js';
 import { readCallArguments } from '../../ui/call-arguments.js';
 import { AcleCommand } from '../../ui/command.js';
@@ -29,12 +28,7 @@ export default class Issue extends AcleCommand {
   async run(): Promise<void> {
     const { args, flags } = await this.parse(Issue);
     const given = await readCallArguments(flags.args);
-    const reached = await reachGate({
-      flags,
-      command: this.serverCommand,
-      trafficLog: silentLog,
-      retryMs: 0,
-    });
+    const reached = await reachGate(flags, this.serverCommand);
     try {
       const { caller, params } = terminalCaller(reached.host, args.tool, given);
       const { jws, claims } = await reached.host.lease(params, caller);

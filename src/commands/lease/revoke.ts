@@ -6,6 +6,7 @@ import { parseGateUrl } from '../../core/host/connection.js';
 import type { Revocation } from '../../core/ledger/ledger.js';
 import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
+import { valueFlag } from '../../ui/flags/define.js';
 import { gateUrlFlag } from '../../ui/flags/host.js';
 import { readLeaseFile } from '../../ui/lease-file.js';
 import { say } from '../../ui/output.js';
@@ -25,11 +26,8 @@ export default class Revoke extends AcleCommand {
   static override flags = {
     gate: Flags.string({ ...gateUrlFlag, required: true }),
     id: Flags.string({ description: "A lease's id, as in the audit log." }),
-    subject: Flags.string({ description: 'Every lease of this subject.', helpValue: 'NAME' }),
-    workload: Flags.string({
-      description: 'Every lease for this code digest or instance id.',
-      helpValue: 'ID',
-    }),
+    subject: valueFlag('NAME', 'Every lease of this subject.'),
+    workload: valueFlag('ID', 'Every lease for this code digest or instance id.'),
   };
 
   async run(): Promise<void> {

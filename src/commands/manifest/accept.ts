@@ -10,6 +10,7 @@ import { describeSigner } from '../../core/signing/signer.js';
 import { Home } from '../../core/storage/home.js';
 import { askYes, canAsk } from '../../ui/ask.js';
 import { AcleCommand } from '../../ui/command.js';
+import { valueFlag } from '../../ui/flags/define.js';
 import { trustedRootFlag, trustedRootFrom } from '../../ui/flags/signer.js';
 import { showChanges, showFindings, showPermissions } from '../../ui/manifest-views.js';
 import { print, terminalLog as log, withProgress } from '../../ui/output.js';
@@ -27,19 +28,16 @@ export default class Accept extends AcleCommand {
     manifest: Args.string({ description: 'A file, or NAME@VERSION.', required: true }),
   };
   static override flags = {
-    registry: Flags.string({
-      description: 'Where it is published. Gates ask there whether it is revoked.',
-      helpValue: 'URL',
-    }),
+    registry: valueFlag('URL', 'Where it is published. Gates ask there whether it is revoked.'),
     digest: Flags.string({ description: 'Accept it only if it has this sha256:… digest.' }),
     yes: Flags.boolean({ char: 'y', description: "Don't ask, even if it widens." }),
     'dry-run': Flags.boolean({ description: 'Show the review, and accept nothing.' }),
     'allow-rollback': Flags.boolean({ description: 'Accept a version below the accepted one.' }),
     'allow-lint-errors': Flags.boolean({ description: 'Accept it despite unwaived lint errors.' }),
-    package: Flags.string({
-      description: "Require provenance of this npm package, and that it holds the manifest's code.",
-      helpValue: 'NAME[@VERSION]',
-    }),
+    package: valueFlag(
+      'NAME[@VERSION]',
+      "Require provenance of this npm package, and that it holds the manifest's code.",
+    ),
     ...trustedRootFlag,
   };
 

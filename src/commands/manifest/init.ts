@@ -17,12 +17,11 @@ import { Home } from '../../core/storage/home.js';
 import { createFile, replaceFile } from '../../core/storage/write-file.js';
 import { quote } from '../../core/text/text.js';
 import { AcleCommand } from '../../ui/command.js';
+import { listFlag, valueFlag } from '../../ui/flags/define.js';
 import { loadedFiles, serverFlag, settingsIn, targetFlags } from '../../ui/flags/gate.js';
 import { say, terminalLog, warn, withProgress } from '../../ui/output.js';
 
 type Server = NonNullable<Manifest['server']>;
-
-const many = { multiple: true, multipleNonGreedy: true } as const;
 
 export default class Init extends AcleCommand {
   static override summary = 'Run a server in its sandbox, and draft its manifest.';
@@ -37,45 +36,29 @@ export default class Init extends AcleCommand {
     '<%= config.bin %> manifest init --update --config acle.yaml',
   ];
   static override flags = {
-    name: Flags.string({
-      description: "Such as com.example/files. Default: local/ and the package's name.",
-      helpValue: 'N',
-    }),
-    version: Flags.string({ description: "Default: the package's.", helpValue: 'V' }),
+    name: valueFlag('N', "Such as com.example/files. Default: local/ and the package's name."),
+    version: valueFlag('V', "Default: the package's."),
     out: Flags.string({
       description: "Where to save it. With --config, the default is the configuration's manifest.",
       helpValue: 'F',
       default: 'manifest.json',
     }),
-    read: Flags.string({
-      ...many,
-      description: 'A path that the server may read. With NAME=, it is drafted as ${NAME}.',
-      helpValue: '[NAME=]PATH',
-    }),
-    write: Flags.string({
-      ...many,
-      description: 'A path that the server may read and write.',
-      helpValue: '[NAME=]PATH',
-    }),
-    endpoint: Flags.string({
-      ...many,
-      description: 'An endpoint that the server may reach at any time.',
-      helpValue: 'HOST:PORT',
-    }),
-    secret: Flags.string({
-      ...many,
-      description: 'A variable whose value the gate keeps, and sends only to this endpoint.',
-      helpValue: 'NAME=HOST:PORT',
-    }),
+    read: listFlag(
+      '[NAME=]PATH',
+      'A path that the server may read. With NAME=, it is drafted as ${NAME}.',
+    ),
+    write: listFlag('[NAME=]PATH', 'A path that the server may read and write.'),
+    endpoint: listFlag('HOST:PORT', 'An endpoint that the server may reach at any time.'),
+    secret: listFlag(
+      'NAME=HOST:PORT',
+      'A variable whose value the gate keeps, and sends only to this endpoint.',
+    ),
     update: Flags.boolean({
       description: 'Refresh the definitions and digest in --out, and keep its declarations.',
       exclusive: ['force'],
     }),
     force: Flags.boolean({ description: 'Replace --out if it exists.' }),
-    config: Flags.string({
-      description: 'Take the server from this file. Flags override it.',
-      helpValue: 'acle.yaml',
-    }),
+    config: valueFlag('acle.yaml', 'Take the server from this file. Flags override it.'),
     server: serverFlag,
     ...targetFlags,
   };

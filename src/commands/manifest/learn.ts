@@ -15,6 +15,7 @@ import { serveStdio } from '../../core/mcp/stdio.js';
 import { Home } from '../../core/storage/home.js';
 import { askYes, canAsk } from '../../ui/ask.js';
 import { AcleCommand } from '../../ui/command.js';
+import { listFlag } from '../../ui/flags/define.js';
 import { targetFlags, targetSettingsIn } from '../../ui/flags/gate.js';
 import { endLearning } from '../../ui/learn-view.js';
 import { terminalLog, warn, withProgress } from '../../ui/output.js';
@@ -47,12 +48,10 @@ export default class Learn extends AcleCommand {
       description: "Serve MCP on stdio, and learn from the client's calls.",
       exclusive: ['json'],
     }),
-    allow: Flags.string({
-      description: 'Let this through without asking. A path starts with / or ./',
-      helpValue: 'HOST:PORT|PATH',
-      multiple: true,
-      multipleNonGreedy: true,
-    }),
+    allow: listFlag(
+      'HOST:PORT|PATH',
+      'Let this through without asking. A path starts with / or ./',
+    ),
     'allow-all': Flags.boolean({ description: 'Never ask. Only for a server that you trust.' }),
     rules: Flags.boolean({
       description:

@@ -14,6 +14,7 @@ import { Home } from '../../core/storage/home.js';
 import { replaceFile } from '../../core/storage/write-file.js';
 import { quote } from '../../core/text/text.js';
 import { AcleCommand } from '../../ui/command.js';
+import { valueFlag } from '../../ui/flags/define.js';
 import { requiredRegistry } from '../../ui/flags/registry.js';
 import { print, say, warn, withProgress } from '../../ui/output.js';
 
@@ -29,10 +30,7 @@ export default class Pull extends AcleCommand {
   };
   static override flags = {
     registry: requiredRegistry,
-    out: Flags.string({
-      description: 'Also write it here, with its bundle beside it.',
-      helpValue: 'FILE',
-    }),
+    out: valueFlag('FILE', 'Also write it here, with its bundle beside it.'),
     force: Flags.boolean({
       description: 'Replace a file that is no signed manifest.',
       dependsOn: ['out'],

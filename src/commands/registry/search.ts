@@ -5,6 +5,7 @@ import { RegistryClient } from '../../core/registry/client.js';
 import { searchRegistry } from '../../core/registry/search.js';
 import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
+import { valueFlag } from '../../ui/flags/define.js';
 import { requiredRegistry } from '../../ui/flags/registry.js';
 import { showHit } from '../../ui/manifest-views.js';
 import { say, withProgress } from '../../ui/output.js';
@@ -23,10 +24,7 @@ export default class Search extends AcleCommand {
       options: ['low', 'medium', 'high'] as const,
       description: 'Only servers with no tool above this risk.',
     })(),
-    endpoint: Flags.string({
-      description: 'Only servers that may contact this.',
-      helpValue: 'HOST:PORT',
-    }),
+    endpoint: valueFlag('HOST:PORT', 'Only servers that may contact this.'),
     clean: Flags.boolean({ description: 'Only manifests with no lint findings.' }),
     limit: Flags.integer({ description: 'The most results to show.', default: 50, min: 1 }),
   };

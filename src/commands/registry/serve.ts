@@ -8,6 +8,7 @@ import { RegistryStore } from '../../core/registry/store.js';
 import { Home } from '../../core/storage/home.js';
 import { serveRegistry } from '../../services/registry/server.js';
 import { AcleCommand } from '../../ui/command.js';
+import { valueFlag } from '../../ui/flags/define.js';
 import { trustedRootFlag, trustedRootFrom } from '../../ui/flags/signer.js';
 import { print, terminalLog } from '../../ui/output.js';
 import { stopSignal } from '../../ui/signals.js';
@@ -27,10 +28,7 @@ export default class Serve extends AcleCommand {
       helpValue: 'HOST:PORT',
       default: '127.0.0.1:0',
     }),
-    database: Flags.string({
-      description: 'The SQLite file. The default is in the home.',
-      helpValue: 'FILE',
-    }),
+    database: valueFlag('FILE', 'The SQLite file. The default is in the home.'),
     namespace: Flags.string({ description: 'Take only these names.', multiple: true }),
     'trusted-only': Flags.boolean({
       description: 'Take only the signers of "acle trust list", each for its namespace.',

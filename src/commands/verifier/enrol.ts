@@ -5,6 +5,7 @@ import { DEFAULT_PCRS, parsePcrs } from '../../core/attestation/tpm/pcrs.js';
 import { accessTo, RemoteVerifier } from '../../core/signed-api/client.js';
 import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
+import { valueFlag } from '../../ui/flags/define.js';
 import { print, say, withProgress } from '../../ui/output.js';
 
 export default class Enrol extends AcleCommand {
@@ -20,14 +21,11 @@ export default class Enrol extends AcleCommand {
   static override flags = {
     verifier: Flags.string({ description: 'The Verifier.', helpValue: 'URL', required: true }),
     tpm: Flags.string({ description: 'The TPM.', helpValue: 'TCTI', required: true }),
-    'tpm-pcrs': Flags.string({
-      description: `The PCRs to enrol. Give the gate the same. Default: ${DEFAULT_PCRS.join()}.`,
-      helpValue: 'N,N…',
-    }),
-    'service-ca': Flags.string({
-      description: "PEM certificates to trust for TLS, in place of the system's.",
-      helpValue: 'F',
-    }),
+    'tpm-pcrs': valueFlag(
+      'N,N…',
+      `The PCRs to enrol. Give the gate the same. Default: ${DEFAULT_PCRS.join()}.`,
+    ),
+    'service-ca': valueFlag('F', "PEM certificates to trust for TLS, in place of the system's."),
   };
 
   async run(): Promise<void> {

@@ -20,8 +20,21 @@ export interface Difference extends JsonObject {
 }
 
 /** The smallest fields that differ. Key order and a number's spelling make no difference. */
-export function diffJson(before: Json | undefined, after: Json | undefined): Difference[] {
-  return differences(before, after, '');
+export function diffJson(before: Json | undefined, after: Json | undefined, at = ''): Difference[] {
+  if (isObject(before) && isObject(after)) {
+    return [...new Set([...Object.keys(before), ...Object.keys(after)])].flatMap((key) =>
+      diffJson(own(before, key), own(after, key), childPointer(at, key)),
+    );
+  }
+  if (isArray(before) && isArray(after)) {
+    return (before.length > after.length ? before : after).flatMap((_item, index) =>
+      diffJson(before[index], after[index], childPointer(at, index)),
+    );
+  }
+  if (sameJson(before, after)) return [];
+  return [
+    { pointer: at, ...(before !== undefined && { before }), ...(after !== undefined && { after }) },
+  ];
 }
 
 /** One line, short and safe to log, whatever the values hold. */
@@ -29,23 +42,6 @@ export function describeDifferences(found: readonly Difference[], limit = 5): st
   const shown = found.slice(0, limit).map(describe);
   if (found.length > limit) shown.push(`and ${found.length - limit} more`);
   return printable(shown.join('; '));
-}
-
-function differences(before: Json | undefined, after: Json | undefined, at: string): Difference[] {
-  if (isObject(before) && isObject(after)) {
-    return [...new Set([...Object.keys(before), ...Object.keys(after)])].flatMap((key) =>
-      differences(own(before, key), own(after, key), childPointer(at, key)),
-    );
-  }
-  if (isArray(before) && isArray(after)) {
-    return (before.length > after.length ? before : after).flatMap((_item, index) =>
-      differences(before[index], after[index], childPointer(at, index)),
-    );
-  }
-  if (sameJson(before, after)) return [];
-  return [
-    { pointer: at, ...(before !== undefined && { before }), ...(after !== undefined && { after }) },
-  ];
 }
 
 function describe({ pointer, before, after }: Difference): string {

@@ -42,10 +42,7 @@ export function* policyFaults(document: PolicyDocument, owner: Owner): Faults {
     yield { pointer: '/afterReading', message };
   }
   for (const [name, only] of Object.entries(document.afterReading ?? {})) {
-    for (const [pointer, endpoint] of itemsAt(childPointer('/afterReading', name), only)) {
-      const message = endpointFault(endpoint);
-      if (message !== undefined) yield { pointer, message };
-    }
+    yield* endpointFaults(only, childPointer('/afterReading', name));
   }
   const { freshness } = document.workload ?? {};
   yield* durationFaults(freshness, '/workload/freshness', 0, RISK_TABLE.low.freshness);
@@ -78,10 +75,7 @@ function* termsFaults(terms: Terms, at: string): Faults {
     }
     if (per !== 'lease') yield* durationFaults(per, `${pointer}/per`, 1, MAX_WINDOW_MS);
   }
-  for (const [pointer, endpoint] of itemsAt(`${at}/endpoints`, terms.endpoints)) {
-    const message = endpointFault(endpoint);
-    if (message !== undefined) yield { pointer, message };
-  }
+  yield* endpointFaults(terms.endpoints, `${at}/endpoints`);
 }
 
 function* conditionFaults(condition: Condition | undefined, at: string): Faults {
@@ -135,12 +129,14 @@ function pointerFault(pointer: string): string | undefined {
   return `An argument is named by a JSON Pointer. Did you mean ${meant}?`;
 }
 
-function endpointFault(endpoint: string): string | undefined {
-  try {
-    const plain = normaliseEndpoint(endpoint);
-    return plain === endpoint ? undefined : `Write this endpoint as ${quote(plain)}.`;
-  } catch (error) {
-    return messageOf(error);
+function* endpointFaults(endpoints: string[] | undefined, at: string): Faults {
+  for (const [pointer, endpoint] of itemsAt(at, endpoints)) {
+    try {
+      const plain = normaliseEndpoint(endpoint);
+      if (plain !== endpoint) yield { pointer, message: `Write this endpoint as ${quote(plain)}.` };
+    } catch (error) {
+      yield { pointer, message: messageOf(error) };
+    }
   }
 }
 

@@ -1,11 +1,11 @@
 import { type Static, Type } from '@sinclair/typebox';
 
 import { Isolation } from '../attestation/evidence.js';
-import { AcleError, asAcleError } from '../errors/errors.js';
+import { AcleError, asAcleError, orUndefined } from '../errors/errors.js';
 import { keySet, type KeySet, TokenKind } from '../identity/jws.js';
 import { importPublicKey, type PublicKey } from '../identity/keys.js';
 import { digestBytes, digestJson } from '../json/digest.js';
-import { canonicalJson, type Json, type JsonObject, objectOf } from '../json/json.js';
+import { canonicalJson, type Json, type JsonObject, objectOf, textOf } from '../json/json.js';
 import { closed, Digest, mapOf } from '../json/shape.js';
 import { Risk } from '../manifest/format.js';
 import { META_RECEIPT, metaText, withoutMeta } from '../mcp/acle-meta.js';
@@ -171,14 +171,11 @@ type KeysOfGate = (url: string) => Promise<readonly PublicKey[]>;
 /** An upstream gate's receipt as it is nested. Nothing unless it is that gate's, for this call. */
 export function nest(jws: Json | undefined, request: string, gateKeys: KeySet): Nested | undefined {
   if (typeof jws !== 'string') return undefined;
-  try {
-    const { kid } = RECEIPT.header(jws);
-    const key = typeof kid === 'string' ? gateKeys.get(kid) : undefined;
+  return orUndefined(() => {
+    const key = gateKeys.get(textOf(RECEIPT.header(jws), 'kid') ?? '');
     if (key === undefined || RECEIPT.verifyWith(jws, key).request !== request) return undefined;
     return { receipt: jws, key: key.jwk };
-  } catch {
-    return undefined;
-  }
+  });
 }
 
 /** Checks the receipts inside a verified one, outermost first. @throws `receipt_invalid` */

@@ -6,115 +6,60 @@ import type { Settings, TargetSettings } from '../../../gate-runtime/process/set
 import { AcleError } from '../../core/errors/errors.js';
 import { pointerSegments, valueAt } from '../../core/json/json.js';
 import { quote } from '../../core/text/text.js';
+import { inGroup, listFlag, valueFlag } from './define.js';
 import { roleFlags, roleSettingsIn } from './role.js';
 
-const many = { multiple: true, multipleNonGreedy: true } as const;
-const server = { helpGroup: 'SERVER' };
-const gate = { helpGroup: 'GATE' };
-
 /** Where a server is, and what it is given. A server to launch follows `--`. */
-export const targetFlags = {
-  url: Flags.string({
-    ...server,
-    helpValue: 'URL',
-    description: 'A remote server. It can be neither measured nor confined.',
-  }),
-  header: Flags.string({
-    ...server,
-    ...many,
-    helpValue: '"NAME: VALUE"',
-    description: 'For the remote server. ${NAME} is read from the environment.',
-  }),
+export const targetFlags = inGroup('SERVER', {
+  url: valueFlag('URL', 'A remote server. It can be neither measured nor confined.'),
+  header: listFlag('"NAME: VALUE"', 'For the remote server. ${NAME} is read from the environment.'),
   port: Flags.integer({
-    ...server,
     min: 1,
     max: 65_535,
     helpValue: 'N',
     description: 'The command is an HTTP server that listens here, in its sandbox.',
   }),
-  path: Flags.string({ ...server, helpValue: '/mcp', description: "That HTTP server's path." }),
-  env: Flags.string({
-    ...server,
-    ...many,
-    helpValue: 'NAME[=VALUE]',
-    description: "A variable for the server. With no value, acle's own is passed on.",
-  }),
-  'secret-file': Flags.string({
-    ...server,
-    ...many,
-    helpValue: 'NAME=PATH',
-    description: "Where a secret's value is. Default: acle's own variable of that name.",
-  }),
-  var: Flags.string({
-    ...server,
-    ...many,
-    helpValue: 'NAME=PATH',
-    description: "What ${NAME} means in the manifest's paths.",
-  }),
-  resolve: Flags.string({
-    ...server,
-    ...many,
-    helpValue: 'NAME=ADDRESS',
-    description: 'Dial this address for this name, even if it is not public.',
-  }),
-  proxy: Flags.string({
-    ...server,
-    helpValue: 'URL',
-    description: 'An HTTP proxy for public destinations.',
-  }),
+  path: valueFlag('/mcp', "That HTTP server's path."),
+  env: listFlag(
+    'NAME[=VALUE]',
+    "A variable for the server. With no value, acle's own is passed on.",
+  ),
+  'secret-file': listFlag(
+    'NAME=PATH',
+    "Where a secret's value is. Default: acle's own variable of that name.",
+  ),
+  var: listFlag('NAME=PATH', "What ${NAME} means in the manifest's paths."),
+  resolve: listFlag('NAME=ADDRESS', 'Dial this address for this name, even if it is not public.'),
+  proxy: valueFlag('URL', 'An HTTP proxy for public destinations.'),
   unconfined: Flags.boolean({
-    ...server,
     description: 'Run the server with no sandbox. Every receipt says so.',
   }),
-};
+});
 
 /** What a gate takes wherever it runs. */
 export const gateFlags = {
-  manifest: Flags.string({
-    ...gate,
-    helpValue: 'F|NAME@VERSION',
-    description: "The server's signed manifest.",
-  }),
-  config: Flags.string({
-    ...gate,
-    helpValue: 'acle.yaml',
-    description: 'Read the settings from a file. Flags override it.',
+  ...inGroup('GATE', {
+    manifest: valueFlag('F|NAME@VERSION', "The server's signed manifest."),
+    config: valueFlag('acle.yaml', 'Read the settings from a file. Flags override it.'),
   }),
   ...targetFlags,
-  policy: Flags.string({ ...gate, helpValue: 'F', description: "The provider's policy." }),
-  isolation: Flags.option({
-    ...gate,
-    options: ['per-paths', 'shared', 'per-tool', 'per-call'] as const,
-    description: 'Which calls share a process. Default: per-paths.',
-  })(),
-  'share-instances': Flags.boolean({
-    ...gate,
-    description: 'Let one instance serve different principals.',
-  }),
-  'public-url': Flags.string({
-    ...gate,
-    helpValue: 'URL',
-    description: 'The URL by which clients reach the gate.',
-  }),
-  'admin-listen': Flags.string({
-    ...gate,
-    helpValue: 'HOST:PORT',
-    description: 'Where the admin routes listen. Default: any loopback port.',
-  }),
-  ledger: Flags.string({
-    ...gate,
-    helpValue: 'URL',
-    description: 'A Redis that replicas share. Default: a file in the home.',
-  }),
-  'revocation-poll': Flags.string({
-    ...gate,
-    helpValue: '60s',
-    description: "How often the manifest's registry is asked.",
-  }),
-  'revocation-grace': Flags.string({
-    ...gate,
-    helpValue: '1d',
-    description: 'How long that registry may be unreachable.',
+  ...inGroup('GATE', {
+    policy: valueFlag('F', "The provider's policy."),
+    isolation: Flags.option({
+      options: ['per-paths', 'shared', 'per-tool', 'per-call'] as const,
+      description: 'Which calls share a process. Default: per-paths.',
+    })(),
+    'share-instances': Flags.boolean({
+      description: 'Let one instance serve different principals.',
+    }),
+    'public-url': valueFlag('URL', 'The URL by which clients reach the gate.'),
+    'admin-listen': valueFlag(
+      'HOST:PORT',
+      'Where the admin routes listen. Default: any loopback port.',
+    ),
+    ledger: valueFlag('URL', 'A Redis that replicas share. Default: a file in the home.'),
+    'revocation-poll': valueFlag('60s', "How often the manifest's registry is asked."),
+    'revocation-grace': valueFlag('1d', 'How long that registry may be unreachable.'),
   }),
   ...roleFlags,
 };

@@ -2,7 +2,7 @@ import { resolve } from 'node:path';
 
 import type { Settings } from '../../../gate-runtime/process/settings.js';
 import { AcleError } from '../../core/errors/errors.js';
-import type { Log } from '../../core/errors/log.js';
+import { type Log, silentLog } from '../../core/errors/log.js';
 import { parseGateUrl } from '../../core/host/connection.js';
 import type { Host } from '../../core/host/host.js';
 import { openHost } from '../../core/host/open.js';
@@ -22,20 +22,17 @@ export interface Reached {
 }
 
 interface Reaching {
-  readonly flags: GateFlags & HostFlags & { gate?: string; server?: string };
-  readonly command: readonly string[];
   /** For denials, and for whatever a launched server prints. */
-  readonly trafficLog: Log;
-  readonly retryMs: number;
+  readonly trafficLog?: Log;
+  readonly retryMs?: number;
 }
 
 /** A Host for `--gate URL`, or for a gate that is started in this process for `--manifest`. */
-export async function reachGate({
-  flags,
-  command,
-  trafficLog,
-  retryMs,
-}: Reaching): Promise<Reached> {
+export async function reachGate(
+  flags: GateFlags & HostFlags & { gate?: string; server?: string },
+  command: readonly string[],
+  { trafficLog = silentLog, retryMs = 0 }: Reaching = {},
+): Promise<Reached> {
   const home = await Home.open();
   const caller = {
     home,

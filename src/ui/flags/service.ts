@@ -6,6 +6,7 @@ import type { LivePolicy } from '../../core/policy/load.js';
 import { listenFor, type Service } from '../../services/signed-api/server.js';
 import { warn } from '../output.js';
 import { stopSignal } from '../signals.js';
+import { valueFlag } from './define.js';
 
 /** What `acle verifier serve` and `acle issuer serve` share. */
 export const serviceFlags = {
@@ -14,10 +15,7 @@ export const serviceFlags = {
     helpValue: 'F',
     required: true,
   }),
-  policy: Flags.string({
-    description: "The provider's policy, the same as the gate's. SIGHUP reads it again.",
-    helpValue: 'F',
-  }),
+  policy: valueFlag('F', "The provider's policy, the same as the gate's. SIGHUP reads it again."),
   listen: Flags.string({
     description: 'Where to listen. Beyond loopback it needs TLS.',
     helpValue: 'HOST:PORT',
