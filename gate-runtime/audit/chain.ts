@@ -16,8 +16,7 @@ import {
   type Place,
 } from './format.js';
 import { withMac } from './keyed.js';
-import { mark, openChains, RENEW_MS, unmark } from './markers.js';
-import { recoverChain } from './recovery.js';
+import { mark, openChains, recoverChain, RENEW_MS, unmark } from './recovery.js';
 import { Segment } from './segment.js';
 
 export interface AuditOptions {

@@ -1,13 +1,64 @@
-import { open, truncate } from 'node:fs/promises';
+import { readFileSync, readlinkSync } from 'node:fs';
+import { open, readFile, rm, stat, truncate, utimes, writeFile } from 'node:fs/promises';
+import { hostname } from 'node:os';
 import { basename, join } from 'node:path';
 
 import type { SigningKey } from '../../src/core/identity/keys.js';
-import { digestBytes } from '../../src/core/json/digest.js';
+import { digestBytes, digestJson } from '../../src/core/json/digest.js';
 import type { JsonObject } from '../../src/core/json/json.js';
+import { isAlive } from '../../src/core/platform/process.js';
 import { createFile } from '../../src/core/storage/write-file.js';
-import { dayOf, linesOf, listChains } from './files.js';
+import { dayOf, isChainId, linesOf, listChains, namesIn } from './files.js';
 import { MAX_LINE_BYTES, opensNewer, parseEntry } from './format.js';
 import { checkMac } from './keyed.js';
+
+/*
+ * A chain has a marker in `open/` from its start until it is closed or recovered, so finding
+ * crashed chains costs nothing for the many that ended well.
+ */
+
+export const RENEW_MS = 30_000;
+/** A writer whose process can't be seen from here counts as dead after this long in silence. */
+const STALE_MS = 4 * RENEW_MS;
+
+export type WriterState = 'running' | 'crashed';
+
+/** Makes or renews this process's marker. */
+export async function mark(folder: string, chain: string): Promise<void> {
+  const [path, now] = [join(folder, 'open', chain), new Date()];
+  await utimes(path, now, now).catch(() =>
+    writeFile(path, `${pidSpace()} ${process.pid}\n`, { mode: 0o600 }),
+  );
+}
+
+export async function unmark(folder: string, chain: string): Promise<void> {
+  await rm(join(folder, 'open', chain), { force: true });
+}
+
+/** Every chain that was neither closed nor recovered. */
+export async function openChains(folder: string): Promise<Map<string, WriterState>> {
+  const states = new Map<string, WriterState>();
+  for (const chain of (await namesIn(join(folder, 'open'))).filter(isChainId)) {
+    const path = join(folder, 'open', chain);
+    const marker = await Promise.all([readFile(path, 'utf8'), stat(path)]).catch(() => undefined);
+    if (marker === undefined) continue;
+    const [space, pid] = marker[0].split(' ');
+    const silent = Date.now() - marker[1].mtimeMs > STALE_MS;
+    const gone = space === pidSpace() && !isAlive(Number(pid));
+    states.set(chain, silent || gone ? 'crashed' : 'running');
+  }
+  return states;
+}
+
+/** Tells apart the machines, boots and containers in which one process id means different things. */
+function pidSpace(): string {
+  try {
+    const boot = readFileSync('/proc/sys/kernel/random/boot_id', 'utf8');
+    return digestJson([boot, readlinkSync('/proc/self/ns/pid')]);
+  } catch {
+    return digestJson(hostname());
+  }
+}
 
 /**
  * Moves a crashed chain's torn last line aside, and says where the chain ends and whether the MAC

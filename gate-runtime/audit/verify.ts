@@ -1,6 +1,6 @@
 import { printable } from '../../src/core/text/text.js';
 import { type ChainFiles, listChains } from './files.js';
-import { openChains, type WriterState } from './markers.js';
+import { openChains, type WriterState } from './recovery.js';
 import { ChainCheck, type ChainOptions, type Recovery, type Witness } from './verify-chain.js';
 
 export interface VerifyOptions extends ChainOptions {

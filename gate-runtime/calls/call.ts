@@ -1,5 +1,4 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-
 import type { Admitted } from '../../src/core/admission/admit.js';
 import { otherMethod } from '../../src/core/admission/permit.js';
 import { AcleError, asAcleError, type ErrorCode } from '../../src/core/errors/errors.js';
@@ -9,7 +8,8 @@ import type { Answer, Request } from '../../src/core/mcp/message.js';
 import { paramsFor, withMeta } from '../../src/core/mcp/revision.js';
 import { guardModes } from '../../src/core/policy/settings.js';
 import { extendStream, nest, type Nested } from '../../src/core/receipt/receipt.js';
-import type { Attempt, EgressWindow } from '../guards/egress/guard.js';
+import type { EgressWindow } from '../guards/egress/guard.js';
+import type { Attempt } from '../guards/egress/journal.js';
 import { OutputGuard } from '../guards/output.js';
 import type { Instance } from '../instances/instance.js';
 import type { CallMonitor } from '../instances/monitors.js';

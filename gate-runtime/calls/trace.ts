@@ -7,8 +7,8 @@ export interface Prelude {
   readonly beganAt: number;
   readonly authenticatedAt: number;
   /** The W3C Trace Context headers. */
-  readonly traceparent: string | undefined;
-  readonly tracestate: string | undefined;
+  readonly traceparent?: string;
+  readonly tracestate?: string;
 }
 
 /** One request on its way through the gate. It only watches, and never throws. */

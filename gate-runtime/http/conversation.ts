@@ -68,10 +68,7 @@ export interface GateParts extends ServingOptions {
 export async function visitorWith(
   credentials: Credentials,
   trust: Trust,
-  traced: Pick<Prelude, 'traceparent' | 'tracestate'> = {
-    traceparent: undefined,
-    tracestate: undefined,
-  },
+  traced: Pick<Prelude, 'traceparent' | 'tracestate'> = {},
 ): Promise<Visitor<Arrival>> {
   const beganAt = performance.now();
   const caller = await authenticate(credentials, trust);
@@ -112,14 +109,11 @@ export class GateConversation implements Conversation<Arrival> {
   }
 
   accept(message: Notification | Response): Promise<void> {
-    const policy = this.parts.trust.policy();
-    if (message.kind === 'response') {
-      this.#client.respond(message);
-    } else if (CLIENT_NOTIFICATIONS.includes(message.method)) {
-      this.#client.notify(message);
-    } else if (ruleFor(message.method) === undefined && allowsMethod(policy, message.method)) {
-      this.#client.notify(message);
-    }
+    const passes = (method: string): boolean =>
+      CLIENT_NOTIFICATIONS.includes(method) ||
+      (ruleFor(method) === undefined && allowsMethod(this.parts.trust.policy(), method));
+    if (message.kind === 'response') this.#client.respond(message);
+    else if (passes(message.method)) this.#client.notify(message);
     return Promise.resolve();
   }
 
@@ -143,14 +137,8 @@ export class GateConversation implements Conversation<Arrival> {
     if (checkPolicy) {
       await checkPolicy(presented.lease !== undefined || rule.admits === 'proof');
     }
-    const context: RequestContext = {
-      caller,
-      presented,
-      poolKey,
-      client: this.#client,
-      exchange,
-      trace,
-    };
+    const client = this.#client;
+    const context: RequestContext = { caller, presented, poolKey, client, exchange, trace };
     switch (rule.admits) {
       case 'admission':
         return acrossRestart(context, () => calls.serve(request, context));
@@ -222,17 +210,11 @@ export class GateConversation implements Conversation<Arrival> {
     const target = targetOf(request);
     const name = target.prompt === undefined ? params?.['name'] : undefined;
     const tool = typeof name === 'string' ? name.slice(0, 200) : undefined;
-    const facts = {
-      subject,
-      method: method.slice(0, 200),
-      tool,
-      ...target,
-      code,
-      rule: details['rule'],
-    };
+    const { rule } = details;
+    const facts = { subject, method: method.slice(0, 200), tool, ...target, code, rule };
     // This is how a Host learns the provider's terms. Anyone can claim to be one, so it is kept.
     if (code === 'lease_required' && objectOf(params?.['_meta'])[META_STEP_UP] === true) {
-      audit.append('step_up', { subject, tool, rule: facts.rule });
+      audit.append('step_up', { subject, tool, rule });
       return;
     }
     const cause = code === 'unreachable' ? ` ${failure.message}` : '';

@@ -1,17 +1,17 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
-
+import type { Credentials, Trust } from '../../src/core/admission/context.js';
 import { AcleError } from '../../src/core/errors/errors.js';
 import type { GateConnection } from '../../src/core/host/connection.js';
-import type { GateKeys } from '../../src/core/identity/keys.js';
+import { type GateKeys, toJwks } from '../../src/core/identity/keys.js';
+import type { Json } from '../../src/core/json/json.js';
 import { inputSchemasOf } from '../../src/core/manifest/pinned.js';
 import type { McpEndpoint, Visitor } from '../../src/core/mcp/http/endpoint.js';
-import { checkSite, refusal, sendFailure } from '../../src/core/mcp/http/incoming.js';
+import { checkSite, HttpRefusal, refusal, sendFailure } from '../../src/core/mcp/http/incoming.js';
 import { sendJson } from '../../src/core/mcp/http/reply.js';
 import type { Limits } from '../../src/core/mcp/limits.js';
 import type { Replica } from '../fleet/replica.js';
 import type { Router } from '../fleet/router.js';
 import { type Arrival, GateConversation, type GateParts, visitorWith } from './conversation.js';
-import { challenge, publishedDocuments } from './published.js';
 
 export interface RouteOptions {
   readonly limits: Limits;
@@ -93,11 +93,8 @@ export class Gate {
   }
 
   policyChanged(): void {
-    this.#documents = publishedDocuments(
-      this.parts.trust,
-      this.options.keys,
-      this.options.caveats(),
-    );
+    const { keys, caveats } = this.options;
+    this.#documents = publishedDocuments(this.parts.trust, keys, caveats());
   }
 
   async close(): Promise<void> {
@@ -132,4 +129,58 @@ function pathOf({ url = '' }: IncomingMessage): string {
   const query = url.indexOf('?');
   const path = query < 0 ? url : url.slice(0, query);
   return path.endsWith('/') ? path.slice(0, -1) : path;
+}
+
+const METADATA = '/.well-known/oauth-protected-resource';
+
+/** What a gate tells anyone, by path: its RFC 9728 metadata, its keys and its signed manifest. */
+function publishedDocuments(
+  trust: Trust,
+  keys: GateKeys,
+  caveats: readonly string[],
+): ReadonlyMap<string, Json> {
+  const { urls, authority, signed } = trust;
+  const metadata = {
+    resource: urls[0],
+    resource_name: signed.manifest.name,
+    // The built-in authority has no endpoint that a client could be sent to.
+    authorization_servers: /^https?:/.test(authority.issuer) ? [authority.issuer] : [],
+    scopes_supported: authority.scopes,
+    bearer_methods_supported: ['header'],
+    dpop_signing_alg_values_supported: ['ES256'],
+    jwks_uri: `${urls[0]}/keys`,
+  };
+  const manifest = {
+    manifest: Buffer.from(signed.bytes).toString('base64'),
+    bundle: signed.bundle,
+    caveats,
+  };
+  const paths = urls.map((url) => new URL(url).pathname);
+  return new Map<string, Json>([
+    [METADATA, metadata],
+    ...paths.flatMap((path): [string, Json][] => [
+      [METADATA + path, metadata],
+      [`${path}/keys`, toJwks(keys)],
+      [`${path}/manifest`, manifest],
+    ]),
+  ]);
+}
+
+/** The HTTP form of a failed authentication: RFC 6750 §3, RFC 9449 §7.1 and RFC 9728 §5.1. */
+export function challenge(error: AcleError, sent: Credentials, trust: Trust): HttpRefusal {
+  if (error.exitStatus === 4) return new HttpRefusal(503, error);
+  const { origin, pathname } = new URL(trust.urls[0]);
+  const missing = error.details['scope'];
+  const scope = typeof missing === 'string' ? missing : trust.authority.scopes?.join(' ');
+  const dpop = error.code !== 'token_invalid' || /^dpop /i.test(sent.authorization ?? '');
+  let fault = error.code === 'token_invalid' ? 'invalid_token' : 'invalid_dpop_proof';
+  if (missing !== undefined) fault = 'insufficient_scope';
+  const parameters = [
+    ...(sent.authorization === undefined ? [] : [`error="${fault}"`]),
+    ...(scope ? [`scope="${scope}"`] : []),
+    ...(dpop ? ['algs="ES256"'] : []),
+    `resource_metadata="${origin}${METADATA}${pathname}"`,
+  ];
+  const header = `${dpop ? 'DPoP' : 'Bearer'} ${parameters.join(', ')}`;
+  return new HttpRefusal(missing === undefined ? 401 : 403, error, { 'www-authenticate': header });
 }

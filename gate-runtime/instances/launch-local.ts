@@ -1,16 +1,18 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
+import { AcleError } from '../../src/core/errors/errors.js';
 import { Limits } from '../../src/core/mcp/limits.js';
+import { writeMessage } from '../../src/core/mcp/message.js';
+import { readInTurns, splitLines } from '../../src/core/mcp/stdio.js';
 import { EgressGuard } from '../guards/egress/guard.js';
 import { Inspector, type InspectorOptions } from '../guards/inspect/inspector.js';
 import { launchWorkload } from '../sandbox/launch.js';
 import type { WorkloadProcess } from '../sandbox/process.js';
-import { credentialsIn } from '../upstream/credentials.js';
 import type { Link, LinkEvents } from '../upstream/link.js';
 import { Peer } from '../upstream/peer.js';
-import { Redactor } from '../upstream/redactor.js';
+import { receive } from '../upstream/receive.js';
+import { credentialsIn, Redactor } from '../upstream/redactor.js';
 import { ServerOutput } from '../upstream/server-output.js';
-import { stdioLink } from '../upstream/stdio-link.js';
 import {
   isConfined,
   type LaunchedSource,
@@ -56,7 +58,7 @@ export async function launchLocal(
     output.watch(running.stdout);
     await listening(running, source.port, exited, output, limits);
     const url = new URL(source.path, `http://127.0.0.1:${source.port}`);
-    const { httpLinks } = await import('./http-links.js');
+    const { httpLinks } = await import('../upstream/http-link.js');
     connect = httpLinks(url, options, undefined, () => running.connect());
   }
   const peer = new Peer(connect, limits, options.events, () => redactor);
@@ -97,4 +99,41 @@ async function listening(
 
 async function openInspector(options: InspectorOptions): Promise<Inspector> {
   return (await import('../guards/inspect/inspector.js')).Inspector.create(options);
+}
+
+function stdioLink(
+  { stdin, stdout }: WorkloadProcess,
+  output: ServerOutput,
+  maxBytes: number,
+  events: LinkEvents,
+): Link {
+  const stray = (text: string): void => output.note(text);
+  const overflow = (): void => {
+    // Whose answer it was can't be known without reading it all, so every waiting call fails.
+    const why = `The server sent a message of over ${maxBytes} bytes. Raise limits.messageBytes.`;
+    events.failed(new AcleError('limit_exceeded', why));
+  };
+  readInTurns(
+    stdout,
+    splitLines(maxBytes, { line: (line) => receive(line, events, stray), overflow }),
+  );
+  // The process's end is reported by whoever watches it, with its exit status.
+  stdin.on('error', () => undefined);
+
+  return {
+    send(message) {
+      if (stdin.writableLength > 4 * maxBytes) {
+        events.closed(output.failure('has stopped reading its input'));
+        return;
+      }
+      // Messages of one turn of the event loop share a write.
+      if (stdin.writableCorked === 0) {
+        stdin.cork();
+        process.nextTick(() => stdin.uncork());
+      }
+      stdin.write(`${writeMessage(message)}\n`);
+    },
+    abandon: () => false,
+    close: () => Promise.resolve(),
+  };
 }

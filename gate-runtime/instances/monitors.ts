@@ -50,10 +50,8 @@ export class CallMonitors {
   inspection(
     given: Pick<InspectorOptions, 'secrets' | 'routing' | 'limit'>,
   ): InspectorOptions | undefined {
-    const {
-      signed: { manifest },
-      policy,
-    } = this.options.trust;
+    const { signed, policy } = this.options.trust;
+    const { manifest } = signed;
     if (!needsInspection(manifest)) return undefined;
     return {
       ...given,

@@ -75,15 +75,10 @@ function pathsOf(
   parts: readonly Pick<ToolProfile, 'reads' | 'writes'>[],
   vars: PathOptions['vars'],
 ): { reads: string[]; writes: string[] } {
-  const bound = (field: 'reads' | 'writes'): string[] =>
-    [
-      ...new Set(
-        bindPaths(
-          parts.flatMap((part) => part[field] ?? []),
-          vars,
-        ),
-      ),
-    ].sort();
+  const bound = (field: 'reads' | 'writes'): string[] => {
+    const declared = parts.flatMap((part) => part[field] ?? []);
+    return [...new Set(bindPaths(declared, vars))].sort();
+  };
   const writes = bound('writes');
   return { reads: bound('reads').filter((path) => !writes.includes(path)), writes };
 }

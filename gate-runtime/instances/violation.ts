@@ -2,7 +2,7 @@ import { AcleError } from '../../src/core/errors/errors.js';
 import type { Manifest } from '../../src/core/manifest/format.js';
 import { isAmong } from '../../src/core/manifest/inspection.js';
 import { printable, quote } from '../../src/core/text/text.js';
-import type { Attempt } from '../guards/egress/guard.js';
+import type { Attempt } from '../guards/egress/journal.js';
 
 const DECLARE = 'If it needs that endpoint, declare it ("acle manifest learn") and sign again.';
 

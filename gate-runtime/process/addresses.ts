@@ -36,10 +36,8 @@ export function urlsOf(
   const base = url && /^https?:$/.test(url.protocol) && /^(.*)\/mcp\/?$/.exec(url.pathname)?.[1];
   if (url === undefined || typeof base !== 'string') {
     const advice = 'Write it like https://gate.example.com/mcp.';
-    throw new AcleError(
-      'usage',
-      `--public-url ${quote(publicUrl)} must be an http or https URL that ends in /mcp. ${advice}`,
-    );
+    const cause = `--public-url ${quote(publicUrl)} must be an http or https URL that ends in /mcp.`;
+    throw new AcleError('usage', `${cause} ${advice}`);
   }
   return [url.origin + base + route, ...local];
 }

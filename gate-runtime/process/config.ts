@@ -5,9 +5,7 @@ import { AcleError } from '../../src/core/errors/errors.js';
 import { childPointer, isArray, isObject, type Json } from '../../src/core/json/json.js';
 import { Shape } from '../../src/core/json/shape.js';
 import { splitRelease } from '../../src/core/manifest/reference.js';
-import { roleSettingsFrom } from './role-settings.js';
-import { Config, type ServerSettings, type Settings } from './settings.js';
-import { expandVariables } from './variables.js';
+import { Config, expandVariables, type ServerSettings, type Settings } from './settings.js';
 
 const configShape = new Shape(Config);
 
@@ -41,10 +39,8 @@ export async function readConfig(
   const single = (['manifest', 'command', 'url'] as const).find((key) => rest[key] !== undefined);
   if (servers && single) {
     const advice = 'Move it under one of the servers.';
-    throw new AcleError(
-      'input_invalid',
-      `${placeOf(`/${single}`)}: "${single}" can't stand beside "servers". ${advice}`,
-    );
+    const cause = `${placeOf(`/${single}`)}: "${single}" can't stand beside "servers".`;
+    throw new AcleError('input_invalid', `${cause} ${advice}`);
   }
   return {
     ...rest,
@@ -56,12 +52,12 @@ export async function readConfig(
 }
 
 function located(folder: string, server: ServerSettings): ServerSettings {
-  const { manifest, policy, cwd, vars, secretFiles } = server;
+  const { manifest, policy, cwd, vars, secretFiles, serviceCa } = server;
   const from = (path: string): string =>
     path === '' || path.startsWith('~') ? path : resolve(folder, path);
   return {
     ...server,
-    ...roleSettingsFrom(folder, server),
+    serviceCa: serviceCa && resolve(folder, serviceCa),
     manifest: manifest && (splitRelease(manifest) ? manifest : from(manifest)),
     policy: policy && from(policy),
     cwd: cwd && from(cwd),

@@ -1,5 +1,3 @@
-import { resolve } from 'node:path';
-
 import { type Static, Type } from '@sinclair/typebox';
 
 import { LAST_PCR } from '../../src/core/attestation/tpm/pcrs.js';
@@ -27,8 +25,3 @@ export const RoleSettings = Type.Partial(
   }),
 );
 export type RoleSettings = Static<typeof RoleSettings>;
-
-/** The settings that hold a path, with each relative one taken from `folder`. */
-export function roleSettingsFrom(folder: string, { serviceCa }: RoleSettings): RoleSettings {
-  return { serviceCa: serviceCa && resolve(folder, serviceCa) };
-}

@@ -1,4 +1,5 @@
 import { cachedAuthority } from '../../src/core/admission/check-token.js';
+import type { Trust } from '../../src/core/admission/context.js';
 import { LocalIssuer } from '../../src/core/admission/issue-lease.js';
 import type { Attestation } from '../../src/core/attestation/appraisal.js';
 import {
@@ -12,7 +13,7 @@ import { AcleError } from '../../src/core/errors/errors.js';
 import type { Log } from '../../src/core/errors/log.js';
 import type { TokenAuthority } from '../../src/core/identity/access-token.js';
 import { builtInAuthority } from '../../src/core/identity/authority.js';
-import { type KeySet, keySet } from '../../src/core/identity/jws.js';
+import { keySet, type KeySet } from '../../src/core/identity/jws.js';
 import {
   type GateKeys,
   homeKey,
@@ -21,20 +22,12 @@ import {
   type SigningKey,
 } from '../../src/core/identity/keys.js';
 import type { Issuer } from '../../src/core/lease/lease.js';
-import type { VerifiedManifest } from '../../src/core/manifest/load.js';
-import type { Clock } from '../../src/core/platform/clock.js';
-import type { Policy } from '../../src/core/policy/load.js';
 import type { ServiceAccess } from '../../src/core/signed-api/client.js';
 import type { Home } from '../../src/core/storage/home.js';
 import type { RoleSettings } from './role-settings.js';
 
-export interface RoleContext {
+export interface RoleContext extends Pick<Trust, 'urls' | 'signed' | 'policy' | 'clock'> {
   readonly home: Home;
-  /** The gate's URL, then its other spellings on this machine. */
-  readonly urls: readonly [string, ...string[]];
-  readonly signed: VerifiedManifest;
-  readonly policy: () => Policy;
-  readonly clock: Clock;
   readonly log: Log;
 }
 
@@ -47,7 +40,7 @@ export interface Roles {
   readonly receiptKey: SigningKey;
   /** What the gate publishes. The key that signs receipts now comes first. */
   readonly published: GateKeys;
-  close(): Promise<void>;
+  close(): void;
 }
 
 /** Whoever plays one role, in this process or as a service. */
@@ -94,19 +87,12 @@ export async function openRoles(settings: RoleSettings, context: RoleContext): P
     },
     close() {
       for (const player of [issuer, verifier]) player.close?.();
-      return Promise.resolve();
     },
   };
 }
 
-function checkCombination({
-  oauth,
-  verifier,
-  issuer,
-  serviceCa,
-  tpm,
-  tpmPcrs,
-}: RoleSettings): void {
+function checkCombination(settings: RoleSettings): void {
+  const { oauth, verifier, issuer, serviceCa, tpm, tpmPcrs } = settings;
   if (tpmPcrs !== undefined && tpm === undefined) {
     throw new AcleError('usage', '--tpm-pcrs is for a TPM. Add --tpm, or leave it out.');
   }

@@ -1,17 +1,15 @@
 import { readFile } from 'node:fs/promises';
 import { resolve } from 'node:path';
-
 import { decodeText, reasonOf } from '../../src/core/config/user-file.js';
 import { AcleError } from '../../src/core/errors/errors.js';
 import { own } from '../../src/core/json/json.js';
 import type { Manifest } from '../../src/core/manifest/format.js';
-import { bindPaths } from '../../src/core/manifest/paths.js';
 import { follow, isWithinAny } from '../../src/core/platform/paths.js';
 import { quote, suggest } from '../../src/core/text/text.js';
 import type { HeldSecret } from '../guards/inspect/secrets.js';
 import type { LaunchedSource } from '../instances/server.js';
 import { systemPaths } from '../sandbox/system.js';
-import type { TargetSettings } from './settings.js';
+import { givenPaths, type TargetSettings } from './settings.js';
 import { placeholderOf } from './target.js';
 
 /** A shorter value could not be taken out of answers without spoiling them. */
@@ -82,18 +80,12 @@ async function valueOf(
   return value;
 }
 
-function isVisible(
-  file: string,
-  { vars = {} }: TargetSettings,
-  { server = {}, tools, workload }: Manifest,
-): boolean {
+function isVisible(file: string, settings: TargetSettings, manifest: Manifest): boolean {
   const { real } = follow(resolve(file));
-  const declared = [server, ...Object.values(tools)].flatMap(({ reads = [], writes = [] }) =>
-    bindPaths([...reads, ...writes], new Map(Object.entries(vars))),
-  );
+  const declared = givenPaths(settings, manifest);
   const system = process.platform === 'linux' ? systemPaths() : [];
   const shared = [...declared, ...system].map((path) => follow(path).real);
-  const isCode = workload?.files.some((name) => real.endsWith(`/${name}`)) ?? false;
+  const isCode = manifest.workload?.files.some((name) => real.endsWith(`/${name}`)) ?? false;
   return isCode || isWithinAny(shared, real);
 }
 

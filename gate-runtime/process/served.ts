@@ -23,7 +23,7 @@ import { openRoles } from './roles.js';
 import type { ServerSettings } from './settings.js';
 import { openSource } from './source.js';
 import { commandOf, routingOf } from './target.js';
-import type { WatchedServer } from './telemetry/server.js';
+import type { WatchedServer } from './telemetry/activity.js';
 import type { Telemetry } from './telemetry/telemetry.js';
 
 /** What the servers of one gate process share. */
@@ -89,12 +89,8 @@ export async function openServed(
   const policy = (): Policy => live.current;
   const vars = new Map(Object.entries(settings.vars ?? {}));
   const routing = routingOf(settings);
-  const around = {
-    home,
-    log,
-    loaded: [...shared.loaded, ...signed.files],
-    manifestPath: settings.manifest,
-  };
+  const loaded = [...shared.loaded, ...signed.files];
+  const around = { home, log, loaded, manifestPath: settings.manifest };
   const { source, secrets } = await openSource(settings, manifest, around);
   const standing = await watchRegistry(settings, signed, shared);
   const clock = Date.now;
@@ -180,7 +176,7 @@ export async function openServed(
       approvals.close();
       await Promise.all([pool.close(), calls.close(), tasks.close()]);
       await gate.close();
-      await roles.close();
+      roles.close();
     },
   };
 }
@@ -222,11 +218,8 @@ async function providerPolicy(
     throw new AcleError('policy_downgrade', `${cause} ${advice}`);
   }
   if (onDroppedPolicy === 'accept') {
-    audit.append('policy_dropped', {
-      server: manifest.name,
-      route: route || undefined,
-      earlier: dropped.earlier,
-    });
+    const { earlier } = dropped;
+    audit.append('policy_dropped', { server: manifest.name, route: route || undefined, earlier });
     await audit.sync();
     await dropped.accept();
     log.warn(`${cause} That is recorded, as --no-policy asks.`, { event: 'policy_dropped' });
@@ -247,10 +240,8 @@ async function watchRegistry(
   );
   if (Number.isNaN(graceMs) || !((pollMs ?? 1000) >= 100)) {
     const advice = 'Write a time such as 30s, 15m or 1d; poll at most every 100ms.';
-    throw new AcleError(
-      'usage',
-      `--revocation-poll or --revocation-grace is not usable. ${advice}`,
-    );
+    const cause = '--revocation-poll or --revocation-grace is not usable.';
+    throw new AcleError('usage', `${cause} ${advice}`);
   }
   if ((await accepted.get(home, signed.manifest.name))?.registry === undefined) return undefined;
   const { watchStanding } = await import('../../src/core/registry/standing.js');

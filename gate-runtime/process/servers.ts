@@ -1,15 +1,16 @@
 import { statSync } from 'node:fs';
 import type { IncomingMessage, ServerResponse } from 'node:http';
+import { resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-
-import { messageOf } from '../../src/core/errors/errors.js';
+import { AcleError, messageOf } from '../../src/core/errors/errors.js';
 import { canonicalJson } from '../../src/core/json/json.js';
 import type { Manifest } from '../../src/core/manifest/format.js';
 import { loadManifest } from '../../src/core/manifest/load.js';
 import { refusal, sendFailure } from '../../src/core/mcp/http/incoming.js';
-import { checkHidden, type GateFiles, gateFiles, withinReach } from './neighbours.js';
+import { follow, isWithinAny } from '../../src/core/platform/paths.js';
+import { quote } from '../../src/core/text/text.js';
 import { openServed, type Served, type Shared } from './served.js';
-import { ServerSettings, serversOf, type Settings } from './settings.js';
+import { givenPaths, ServerSettings, serversOf, type Settings } from './settings.js';
 
 const DRAIN_POLL_MS = 20;
 
@@ -110,11 +111,8 @@ export class Servers {
     files: GateFiles,
     onDroppedPolicy = this.shared.onDroppedPolicy,
   ): Promise<Entry> {
-    const shared = {
-      ...this.shared,
-      onDroppedPolicy,
-      loaded: [...this.shared.loaded, ...files.loaded],
-    };
+    const loaded = [...this.shared.loaded, ...files.loaded];
+    const shared = { ...this.shared, onDroppedPolicy, loaded };
     const served = await openServed(name, settings, this.urlsOf(name), shared);
     try {
       checkHidden(files, settings, served.signed.manifest);
@@ -175,4 +173,43 @@ function termsOf(settings: ServerSettings, files: GateFiles, manifest: Manifest)
   );
   const guarded = withinReach([...files.loaded, ...files.secret], settings, manifest);
   return canonicalJson([Object.fromEntries(own), secretsChangedAt, guarded]);
+}
+
+/* A server's manifest may declare a folder that holds the files of the gate, or of another server. */
+
+export interface GateFiles {
+  /** No server may change these. */
+  readonly loaded: readonly string[];
+  /** Nor read these. */
+  readonly secret: readonly string[];
+}
+
+function gateFiles(settings: Settings): GateFiles {
+  const servers = serversOf(settings).map(([, server]) => server);
+  const whole = (paths: (string | undefined)[]): string[] =>
+    paths.flatMap((path) => (path ? resolve(path) : []));
+  const loaded = servers.flatMap(({ policy, serviceCa }) => [policy, serviceCa]);
+  const secret = servers.flatMap(({ secretFiles = {} }) => Object.values(secretFiles));
+  return {
+    loaded: whole([settings.hostPolicy, settings.tls?.cert, ...loaded]),
+    secret: whole([settings.tls?.key, ...secret]),
+  };
+}
+
+/** Those of `files` that lie in a folder that the manifest declares. */
+function withinReach(
+  files: readonly string[],
+  settings: ServerSettings,
+  manifest: Manifest,
+): string[] {
+  if (files.length === 0 || settings.url !== undefined || settings.unconfined) return [];
+  const declared = givenPaths(settings, manifest).map((path) => follow(path).real);
+  return files.filter((file) => isWithinAny(declared, follow(file).real));
+}
+
+function checkHidden({ secret }: GateFiles, settings: ServerSettings, manifest: Manifest): void {
+  const [file] = withinReach(secret, settings, manifest);
+  if (file === undefined) return;
+  const cause = `${manifest.name} could read ${quote(file, 400)}, which holds a secret of the gate.`;
+  throw new AcleError('usage', `${cause} Move it out of the paths that the server is given.`);
 }

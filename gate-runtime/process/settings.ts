@@ -8,8 +8,10 @@ import {
 } from '@sinclair/typebox';
 
 import { AcleError } from '../../src/core/errors/errors.js';
-import { isObject } from '../../src/core/json/json.js';
+import { isObject, own } from '../../src/core/json/json.js';
 import { closed, mapOf, oneOf } from '../../src/core/json/shape.js';
+import { Manifest } from '../../src/core/manifest/format.js';
+import { bindPaths } from '../../src/core/manifest/paths.js';
 import { Limits } from '../../src/core/mcp/limits.js';
 import { quote, suggest } from '../../src/core/text/text.js';
 import { RoleSettings } from './role-settings.js';
@@ -130,4 +132,34 @@ export function chosenServer(settings: Settings, chosen: string | undefined): Se
   const advice =
     names.length > 0 ? `Give --server with one of: ${names.join(', ')}.` : 'Leave out --server.';
   throw new AcleError('usage', `${cause} ${advice}`);
+}
+
+/** Every path that the manifest lets the server or a tool read or write, with its variables bound. */
+export function givenPaths(
+  { vars = {} }: TargetSettings,
+  { server = {}, tools }: Manifest,
+): string[] {
+  const paths = [server, ...Object.values(tools)].flatMap(({ reads = [], writes = [] }) =>
+    reads.concat(writes),
+  );
+  return bindPaths(paths, new Map(Object.entries(vars)));
+}
+
+/**
+ * Fills in `${NAME}` and `${NAME:-DEFAULT}` from acle's environment. `$${` gives a plain `${`.
+ * `where` names the text in an error, which never repeats it: it may hold a secret.
+ */
+export function expandVariables(text: string, where: () => string): string {
+  return text.replace(/\$\$\{|\$\{([^{}]*)\}/g, (_whole, inside: string | undefined) => {
+    if (inside === undefined) return '${';
+    const [, name, fallback] = /^(\w+)(?::-(.*))?$/s.exec(inside) ?? [];
+    const found = name === undefined ? undefined : own(process.env, name);
+    const value = found === '' ? (fallback ?? '') : (found ?? fallback);
+    if (value !== undefined) return value;
+    const cause =
+      name === undefined
+        ? 'has a ${…} that names no variable. Write ${NAME}'
+        : `needs the variable ${name}. Set it`;
+    throw new AcleError('usage', `${where()} ${cause}, or write $\${ for a plain \${.`);
+  });
 }

@@ -1,10 +1,9 @@
 import type { Log } from '../../src/core/errors/log.js';
 import { Manifest } from '../../src/core/manifest/format.js';
-import { bindPaths } from '../../src/core/manifest/paths.js';
 import type { Home } from '../../src/core/storage/home.js';
 import type { HeldSecret } from '../guards/inspect/secrets.js';
 import type { Source } from '../instances/server.js';
-import { TargetSettings } from './settings.js';
+import { givenPaths, TargetSettings } from './settings.js';
 import { commandOf, launchOf, remoteOf } from './target.js';
 
 export interface SourceOptions {
@@ -23,18 +22,14 @@ export async function openSource(
 ): Promise<{ source: Source; secrets: HeldSecret[] }> {
   const command = commandOf(settings);
   if (command === undefined) return { source: await remoteOf(settings, home, log), secrets: [] };
-  const { server = {}, tools } = manifest;
-  const paths = [server, ...Object.values(tools)].flatMap(({ reads = [], writes = [] }) => [
-    ...reads,
-    ...writes,
-  ]);
+  const { server = {} } = manifest;
   const { prepareWorkload } = await import('../workload/prepare.js');
   const workload = await prepareWorkload(command, manifest, {
     home,
     log,
     cwd: settings.cwd ?? process.cwd(),
     env: process.env,
-    declaredPaths: bindPaths(paths, new Map(Object.entries(settings.vars ?? {}))),
+    declaredPaths: givenPaths(settings, manifest),
     manifestPath,
     unconfined: settings.unconfined,
   });

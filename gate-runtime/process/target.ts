@@ -11,10 +11,9 @@ import type { Manifest } from '../../src/core/manifest/format.js';
 import type { ClientCredentials } from '../../src/core/mcp/http/client.js';
 import type { Home } from '../../src/core/storage/home.js';
 import { quote } from '../../src/core/text/text.js';
-import type { Routing } from '../guards/egress/guard.js';
+import type { Routing } from '../guards/egress/dial.js';
 import type { LaunchedSource, RemoteSource } from '../instances/server.js';
-import type { TargetSettings } from './settings.js';
-import { expandVariables } from './variables.js';
+import { expandVariables, type TargetSettings } from './settings.js';
 
 /* From what an operator wrote about a server to what the gate runtime takes. */
 
@@ -28,7 +27,6 @@ export function commandOf({
   headers,
   unconfined,
 }: TargetSettings): string[] | undefined {
-  const usage = (why: string): AcleError => new AcleError('usage', why);
   if (url === undefined && !command?.length) {
     throw usage('Name the server: end with "-- COMMAND…" to launch one, or give --url URL.');
   }
@@ -49,9 +47,8 @@ export function launchOf(
   const given = Object.entries(settings.env ?? {}).map(
     ([name, value]) => [name, String(value)] as const,
   );
-  for (const [name] of given.filter(
-    ([name]) => !declaredEnv.includes(name) && !own(secrets, name),
-  )) {
+  for (const [name] of given) {
+    if (declaredEnv.includes(name) || own(secrets, name)) continue;
     log.warn(`The server gets ${quote(name)}, which its manifest does not list under server.env.`);
   }
   // A manifest could otherwise ask for acle's own token or passphrase.
@@ -80,10 +77,7 @@ export async function remoteOf(
   const url = /^https?:\/\//i.test(typed) && URL.canParse(typed) ? new URL(typed) : undefined;
   if (url === undefined || url.username !== '' || url.password !== '') {
     const advice = 'Write it like https://example.com/mcp, and give credentials with --header.';
-    throw new AcleError(
-      'usage',
-      `--url is not an http or https URL without a user name. ${advice}`,
-    );
+    throw usage(`--url is not an http or https URL without a user name. ${advice}`);
   }
   const fixed = Object.fromEntries(
     Object.entries(headers).map(([name, value]) => [
@@ -99,11 +93,8 @@ export async function remoteOf(
       const { value: token, scheme } = await login.token();
       const authorization = `${scheme} ${token}`;
       if (scheme === 'Bearer') return { ...fixed, authorization };
-      const dpop = makeProof(
-        { method, url: target.href, token },
-        await homeKey(home, 'host'),
-        Date.now(),
-      );
+      const key = await homeKey(home, 'host');
+      const dpop = makeProof({ method, url: target.href, token }, key, Date.now());
       return { ...fixed, authorization, dpop };
     },
     rejected({ authorization = '' }) {
@@ -124,27 +115,21 @@ export function routingOf({ resolve = {}, proxy }: TargetSettings): Routing {
     const address = typed.replace(/^\[(.*)\]$/, '$1');
     if (isIP(address) !== 0) return [splitEndpoint(normaliseEndpoint(`${name}:1`)).host, address];
     const advice = 'Write --resolve NAME=ADDRESS, such as api.test=127.0.0.1, with no port.';
-    throw new AcleError('usage', `${quote(typed)} is not an IP address. ${advice}`);
+    throw usage(`${quote(typed)} is not an IP address. ${advice}`);
   });
   if (proxy !== undefined && !(/^http:\/\//i.test(proxy) && URL.canParse(proxy))) {
-    throw new AcleError(
-      'usage',
-      '--proxy is not an http URL. Write it like http://proxy.test:3128.',
-    );
+    throw usage('--proxy is not an http URL. Write it like http://proxy.test:3128.');
   }
   return { resolve: new Map(mapped), proxy: proxy === undefined ? undefined : new URL(proxy) };
 }
 
 function headerValue(name: string, written: string): string {
   if (!HEADER_NAME.test(name)) {
-    throw new AcleError('usage', 'A header has no valid name. Write --header "NAME: VALUE".');
+    throw usage('A header has no valid name. Write --header "NAME: VALUE".');
   }
   const value = expandVariables(written, () => `The header ${name}`);
   if (/^[\t -~]*$/.test(value)) return value;
-  throw new AcleError(
-    'usage',
-    `The header ${name} holds a line break or is not ASCII. Correct it.`,
-  );
+  throw usage(`The header ${name} holds a line break or is not ASCII. Correct it.`);
 }
 
 /** Made anew for each gate process, so a placeholder that leaks is worth nothing elsewhere. */
@@ -154,4 +139,8 @@ export function placeholderOf(name: string): string {
   const placeholder = placeholders.get(name) ?? `acle_${randomBytes(18).toString('hex')}`;
   placeholders.set(name, placeholder);
   return placeholder;
+}
+
+function usage(why: string): AcleError {
+  return new AcleError('usage', why);
 }

@@ -1,16 +1,14 @@
-import { readdirSync, readFileSync } from 'node:fs';
+import { readFileSync } from 'node:fs';
 import type { Socket } from 'node:net';
 import { homedir } from 'node:os';
 import { basename, dirname, join } from 'node:path';
-
 import { orUndefined } from '../../src/core/errors/errors.js';
-import { follow, isWithin } from '../../src/core/platform/paths.js';
-import { entryAt, filesAt } from './paths.js';
+import { namesIn } from '../../src/core/platform/disk.js';
+import { isWithin } from '../../src/core/platform/paths.js';
+import { entryAt, filesAt, inRealFolder, TICK_MS } from './paths.js';
 import { mayRunLater } from './runs-later.js';
 
 const SAMPLE_MS = 25;
-/** The kernel stamps files by a clock that lags by up to one tick. */
-const TICK_MS = 10;
 const MAX_CHANGES = 1000;
 /** What a server's processes may say to each other while they write a file. */
 const SLACK_BYTES = 256;
@@ -25,7 +23,7 @@ export interface Written {
 export function writtenBy(init: number, outputs: readonly Socket[]): Written {
   const sentToGate = outputs.reduce((sum, { bytesRead }) => sum + bytesRead, 0);
   const proc = `/proc/${init}/root/proc`;
-  const counters = (orUndefined(() => readdirSync(proc)) ?? [])
+  const counters = namesIn(proc)
     .filter((name) => /^\d+$/.test(name))
     .map((pid) => orUndefined(() => readFileSync(`${proc}/${pid}/io`, 'latin1')) ?? '');
   const total = (row: RegExp): number =>
@@ -122,6 +120,6 @@ function pathsIn(text: string): string[] {
   return [...(text.length < 4096 ? [text] : []), ...text.split(/[\s"'`<>()[\],;=&|]+/)]
     .map((word) => join(word.replace(/^file:\/\//, '').replace(/^~(?=\/)/, homedir)))
     .map((word) => word.replace(/^(\.\.\/|\$\{?\w+\}?\/)+|\/$/g, ''))
-    .map((it) => (it.startsWith('/') ? join(follow(dirname(it)).real, basename(it)) : it))
+    .map((it) => (it.startsWith('/') ? inRealFolder(it) : it))
     .map((word) => word.normalize());
 }

@@ -4,26 +4,28 @@ import { readFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
-
 import { AcleError, orUndefined } from '../../src/core/errors/errors.js';
 import { splitEndpoint } from '../../src/core/manifest/endpoint.js';
+import { isWithinAny } from '../../src/core/platform/paths.js';
 import type { Home } from '../../src/core/storage/home.js';
 import type { Written } from './call-evidence.js';
 import { SandboxFiles } from './call-files.js';
 import { endOf, escalate, identityCheck, isRunning, pipeOf, signal } from './child.js';
 import type { Declared } from './declared.js';
-import { exceeded } from './limits.js';
-import { Listeners } from './listeners.js';
-import { Loopback } from './loopback.js';
+import { DEFAULT_LIMITS, exceeded, kernelLimits, type ResourceLimits } from './limits.js';
+import { Listeners, Loopback } from './loopback.js';
 import { checkMounted } from './mounted.js';
-import { FD, NO_CAPTURE, spawnSandbox } from './namespace.js';
+import { type Layout, mountOptions, planMounts } from './mounts.js';
+import { FD, NO_CAPTURE, type Setup, spawnSandbox } from './namespace.js';
 import { CAPTURE_PORT } from './network.js';
 import type { Launch } from './options.js';
 import { entryAt } from './paths.js';
-import { type Plan, planSandbox } from './plan.js';
 import type { WorkloadProcess } from './process.js';
-import { setupFailure } from './programs.js';
-import { traceEnd, traceFiles } from './trace.js';
+import { Programs, setupFailure } from './programs.js';
+import { protect } from './protected.js';
+import { seccompFilter } from './seccomp.js';
+import { confinedEnvironment } from './system.js';
+import { traceEnd, traceFiles, tracerCommand } from './trace.js';
 import type { WriteGuard } from './write-guard.js';
 
 const SETUP_LIMIT_MS = 30_000;
@@ -70,13 +72,8 @@ export async function launchConfined(launch: Launch, declared: Declared): Promis
   try {
     checkMounted(init, plan.shared);
     await guard?.start();
-    files = new SandboxFiles({
-      init,
-      scratch: plan.scratch,
-      guard,
-      home: launch.home,
-      log: launch.log,
-    });
+    const { home, log } = launch;
+    files = new SandboxFiles({ init, scratch: plan.scratch, guard, home, log });
   } catch (error) {
     kill();
     throw error;
@@ -102,8 +99,7 @@ export async function launchConfined(launch: Launch, declared: Declared): Promis
 
 async function wrappedIn(home: Home): Promise<string[]> {
   if (entryAt(join(home.root, 'wrap')) === undefined) return [];
-  const { wrappedConfigs } = await import('./wrapped-configs.js');
-  return (await wrappedConfigs.list(home)).map(({ path }) => path);
+  return (await import('./wrapped-configs.js')).wrappedPaths(home);
 }
 
 /** Loads the write guard, and gives the way to make one for a sandbox. */
@@ -203,4 +199,47 @@ async function watch(sandbox: Sandbox, plan: Plan, kill: () => void): Promise<st
   const how = await sandbox.ended;
   clearTimeout(timer);
   return limit === undefined ? how : `was ended for passing ${limit}`;
+}
+
+/** All that is decided about a sandbox before any process starts. */
+export interface Plan extends Pick<Setup, 'programs' | 'command' | 'tracer' | 'options' | 'data'> {
+  readonly layout: Layout;
+  /** The host's paths that are mounted because of what is declared. */
+  readonly shared: readonly string[];
+  readonly limits: ResourceLimits;
+  readonly isFiltered: boolean;
+  /** The folders that are held in memory, and vanish with the sandbox. */
+  readonly scratch: readonly string[];
+}
+
+function planSandbox(launch: Launch, declared: Declared): Plan {
+  const { argv, cwd, env, mounts } = launch.workload.confined;
+  const limits = { ...DEFAULT_LIMITS, ...launch.limits };
+  const readOnly = protect(declared.writes, launch.loaded, Object.keys(launch.env));
+  const layout = { declared, readOnly, hidden: launch.home.root, code: mounts, cwd };
+  const data: (string | Buffer)[] = [];
+  const descriptorOf = (content: string | Buffer): number => FD.data + data.push(content) - 1;
+  const unixSockets = [...declared.reads, ...declared.writes].every((it) => entryAt(it)?.isFile());
+  const filter = seccompFilter({ unixSockets });
+  const steps = planMounts(layout);
+  for (const [at, content] of launch.files ?? []) steps.push({ kind: 'file', at, content });
+  const options = [
+    ...mountOptions(steps, limits.tmpMb * 2 ** 20, descriptorOf),
+    ...(filter ? ['--seccomp', `${descriptorOf(filter)}`] : []),
+    ...Object.entries(confinedEnvironment(env, launch.env)).flatMap((it) => ['--setenv', ...it]),
+    ...['--chdir', cwd],
+  ];
+  if ([...options, ...argv].some((word) => word.includes('\0'))) {
+    throw new AcleError('input_invalid', "The server's command or a path holds a NUL. Remove it.");
+  }
+  const programs = new Programs(declared.changeable);
+  const command = [programs.needInside('prlimit'), ...kernelLimits(limits), '--', ...argv];
+  const tracer = launch.onFile ? tracerCommand(programs.need('strace'), FD.trace) : [];
+  const shared = steps
+    .filter((step) => 'source' in step && step.source === step.at)
+    .map(({ at }) => at)
+    .filter((at) => isWithinAny([...declared.reads, ...declared.writes], at));
+  const scratch = steps.filter(({ kind }) => kind === 'scratch').map(({ at }) => at);
+  const setup = { programs, command, tracer, options, data };
+  return { ...setup, layout, shared, limits, scratch, isFiltered: Boolean(filter) };
 }

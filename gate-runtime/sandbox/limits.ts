@@ -12,6 +12,7 @@ export interface ResourceLimits {
   readonly tmpMb: number;
 }
 
+const USAGE = /^(Threads|RssAnon|RssShmem|VmSwap):\s*(\d+)/gm;
 export const DEFAULT_LIMITS: ResourceLimits = { memoryMb: 4096, processes: 2048, tmpMb: 1024 };
 
 /**
@@ -34,9 +35,7 @@ export function exceeded(proc: string, limits: ResourceLimits): string | undefin
   let [threads, kilobytes] = [0, 0];
   for (const id of ids) {
     const status = orUndefined(() => readFileSync(`${proc}/${id}/status`, 'latin1')) ?? '';
-    for (const [, name, count] of status.matchAll(
-      /^(Threads|RssAnon|RssShmem|VmSwap):\s*(\d+)/gm,
-    )) {
+    for (const [, name, count] of status.matchAll(USAGE)) {
       if (name === 'Threads') threads += Number(count);
       else kilobytes += Number(count);
     }

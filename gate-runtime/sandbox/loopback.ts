@@ -1,9 +1,93 @@
-import { type ChildProcess, execFile, spawn } from 'node:child_process';
-import { readFileSync } from 'node:fs';
-import { Socket } from 'node:net';
+import { type ChildProcess, execFile, spawn, type StdioOptions } from 'node:child_process';
+import { Socket as Datagrams } from 'node:dgram';
+import { Server, Socket } from 'node:net';
 
-import { CAPTURE_PORT } from './network.js';
+import { textOf } from '../../src/core/platform/disk.js';
+import { plainAddress, spaceOf } from './address.js';
+import { CAPTURE_PORT, capturedPort } from './network.js';
+import type { Egress } from './options.js';
 import type { Programs } from './programs.js';
+
+/**
+ * Runs in the sandbox's network before the workload does. It opens the listeners, hands them to
+ * the gate and exits; a socket stays in the network that it was made in. Its arguments are the
+ * TCP ports.
+ */
+export const LISTEN_SCRIPT = `
+const [net, dgram, fs] = ['net', 'dgram', 'fs'].map(require);
+const [host, udp] = fs.existsSync('/proc/net/if_inet6') ? ['::', 'udp6'] : ['0.0.0.0', 'udp4'];
+const give = (role, socket) => new Promise((done) =>
+  socket.on('listening', () => process.send(role, socket, done)));
+Promise.all([
+  give('dns', dgram.createSocket('udp4').bind(53)),
+  give('udp', dgram.createSocket(udp).bind(${CAPTURE_PORT})),
+  ...process.argv.slice(1).map((port) => give('tcp', net.createServer().listen(+port, host))),
+]).then(() => process.send('done', () => process.exit()));`;
+
+/** The gate's ends of a sandbox's network. They lead all that arrives to the egress guard. */
+export class Listeners {
+  readonly #open: (Server | Datagrams)[] = [];
+  #isClosed = false;
+
+  constructor(
+    child: ChildProcess,
+    private readonly guard: Egress,
+    private readonly loopback: Loopback,
+  ) {
+    child.on('message', (role, handle: unknown) => {
+      if (handle instanceof Server) this.#accept(handle);
+      else if (handle instanceof Datagrams) this.#receive(handle, role === 'dns');
+      // After a failed set-up, a listener can still be on its way.
+      if (this.#isClosed) this.close();
+    });
+  }
+
+  get count(): number {
+    return this.#open.length;
+  }
+
+  close(): void {
+    this.#isClosed = true;
+    for (const listener of this.#open.splice(0)) listener.close();
+  }
+
+  #accept(server: Server): void {
+    this.#open.push(server);
+    server.on('error', () => undefined);
+    server.on('connection', (socket) => this.#route(socket));
+  }
+
+  #route(socket: Socket): void {
+    const { localAddress = '0.0.0.0', localPort = 0 } = socket;
+    const isCaptured = localPort === CAPTURE_PORT;
+    const port = isCaptured ? capturedPort(localAddress) : localPort;
+    const aimedAt = isCaptured ? socket.remoteAddress : localAddress;
+    const address = aimedAt === undefined ? undefined : plainAddress(aimedAt);
+    if (address === undefined || spaceOf(address) !== 'loopback' || !isCaptured) {
+      this.guard.connection(socket, { address, port });
+      return;
+    }
+    const isOwn = (): boolean => this.loopback.isListening('tcp', port);
+    if (!this.guard.declares(address, port) && isOwn()) this.loopback.relay(socket, address, port);
+    else this.guard.connection(socket, { address, port, isOwn });
+  }
+
+  #receive(socket: Datagrams, isDns: boolean): void {
+    this.#open.push(socket);
+    socket.on('error', () => undefined);
+    socket.on('message', (message, { address: source, port }) => {
+      const address = plainAddress(source);
+      if (isDns) {
+        const reply = this.guard.lookup(message);
+        if (reply && port !== 0) socket.send(reply, port, address);
+      } else if (spaceOf(address) === 'loopback' && this.loopback.isListening('udp', port)) {
+        void this.loopback.exempt('udp', port);
+      } else {
+        this.guard.datagram(address, port);
+      }
+    });
+  }
+}
 
 type Transport = 'tcp' | 'udp';
 
@@ -40,7 +124,8 @@ export class Loopback {
     if (port === CAPTURE_PORT) return false;
     const hex = port.toString(16).toUpperCase().padStart(4, '0');
     const row = new RegExp(`^ *\\d+: \\w+:${hex} \\w+:0000 ${WAITING[transport]} `, 'm');
-    return [transport, `${transport}6`].some((table) => row.test(this.#table(table)));
+    const table = (name: string): string => textOf(`/proc/${this.pid}/net/${name}`);
+    return [transport, `${transport}6`].some((name) => row.test(table(name)));
   }
 
   /** Stops capturing a port, so that later traffic to it stays inside. */
@@ -99,12 +184,8 @@ export class Loopback {
 
   #startConnector(): ChildProcess {
     const command = this.#enter([process.execPath, '-e', CONNECT_SCRIPT]);
-    const stdio = ['ignore', 'ignore', 'ignore', 'ipc'] as const;
-    const child = spawn(this.programs.need('nsenter'), command, {
-      stdio: [...stdio],
-      env: {},
-      cwd: '/',
-    });
+    const stdio: StdioOptions = ['ignore', 'ignore', 'ignore', 'ipc'];
+    const child = spawn(this.programs.need('nsenter'), command, { stdio, env: {}, cwd: '/' });
     const abandon = (): void => {
       if (this.#connector === child) this.#connector = undefined;
       for (const settle of this.#waiting.values()) settle(undefined);
@@ -121,13 +202,5 @@ export class Loopback {
 
   #enter(command: readonly string[]): string[] {
     return ['--target', `${this.pid}`, '--user', '--net', '--preserve-credentials', ...command];
-  }
-
-  #table(name: string): string {
-    try {
-      return readFileSync(`/proc/${this.pid}/net/${name}`, 'latin1');
-    } catch {
-      return '';
-    }
   }
 }

@@ -1,13 +1,12 @@
 import { readdirSync, readlinkSync } from 'node:fs';
 import { homedir } from 'node:os';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 
 import { ancestorsOf, follow, isWithin, isWithinAny } from '../../src/core/platform/paths.js';
 import type { Mount } from '../workload/workload.js';
 import type { Declared } from './declared.js';
-import { trustPaths } from './environment.js';
 import { entryAt } from './paths.js';
-import { systemFiles, systemPaths } from './system.js';
+import { systemFiles, systemPaths, trustPaths } from './system.js';
 
 /** Where `Locks` mounts a second view of the tree. The server can't enter the folder above it. */
 export const PINS = '/dev/.acle/pins';
@@ -133,4 +132,37 @@ function bind(kind: 'read' | 'write', at: string): Step {
 
 function sealed(at: string): Step {
   return { kind: 'sealed', at };
+}
+
+/** The options that build a file tree. `descriptorOf` arranges for bwrap to read some content. */
+export function mountOptions(
+  steps: readonly Step[],
+  scratchBytes: number,
+  descriptorOf: (content: string) => number,
+): string[] {
+  const options = steps.flatMap((step) => {
+    switch (step.kind) {
+      case 'read':
+        return ['--ro-bind', step.source, step.at];
+      case 'write':
+        return ['--bind', step.source, step.at];
+      case 'link':
+        return ['--symlink', step.to, step.at];
+      case 'file':
+        return ['--ro-bind-data', `${descriptorOf(step.content)}`, step.at];
+      case 'scratch':
+        return ['--size', `${scratchBytes}`, '--tmpfs', step.at];
+      case 'sealed':
+        return ['--tmpfs', step.at];
+      case 'proc':
+        return ['--proc', step.at];
+      case 'dev':
+        return ['--dev', step.at, '--perms', '0000', '--dir', dirname(PINS), '--dir', PINS];
+    }
+  });
+  // A writable /proc would let the server rewrite the memory of the process that reaps it.
+  const sealed = steps.filter(({ kind }) => ['sealed', 'proc', 'dev'].includes(kind));
+  const root = steps.some(({ at }) => at === '/') ? [] : ['/'];
+  const readOnly = [...sealed.map(({ at }) => at), ...root];
+  return [...options, ...readOnly.flatMap((at) => ['--remount-ro', at])];
 }

@@ -1,12 +1,11 @@
 import { type ChildProcess, spawn, type StdioOptions } from 'node:child_process';
 import { openSync, readdirSync, readFileSync } from 'node:fs';
-
 import { orUndefined } from '../../src/core/errors/errors.js';
-import { ISOLATION } from './bwrap.js';
 import { pipeOf } from './child.js';
-import { LISTEN_SCRIPT } from './listeners.js';
+import { LISTEN_SCRIPT } from './loopback.js';
 import { captureRules, ROUTES } from './network.js';
 import type { Programs } from './programs.js';
+import { HOSTNAME, USER } from './system.js';
 
 /** The descriptors that the set-up inherits. From `data` on, each carries a file for bwrap. */
 export const FD = { ipc: 3, options: 4, control: 5, info: 6, trace: 7, data: 8 } as const;
@@ -15,6 +14,14 @@ export const FD = { ipc: 3, options: 4, control: 5, info: 6, trace: 7, data: 8 }
 export const NO_CAPTURE = 97;
 
 const CLOSE_ON_EXEC = 0o2000000;
+
+/** On the command line, so that they hold even if the other options never arrive. */
+const ISOLATION = [
+  ...['--unshare-user', '--uid', `${USER.id}`, '--gid', `${USER.id}`, '--disable-userns'],
+  ...['--unshare-pid', '--unshare-ipc', '--unshare-uts', '--unshare-cgroup-try'],
+  ...['--hostname', HOSTNAME, '--cap-drop', 'ALL', '--new-session', '--die-with-parent'],
+  '--clearenv',
+];
 
 /**
  * Prepares the network and then becomes bwrap. Root owns the host's device files even without
@@ -76,12 +83,10 @@ export function spawnSandbox(setup: Setup): ChildProcess {
   const child = spawn(programs.need('unshare'), argv, { env, stdio, cwd: '/', detached: true });
   child.on('error', () => undefined);
   const options = setup.options.map((word) => `${word}\0`).join('');
-  pipeOf(child, FD.options).end(options).resume();
-  setup.data.forEach((content, index) =>
-    pipeOf(child, FD.data + index)
-      .end(content)
-      .resume(),
-  );
+  const send = (fd: number, content: string | Buffer): unknown =>
+    pipeOf(child, fd).end(content).resume();
+  send(FD.options, options);
+  setup.data.forEach((content, index) => send(FD.data + index, content));
   return child;
 }
 

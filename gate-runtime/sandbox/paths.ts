@@ -1,20 +1,28 @@
-import { closeSync, fstatSync, lstatSync, openSync, readFileSync, type Stats } from 'node:fs';
-import { join } from 'node:path';
+import {
+  closeSync,
+  fstatSync,
+  lstatSync,
+  openSync,
+  readFileSync,
+  readlinkSync,
+  type Stats,
+} from 'node:fs';
+import { basename, dirname, join } from 'node:path';
+import { orUndefined } from '../../src/core/errors/errors.js';
 import { namesIn } from '../../src/core/platform/disk.js';
+import { follow } from '../../src/core/platform/paths.js';
 
 /** Names a file without opening it, so a FIFO doesn't block and no read permission is needed. */
 export const O_PATH = 0o10000000;
 
+/** The kernel stamps files by a clock that lags by up to one tick. */
+export const TICK_MS = 10;
 const MAX_TEXT_BYTES = 16 * 2 ** 20;
 const MAX_LISTED = 2000;
 
 /** Of the entry itself, even if it is a link. Undefined if it is missing or out of reach. */
 export function entryAt(path: string): Stats | undefined {
-  try {
-    return lstatSync(path, { throwIfNoEntry: false });
-  } catch {
-    return undefined;
-  }
+  return orUndefined(() => lstatSync(path, { throwIfNoEntry: false }));
 }
 
 /** The entry itself or, of a folder, what is in it at any depth besides folders. Links stay links. */
@@ -22,12 +30,7 @@ export function filesAt(path: string): string[] {
   const [waiting, files] = [[path], new Array<string>()];
   for (const next of waiting) {
     if (!entryAt(next)?.isDirectory() || waiting.length > MAX_LISTED) files.push(next);
-    else
-      waiting.push(
-        ...namesIn(next)
-          .slice(0, MAX_LISTED)
-          .map((name) => join(next, name)),
-      );
+    else for (const name of namesIn(next).slice(0, MAX_LISTED)) waiting.push(join(next, name));
   }
   return files;
 }
@@ -49,4 +52,14 @@ export function bytesAt(path: string): Buffer | undefined {
   } finally {
     if (descriptor !== undefined) closeSync(descriptor);
   }
+}
+
+/** The text of a symbolic link. */
+export function linkAt(path: string): string | undefined {
+  return entryAt(path)?.isSymbolicLink() ? orUndefined(() => readlinkSync(path)) : undefined;
+}
+
+/** Follows the links above an entry, but not the entry itself. */
+export function inRealFolder(path: string): string {
+  return join(follow(dirname(path)).real, basename(path));
 }

@@ -117,15 +117,13 @@ function namedByClient(config: string, projects: readonly string[]): string[] {
       .replace(/\$\{(\/|pathSeparator)\}/g, '/')
       .replace(/\$\{(?:env:)?(\w+)\}/g, (whole, name: string) => process.env[name] ?? whole),
   );
+  const inProject = (project: string, path: string): string =>
+    resolve(
+      project,
+      path.replace(/\$\{workspace(Folder|Root)\}/g, () => project),
+    );
   return projects
-    .flatMap((project) =>
-      written.map((it) =>
-        resolve(
-          project,
-          it.replace(/\$\{workspace(Folder|Root)\}/g, () => project),
-        ),
-      ),
-    )
+    .flatMap((project) => written.map((it) => inProject(project, it)))
     .filter((path) => !entryAt(path)?.isDirectory());
 }
 

@@ -9,7 +9,7 @@ import { Mutex } from '../../src/core/platform/mutex.js';
 import { ancestorsOf, isWithin } from '../../src/core/platform/paths.js';
 import type { Home } from '../../src/core/storage/home.js';
 import { printable, quote } from '../../src/core/text/text.js';
-import { entryAt, O_PATH } from './paths.js';
+import { entryAt, O_PATH, TICK_MS } from './paths.js';
 
 /** Of all copies together, so that no server can fill the disk through them. */
 const MAX_KEPT_BYTES = 2 ** 30;
@@ -18,8 +18,6 @@ const BLOCK_BYTES = 4096;
 /** A cache may hold any number of files, so only this many are looked at for one call. */
 const MAX_SEARCHED = { unnamed: 4000, named: 50_000 };
 const MAX_LISTED = 10;
-/** The kernel stamps files by a clock that lags by up to one tick. */
-const TICK_MS = 10;
 
 /** One of the sandbox's folders in memory, held open so that it can be read until the end. */
 export interface PrivateFolder {
@@ -227,8 +225,6 @@ function outsidePath({ at, descriptor }: PrivateFolder, path: string): string {
 
 function sizeOf(folder: string): number {
   const names = fs.readdirSync(folder, { recursive: true, encoding: 'utf8' });
-  return names.reduce(
-    (sum, name) => sum + BLOCK_BYTES + (entryAt(join(folder, name))?.size ?? 0),
-    0,
-  );
+  const sizes = names.map((name) => entryAt(join(folder, name))?.size ?? 0);
+  return sizes.reduce((sum, size) => sum + size + BLOCK_BYTES, 0);
 }

@@ -1,6 +1,7 @@
-import { constants, readlinkSync } from 'node:fs';
+import { constants } from 'node:fs';
 import { writeFile } from 'node:fs/promises';
-import { orUndefined } from '../../src/core/errors/errors.js';
+
+import { linkAt } from './paths.js';
 
 /** Calls `reached` once all that the server has done so far is reported. False if it never is. */
 export type TraceMark = (reached: () => void) => Promise<boolean>;
@@ -65,8 +66,4 @@ export class TraceMarks {
     this.#relay = undefined;
     for (const settle of this.#waiting.values()) settle(false);
   }
-}
-
-function linkAt(path: string): string | undefined {
-  return orUndefined(() => readlinkSync(path));
 }

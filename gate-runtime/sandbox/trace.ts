@@ -4,13 +4,11 @@ import type { Readable } from 'node:stream';
 import { finished } from 'node:stream/promises';
 
 import { LRUCache } from 'lru-cache';
-
 import { follow, isWithinAny } from '../../src/core/platform/paths.js';
-import { trustPaths } from './environment.js';
 import type { Layout } from './mounts.js';
 import type { FileAccess } from './options.js';
 import { entryAt } from './paths.js';
-import { systemFiles, systemPaths } from './system.js';
+import { systemFiles, systemPaths, trustPaths } from './system.js';
 import { relayCommand, type TraceMark, TraceMarks } from './trace-marks.js';
 
 interface Call {
@@ -38,17 +36,8 @@ const OPENS_TO_WRITE = /O_WRONLY|O_RDWR|O_CREAT|O_TRUNC/;
  */
 export function tracerCommand(strace: string, descriptor: number): string[] {
   const what = ['-e', 'trace=%file', '-e', 'status=successful,failed', '-e', 'signal=none'];
-  const how = [
-    '-D',
-    '-f',
-    '--seccomp-bpf',
-    '-qq',
-    '-y',
-    '-xx',
-    '-o',
-    `|${relayCommand(descriptor)}`,
-  ];
-  return [strace, ...what, ...how];
+  const how = ['-D', '-f', '--seccomp-bpf', '-qq', '-y', '-xx'];
+  return [strace, ...what, ...how, '-o', `|${relayCommand(descriptor)}`];
 }
 
 /** Reports each denial after `program` has been started, and each distinct access it allowed. */

@@ -67,13 +67,10 @@ export class TreeWatch {
       const path = join(folder, name);
       this.options.onChange(path, kind === 'rename' || this.options.wants(path, name));
     };
+    const forget = (): void => this.forget(folder);
     const hasRoom = this.#watchers.size < 2 * MAX_WATCHED;
     const watcher = hasRoom && orUndefined(() => watch(folder, { persistent: false }, onEvent));
-    if (watcher)
-      this.#watchers.set(
-        folder,
-        watcher.on('error', () => this.forget(folder)),
-      );
+    if (watcher) this.#watchers.set(folder, watcher.on('error', forget));
     else this.#hasGaps = true;
   }
 

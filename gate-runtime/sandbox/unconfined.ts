@@ -5,9 +5,9 @@ import { connect, type Socket } from 'node:net';
 import { AcleError, messageOf, systemCode } from '../../src/core/errors/errors.js';
 import { quote } from '../../src/core/text/text.js';
 import { endOf, escalate, identityCheck, isRunning, pipeOf, signal } from './child.js';
-import { unconfinedEnvironment } from './environment.js';
 import type { Launch } from './options.js';
 import type { WorkloadProcess } from './process.js';
+import { unconfinedEnvironment } from './system.js';
 
 const IS_WINDOWS = process.platform === 'win32';
 

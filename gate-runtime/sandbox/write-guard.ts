@@ -1,9 +1,8 @@
-import { readlinkSync, type Stats } from 'node:fs';
+import type { Stats } from 'node:fs';
 import { homedir } from 'node:os';
 import { basename, dirname, join, resolve } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
-
-import { AcleError, asAcleError, messageOf, orUndefined } from '../../src/core/errors/errors.js';
+import { AcleError, asAcleError, messageOf } from '../../src/core/errors/errors.js';
 import type { Log } from '../../src/core/errors/log.js';
 import { ancestorsOf, follow, isWithinAny } from '../../src/core/platform/paths.js';
 import { printable, quote } from '../../src/core/text/text.js';
@@ -11,7 +10,7 @@ import { CallEvidence, type Written } from './call-evidence.js';
 import { GIT_CONTROLS, GIT_MARKS, gitPointer, runsNothing } from './git-files.js';
 import { isVersion, WorkTree } from './git-index.js';
 import type { Locks } from './locks.js';
-import { entryAt, filesAt } from './paths.js';
+import { entryAt, filesAt, inRealFolder, linkAt } from './paths.js';
 import {
   isGitControl,
   isWorthSearching,
@@ -349,23 +348,13 @@ export class WriteGuard {
       const path = text.replace(/^~(?=\/)/, homedir);
       return this.options.writes.map((folder) => resolve(folder, path));
     });
-    return [
-      ...new Set(
-        paths.flatMap((path) => [
-          join(follow(dirname(path)).real, basename(path)),
-          follow(path).real,
-        ]),
-      ),
-    ];
+    const followed = paths.flatMap((path) => [inRealFolder(path), follow(path).real]);
+    return [...new Set(followed)];
   }
 
   #isWritable(path: string): boolean {
     return isWithinAny(this.options.writes, path) && !isWithinAny(this.options.hidden, path);
   }
-}
-
-function linkAt(path: string): string | undefined {
-  return entryAt(path)?.isSymbolicLink() ? orUndefined(() => readlinkSync(path)) : undefined;
 }
 
 function plantedFailure(kept: readonly string[]): AcleError {

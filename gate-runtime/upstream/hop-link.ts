@@ -82,3 +82,7 @@ export class HopLink implements Link {
 }
 
 const NOT_RUN = { ran: false };
+
+export function hopLinks(host: Host, url: URL, log: Log): (events: LinkEvents) => Link {
+  return (events) => new HopLink(host, url, events, log);
+}

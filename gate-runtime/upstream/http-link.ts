@@ -1,14 +1,17 @@
+import type { Socket } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 
 import { AcleError, asAcleError } from '../../src/core/errors/errors.js';
-import type { HttpClient, HttpResponse } from '../../src/core/http/client.js';
+import { HttpClient, type HttpResponse } from '../../src/core/http/client.js';
 import { objectOf } from '../../src/core/json/json.js';
 import {
+  type ClientCredentials,
   RECONNECT_MS,
-  type StreamableClient,
+  StreamableClient,
   type StreamHandlers,
 } from '../../src/core/mcp/http/client.js';
-import { SESSION_HEADER } from '../../src/core/mcp/http/headers.js';
+import { type InputSchemas, SESSION_HEADER } from '../../src/core/mcp/http/headers.js';
+import type { Limits } from '../../src/core/mcp/limits.js';
 import { idKey, type Message, type Request, type RequestId } from '../../src/core/mcp/message.js';
 import { statedRevision } from '../../src/core/mcp/revision.js';
 import type { Link, LinkEvents } from './link.js';
@@ -29,7 +32,7 @@ function disownsSession({ status, body }: HttpResponse): boolean {
 }
 
 /** Streamable HTTP, in either era. If `initialize` finds the older HTTP+SSE, it hands over. */
-export class HttpLink implements Link {
+class HttpLink implements Link {
   readonly #awaited = new Map<string, Awaited>();
   #older: SseLink | undefined;
   /** Requests wait for `initialized` to arrive, since two POSTs have no order. */
@@ -102,11 +105,9 @@ export class HttpLink implements Link {
   #sessionEnded(id: RequestId): void {
     const why = 'The server no longer knows its session, so it has restarted.';
     this.server.session = undefined;
-    this.events.failed(
-      new AcleError('workload_mismatch', why, { ran: false, restarted: true }),
-      id,
-    );
-    this.events.closed(new AcleError('workload_mismatch', why));
+    const failure = new AcleError('workload_mismatch', why);
+    this.events.failed(failure.with({ ran: false, restarted: true }), id);
+    this.events.closed(failure);
   }
 
   #handlers(awaited: Awaited): StreamHandlers {
@@ -150,4 +151,26 @@ export class HttpLink implements Link {
       ({ status, body }) => status === 200 && body.length === 0,
     );
   }
+}
+
+export function httpLinks(
+  url: URL,
+  { limits, inputSchemas }: { limits: Limits; inputSchemas: InputSchemas },
+  credentials: ClientCredentials | undefined,
+  dial?: () => Promise<Socket>,
+): (events: LinkEvents) => Link {
+  const client = new HttpClient({
+    maxBytes: limits.messageBytes,
+    followsRedirects: true,
+    connect:
+      dial &&
+      ((_target, done) => {
+        dial().then(
+          (socket) => done(null, socket),
+          (error: unknown) => done(asAcleError(error), null),
+        );
+      }),
+  });
+  return (events) =>
+    new HttpLink(new StreamableClient(url, client, inputSchemas, credentials), client, events);
 }

@@ -4,8 +4,7 @@ import { AcleError } from '../../src/core/errors/errors.js';
 import type { Log } from '../../src/core/errors/log.js';
 import { readInTurns, splitLines } from '../../src/core/mcp/stdio.js';
 import { printable } from '../../src/core/text/text.js';
-import { SHORTEST_CREDENTIAL } from './credentials.js';
-import type { Redactor } from './redactor.js';
+import { type Redactor, SHORTEST_CREDENTIAL } from './redactor.js';
 
 const TAIL_LINES = 20;
 const MAX_LINE_LENGTH = 500;

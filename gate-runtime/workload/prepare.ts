@@ -6,18 +6,14 @@ import type { DeclaredWorkload, Manifest } from '../../src/core/manifest/format.
 import { isFolder, realPath } from '../../src/core/platform/disk.js';
 import { isWithin } from '../../src/core/platform/paths.js';
 import { printable, shellWord } from '../../src/core/text/text.js';
-import { locateCode, measureCode } from './code.js';
 import { findProgram } from './command.js';
 import { type Change, changesBetween, describeChange, Lock, type Pins } from './lock.js';
-import { digestListing } from './sources/contents.js';
 import { storesBeside } from './sources/data.js';
-import type { About, Code, WorkloadOptions } from './sources/program.js';
+import { type About, type Code, digestListing, type WorkloadOptions } from './sources/program.js';
 import { looksLikeCode } from './sources/selection.js';
-import { stage, type Staged } from './stage.js';
+import { locateCode, measureCode, stage, type Staged } from './stage.js';
 import { saveWritten } from './store/written.js';
 import type { Workload } from './workload.js';
-
-export type { WorkloadOptions } from './sources/program.js';
 
 /**
  * Measures the server that a command runs, for a new manifest. Nothing is locked yet.

@@ -1,21 +1,40 @@
 import { delimiter, dirname, join } from 'node:path';
-
+import { AcleError } from '../../src/core/errors/errors.js';
+import { silentLog } from '../../src/core/errors/log.js';
 import { digestJson } from '../../src/core/json/digest.js';
-import { canonicalJson } from '../../src/core/json/json.js';
-import { relativePath } from '../../src/core/platform/disk.js';
-import { isWithin } from '../../src/core/platform/paths.js';
-import { checkCode, measureCode } from './code.js';
-import { digestInterpreter, interpreterMounts } from './interpreter.js';
+import { canonicalJson, isObject, type JsonObject, own } from '../../src/core/json/json.js';
+import {
+  inSlices,
+  isFile,
+  isFolder,
+  namesIn,
+  relativePath,
+  staysWithin,
+} from '../../src/core/platform/disk.js';
+import { ancestors, isWithin, isWithinAny } from '../../src/core/platform/paths.js';
+import type { Home } from '../../src/core/storage/home.js';
+import { printable, quote } from '../../src/core/text/text.js';
 import type { Pin, Pins } from './lock.js';
-import { digestListing, type Listing } from './sources/contents.js';
 import { dataBeside } from './sources/data.js';
-import type { Code, Dependency, Program, Runtime, WorkloadOptions } from './sources/program.js';
-import { DEPENDENCIES, PACKAGE } from './sources/program.js';
-import { looksLikeCode } from './sources/selection.js';
+import {
+  type Code,
+  DEPENDENCIES,
+  type Dependency,
+  digestListing,
+  type Interpreter,
+  type Listing,
+  PACKAGE,
+  type Program,
+  type Runtime,
+  type WorkloadOptions,
+} from './sources/program.js';
+import { looksLikeCode, some } from './sources/selection.js';
+import { keepNote, readNote } from './store/cache-folders.js';
 import { type Copy, privateCopy } from './store/copy.js';
+import { measure } from './store/measure.js';
 import { TREE } from './store/seal.js';
 import { shareData } from './store/written.js';
-import type { Invocation, Workload } from './workload.js';
+import type { Invocation, Mount, Workload } from './workload.js';
 
 /** Where copies appear in the sandbox: away from the originals, so no declared path is covered. */
 const INSIDE = '/acle';
@@ -71,13 +90,11 @@ async function copyCode(
     source: join(code.root, path),
   }));
   const data = unconfined ? dataBeside(code) : [];
+  const unshared = declaredPaths.filter((path) => !isWithinAny(data, path));
   const links = new Map([
     [DEPENDENCIES, `../../${shared.id}/${TREE}`],
     ...(runtime.links ?? []),
-    ...linksToData(
-      code,
-      declaredPaths.filter((path) => !data.some((it) => isWithin(it, path))),
-    ),
+    ...linksToData(code, unshared),
   ]);
   const { texts, compiler } = runtime;
   const origin = unconfined ? code.root : undefined;
@@ -136,4 +153,100 @@ function invocation(
   const first = bin === undefined ? interpreter && dirname(interpreter.path) : join(copy, bin);
   const PATH = first === undefined ? searchPath : first + delimiter + searchPath;
   return { argv: runtime.argv(copy), cwd, env: { PATH, ...runtime.env } };
+}
+
+const NEXT_STEP =
+  'Restore the signed code or, if the change is yours, draft and sign the manifest again.';
+
+/** Finds the folder that a manifest's files are relative to: the one that has the entry listed. */
+export function locateCode(entry: string, listed: readonly string[]): Code {
+  const bad = listed.find((path) => !isPlainPath(path));
+  if (bad !== undefined) {
+    const cause = `workload.files holds ${quote(bad)}, which is not a plain path in the package.`;
+    throw new AcleError('manifest_invalid', `${cause} Draft the manifest again.`);
+  }
+  const files = [...new Set(listed)].sort();
+  const roots = ancestors(dirname(entry)).filter((at) => files.includes(relativePath(at, entry)));
+  const complete = (root: string): boolean => files.every((path) => isFile(join(root, path)));
+  const root = (roots.length > 1 ? roots.findLast(complete) : undefined) ?? roots.at(-1);
+  if (root !== undefined) return { root, files };
+  const cause = `The command runs ${printable(entry)}, which is not among the manifest's files.`;
+  throw new AcleError('workload_mismatch', `${cause} Use the command that it was drafted for.`);
+}
+
+function isPlainPath(path: string): boolean {
+  return !/[\\\0]/.test(path) && path.split('/').every((part) => !/^\.{0,2}$/.test(part));
+}
+
+/** Hashes the listed files. Nothing outside the package is read, whatever a link says. */
+export async function measureCode({ root, files }: Code, home: Home): Promise<Listing> {
+  const absent: string[] = [];
+  await inSlices(files, (path) => {
+    if (!staysWithin(root, join(root, path))) absent.push(path);
+  });
+  if (absent.length > 0) {
+    const cause = `Missing from ${printable(root)}, or not a file inside it: ${some(absent)}.`;
+    throw new AcleError('workload_mismatch', `${cause} ${NEXT_STEP}`, { files: absent });
+  }
+  const sources = files.map((path) => ({ path, source: join(root, path) }));
+  return measure(sources, home);
+}
+
+/** A manifest has one digest for all its files, so naming one takes a note of a good launch. */
+async function checkCode(
+  { root }: Code,
+  listing: Listing,
+  signed: string,
+  home: Home,
+): Promise<void> {
+  const digest = digestListing(listing);
+  const good = readNote(home, signed);
+  if (digest === signed) {
+    if (good === undefined) await keepNote(home, signed, Object.fromEntries(listing));
+    return;
+  }
+  const files = isObject(good) ? differences(good, listing) : [];
+  const what = files.length > 0 ? `${some(files)} changed` : `its digest is ${digest}`;
+  const cause = `The code in ${printable(root)} is not what the manifest signs: ${what}.`;
+  throw new AcleError('workload_mismatch', `${cause} ${NEXT_STEP}`, { files });
+}
+
+function differences(good: JsonObject, listing: Listing): string[] {
+  const paths = new Set([...Object.keys(good), ...listing.keys()]);
+  return [...paths].filter((path) => own(good, path) !== listing.get(path)).sort();
+}
+
+const SYSTEM = ['/usr', '/bin', '/sbin', '/lib'];
+/** Package managers whose programs load libraries from all over one read-only tree. */
+const STORES = ['/nix/store', '/gnu/store', '/home/linuxbrew/.linuxbrew'];
+
+async function digestInterpreter({ path, library }: Interpreter, home: Home): Promise<string> {
+  const files = [{ path: 'executable', source: path }];
+  if (library !== undefined) files.push({ path: 'library', source: library });
+  return digestListing(await measure(files, home));
+}
+
+/** What an interpreter from nvm, pyenv, uv or conda needs besides the system's own folders. */
+async function interpreterMounts(interpreter: Interpreter, home: Home): Promise<Mount[]> {
+  if (SYSTEM.some((folder) => isWithin(folder, interpreter.path))) return [];
+  const shown = installation(interpreter.path);
+  const mounts = shown.map((path) => ({ source: path, target: path }));
+  for (const target of interpreter.hidden ?? []) {
+    if (!isFolder(target) || !shown.some((folder) => isWithin(folder, target))) continue;
+    const empty = await privateCopy({ files: [] }, home, silentLog);
+    mounts.push({ source: empty.folder, target });
+  }
+  return mounts;
+}
+
+function installation(executable: string): string[] {
+  const store = STORES.find((folder) => isWithin(folder, executable));
+  if (store !== undefined) return [store];
+  const prefix = dirname(dirname(executable));
+  const holdsRuntime = (folder: string): boolean =>
+    namesIn(folder).some((name) => /^(lib(node|python|ruby).*\.so|python3\.\d+)/.test(name));
+  const libraries = ['lib', 'lib64'].map((name) => join(prefix, name)).filter(holdsRuntime);
+  const fromConda = isFolder(join(prefix, 'conda-meta')) ? ['ssl', 'share/zoneinfo'] : [];
+  const data = fromConda.map((name) => join(prefix, name)).filter(isFolder);
+  return [executable, ...(prefix === '/' ? [] : libraries), ...data];
 }

@@ -1,5 +1,4 @@
-import { showHonestServer } from '../authoring/demo/honest.js';
-import { showMisbehavingServer } from '../authoring/demo/misbehaving.js';
+import { showHonestServer, showMisbehavingServer } from '../authoring/demo/scenes.js';
 import type { Scene, Stage } from '../authoring/demo/stage.js';
 import { Workshop } from '../authoring/demo/workshop.js';
 import { AcleError } from '../core/errors/errors.js';

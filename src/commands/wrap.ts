@@ -3,11 +3,10 @@ import { resolve } from 'node:path';
 import { Flags } from '@oclif/core';
 
 import { routingOf } from '../../gate-runtime/process/target.js';
-import { wrappedPaths } from '../authoring/wrap/backups.js';
+import { wrappedPaths } from '../../gate-runtime/sandbox/wrapped-configs.js';
 import { findConfigs } from '../authoring/wrap/configs.js';
 import type { Options } from '../authoring/wrap/options.js';
-import { failureOf, summarise } from '../authoring/wrap/summary.js';
-import { undoConfigs, wrapConfigs } from '../authoring/wrap/wrap.js';
+import { failureOf, summarise, undoConfigs, wrapConfigs } from '../authoring/wrap/wrap.js';
 import { AcleError } from '../core/errors/errors.js';
 import { normaliseEndpoint } from '../core/manifest/endpoint.js';
 import { isFile, statOf } from '../core/platform/disk.js';

@@ -3,8 +3,8 @@ import { delimiter, dirname } from 'node:path';
 import { Flags } from '@oclif/core';
 
 import { manifestForLaunch } from '../authoring/wrap/launch.js';
-import { expandOrFail } from '../authoring/wrap/placeholders.js';
 import { readWrapped } from '../authoring/wrap/route.js';
+import { expandOrFail } from '../authoring/wrap/server.js';
 import { AcleError } from '../core/errors/errors.js';
 import { AcleCommand } from '../ui/command.js';
 import { say } from '../ui/output.js';

@@ -6,10 +6,10 @@ import Connection from 'libsql';
 import { describe, expect, test } from 'vitest';
 
 import { CHECKPOINT } from '../../gate-runtime/audit/format.js';
-import { mark, openChains } from '../../gate-runtime/audit/markers.js';
-import { latestCheckpoints } from '../../gate-runtime/audit/read.js';
+import { latestCheckpoints } from '../../gate-runtime/audit/history.js';
+import { mark, openChains } from '../../gate-runtime/audit/recovery.js';
 import { readConfig } from '../../gate-runtime/process/config.js';
-import { readCalls } from '../../src/authoring/learn/calls.js';
+import { readCalls } from '../../src/authoring/learn/replay.js';
 import {
   approveEnrolment,
   awaitingApproval,

@@ -4,14 +4,14 @@ import { basename, join } from 'node:path';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { parse as parseYaml } from 'yaml';
 
-import { latestCheckpoints, readAudit } from '../../gate-runtime/audit/read.js';
+import { latestCheckpoints, readAudit } from '../../gate-runtime/audit/history.js';
 import { readWitnesses } from '../../gate-runtime/audit/witnesses.js';
 import { readConfig } from '../../gate-runtime/process/config.js';
-import { readCalls } from '../../src/authoring/learn/calls.js';
-import { originalOf, wrappedPaths } from '../../src/authoring/wrap/backups.js';
+import { wrappedPaths } from '../../gate-runtime/sandbox/wrapped-configs.js';
+import { readCalls } from '../../src/authoring/learn/replay.js';
 import { entriesOf } from '../../src/authoring/wrap/configs.js';
 import { readWrapped, unwrapped } from '../../src/authoring/wrap/route.js';
-import { idOf, manifestPathOf, policyPathOf } from '../../src/authoring/wrap/store.js';
+import { idOf, manifestPathOf, originalOf, policyPathOf } from '../../src/authoring/wrap/store.js';
 import { awaitingApproval, Enrolments } from '../../src/core/attestation/tpm/enrolment-file.js';
 import { Exposure } from '../../src/core/host/exposure.js';
 import { keySet } from '../../src/core/identity/jws.js';

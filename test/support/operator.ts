@@ -2,7 +2,7 @@ import { readFileSync, rmSync, writeFileSync } from 'node:fs';
 
 import { afterAll } from 'vitest';
 
-import { readAudit } from '../../gate-runtime/audit/read.js';
+import { readAudit } from '../../gate-runtime/audit/history.js';
 import { Home } from '../../src/core/storage/home.js';
 import { User } from './cli.js';
 import { gateProcess } from './gate-process.js';

@@ -6,11 +6,8 @@ import { createInterface } from 'node:readline';
 
 import { afterAll } from 'vitest';
 
-import {
-  type Attempt,
-  EgressGuard,
-  type EgressOptions,
-} from '../../gate-runtime/guards/egress/guard.js';
+import { EgressGuard, type EgressOptions } from '../../gate-runtime/guards/egress/guard.js';
+import type { Attempt } from '../../gate-runtime/guards/egress/journal.js';
 import { launchWorkload } from '../../gate-runtime/sandbox/launch.js';
 import type { Launch } from '../../gate-runtime/sandbox/options.js';
 import type { Workload } from '../../gate-runtime/workload/workload.js';

@@ -3,21 +3,20 @@ import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promi
 
 import { LRUCache } from 'lru-cache';
 
+import { messageOf, systemCode } from '../../../src/core/errors/errors.js';
 import type { Log } from '../../../src/core/errors/log.js';
 import { splitEndpoint } from '../../../src/core/manifest/endpoint.js';
 import type { GuardMode } from '../../../src/core/policy/boundary.js';
 import { printable } from '../../../src/core/text/text.js';
 import { joinEndpoint } from '../../sandbox/address.js';
 import type { Destination, Egress } from '../../sandbox/options.js';
-import { guardConnection } from './connection-guard.js';
-import { decide, mentions, patternsOf } from './decide.js';
-import type { Routing } from './dial.js';
+import { decide, type EgressRules, mentions, patternsOf } from './decide.js';
+import { dial, findRoute, type Routing } from './dial.js';
 import { type Attempt, LOCAL_SERVICE, Suspicions } from './journal.js';
+import { Refusal } from './refusal.js';
 import { StubDns } from './stub-dns.js';
-import { Tunnel, type ConnectionGuard } from './tunnel.js';
-import { Windows } from './windows.js';
-
-export type { Attempt, Routing };
+import { type ConnectionGuard, Tunnel } from './tunnel.js';
+import { type Standing, Windows } from './windows.js';
 
 /** The gate's descriptors are shared by all instances, so one may not use them up. */
 const CONNECTION_LIMIT = 512;
@@ -25,14 +24,8 @@ const CONNECTION_LIMIT = 512;
 const DRAIN_TURNS = 600;
 const RESOLVE_WAIT_MS = 2000;
 
-export interface EgressOptions {
-  readonly always: readonly string[];
-  readonly blocked: readonly string[];
-  /** The mode between calls. */
-  readonly mode: GuardMode;
+export interface EgressOptions extends Standing {
   readonly routing: Routing;
-  /** Told of each distinct attempt once, during a call or between calls. */
-  onAttempt(attempt: Attempt): void;
   /** Holds an undeclared connection until answered. True lets it through as `observed`. */
   ask?(endpoint: string): Promise<boolean>;
   readonly log: Log;
@@ -221,4 +214,55 @@ export class EgressGuard implements Egress {
     this.#logged.add(message);
     this.options.log.warn(printable(message));
   }
+}
+
+/** What the connections of one instance share. */
+interface Shared {
+  readonly windows: Windows;
+  readonly routing: Routing;
+  /** The names being resolved, each of which may yet turn out to be a violation. */
+  readonly resolving: Set<Promise<unknown>>;
+  readonly warn: (message: string) => void;
+}
+
+/** Follows one connection that was let in, while calls open and close its endpoint. */
+function guardConnection(
+  endpoint: string,
+  isApproved: boolean,
+  { windows, routing, resolving, warn }: Shared,
+): ConnectionGuard {
+  let judged: { rules: EgressRules; isOpen: boolean } | undefined;
+  let noted: EgressRules | undefined;
+  let report = windows.reporter();
+  const note = (): void => {
+    if (noted !== windows.rules) windows.contact(endpoint);
+    noted = windows.rules;
+  };
+  note();
+  return {
+    isOpen: () => {
+      if (judged?.rules !== windows.rules) {
+        const { kind } = decide(endpoint, windows.rules);
+        const isOpen = isApproved || kind === 'declared' || kind === 'observed';
+        judged = { rules: windows.rules, isOpen };
+      }
+      return judged.isOpen;
+    },
+    moved: (passes) => {
+      if (noted !== windows.rules) report = windows.reporter();
+      if (passes) note();
+    },
+    dial: async (signal) => {
+      const isDeclared = decide(endpoint, windows.rules).kind === 'declared';
+      const route = findRoute(endpoint, isDeclared, routing);
+      resolving.add(route);
+      return dial(await route.finally(() => resolving.delete(route)), signal);
+    },
+    failed: (error) => {
+      const isBlocked = decide(endpoint, windows.rules).kind === 'blocked';
+      if (error instanceof Refusal)
+        report(endpoint, error.message, isBlocked ? 'blocked' : undefined);
+      warn(`No connection to ${endpoint}: ${systemCode(error) ?? messageOf(error)}.`);
+    },
+  };
 }

@@ -14,10 +14,12 @@ export interface CallRecord {
   exact: boolean;
 }
 
-interface Standing {
+export interface Standing {
   readonly always: readonly string[];
   readonly blocked: readonly string[];
+  /** The mode between calls. */
   readonly mode: GuardMode;
+  /** Told of each distinct attempt once, during a call or between calls. */
   onAttempt(attempt: Attempt): void;
 }
 

@@ -8,8 +8,7 @@ import { connect } from 'node:tls';
 import { splitEndpoint } from '../../../src/core/manifest/endpoint.js';
 import { decodableOf, decodersFor } from './codings.js';
 import { endToEndHeaders, type Header, type Outbound } from './outbound.js';
-import type { Scrubber } from './scrub.js';
-import type { Head } from './secrets.js';
+import type { Head, Scrubber } from './secrets.js';
 
 /** An answer up to this size goes back in one write, which costs less than a stream. */
 const SMALL_BYTES = 64 * 1024;

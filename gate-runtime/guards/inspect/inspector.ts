@@ -15,8 +15,7 @@ import { Interceptor } from './interceptor.js';
 import type { Header, Outbound } from './outbound.js';
 import { readingsOf } from './readings.js';
 import { type CallTerms, RunningCall } from './running-call.js';
-import { Scrubber } from './scrub.js';
-import { type Head, type HeldSecret, mayBeUnencrypted, withSecrets } from './secrets.js';
+import { type Head, type HeldSecret, mayBeUnencrypted, Scrubber, withSecrets } from './secrets.js';
 import { type SandboxTrust, trustFor } from './trust.js';
 
 const USUAL =

@@ -12,7 +12,7 @@ import type { Authority } from './authority.js';
 import { Breach, lineOf, uninspectable } from './breach.js';
 import { type Clearance, Onward } from './forward.js';
 import { type Outbound, RequestReader } from './outbound.js';
-import type { Scrubber } from './scrub.js';
+import type { Scrubber } from './secrets.js';
 
 const TLS_HANDSHAKE = 0x16;
 /** A client that waits this long for the other end to speak first is not speaking HTTP. */
@@ -84,7 +84,8 @@ export class Interceptor {
     const secureContext = await this.authority.contextFor(splitEndpoint(endpoint).host);
     signal.throwIfAborted();
     const secure = new TLSSocket(socket, {
-      ...{ isServer: true, secureContext },
+      isServer: true,
+      secureContext,
       ALPNProtocols: ['http/1.1'],
     });
     secure.on('error', () => secure.destroy());

@@ -8,15 +8,14 @@ import { bindRule, type RequestLine } from '../../../src/core/manifest/request-r
 import type { ObservedRequests } from '../../../src/core/receipt/receipt.js';
 import { quote } from '../../../src/core/text/text.js';
 import { Breach } from './breach.js';
+import type { Arguments } from './flows.js';
 
 const MAX_REFUSALS = 20;
 const MAX_DOUBTFUL = 64;
 
 export type Effects = Readonly<Record<string, number>>;
 
-export interface CallTerms {
-  readonly tool: string;
-  readonly arguments: JsonObject;
+export interface CallTerms extends Arguments {
   readonly rules: readonly RequestRule[];
   /** The most of each effect that one call may have. */
   readonly effects: Effects;

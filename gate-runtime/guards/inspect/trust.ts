@@ -1,5 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { rootCertificates } from 'node:tls';
+import { orUndefined } from '../../../src/core/errors/errors.js';
 
 /** /dev is the one folder that a manifest can't put the host's own in the place of. */
 const EXTRA = '/dev/acle/extra-certificates.pem';
@@ -40,9 +41,6 @@ export function trustFor(authority: string): SandboxTrust {
 }
 
 function certificatesIn(path: string | undefined): string[] {
-  try {
-    return path ? (readFileSync(path, 'latin1').match(CERTIFICATE) ?? []) : [];
-  } catch {
-    return [];
-  }
+  const text = path && orUndefined(() => readFileSync(path, 'latin1'));
+  return text?.match(CERTIFICATE) ?? [];
 }

@@ -10,8 +10,7 @@ import type { Revocation } from '../../../src/core/ledger/ledger.js';
 import type { Home } from '../../../src/core/storage/home.js';
 import type { Pending } from '../../calls/approvals.js';
 import type { Happening } from '../telemetry/activity.js';
-import { adminCredential } from './credential.js';
-import { type Listing, runningGates } from './directory.js';
+import { adminCredential, type Listing, runningGates } from './directory.js';
 import type { Status } from './status.js';
 
 /** How many of a gate's earlier happenings the first look at it gives. */

@@ -4,8 +4,12 @@ import { join } from 'node:path';
 
 import { type Static, Type } from '@sinclair/typebox';
 
-import { systemCode } from '../../../src/core/errors/errors.js';
-import { Shape } from '../../../src/core/json/shape.js';
+import { AcleError } from '../../../src/core/errors/errors.js';
+import { bearerToken } from '../../../src/core/identity/access-token.js';
+import { keySet, TokenKind } from '../../../src/core/identity/jws.js';
+import type { PublicKey, SigningKey } from '../../../src/core/identity/keys.js';
+import { closed, Shape } from '../../../src/core/json/shape.js';
+import { isAlive } from '../../../src/core/platform/process.js';
 import type { Home } from '../../../src/core/storage/home.js';
 
 /* The gates that run from one home, so that `approve`, `watch` and `lease revoke` can find them. */
@@ -51,10 +55,35 @@ export async function runningGates(home: Home): Promise<Listing[]> {
   return found;
 }
 
-function isAlive(pid: number): boolean {
-  try {
-    return process.kill(pid, 0);
-  } catch (error) {
-    return systemCode(error) === 'EPERM';
-  }
+/* The admin credential is signed by the home's admin key, so no caller's token can stand for it. */
+
+const LIFETIME_SECONDS = 60;
+const ADMIN = new TokenKind(
+  'acle-admin+jwt',
+  closed({ aud: Type.String(), exp: Type.Number() }),
+  'admin credential',
+  'token_invalid',
+);
+
+/** `gate` is the id of one gate process, so whatever else answers on its port gains nothing. */
+export function adminCredential(gate: string, key: SigningKey, now: number): string {
+  return ADMIN.sign({ aud: gate, exp: Math.floor(now / 1000) + LIFETIME_SECONDS }, key);
+}
+
+export function checkAdminCredential(
+  header: string | undefined,
+  gate: string,
+  key: PublicKey,
+  now: number,
+): void {
+  const refuse = (why: string): AcleError =>
+    new AcleError(
+      'token_invalid',
+      `The admin credential ${why}. Run acle with the gate's own ACLE_HOME.`,
+    );
+  const jws = bearerToken(header);
+  if (jws === undefined) throw refuse('is missing');
+  const { aud, exp } = ADMIN.verify(jws, keySet(key));
+  if (aud !== gate) throw refuse('is for another gate');
+  if (now >= exp * 1000) throw refuse('has expired');
 }

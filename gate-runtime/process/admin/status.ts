@@ -1,5 +1,4 @@
-import type { Activity, Happening, Totals } from '../telemetry/activity.js';
-import type { WatchedServer } from '../telemetry/server.js';
+import type { Activity, Happening, Totals, WatchedServer } from '../telemetry/activity.js';
 
 export type ServerStatus = Totals & {
   readonly name: string;

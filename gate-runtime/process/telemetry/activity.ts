@@ -1,6 +1,14 @@
 import { LRUCache } from 'lru-cache';
 
 import { isArray, type JsonObject, textOf } from '../../../src/core/json/json.js';
+import type { GateParts } from '../../http/conversation.js';
+
+/** One server of a gate process, as its metrics and admin routes see it. */
+export interface WatchedServer extends Pick<GateParts, 'trust' | 'audit' | 'pool' | 'approvals'> {
+  /** Its name in the configuration, or else its manifest's. */
+  readonly name: string;
+  readonly url: string;
+}
 
 const KEPT = 2000;
 const LATENCIES = 500;

@@ -2,8 +2,7 @@ import { collectDefaultMetrics, Counter, Gauge, Histogram, Registry } from 'prom
 
 import { VERSION } from '../../../src/core/platform/package.js';
 import type { Tracer } from '../../calls/trace.js';
-import type { Activity, Happening } from './activity.js';
-import type { WatchedServer } from './server.js';
+import type { Activity, Happening, WatchedServer } from './activity.js';
 
 const CALL_BUCKETS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60, 600];
 const STEP_BUCKETS = [0.0001, 0.0005, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10];

@@ -2,8 +2,7 @@ import { execFile } from 'node:child_process';
 import { closeSync, openSync, readSync } from 'node:fs';
 import { basename, delimiter, dirname, resolve } from 'node:path';
 import { promisify } from 'node:util';
-
-import { AcleError, messageOf } from '../../../src/core/errors/errors.js';
+import { AcleError, messageOf, orUndefined } from '../../../src/core/errors/errors.js';
 import { isFile, realPath, statOf } from '../../../src/core/platform/disk.js';
 import { printableLines, quote } from '../../../src/core/text/text.js';
 import type { WorkloadOptions } from '../sources/program.js';
@@ -48,17 +47,12 @@ function managerOf(path: string): string | undefined {
 
 /** The first bytes of a file, as text. */
 export function headOf(path: string): string {
-  try {
-    const descriptor = openSync(path, 'r');
-    try {
-      const head = Buffer.alloc(8192);
-      return head.toString('utf8', 0, readSync(descriptor, head));
-    } finally {
-      closeSync(descriptor);
-    }
-  } catch {
-    return '';
-  }
+  const head = Buffer.alloc(8192);
+  const descriptor = orUndefined(() => openSync(path, 'r'));
+  if (descriptor === undefined) return '';
+  const length = orUndefined(() => readSync(descriptor, head)) ?? 0;
+  closeSync(descriptor);
+  return head.toString('utf8', 0, length);
 }
 
 /** The real path of a script named on a command line. */

@@ -5,8 +5,7 @@ import { AcleError } from '../../../src/core/errors/errors.js';
 import { isFolder, stringOf } from '../../../src/core/platform/disk.js';
 import { printable, quote } from '../../../src/core/text/text.js';
 import type { Release, WorkloadOptions } from '../sources/program.js';
-import { hold, publish, shelf, withDraft } from '../store/cache-folders.js';
-import { keepNote, readNote } from '../store/notes.js';
+import { hold, keepNote, publish, readNote, shelf, withDraft } from '../store/cache-folders.js';
 
 /** A release's number, and nothing that an installer could take for a range, URL or flag. */
 const EXACT = {

@@ -1,11 +1,15 @@
+import { hash } from 'node:crypto';
 import { mkdirSync, rmSync, utimesSync, writeFileSync } from 'node:fs';
 import { rename, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 
 import { systemCode } from '../../../src/core/errors/errors.js';
 import { randomId } from '../../../src/core/json/digest.js';
-import { isFolder, namesIn, statOf } from '../../../src/core/platform/disk.js';
+import type { Json } from '../../../src/core/json/json.js';
+import { isFolder, jsonOf, namesIn, statOf } from '../../../src/core/platform/disk.js';
+import { isAlive } from '../../../src/core/platform/process.js';
 import type { Home } from '../../../src/core/storage/home.js';
+import { replaceFile } from '../../../src/core/storage/write-file.js';
 import { holdsWrites } from './seal.js';
 
 const DAY_MS = 86_400_000;
@@ -49,13 +53,13 @@ export function hold(place: string): void {
   const users = join(place, USERS);
   mkdirSync(users, { recursive: true });
   writeFileSync(join(users, String(process.pid)), '');
-  for (const pid of namesIn(users)) if (!isRunning(pid)) rmSync(join(users, pid), { force: true });
+  for (const pid of namesIn(users)) if (!isAlive(+pid)) rmSync(join(users, pid), { force: true });
   const now = new Date();
   utimesSync(place, now, now);
 }
 
 export function isHeldByOthers(place: string): boolean {
-  return namesIn(join(place, USERS)).some((pid) => pid !== String(process.pid) && isRunning(pid));
+  return namesIn(join(place, USERS)).some((pid) => pid !== String(process.pid) && isAlive(+pid));
 }
 
 /** If a path lies in one of the home's installs, keeps that install for good. */
@@ -88,7 +92,7 @@ export async function prune(home: Home): Promise<void> {
     const folder = join(home.root, 'workloads', name);
     for (const place of namesIn(folder).map((entry) => join(folder, entry))) {
       const idleMs = Date.now() - (statOf(place)?.mtimeMs ?? Infinity);
-      if (idleMs < days * DAY_MS || namesIn(join(place, USERS)).some(isRunning)) continue;
+      if (idleMs < days * DAY_MS || namesIn(join(place, USERS)).map(Number).some(isAlive)) continue;
       if (statOf(join(place, KEEP))) continue;
       if (name === 'copies' && (await holdsWrites(place))) {
         await setAside(place, home).catch(() => undefined);
@@ -100,10 +104,18 @@ export async function prune(home: Home): Promise<void> {
   }
 }
 
-function isRunning(pid: string): boolean {
-  try {
-    return process.kill(Number(pid), 0);
-  } catch (error) {
-    return systemCode(error) === 'EPERM';
-  }
+const FORMAT = 1;
+
+/** A note only saves work or improves a message, so one that can't be read counts as absent. */
+export function readNote(home: Home, key: string): Json | undefined {
+  const note = jsonOf(pathOf(home, key));
+  return note['format'] === FORMAT ? note['value'] : undefined;
+}
+
+export async function keepNote(home: Home, key: string, value: Json): Promise<void> {
+  await replaceFile(pathOf(home, key), JSON.stringify({ format: FORMAT, value }), 0o600);
+}
+
+function pathOf(home: Home, key: string): string {
+  return join(shelf(home, 'notes'), `${hash('sha256', key, 'hex')}.json`);
 }

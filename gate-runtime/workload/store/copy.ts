@@ -9,7 +9,7 @@ import { digestBytes } from '../../../src/core/json/digest.js';
 import { inSlices } from '../../../src/core/platform/disk.js';
 import type { Home } from '../../../src/core/storage/home.js';
 import { printable } from '../../../src/core/text/text.js';
-import { type Contents, type Listing, readSource } from '../sources/contents.js';
+import { type Contents, type Listing, readSource } from '../sources/program.js';
 import { hold, prune, publish, setAside, shelf, withDraft } from './cache-folders.js';
 import { recall, remember, type Survey, survey } from './measure.js';
 import { FORMAT, isIntact, seal, TREE } from './seal.js';

@@ -12,8 +12,8 @@ import {
   type SourceFile,
   stampOf,
   unmeasurable,
-} from '../sources/contents.js';
-import { keepNote, readNote } from './notes.js';
+} from '../sources/program.js';
+import { keepNote, readNote } from './cache-folders.js';
 
 /** Larger files are hashed off the main thread. */
 const LARGE_BYTES = 4 << 20;

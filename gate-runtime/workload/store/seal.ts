@@ -1,13 +1,12 @@
 import { hash } from 'node:crypto';
 import { lstatSync, readdirSync, readlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-
+import { orUndefined } from '../../../src/core/errors/errors.js';
 import { isArray, type Json } from '../../../src/core/json/json.js';
 import { inSlices, jsonOf, namesIn, stringOf } from '../../../src/core/platform/disk.js';
 import { isWithin } from '../../../src/core/platform/paths.js';
-import { stampOf } from '../sources/contents.js';
 import { isDataIn } from '../sources/data.js';
-import { PACKAGE } from '../sources/program.js';
+import { PACKAGE, stampOf } from '../sources/program.js';
 
 /** Part of every copy's name, so versions of acle that differ on the format share no copy. */
 export const FORMAT = 1;
@@ -83,13 +82,8 @@ export function originalOf(path: string, origin: string): string {
 export function addedTo(place: string, { entries, open, origin = '' }: Seal): string[] {
   if (open.length === 0) return [];
   const known = new Set([...entries, ...open]);
-  const isOurLink = (path: string): boolean => {
-    try {
-      return readlinkSync(join(place, path)) === originalOf(path, origin);
-    } catch {
-      return false;
-    }
-  };
+  const isOurLink = (path: string): boolean =>
+    orUndefined(() => readlinkSync(join(place, path))) === originalOf(path, origin);
   return open
     .flatMap((folder) => namesIn(join(place, folder)).map((name) => `${folder}/${name}`))
     .filter((path) => !known.has(path) && !isOurLink(path));

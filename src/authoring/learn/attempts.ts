@@ -1,4 +1,5 @@
-import type { Attempt } from '../../../gate-runtime/guards/egress/guard.js';
+import type { Attempt } from '../../../gate-runtime/guards/egress/journal.js';
+import { orUndefined } from '../../core/errors/errors.js';
 import { normaliseEndpoint } from '../../core/manifest/endpoint.js';
 
 /** The egress guard's reason for a connection that nothing but the manifest stood against. */
@@ -13,10 +14,7 @@ export function isConnection({ reason }: Pick<Attempt, 'reason'>): boolean {
  * covers it. The server chose the name, so one that would read as a wildcard is never listed.
  */
 export function declarable(attempted: string): string | undefined {
-  try {
-    const endpoint = normaliseEndpoint(/:\d+$/.test(attempted) ? attempted : `${attempted}:443`);
-    return endpoint.includes('*') ? undefined : endpoint;
-  } catch {
-    return undefined;
-  }
+  const withPort = /:\d+$/.test(attempted) ? attempted : `${attempted}:443`;
+  const endpoint = orUndefined(() => normaliseEndpoint(withPort));
+  return endpoint?.includes('*') ? undefined : endpoint;
 }

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 
-import type { Attempt } from '../../../gate-runtime/guards/egress/guard.js';
+import type { Attempt } from '../../../gate-runtime/guards/egress/journal.js';
 import type { Greeting } from '../../../gate-runtime/instances/handshake.js';
 import type { Asker } from '../../../gate-runtime/upstream/peer.js';
 import type { OtherMethod, Permit } from '../../core/admission/permit.js';
@@ -15,8 +15,7 @@ import { declarable, isConnection } from './attempts.js';
 import type { Consent } from './consent.js';
 import { type PathNeed, pathNeeds, pathsIn } from './paths.js';
 import type { Proposal } from './proposal.js';
-import { type Audience, type Mounts, LearnRun } from './run.js';
-import type { LearnTarget } from './target.js';
+import { type Audience, LearnRun, type LearnTarget, type Mounts } from './run.js';
 
 /** Each launch shows only the first files that are missing. */
 const MAX_LAUNCHES = 10;
@@ -29,7 +28,7 @@ export class Learner {
   #run: LearnRun | undefined;
   #tool: string | undefined;
   readonly #mutex = new Mutex();
-  readonly #warned = new Set<string>();
+
   /** A lookup of one of these hosts says nothing that its connection has not. */
   readonly #dialled = new Set<string>();
 
@@ -204,9 +203,9 @@ export class Learner {
     return granted;
   }
 
+  /** The log drops what it has already said. */
   #warnOnce(message: string): void {
-    if (!this.#warned.has(message)) this.target.log.warn(printable(message));
-    this.#warned.add(message);
+    this.target.log.warn(printable(message));
   }
 }
 

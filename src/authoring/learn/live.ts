@@ -8,13 +8,19 @@ import {
   type Exchange,
   PendingRequests,
 } from '../../core/mcp/conversation.js';
-import { isRequestId, type RequestId } from '../../core/mcp/message.js';
-import type { Answer, Notification, Request, Response } from '../../core/mcp/message.js';
+import {
+  type Answer,
+  isRequestId,
+  type Notification,
+  type Request,
+  type RequestId,
+  type Response,
+} from '../../core/mcp/message.js';
 import { sessionProfile, statelessProfile } from '../../core/mcp/revision.js';
 import { type Consent, describeUnasked } from './consent.js';
 import { Learner } from './learner.js';
 import type { Proposal } from './proposal.js';
-import type { LearnTarget } from './target.js';
+import type { LearnTarget } from './run.js';
 
 interface Parts {
   readonly proposal: Proposal;

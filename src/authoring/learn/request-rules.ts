@@ -1,5 +1,6 @@
+import type { Permit } from '../../core/admission/permit.js';
 import type { AcleError, ErrorCode } from '../../core/errors/errors.js';
-import { type JsonObject, own } from '../../core/json/json.js';
+import { own } from '../../core/json/json.js';
 import { coversEndpoint } from '../../core/manifest/endpoint.js';
 import type { Manifest, RequestRule, ToolProfile } from '../../core/manifest/format.js';
 import { isAmong, isRuled } from '../../core/manifest/inspection.js';
@@ -11,10 +12,7 @@ import { lineOf, type SeenRequest } from './seen-request.js';
 /** A request that was made, and that the proposal does not allow. */
 export type Gap = Readonly<{ tool?: string; code: ErrorCode; message: string }>;
 
-interface Call {
-  readonly tool: string;
-  readonly arguments: JsonObject;
-}
+type Call = Pick<Permit, 'tool' | 'arguments'>;
 
 interface Tally {
   readonly count: number;
@@ -129,11 +127,8 @@ export class RuleProposal {
     const what = `The request ${shown} of ${ownerOf(call?.tool)} to ${endpoint} has no rule.`;
     const why = typeof line === 'string' ? line : UNDRAFTABLE;
     const outcome = 'With any rule on that endpoint, such a request stops the server.';
-    this.#noteGap({
-      tool: call?.tool,
-      code: 'out_of_bounds',
-      message: `${what} ${why} ${outcome}`,
-    });
+    const message = `${what} ${why} ${outcome}`;
+    this.#noteGap({ tool: call?.tool, code: 'out_of_bounds', message });
     return undefined;
   }
 

@@ -1,25 +1,48 @@
-import { dirname } from 'node:path';
+import { dirname, resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 
 import type { EgressGuard } from '../../../gate-runtime/guards/egress/guard.js';
 import type { Attempt } from '../../../gate-runtime/guards/egress/journal.js';
 import type { InspectorOptions } from '../../../gate-runtime/guards/inspect/inspector.js';
 import { greet, type Greeting, readList } from '../../../gate-runtime/instances/handshake.js';
+import type { InstanceOptions } from '../../../gate-runtime/instances/instance.js';
 import { launchServer, withinStart } from '../../../gate-runtime/instances/launch.js';
 import type { RunningServer } from '../../../gate-runtime/instances/server.js';
-import type { FileAccess } from '../../../gate-runtime/sandbox/options.js';
+import type { TargetSettings } from '../../../gate-runtime/process/settings.js';
+import { openSource } from '../../../gate-runtime/process/source.js';
+import { routingOf } from '../../../gate-runtime/process/target.js';
+import type { FileAccess, Launch } from '../../../gate-runtime/sandbox/options.js';
 import type { Peer, PeerEvents } from '../../../gate-runtime/upstream/peer.js';
 import { AcleError } from '../../core/errors/errors.js';
-import { silentLog } from '../../core/errors/log.js';
+import { type Log, silentLog, withoutRepeats } from '../../core/errors/log.js';
 import type { JsonObject } from '../../core/json/json.js';
 import { needsInspection } from '../../core/manifest/inspection.js';
 import { inputSchemasOf } from '../../core/manifest/pinned.js';
+import { DEFAULT_LIMITS } from '../../core/mcp/limits.js';
 import type { ClientProfile } from '../../core/mcp/revision.js';
 import { statOf } from '../../core/platform/disk.js';
+import type { Home } from '../../core/storage/home.js';
 import { printable } from '../../core/text/text.js';
 import type { Proposal } from './proposal.js';
 import type { SeenRequest } from './seen-request.js';
-import type { LearnTarget } from './target.js';
+
+/** The server to learn from, and how it is reached. */
+export type LearnTarget = Pick<
+  InstanceOptions,
+  'source' | 'secrets' | 'routing' | 'limits' | 'log'
+>;
+
+/** Holds the code to the manifest as a gate would, so that what is learnt is true of that code. */
+export async function openLearnTarget(
+  proposal: Proposal,
+  manifestPath: string,
+  target: TargetSettings,
+  { home, log }: { readonly home: Home; readonly log: Log },
+): Promise<LearnTarget> {
+  const common = { routing: routingOf(target), limits: DEFAULT_LIMITS, log: withoutRepeats(log) };
+  const around = { home, log: common.log, loaded: [resolve(manifestPath)], manifestPath };
+  return { ...common, ...(await openSource(target, proposal.original, around)) };
+}
 
 /** The trace comes through a pipe of its own, so it may trail the server's answer. */
 const QUIET_MS = 100;
@@ -30,10 +53,7 @@ export interface Audience {
   readonly unprompted: PeerEvents['unprompted'];
 }
 
-export interface Mounts {
-  readonly reads: readonly string[];
-  readonly writes: readonly string[];
-}
+export type Mounts = Pick<Launch, 'reads' | 'writes'>;
 
 /** One traced launch of the server. */
 export class LearnRun {

@@ -1,12 +1,11 @@
 import { homedir } from 'node:os';
 import { dirname, join, resolve } from 'node:path';
 
-import { locateCode, measureCode } from '../../../gate-runtime/workload/code.js';
 import { searchPath } from '../../../gate-runtime/workload/launchers/executable.js';
-import { digestListing } from '../../../gate-runtime/workload/sources/contents.js';
 import { storesBeside } from '../../../gate-runtime/workload/sources/data.js';
-import type { Code } from '../../../gate-runtime/workload/sources/program.js';
+import { type Code, digestListing } from '../../../gate-runtime/workload/sources/program.js';
 import { looksLikeCode, looksLikeData } from '../../../gate-runtime/workload/sources/selection.js';
+import { locateCode, measureCode } from '../../../gate-runtime/workload/stage.js';
 import type { DeclaredWorkload, Manifest } from '../../core/manifest/format.js';
 import { isFile, jsonOf, namesIn, realPath, relativePath } from '../../core/platform/disk.js';
 import { isWithin } from '../../core/platform/paths.js';

@@ -24,8 +24,7 @@ export interface Additions {
  */
 export function declare(old: Declarations, additions: Additions): Declarations {
   const { paths, variables, services, grants, sightings } = additions;
-  const union = (...lists: (readonly string[] | undefined)[]): string[] =>
-    [...new Set(lists.flatMap((list) => list ?? []))].sort();
+
   const pathsFor = (mode: NamedPath['mode']): string[] => {
     const named = paths.filter((it) => it.mode === mode).map(({ name }) => `\${${name}}`);
     return union(
@@ -70,4 +69,8 @@ export function withPlaces(
 
 function covers(pattern: string, endpoint: string): boolean {
   return /^(localhost|[\d.]+|\[.*\]):/.test(endpoint) ? false : coversEndpoint(pattern, endpoint);
+}
+
+export function union(...lists: (readonly string[] | undefined)[]): string[] {
+  return [...new Set(lists.flatMap((list) => list ?? []))].sort();
 }

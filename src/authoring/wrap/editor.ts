@@ -1,10 +1,15 @@
 import { isDeepStrictEqual } from 'node:util';
-
-import { AcleError } from '../../core/errors/errors.js';
+import { AcleError, orUndefined } from '../../core/errors/errors.js';
 import { isArray, type Json, type JsonObject, objectOf, own } from '../../core/json/json.js';
 import { quote } from '../../core/text/text.js';
-import { type Document, isToml, type KeyPath, type Member } from './document.js';
-import { parseDocument, type Span } from './document.js';
+import {
+  type Document,
+  isToml,
+  type KeyPath,
+  type Member,
+  parseDocument,
+  type Span,
+} from './document.js';
 
 type Value = string | readonly string[] | Readonly<Record<string, string>>;
 type Change = (entry: JsonObject) => JsonObject;
@@ -108,7 +113,7 @@ export class EntryEditor {
   #splice([start, end]: Span, replacement: string, change: Change): void {
     const text = this.text.slice(0, start) + replacement + this.text.slice(end);
     const expected = changedAt(this.#document.value, this.at, change);
-    const document = parsedOrNothing(text, this.file);
+    const document = orUndefined(() => parseDocument(text, this.file));
     // The clones have one kind of prototype.
     if (!document || !isDeepStrictEqual(structuredClone(document.value), structuredClone(expected)))
       throw this.#uneditable();
@@ -118,14 +123,6 @@ export class EntryEditor {
   #uneditable(): AcleError {
     const cause = `The entry ${quote(this.at.at(-1) ?? '')} can't be edited in place.`;
     return new AcleError('usage', `${cause} Write each of its keys once, on a line of its own.`);
-  }
-}
-
-function parsedOrNothing(text: string, file: string): Document | undefined {
-  try {
-    return parseDocument(text, file);
-  } catch {
-    return undefined;
   }
 }
 

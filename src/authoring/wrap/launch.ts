@@ -1,11 +1,10 @@
 import { hash } from 'node:crypto';
 import { join } from 'node:path';
 
+import { givenPaths } from '../../../gate-runtime/process/settings.js';
 import { sameJson } from '../../core/json/json.js';
 import { loadManifest } from '../../core/manifest/load.js';
 import { formatManifest } from '../../core/manifest/parse.js';
-import { bindPaths } from '../../core/manifest/paths.js';
-import { grantsOf } from '../../core/manifest/permissions.js';
 import { isFile } from '../../core/platform/disk.js';
 import { bundlePathOf } from '../../core/signing/bundle.js';
 import { Home } from '../../core/storage/home.js';
@@ -50,12 +49,8 @@ export async function manifestForLaunch(route: Route, command: readonly string[]
   }
   const launched = { ...manifest, server: narrowed };
   if (!route.unconfined) {
-    const granted = grantsOf(launched).filter(({ kind }) => kind === 'reads' || kind === 'writes');
-    const bound = bindPaths(
-      granted.map(({ value }) => value),
-      new Map(route.vars.map(pairOf)),
-    );
-    requireDataGranted(server, codeOf(server, manifest.workload), bound);
+    const granted = givenPaths({ vars: Object.fromEntries(route.vars.map(pairOf)) }, launched);
+    requireDataGranted(server, codeOf(server, manifest.workload), granted);
   }
   if (sameJson(narrowed, declared)) return route.manifest;
 

@@ -1,18 +1,17 @@
-import type { Attempt } from '../../../gate-runtime/guards/egress/guard.js';
+import type { Attempt } from '../../../gate-runtime/guards/egress/journal.js';
 import type { Source } from '../../../gate-runtime/instances/server.js';
 import { launchOf } from '../../../gate-runtime/process/target.js';
 import type { FileAccess } from '../../../gate-runtime/sandbox/options.js';
 import { Programs } from '../../../gate-runtime/sandbox/programs.js';
 import { draftWorkload } from '../../../gate-runtime/workload/prepare.js';
 import { AcleError, asAcleError } from '../../core/errors/errors.js';
-import { type Log, silentLog } from '../../core/errors/log.js';
+import { silentLog } from '../../core/errors/log.js';
 import { objectOf } from '../../core/json/json.js';
 import { draftManifest, type Listing } from '../../core/manifest/draft.js';
 import type { DeclaredWorkload, Manifest } from '../../core/manifest/format.js';
 import { DEFAULT_LIMITS } from '../../core/mcp/limits.js';
 import { stringOf } from '../../core/platform/disk.js';
 import { isWithin } from '../../core/platform/paths.js';
-import type { Home } from '../../core/storage/home.js';
 import { shellWord } from '../../core/text/text.js';
 import { captureListings } from '../capture.js';
 import { declarable } from '../learn/attempts.js';
@@ -20,25 +19,23 @@ import { type PathNeed, pathNeeds } from '../learn/paths.js';
 import type { Entry } from './configs.js';
 import { refuseDataInNpxCache, requireDataGranted } from './data-beside-code.js';
 import { isLocal } from './endpoints.js';
-import type { Mode } from './options.js';
+import type { Mode, Options } from './options.js';
 import { AT_START, type Sighting } from './seen.js';
 import { type Server, valuesOf } from './server.js';
 
 /** How a server is to be started. Paths are absolute. */
-export interface Setting {
+export interface Setting extends Pick<
+  Options,
+  'home' | 'log' | 'resolve' | 'unconfined' | 'dryRun'
+> {
   readonly name: string;
   readonly entry: Entry;
-  readonly home: Home;
-  readonly log: Log;
   readonly reads: readonly string[];
   readonly writes: readonly string[];
   readonly variables: readonly string[];
   readonly mode: Mode;
   readonly endpoints: readonly string[];
   readonly blocked: readonly string[];
-  readonly resolve: ReadonlyMap<string, string>;
-  readonly unconfined: boolean;
-  readonly dryRun: boolean;
 }
 
 export interface Drafted {
@@ -48,7 +45,7 @@ export interface Drafted {
   readonly missed?: readonly PathNeed[];
   /** The endpoints that the server was refused as it started. */
   readonly refused?: readonly Sighting[];
-  /** Why a dry run could not list the server. */
+  /** Why a dry run could not list the server, whose tools are then not in the manifest. */
   readonly unlisted?: string;
 }
 

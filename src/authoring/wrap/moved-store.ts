@@ -1,12 +1,12 @@
 import { homedir } from 'node:os';
 import { basename, dirname, join } from 'node:path';
 
+import { wrappedPaths } from '../../../gate-runtime/sandbox/wrapped-configs.js';
 import { searchPath } from '../../../gate-runtime/workload/launchers/executable.js';
 import { objectOf } from '../../core/json/json.js';
 import { isFile, isFolder, namesIn, realPath, textOf } from '../../core/platform/disk.js';
 import type { Home } from '../../core/storage/home.js';
 import { quote } from '../../core/text/text.js';
-import { wrappedPaths } from './backups.js';
 import type { Entry } from './configs.js';
 import { EntryEditor } from './editor.js';
 import { KNOWN_SERVERS, type KnownServer } from './known-servers.js';
@@ -79,13 +79,11 @@ export function withStore(
 }
 
 function storeOf(route: Route | undefined): MovedStore | undefined {
-  return (route?.env ?? []).map(pairOf).flatMap(([variable, file]) =>
-    ROWS.filter((row) => row.variable === variable).map(({ holds }) => ({
-      variable,
-      file,
-      holds,
-    })),
-  )[0];
+  for (const [variable, file] of (route?.env ?? []).map(pairOf)) {
+    const row = ROWS.find((it) => it.variable === variable);
+    if (row) return { variable, file, holds: row.holds };
+  }
+  return undefined;
 }
 
 /** A renamed project whose file was restored from git gets the store that it left behind. */

@@ -1,8 +1,10 @@
 import { accessSync, constants, mkdirSync, writeFileSync } from 'node:fs';
 import { basename, dirname, extname, isAbsolute, resolve } from 'node:path';
-
-import { isCrowded, looksLikeCode } from '../../../gate-runtime/workload/sources/selection.js';
-import { looksLikeData } from '../../../gate-runtime/workload/sources/selection.js';
+import {
+  isCrowded,
+  looksLikeCode,
+  looksLikeData,
+} from '../../../gate-runtime/workload/sources/selection.js';
 import { reasonOf } from '../../core/config/user-file.js';
 import { AcleError } from '../../core/errors/errors.js';
 import type { Manifest } from '../../core/manifest/format.js';
@@ -10,10 +12,16 @@ import { isFolder, statOf } from '../../core/platform/disk.js';
 import { ancestors, isWithin } from '../../core/platform/paths.js';
 import type { Home } from '../../core/storage/home.js';
 import { quote } from '../../core/text/text.js';
-import { hasPlaceholder } from './placeholders.js';
 import { pairOf, type Route } from './route.js';
-import { expandTilde, type LabelledWord, labelledWords } from './server.js';
-import { type Server, skip, type Started } from './server.js';
+import {
+  expandTilde,
+  hasPlaceholder,
+  type LabelledWord,
+  labelledWords,
+  type Server,
+  skip,
+  type Started,
+} from './server.js';
 import { isAlwaysShared, isRoot, isShared, isWide, safeParts, SYSTEM } from './wide-folders.js';
 
 /** What may come before a path in one word: `--db=`, `sqlite:///` or `file://`. */
@@ -156,19 +164,10 @@ function grant(mention: LabelledWord, path: string): NamedPath[] {
   const stats = statOf(path);
   const binding = hasPlaceholder(typed) ? typed : value;
   const as = (mode: NamedPath['mode']): NamedPath[] => [{ name, mode, binding, path }];
-  const asNew = (missing: NamedPath['missing']): NamedPath[] =>
-    canCreate(path)
-      ? [
-          {
-            name,
-            mode: 'writes',
-            binding,
-            path,
-            missing,
-            isLabelled: label !== '' || missing === 'file',
-          },
-        ]
-      : [];
+  const asNew = (missing: NamedPath['missing']): NamedPath[] => {
+    const isLabelled = label !== '' || missing === 'file';
+    return canCreate(path) ? [{ name, mode: 'writes', binding, path, missing, isLabelled }] : [];
+  };
   if (stats?.isSocket()) {
     throw skip(`It uses the socket ${quote(path, 400)}, and the sandbox keeps sockets out.`);
   }

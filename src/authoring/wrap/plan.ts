@@ -12,21 +12,22 @@ import { quote } from '../../core/text/text.js';
 import type { PathNeed } from '../learn/paths.js';
 import type { Entry } from './configs.js';
 import { codeOf, pinsGrantedData, requireDataGranted } from './data-beside-code.js';
-import { type Declarations, declare, withPlaces } from './declare.js';
+import { type Declarations, declare, union, withPlaces } from './declare.js';
 import { isLocal, namedServices } from './endpoints.js';
 import { fixedVariables } from './known-servers.js';
 import { type Drafted, draftFor, type Setting } from './listing.js';
 import { type MovedStore, movedStoreFor } from './moved-store.js';
 import type { Mode, Options } from './options.js';
 import { carriedPaths, createMissing, type NamedPath, namedPaths, placesOf } from './paths.js';
-import { hasPlaceholder } from './placeholders.js';
 import { pairOf, readWrapped, type Route, unwrapped } from './route.js';
 import type { Sighting } from './seen.js';
-import { declaredVariables, type Server, serverOf, skip } from './server.js';
+import { declaredVariables, hasPlaceholder, type Server, serverOf, skip } from './server.js';
 import { idOf, manifestPathOf, policyPathOf } from './store.js';
 
+const UNNAMED = 'a local service that the entry does not name';
+
 /** How one server is to be wrapped. Making a plan changes nothing that a client uses. */
-export interface Plan {
+export interface Plan extends Pick<Drafted, 'unlisted'> {
   readonly route: Route;
   readonly mode: Mode;
   readonly manifest: Manifest;
@@ -36,8 +37,7 @@ export interface Plan {
   /** What the server gets if it is started here and now. */
   readonly allowed: Declarations;
   readonly isRemote: boolean;
-  /** Why a dry run could not list the server, whose tools are then not in the manifest. */
-  readonly unlisted?: string;
+
   readonly missed: readonly PathNeed[];
   readonly standIns: readonly string[];
   readonly store: MovedStore | undefined;
@@ -140,12 +140,7 @@ async function withConsent(
     if (!observed || !isLocal(endpoint)) sightings.push(sighting);
     else if (decide(endpoint, terms).kind === 'declared') continue;
     else if (!options.dryRun && (await options.mayReach(name, endpoint))) services.push(endpoint);
-    else
-      sightings.push({
-        ...sighting,
-        reached: false,
-        reason: 'a local service that the entry does not name',
-      });
+    else sightings.push({ ...sighting, reached: false, reason: UNNAMED });
   }
   return { services, sightings };
 }
@@ -219,11 +214,9 @@ function pinned(signed: Manifest | undefined, listed: Drafted | undefined): Mani
 
 /** Adds what acle itself gives the server. */
 function withOurs(server: Declarations, { env }: Route, store?: MovedStore): Declarations {
-  const plus = (list: string[] = [], items: string[]): string[] =>
-    [...new Set([...list, ...items])].sort();
   const names = env.map((pair) => pairOf(pair)[0]);
-  const writes = plus(server.writes, store ? [dirname(store.file)] : []);
-  return { ...server, writes, env: plus(server.env, names) };
+  const writes = union(server.writes, store ? [dirname(store.file)] : []);
+  return { ...server, writes, env: union(server.env, names) };
 }
 
 function placeholdersOf(entry: Entry, { env }: Server): Pick<Route, 'project' | 'expand'> {

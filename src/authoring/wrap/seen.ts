@@ -1,4 +1,4 @@
-import { readAudit } from '../../../gate-runtime/audit/read.js';
+import { readAudit } from '../../../gate-runtime/audit/history.js';
 import { isArray } from '../../core/json/json.js';
 import { stringOf } from '../../core/platform/disk.js';
 import type { Home } from '../../core/storage/home.js';

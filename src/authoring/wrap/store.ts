@@ -1,25 +1,24 @@
 import { hash } from 'node:crypto';
-import { mkdir } from 'node:fs/promises';
-import { dirname, join } from 'node:path';
+import { mkdir, readFile } from 'node:fs/promises';
+import { basename, dirname, join } from 'node:path';
 
+import { wrappedConfigs } from '../../../gate-runtime/sandbox/wrapped-configs.js';
 import { homeKey } from '../../core/identity/keys.js';
+import { digestBytes, randomId } from '../../core/json/digest.js';
 import type { Manifest } from '../../core/manifest/format.js';
 import { formatManifest, parseManifest } from '../../core/manifest/parse.js';
 import { signManifestFile } from '../../core/manifest/sign.js';
 import type { Home } from '../../core/storage/home.js';
+import { withLock } from '../../core/storage/lock.js';
 import { createFile, replaceFile } from '../../core/storage/write-file.js';
-import type { Entry } from './configs.js';
+import { type Config, type Entry, readConfig } from './configs.js';
 import type { Mode } from './options.js';
 
 /** Two configurations may give one name to different servers. */
 export function idOf({ config, at, name }: Entry): string {
   const place = hash('sha256', JSON.stringify([config.path, at]), 'hex').slice(0, 8);
-  return `${
-    name
-      .replace(/[^A-Za-z0-9]+/g, '-')
-      .replace(/^-|-$/g, '')
-      .slice(0, 40) || 'server'
-  }-${place}`;
+  const plain = name.replace(/[^A-Za-z0-9]+/g, '-').replace(/^-|-$/g, '');
+  return `${plain.slice(0, 40) || 'server'}-${place}`;
 }
 
 export function manifestPathOf(id: string, home: Home): string {
@@ -47,4 +46,43 @@ export async function saveManifest(path: string, manifest: Manifest, home: Home)
   await mkdir(dirname(path), { recursive: true, mode: 0o700 });
   await replaceFile(path, text, 0o600);
   await signManifestFile(path, key);
+}
+
+/** The file as it was before acle's edits, if nobody else has edited it since. */
+export async function originalOf(
+  { path }: Config,
+  text: string,
+  home: Home,
+): Promise<string | undefined> {
+  const record = await wrappedConfigs.get(home, path);
+  if (record?.written !== digestBytes(text)) return undefined;
+  const backup = join(home.root, 'wrap', 'backups', basename(record.backup));
+  return readFile(backup, 'utf8').catch(() => undefined);
+}
+
+/**
+ * Backs a configuration up and replaces it. It is read only now, since a running client may have
+ * saved it while the servers were being listed.
+ * @returns the backup's path, unless nothing changed
+ */
+export async function rewriteConfig(
+  config: Config,
+  home: Home,
+  edit: (text: string) => string | Promise<string>,
+): Promise<string | undefined> {
+  const folder = await home.folder('wrap', 'backups');
+  return withLock(folder, async () => {
+    const { path } = config;
+    const text = await readConfig(config);
+    const edited = await edit(text);
+    if (edited === text) return undefined;
+    const time = new Date().toISOString().replace(/[-:]|\.\d+/g, '');
+    const name = `${time}-${randomId().slice(0, 6)}-${basename(path)}`;
+    await createFile(join(folder, name), text, 0o600);
+    const record = await wrappedConfigs.get(home, path);
+    const backup = record?.written === digestBytes(text) ? record.backup : name;
+    await wrappedConfigs.put(home, path, { path, backup, written: digestBytes(edited) });
+    await replaceFile(path, edited);
+    return join(folder, name);
+  });
 }

@@ -1,7 +1,7 @@
 import { homedir, userInfo } from 'node:os';
 import { basename, dirname, join } from 'node:path';
-
 import { isCrowded } from '../../../gate-runtime/workload/sources/selection.js';
+import { orUndefined } from '../../core/errors/errors.js';
 import { isFile, isFolder, namesIn } from '../../core/platform/disk.js';
 import { follow, isWithin } from '../../core/platform/paths.js';
 import type { Home } from '../../core/storage/home.js';
@@ -73,11 +73,7 @@ function visibleIn(folder: string, { root }: Home): string[] {
 
 /** An entry may set HOME, and the account's own home is then still the one that holds the keys. */
 function homes(): string[] {
-  const found = [homedir()];
-  try {
-    found.push(userInfo().homedir);
-  } catch {
-    // A container's user may have no account.
-  }
+  // A container's user may have no account.
+  const found = [homedir(), orUndefined(() => userInfo().homedir) ?? ''];
   return [...new Set(found.filter(Boolean).map((it) => follow(it).real))];
 }

@@ -1,4 +1,4 @@
-import { latestCheckpoints } from '../../../gate-runtime/audit/read.js';
+import { latestCheckpoints } from '../../../gate-runtime/audit/history.js';
 import { AcleError } from '../../core/errors/errors.js';
 import { AcleCommand } from '../../ui/command.js';
 import { auditFlags, chosenFolder } from '../../ui/flags/audit.js';

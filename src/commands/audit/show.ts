@@ -2,8 +2,7 @@ import { once } from 'node:events';
 
 import { Flags } from '@oclif/core';
 
-import { history } from '../../../gate-runtime/audit/history.js';
-import type { ChainEntry } from '../../../gate-runtime/audit/read.js';
+import { type ChainEntry, history } from '../../../gate-runtime/audit/history.js';
 import { AcleError, ERROR_CODES } from '../../core/errors/errors.js';
 import { type Json, stringifyJson } from '../../core/json/json.js';
 import { printable, quote, suggest } from '../../core/text/text.js';

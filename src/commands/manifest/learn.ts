@@ -1,12 +1,11 @@
 import { Args, Flags } from '@oclif/core';
 
-import { readCalls } from '../../authoring/learn/calls.js';
 import { Consent } from '../../authoring/learn/consent.js';
 import { LiveSession } from '../../authoring/learn/live.js';
 import { Proposal } from '../../authoring/learn/proposal.js';
-import { replay } from '../../authoring/learn/replay.js';
+import { readCalls, replay } from '../../authoring/learn/replay.js';
+import { openLearnTarget } from '../../authoring/learn/run.js';
 import { saveProposal } from '../../authoring/learn/save.js';
-import { openLearnTarget } from '../../authoring/learn/target.js';
 import { AcleError } from '../../core/errors/errors.js';
 import { compareManifests } from '../../core/manifest/changes.js';
 import { parseManifest } from '../../core/manifest/parse.js';

@@ -6,7 +6,7 @@ import { attest } from 'sigstore';
 import { create } from 'tar';
 import { afterEach, expect, test, vi } from 'vitest';
 
-import { digestListing } from '../../../gate-runtime/workload/sources/contents.js';
+import { digestListing } from '../../../gate-runtime/workload/sources/program.js';
 import { silentLog } from '../../../src/core/errors/log.js';
 import { digestBytes } from '../../../src/core/json/digest.js';
 import { checkIntegrity } from '../../../src/core/manifest/authenticate.js';

@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { execa } from 'execa';
 import { expect, test, vi } from 'vitest';
 
-import { readAudit } from '../../../gate-runtime/audit/read.js';
+import { readAudit } from '../../../gate-runtime/audit/history.js';
 import { auditLog, writerProcess } from '../../support/audit.js';
 import { scratch } from '../../support/cli.js';
 import { lacks } from '../../support/programs.js';

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 
 import { describe, expect, it } from 'vitest';
 
-import { readAudit } from '../../../gate-runtime/audit/read.js';
+import { readAudit } from '../../../gate-runtime/audit/history.js';
 import { scratch } from '../../support/cli.js';
 import { gateFor, home, type Loose, Script } from '../../support/script.js';
 import { asking, calling, connectTo, denialOf, HttpCaller } from '../../support/wire.js';

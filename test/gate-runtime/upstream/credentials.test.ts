@@ -1,8 +1,7 @@
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
 
-import { credentialsIn } from '../../../gate-runtime/upstream/credentials.js';
-import { Redactor } from '../../../gate-runtime/upstream/redactor.js';
+import { credentialsIn, Redactor } from '../../../gate-runtime/upstream/redactor.js';
 import { loopback } from '../../support/loopback.js';
 import { gateFor, said, Script, tool } from '../../support/script.js';
 import { asking, calling, connectTo, denialOf, HttpCaller } from '../../support/wire.js';

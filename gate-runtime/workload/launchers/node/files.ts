@@ -1,9 +1,14 @@
 import { dirname, join } from 'node:path';
-
 import type { Log } from '../../../../src/core/errors/log.js';
 import { isArray, isObject, type JsonObject } from '../../../../src/core/json/json.js';
-import { commonFolder, isFile, jsonOf, relativePath } from '../../../../src/core/platform/disk.js';
-import { staysWithin, stringOf } from '../../../../src/core/platform/disk.js';
+import {
+  commonFolder,
+  isFile,
+  jsonOf,
+  relativePath,
+  staysWithin,
+  stringOf,
+} from '../../../../src/core/platform/disk.js';
 import { ancestors, isWithin } from '../../../../src/core/platform/paths.js';
 import type { About, Draft } from '../../sources/program.js';
 import {

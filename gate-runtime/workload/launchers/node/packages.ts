@@ -1,5 +1,4 @@
 import { basename, dirname, join, posix } from 'node:path';
-
 import { type JsonObject, objectOf } from '../../../../src/core/json/json.js';
 import {
   commonFolder,
@@ -7,8 +6,10 @@ import {
   inSlices,
   isFolder,
   jsonOf,
+  realPath,
+  relativePath,
+  stringOf,
 } from '../../../../src/core/platform/disk.js';
-import { realPath, relativePath, stringOf } from '../../../../src/core/platform/disk.js';
 import { ancestors } from '../../../../src/core/platform/paths.js';
 import { DEPENDENCIES, type Dependency, PACKAGE, type Runtime } from '../../sources/program.js';
 import { isPrivate } from '../../sources/selection.js';

@@ -1,4 +1,4 @@
-import { dirname, join, resolve } from 'node:path';
+import { basename, dirname, join, resolve } from 'node:path';
 import { fileURLToPath, pathToFileURL } from 'node:url';
 
 import { AcleError } from '../../../../src/core/errors/errors.js';
@@ -11,12 +11,19 @@ import {
   stringOf,
 } from '../../../../src/core/platform/disk.js';
 import { quote } from '../../../../src/core/text/text.js';
-import { type Code, type Interpreter, PACKAGE } from '../../sources/program.js';
-import type { Program, Runtime, WorkloadOptions } from '../../sources/program.js';
+import {
+  type Code,
+  type Interpreter,
+  PACKAGE,
+  type Program,
+  type Runtime,
+  type WorkloadOptions,
+} from '../../sources/program.js';
+import { NODE_SOURCE } from '../../sources/selection.js';
 import { findScript, runTool, unsupported } from '../executable.js';
-import { draftNodeFiles } from './files.js';
-import { packageName, resolveFile } from './imports.js';
-import { nodeNeeds } from './runtime.js';
+import { draftNodeFiles, scopeOf } from './files.js';
+import { type Imports, packageName, resolveFile, traceImports } from './imports.js';
+import { declaredPackages, packageClosure } from './packages.js';
 
 const PRELOAD = /^(-r|--require|--import|--loader|--experimental-loader)$/;
 const INLINE = /^(-|-e|-p|-pe|-i|--eval|--print|--interactive|--run|--test|--watch(-path)?)$/;
@@ -148,4 +155,40 @@ function stubFor(
   return flag === '-r' || flag === '--require'
     ? { flag, path: `preload-${index}.cjs`, text: `require(${target});\n` }
     : { flag, path: `preload-${index}.mjs`, text: `export * from ${target};\n` };
+}
+
+type Needs = Required<
+  Pick<Runtime, 'dependencies' | 'dependencyLinks' | 'links' | 'texts' | 'wiring'>
+>;
+
+/** The packages that JavaScript code declares or imports, and how its copy finds them. */
+export async function nodeNeeds(
+  { root, files }: Code,
+  starts: readonly string[],
+  alsoWanted: Imports['packages'],
+): Promise<Needs> {
+  const listed = new Set(files.map((path) => join(root, path)));
+  const admits = (file: string): boolean => listed.has(file);
+  const descriptors = [...listed].filter(
+    (file) =>
+      basename(file) === 'package.json' &&
+      (dirname(file) === root || starts.some((start) => scopeOf(start) === dirname(file))),
+  );
+  const declared = descriptors.flatMap((file) => declaredPackages(dirname(file), jsonOf(file)));
+  let imports = await traceImports(starts, admits);
+  if (imports.computed && declared.length === 0) {
+    const sources = [...listed].filter((file) => NODE_SOURCE.test(file));
+    imports = await traceImports([...starts, ...sources], admits);
+  }
+  const closure = await packageClosure(root, [...declared, ...imports.packages, ...alsoWanted]);
+  // A loose script is a module or not by the word of a package.json that is not among its files.
+  const outer = scopeOf(join(root, 'package.json'));
+  const { type } =
+    outer && !admits(join(root, 'package.json')) ? jsonOf(join(outer, 'package.json')) : {};
+  const scope = JSON.stringify({ type });
+  return {
+    ...closure,
+    texts: new Map([['package.json', scope]]),
+    wiring: [...closure.wiring, scope],
+  };
 }

@@ -9,8 +9,7 @@ import {
   realPath,
   textOf,
 } from '../../../../src/core/platform/disk.js';
-import type { SourceFile } from '../../sources/contents.js';
-import type { About } from '../../sources/program.js';
+import type { About, SourceFile } from '../../sources/program.js';
 import { moduleFiles, topOf } from './sources.js';
 
 /** The rest of a dist-info folder, such as RECORD and INSTALLER, differs between installers. */

@@ -7,8 +7,7 @@ import { closed, Shape } from '../../../../src/core/json/shape.js';
 import { isFile, realPath, textOf } from '../../../../src/core/platform/disk.js';
 import { isWithin } from '../../../../src/core/platform/paths.js';
 import { quote } from '../../../../src/core/text/text.js';
-import type { Compiler } from '../../sources/contents.js';
-import type { Interpreter, WorkloadOptions } from '../../sources/program.js';
+import type { Compiler, Interpreter, WorkloadOptions } from '../../sources/program.js';
 import { runTool, unsupported } from '../executable.js';
 
 /** Without these, Python would run the `.pth` files of installed packages, outside any sandbox. */

@@ -15,7 +15,7 @@ import { findScript, unsupported } from '../executable.js';
 import { type Distribution, installedIn } from './distributions.js';
 import { type PythonEnvironment, pythonEnvironment } from './environment.js';
 import { pythonRuntime, type PythonStart } from './runtime.js';
-import { findModule, moduleCandidates, moduleFiles, topOf, traceModules } from './sources.js';
+import { moduleCandidates, moduleFiles, topOf, traceModules } from './sources.js';
 
 type Location = Pick<PythonStart, 'entry' | 'importRoot' | 'owner'>;
 
@@ -86,11 +86,10 @@ export function programOf(start: PythonStart, { log }: WorkloadOptions): Program
 }
 
 /** A script with the sources beside it, or a module with its package, and all that they import. */
-export async function pythonSources({
-  entry,
-  importRoot: root,
-  starter,
-}: Pick<PythonStart, 'entry' | 'importRoot' | 'starter'>): Promise<string[]> {
+export async function pythonSources(
+  start: Pick<PythonStart, 'entry' | 'importRoot' | 'starter'>,
+): Promise<string[]> {
+  const { entry, importRoot: root, starter } = start;
   const filesOf = (top: string): string[] => moduleFiles(root, top);
   const first = relativePath(root, entry);
   const beside = starter === undefined ? sourcesBeside(entry, /\.py$/) : [];
@@ -132,7 +131,7 @@ function locate(
   const candidates = /^\w+(\.\w+)*$/.test(module) ? moduleCandidates(module, asMain) : [];
   const provided = [...installedIn(sites).values()].flatMap((owner) => within(owner, candidates));
   for (const importRoot of localRoots.flatMap((root) => realPath(root) ?? [])) {
-    const entry = findModule(importRoot, candidates);
+    const entry = candidates.map((path) => join(importRoot, path)).find(isFile);
     if (entry === undefined) continue;
     return provided.find((found) => found.entry === entry) ?? { entry, importRoot };
   }

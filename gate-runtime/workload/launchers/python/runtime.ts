@@ -1,7 +1,6 @@
 import { join } from 'node:path';
 
 import { inSlices, isFile, relativePath } from '../../../../src/core/platform/disk.js';
-import type { SourceFile } from '../../sources/contents.js';
 import {
   type Code,
   DEPENDENCIES,
@@ -89,10 +88,7 @@ async function dependenciesOf(start: PythonStart, code: Code): Promise<Dependenc
     const { name, version, metadataFiles } = distribution;
     // The owner's code enters through the manifest or not at all.
     const modules = distribution === owner ? [] : distribution.files;
-    const files: SourceFile[] = [
-      ...modules.filter(({ source }) => isFile(source)),
-      ...metadataFiles,
-    ];
+    const files = [...modules.filter(({ source }) => isFile(source)), ...metadataFiles];
     dependencies.push({ name, version, place: '', files });
   });
   return dependencies;

@@ -3,7 +3,6 @@ import { join } from 'node:path';
 import {
   filesUnder,
   inSlices,
-  isFile,
   isFolder,
   namesIn,
   staysWithin,
@@ -39,10 +38,6 @@ export function moduleFiles(root: string, top: string): string[] {
 export function moduleCandidates(name: string, asMain: boolean): string[] {
   const path = name.replaceAll('.', '/');
   return [`${path}/${asMain ? '__main__' : '__init__'}.py`, `${path}.py`];
-}
-
-export function findModule(root: string, candidates: readonly string[]): string | undefined {
-  return candidates.map((path) => join(root, path)).find(isFile);
 }
 
 export interface PythonImports {

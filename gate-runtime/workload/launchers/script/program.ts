@@ -12,7 +12,7 @@ import { PACKAGE, type Program, type WorkloadOptions } from '../../sources/progr
 import { selectCode } from '../../sources/selection.js';
 import { findScript, unsupported } from '../executable.js';
 import { nodeFiles } from '../node/files.js';
-import { nodeNeeds } from '../node/runtime.js';
+import { nodeNeeds } from '../node/program.js';
 import { pythonSources } from '../python/program.js';
 
 const JAVASCRIPT = /\.[cm]?[jt]s$/;

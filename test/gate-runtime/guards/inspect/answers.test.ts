@@ -3,7 +3,7 @@ import { brotliCompressSync, deflateSync, gzipSync } from 'node:zlib';
 
 import { describe, expect, it } from 'vitest';
 
-import { Scrubber } from '../../../../gate-runtime/guards/inspect/scrub.js';
+import { Scrubber } from '../../../../gate-runtime/guards/inspect/secrets.js';
 import { base64, inspectedDesk, PLACEHOLDER, VALUE } from '../../../support/desk.js';
 
 const { api, gate, inspectWith, answerWith, open, send } = await inspectedDesk();

@@ -7,8 +7,11 @@ import { describe, expect, it } from 'vitest';
 
 import { Marks, piecesOf } from '../../../../gate-runtime/guards/inspect/marks.js';
 import { asBytes, readingsOf } from '../../../../gate-runtime/guards/inspect/readings.js';
-import { Scrubber } from '../../../../gate-runtime/guards/inspect/scrub.js';
-import { mayBeUnencrypted, withSecrets } from '../../../../gate-runtime/guards/inspect/secrets.js';
+import {
+  mayBeUnencrypted,
+  Scrubber,
+  withSecrets,
+} from '../../../../gate-runtime/guards/inspect/secrets.js';
 
 const secret = {
   name: 'KEY',
