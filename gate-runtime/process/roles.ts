@@ -7,8 +7,9 @@ import {
   type EvidenceChecker,
   softwareAttester,
   softwareChecker,
+  type Verifier,
 } from '../../src/core/attestation/evidence.js';
-import { LocalVerifier, type Verifier } from '../../src/core/attestation/verifier.js';
+import { LocalVerifier } from '../../src/core/attestation/verifier.js';
 import { AcleError } from '../../src/core/errors/errors.js';
 import type { Log } from '../../src/core/errors/log.js';
 import type { TokenAuthority } from '../../src/core/identity/access-token.js';

@@ -14,8 +14,7 @@ import {
   PolicyRef,
 } from '../policy/boundary.js';
 import type { Policy } from '../policy/load.js';
-import { type Attester, bindingOf, WorkloadClaims } from './evidence.js';
-import type { Verifier } from './verifier.js';
+import { type Attester, bindingOf, type Verifier, WorkloadClaims } from './evidence.js';
 
 /** The paper's equation 4. */
 const Claims = closed({

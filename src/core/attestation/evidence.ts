@@ -52,6 +52,13 @@ export interface EvidenceChecker {
   check(proof: Json, binding: string): Promise<{ simulatedTpm: boolean } | undefined>;
 }
 
+export interface Verifier {
+  /** A nonce that is good for one piece of evidence. */
+  challenge(): Promise<string>;
+  /** A signed appraisal. Evidence that does not hold up is an error, not a verdict. */
+  appraise(evidence: Evidence): Promise<string>;
+}
+
 /** One digest of the Verifier's nonce and every claim. */
 export function bindingOf(nonce: string, claims: WorkloadClaims): string {
   return digestJson({ nonce, claims });

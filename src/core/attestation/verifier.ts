@@ -9,17 +9,16 @@ import type { Policy } from '../policy/load.js';
 import { workloadRefusal } from '../policy/settings.js';
 import { quote } from '../text/text.js';
 import { APPRAISAL } from './appraisal.js';
-import { bindingOf, type Evidence, type EvidenceChecker, type WorkloadClaims } from './evidence.js';
+import {
+  bindingOf,
+  type Evidence,
+  type EvidenceChecker,
+  type Verifier,
+  type WorkloadClaims,
+} from './evidence.js';
 
 const NONCE_LIFETIME_MS = 60_000;
 const APPRAISAL_LIFETIME_MS = 300_000;
-
-export interface Verifier {
-  /** A nonce that is good for one piece of evidence. */
-  challenge(): Promise<string>;
-  /** A signed appraisal. Evidence that does not hold up is an error, not a verdict. */
-  appraise(evidence: Evidence): Promise<string>;
-}
 
 export interface VerifierOptions {
   readonly key: SigningKey;

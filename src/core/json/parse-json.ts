@@ -1,4 +1,3 @@
-import { orUndefined } from '../errors/errors.js';
 import { quote } from '../text/text.js';
 import { ExactNumber } from './exact-number.js';
 import type { Json, JsonObject } from './json.js';
@@ -69,7 +68,11 @@ export function parseJson(text: string): Json {
 
 /** For a peer's bytes, where it makes no difference why they are not JSON. */
 export function tryParseJson(bytes: Buffer): Json | undefined {
-  return orUndefined(() => parseJson(bytes.toString()));
+  try {
+    return parseJson(bytes.toString());
+  } catch {
+    return undefined;
+  }
 }
 
 /**

@@ -1,9 +1,8 @@
 import type { Static, TSchema } from '@sinclair/typebox';
 
-import type { Evidence } from '../attestation/evidence.js';
+import type { Evidence, Verifier } from '../attestation/evidence.js';
 import type { TpmAttester } from '../attestation/tpm/attester.js';
 import { readCertificates } from '../attestation/tpm/certificate.js';
-import type { Verifier } from '../attestation/verifier.js';
 import { AcleError, isErrorCode } from '../errors/errors.js';
 import { HttpClient, HttpFailure } from '../http/client.js';
 import { secureUrl, serverName } from '../http/secure-url.js';
