@@ -1,6 +1,7 @@
 import { type Static, Type } from '@sinclair/typebox';
 
 import { isNewer } from '../../src/core/config/format-version.js';
+import { orUndefined } from '../../src/core/errors/errors.js';
 import { TokenKind } from '../../src/core/identity/jws.js';
 import { isObject, type JsonObject, textOf } from '../../src/core/json/json.js';
 import { Digest } from '../../src/core/json/shape.js';
@@ -54,12 +55,8 @@ export function checkpointLine({ seq, hash, time }: Checkpoint, jws: string): st
 
 /** Nothing if the line is no entry. */
 export function parseEntry(line: Buffer): Entry | undefined {
-  try {
-    const value: unknown = JSON.parse(line.toString());
-    return isEntry(value) ? value : undefined;
-  } catch {
-    return undefined;
-  }
+  const value = orUndefined((): unknown => JSON.parse(line.toString()));
+  return isEntry(value) ? value : undefined;
 }
 
 /** Whether a file's first line, a chain's start or a checkpoint, claims a later format. */

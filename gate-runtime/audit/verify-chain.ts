@@ -210,10 +210,8 @@ export class ChainCheck {
   #recovery(entry: Entry): Recovery {
     const chain = textOf(entry, 'crashed') ?? '';
     const { seq, hash, mac } = objectOf(entry['end']);
-    const afterCrash = {
-      key: textOf(objectOf(mac), 'key'),
-      holds: objectOf(mac)['holds'] === true,
-    };
+    const check = objectOf(mac);
+    const afterCrash = { key: textOf(check, 'key'), holds: check['holds'] === true };
     const source = `Chain ${this.files.id}`;
     const found = typeof seq === 'number' && typeof hash === 'string';
     const end = found ? { chain, seq, hash, source, afterCrash } : undefined;

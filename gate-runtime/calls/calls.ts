@@ -104,10 +104,8 @@ export class Calls {
   async #hold(taskOrRound: string, { caller, presented, client }: RequestContext): Promise<void> {
     if (presented.lease !== undefined || client.hasSession) return;
     const { replica, trust, limits } = this.options;
-    await replica?.hold(
-      [trust.urls[0], caller.principal.id, taskOrRound],
-      limits.callSeconds * 1000,
-    );
+    const call = [trust.urls[0], caller.principal.id, taskOrRound] as const;
+    await replica?.hold(call, limits.callSeconds * 1000);
   }
 
   async #admit(params: JsonObject, context: RequestContext): Promise<Call> {

@@ -123,9 +123,6 @@ export class Hop {
 }
 
 function endToEnd(headers: IncomingHttpHeaders): IncomingHttpHeaders {
-  return Object.fromEntries(
-    Object.entries(headers).filter(
-      ([name, value]) => value !== undefined && !OWN_HEADERS.test(name),
-    ),
-  );
+  const given = Object.entries(headers).filter(([, value]) => value !== undefined);
+  return Object.fromEntries(given.filter(([name]) => !OWN_HEADERS.test(name)));
 }

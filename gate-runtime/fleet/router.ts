@@ -2,7 +2,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 
 import { tokenIn } from '../../src/core/admission/check-token.js';
 import type { Trust } from '../../src/core/admission/context.js';
-import { AcleError } from '../../src/core/errors/errors.js';
+import { AcleError, orUndefined } from '../../src/core/errors/errors.js';
 import { LEASE } from '../../src/core/lease/lease.js';
 import { META_LEASE, metaText } from '../../src/core/mcp/acle-meta.js';
 import { Allowances, overheadOf, type Share } from '../../src/core/mcp/http/allowances.js';
@@ -125,22 +125,16 @@ function makerOf(id: string): string | undefined {
 }
 
 function requestIn(body: Buffer): Request | undefined {
-  try {
-    const message = parseMessage(body);
-    return message.kind === 'request' ? message : undefined;
-  } catch {
-    return undefined;
-  }
+  const message = orUndefined(() => parseMessage(body));
+  return message?.kind === 'request' ? message : undefined;
 }
 
 /** The signature is the owner's to check. A false claim only chooses who refuses it. */
 function leaseOwner({ params }: Request): string | undefined {
-  try {
+  return orUndefined(() => {
     const lease = metaText(params, META_LEASE);
     return lease === undefined ? undefined : makerOf(LEASE.peek(lease).workload.instance);
-  } catch {
-    return undefined;
-  }
+  });
 }
 
 /** The task's id or the round's key of the open call that a request continues, if it does. */

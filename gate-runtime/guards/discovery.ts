@@ -91,10 +91,8 @@ export class Catalog {
     const entry = this.#entries?.get(name);
     if (entry === undefined) {
       const advice = 'It may need a client capability that this client did not declare.';
-      throw new AcleError(
-        'tool_undeclared',
-        `The server does not offer the ${what()} now. ${advice}`,
-      );
+      const cause = `The server does not offer the ${what()} now.`;
+      throw new AcleError('tool_undeclared', `${cause} ${advice}`);
     }
     if (entry.changed === undefined || this.options.observed(name)) return entry.signed;
     const cause = `The server's ${what()} is not the signed one: ${entry.changed.join(', ')} changed.`;

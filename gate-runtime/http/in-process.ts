@@ -52,10 +52,8 @@ export class InProcessConnection implements GateConnection {
   /** With no channel, the session is for one request. */
   begin(channel: Channel | undefined, revision: string | undefined): Session<Arrival> {
     if (this.#closed) throw new AcleError('unreachable', 'The gate has stopped.', { ran: false });
-    const session = new Session(
-      new GateConversation(this.parts, channel, revision),
-      this.parts.log,
-    );
+    const conversation = new GateConversation(this.parts, channel, revision);
+    const session = new Session(conversation, this.parts.log);
     this.#sessions.add(session);
     return session;
   }
@@ -73,11 +71,8 @@ export class InProcessConnection implements GateConnection {
     const text = writeMessage(message);
     const authenticate = async (mayRetry: boolean): Promise<Visitor<Arrival>> => {
       const headers = await credentials.headers('POST', this.url, { message, body: text });
-      const shown = {
-        method: 'POST',
-        authorization: headers['authorization'],
-        proof: headers['dpop'],
-      };
+      const { authorization, dpop: proof } = headers;
+      const shown = { method: 'POST', authorization, proof };
       return visitorWith(shown, this.parts.trust).catch((error: unknown) => {
         if (mayRetry && isRefusedToken(error) && credentials.rejected(headers))
           return authenticate(false);

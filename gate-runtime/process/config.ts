@@ -27,11 +27,7 @@ export async function readConfig(
     if (typeof node === 'string') return expandVariables(node, () => `${placeOf(at)}: This value`);
     if (isArray(node)) return node.map((item, index) => expand(item, `${at}/${index}`) ?? null);
     if (!isObject(node)) return node;
-    const members = Object.entries(node).map(([key, it]) => [
-      key,
-      expand(it, childPointer(at, key)),
-    ]);
-    return Object.fromEntries(members) as Json;
+    return mapValues(node, (it, key) => expand(it, childPointer(at, key)));
   };
   const value = expand(written, '') as typeof written;
   const folder = dirname(resolve(path));
@@ -66,6 +62,9 @@ function located(folder: string, server: ServerSettings): ServerSettings {
   };
 }
 
-function mapValues<A, B>(map: Record<string, A>, change: (value: A) => B): Record<string, B> {
-  return Object.fromEntries(Object.entries(map).map(([key, value]) => [key, change(value)]));
+function mapValues<A, B>(
+  map: Record<string, A>,
+  change: (value: A, key: string) => B,
+): Record<string, B> {
+  return Object.fromEntries(Object.entries(map).map(([key, value]) => [key, change(value, key)]));
 }

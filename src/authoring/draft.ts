@@ -13,7 +13,6 @@ import type { About } from '../../gate-runtime/workload/sources/program.js';
 import { type Log, silentLog, withoutRepeats } from '../core/errors/log.js';
 import { objectOf } from '../core/json/json.js';
 import { draftManifest, inheritTerms } from '../core/manifest/draft.js';
-import { normaliseEndpoint } from '../core/manifest/endpoint.js';
 import type { DeclaredWorkload, Manifest, Risk } from '../core/manifest/format.js';
 import { bindPaths } from '../core/manifest/paths.js';
 import { DEFAULT_LIMITS } from '../core/mcp/limits.js';
@@ -21,6 +20,7 @@ import { isFile } from '../core/platform/disk.js';
 import { bundlePathOf } from '../core/signing/bundle.js';
 import type { Home } from '../core/storage/home.js';
 import { captureListings } from './capture.js';
+import { declarable } from './learn/attempts.js';
 
 export interface Drafting {
   readonly target: TargetSettings;
@@ -55,10 +55,8 @@ export async function draftFromServer(
 ): Promise<{ manifest: Manifest; blocked: string[] }> {
   const { target, server, lowestRisk, log } = drafting;
   const vars = new Map(Object.entries(target.vars ?? {}));
-  const [reads, writes] = [
-    bindPaths(server.reads ?? [], vars),
-    bindPaths(server.writes ?? [], vars),
-  ];
+  const reads = bindPaths(server.reads ?? [], vars);
+  const writes = bindPaths(server.writes ?? [], vars);
   const routing = routingOf(target);
   const { source, declared, about, inner } = await find(drafting, reads, writes);
 
@@ -139,27 +137,11 @@ async function findRemote(target: TargetSettings, home: Home, log: Log): Promise
 
 /** A lookup that no connection followed has no port. HTTPS is the likeliest. */
 function asEndpoints(tried: readonly string[]): string[] {
-  const hasPort = (attempt: string): boolean => /:\d+$/.test(attempt);
   const lookups = tried.filter((name) => !tried.some((other) => other.startsWith(`${name}:`)));
-  return [
-    ...new Set(
-      lookups.flatMap((attempt) => {
-        try {
-          return normaliseEndpoint(hasPort(attempt) ? attempt : `${attempt}:443`);
-        } catch {
-          return [];
-        }
-      }),
-    ),
-  ].sort();
+  return [...new Set(lookups.flatMap((attempt) => declarable(attempt) ?? []))].sort();
 }
 
 function localName(given: unknown): string {
-  const name =
-    typeof given === 'string'
-      ? basename(given)
-          .replace(/[^\w.-]+/g, '-')
-          .slice(0, 100)
-      : '';
-  return `local/${name || 'server'}`;
+  const name = typeof given === 'string' ? basename(given).replace(/[^\w.-]+/g, '-') : '';
+  return `local/${name.slice(0, 100) || 'server'}`;
 }

@@ -25,10 +25,8 @@ export async function openTelemetry(
   { metricsListen, otlp, traceSample }: TelemetrySettings,
   log: Log,
 ): Promise<Telemetry> {
-  if (
-    traceSample !== undefined &&
-    (otlp === undefined || !(traceSample >= 0 && traceSample <= 1))
-  ) {
+  const isUsable = (share: number): boolean => otlp !== undefined && share >= 0 && share <= 1;
+  if (traceSample !== undefined && !isUsable(traceSample)) {
     throw new AcleError('usage', '--trace-sample is a number from 0 to 1, and needs --otlp.');
   }
   const spans =

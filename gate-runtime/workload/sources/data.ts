@@ -20,10 +20,8 @@ const DISPOSABLE =
 export function isDataIn(code: readonly string[]): (path: string) => boolean {
   // `require('./a')` tries `a` before `a.js`, and `a.json` before `a/index.js`.
   const stem = (path: string): string => path.replace(/\.\w+$/, '');
-  const [stems, folders] = [
-    new Set(code.filter(looksLikeCode).map(stem)),
-    new Set(code.map(dirname)),
-  ];
+  const stems = new Set(code.filter(looksLikeCode).map(stem));
+  const folders = new Set(code.map(dirname));
   const hidesCode = (path: string): boolean =>
     isFile(path) && (stems.has(path) || (path.endsWith('.json') && folders.has(stem(path))));
   return (path) => !hidesCode(path) && !holdsCode(path, SEARCHED_DEPTH);

@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import { mkdir, mkdtemp, realpath, rm, writeFile } from 'node:fs/promises';
-import { createServer, type Server } from 'node:net';
+import { type AddressInfo, createServer, type Server } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { createInterface } from 'node:readline';
@@ -57,9 +57,7 @@ export type Finding =
   | 'isServed'
   | 'isTraced';
 
-export interface Findings {
-  has(finding: Finding): boolean;
-}
+export type Findings = Pick<Set<Finding>, 'has'>;
 
 /**
  * Launches a small program as a server is launched, with files and loopback listeners made for it.
@@ -136,12 +134,10 @@ function scriptWorkload(args: readonly string[]): Workload {
 }
 
 function greeter(): Server {
-  const server = createServer((socket) => socket.on('error', () => undefined).end('hello'));
-  return server.listen(0, '127.0.0.1');
+  return createServer((socket) => socket.on('error', () => undefined).end('hello'));
 }
 
 async function portOf(server: Server): Promise<number> {
-  await once(server, 'listening');
-  const address = server.address();
-  return typeof address === 'object' && address ? address.port : 0;
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  return (server.address() as AddressInfo).port;
 }

@@ -27,11 +27,8 @@ export function declare(old: Declarations, additions: Additions): Declarations {
 
   const pathsFor = (mode: NamedPath['mode']): string[] => {
     const named = paths.filter((it) => it.mode === mode).map(({ name }) => `\${${name}}`);
-    return union(
-      old[mode]?.filter((path) => !FROM_ENTRY.test(path)),
-      named,
-      grants[mode],
-    );
+    const literal = old[mode]?.filter((path) => !FROM_ENTRY.test(path));
+    return union(literal, named, grants[mode]);
   };
   const given = union(old.endpoints, services, grants.endpoints);
   const fresh = (isReached: boolean): string[] =>

@@ -66,18 +66,15 @@ export function readWrapped({ args }: JsonObject): Wrapped | undefined {
   const [ours, theirs] = [words.slice(0, end), words.slice(end + 1)];
   const { values } = parseArgs({ args: ours, options: OPTIONS, strict: false });
   const all = (flag: keyof typeof OPTIONS): string[] => [values[flag] ?? []].flat().map(String);
-  const [[home], [manifest], [policy = ''], [url]] = [
-    all('home'),
-    all('manifest'),
-    all('policy'),
-    all('url'),
-  ];
+  const first = (flag: keyof typeof OPTIONS): string | undefined => all(flag)[0];
+  const [home, manifest, url] = [first('home'), first('manifest'), first('url')];
   if (home === undefined || manifest === undefined || (url ?? theirs[0]) === undefined) {
     return undefined;
   }
+  const policy = first('policy') ?? '';
   const route: Route = {
-    ...{ home, project: all('project')[0], expand: all('expand') },
-    ...{ type: all('type')[0], headers: all('header-from') },
+    ...{ home, project: first('project'), expand: all('expand') },
+    ...{ type: first('type'), headers: all('header-from') },
     ...{ manifest, policy, vars: all('var'), env: all('env'), resolve: all('resolve') },
     unconfined: values.unconfined === true,
   };

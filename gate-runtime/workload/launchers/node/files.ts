@@ -56,10 +56,8 @@ export async function nodeFiles(
   const shipped = root === undefined ? [] : await shippedFiles(root, entry, leaveOut, log);
   if (!shipped.includes(entry))
     return looseFiles([entry, ...preloads], sourcesBeside(entry, NODE_SOURCE), leaveOut, log);
-  return [
-    ...shipped,
-    ...(preloads.length > 0 ? await looseFiles(preloads, [], leaveOut, log) : []),
-  ];
+  const preloaded = preloads.length > 0 ? await looseFiles(preloads, [], leaveOut, log) : [];
+  return [...shipped, ...preloaded];
 }
 
 /** A package.json with no name, such as one in `dist`, only sets the module type. */
