@@ -167,7 +167,7 @@ function publishedDocuments(
 }
 
 /** The HTTP form of a failed authentication: RFC 6750 §3, RFC 9449 §7.1 and RFC 9728 §5.1. */
-export function challenge(error: AcleError, sent: Credentials, trust: Trust): HttpRefusal {
+function challenge(error: AcleError, sent: Credentials, trust: Trust): HttpRefusal {
   if (error.exitStatus === 4) return new HttpRefusal(503, error);
   const { origin, pathname } = new URL(trust.urls[0]);
   const missing = error.details['scope'];

@@ -18,7 +18,7 @@ import { shownUrl } from '../../src/core/text/text.js';
 import type { Link, LinkEvents } from './link.js';
 
 /** The link to another acle gate, toward which this gate is a Host. */
-export class HopLink implements Link {
+class HopLink implements Link {
   readonly #conversation: HostConversation;
   readonly #open = new Map<string, Exchange>();
 

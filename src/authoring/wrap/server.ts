@@ -191,7 +191,7 @@ export function hasPlaceholder(text: string): boolean {
 }
 
 /** Fills in what the five clients do. `missing` supplies the rest, or throws. */
-export function expand(
+function expand(
   text: string,
   bindings: Bindings,
   missing: (placeholder: string, name: string) => string,

@@ -54,7 +54,7 @@ export interface PythonStart {
  * The copy is a virtualenv of its own, whose import path is the signed files and the locked
  * dependencies. So the working folder and the interpreter's other packages are not on it.
  */
-export async function pythonRuntime(start: PythonStart, code: Code): Promise<Runtime> {
+async function pythonRuntime(start: PythonStart, code: Code): Promise<Runtime> {
   const { environment, entry, starter, flags, args } = start;
   const { interpreter, venvSite, compiler } = environment;
   const paths = [
