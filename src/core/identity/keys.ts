@@ -68,7 +68,7 @@ export async function homeKey(home: Home, role: Role): Promise<SigningKey> {
   return signingKey(createPrivateKey(await readFile(path)));
 }
 
-export async function keyPath(home: Home, role: Role): Promise<string> {
+async function keyPath(home: Home, role: Role): Promise<string> {
   return join(await home.folder('keys'), `${role}.pem`);
 }
 

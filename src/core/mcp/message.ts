@@ -14,7 +14,7 @@ import {
 } from '../json/json.js';
 import { lookalikeFinder, parseJson, parseOutline, RefusedJson } from '../json/parse-json.js';
 
-export const PARSE_ERROR = -32700;
+const PARSE_ERROR = -32700;
 export const INVALID_REQUEST = -32600;
 export const METHOD_NOT_FOUND = -32601;
 export const INVALID_PARAMS = -32602;

@@ -42,7 +42,7 @@ export interface ServiceAccess {
 }
 
 /** Calls one service. It remembers no failure, so it works again as soon as the service does. */
-export class ServiceClient {
+class ServiceClient {
   readonly #base: string;
   readonly #flag: string;
   readonly #http: HttpClient;

@@ -29,7 +29,7 @@ export function attestWithKey(key: Pick<SigningKey, 'privateKey' | 'publicKey'>)
   };
 }
 
-export function statementOf(subject: Subject, predicate: JsonObject): Buffer {
+function statementOf(subject: Subject, predicate: JsonObject): Buffer {
   const { name, bytes, predicateType } = subject;
   const statement = {
     _type: 'https://in-toto.io/Statement/v1',

@@ -15,13 +15,13 @@ import type { TokenEndpoint } from './token-endpoint.js';
 export const DEVICE_GRANT = 'urn:ietf:params:oauth:grant-type:device_code';
 
 /** Sends the user to a page, where they may have to type or confirm a code. */
-export type Visit = (page: URL, code?: string) => void;
+export type OpenPage = (page: URL, code?: string) => void;
 
 /** The authorization code flow with PKCE (RFC 7636). */
 export async function browserFlow(
   endpoint: TokenEndpoint,
   listener: RedirectListener,
-  visit: Visit,
+  visit: OpenPage,
 ): Promise<Tokens> {
   const { provider, client, scopes } = endpoint.terms;
   const page = endpointOf(provider, 'authorization_endpoint', 'Choose another --flow.');
@@ -52,7 +52,7 @@ export async function browserFlow(
 }
 
 /** RFC 8628. */
-export async function deviceFlow(endpoint: TokenEndpoint, visit: Visit): Promise<Tokens> {
+export async function deviceFlow(endpoint: TokenEndpoint, visit: OpenPage): Promise<Tokens> {
   const { provider } = endpoint.terms;
   endpointOf(provider, 'device_authorization_endpoint', 'Choose another --flow.');
   // Keycloak demands PKCE here too if the client does. Others ignore it (RFC 8628 §3.1).

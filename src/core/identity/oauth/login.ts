@@ -17,7 +17,13 @@ import {
   endpointOf,
   type ProtectedResource,
 } from './discovery.js';
-import { browserFlow, DEVICE_GRANT, deviceFlow, listenForRedirect, type Visit } from './flows.js';
+import {
+  browserFlow,
+  DEVICE_GRANT,
+  deviceFlow,
+  listenForRedirect,
+  type OpenPage,
+} from './flows.js';
 import {
   type Client,
   type Flow,
@@ -40,7 +46,7 @@ export interface LoginRequest {
   readonly scopes?: readonly string[];
   readonly dpop?: boolean;
   readonly redirectPort?: number;
-  readonly visit: Visit;
+  readonly visit: OpenPage;
 }
 
 type NewLogin = Omit<Login, 'format'>;
@@ -158,7 +164,7 @@ function defaultScopes(
 const REGISTER = 'Register a client at the provider, and name it with --client-id.';
 
 /** A client that the user registered. The form body is preferred: servers decode Basic unalike. */
-export function knownClient(
+function knownClient(
   provider: oauth.AuthorizationServer,
   id: string,
   secret: string | undefined,
@@ -171,7 +177,7 @@ export function knownClient(
 }
 
 /** RFC 7591: a public client for the browser flow or, with no redirect, for the device flow. */
-export async function registerClient(
+async function registerClient(
   provider: oauth.AuthorizationServer,
   scopes: readonly string[],
   redirect: string | undefined,

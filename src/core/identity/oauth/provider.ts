@@ -103,7 +103,7 @@ type KeySet = ReturnType<typeof createLocalJWKSet>;
  * A provider's signing keys: fetched on first use, when old, and when none fits a token. jose's
  * remote key set doesn't pause after a failed fetch, so anyone's tokens could flood the provider.
  */
-export class ProviderKeys {
+class ProviderKeys {
   #known: { readonly keys: KeySet; readonly at: number } | undefined;
   #attempt: { readonly keys: Promise<KeySet>; endedAt?: number } | undefined;
 

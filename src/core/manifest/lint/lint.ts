@@ -97,7 +97,7 @@ function* walk(parent: Json | undefined, at: string): Generator<Part> {
 }
 
 /** Clients decide from annotations whether to ask the user, so they mustn't understate a tool. */
-export function* lintAnnotations({ tools, server }: Manifest): Generator<LintFinding> {
+function* lintAnnotations({ tools, server }: Manifest): Generator<LintFinding> {
   for (const [name, tool] of Object.entries(tools)) {
     for (const [field, level, message] of mismatches(tool)) {
       const pointer = `${childPointer('/tools', name)}/${field}`;

@@ -111,7 +111,7 @@ const LINGER_MS = 1000;
  * the limit, the connection that has gone longest without a request makes room, so connections
  * that say nothing can't keep callers out.
  */
-export class Connections {
+class Connections {
   readonly #open = new Set<Duplex>();
   /** Those with no request under way, oldest first. */
   readonly #waiting = new Set<Duplex>();
