@@ -90,16 +90,17 @@ describe.skipIf(lacks('tmux', ...SANDBOX))('in a real terminal', () => {
     for (const [key, shown] of [
       ['Down', /paused/],
       ['r', /Revoke:/],
-      ['c', /Revoked/],
+      ['c', /Revoked.*deny rule/],
     ] as const) {
       await screen.keys(key);
       await screen.shows(shown);
     }
     expect((await ana.call('note', { job: 'n' }, lease)).code).toBe('lease_revoked');
+    expect(await slow).toMatchObject({ code: 'lease_revoked', ran: true });
     await screen.keys('a');
     await screen.shows(/y approve/);
     await screen.keys('y');
     at.release('watched');
-    expect([(await waiting).code, (await slow).code]).toEqual(['ok', 'ok']);
+    expect((await waiting).code).toBe('ok');
   });
 });

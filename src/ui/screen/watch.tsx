@@ -11,6 +11,8 @@ import { showScreen, type Size, usePolled, useSize } from './screen.js';
 import { Table } from './table.js';
 import * as layout from './watch-columns.js';
 
+const NEW_LEASES = ' Only a deny rule stops new ones.';
+
 const ROWS_EACH = 100;
 const NOTHING: Overview = { gates: 0, servers: [], rows: [], waiting: 0 };
 
@@ -110,7 +112,7 @@ function useChoice(
   const revoke = (url: string, { what, revocation }: Option): void => {
     choose(undefined);
     admin.revoke(new URL(url), revocation).then(
-      () => setNotice(`Revoked ${what}.`),
+      () => setNotice(`Revoked ${what}.${'subject' in revocation ? NEW_LEASES : ''}`),
       (error: unknown) => setNotice(messageOf(error)),
     );
   };
