@@ -1,4 +1,4 @@
-import { readFileSync } from 'node:fs';
+import { existsSync, readFileSync } from 'node:fs';
 import type { Socket } from 'node:net';
 import { homedir } from 'node:os';
 import { basename, dirname, join } from 'node:path';
@@ -115,11 +115,14 @@ export class CallEvidence {
   }
 }
 
-/** The text and each of its words, read as paths. */
+/**
+ * The text and each of its words, read as paths. A word counts by its last name alone if acle can't
+ * tell which folder it leads to: a relative one may pass a link, and a server may respell a name.
+ */
 function pathsIn(text: string): string[] {
   return [...(text.length < 4096 ? [text] : []), ...text.split(/[\s"'`<>()[\],;=&|]+/)]
     .map((word) => join(word.replace(/^file:\/\//, '').replace(/^~(?=\/)/, homedir)))
     .map((word) => word.replace(/^(\.\.\/|\$\{?\w+\}?\/)+|\/$/g, ''))
-    .map((it) => (it.startsWith('/') ? inRealFolder(it) : it))
+    .map((it) => (it.startsWith('/') && existsSync(dirname(it)) ? inRealFolder(it) : basename(it)))
     .map((word) => word.normalize());
 }

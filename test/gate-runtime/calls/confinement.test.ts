@@ -79,8 +79,9 @@ describe.skipIf(lacks(...SANDBOX))('acle gate serve, on a confined server', () =
 
   it('keeps what a call saves in /tmp, and says where', async () => {
     const call = ['a', '--args', JSON.stringify(write('/tmp/report')), '--gate', gate.url];
-    const { stdout } = await operator.run(['invoke', ...call]);
-    expect(readFileSync(/kept at "(.+?)"/.exec(stdout)![1]!, 'utf8')).toBe('written');
+    const { stdout, stderr } = await operator.run(['invoke', ...call]);
+    expect(stdout).toBe('done');
+    expect(readFileSync(/kept at "(.+?)"/.exec(stderr)![1]!, 'utf8')).toBe('written');
   });
 
   it("does not take a link in a write path for a caller's folder", async () => {

@@ -293,6 +293,23 @@ describe.skipIf(lacks(...SANDBOX, 'git', 'strace'))(
       expect(await call('echo x > notes')).toEqual({ worked: true });
     });
 
+    it.each([
+      ['a relative path', () => 'li\u00e9n/.envrc'],
+      ['another spelling', (site: Site) => site.path('lie\u0301n/.envrc')],
+    ])('is set aside if a call moves it through a link, by %s', async (_, named) => {
+      const site = new Site({ 'sub/notes': '', planted: 'planted', other: '' });
+      fs.symlinkSync('sub', site.path('li\u00e9n'));
+      const { call } = await serverOn(site);
+      const { failure } = await call('mv planted sub/.envrc', { destination: named(site) });
+      expect([failure?.code, fs.existsSync(site.path('sub/.envrc'))]).toEqual([
+        'out_of_bounds',
+        false,
+      ]);
+      expect(await call('mv other sub/other', { destination: 'li\u00e9n/other' })).toEqual({
+        worked: true,
+      });
+    });
+
     it('fails the call that made it, whichever of two servers on the folder sees it first', async () => {
       const site = new Site();
       const [other, { call }] = [(await serverOn(site)).server.filesOf!({}), await serverOn(site)];
