@@ -23,9 +23,16 @@ const ana = site.path('share/ana');
 const server = { bases: [site.path('share')], writes: [site.path('share')] };
 
 describe('an "under" bound at the gate', () => {
-  it.each(['2027/may/notes', 'latest/may/notes', 'latest/new/file', 'may/../x', 'bytes/x', '.', 'anne\u0301e/new'])(
-    'admits %s, which stays inside',
-    (path) => expect(linkBreach([ana], `${ana}/${path}`, server)).toBeUndefined(),
+  it.each([
+    '2027/may/notes',
+    'latest/may/notes',
+    'latest/new/file',
+    'may/../x',
+    'bytes/x',
+    '.',
+    'anne\u0301e/new',
+  ])('admits %s, which stays inside', (path) =>
+    expect(linkBreach([ana], `${ana}/${path}`, server)).toBeUndefined(),
   );
 
   it.each([
@@ -77,7 +84,7 @@ describe('an "under" bound at the gate', () => {
     const desk = await openDesk(`tools: { read: [{ when: ${when}, deny: true }] }`);
     await desk.present('read', { path: `${ana}/latest/x` });
     for (const path of [`${ana}/other/pay`, `${ana}/cafe\u0301/pay`]) {
- await expect(desk.present('read', { path })).rejects.toThrow(/den/);
-}
+      await expect(desk.present('read', { path })).rejects.toThrow(/den/);
+    }
   });
 });

@@ -1,9 +1,12 @@
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
 
+import { openRoles } from '../../../gate-runtime/process/roles.js';
 import { AcleError } from '../../../src/core/errors/errors.js';
 import { lacks } from '../../support/programs.js';
 import { gateFor, Script, until } from '../../support/script.js';
 import { Swtpm, TPM_PROGRAMS } from '../../support/swtpm.js';
+
+vi.mock('../../../gate-runtime/process/roles.js', { spy: true });
 
 const READY = { status: 200, ok: true, failing: [] };
 const UNAPPRAISED = { status: 503, ok: false, failing: ['appraisal'] };
@@ -11,7 +14,8 @@ const UNAPPRAISED = { status: 503, ok: false, failing: ['appraisal'] };
 async function warmGate(settings = {}) {
   const gate = await gateFor(new Script(), settings);
   await gate.lifecycle.warm();
-  const { attester, verifier } = gate.servers[0].runtime.attestation;
+  const roles = await vi.mocked(openRoles).mock.results.at(-1).value;
+  const { attester, verifier } = roles.attestation;
   const readiness = async () => {
     const response = await fetch(`${gate.origin}/readyz`);
     return { status: response.status, ...(await response.json()) };

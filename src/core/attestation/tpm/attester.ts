@@ -35,7 +35,10 @@ export class TpmAttester implements Attester {
   readonly #tools: Tools;
   #simulated: boolean | undefined;
 
-  constructor(private readonly tcti: string, private readonly pcrs: readonly number[] = DEFAULT_PCRS) {
+  constructor(
+    private readonly tcti: string,
+    private readonly pcrs: readonly number[] = DEFAULT_PCRS,
+  ) {
     this.#tools = new Tools(tcti);
   }
 
@@ -102,7 +105,8 @@ async function makeQuote(turn: Turn, selected: readonly number[], binding: strin
  */
 async function loadAttestationKey(turn: Turn): Promise<string> {
   const { run, file, flush } = turn;
-  const readPublic = (): Promise<string> => run('readpublic', '-c', AK_HANDLE, '-o', file('ak.pub'));
+  const readPublic = (): Promise<string> =>
+    run('readpublic', '-c', AK_HANDLE, '-o', file('ak.pub'));
   if (!(await unless(NO_SUCH_HANDLE, readPublic()))) {
     const template = ['-g', 'sha256', '-G', 'ecc256:ecdsa-sha256:null', '-a', AK_ATTRIBUTES];
     await run('createprimary', '-C', ENDORSEMENT, ...template, '-c', file('ak.ctx'));
