@@ -76,6 +76,18 @@ describe.skipIf(lacks(...SANDBOX))("a wrapped server's files", () => {
     expect(granted.stdout).not.toContain('only in place');
   });
 
+  it("leave out the entry's envFile, which is no part of its code", async () => {
+    const user = new EditorUser();
+    const beside = (name: string, content: string) =>
+      user.save(join(dirname(user.server), name), content);
+    beside('package.json', '{ "name": "notes", "version": "1.0.0" }');
+    beside('words.txt', 'A=b');
+    user.saveServers({ notes: { ...notes(), envFile: beside('settings.txt', 'A=b') } });
+    const { manifest } = (await user.must(['wrap'])).configs[0].servers[0];
+    const { files } = JSON.parse(text(manifest)).workload;
+    expect(files).toEqual(['notes.mjs', 'package.json', 'words.txt']);
+  });
+
   it('include a folder that it would make, also after that was cleaned away', async () => {
     const user = new EditorUser();
     const [shots, other] = [user.path('.shots'), user.save(user.path('other'), 'private')];

@@ -52,7 +52,7 @@ export async function launched(launch: Partial<Launch> = {}, terms: Partial<Egre
     ...launch,
   });
   closers.push(() => (server.kill(), server.ended));
-  server.stderr.pipe(process.stderr, { end: false });
+  server.stderr.on('data', (bytes) => process.stderr.write(bytes));
   const answers = createInterface({ input: server.stdout })[Symbol.asyncIterator]();
 
   async function call(action: string, given: object = {}, terms: CallTerms = {}) {
