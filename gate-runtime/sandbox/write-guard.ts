@@ -156,7 +156,8 @@ export class WriteGuard {
   }
 
   async #lookAgain(named: readonly string[], isNew: boolean): Promise<void> {
-    // One turn of the event loop delivers every change that was made before now.
+    // The event loop reads every earlier change between two turns. The first may come with no read.
+    await nextTurn();
     await nextTurn();
     this.#catchUp();
     for (const path of named) this.#lookAlong(path, isNew);

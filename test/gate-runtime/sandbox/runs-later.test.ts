@@ -1,7 +1,7 @@
 import * as fs from 'node:fs';
 import { tmpdir } from 'node:os';
 
-import { execa } from 'execa';
+import { execa, execaSync } from 'execa';
 import fc from 'fast-check';
 import { describe, expect, it, vi } from 'vitest';
 
@@ -268,6 +268,17 @@ describe.skipIf(lacks(...SANDBOX, 'git', 'strace'))(
         PATIENTLY,
       );
       expect(warnings).toEqual([]);
+    });
+
+    it('is read-only for a call that arrives in the same moment as the save', async () => {
+      const site = new Site({ '.envrc': '', saving: 'saved' });
+      const { server } = await serverOn(site);
+      // As a request's bytes do, this resumes after the event loop has looked for changes.
+      await fs.promises.stat(site.cwd);
+      fs.renameSync(site.path('saving'), site.path('.envrc'));
+      await server.filesOf!({}).resume();
+      const mounts = execaSync('sh', ['-c', 'cat /proc/[0-9]*/mountinfo'], { reject: false });
+      expect(mounts.stdout.includes(site.path('.envrc'))).toBe(true);
     });
 
     it("is left alone if it is the user's save during a call", async () => {
