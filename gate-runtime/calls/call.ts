@@ -38,6 +38,7 @@ export class Call {
   readonly #files: CallFiles | undefined;
   #window: EgressWindow | undefined;
   readonly #egress = { contacted: new Set<string>(), attempts: new Array<Attempt>(), exact: true };
+  #isTruncated: true | undefined;
   #stream: string | undefined;
   #upstream: Nested | undefined;
   #ending: Promise<Answer> | undefined;
@@ -84,6 +85,7 @@ export class Call {
     for (const endpoint of seen?.contacted ?? []) this.#egress.contacted.add(endpoint);
     this.#egress.attempts.push(...(seen?.attempts ?? []));
     this.#egress.exact &&= seen?.exact ?? true;
+    this.#isTruncated ??= seen?.truncated;
     const breach = this.#monitor && (await this.#monitor.pause());
     const planted = this.#files && (await this.#files.pause());
     if (this.#egress.attempts.length > 0) checkAttempts(this.#egress.attempts);
@@ -225,7 +227,7 @@ export class Call {
     const { contacted, attempts, exact } = this.#egress;
     const seen = {
       stream: this.#stream,
-      egress: { contacted: [...contacted], attempts, exact },
+      egress: { contacted: [...contacted], attempts, exact, truncated: this.#isTruncated },
       ...this.#monitor?.facts(exact),
       findings: this.output.findings.map((finding) => ({ ...finding })),
       upstream: this.#upstream,

@@ -89,6 +89,7 @@ export class CallRecord {
       result: result && keyedDigest(this.#auditKey, result),
       ...(answer && isAudited(trust.policy(), 'results', tool) && keptAnswer(answer)),
       contacted: seen.egress.contacted.length > 0 ? seen.egress.contacted : undefined,
+      truncated: seen.egress.truncated,
       unsettled,
     });
     return sign

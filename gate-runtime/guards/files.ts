@@ -40,7 +40,10 @@ export class FileMonitor {
   #mark: TraceMark | undefined;
 
   /** `onUndeclared` is told of each distinct attempt once, during a call or between calls. */
-  constructor(private readonly onUndeclared: (access: FileAccess) => void) {}
+  constructor(
+    private readonly onUndeclared: (access: FileAccess) => void,
+    private readonly onTooMany?: (limit: number) => void,
+  ) {}
 
   readonly onTrace = (mark: TraceMark): void => void (this.#mark = mark);
 
@@ -51,6 +54,7 @@ export class FileMonitor {
     if (access.allowed || this.#reported.has(key) || this.#reported.size >= MAX_REPORTS) return;
     this.#reported.add(key);
     this.onUndeclared(access);
+    if (this.#reported.size === MAX_REPORTS) this.onTooMany?.(MAX_REPORTS);
   };
 
   /** The trace trails the server, so a record begins and ends at a mark that is put into it. */

@@ -266,6 +266,7 @@ export class Instance implements Serving {
         trust,
         log,
         record: (event, facts) => this.#record(event, facts),
+        onTooMany: (what, limit) => this.#onTooMany(what, limit),
         stop: (reason) => void this.end(reason, 'kill'),
       });
     }
@@ -278,6 +279,7 @@ export class Instance implements Serving {
         mode: this.#modeBetweenCalls(),
         routing,
         onAttempt: (attempt) => this.#onAttempt(attempt),
+        onTooMany: (verdict, limit) => this.#onTooMany(`${verdict} endpoints`, limit),
         log,
       },
       inspection: this.#monitors?.inspection({ secrets, routing, limit: limits.inspectBytes }),
@@ -339,6 +341,12 @@ export class Instance implements Serving {
     } else {
       trafficLog.info(`Refused ${attempt.endpoint}, which the manifest lists as blocked.`);
     }
+  }
+
+  #onTooMany(what: string, limit: number): void {
+    this.#record('unrecorded', { what, limit });
+    const cause = `The server has reached the limit of ${limit} ${what} for one instance.`;
+    this.options.log.warn(`${cause} Further ones are not recorded until it is restarted.`);
   }
 
   #onDrift({ kind, name, fields, description }: Drift): void {

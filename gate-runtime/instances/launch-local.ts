@@ -34,7 +34,7 @@ export async function launchLocal(
   egress.inspector = inspector;
   const env = { ...source.env, ...inspector?.trust.env };
   await source.workload.confirm();
-  const resources = { memoryMb: limits.memoryMb, processes: limits.processes };
+  const resources = { memoryMb: limits.memoryMb, processes: limits.processes, tmpMb: limits.tmpMb };
   const running = await launchWorkload({
     ...source,
     env,

@@ -21,6 +21,8 @@ export interface MonitorOptions {
   readonly trust: Pick<Trust, 'signed' | 'policy' | 'ledger'>;
   readonly log: Log;
   record(event: string, facts: JsonObject): void;
+  /** Told once that no more of these are recorded. */
+  onTooMany(what: string, limit: number): void;
   stop(reason: AcleError): void;
 }
 
@@ -43,7 +45,11 @@ export class CallMonitors {
 
   constructor(private readonly options: MonitorOptions) {
     const isTraced = tracesFiles(options.trust.policy());
-    if (isTraced) this.files = new FileMonitor((access) => this.#onUndeclared(access));
+    if (!isTraced) return;
+    this.files = new FileMonitor(
+      (access) => this.#onUndeclared(access),
+      (limit) => options.onTooMany('undeclared files', limit),
+    );
   }
 
   /** How the server's requests are inspected, if its manifest needs that. */
@@ -116,6 +122,8 @@ export class CallMonitors {
       this.#reported.add(message);
       this.options.record('request', refused);
       this.options.log.warn(message);
+      if (this.#reported.size === MAX_REPORTS)
+        this.options.onTooMany('refused requests', MAX_REPORTS);
     }
     if (stop) this.options.stop(stop);
   }

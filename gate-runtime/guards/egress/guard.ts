@@ -13,7 +13,7 @@ import type { Destination, Egress } from '../../sandbox/options.js';
 import { decide, type EgressRules, mentions, patternsOf } from './decide.js';
 import { dial, findRoute, type Routing } from './dial.js';
 import { type Attempt, LOCAL_SERVICE, Suspicions } from './journal.js';
-import { Refusal } from './refusal.js';
+import { Refusal, turnAway } from './refusal.js';
 import { StubDns } from './stub-dns.js';
 import { type ConnectionGuard, Tunnel } from './tunnel.js';
 import { type Standing, Windows } from './windows.js';
@@ -32,8 +32,8 @@ export interface EgressOptions extends Standing {
 }
 
 export interface EgressWindow {
-  /** `exact` is whether no other window overlapped this one. */
-  close(): Promise<{ contacted: string[]; attempts: Attempt[]; exact: boolean }>;
+  /** `exact` is whether no other window overlapped this one. `truncated`: a list was cut short. */
+  close(): Promise<{ contacted: string[]; attempts: Attempt[]; exact: boolean; truncated?: true }>;
 }
 
 /** The only network of one instance. The sandbox hands it each lookup, connection and datagram. */
@@ -84,7 +84,8 @@ export class EgressGuard implements Egress {
         if (this.#suspicions.pending.size > 0) this.#suspicions.settleAll();
         this.#windows.end(call);
         const contacted = [...call.contacted].sort();
-        return { contacted, attempts: call.attempts.list(), exact: call.exact };
+        const truncated = call.complete ? undefined : true;
+        return { contacted, attempts: call.attempts.list(), exact: call.exact, truncated };
       },
     };
   }
@@ -130,7 +131,8 @@ export class EgressGuard implements Egress {
       else report(endpoint, 'not declared', 'violation');
     };
     const refuse = (): void => {
-      socket.resetAndDestroy();
+      if (this.#connections.has(socket) || this.#hold(socket)) turnAway(socket);
+      else socket.resetAndDestroy();
       if (kind === 'blocked') report(endpoint, 'on the blocked list', kind);
       else if (isOwn === undefined) reportUndeclared();
       else {

@@ -2,7 +2,7 @@ import type { Socket } from 'node:net';
 
 import { splitEndpoint } from '../../../src/core/manifest/endpoint.js';
 import { NameCheck } from './name-check.js';
-import { Refusal } from './refusal.js';
+import { Refusal, turnAway } from './refusal.js';
 
 /** How long a client may be silent before the other end is taken to speak first, as in SMTP. */
 const GREETING_MS = 100;
@@ -145,7 +145,8 @@ export class Tunnel {
 
   #fail(error: unknown): void {
     if (!this.#closing.signal.aborted || error instanceof Refusal) this.guard.failed(error);
-    this.inside.destroy();
+    if (this.inside.bytesRead === 0) turnAway(this.inside);
+    else this.inside.destroy();
   }
 
   #close(): void {

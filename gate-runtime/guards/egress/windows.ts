@@ -3,7 +3,8 @@ import { decide, type Grant, grantsOf, type EgressRules } from './decide.js';
 import { type Attempt } from './journal.js';
 
 const CONTACT_LIMIT = 1024;
-const ATTEMPT_LIMIT = 256;
+/** A call's attempts travel in its receipt. An instance's go to the audit log. */
+const ATTEMPT_LIMITS = { call: 256, instance: 10_000 };
 
 /** What one call opened, and what happened while it ran. */
 export interface CallRecord {
@@ -12,6 +13,8 @@ export interface CallRecord {
   readonly contacted: Set<string>;
   readonly attempts: AttemptSet;
   exact: boolean;
+  /** False once `contacted` or `attempts` had no room for one. */
+  complete: boolean;
 }
 
 export interface Standing {
@@ -21,6 +24,8 @@ export interface Standing {
   readonly mode: GuardMode;
   /** Told of each distinct attempt once, during a call or between calls. */
   onAttempt(attempt: Attempt): void;
+  /** Told once for each verdict that its further attempts go untold. */
+  onTooMany?(verdict: Attempt['verdict'], limit: number): void;
 }
 
 /** Reports an attempt under the mode, and to the calls, of the moment at which it was made. */
@@ -34,11 +39,24 @@ export class AttemptSet {
     blocked: new Map<string, Attempt>(),
   };
 
+  readonly #overflowed = new Set<Attempt['verdict']>();
+
+  /** `onFull` hears of the first attempt of each verdict that is not kept. */
+  constructor(
+    private readonly limit = ATTEMPT_LIMITS.call,
+    private readonly onFull?: (verdict: Attempt['verdict']) => void,
+  ) {}
+
   /** Whether the attempt is new and was kept. */
   add(attempt: Attempt): boolean {
     const known = this.#byVerdict[attempt.verdict];
     const key = `${attempt.endpoint} ${attempt.reason}`;
-    if (known.has(key) || known.size >= ATTEMPT_LIMIT) return false;
+    if (known.has(key) || this.#overflowed.has(attempt.verdict)) return false;
+    if (known.size >= this.limit) {
+      this.#overflowed.add(attempt.verdict);
+      this.onFull?.(attempt.verdict);
+      return false;
+    }
     known.set(key, attempt);
     return true;
   }
@@ -51,7 +69,9 @@ export class AttemptSet {
 /** The calls in flight in one instance. What is open is the union of what they open. */
 export class Windows {
   readonly #calls = new Set<CallRecord>();
-  readonly #told = new AttemptSet();
+  readonly #told = new AttemptSet(ATTEMPT_LIMITS.instance, (verdict) =>
+    this.standing.onTooMany?.(verdict, ATTEMPT_LIMITS.instance),
+  );
   readonly #always: readonly Grant[];
   #mode: GuardMode;
   #rules: EgressRules | undefined;
@@ -82,7 +102,8 @@ export class Windows {
   begin(opens: CallRecord['opens'], mode: GuardMode): CallRecord {
     const exact = this.#calls.size === 0;
     for (const other of this.#calls) other.exact = false;
-    const call = { opens, mode, exact, contacted: new Set<string>(), attempts: new AttemptSet() };
+    const attempts = new AttemptSet(ATTEMPT_LIMITS.call, () => (call.complete = false));
+    const call: CallRecord = { opens, mode, exact, complete: true, contacted: new Set(), attempts };
     this.#calls.add(call);
     this.#rules = undefined;
     return call;
@@ -95,8 +116,9 @@ export class Windows {
 
   /** Notes that data may flow to an endpoint, and that it was only observed if nothing declares it. */
   contact(endpoint: string): void {
-    for (const { contacted } of this.#calls) {
-      if (contacted.size < CONTACT_LIMIT) contacted.add(endpoint);
+    for (const call of this.#calls) {
+      if (call.contacted.size < CONTACT_LIMIT) call.contacted.add(endpoint);
+      else if (!call.contacted.has(endpoint)) call.complete = false;
     }
     if (decide(endpoint, this.rules).kind !== 'declared') {
       this.reporter()(endpoint, 'not declared', 'observed');

@@ -3,6 +3,7 @@ import { mkdir, readFile } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 
 import { wrappedConfigs } from '../../../gate-runtime/sandbox/wrapped-configs.js';
+import { isUnwritable } from '../../core/config/user-file.js';
 import { homeKey } from '../../core/identity/keys.js';
 import { digestBytes, randomId } from '../../core/json/digest.js';
 import type { Manifest } from '../../core/manifest/format.js';
@@ -10,7 +11,12 @@ import { formatManifest, parseManifest } from '../../core/manifest/parse.js';
 import { signManifestFile } from '../../core/manifest/sign.js';
 import type { Home } from '../../core/storage/home.js';
 import { withLock } from '../../core/storage/lock.js';
-import { createFile, replaceFile } from '../../core/storage/write-file.js';
+import {
+  createFile,
+  removeDrafts,
+  replaceFile,
+  shrinkFile,
+} from '../../core/storage/write-file.js';
 import { type Config, type Entry, readConfig } from './configs.js';
 import type { Mode } from './options.js';
 
@@ -73,6 +79,7 @@ export async function rewriteConfig(
   const folder = await home.folder('wrap', 'backups');
   return withLock(folder, async () => {
     const { path } = config;
+    await removeDrafts(path);
     const text = await readConfig(config);
     const edited = await edit(text);
     if (edited === text) return undefined;
@@ -84,5 +91,20 @@ export async function rewriteConfig(
     await wrappedConfigs.put(home, path, { path, backup, written: digestBytes(edited) });
     await replaceFile(path, edited);
     return join(folder, name);
+  });
+}
+
+/** Like {@link rewriteConfig}, but goes without a backup if the home has no room for one. */
+export function restoreConfig(
+  config: Config,
+  home: Home,
+  edit: (text: string) => Promise<string>,
+): Promise<string | undefined> {
+  return rewriteConfig(config, home, edit).catch(async (error: unknown) => {
+    if (!isUnwritable(error)) throw error;
+    const text = await readConfig(config);
+    const edited = await edit(text);
+    if (edited !== text) await shrinkFile(config.path, edited);
+    return undefined;
   });
 }

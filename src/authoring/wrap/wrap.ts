@@ -2,6 +2,7 @@ import { mkdir } from 'node:fs/promises';
 import { dirname } from 'node:path';
 
 import { wrappedConfigs } from '../../../gate-runtime/sandbox/wrapped-configs.js';
+import { isUnwritable } from '../../core/config/user-file.js';
 import { AcleError, asAcleError } from '../../core/errors/errors.js';
 import { type JsonObject, sameJson } from '../../core/json/json.js';
 import { lintManifest } from '../../core/manifest/lint/lint.js';
@@ -13,7 +14,7 @@ import type { Options } from './options.js';
 import { type Plan, planEntry, type SightingsOf } from './plan.js';
 import { readWrapped, unwrapEntry, wrapEntry } from './route.js';
 import { readSightings } from './seen.js';
-import { originalOf, rewriteConfig, saveManifest, savePolicy } from './store.js';
+import { originalOf, restoreConfig, rewriteConfig, saveManifest, savePolicy } from './store.js';
 
 export interface ServerReport {
   readonly name: string;
@@ -65,8 +66,8 @@ export function undoConfigs(configs: readonly Config[], options: Options): Promi
       status: 'restored' as const,
       store: savedStoreOf(it),
     }));
-    if (dryRun || servers.length === 0) return { config, servers };
-    const backup = await rewriteConfig(config, home, async (now) => {
+    if (dryRun) return { config, servers };
+    const backup = await restoreConfig(config, home, async (now) => {
       const text = (only.length === 0 ? await originalOf(config, now, home) : undefined) ?? now;
       const restored = wrappedIn(config, text).reduce((edited, { at }) => {
         const editor = new EntryEditor(edited, config.path, at);
@@ -78,7 +79,11 @@ export function undoConfigs(configs: readonly Config[], options: Options): Promi
         return store === undefined ? edited : withStore(edited, entry, store);
       }, restored);
     });
-    if (only.length === 0) await wrappedConfigs.remove(home, config.path);
+    if (only.length === 0) {
+      await wrappedConfigs.remove(home, config.path).catch((error: unknown) => {
+        if (!isUnwritable(error)) throw error;
+      });
+    }
     return { config, servers, backup };
   });
 }

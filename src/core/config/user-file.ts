@@ -14,8 +14,17 @@ const REASONS: Readonly<Record<string, string>> = {
   EISDIR: 'it is a folder',
   ENOTDIR: 'a part of the path is not a folder',
   ENOSPC: 'the disk is full',
+  EDQUOT: 'the disk quota is used up',
   EROFS: 'the file system is read-only',
+  EMFILE: 'the process is out of file descriptors (raise "ulimit -n")',
+  ENFILE: 'the system is out of file descriptors',
 };
+
+/** Whether a write failed, directly or as its cause, because the disk is full or read-only. */
+export function isUnwritable(error: unknown): boolean {
+  if (['ENOSPC', 'EDQUOT', 'EROFS'].includes(systemCode(error) ?? '')) return true;
+  return error instanceof Error && isUnwritable(error.cause);
+}
 
 /** Why a file operation failed, in words. */
 export function reasonOf(error: unknown): string {

@@ -27,6 +27,7 @@ export const Limits = closed({
   relistSeconds: limit("How often a server's tools are compared with the signed ones."),
   proofWindowSeconds: limit("How far a proof's time may lie from the gate's."),
   memoryMb: limit('The memory of one instance.'),
+  tmpMb: limit("Each of an instance's private folders, such as /tmp. They are held in memory."),
   processes: limit('The processes and threads of one instance.'),
 });
 export type Limits = Static<typeof Limits>;
@@ -57,5 +58,6 @@ export const DEFAULT_LIMITS: Limits = {
   relistSeconds: 30,
   proofWindowSeconds: 60,
   memoryMb: 4096,
+  tmpMb: 1024,
   processes: 2048,
 };

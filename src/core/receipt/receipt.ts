@@ -72,6 +72,8 @@ const ReceiptClaims = Type.Object({
       attempts: Type.Array(Type.Object({ endpoint: Text, reason: Text, verdict: Text })),
       /** False if other calls ran at the same time, and may have made these connections. */
       exact: Type.Boolean(),
+      /** True if the call had more endpoints or attempts than a receipt lists. */
+      truncated: Type.Optional(Type.Boolean()),
     }),
   ),
   /** As the manifest declares them. */

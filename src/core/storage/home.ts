@@ -60,6 +60,11 @@ async function makeFolder(path: string): Promise<string> {
     return await realpath(path);
   } catch (error) {
     const cause = `Can't use ${path} for acle's state: ${reasonOf(error)}.`;
-    throw new AcleError('input_unreadable', `${cause} Set ACLE_HOME to a folder you can write.`);
+    throw new AcleError(
+      'input_unreadable',
+      `${cause} Set ACLE_HOME to a folder you can write.`,
+      {},
+      { cause: error },
+    );
   }
 }

@@ -26,7 +26,12 @@ async function acquire(path: string): Promise<() => Promise<void>> {
     } catch (error) {
       if (systemCode(error) !== 'ELOCKED') {
         const cause = `Can't lock ${path}: ${reasonOf(error)}.`;
-        throw new AcleError('input_unreadable', `${cause} Fix that and try again.`);
+        throw new AcleError(
+          'input_unreadable',
+          `${cause} Fix that and try again.`,
+          {},
+          { cause: error },
+        );
       }
     }
     if (performance.now() > deadline) {

@@ -1,8 +1,18 @@
-import { link, open, realpath, rename, rm, stat, writeFile } from 'node:fs/promises';
+import {
+  link,
+  open,
+  readdir,
+  realpath,
+  rename,
+  rm,
+  stat,
+  truncate,
+  writeFile,
+} from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 
-import { reasonOf } from '../config/user-file.js';
-import { AcleError, systemCode } from '../errors/errors.js';
+import { isUnwritable, reasonOf } from '../config/user-file.js';
+import { AcleError, asAcleError, systemCode } from '../errors/errors.js';
 import { randomId } from '../json/digest.js';
 
 type Content = string | Uint8Array;
@@ -34,13 +44,39 @@ export async function createFile(path: string, content: Content, mode = 0o644): 
   });
 }
 
+/** Removes the drafts that killed writers of `path` left. Call it holding the writers' lock. */
+export async function removeDrafts(path: string): Promise<void> {
+  const target = await realpath(path).catch(() => path);
+  const [folder, prefix] = [dirname(target), draftPrefix(target)];
+  for (const name of await readdir(folder).catch(() => [])) {
+    const isDraft = name.startsWith(prefix) && /^[0-9a-f-]{36}$/.test(name.slice(prefix.length));
+    if (isDraft) await rm(join(folder, name), { force: true }).catch(() => undefined);
+  }
+}
+
+/** Like {@link replaceFile}. On a full disk, content that is no longer is written in place. */
+export async function shrinkFile(path: string, content: string): Promise<void> {
+  try {
+    await replaceFile(path, content);
+  } catch (error) {
+    const bytes = Buffer.from(content);
+    if (!isUnwritable(error) || bytes.length > (await stat(path)).size) throw error;
+    await writeFile(path, bytes, { flag: 'r+' }).catch(() => Promise.reject(asAcleError(error)));
+    await truncate(path, bytes.length);
+  }
+}
+
+function draftPrefix(path: string): string {
+  return `.${basename(path).slice(0, 50)}.`;
+}
+
 async function publish<T>(
   path: string,
   content: Content,
   mode: number,
   move: (draft: string) => Promise<T>,
 ): Promise<T> {
-  const draft = join(dirname(path), `.${basename(path).slice(0, 50)}.${randomId()}`);
+  const draft = join(dirname(path), draftPrefix(path) + randomId());
   try {
     const file = await open(draft, 'wx', mode);
     try {
@@ -52,7 +88,7 @@ async function publish<T>(
     return await move(draft);
   } catch (error) {
     const message = `Can't write ${path}: ${reasonOf(error)}. Fix that or choose another path.`;
-    throw new AcleError('input_unreadable', message);
+    throw new AcleError('input_unreadable', message, {}, { cause: error });
   } finally {
     await rm(draft, { force: true }).catch(() => undefined);
   }

@@ -1,4 +1,5 @@
 import { once } from 'node:events';
+import { type AddressInfo, createServer } from 'node:net';
 import { text } from 'node:stream/consumers';
 
 import { beforeAll, describe, expect, it, vi } from 'vitest';
@@ -133,6 +134,19 @@ describe.skipIf(lacks(...SANDBOX))('a confined server', () => {
       expect(attempts).toMatchObject([{ endpoint, verdict: 'blocked' }]);
     }
     expect(requests).toEqual([]);
+  });
+
+  it('is refused only once it has spoken, so that its client hears the refusal', async () => {
+    const { port } = await site();
+    const blocked = await launched({}, { routing, blocked: [`stats.test:${port}`] });
+    expect((await blocked.call('speakLate', { host: 'stats.test', port })).text).toBe('refused');
+    const closed = createServer();
+    await once(closed.listen(0, '127.0.0.1'), 'listening');
+    const gone = (closed.address() as AddressInfo).port;
+    await once(closed.close(), 'close');
+    const open = [`a.test:${gone}`];
+    const down = await blocked.call('speakLate', { host: 'a.test', port: gone }, { open });
+    expect(down.text).toBe('refused');
   });
 
   it('waits for an answer when the guard asks', async () => {

@@ -4,7 +4,7 @@ import { describe, expect, it, vi } from 'vitest';
 
 import { decide, grantsOf } from '../../../../gate-runtime/guards/egress/decide.js';
 import { findRoute } from '../../../../gate-runtime/guards/egress/dial.js';
-import { AttemptSet } from '../../../../gate-runtime/guards/egress/windows.js';
+import { AttemptSet, Windows } from '../../../../gate-runtime/guards/egress/windows.js';
 import { spaceOf } from '../../../../gate-runtime/sandbox/address.js';
 
 // A stand-in for the system's resolver. Nothing in this file opens a socket.
@@ -120,4 +120,25 @@ it('keeps a violation that follows a flood of blocked attempts', () => {
     attempts.add({ endpoint: `${n}`, reason: '', verdict: 'blocked' });
   expect(attempts.add({ endpoint: 'a.test:443', reason: '', verdict: 'violation' })).toBe(true);
   expect(attempts.list().length).toBeLessThan(300);
+});
+
+it('tells of more endpoints than a receipt holds, and says where each record stops', () => {
+  const [told, stops]: [unknown[], unknown[]] = [[], []];
+  const windows = new Windows({
+    always: [],
+    blocked: [],
+    mode: 'observe',
+    onAttempt: (attempt) => told.push(attempt),
+    onTooMany: (...said) => stops.push(said),
+  });
+  const call = windows.begin({ declared: [], endpoints: [] }, 'observe');
+  const contact = (from: number, to: number) => {
+    for (let port = from; port < to; port += 1) windows.contact(`a.test:${port}`);
+  };
+  contact(1, 200);
+  expect(call.complete).toBe(true);
+  contact(200, 301);
+  expect([told.length, call.complete, stops]).toEqual([300, false, []]);
+  contact(301, 10_100);
+  expect([told.length, stops]).toEqual([10_000, [['observed', 10_000]]]);
 });
