@@ -3,12 +3,14 @@ import type { Credentials, Trust } from '../../src/core/admission/context.js';
 import { AcleError } from '../../src/core/errors/errors.js';
 import type { GateConnection } from '../../src/core/host/connection.js';
 import { type GateKeys, toJwks } from '../../src/core/identity/keys.js';
-import type { Json } from '../../src/core/json/json.js';
+import { type Json, type JsonObject, stringsOf } from '../../src/core/json/json.js';
 import { inputSchemasOf } from '../../src/core/manifest/pinned.js';
 import type { McpEndpoint, Visitor } from '../../src/core/mcp/http/endpoint.js';
 import { checkSite, HttpRefusal, refusal, sendFailure } from '../../src/core/mcp/http/incoming.js';
 import { sendJson } from '../../src/core/mcp/http/reply.js';
 import type { Limits } from '../../src/core/mcp/limits.js';
+import { denialIn } from '../../src/core/mcp/message.js';
+import { wantsScope } from '../../src/core/policy/scopes.js';
 import type { Replica } from '../fleet/replica.js';
 import type { Router } from '../fleet/router.js';
 import { type Arrival, GateConversation, type GateParts, visitorWith } from './conversation.js';
@@ -52,6 +54,7 @@ export class Gate {
     const endpoint = new McpEndpoint({
       authenticate: (request) => this.#authenticate(request),
       converse: (channel, revision) => new GateConversation(parts, channel, revision),
+      challenge: (error, { headers }) => scopeChallenge(error, headers.authorization, trust),
       inputSchemas: inputSchemasOf(trust.signed.manifest),
       limits,
       log,
@@ -69,7 +72,7 @@ export class Gate {
 
   handle(request: IncomingMessage, out: ServerResponse): void {
     try {
-      checkSite(request, (host) => this.#hosts.has(host.toLowerCase()));
+      checkSite(request, (host) => this.#hosts.has(host.toLowerCase()), FOR_PAGES);
       const path = pathOf(request);
       const document = request.method === 'GET' ? this.#documents.get(path) : undefined;
       const endpoint = this.#router ?? this.#endpoint;
@@ -131,6 +134,7 @@ function pathOf({ url = '' }: IncomingMessage): string {
   return path.endsWith('/') ? path.slice(0, -1) : path;
 }
 
+const FOR_PAGES = 'To let that page call the gate, name it with --allow-origin.';
 const METADATA = '/.well-known/oauth-protected-resource';
 
 /** What a gate tells anyone, by path: its RFC 9728 metadata, its keys and its signed manifest. */
@@ -160,6 +164,7 @@ function publishedDocuments(
     [METADATA, metadata],
     ...paths.flatMap((path): [string, Json][] => [
       [METADATA + path, metadata],
+      [path + METADATA, metadata],
       [`${path}/keys`, toJwks(keys)],
       [`${path}/manifest`, manifest],
     ]),
@@ -169,7 +174,6 @@ function publishedDocuments(
 /** The HTTP form of a failed authentication: RFC 6750 §3, RFC 9449 §7.1 and RFC 9728 §5.1. */
 function challenge(error: AcleError, sent: Credentials, trust: Trust): HttpRefusal {
   if (error.exitStatus === 4) return new HttpRefusal(503, error);
-  const { origin, pathname } = new URL(trust.urls[0]);
   const missing = error.details['scope'];
   const scope = typeof missing === 'string' ? missing : trust.authority.scopes?.join(' ');
   const dpop = error.code !== 'token_invalid' || /^dpop /i.test(sent.authorization ?? '');
@@ -179,8 +183,24 @@ function challenge(error: AcleError, sent: Credentials, trust: Trust): HttpRefus
     ...(sent.authorization === undefined ? [] : [`error="${fault}"`]),
     ...(scope ? [`scope="${scope}"`] : []),
     ...(dpop ? ['algs="ES256"'] : []),
-    `resource_metadata="${origin}${METADATA}${pathname}"`,
+    `resource_metadata="${metadataUrl(trust)}"`,
   ];
   const header = `${dpop ? 'DPoP' : 'Bearer'} ${parameters.join(', ')}`;
   return new HttpRefusal(missing === undefined ? 401 : 403, error, { 'www-authenticate': header });
+}
+
+/** MCP's step-up. Only the policy's own scopes are named, whatever a server put in its error. */
+function scopeChallenge(error: JsonObject, authorization = '', trust: Trust): string | undefined {
+  const missing = stringsOf(denialIn(error)?.details['missingScopes']);
+  if (missing.length === 0 || !/^https?:/.test(trust.authority.issuer)) return undefined;
+  if (!missing.every((scope) => wantsScope(trust.policy(), scope))) return undefined;
+  const scope = [...new Set([...(trust.authority.scopes ?? []), ...missing])].join(' ');
+  const scheme = /^dpop /i.test(authorization) ? 'DPoP' : 'Bearer';
+  return `${scheme} error="insufficient_scope", scope="${scope}", resource_metadata="${metadataUrl(trust)}"`;
+}
+
+/** Under a path, the origin's own `/.well-known` may not lead to this gate, but its URL does. */
+function metadataUrl({ urls: [url] }: Trust): string {
+  const { origin, pathname } = new URL(url);
+  return pathname === '/mcp' ? origin + METADATA + pathname : url + METADATA;
 }

@@ -84,9 +84,12 @@ export async function readList(
       if (isObject(entry) && typeof entry[key] === 'string') entries.push(entry);
     }
     // Pages add up to what one message may hold.
-    if (cursor !== undefined || nextCursor) size += stringifyJson(page ?? null).length;
+    if (cursor !== undefined || typeof nextCursor === 'string')
+      size += stringifyJson(page ?? null).length;
     checkListSize(method, entries.length, size, peer.limits);
-    if (typeof nextCursor !== 'string' || nextCursor === '') return { entries, answer: first };
+    // Before 2026-07-28, servers sent an empty cursor to mean that there is no more.
+    const isLast = nextCursor === '' && !isStateless(profile);
+    if (typeof nextCursor !== 'string' || isLast) return { entries, answer: first };
     if (cursors.has(nextCursor) || cursors.size === MAX_PAGES) {
       throw new AcleError('server_failed', `The pages of the server's ${method} never end.`);
     }

@@ -5,6 +5,7 @@ import { Limits } from '../../src/core/mcp/limits.js';
 import { writeMessage } from '../../src/core/mcp/message.js';
 import { readInTurns, splitLines } from '../../src/core/mcp/stdio.js';
 import { EgressGuard } from '../guards/egress/guard.js';
+import { routingFor, withoutProxies } from '../guards/egress/server-proxies.js';
 import { Inspector, type InspectorOptions } from '../guards/inspect/inspector.js';
 import { launchWorkload } from '../sandbox/launch.js';
 import type { WorkloadProcess } from '../sandbox/process.js';
@@ -29,10 +30,14 @@ export async function launchLocal(
   options: LaunchOptions,
 ): Promise<RunningServer> {
   const { reads, writes, othersWrite, inspection, limits, log } = options;
-  const egress = new EgressGuard(options.egress);
+  const routing = routingFor(options.egress.routing, source.env, source.workload.confined.argv);
+  const egress = new EgressGuard({ ...options.egress, routing });
   const inspector = inspection && isConfined(source) ? await openInspector(inspection) : undefined;
   egress.inspector = inspector;
-  const env = { ...source.env, ...inspector?.trust.env };
+  const env = {
+    ...(source.sandbox === 'confined' ? withoutProxies(source.env) : source.env),
+    ...inspector?.trust.env,
+  };
   await source.workload.confirm();
   const resources = { memoryMb: limits.memoryMb, processes: limits.processes, tmpMb: limits.tmpMb };
   const running = await launchWorkload({

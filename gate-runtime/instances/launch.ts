@@ -12,7 +12,11 @@ export async function launchServer(source: Source, options: LaunchOptions): Prom
   const host = await source.gate?.openHost(options.limits.messageBytes);
   const connect = host
     ? (await import('../upstream/hop-link.js')).hopLinks(host, source.url, options.serverLog)
-    : (await import('../upstream/http-link.js')).httpLinks(source.url, options, credentials);
+    : (await import('../upstream/http-link.js')).httpLinks(
+        source.url,
+        { ...options, proxies: source.proxies },
+        credentials,
+      );
   const peer = new Peer(connect, options.limits, options.events, redactor);
   return {
     peer,

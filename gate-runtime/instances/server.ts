@@ -1,6 +1,7 @@
 import type { AcleError } from '../../src/core/errors/errors.js';
 import type { Host } from '../../src/core/host/host.js';
 import type { KeySet } from '../../src/core/identity/jws.js';
+import type { ProxyVariables } from '../../src/core/http/proxy.js';
 import type { ClientCredentials } from '../../src/core/mcp/http/client.js';
 import type { InputSchemas } from '../../src/core/mcp/http/headers.js';
 import type { Limits } from '../../src/core/mcp/limits.js';
@@ -25,6 +26,7 @@ export interface RemoteSource {
   readonly kind: 'remote';
   readonly url: URL;
   readonly credentials: ClientCredentials;
+  readonly proxies?: ProxyVariables;
   /** Gives a Host for the server if it is an acle gate. */
   readonly gate?: { openHost(messageBytes?: number): Promise<Host | undefined> };
 }

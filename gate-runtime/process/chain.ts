@@ -3,6 +3,7 @@ import type { Log } from '../../src/core/errors/log.js';
 import { parseGateUrl } from '../../src/core/host/connection.js';
 import type { Host } from '../../src/core/host/host.js';
 import { HttpClient } from '../../src/core/http/client.js';
+import type { ProxyVariables } from '../../src/core/http/proxy.js';
 import { bearerToken } from '../../src/core/identity/access-token.js';
 import { trustedKeys } from '../../src/core/identity/trusted-keys.js';
 import { isArray, objectOf } from '../../src/core/json/json.js';
@@ -26,19 +27,20 @@ export class UpstreamGate {
     private readonly headers: Readonly<Record<string, string>>,
     private readonly home: Home,
     private readonly log: Log,
+    private readonly proxies?: ProxyVariables,
   ) {
     this.#url = parseGateUrl(url.href);
   }
 
   /** A Host for it, or nothing if it is a plain server. */
   async openHost(messageBytes?: number): Promise<Host | undefined> {
-    const [url, { home, log }] = [this.#url, this];
+    const [url, { home, log, proxies }] = [this.#url, this];
     // A pin decides, so that a gate can't be passed off as a plain server later.
     const pinned = (await trustedKeys(home, 'gate', url.href)).length > 0;
-    if (!pinned && !(this.#isGate ??= await publishesGateKey(url))) return undefined;
+    if (!pinned && !(this.#isGate ??= await publishesGateKey(url, proxies))) return undefined;
     const { openHost } = await import('../../src/core/host/open.js');
     const caller = { token: this.#token(), identity: { subject: SUBJECT } };
-    const host = await openHost({ url, home, log, messageBytes, ...caller }).catch(
+    const host = await openHost({ url, home, log, messageBytes, proxies, ...caller }).catch(
       (error: unknown) => Promise.reject(this.#explain(asAcleError(error), pinned)),
     );
     for (const caveat of host.terms.caveats) log.warn(`At the upstream gate: ${caveat}`);
@@ -63,8 +65,11 @@ export class UpstreamGate {
 }
 
 /** One GET, with no credentials. Nothing if the server is down or still starting. */
-async function publishesGateKey(url: URL): Promise<boolean | undefined> {
-  const client = new HttpClient({ maxBytes: PROBE_BYTES });
+async function publishesGateKey(
+  url: URL,
+  proxies: ProxyVariables | undefined,
+): Promise<boolean | undefined> {
+  const client = new HttpClient({ maxBytes: PROBE_BYTES, proxies });
   try {
     const { status, body } = await client.send({
       url: new URL(`${url.href}/keys`),

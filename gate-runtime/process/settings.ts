@@ -53,7 +53,7 @@ const target = {
     mapOf(Type.String(), "The folder that each of the manifest's ${name}s means."),
   ),
   resolve: Type.Optional(mapOf(Type.String(), 'The address to dial for a name.')),
-  proxy: text('An HTTP proxy for public destinations.'),
+  proxy: text('An HTTP proxy, in place of HTTPS_PROXY and HTTP_PROXY.'),
   unconfined: Type.Optional(Type.Boolean({ description: 'Run the server with no sandbox.' })),
 };
 export const TargetSettings = closed(target);
@@ -79,6 +79,11 @@ export const Config = closed({
   format: Type.Literal(1),
   listen: address('HOST:PORT. Default: loopback.'),
   publicUrl: text('The URL by which clients reach the gate. It ends in /mcp.'),
+  allowOrigins: Type.Optional(
+    Type.Array(Type.String(), {
+      description: 'The origins of the web pages that may call the gate.',
+    }),
+  ),
   adminListen: address('HOST:PORT of the admin routes. Default: any loopback port.'),
   metricsListen: address('HOST:PORT of the Prometheus metrics. Default: none.'),
   peerListen: address("HOST:PORT for a fleet's other replicas. Default: any port beside listen."),

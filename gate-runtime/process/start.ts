@@ -12,6 +12,7 @@ import { VERSION } from '../../src/core/platform/package.js';
 import type { Home } from '../../src/core/storage/home.js';
 import { AuditChain } from '../audit/chain.js';
 import type { Replica } from '../fleet/replica.js';
+import type { AllowedOrigins } from '../http/browser.js';
 import { checkEncrypted, isExposed, urlsOf } from './addresses.js';
 import { type AdminListener, serveAdmin } from './admin/server.js';
 import { Health } from './health.js';
@@ -77,6 +78,9 @@ async function assemble(
 ): Promise<Omit<RunningGate, 'close'>> {
   const limits = { ...DEFAULT_LIMITS, ...settings.limits };
   checkEncrypted(settings);
+  const pages =
+    settings.allowOrigins &&
+    new (await import('../http/browser.js')).AllowedOrigins(settings.allowOrigins);
   // First, since tokens and leases are for the URL, and a port of 0 is known only now.
   const listener = options.inProcessOnly
     ? undefined
@@ -99,7 +103,7 @@ async function assemble(
   await shared.replica?.join(peerAddress(settings, origin), (request, out) =>
     servers.handle(request, out),
   );
-  listener?.serve(clientHandler(parts));
+  listener?.serve(clientHandler(parts, pages));
   return {
     origin,
     adminUrl: admin.url,
@@ -140,10 +144,13 @@ async function openShared(
   };
 }
 
-function clientHandler({ servers, health, shared }: GateProcess): Handler {
+function clientHandler(
+  { servers, health, shared }: GateProcess,
+  pages: AllowedOrigins | undefined,
+): Handler {
   const { metrics } = shared.telemetry;
   return (request, out) => {
-    if (health.answers(request, out)) return;
+    if (health.answers(request, out) || pages?.answers(request, out)) return;
     if (metrics) out.once('finish', () => metrics.responded(out.statusCode));
     servers.handle(request, out);
   };
@@ -193,6 +200,7 @@ function peerAddress({ peerListen }: Settings, origin: string): string {
 const FIXED = [
   'listen',
   'publicUrl',
+  'allowOrigins',
   'adminListen',
   'metricsListen',
   'peerListen',

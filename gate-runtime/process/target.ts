@@ -3,6 +3,7 @@ import { isIP } from 'node:net';
 
 import { AcleError } from '../../src/core/errors/errors.js';
 import type { Log } from '../../src/core/errors/log.js';
+import { requireProxy, withProxy } from '../../src/core/http/proxy.js';
 import { homeKey } from '../../src/core/identity/keys.js';
 import { makeProof } from '../../src/core/identity/proof.js';
 import { own } from '../../src/core/json/json.js';
@@ -70,7 +71,7 @@ export function launchOf(
 }
 
 export async function remoteOf(
-  { url: typed = '', headers = {} }: TargetSettings,
+  { url: typed = '', headers = {}, proxy }: TargetSettings,
   home: Home,
   log: Log,
 ): Promise<RemoteSource> {
@@ -87,6 +88,8 @@ export async function remoteOf(
   );
   const { storedLogin } = await import('../../src/core/identity/oauth/stored-login.js');
   const login = 'authorization' in fixed ? undefined : await storedLogin(home, url.href);
+  // RFC 9449 section 9: the latest nonce that the server gave.
+  let nonce: string | undefined;
   const credentials: ClientCredentials = {
     async headers(method, target) {
       if (login === undefined) return fixed;
@@ -94,20 +97,31 @@ export async function remoteOf(
       const authorization = `${scheme} ${token}`;
       if (scheme === 'Bearer') return { ...fixed, authorization };
       const key = await homeKey(home, 'host');
-      const dpop = makeProof({ method, url: target.href, token }, key, Date.now());
+      const dpop = makeProof({ method, url: target.href, token, nonce }, key, Date.now());
       return { ...fixed, authorization, dpop };
     },
-    rejected({ authorization = '' }) {
+    received({ 'dpop-nonce': given }) {
+      if (typeof given === 'string') nonce = given;
+    },
+    rejected({ authorization = '', dpop }, refusal = {}) {
+      if (dpop && String(refusal['www-authenticate']).includes('use_dpop_nonce')) return true;
       login?.discard(authorization.replace(/^\S+ /, ''));
       return login !== undefined;
     },
   };
+  const proxies = withProxy(proxy, process.env);
   // A gate's URL ends in /mcp, so no other server is asked whether it is one.
   if (!/\/mcp\/?$/.test(url.pathname) || url.search !== '') {
-    return { kind: 'remote', url, credentials };
+    return { kind: 'remote', url, credentials, proxies };
   }
   const { UpstreamGate } = await import('./chain.js');
-  return { kind: 'remote', url, credentials, gate: new UpstreamGate(url, fixed, home, log) };
+  return {
+    kind: 'remote',
+    url,
+    credentials,
+    proxies,
+    gate: new UpstreamGate(url, fixed, home, log, proxies),
+  };
 }
 
 export function routingOf({ resolve = {}, proxy }: TargetSettings): Routing {
@@ -117,10 +131,10 @@ export function routingOf({ resolve = {}, proxy }: TargetSettings): Routing {
     const advice = 'Write --resolve NAME=ADDRESS, such as api.test=127.0.0.1, with no port.';
     throw usage(`${quote(typed)} is not an IP address. ${advice}`);
   });
-  if (proxy !== undefined && !(/^http:\/\//i.test(proxy) && URL.canParse(proxy))) {
-    throw usage('--proxy is not an http URL. Write it like http://proxy.test:3128.');
-  }
-  return { resolve: new Map(mapped), proxy: proxy === undefined ? undefined : new URL(proxy) };
+  return {
+    resolve: new Map(mapped),
+    proxy: proxy === undefined ? undefined : requireProxy(proxy, '--proxy'),
+  };
 }
 
 function headerValue(name: string, written: string): string {

@@ -58,6 +58,10 @@ const TRUST = [
   ...['NODE_EXTRA_CA_CERTS', 'SSL_CERT_FILE', 'SSL_CERT_DIR'],
   ...['REQUESTS_CA_BUNDLE', 'CURL_CA_BUNDLE', 'GIT_SSL_CAINFO'],
 ];
+const PROXIES = ['https', 'http', 'all', 'no'].flatMap((it) => [
+  `${it}_proxy`,
+  `${it.toUpperCase()}_PROXY`,
+]);
 const LOCALE = ['LANG', 'LC_ALL', 'TZ'];
 const ACCOUNT = ['PATH', 'HOME', 'USER', 'LOGNAME', 'TMPDIR'];
 const WINDOWS = [
@@ -71,7 +75,7 @@ export function confinedEnvironment(launcher: Variables, declared: Variables): V
 }
 
 export function unconfinedEnvironment(launcher: Variables, declared: Variables): Variables {
-  const basic = inherit([...ACCOUNT, ...WINDOWS, ...LOCALE, ...TRUST]);
+  const basic = inherit([...ACCOUNT, ...WINDOWS, ...LOCALE, ...TRUST, ...PROXIES]);
   return checked({ ...basic, ...launcher, ...declared });
 }
 

@@ -2,21 +2,36 @@ import type { Socket } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 
 import { AcleError, asAcleError } from '../../src/core/errors/errors.js';
-import { HttpClient, type HttpResponse } from '../../src/core/http/client.js';
+import { HttpClient, HttpFailure, type HttpResponse } from '../../src/core/http/client.js';
+import { busyReason, retryAfter } from '../../src/core/http/failure.js';
+import type { ProxyVariables } from '../../src/core/http/proxy.js';
 import { objectOf } from '../../src/core/json/json.js';
 import {
   type ClientCredentials,
+  isPassing,
   RECONNECT_MS,
+  reconnectMs,
   StreamableClient,
   type StreamHandlers,
 } from '../../src/core/mcp/http/client.js';
 import { type InputSchemas, SESSION_HEADER } from '../../src/core/mcp/http/headers.js';
 import type { Limits } from '../../src/core/mcp/limits.js';
-import { idKey, type Message, type Request, type RequestId } from '../../src/core/mcp/message.js';
+import {
+  type Answer,
+  errorText,
+  idKey,
+  type Message,
+  type Request,
+  type RequestId,
+} from '../../src/core/mcp/message.js';
 import { statedRevision } from '../../src/core/mcp/revision.js';
 import type { Link, LinkEvents } from './link.js';
 import { receive } from './receive.js';
-import { noAnswer, SseLink } from './sse-link.js';
+import { noAnswer } from './no-answer.js';
+import { SseLink } from './sse-link.js';
+
+/** How many attempts in a row to take up a stream may fail. */
+const MAX_RESUMES = 4;
 
 /** The stream on which one request's answer is awaited. */
 interface Awaited {
@@ -29,6 +44,17 @@ interface Awaited {
 /** MCP says 404. Servers copied from the SDKs' examples say 400, and name the session. */
 function disownsSession({ status, body }: HttpResponse): boolean {
   return status === 404 || (status === 400 && /session[ _-]?id/i.test(body.toString()));
+}
+
+function isCut(error: unknown): boolean {
+  return error instanceof HttpFailure && error.code === 'unreachable';
+}
+
+/** A server's own error says nothing of the wait that came in its headers. */
+function withWait(answer: Answer, response: HttpResponse | undefined): Answer {
+  if (!answer.error || !response || retryAfter(response) === undefined) return answer;
+  const message = `${errorText(answer.error)} (The server ${busyReason(response) ?? ''})`;
+  return { error: { ...answer.error, message } };
 }
 
 /** Streamable HTTP, in either era. If `initialize` finds the older HTTP+SSE, it hands over. */
@@ -76,29 +102,54 @@ class HttpLink implements Link {
 
   async #ask(awaited: Awaited): Promise<void> {
     const { request } = awaited;
-    const isOpen = (): boolean => this.#awaited.has(idKey(request.id)) && !this.server.closed;
-    if (!isOpen()) return;
+    if (!this.#isOpen(awaited)) return;
     const handlers = this.#handlers(awaited);
     const hadSession = this.server.session !== undefined;
-    let response = await this.server.post(request, handlers);
-    if (hadSession && disownsSession(response)) {
+    const response = await this.server.post(request, handlers).catch((error: unknown) => {
+      if (isCut(error) && awaited.lastEventId) return undefined;
+      throw error;
+    });
+    if (response && hadSession && disownsSession(response)) {
       this.#sessionEnded(request.id);
       return;
     }
-    if (response.body.length > 0) this.#receive(response.body, response.status, request.id);
-
-    // In 2025-11-25 a server may close the stream and have the client come back for the rest.
-    while (isOpen() && awaited.lastEventId !== undefined && response.status === 200) {
-      await sleep(Math.max(awaited.retryMs ?? RECONNECT_MS, 50));
-      response = await this.server.get(handlers, awaited.lastEventId);
-    }
-    if (!isOpen()) return;
+    if (response?.body.length) this.#receive(response.body, request.id, response);
+    if (!response || (response.status === 200 && awaited.lastEventId)) return this.#resume(awaited);
+    if (!this.#isOpen(awaited)) return;
     const failure = noAnswer(this.server.url, response);
     if (request.method !== 'initialize' || ![400, 404, 405].includes(response.status)) {
       throw failure;
     }
     this.#older = await SseLink.open(this.server, this.events, failure);
     this.#older.send(request);
+  }
+
+  #isOpen({ request }: Awaited): boolean {
+    return this.#awaited.has(idKey(request.id)) && !this.server.closed;
+  }
+
+  /** Comes back for the rest of a stream that was closed or cut. The request is never sent again. */
+  async #resume(awaited: Awaited): Promise<void> {
+    let failures = 0;
+    let response: HttpResponse | undefined;
+    const handlers = this.#handlers(awaited);
+    const onHead = (status: number): void => void (failures = status === 200 ? 0 : failures);
+    while (this.#isOpen(awaited)) {
+      await sleep(reconnectMs(awaited.retryMs ?? RECONNECT_MS, failures, response));
+      if (!this.#isOpen(awaited)) return;
+      failures += 1;
+      response = await this.server
+        .get({ ...handlers, onHead }, awaited.lastEventId)
+        .catch((error: unknown) => {
+          if (isCut(error) && failures < MAX_RESUMES) return undefined;
+          throw asAcleError(error).with({ ran: true });
+        });
+      if (response === undefined || (response.status === 200 && response.body.length === 0))
+        continue;
+      if (response.status === 200) this.#receive(response.body, awaited.request.id);
+      if (isPassing(response) && failures < MAX_RESUMES) continue;
+      if (this.#isOpen(awaited)) throw noAnswer(this.server.url, response).with({ ran: true });
+    }
   }
 
   /** The server has restarted, and did not run the request. */
@@ -120,11 +171,12 @@ class HttpLink implements Link {
       },
       onRetry: (ms) => (awaited.retryMs = ms),
       onEventId: (eventId) => (awaited.lastEventId = eventId),
-      onMessage: (text) => this.#receive(text, 200, id),
+      onMessage: (text) => this.#receive(text, id),
     };
   }
 
-  #receive(text: Buffer | string, status: number, origin: RequestId | undefined): void {
+  #receive(text: Buffer | string, origin: RequestId | undefined, whole?: HttpResponse): void {
+    const { status = 200 } = whole ?? {};
     const message = (received: Message): void => {
       if (received.kind !== 'response') {
         this.events.message(received, origin);
@@ -139,7 +191,11 @@ class HttpLink implements Link {
       if (awaited.request.method === 'initialize' && typeof protocolVersion === 'string') {
         this.server.revision = protocolVersion;
       }
-      this.events.message({ ...received, id: awaited.request.id });
+      this.events.message({
+        ...received,
+        answer: withWait(received.answer, whole),
+        id: awaited.request.id,
+      });
     };
     receive(text, { ...this.events, message }, () => undefined);
   }
@@ -147,7 +203,7 @@ class HttpLink implements Link {
   /** The stream for messages that belong to no request. A server need not offer one. */
   #listen(): Promise<void> {
     return this.server.listen(
-      (text) => this.#receive(text, 200, undefined),
+      (text) => this.#receive(text, undefined),
       ({ status, body }) => status === 200 && body.length === 0,
     );
   }
@@ -155,13 +211,19 @@ class HttpLink implements Link {
 
 export function httpLinks(
   url: URL,
-  { limits, inputSchemas }: { limits: Limits; inputSchemas: InputSchemas },
+  {
+    limits,
+    inputSchemas,
+    proxies,
+  }: { limits: Limits; inputSchemas: InputSchemas; proxies?: ProxyVariables },
   credentials: ClientCredentials | undefined,
   dial?: () => Promise<Socket>,
 ): (events: LinkEvents) => Link {
   const client = new HttpClient({
     maxBytes: limits.messageBytes,
     followsRedirects: true,
+    cookiesOf: url,
+    proxies,
     connect:
       dial &&
       ((_target, done) => {

@@ -111,9 +111,9 @@ export function watchCredentials(
     if (now !== sent) [sent, redactor] = [now, redactorFor(lasting)];
     return all;
   };
-  const rejected: ClientCredentials['rejected'] = (sentHeaders) =>
-    credentials.rejected(sentHeaders);
-  return { credentials: { headers, rejected }, redactor: () => redactor };
+  const rejected: ClientCredentials['rejected'] = (...refused) => credentials.rejected(...refused);
+  const received: ClientCredentials['received'] = (shown) => credentials.received?.(shown);
+  return { credentials: { headers, rejected, received }, redactor: () => redactor };
 }
 
 /* Which of the values that a server is given are credentials. */

@@ -1,9 +1,9 @@
 import { AcleError, asAcleError } from '../../src/core/errors/errors.js';
-import type { HttpRequest, HttpResponse } from '../../src/core/http/client.js';
+import type { HttpRequest } from '../../src/core/http/client.js';
 import type { StreamableClient } from '../../src/core/mcp/http/client.js';
 import { type Message, writeMessage } from '../../src/core/mcp/message.js';
-import { shownUrl } from '../../src/core/text/text.js';
 import type { LinkEvents } from './link.js';
+import { noAnswer } from './no-answer.js';
 import { receive } from './receive.js';
 
 const OTHER_ORIGIN =
@@ -60,17 +60,4 @@ export class SseLink {
     // Two POSTs have no order, and a request must not overtake `initialized`.
     if (message.kind === 'notification') this.#ready = sent;
   }
-}
-
-/** Why a server's response holds no answer. */
-export function noAnswer(url: URL, { status }: HttpResponse): AcleError {
-  const where = shownUrl(url);
-  if (status === 401 || status === 403) {
-    const login = where.includes('…') ? '"acle login" with its whole URL' : `"acle login ${where}"`;
-    const advice = `Run ${login}, or give its credential with --header.`;
-    const cause = `${where} refused the gate's credentials (HTTP ${status}).`;
-    return new AcleError('unreachable', `${cause} ${advice}`, { ran: false });
-  }
-  const cause = `${where} answered HTTP ${status} with no MCP answer.`;
-  return new AcleError('server_failed', `${cause} Check the URL, its path included.`, { status });
 }

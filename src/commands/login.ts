@@ -6,6 +6,7 @@ import { logIn } from '../core/identity/oauth/login.js';
 import { FLOWS } from '../core/identity/oauth/login-file.js';
 import { Home } from '../core/storage/home.js';
 import { AcleCommand } from '../ui/command.js';
+import { proxyFlag } from '../ui/flags/proxy.js';
 import { namedServer, serverArgs, serverFlags, visit } from '../ui/login.js';
 import { say, warn, withProgress } from '../ui/output.js';
 
@@ -22,6 +23,7 @@ export default class Login extends AcleCommand {
   static override args = serverArgs;
   static override flags = {
     ...serverFlags,
+    ...proxyFlag,
     flow: Flags.option({
       options: FLOWS,
       default: 'browser' as const,

@@ -2,6 +2,7 @@ import { serverName } from '../core/http/secure-url.js';
 import { logOut } from '../core/identity/oauth/login.js';
 import { Home } from '../core/storage/home.js';
 import { AcleCommand } from '../ui/command.js';
+import { proxyFlag } from '../ui/flags/proxy.js';
 import { namedServer, serverArgs, serverFlags } from '../ui/login.js';
 import { say, terminalLog, withProgress } from '../ui/output.js';
 
@@ -9,7 +10,7 @@ export default class Logout extends AcleCommand {
   static override summary = "Forget a server's tokens, and ask the provider to revoke them.";
   static override examples = ['<%= config.bin %> logout https://mcp.example.com/mcp'];
   static override args = serverArgs;
-  static override flags = serverFlags;
+  static override flags = { ...serverFlags, ...proxyFlag };
 
   async run(): Promise<void> {
     const { args, flags } = await this.parse(Logout);

@@ -11,6 +11,7 @@ import { publish } from '../core/registry/publish.js';
 import { describeSigner } from '../core/signing/signer.js';
 import { Home } from '../core/storage/home.js';
 import { AcleCommand } from '../ui/command.js';
+import { proxyFlag } from '../ui/flags/proxy.js';
 import { credentialFlags, credentialsFrom, requiredRegistry } from '../ui/flags/registry.js';
 import { showFindings } from '../ui/manifest-views.js';
 import { print, terminalLog, withProgress } from '../ui/output.js';
@@ -33,6 +34,7 @@ export default class Publish extends AcleCommand {
   static override args = { file: Args.string({ description: 'The manifest.', required: true }) };
   static override flags = {
     registry: requiredRegistry,
+    ...proxyFlag,
     'dry-run': Flags.boolean({ description: 'Check and show everything, and change nothing.' }),
     'manifest-url': Flags.string({
       description: 'Where you host the manifest, with its bundle at URL.sigstore.json.',

@@ -14,6 +14,7 @@ import { decide, type EgressRules, mentions, patternsOf } from './decide.js';
 import { dial, findRoute, type Routing } from './dial.js';
 import { type Attempt, LOCAL_SERVICE, Suspicions } from './journal.js';
 import { Refusal, turnAway } from './refusal.js';
+import { answerAsProxy, proxyAt } from './server-proxies.js';
 import { StubDns } from './stub-dns.js';
 import { type ConnectionGuard, Tunnel } from './tunnel.js';
 import { type Standing, Windows } from './windows.js';
@@ -46,6 +47,7 @@ export class EgressGuard implements Egress {
   readonly #dns = new StubDns();
   readonly #suspicions = new Suspicions();
   readonly #connections = new Map<Socket, Tunnel | undefined>();
+  readonly #askedProxies = new WeakMap<Socket, URL>();
   readonly #resolving = new Set<Promise<unknown>>();
   readonly #answers = new LRUCache<string, Promise<boolean>>({ max: 1024 });
   readonly #reached = new LRUCache<string, true>({ max: 1024 });
@@ -124,6 +126,20 @@ export class EgressGuard implements Egress {
       if (!mayBeHonest) report(joinEndpoint(host, port), 'a connection reset at once');
       return;
     }
+    const proxy = proxyAt(this.options.routing, host, port);
+    if (proxy === undefined) this.#judge(socket, host, port, isOwn);
+    else if (!this.#hold(socket)) socket.resetAndDestroy();
+    else {
+      answerAsProxy(socket, (destination) => {
+        this.#events += 1;
+        if (destination) this.#askedProxies.set(socket, proxy);
+        this.#judge(socket, destination?.host ?? host, destination?.port ?? port, undefined);
+      });
+    }
+  }
+
+  #judge(socket: Socket, host: string, port: number, isOwn: Destination['isOwn']): void {
+    const report = this.#windows.reporter();
     const { rules } = this.#windows;
     const { kind, endpoint } = decide(joinEndpoint(host, port), rules);
     const reportUndeclared = (): void => {
@@ -187,7 +203,7 @@ export class EgressGuard implements Egress {
     if (isIP(host) === 0) this.#reached.set(host, true);
     const guard = guardConnection(endpoint, isApproved, {
       windows: this.#windows,
-      routing: this.options.routing,
+      routing: { ...this.options.routing, asked: this.#askedProxies.get(socket) },
       resolving: this.#resolving,
       warn: (message) => this.#warnOnce(message),
     });

@@ -153,6 +153,7 @@ export class Admin {
       this.#clients.get(certificate) ??
       new HttpClient({
         maxBytes: MAX_BYTES,
+        proxies: {},
         connect: certificate === undefined ? undefined : trustOnly(certificate),
       });
     this.#clients.set(certificate, client);

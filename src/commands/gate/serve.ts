@@ -8,7 +8,7 @@ import { AcleError } from '../../core/errors/errors.js';
 import type { Log } from '../../core/errors/log.js';
 import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
-import { valueFlag } from '../../ui/flags/define.js';
+import { listFlag, valueFlag } from '../../ui/flags/define.js';
 import { gateFlags, loadedFiles, settingsIn } from '../../ui/flags/gate.js';
 import { jsonLog, print, terminalLog, withProgress } from '../../ui/output.js';
 import { stopSignal } from '../../ui/signals.js';
@@ -28,6 +28,7 @@ export default class Serve extends AcleCommand {
     listen: valueFlag('HOST:PORT', 'Where to listen. Default: any loopback port.'),
     'tls-cert': valueFlag('PEM', 'Serve HTTPS with this certificate.'),
     'tls-key': valueFlag('PEM', "That certificate's key."),
+    'allow-origin': listFlag('ORIGIN', 'Let a web page at this origin call the gate.'),
     'peer-listen': valueFlag(
       'HOST:PORT',
       "Where a fleet's replicas reach this one. Default: beside --listen.",
@@ -88,6 +89,7 @@ function ownSettings(flags: Interfaces.InferredFlags<typeof Serve.flags>): Setti
   return {
     listen,
     tls: cert === undefined || key === undefined ? undefined : { cert, key },
+    allowOrigins: flags['allow-origin'],
     peerListen: flags['peer-listen'],
     metricsListen: flags['metrics-listen'],
     otlp,

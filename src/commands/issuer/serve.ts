@@ -7,6 +7,7 @@ import { issuerService } from '../../services/issuer/service.js';
 import { loadServiceRules } from '../../services/signed-api/rules.js';
 import { AcleCommand } from '../../ui/command.js';
 import { oauthFlags, oauthFrom, readOauthSettings } from '../../ui/flags/oauth.js';
+import { proxyFlag } from '../../ui/flags/proxy.js';
 import { serveUntilStopped, serviceFlags } from '../../ui/flags/service.js';
 import { print, terminalLog as log } from '../../ui/output.js';
 
@@ -22,6 +23,7 @@ export default class Serve extends AcleCommand {
   ];
 
   static override flags = {
+    ...proxyFlag,
     ...serviceFlags,
     gate: Flags.string({
       description: "The gate's URL: its --public-url, if it has one.",

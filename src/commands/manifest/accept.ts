@@ -11,6 +11,7 @@ import { Home } from '../../core/storage/home.js';
 import { askYes, canAsk } from '../../ui/ask.js';
 import { AcleCommand } from '../../ui/command.js';
 import { valueFlag } from '../../ui/flags/define.js';
+import { proxyFlag } from '../../ui/flags/proxy.js';
 import { trustedRootFlag, trustedRootFrom } from '../../ui/flags/signer.js';
 import { showChanges, showFindings, showPermissions } from '../../ui/manifest-views.js';
 import { print, terminalLog as log, withProgress } from '../../ui/output.js';
@@ -39,6 +40,7 @@ export default class Accept extends AcleCommand {
       "Require provenance of this npm package, and that it holds the manifest's code.",
     ),
     ...trustedRootFlag,
+    ...proxyFlag,
   };
 
   async run(): Promise<void> {

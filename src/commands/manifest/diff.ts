@@ -5,6 +5,7 @@ import { compareManifests } from '../../core/manifest/changes.js';
 import { resolveUnsigned } from '../../core/registry/pull.js';
 import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
+import { proxyFlag } from '../../ui/flags/proxy.js';
 import { optionalRegistry } from '../../ui/flags/registry.js';
 import { showChanges } from '../../ui/manifest-views.js';
 
@@ -26,6 +27,7 @@ export default class Diff extends AcleCommand {
       description: 'When to exit 3.',
     })(),
     registry: optionalRegistry,
+    ...proxyFlag,
   };
 
   async run(): Promise<void> {

@@ -7,6 +7,7 @@ import { toSarif } from '../../core/manifest/lint/sarif.js';
 import { resolveUnsigned } from '../../core/registry/pull.js';
 import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
+import { proxyFlag } from '../../ui/flags/proxy.js';
 import { optionalRegistry } from '../../ui/flags/registry.js';
 import { showFindings } from '../../ui/manifest-views.js';
 import { print, printJson } from '../../ui/output.js';
@@ -24,6 +25,7 @@ export default class Lint extends AcleCommand {
   static override flags = {
     sarif: Flags.boolean({ description: 'Print SARIF 2.1.0.', exclusive: ['json'] }),
     registry: optionalRegistry,
+    ...proxyFlag,
   };
 
   async run(): Promise<void> {

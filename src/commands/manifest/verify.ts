@@ -20,6 +20,7 @@ import {
 import { describeSigner } from '../../core/signing/signer.js';
 import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
+import { proxyFlag } from '../../ui/flags/proxy.js';
 import { optionalRegistry } from '../../ui/flags/registry.js';
 import { anchorFrom, signerFlags, trustedRootFrom } from '../../ui/flags/signer.js';
 import { print, warn, withProgress } from '../../ui/output.js';
@@ -41,6 +42,7 @@ export default class Verify extends AcleCommand {
   static override flags = {
     ...signerFlags,
     registry: optionalRegistry,
+    ...proxyFlag,
     provenance: Flags.boolean({
       description: "Also fetch the npm package's provenance, and tie it to the manifest's code.",
       helpGroup,

@@ -15,6 +15,7 @@ import { replaceFile } from '../../core/storage/write-file.js';
 import { quote } from '../../core/text/text.js';
 import { AcleCommand } from '../../ui/command.js';
 import { valueFlag } from '../../ui/flags/define.js';
+import { proxyFlag } from '../../ui/flags/proxy.js';
 import { requiredRegistry } from '../../ui/flags/registry.js';
 import { print, say, warn, withProgress } from '../../ui/output.js';
 
@@ -30,6 +31,7 @@ export default class Pull extends AcleCommand {
   };
   static override flags = {
     registry: requiredRegistry,
+    ...proxyFlag,
     out: valueFlag('FILE', 'Also write it here, with its bundle beside it.'),
     force: Flags.boolean({
       description: 'Replace a file that is no signed manifest.',

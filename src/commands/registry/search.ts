@@ -6,6 +6,7 @@ import { searchRegistry } from '../../core/registry/search.js';
 import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
 import { valueFlag } from '../../ui/flags/define.js';
+import { proxyFlag } from '../../ui/flags/proxy.js';
 import { requiredRegistry } from '../../ui/flags/registry.js';
 import { showHit } from '../../ui/manifest-views.js';
 import { say, withProgress } from '../../ui/output.js';
@@ -19,6 +20,7 @@ export default class Search extends AcleCommand {
   static override args = { text: Args.string({ description: 'A part of the name.' }) };
   static override flags = {
     registry: requiredRegistry,
+    ...proxyFlag,
     signer: Flags.string({ description: 'Only signers whose identity or fingerprint holds this.' }),
     risk: Flags.option({
       options: ['low', 'medium', 'high'] as const,

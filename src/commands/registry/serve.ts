@@ -9,6 +9,7 @@ import { Home } from '../../core/storage/home.js';
 import { serveRegistry } from '../../services/registry/server.js';
 import { AcleCommand } from '../../ui/command.js';
 import { valueFlag } from '../../ui/flags/define.js';
+import { proxyFlag } from '../../ui/flags/proxy.js';
 import { trustedRootFlag, trustedRootFrom } from '../../ui/flags/signer.js';
 import { print, terminalLog } from '../../ui/output.js';
 import { stopSignal } from '../../ui/signals.js';
@@ -35,6 +36,7 @@ export default class Serve extends AcleCommand {
       exclusive: ['trusted-root'],
     }),
     ...trustedRootFlag,
+    ...proxyFlag,
   };
 
   async run(): Promise<void> {

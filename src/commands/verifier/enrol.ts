@@ -6,6 +6,7 @@ import { accessTo, RemoteVerifier } from '../../core/signed-api/client.js';
 import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
 import { valueFlag } from '../../ui/flags/define.js';
+import { proxyFlag } from '../../ui/flags/proxy.js';
 import { print, say, withProgress } from '../../ui/output.js';
 
 export default class Enrol extends AcleCommand {
@@ -26,6 +27,7 @@ export default class Enrol extends AcleCommand {
       `The PCRs to enrol. Give the gate the same. Default: ${DEFAULT_PCRS.join()}.`,
     ),
     'service-ca': valueFlag('F', "PEM certificates to trust for TLS, in place of the system's."),
+    ...proxyFlag,
   };
 
   async run(): Promise<void> {

@@ -2,7 +2,9 @@ import { setTimeout as sleep } from 'node:timers/promises';
 
 import { AcleError } from '../errors/errors.js';
 import { HttpClient, type HttpResponse } from '../http/client.js';
+import { busyReason, retryAfter } from '../http/failure.js';
 import { isThisMachine } from '../http/listen.js';
+import type { ProxyVariables } from '../http/proxy.js';
 import { type Json, type JsonObject, objectOf } from '../json/json.js';
 import { tryParseJson } from '../json/parse-json.js';
 import { LEASE_METHOD, ownRequest } from '../mcp/acle-meta.js';
@@ -12,6 +14,7 @@ import { SESSION_HEADER } from '../mcp/http/headers.js';
 import { DEFAULT_LIMITS, RECEIPT_ROOM_BYTES } from '../mcp/limits.js';
 import {
   type Answer,
+  errorText,
   MalformedMessage,
   type Message,
   notification,
@@ -40,13 +43,14 @@ export class HttpConnection implements GateConnection {
     readonly url: URL,
     private readonly retryMs = 0,
     messageBytes = DEFAULT_LIMITS.messageBytes,
+    proxies?: ProxyVariables,
   ) {
     if (url.protocol !== 'https:' && !isThisMachine(url.hostname)) {
       const cause = `Your token would cross the network unencrypted to ${url.host}.`;
       throw new AcleError('usage', `${cause} Use the gate's https URL, or a tunnel to loopback.`);
     }
     const maxBytes = messageBytes + RECEIPT_ROOM_BYTES;
-    this.#http = new HttpClient({ maxBytes, followsRedirects: true });
+    this.#http = new HttpClient({ maxBytes, followsRedirects: true, cookiesOf: url, proxies });
   }
 
   async document(name: string): Promise<Json> {
@@ -107,6 +111,12 @@ class HttpGateLink implements GateLink {
       ({ response, answer } = await this.#ask(request, exchange));
     }
     if (answer === undefined) throw noAnswer(this.client.url, response);
+    if (answer.error && response.status === 403) {
+      // A policy doesn't know the URL of its gate.
+      const login = `"acle login ${this.client.url.href} `;
+      const message = errorText(answer.error).replace('"acle login URL ', () => login);
+      return { error: { ...answer.error, message } };
+    }
     if (answer.result) this.#remember(request, answer.result, response);
     return answer;
   }
@@ -158,6 +168,10 @@ class HttpGateLink implements GateLink {
       try {
         const response = await send();
         if (!(saysComeBack(response) && mayRetry())) return response;
+        // A gate that is starting says one second, and is often ready sooner.
+        const waitMs = (retryAfter(response) ?? 0) * 1000;
+        if (waitMs > 1000 && performance.now() + waitMs > until) return response;
+        if (waitMs > 1000) await sleep(waitMs);
       } catch (error) {
         if (!(error instanceof AcleError) || error.details['sent'] === undefined) throw error;
         const ran = error.details['sent'] === true;
@@ -224,9 +238,14 @@ function saysComeBack({ status, headers }: HttpResponse): boolean {
 /** Any other 5xx, or a stream that ends early, leaves open whether the gate acted. */
 function noAnswer({ origin, pathname }: URL, response: HttpResponse): AcleError {
   const { status } = response;
-  const cause = `${origin}${pathname} answered HTTP ${status} with no MCP answer.`;
+  const why =
+    busyReason(response) ??
+    `answered HTTP ${status} with no MCP answer. Check that it is a running acle gate.`;
   const ran = status < 300 || (status >= 500 && !saysComeBack(response));
-  return new AcleError('unreachable', `${cause} Check that it is a running acle gate.`, { ran });
+  return new AcleError('unreachable', `${origin}${pathname} ${why}`, {
+    ran,
+    retryAfterSeconds: retryAfter(response),
+  });
 }
 
 function readable(text: string | Buffer): Message | undefined {

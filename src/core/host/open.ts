@@ -1,4 +1,5 @@
 import type { Log } from '../errors/log.js';
+import type { ProxyVariables } from '../http/proxy.js';
 import { claimedPrincipal, fixedToken, type TokenSource } from '../identity/access-token.js';
 import { DEFAULT_SUBJECT, type Grant, mintedTokens } from '../identity/authority.js';
 import { homeKey } from '../identity/keys.js';
@@ -26,14 +27,15 @@ export interface HostOptions {
   /** How long an unsent request is tried again, for example while the gate restarts. */
   readonly retryMs?: number;
   readonly messageBytes?: number;
+  readonly proxies?: ProxyVariables;
 }
 
 /** Checks a gate's manifest and keys against what this home trusts, and gives a Host for it. */
 export async function openHost(options: HostOptions): Promise<Host> {
-  const { url, home, log, retryMs, messageBytes } = options;
+  const { url, home, log, retryMs, messageBytes, proxies } = options;
   const connection =
     options.connection ??
-    new (await import('./http-connection.js')).HttpConnection(url, retryMs, messageBytes);
+    new (await import('./http-connection.js')).HttpConnection(url, retryMs, messageBytes, proxies);
   try {
     const tokens = await tokensFor(options);
     const reloadTerms = async (): Promise<HostTerms> => {

@@ -2,11 +2,14 @@ import type { IncomingHttpHeaders } from 'node:http';
 import { StringDecoder } from 'node:string_decoder';
 
 import { createParser, type EventSourceMessage } from 'eventsource-parser';
-import { Agent, type Dispatcher, EnvHttpProxyAgent } from 'undici';
+import { Agent, type Dispatcher, ProxyAgent } from 'undici';
 
 import { AcleError, cancellation, messageOf, systemCode } from '../errors/errors.js';
+import { VERSION } from '../platform/package.js';
 import { shownUrl } from '../text/text.js';
-import { isLoopbackHost } from './listen.js';
+import { Cookies } from './cookies.js';
+import { plainReason, proxyAdvice, tlsAdvice } from './failure.js';
+import { proxyFor, proxyLogin, type ProxyVariables } from './proxy.js';
 
 export interface HttpRequest {
   readonly url: URL;
@@ -38,8 +41,10 @@ export interface HttpClientOptions {
   readonly maxBytes: number;
   /** Follow 307 and 308 within the origin, so that credentials never travel elsewhere. */
   readonly followsRedirects?: boolean;
-  /** Honour `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`, except for loopback. */
-  readonly usesProxy?: boolean;
+  /** What names the proxies. The default is acle's environment, and `{}` means none. */
+  readonly proxies?: ProxyVariables;
+  /** The server whose cookies are sent back to it. */
+  readonly cookiesOf?: URL;
   readonly connect?: Agent.Options['connect'];
   /** The most connections to one origin. */
   readonly connections?: number;
@@ -53,6 +58,8 @@ export class HttpFailure extends AcleError {
     sent: boolean,
     /** The cause alone, for a caller that gives its own advice. */
     readonly reason: string,
+    /** The next step, if the cause lies in TLS or a proxy. */
+    readonly advice?: string,
   ) {
     super(code, message, { sent });
   }
@@ -61,6 +68,7 @@ export class HttpFailure extends AcleError {
 const MAX_REDIRECTS = 3;
 /** A silent stream is no fault. A request with a deadline brings a signal. */
 const NO_TIMEOUTS = { headersTimeout: 0, bodyTimeout: 0 };
+const USER_AGENT = `acle/${VERSION}`;
 
 /**
  * Every request that acle makes for itself goes through here. It uses undici's `dispatch`, which is
@@ -69,11 +77,13 @@ const NO_TIMEOUTS = { headersTimeout: 0, bodyTimeout: 0 };
  */
 export class HttpClient {
   readonly #direct: Dispatcher;
-  #proxy: Dispatcher | undefined;
+  readonly #proxied = new Map<string, Dispatcher>();
+  readonly #cookies: Cookies | undefined;
 
   constructor(private readonly options: HttpClientOptions) {
-    const { connect, connections } = options;
-    this.#direct = new Agent({ ...NO_TIMEOUTS, connect, connections });
+    const { connect, connections, cookiesOf } = options;
+    this.#cookies = cookiesOf && new Cookies(cookiesOf.origin);
+    this.#direct = new Agent({ connect, connections });
   }
 
   /** Settles when the response has ended. @throws HttpFailure */
@@ -91,25 +101,48 @@ export class HttpClient {
   }
 
   async close(): Promise<void> {
-    await Promise.all([this.#direct.destroy(), this.#proxy?.destroy()]);
+    await Promise.all([this.#direct, ...this.#proxied.values()].map((it) => it.destroy()));
   }
 
-  #dispatch(request: HttpRequest, url: URL): Promise<HttpResponse> {
+  async #dispatch(given: HttpRequest, url: URL): Promise<HttpResponse> {
+    const { method, body, signal } = given;
+    const headers: Record<string, string> = { 'user-agent': USER_AGENT, ...given.headers };
+    const kept = this.#cookies?.headerFor(url);
+    const cookie = kept && (await kept);
+    if (cookie) headers['cookie'] = [headers['cookie'], cookie].filter(Boolean).join('; ');
+    const onHead: HttpRequest['onHead'] = (status, received) => {
+      this.#cookies?.keep(url, received['set-cookie']);
+      given.onHead?.(status, received);
+    };
+    const proxy = proxyFor(url, this.options.proxies);
+    const dispatcher = proxy ? this.#through(proxy) : this.#direct;
     return new Promise((resolve, reject) => {
-      const { method, headers, body, signal } = request;
-      const { maxBytes, usesProxy } = this.options;
-      const receiver = new Receiver(request, maxBytes, resolve, reject);
+      const request = { ...given, onHead };
+      const receiver = new Receiver(request, proxy, this.options.maxBytes, resolve, reject);
       request.onStart?.(() => receiver.abort(cancellation()));
       const giveUp = (): void => receiver.abort(receiver.unreachable(signal?.reason));
       if (signal?.aborted) giveUp();
       signal?.addEventListener('abort', giveUp);
-      const dispatcher =
-        usesProxy && !isLoopbackHost(url.hostname)
-          ? (this.#proxy ??= new EnvHttpProxyAgent(NO_TIMEOUTS))
-          : this.#direct;
-      const path = url.pathname + url.search;
-      dispatcher.dispatch({ origin: url.origin, path, method, headers, body }, receiver);
+      const [origin, path] = [url.origin, url.pathname + url.search];
+      dispatcher.dispatch({ origin, path, method, headers, body, ...NO_TIMEOUTS }, receiver);
     });
+  }
+
+  #through(proxy: URL): Dispatcher {
+    const { connect, connections } = this.options;
+    const agent =
+      this.#proxied.get(proxy.href) ??
+      new ProxyAgent({
+        uri: proxy.origin,
+        token: proxyLogin(proxy),
+        headers: { 'user-agent': USER_AGENT },
+        requestTls: typeof connect === 'function' ? undefined : connect,
+        connections,
+        // Proxies commonly allow a tunnel only to port 443, so plain HTTP goes as a request.
+        proxyTunnel: false,
+      });
+    this.#proxied.set(proxy.href, agent);
+    return agent;
   }
 }
 
@@ -123,6 +156,7 @@ class Receiver implements Dispatcher.DispatchHandler {
 
   constructor(
     private readonly request: HttpRequest,
+    private readonly proxy: URL | undefined,
     private maxBytes: number,
     private readonly resolve: (response: HttpResponse) => void,
     private readonly reject: (error: Error) => void,
@@ -185,9 +219,12 @@ class Receiver implements Dispatcher.DispatchHandler {
   unreachable(error: unknown): HttpFailure {
     const sent = this.#controller !== undefined;
     const what = sent ? 'The connection broke to' : "Can't reach";
-    const why = messageOf(error).trim() || (systemCode(error) ?? 'the connection failed');
-    const message = `${what} ${shownUrl(this.request.url)} (${why}). Check that it is running.`;
-    return new HttpFailure('unreachable', message, sent, why);
+    const why = plainReason(messageOf(error)) || (systemCode(error) ?? 'the connection failed');
+    const isProxys = this.proxy && (!sent || why.includes('407'));
+    const advice = tlsAdvice(why) ?? (isProxys ? proxyAdvice(why, this.proxy) : undefined);
+    const cause = `${what} ${shownUrl(this.request.url)} (${why}).`;
+    const message = `${cause} ${advice ?? 'Check that it is running.'}`;
+    return new HttpFailure('unreachable', message, sent, why, advice);
   }
 
   #tooLarge(): void {

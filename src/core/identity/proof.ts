@@ -18,6 +18,7 @@ const Claims = Type.Object({
   ath: Type.String(),
   lth: Type.Optional(Type.String()),
   bdh: Type.Optional(Type.String()),
+  nonce: Type.Optional(Type.String()),
 });
 const PROOF = new TokenKind('dpop+jwt', Claims, 'DPoP proof', 'sender_mismatch');
 
@@ -27,10 +28,12 @@ export interface ProofSubject {
   readonly token: string;
   readonly lease?: string;
   readonly body?: string | Uint8Array;
+  /** For a remote server that demands one. A gate never does. */
+  readonly nonce?: string;
 }
 
 export function makeProof(subject: ProofSubject, key: SigningKey, now: number): string {
-  const { method, url, token, lease, body } = subject;
+  const { method, url, token, lease, body, nonce } = subject;
   const claims = {
     jti: randomUUID(),
     htm: method,
@@ -39,6 +42,7 @@ export function makeProof(subject: ProofSubject, key: SigningKey, now: number): 
     ath: proofHash(token),
     lth: lease === undefined ? undefined : proofHash(lease),
     bdh: body === undefined ? undefined : proofHash(body),
+    nonce,
   };
   return PROOF.sign(claims, key, { jwk: key.jwk });
 }

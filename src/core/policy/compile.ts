@@ -19,6 +19,7 @@ import { parseDuration } from './duration.js';
 import type { Terms } from './format.js';
 import { checkOversharing } from './oversharing.js';
 import { itemsAt, type Policy, type Rule } from './policy.js';
+import { missingScopes } from './scopes.js';
 
 /**
  * Refines the manifest's terms for a tool by one policy and one call. The bounds are gathered,
@@ -102,7 +103,14 @@ function applyRule(
   if (terms.deny) {
     const cause = `${quote(call.principal.subject)} may not call ${quote(call.tool)}`;
     const how = byArguments ? ' with these arguments' : '';
-    throw outOfBounds(cite('deny'), `${cause}${how}.`, adviceOnDenial(terms, call.principal));
+    const scopes = missingScopes(policy, call);
+    const flags = scopes?.map((scope) => `--add-scope ${scope}`).join(' ');
+    const advice = flags
+      ? `The token lacks a scope. Run "acle login URL ${flags}", or give --scope for a token of this home.`
+      : adviceOnDenial(terms, call.principal);
+    throw outOfBounds(cite('deny'), `${cause}${how}.`, advice).with(
+      scopes ? { missingScopes: scopes } : {},
+    );
   }
   if (terms.oversharing) checkOversharing(terms.oversharing, profile, call, cite('oversharing'));
   applyLimits(draft, terms, cite);

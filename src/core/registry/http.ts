@@ -3,7 +3,6 @@ import type { HttpClient } from '../http/client.js';
 import { isLoopbackHost } from '../http/listen.js';
 import { type Json, type JsonObject, objectOf, stringifyJson } from '../json/json.js';
 import { tryParseJson } from '../json/parse-json.js';
-import { VERSION } from '../platform/package.js';
 import { quote } from '../text/text.js';
 
 const TIMEOUT_MS = 20_000;
@@ -31,11 +30,10 @@ let client: HttpClient | undefined;
 export async function exchange(url: URL, outgoing: Outgoing = {}): Promise<Answer> {
   const { method, body, bearer, maxBytes = MAX_BYTES, timeoutMs = TIMEOUT_MS } = outgoing;
   const http = await import('../http/client.js');
-  client ??= new http.HttpClient({ maxBytes: MAX_BYTES, usesProxy: true });
+  client ??= new http.HttpClient({ maxBytes: MAX_BYTES });
   const request = {
     method: method ?? 'GET',
     headers: {
-      'user-agent': `acle/${VERSION}`,
       ...(body && { 'content-type': 'application/json' }),
       ...(bearer && { authorization: `Bearer ${bearer}` }),
     },
@@ -59,7 +57,7 @@ export async function exchange(url: URL, outgoing: Outgoing = {}): Promise<Answe
       const cause = `${shown(url)} sent more than expected: ${failure.reason}.`;
       throw new AcleError('limit_exceeded', `${cause} Check the URL, or tell its owner.`);
     }
-    const advice = 'Check the URL and the network, then try again.';
+    const advice = failure?.advice ?? 'Check the URL and the network, then try again.';
     const reason = quote(failure?.reason ?? messageOf(error));
     throw request.signal.aborted
       ? new AcleError('timeout', `${shown(url)} didn't answer within ${timeoutMs} ms. ${advice}`)

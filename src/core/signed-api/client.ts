@@ -5,6 +5,7 @@ import type { TpmAttester } from '../attestation/tpm/attester.js';
 import { readCertificates } from '../attestation/tpm/certificate.js';
 import { AcleError, isErrorCode } from '../errors/errors.js';
 import { HttpClient, HttpFailure } from '../http/client.js';
+import { tlsAdvice } from '../http/failure.js';
 import { secureUrl, serverName } from '../http/secure-url.js';
 import { homeKey, type SigningKey } from '../identity/keys.js';
 import { PinnedKeys } from '../identity/trusted-keys.js';
@@ -91,9 +92,10 @@ class ServiceClient {
     } catch (error) {
       if (!(error instanceof HttpFailure)) throw error;
       const { reason } = error;
-      const advice = /certificate/i.test(reason)
-        ? 'Its certificate must name that host, and come from the system or from --service-ca.'
-        : `Check ${this.#flag} and that it is running.`;
+      const advice =
+        tlsAdvice(reason, '--service-ca') ??
+        error.advice ??
+        `Check ${this.#flag} and that it is running.`;
       const cause = `Can't reach the ${this.name} at ${this.#base}: ${printable(reason)}.`;
       throw new AcleError('unreachable', `${cause} ${advice}`);
     }

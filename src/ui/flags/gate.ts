@@ -4,9 +4,11 @@ import { Flags, type Interfaces } from '@oclif/core';
 
 import type { Settings, TargetSettings } from '../../../gate-runtime/process/settings.js';
 import { AcleError } from '../../core/errors/errors.js';
+import { useProxy } from '../../core/http/proxy.js';
 import { pointerSegments, valueAt } from '../../core/json/json.js';
 import { quote } from '../../core/text/text.js';
 import { inGroup, listFlag, valueFlag } from './define.js';
+import { proxyFlag } from './proxy.js';
 import { roleFlags, roleSettingsIn } from './role.js';
 
 /** Where a server is, and what it is given. A server to launch follows `--`. */
@@ -30,7 +32,7 @@ export const targetFlags = inGroup('SERVER', {
   ),
   var: listFlag('NAME=PATH', "What ${NAME} means in the manifest's paths."),
   resolve: listFlag('NAME=ADDRESS', 'Dial this address for this name, even if it is not public.'),
-  proxy: valueFlag('URL', 'An HTTP proxy for public destinations.'),
+  ...proxyFlag,
   unconfined: Flags.boolean({
     description: 'Run the server with no sandbox. Every receipt says so.',
   }),
@@ -117,6 +119,7 @@ export async function settingsIn(
   if (flags.config === undefined) return given;
   const { readConfig } = await import('../../../gate-runtime/process/config.js');
   const settings = overlay(await readConfig(flags.config, isUnused), given);
+  if (settings.proxy !== undefined) useProxy(settings.proxy);
   if (settings.servers && (given.manifest ?? given.command ?? given.url) !== undefined) {
     const cause = `${quote(flags.config)} lists its own servers.`;
     throw new AcleError('usage', `${cause} Leave out --manifest, --url and the command.`);

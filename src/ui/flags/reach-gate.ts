@@ -42,7 +42,9 @@ export async function reachGate(
     retryMs,
   };
   if (flags.gate !== undefined) {
-    const stray = Object.keys(gateFlags).find((name) => own(flags, name) !== undefined);
+    const stray = Object.keys(gateFlags).find(
+      (name) => name !== 'proxy' && own(flags, name) !== undefined,
+    );
     if (stray !== undefined || command.length > 0) {
       const what = stray === undefined ? 'a command' : `--${stray}`;
       throw new AcleError(

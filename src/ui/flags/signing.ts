@@ -9,11 +9,13 @@ import { type Attest, attestKeyless, attestWithKey } from '../../core/signing/at
 import { readPrivateKey } from '../../core/signing/private-key.js';
 import { Home } from '../../core/storage/home.js';
 import { askPassphrase } from '../ask.js';
+import { proxyFlag } from './proxy.js';
 
 const keyless = { helpGroup: 'KEYLESS', helpValue: 'URL', dependsOn: ['keyless'] };
 
 /** The flags that say how to sign. With none, the home's own key signs. */
 export const signingFlags = {
+  ...proxyFlag,
   key: Flags.string({
     description: 'A P-256 private key. If it is encrypted, type or set ACLE_KEY_PASSPHRASE.',
     helpValue: 'PEM',

@@ -66,7 +66,7 @@ it("lets no ended request's deadline break the next request on its connection", 
   expect((await client.send({ url, method: 'POST' })).status).toBe(200);
 });
 
-it('goes through the proxy only if told to, and never to loopback', async () => {
+it("goes through the environment's proxy, and never to loopback", async () => {
   const target = await serve((_request, out) => out.end('direct'));
   const behind = await serve((_request, out) => out.end('proxied'));
   const proxy = await serve((_request, out) => out.end('proxied'));
@@ -79,12 +79,10 @@ it('goes through the proxy only if told to, and never to loopback', async () => 
   onTestFinished(() => void vi.unstubAllEnvs());
   const lookup: LookupFunction = (_name, _options, done) =>
     done(null, [{ address: '127.0.0.1', family: 4 }]);
-  const via = async (url: URL, usesProxy?: boolean) =>
-    String(
-      (await clientWith({ usesProxy, connect: { lookup } }).send({ url, method: 'GET' })).body,
-    );
+  const via = async (url: URL, proxies?: Record<string, string>) =>
+    String((await clientWith({ proxies, connect: { lookup } }).send({ url, method: 'GET' })).body);
   const named = new URL(`http://server.test:${target.port}/`);
-  expect(await via(named, true)).toBe('proxied');
-  expect(await via(named)).toBe('direct');
-  expect(await via(target.url, true)).toBe('direct');
+  expect(await via(named)).toBe('proxied');
+  expect(await via(named, {})).toBe('direct');
+  expect(await via(target.url)).toBe('direct');
 });

@@ -2,15 +2,10 @@ import * as oauth from 'oauth4webapi';
 
 import { AcleError, messageOf } from '../../errors/errors.js';
 import { HttpClient, HttpFailure, type HttpRequest } from '../../http/client.js';
-import { VERSION } from '../../platform/package.js';
 import { quote } from '../../text/text.js';
 
 const TIMEOUT_MS = 15_000;
-const client = new HttpClient({
-  maxBytes: 1 << 20,
-  // As Node's own `fetch` does.
-  usesProxy: process.env['NODE_USE_ENV_PROXY'] === '1',
-});
+const client = new HttpClient({ maxBytes: 1 << 20 });
 
 interface Outgoing extends Pick<HttpRequest, 'headers' | 'bodyLimit'> {
   readonly method?: string;
@@ -23,13 +18,13 @@ export async function exchange(url: string, request: Outgoing = {}): Promise<Res
     .send({
       url: new URL(url),
       method: request.method ?? 'GET',
-      headers: { 'user-agent': `acle/${VERSION}`, ...request.headers },
+      headers: request.headers,
       body: request.body?.toString(),
       bodyLimit: request.bodyLimit,
       signal: AbortSignal.timeout(TIMEOUT_MS),
     })
     .catch((error: unknown) => {
-      throw error instanceof HttpFailure ? unreachable(url, error.reason) : error;
+      throw error instanceof HttpFailure ? unreachable(url, error.reason, error.advice) : error;
     });
   try {
     const pairs = Object.entries(headers).map(([name, value = '']) => [
@@ -49,10 +44,11 @@ export const REQUEST_OPTIONS = {
   [oauth.allowInsecureRequests]: true,
 };
 
-function unreachable(url: string, reason: string): AcleError {
-  const advice = /certificate/i.test(reason)
-    ? 'To trust a private certificate authority, name its file in NODE_EXTRA_CA_CERTS.'
-    : 'Check the URL and that the server is running.';
+function unreachable(
+  url: string,
+  reason: string,
+  advice = 'Check the URL and that the server is running.',
+): AcleError {
   return new AcleError('unreachable', `Can't reach ${new URL(url).origin}: ${reason}. ${advice}`);
 }
 

@@ -1,11 +1,13 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
 import type { HttpClient, HttpRequest, HttpResponse } from '../../http/client.js';
+import { retryAfter } from '../../http/failure.js';
 import { type Message, writeMessage } from '../message.js';
 import { statedRevision } from '../revision.js';
 import { type InputSchemas, mirrorHeaders, REVISION_HEADER, SESSION_HEADER } from './headers.js';
 
 export const RECONNECT_MS = 1000;
+const MAX_RECONNECT_MS = 30_000;
 const GOODBYE_MS = 1000;
 
 type Headers = Record<string, string>;
@@ -14,7 +16,9 @@ type Headers = Record<string, string>;
 export interface ClientCredentials {
   headers(method: string, url: URL, sent?: { message: Message; body: string }): Promise<Headers>;
   /** The server refused these headers. True if other ones are worth a try. */
-  rejected(headers: Readonly<Headers>): boolean;
+  rejected(headers: Readonly<Headers>, refusal?: HttpResponse['headers']): boolean;
+  /** Is shown the headers of each response. */
+  received?(headers: HttpResponse['headers']): void;
 }
 
 export interface StreamHandlers extends Pick<HttpRequest, 'onStart' | 'onHead' | 'onRetry'> {
@@ -61,7 +65,7 @@ export class StreamableClient {
     return this.send({ ...streamed(handlers), method: 'GET' }, () => ({
       accept: 'text/event-stream',
       ...this.#sessionHeaders(),
-      ...(lastEventId !== undefined && { 'last-event-id': lastEventId }),
+      ...(lastEventId && { 'last-event-id': lastEventId }),
     }));
   }
 
@@ -73,10 +77,20 @@ export class StreamableClient {
     this.#stopListening?.();
     const { session } = this;
     const onStart = (abort: () => void): void => void (this.#stopListening = abort);
-    while (!this.#closed && this.session === session) {
-      const response = await this.get({ onStart, onMessage }).catch(() => undefined);
-      if (response && !goesOn(response)) return;
-      await sleep(RECONNECT_MS, undefined, { ref: false });
+    let lastEventId: string | undefined;
+    let retryMs = RECONNECT_MS;
+    const onEventId = (id: string): void => void (lastEventId = id);
+    const onRetry = (ms: number): void => void (retryMs = ms);
+    for (let failures = 0; !this.#closed && this.session === session;) {
+      const onHead = (status: number): void => void (failures = status === 200 ? 0 : failures);
+      const handlers = { onStart, onHead, onMessage, onEventId, onRetry };
+      const response = await this.get(handlers, lastEventId).catch(() => undefined);
+      const isLasting = response !== undefined && !isPassing(response);
+      // The server may have forgotten that event, and still offer a new stream.
+      if (isLasting && response.status !== 200 && lastEventId) lastEventId = undefined;
+      else if (isLasting && !goesOn(response)) return;
+      const waitMs = reconnectMs(retryMs, response ? failures++ : 0, response);
+      await sleep(waitMs, undefined, { ref: false });
     }
   }
 
@@ -105,9 +119,17 @@ export class StreamableClient {
       const response = await this.http.send({
         ...request,
         url,
+        onHead: (status, received) => {
+          this.credentials?.received?.(received);
+          request.onHead?.(status, received);
+        },
         headers: { ...shown, ...headers() },
       });
-      if (response.status !== 401 || attempt > 1 || !this.credentials?.rejected(shown))
+      if (
+        response.status !== 401 ||
+        attempt > 1 ||
+        !this.credentials?.rejected(shown, response.headers)
+      )
         return response;
     }
   }
@@ -119,6 +141,19 @@ export class StreamableClient {
       ...(revision !== undefined && { [REVISION_HEADER]: revision }),
     };
   }
+}
+
+/** A failure that a balancer or a busy server gives for a while. 409 is a stream not yet seen cut. */
+export function isPassing({ status }: HttpResponse): boolean {
+  return [408, 409, 429].includes(status) || (status >= 500 && status !== 501);
+}
+
+/** How long to wait before opening a stream again. */
+export function reconnectMs(retryMs: number, failures: number, last?: HttpResponse): number {
+  const asked = Math.max(retryMs, 50, ((last && retryAfter(last)) ?? 0) * 1000);
+  const backoff = Math.min(Math.max(retryMs, 50) * 2 ** failures, MAX_RECONNECT_MS);
+  // A timer fires at once if its delay is over 24 days.
+  return Math.min(Math.max(asked, backoff), 3_600_000);
 }
 
 function streamed({ onMessage, onEventId, ...others }: StreamHandlers): Partial<HttpRequest> {

@@ -1,7 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 
 import type { Log } from '../../errors/log.js';
-import { objectOf } from '../../json/json.js';
+import { type JsonObject, objectOf } from '../../json/json.js';
 import { type Channel, type Conversation, Exchange, Session } from '../conversation.js';
 import type { Limits } from '../limits.js';
 import { type Message, parseMessage, type Request, type Response, toWire } from '../message.js';
@@ -25,6 +25,8 @@ export interface EndpointOptions<Context> {
   authenticate(request: IncomingMessage): Promise<Visitor<Context>>;
   /** With no channel, the conversation is one request, outside any session. */
   converse(channel: Channel | undefined, revision: string | undefined): Conversation<Context>;
+  /** The `WWW-Authenticate` header for an error that more scopes would mend. */
+  challenge?(error: JsonObject, request: IncomingMessage): string | undefined;
   readonly inputSchemas: InputSchemas;
   readonly limits: AllowanceLimits & Pick<Limits, 'sessions' | 'messageBytes'>;
   readonly log: Log;
@@ -105,7 +107,10 @@ export class McpEndpoint<Context> {
       if (!out.headersSent) out.removeHeader(SESSION_HEADER);
       await this.#sessions.close(opened);
     }
-    reply.end(response, stateless && response ? statelessStatus(response) : 200);
+    const challenge =
+      response?.answer.error && this.options.challenge?.(response.answer.error, request);
+    if (challenge) reply.end(response, 403, { 'www-authenticate': challenge });
+    else reply.end(response, stateless && response ? statelessStatus(response) : 200);
     if (!kept) await session.close();
   }
 

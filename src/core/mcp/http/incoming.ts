@@ -44,12 +44,16 @@ export function sendFailure(out: ServerResponse, error: unknown, id: RequestId |
 }
 
 /** Stops DNS rebinding: a browser's request names a site that is not one of ours. */
-export function checkSite({ headers }: IncomingMessage, ours: (host: string) => boolean): void {
+export function checkSite(
+  { headers }: IncomingMessage,
+  ours: (host: string) => boolean,
+  forPages = 'No page of another site may call it.',
+): void {
   const { host = '', origin } = headers;
   const advice = 'If clients reach this server by that name, set --public-url.';
   if (!ours(host)) throw refusal(403, `The Host ${quote(host)} is not this server's. ${advice}`);
   if (origin !== undefined && !(URL.canParse(origin) && ours(new URL(origin).host))) {
-    throw refusal(403, `The Origin ${quote(origin)} is not this server's. ${advice}`);
+    throw refusal(403, `The Origin ${quote(origin)} is not this server's. ${forPages}`);
   }
 }
 

@@ -33,10 +33,10 @@ export class Reply {
     this.#write(`event: message\ndata: ${writeMessage(message)}\n\n`);
   }
 
-  end(response?: Response, status = 200): void {
+  end(response?: Response, status = 200, headers?: OutgoingHttpHeaders): void {
     clearInterval(this.#keepAlive);
     if (response && !this.out.headersSent) {
-      sendText(this.out, status, writeMessage(response));
+      sendText(this.out, status, writeMessage(response), headers);
       return;
     }
     if (response) this.send(response);
