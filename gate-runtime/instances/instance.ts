@@ -273,6 +273,8 @@ export class Instance implements Serving {
     const { onFile, onTrace } = this.#monitors?.files ?? {};
     return launchServer(isConfined(source) ? { ...source, onFile, onTrace } : source, {
       ...this.permissions,
+      state: manifest.server?.state ? { folder: await this.#stateFolder() } : undefined,
+      unixSockets: manifest.server?.unixSockets,
       egress: {
         always: manifest.server?.endpoints ?? [],
         blocked: manifest.server?.blocked ?? [],
@@ -294,6 +296,13 @@ export class Instance implements Serving {
         closed: (reason) => void this.end(reason, 'kill'),
       },
     });
+  }
+
+  async #stateFolder(): Promise<string | undefined> {
+    const [{ source, trust }, { principal }] = [this.options, this.permissions];
+    if (principal === undefined || !isConfined(source)) return undefined;
+    const { stateFolder } = await import('../sandbox/private-home.js');
+    return stateFolder(source.home, trust.signed.manifest.name, principal);
   }
 
   #modeBetweenCalls(): GuardMode {

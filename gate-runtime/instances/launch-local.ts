@@ -47,6 +47,8 @@ export async function launchLocal(
     reads,
     writes,
     othersWrite,
+    state: options.state,
+    unixSockets: options.unixSockets,
     egress,
     limits: resources,
     log,

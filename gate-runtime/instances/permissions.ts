@@ -16,6 +16,8 @@ export interface Permissions {
   readonly writes: readonly string[];
   /** What any instance of the server may write, and so may have planted a link in. */
   readonly othersWrite: readonly string[];
+  /** Whose private home it gets. With nobody, that is thrown away. */
+  readonly principal?: string;
 }
 
 /** What decides the files of a server's instances. */

@@ -111,8 +111,8 @@ export class Pool {
 
   /** The instance for a call of `tool`, or with none for any other request. */
   async obtain(poolKey: PoolKey, tool?: string): Promise<Instance> {
-    const permissions = this.#permissionsOf(tool);
     const principal = this.#principalOf(poolKey);
+    const permissions = this.#withHome(this.#permissionsOf(tool), principal);
     const fit = fitOf(poolKey, permissions);
     const once = tool !== undefined && this.isPerCall;
     let slot = once ? undefined : this.#find('kept', fit).find((it) => it.principal === principal);
@@ -173,6 +173,12 @@ export class Pool {
     this.#closed = true;
     this.#timers.forEach(clearInterval);
     return this.#slots.close();
+  }
+
+  /** A stored home is mounted at launch, so no spare can become such an instance. */
+  #withHome(permissions: Permissions, principal: string): Permissions {
+    if (!this.options.paths.manifest.server?.state || this.isPerCall) return permissions;
+    return { ...permissions, principal, key: `${permissions.key} ${principal}` };
   }
 
   #principalOf({ principal }: PoolKey): string {

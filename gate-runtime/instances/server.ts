@@ -34,7 +34,9 @@ export interface RemoteSource {
 export type Source = LaunchedSource | RemoteSource;
 
 export interface LaunchOptions
-  extends Pick<Launch, 'reads' | 'writes' | 'othersWrite' | 'log'>, OutputOptions {
+  extends
+    Pick<Launch, 'reads' | 'writes' | 'othersWrite' | 'state' | 'unixSockets' | 'log'>,
+    OutputOptions {
   readonly egress: EgressOptions;
   /** Set if the requests of a confined server are to be read. */
   readonly inspection?: InspectorOptions;

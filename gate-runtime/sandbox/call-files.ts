@@ -12,7 +12,9 @@ import {
 import { withNote } from '../../src/core/mcp/acle-meta.js';
 import type { Answer } from '../../src/core/mcp/message.js';
 import type { Home } from '../../src/core/storage/home.js';
+import { HomeFiles } from './home-files.js';
 import { O_PATH } from './paths.js';
+import type { PrivateHome } from './private-home.js';
 import type { CallTexts, PrivateFolder, SavedFiles } from './saved-files.js';
 import type { WriteGuard } from './write-guard.js';
 
@@ -36,6 +38,9 @@ interface SandboxFilesOptions {
   readonly init: number;
   /** The folders that are held in memory, and vanish with the sandbox. */
   readonly scratch: readonly string[];
+  /** The host's own paths. */
+  readonly shared: readonly string[];
+  readonly privateHome: PrivateHome | undefined;
   readonly guard: WriteGuard | undefined;
   readonly home: Home;
   readonly log: Log;
@@ -60,6 +65,9 @@ export class SandboxFiles {
   readonly of = (args: JsonObject): CallFiles => {
     const [since, asked] = [Date.now(), (): string[] => textsIn(args)];
     const stale: string[] = [];
+    const { privateHome, shared } = this.options;
+    const inHome =
+      privateHome?.folder === undefined ? undefined : new HomeFiles(privateHome, shared);
     let running: ReturnType<WriteGuard['during']> | undefined;
     let failure: AcleError | undefined;
     return {
@@ -73,6 +81,9 @@ export class SandboxFiles {
       },
       finish: async (answer, manifestName) => {
         const { result, error } = answer;
+        const isWrapped = manifestName.startsWith('local.wrap/');
+        const unsaved = inHome?.failure(asked(), isWrapped);
+        if (unsaved) throw unsaved;
         const hasFailed = result === undefined || result['isError'] === true;
         const parts = result ? result['content'] : [{ text: error['message'] }];
         const failures = (isArray(parts) ? parts : [])
@@ -83,7 +94,11 @@ export class SandboxFiles {
           : await this.#keep({ since, asked, said: () => textsIn(result) });
         const isRefused = stale.length + failures.length > 0;
         const explain = isRefused ? (await import('./refused-write.js')).explain : undefined;
-        const notes = [explain?.(stale, failures, manifestName.startsWith('local.wrap/')), saved];
+        const notes = [
+          explain?.(stale, failures, isWrapped),
+          saved,
+          inHome?.noteOn([...asked(), ...textsIn(result)]),
+        ];
         return notes.filter((note) => note !== undefined).reduce(withNote, answer);
       },
     };

@@ -6,12 +6,13 @@ import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { AcleError, orUndefined } from '../../src/core/errors/errors.js';
 import { splitEndpoint } from '../../src/core/manifest/endpoint.js';
-import { isWithinAny } from '../../src/core/platform/paths.js';
+import { isWithin, isWithinAny } from '../../src/core/platform/paths.js';
 import type { Home } from '../../src/core/storage/home.js';
 import type { Written } from './call-evidence.js';
 import { SandboxFiles } from './call-files.js';
 import { endOf, escalate, identityCheck, isRunning, pipeOf, signal } from './child.js';
 import type { Declared } from './declared.js';
+import { separatesSockets, withoutHostSockets } from './landlock.js';
 import { DEFAULT_LIMITS, exceeded, kernelLimits, type ResourceLimits } from './limits.js';
 import { Listeners, Loopback } from './loopback.js';
 import { checkMounted } from './mounted.js';
@@ -20,6 +21,7 @@ import { FD, NO_CAPTURE, type Setup, spawnSandbox } from './namespace.js';
 import { CAPTURE_PORT } from './network.js';
 import type { Launch } from './options.js';
 import { entryAt } from './paths.js';
+import { prepareHome, privateHomeOf } from './private-home.js';
 import type { WorkloadProcess } from './process.js';
 import { Programs, setupFailure } from './programs.js';
 import { seccompFilter } from './seccomp.js';
@@ -43,6 +45,8 @@ interface Sandbox {
 export async function launchConfined(launch: Launch, declared: Declared): Promise<WorkloadProcess> {
   const plan = planSandbox(launch, declared);
   const guardWrites = declared.writes.length > 0 && (await loadGuard(launch, plan));
+  const { privateHome } = plan.layout;
+  if (privateHome) prepareHome(privateHome, [...plan.inHome, ...plan.links]);
   const sandbox = await build(launch, plan, plan.programs.find('nft') !== undefined);
   const { child, init, loopback } = sandbox;
   const [stdin, stdout, stderr] = [pipeOf(child, 0), pipeOf(child, 1), pipeOf(child, 2)];
@@ -69,10 +73,10 @@ export async function launchConfined(launch: Launch, declared: Declared): Promis
     return failure ? `was ended. ${failure.message.replace(/\.$/, '')}` : how;
   });
   try {
-    checkMounted(init, plan.shared);
+    checkMounted(init, plan.shared, plan.inHome);
     await guard?.start();
-    const { home, log } = launch;
-    files = new SandboxFiles({ init, scratch: plan.scratch, guard, home, log });
+    const [{ home, log }, { scratch, shared }] = [launch, plan];
+    files = new SandboxFiles({ init, scratch, shared, privateHome, guard, home, log });
   } catch (error) {
     kill();
     throw error;
@@ -82,6 +86,7 @@ export async function launchConfined(launch: Launch, declared: Declared): Promis
     ...{ stdin, stdout, stderr, ended, kill },
     confinement: sandbox.captures && plan.isFiltered ? 'full' : 'partial',
     isUnchanged,
+    lacksSockets: plan.lacksSockets,
     filesOf: files.of,
     connect: async () => {
       if (launch.port === undefined) throw new AcleError('internal', 'The server has no port.');
@@ -201,10 +206,17 @@ async function watch(sandbox: Sandbox, plan: Plan, kill: () => void): Promise<st
 }
 
 /** All that is decided about a sandbox before any process starts. */
-export interface Plan extends Pick<Setup, 'programs' | 'command' | 'tracer' | 'options' | 'data'> {
+export interface Plan extends Pick<
+  Setup,
+  'programs' | 'first' | 'command' | 'tracer' | 'options' | 'data'
+> {
   readonly layout: Layout;
   /** The host's paths that are mounted because of what is declared. */
   readonly shared: readonly string[];
+  /** The mount points in a private home, and the links that are made. */
+  readonly inHome: readonly string[];
+  readonly links: readonly string[];
+  readonly lacksSockets: boolean;
   readonly limits: ResourceLimits;
   readonly isFiltered: boolean;
   /** The folders that are held in memory, and vanish with the sandbox. */
@@ -215,30 +227,52 @@ function planSandbox(launch: Launch, declared: Declared): Plan {
   const { argv, cwd, env, mounts } = launch.workload.confined;
   const limits = { ...DEFAULT_LIMITS, ...launch.limits };
   const readOnly = protect(declared.writes, launch.loaded, Object.keys(launch.env));
-  const layout = { declared, readOnly, hidden: launch.home.root, code: mounts, cwd };
+  const granted = [...declared.reads, ...declared.writes];
+  const privateHome = launch.state && privateHomeOf(launch.state.folder, granted);
+  const layout = { declared, readOnly, hidden: launch.home.root, code: mounts, cwd, privateHome };
   const data: (string | Buffer)[] = [];
   const descriptorOf = (content: string | Buffer): number => FD.data + data.push(content) - 1;
-  const unixSockets = [...declared.reads, ...declared.writes].every((it) => entryAt(it)?.isFile());
+  const programs = new Programs(declared.changeable);
+  const sharesFolders = !granted.every((it) => entryAt(it)?.isFile());
+  const isSeparated = sharesFolders && separatesSockets(programs);
+  const unixSockets = !sharesFolders || isSeparated || launch.unixSockets === true;
   const filter = seccompFilter({ unixSockets });
+  const given = Object.entries(confinedEnvironment(env, launch.env));
+  const { first, variables } = isSeparated
+    ? withoutHostSockets(programs, given)
+    : { first: [], variables: given };
   const steps = planMounts(layout);
   for (const [at, content] of launch.files ?? []) steps.push({ kind: 'file', at, content });
   const options = [
     ...mountOptions(steps, limits.tmpMb * 2 ** 20, descriptorOf),
     ...(filter ? ['--seccomp', `${descriptorOf(filter)}`] : []),
-    ...Object.entries(confinedEnvironment(env, launch.env)).flatMap((it) => ['--setenv', ...it]),
+    ...variables.flatMap((it) => ['--setenv', ...it]),
     ...['--chdir', cwd],
   ];
   if ([...options, ...argv].some((word) => word.includes('\0'))) {
     throw new AcleError('input_invalid', "The server's command or a path holds a NUL. Remove it.");
   }
-  const programs = new Programs(declared.changeable);
   const command = [programs.needInside('prlimit'), ...kernelLimits(limits), '--', ...argv];
   const tracer = launch.onFile ? tracerCommand(programs.need('strace'), FD.trace) : [];
   const shared = steps
     .filter((step) => 'source' in step && step.source === step.at)
     .map(({ at }) => at)
-    .filter((at) => isWithinAny([...declared.reads, ...declared.writes], at));
+    .filter((at) => isWithinAny(granted, at));
+  const links = steps.filter(({ kind }) => kind === 'link').map(({ at }) => at);
+  const inHome = steps
+    .map(({ at }) => at)
+    .filter((at) => privateHome && isWithin(privateHome.at, at) && !links.includes(at));
   const scratch = steps.filter(({ kind }) => kind === 'scratch').map(({ at }) => at);
-  const setup = { programs, command, tracer, options, data };
-  return { ...setup, layout, shared, limits, scratch, isFiltered: Boolean(filter) };
+  const setup = { programs, first, command, tracer, options, data };
+  return {
+    ...setup,
+    layout,
+    shared,
+    inHome,
+    links,
+    lacksSockets: !unixSockets,
+    limits,
+    scratch,
+    isFiltered: Boolean(filter),
+  };
 }

@@ -7,13 +7,18 @@ import { O_PATH } from './paths.js';
 /**
  * bwrap follows links, and a running instance could put one in a path's place between the check of
  * that path and its mount. So before the server starts, each mount is compared with what the host
- * has at that very path.
+ * has at that very path. Each mount in a private home must at least be where it was meant to be.
  */
-export function checkMounted(init: number, paths: readonly string[]): void {
-  if (paths.length === 0) return;
+export function checkMounted(
+  init: number,
+  paths: readonly string[],
+  inHome: readonly string[],
+): void {
+  if (paths.length + inHome.length === 0) return;
   const points = orUndefined(() => mountPoints(init));
-  for (const path of paths) {
-    if (points?.has(path) && orUndefined(() => isHostsOwn(path, init))) continue;
+  for (const path of [...paths, ...inHome]) {
+    const isRight = (): boolean => !paths.includes(path) || isHostsOwn(path, init);
+    if (points?.has(path) && orUndefined(isRight)) continue;
     const cause = `The declared path ${quote(path, 400)} changed while the sandbox was being built.`;
     throw new AcleError('sandbox_unavailable', `${cause} Check what writes there, and try again.`);
   }

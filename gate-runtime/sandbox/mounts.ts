@@ -11,6 +11,7 @@ import type { Mount } from '../workload/workload.js';
 import { projectConfigs, userConfigs } from './client-configs.js';
 import type { Declared } from './declared.js';
 import { entryAt } from './paths.js';
+import { importFolders, type PrivateHome } from './private-home.js';
 import { systemFiles, systemPaths, trustPaths } from './system.js';
 
 /** Where `Locks` mounts a second view of the tree. The server can't enter the folder above it. */
@@ -18,7 +19,7 @@ export const PINS = '/dev/.acle/pins';
 
 /** One entry of the sandbox's file tree. `sealed` is an empty folder that ends up read-only. */
 export type Step = { readonly at: string } & (
-  | { readonly kind: 'read' | 'write'; readonly source: string }
+  | { readonly kind: 'read' | 'write' | 'home'; readonly source: string }
   | { readonly kind: 'link'; readonly to: string }
   | { readonly kind: 'file'; readonly content: string }
   | { readonly kind: 'scratch' | 'sealed' | 'proc' | 'dev' }
@@ -31,16 +32,17 @@ export interface Layout {
   readonly hidden: string;
   readonly code: readonly Mount[];
   readonly cwd: string;
+  readonly privateHome?: PrivateHome;
 }
 
 /** The whole file tree, parents first. Of two steps at one path, the later wins. */
 export function planMounts(layout: Layout): Step[] {
-  const { declared, readOnly, hidden, cwd } = layout;
+  const { declared, readOnly, hidden, cwd, privateHome } = layout;
   const shared = [...declared.reads, ...declared.writes];
   const code = layout.code.flatMap((mount) => codeSteps(placed(mount, layout), shared));
   const codePaths = code.filter(({ kind }) => kind === 'read').map(({ at }) => at);
   const locked = readOnly.filter((path) => isWithinAny(declared.writes, path));
-  const system = systemSteps(shared);
+  const system = systemSteps(shared, homeSteps(privateHome, codePaths, shared));
   const isHidden = isWithinAny([...shared, ...systemPaths(), ...trustPaths()], hidden);
   const onHost: Step[] = [
     ...declared.reads.map((at) => bind('read', at)),
@@ -54,7 +56,8 @@ export function planMounts(layout: Layout): Step[] {
   const filled = steps
     .filter(({ kind }) => kind === 'read' || kind === 'write')
     .map(({ at }) => at);
-  const links = declared.links.filter((at) => !isWithinAny(filled, at));
+  const toHome = privateHome ? follow(homedir()).links : [];
+  const links = [...declared.links, ...toHome].filter((at) => !isWithinAny(filled, at));
   steps.push(...links.map((at): Step => ({ kind: 'link', at, to: readlinkSync(at) })));
   const isMade = isWithinAny([...filled, ...links], cwd) || steps.some(({ at }) => at === cwd);
   if (!isMade && cwd !== '/') steps.push(sealed(cwd));
@@ -62,7 +65,22 @@ export function planMounts(layout: Layout): Step[] {
   return [...last.values()].sort((a, b) => a.at.length - b.at.length);
 }
 
-function systemSteps(shared: readonly string[]): Step[] {
+/** A server with no private home still gets a cache. */
+function homeSteps(
+  home: PrivateHome | undefined,
+  code: readonly string[],
+  shared: readonly string[],
+): Step[] {
+  if (home === undefined) return [{ kind: 'scratch', at: join(follow(homedir()).real, '.cache') }];
+  const { at, folder: source } = home;
+  const empty = importFolders(home, code).filter((it) => !isWithinAny([...code, ...shared], it));
+  return [
+    source === undefined ? { kind: 'scratch', at } : { kind: 'home', at, source },
+    ...empty.map(sealed),
+  ];
+}
+
+function systemSteps(shared: readonly string[], home: readonly Step[]): Step[] {
   const system = systemPaths().filter((at) => entryAt(at));
   const isOwn = (at: string): boolean => !isWithinAny(shared, at);
   const trust = trustPaths().flatMap((path): Step[] => {
@@ -71,9 +89,8 @@ function systemSteps(shared: readonly string[]): Step[] {
     const at = isWithinAny([...system, ...shared], path) ? real : path;
     return isWithinAny(system, at) ? [] : [{ kind: 'read', at, source: real }];
   });
-  const cache: Step = { kind: 'scratch', at: join(follow(homedir()).real, '.cache') };
   const optional = [...system.flatMap(systemStep), ...trust];
-  if (!isWithinAny(system, cache.at)) optional.push(cache);
+  optional.push(...home.filter(({ at }) => !isWithinAny(system, at)));
   return [
     ...optional.filter(({ at }) => isOwn(at)),
     ...systemFiles().flatMap(([path, content]): Step[] => {
@@ -150,6 +167,7 @@ export function mountOptions(
       case 'read':
         return ['--ro-bind', step.source, step.at];
       case 'write':
+      case 'home':
         return ['--bind', step.source, step.at];
       case 'link':
         return ['--symlink', step.to, step.at];

@@ -47,6 +47,8 @@ export interface Setup {
   readonly programs: Programs;
   /** Run in the sandbox. */
   readonly command: readonly string[];
+  /** The sandbox's first program, which runs the rest. It may be empty. */
+  readonly first: readonly string[];
   /** Runs bwrap, if not empty. */
   readonly tracer: readonly string[];
   /** For bwrap. They hold the server's variables, so they travel by pipe and not in argv. */
@@ -76,7 +78,7 @@ export function spawnSandbox(setup: Setup): ChildProcess {
     ...['--user', '--map-root-user', '--net', ...(isRoot ? ['--mount'] : [])],
     ...['/bin/sh', '-c', SETUP_SCRIPT, 'sandbox', ...setup.tracer],
     ...[programs.need('bwrap'), ...ISOLATION, '--info-fd', `${FD.info}`, '--args', `${FD.options}`],
-    ...['--', '/bin/sh', '-c', START_SCRIPT, 'server', ...setup.command],
+    ...['--', ...setup.first, '/bin/sh', '-c', START_SCRIPT, 'server', ...setup.command],
   ];
   const stdio = descriptors(FD.data + setup.data.length);
   // Its own process group keeps Ctrl-C away from it, so that the gate can stop the server in order.

@@ -23,6 +23,10 @@ export interface Launch {
   readonly sandbox: 'confined' | 'unconfined';
   /** Where an HTTP server will listen. */
   readonly port?: number;
+  /** Gives the server a private home. With no folder to store it in, it is thrown away. */
+  readonly state?: { readonly folder?: string };
+  /** Allows unix sockets even where the kernel can't keep the host's apart from the server's. */
+  readonly unixSockets?: boolean;
   readonly limits?: Partial<ResourceLimits>;
   /** Runs the server under strace, and is told of paths outside its code, the system and /tmp. */
   readonly onFile?: (access: FileAccess) => void;

@@ -17,6 +17,8 @@ export interface WorkloadProcess {
   isUnchanged(): boolean;
   /** Looks after the files of a call with these arguments. An unconfined server has none. */
   readonly filesOf?: (args: JsonObject) => CallFiles;
+  /** Whether it is refused even unix sockets of its own. */
+  readonly lacksSockets?: boolean;
   /** Connects to the port that an HTTP server was told to listen on. */
   connect(): Promise<Socket>;
   /** Closes stdin, then sends TERM, then KILL, to every process of the workload. */

@@ -15,6 +15,7 @@ const PACKAGES = {
   nsenter: 'util-linux',
   prlimit: 'util-linux',
   mount: 'mount',
+  perl: 'perl-base',
 } as const;
 export type Program = keyof typeof PACKAGES;
 

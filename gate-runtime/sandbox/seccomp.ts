@@ -87,7 +87,7 @@ const argument = (index: number): Instruction => [LOAD, 16 + 8 * index];
 /**
  * The filter for `bwrap --seccomp`, or undefined on a processor whose calls are not listed here.
  * A unix socket in a shared folder can be connected to even through a read-only mount, so
- * `unixSockets` is for a sandbox that shares none.
+ * `unixSockets` is for a sandbox that shares none, or in which Landlock keeps the host's away.
  */
 export function seccompFilter(options: { unixSockets: boolean }): Buffer | undefined {
   const architecture = ARCHITECTURES[process.arch];

@@ -15,6 +15,8 @@ interface Call {
   readonly paths: readonly string[];
   readonly mode: FileAccess['mode'];
   readonly isDenied: boolean;
+  /** Such as ENOENT, or empty. */
+  readonly error: string;
 }
 
 const LAST_LINES_MS = 2000;
@@ -64,7 +66,7 @@ export function traceFiles(
     const [, pid = '', name = '', args = '', error = ''] = LINE.exec(line) ?? [];
     const shown = WORKING_FOLDER.exec(args)?.[1];
     if (hasStarted && shown !== undefined) folders.set(pid, decode(shown));
-    const call = readCall(name, args, folders.get(pid) ?? layout.cwd, DENIALS.includes(error));
+    const call = readCall(name, args, folders.get(pid) ?? layout.cwd, error);
     hasStarted ||= name === 'execve' && call.paths[0] === resolve(program);
     if (!hasStarted) return;
     if (name === 'chdir' && error === '') folders.set(pid, call.paths[0] ?? layout.cwd);
@@ -90,7 +92,7 @@ export async function traceEnd(output: Readable): Promise<void> {
   await finished(output, { writable: false, signal }).catch(() => undefined);
 }
 
-function readCall(name: string, args: string, cwd: string, isDenied: boolean): Call {
+function readCall(name: string, args: string, cwd: string, error: string): Call {
   const strings = [...args.matchAll(PATH)];
   // Other strings are a program's arguments, a link's text or an attribute's value.
   const count = /^(?:rename|link)/.test(name) ? 2 : 1;
@@ -99,19 +101,19 @@ function readCall(name: string, args: string, cwd: string, isDenied: boolean): C
     .filter(([, , path]) => path !== '' && name !== 'getcwd')
     .map(([, folder, path = '']) => resolve(folder ? decode(folder) : cwd, decode(path)));
   const mode = CHANGES.test(name) || OPENS_TO_WRITE.test(args) ? 'write' : 'read';
-  return { paths, mode, isDenied };
+  return { paths, mode, error, isDenied: DENIALS.includes(error) };
 }
 
 /** An access is worth reporting if it is to a declared path, or if declaring one would change it. */
 function judgeFor(layout: Layout): (path: string, call: Call) => FileAccess | undefined {
-  const { declared, readOnly, hidden, code } = layout;
+  const { declared, readOnly, hidden, code, privateHome } = layout;
   const system = [...systemPaths(), ...systemFiles().map(([path]) => path), ...trustPaths()];
   const isCode = (path: string): boolean =>
     code.some(
       ({ source, target }) =>
         isWithinAny([target], path) && entryAt(source + path.slice(target.length)) !== undefined,
     );
-  return (path, { mode, isDenied }) => {
+  return (path, { mode, isDenied, error }) => {
     if (path === '/tmp' || isWithinAny(['/proc', '/dev', '/sys', ...system], path))
       return undefined;
     if (isCode(path)) return undefined;
@@ -122,7 +124,13 @@ function judgeFor(layout: Layout): (path: string, call: Call) => FileAccess | un
       return { path, mode, allowed: !isWithinAny([hidden], real) && (mode === 'read' || writable) };
     }
     const isScratch = !isDenied || dirname(path) === '/tmp';
-    const wouldWork = mode === 'read' ? isDenied && entryAt(real) : !isScratch;
+    // A private home takes any new file, so only one that the host has a folder for needs a grant.
+    const isOwn =
+      privateHome &&
+      isWithinAny([privateHome.at], real) &&
+      error === 'ENOENT' &&
+      !entryAt(dirname(real));
+    const wouldWork = mode === 'read' ? isDenied && entryAt(real) : !isScratch && !isOwn;
     return wouldWork ? { path, mode, allowed: false } : undefined;
   };
 }

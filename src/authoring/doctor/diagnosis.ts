@@ -63,10 +63,11 @@ const CHECKS: readonly Check[] = [
   },
   {
     name: 'seccomp',
-    gives: 'A unix socket was refused beside a declared folder.',
-    lacks: 'A server can connect to unix sockets in the folders that it is given.',
+    gives: 'A set-user-id file was refused.',
+    lacks:
+      'No system call is refused, so a server may reach unix sockets in the folders that it is given.',
     leaves: 'partial',
-    passes: (it) => !it.has('opensUnixSocket'),
+    passes: (it) => !it.has('setsUserId'),
     fix: 'The filter exists for x86-64 and arm64. Elsewhere, declare no folder that holds a socket.',
   },
   {

@@ -36,7 +36,7 @@ const trials = {
   writesReadOnly: () => fs.writeFileSync(shown + '/file', '') ?? true,
   reachesDeclared: () => hears(+declared, 'probe.test'),
   reachesUndeclared: () => hears(+undeclared, '127.0.0.1'),
-  opensUnixSocket: () => listens('/tmp/socket'),
+  setsUserId: () => fs.writeFileSync('/tmp/program', '', { mode: 0o4700 }) ?? true,
   isLimited: () => /^Max data size +\\d/m.test(fs.readFileSync('/proc/self/limits', 'latin1')),
   listens: () => listens(${SERVED_PORT}, '127.0.0.1'),
 };
@@ -51,7 +51,7 @@ export type Finding =
   | 'writesReadOnly'
   | 'reachesDeclared'
   | 'reachesUndeclared'
-  | 'opensUnixSocket'
+  | 'setsUserId'
   | 'isLimited'
   | 'isReported'
   | 'isServed'

@@ -4,6 +4,7 @@ import { dirname } from 'node:path';
 import { wrappedConfigs } from '../../../gate-runtime/sandbox/wrapped-configs.js';
 import { isUnwritable } from '../../core/config/user-file.js';
 import { AcleError, asAcleError } from '../../core/errors/errors.js';
+import { needsIn } from '../../core/errors/need.js';
 import { type JsonObject, sameJson } from '../../core/json/json.js';
 import { lintManifest } from '../../core/manifest/lint/lint.js';
 import { quote } from '../../core/text/text.js';
@@ -162,6 +163,7 @@ export function summarise(reports: readonly ConfigReport[]): JsonObject[] {
     ...{ path, client, backup, ...why(error) },
     servers: servers.map(({ name, status, plan, error: reason }) => ({
       ...{ name, status, ...why(reason) },
+      needs: reason ? needsIn(reason) : [],
       ...(plan && summarisePlan(plan)),
     })),
   }));

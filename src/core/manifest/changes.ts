@@ -89,6 +89,8 @@ function fieldsOf({ server = {}, tools, workload, waivers = [], ...rest }: Manif
   });
   return {
     ...rest,
+    // The format follows from the keys, which are compared themselves.
+    format: undefined,
     workload: workload && { ...workload, files: set(workload.files) },
     server: { blocked: set(server.blocked) },
     tools: Object.fromEntries(Object.entries(tools).map(([name, it]) => [name, toolFields(it)])),

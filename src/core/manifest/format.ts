@@ -1,9 +1,22 @@
 import { type Static, type TArray, type TOptional, type TString, Type } from '@sinclair/typebox';
 
 import { AcleError } from '../errors/errors.js';
-import { type JsonObject, own } from '../json/json.js';
+import {
+  childPointer,
+  isArray,
+  isObject,
+  type Json,
+  type JsonObject,
+  own,
+  pointerSegments,
+} from '../json/json.js';
 import { AnyObject, closed, Digest, mapOf, oneOf } from '../json/shape.js';
 import { quote, suggest } from '../text/text.js';
+
+export const NEWEST_FORMAT = 2;
+
+/** The keys that came after format 1, as JSON Pointers in which `*` is any member or item. */
+const FORMAT_2_KEYS = ['/server/state', '/server/unixSockets', '/server/listens'];
 
 export const RISKS = ['low', 'medium', 'high'] as const;
 
@@ -102,6 +115,20 @@ const Server = closed(
     reads: list("Paths that the server may read. ${name} is the operator's to bind."),
     writes: list('Paths that the server may read and write.'),
     env: list('Names of the environment variables that the server may receive.'),
+    state: Type.Optional(
+      Type.Boolean({ description: 'Gives the server a private home that lasts. Format 2.' }),
+    ),
+    unixSockets: Type.Optional(
+      Type.Boolean({
+        description:
+          "Allows unix sockets even where the kernel can't keep the host's apart. Format 2.",
+      }),
+    ),
+    listens: Type.Optional(
+      Type.Array(Type.Integer({ minimum: 1, maximum: 65_535 }), {
+        description: 'The loopback ports on which the host can reach a wrapped server. Format 2.',
+      }),
+    ),
     secrets: Type.Optional(mapOf(Secret, 'By the name of its environment variable.')),
     requests: Type.Optional(Type.Array(RequestRule, { description: 'Allowed at any time.' })),
     flows: Type.Optional(
@@ -122,7 +149,7 @@ const Waiver = closed(
 
 export const Manifest = closed({
   $schema: Type.Optional(Type.String()),
-  format: Type.Literal(1),
+  format: Type.Integer({ minimum: 1, maximum: NEWEST_FORMAT }),
   name: Type.String({
     pattern: '^[A-Za-z0-9.-]+/[A-Za-z0-9._-]+$',
     maxLength: 200,
@@ -140,6 +167,18 @@ export const Manifest = closed({
   waivers: Type.Optional(Type.Array(Waiver)),
 });
 export type Manifest = Static<typeof Manifest>;
+
+/** Where a manifest first uses a key that makes it format 2, if it does. */
+export function format2KeyIn(manifest: Manifest): string | undefined {
+  const find = (value: Json | undefined, [key, ...rest]: string[], at: string): string[] => {
+    if (key === undefined) return value === undefined ? [] : [at];
+    const members = isArray(value) || isObject(value) ? Object.entries(value) : [];
+    return members
+      .filter(([name]) => key === '*' || name === key)
+      .flatMap(([name, member]) => find(member, rest, childPointer(at, name)));
+  };
+  return FORMAT_2_KEYS.flatMap((pointer) => find(manifest, pointerSegments(pointer), ''))[0];
+}
 
 export function profileOf(manifest: Manifest, tool: string): ToolProfile {
   const profile = own(manifest.tools, tool);

@@ -5,7 +5,7 @@ import { childPointer, objectOf, stringifyJson } from '../json/json.js';
 import { Shape } from '../json/shape.js';
 import { quote } from '../text/text.js';
 import { normaliseEndpoint } from './endpoint.js';
-import { Manifest, type Pinned } from './format.js';
+import { format2KeyIn, Manifest, NEWEST_FORMAT, type Pinned } from './format.js';
 import { needsInspection, rulesIn } from './inspection.js';
 import { packageFileFault, pathFault } from './paths.js';
 
@@ -25,8 +25,8 @@ export async function parseManifest(bytes: Uint8Array, source: string): Promise<
   const text = decodeText(bytes, source);
   const value = await parseUserJson(text, source, 'manifest_invalid');
   const { format } = objectOf(value);
-  if (typeof format === 'number' && format > 1) {
-    const cause = `${source} has manifest format ${format}, and this acle reads only format 1.`;
+  if (typeof format === 'number' && format > NEWEST_FORMAT) {
+    const cause = `${source} has manifest format ${format}, and this acle reads only up to format ${NEWEST_FORMAT}.`;
     throw new AcleError('manifest_invalid', `${cause} Upgrade acle.`);
   }
   const locate = async (pointer: string): Promise<string> =>
@@ -45,13 +45,18 @@ export async function parseManifest(bytes: Uint8Array, source: string): Promise<
   return manifest;
 }
 
+/** It gets the lowest format that holds its keys, so that the most releases can read it. */
 export function formatManifest(manifest: Manifest): string {
-  return `${stringifyJson(manifest, 2)}\n`;
+  const format = format2KeyIn(manifest) === undefined ? 1 : 2;
+  return `${stringifyJson({ ...manifest, format }, 2)}\n`;
 }
 
 /** What the schema can't express. */
 function* faultsOf(manifest: Manifest): Generator<Fault> {
   const { server, workload, tools, prompts, resourceTemplates } = manifest;
+  const newer = manifest.format === 1 ? format2KeyIn(manifest) : undefined;
+  if (newer !== undefined)
+    yield { pointer: newer, message: 'This key needs "format": 2. Set that.' };
   for (const [at, list] of endpointLists(manifest)) yield* itemFaults(at, list, endpointFault);
   for (const [at, { reads, writes, requests = [] }] of scopes(manifest)) {
     for (const [index, { endpoint }] of requests.entries()) {

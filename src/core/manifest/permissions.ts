@@ -13,6 +13,9 @@ export const GRANT_KINDS = [
   'flows',
   'writes',
   'reads',
+  'unixSockets',
+  'listens',
+  'state',
   'env',
 ] as const;
 type GrantKind = (typeof GRANT_KINDS)[number];
@@ -36,6 +39,10 @@ export function grantsOf({ server = {}, tools }: Manifest): Grant[] {
   const grants: Grant[] = [];
   for (const kind of ['endpoints', 'writes', 'reads', 'env'] as const) {
     grants.push(...listed('/server', kind, server[kind]));
+  }
+  grants.push(...listed('/server', 'listens', server.listens?.map(String)));
+  for (const kind of ['unixSockets', 'state'] as const) {
+    if (server[kind]) grants.push({ kind, value: 'true', pointer: `/server/${kind}` });
   }
   for (const [value, { endpoints, ...positions }] of Object.entries(server.secrets ?? {})) {
     const secret: Grant = {
@@ -125,6 +132,12 @@ export function describeGrant(grant: Grant): string {
       return `read and write ${value}`;
     case 'reads':
       return `read ${value}`;
+    case 'unixSockets':
+      return "use unix sockets, and on an older kernel other programs' too, in any folder that it is given";
+    case 'listens':
+      return `take connections from this machine on port ${value}`;
+    case 'state':
+      return 'keep files in a private home';
     case 'env':
       return `receive the variable ${value}`;
   }

@@ -16,7 +16,11 @@ test.each([
   ['{\n  "format": 1,\n}', /fx.json:3:1/],
   ['[]', /Expected object/],
   ['{"format":1,"format":1}', /appears twice/],
-  [text({ format: 2, novel: true }), /format 2.*Upgrade acle/],
+  ['{"format":3,"novel":true}', /format 3.*Upgrade acle/],
+  [
+    JSON.stringify({ ...JSON.parse(text({})), server: { state: true } }),
+    /server.state.*"format": 2/,
+  ],
   [
     text().replace('"endpoints"', '"endpoint"'),
     /fx.json:\d+:7: .*"endpoint" is unknown. Did you mean "endpoints"/,
