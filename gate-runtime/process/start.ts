@@ -119,7 +119,7 @@ async function openShared(
   onClose: OnClose,
 ): Promise<Shared> {
   const { home, log, trafficLog, limits, isService, loaded = [] } = given;
-  const telemetry = await openTelemetry(isService ? settings : {}, log);
+  const telemetry = await openTelemetry(isService ? settings : undefined, log);
   onClose(() => telemetry.close());
   const ledger = await openLedger(home, settings.ledger, Date.now, log);
   onClose(() => ledger.close());

@@ -100,6 +100,8 @@ export async function remoteOf(
       const dpop = makeProof({ method, url: target.href, token, nonce }, key, Date.now());
       return { ...fixed, authorization, dpop };
     },
+    areReplaced: async ({ authorization = '' }) =>
+      (await login?.isReplaced?.(authorization.replace(/^\S+ /, ''))) ?? false,
     received({ 'dpop-nonce': given }) {
       if (typeof given === 'string') nonce = given;
     },

@@ -78,7 +78,11 @@ export function installAdvice(name: Program): string {
 /** Explains what the sandbox's programs printed when they failed. */
 export function setupFailure(stderr: string): AcleError {
   const why = printableLines(stderr.trim().slice(-1000)) || 'it ended without a word.';
-  if (/Unknown option/.test(why)) return unavailable(why, 'Install bubblewrap 0.8 or later.');
+  if (/Unknown option/.test(why))
+    return unavailable(
+      why,
+      'Install bubblewrap 0.8 or later. For Ubuntu 22.04, see docs/reference/sandbox.md#least-versions.',
+    );
   if (/mount proc/.test(why)) {
     return unavailable(why, 'In Docker, add "--security-opt systempaths=unconfined".');
   }

@@ -111,9 +111,7 @@ export function watchCredentials(
     if (now !== sent) [sent, redactor] = [now, redactorFor(lasting)];
     return all;
   };
-  const rejected: ClientCredentials['rejected'] = (...refused) => credentials.rejected(...refused);
-  const received: ClientCredentials['received'] = (shown) => credentials.received?.(shown);
-  return { credentials: { headers, rejected, received }, redactor: () => redactor };
+  return { credentials: { ...credentials, headers }, redactor: () => redactor };
 }
 
 /* Which of the values that a server is given are credentials. */

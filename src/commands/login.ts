@@ -2,9 +2,12 @@ import { Flags } from '@oclif/core';
 
 import { readUserText } from '../core/config/user-file.js';
 import { AcleError } from '../core/errors/errors.js';
+import { clientKeyOf } from '../core/identity/oauth/client-auth.js';
 import { logIn } from '../core/identity/oauth/login.js';
-import { FLOWS } from '../core/identity/oauth/login-file.js';
+import { type Client, FLOWS, REDIRECT_HOSTS } from '../core/identity/oauth/login-file.js';
+import { readPrivateKey } from '../core/signing/private-key.js';
 import { Home } from '../core/storage/home.js';
+import { askPassphrase } from '../ui/ask.js';
 import { AcleCommand } from '../ui/command.js';
 import { proxyFlag } from '../ui/flags/proxy.js';
 import { namedServer, serverArgs, serverFlags, visit } from '../ui/login.js';
@@ -26,13 +29,29 @@ export default class Login extends AcleCommand {
     ...proxyFlag,
     flow: Flags.option({
       options: FLOWS,
-      default: 'browser' as const,
-      description: 'Use a browser here, a browser on any device, or a client secret alone.',
+      description:
+        "Use a browser here (the default), one on any device, or a client's credentials.",
     })(),
     'client-id': Flags.string({ description: 'Your OAuth client. Without it, one is registered.' }),
     'client-secret-file': Flags.string({
       description: "A file with the client's secret. Or set ACLE_CLIENT_SECRET.",
       dependsOn: ['client-id'],
+    }),
+    'client-key-file': Flags.string({
+      description: "The client's private key, to sign a JWT with in place of a secret.",
+      helpValue: 'PEM',
+      dependsOn: ['client-id'],
+      exclusive: ['client-secret-file'],
+    }),
+    'client-key-id': Flags.string({
+      description: "That key's id at the provider.",
+      helpValue: 'KID',
+      dependsOn: ['client-key-file'],
+    }),
+    'client-metadata': Flags.string({
+      description: 'Your client ID metadata document, for a provider that takes those.',
+      helpValue: 'URL',
+      exclusive: ['client-id'],
     }),
     'oauth-issuer': Flags.string({
       description: 'The provider to use, whichever the server names. A client secret needs it.',
@@ -43,7 +62,18 @@ export default class Login extends AcleCommand {
       multiple: true,
       multipleNonGreedy: true,
     }),
+    'add-scope': Flags.string({
+      description: 'Log in as before, with this scope too.',
+      helpValue: 'SCOPE',
+      multiple: true,
+      multipleNonGreedy: true,
+    }),
+    audience: Flags.string({ description: "The API's identifier, which Auth0 needs." }),
     dpop: Flags.boolean({ description: "Bind the tokens to this home's Host key." }),
+    'redirect-host': Flags.option({
+      options: REDIRECT_HOSTS,
+      description: 'The host in the redirect, as the client was registered. Default: 127.0.0.1.',
+    })(),
     'redirect-port': Flags.integer({
       description: 'The port in http://127.0.0.1:PORT/callback, if the provider needs a fixed one.',
       min: 1,
@@ -53,22 +83,26 @@ export default class Login extends AcleCommand {
 
   async run(): Promise<void> {
     const { args, flags } = await this.parse(Login);
-    const clientId = flags['client-id'];
+    const { 'client-id': clientId, 'client-key-file': keyFile } = flags;
     const request = {
       server: namedServer(args.server, flags.gate),
       flow: flags.flow,
       issuer: flags['oauth-issuer'],
       clientId,
-      clientSecret: clientId ? await readSecret(flags['client-secret-file']) : undefined,
-      scopes: flags.scope?.flatMap((words) => words.split(' ')).filter(Boolean),
+      clientMetadata: flags['client-metadata'],
+      clientKey: keyFile === undefined ? undefined : await readKey(keyFile, flags['client-key-id']),
+      clientSecret:
+        clientId && keyFile === undefined
+          ? await readSecret(flags['client-secret-file'])
+          : undefined,
+      scopes: split(flags.scope),
+      addedScopes: split(flags['add-scope']),
+      audience: flags.audience,
+      redirectHost: flags['redirect-host'],
       dpop: flags.dpop,
       redirectPort: flags['redirect-port'],
       visit,
     };
-    if (request.flow === 'client-credentials' && request.clientSecret === undefined) {
-      const needs = '--client-id, and a secret in --client-secret-file or ACLE_CLIENT_SECRET';
-      throw new AcleError('usage', `--flow client-credentials needs ${needs}.`);
-    }
     const home = await Home.open();
     const login = await withProgress('Logging in', () => logIn(home, request));
     const { server, provider, client, scopes, tokens } = login;
@@ -82,6 +116,15 @@ export default class Login extends AcleCommand {
       },
     );
   }
+}
+
+function split(scopes: string[] | undefined): string[] | undefined {
+  return scopes?.flatMap((words) => words.split(' ')).filter(Boolean);
+}
+
+async function readKey(file: string, id: string | undefined): Promise<Client['key']> {
+  const { privateKey } = await readPrivateKey(file, () => askPassphrase(file));
+  return clientKeyOf(privateKey, await readUserText(file, 'private key'), id);
 }
 
 async function readSecret(file: string | undefined): Promise<string | undefined> {

@@ -1,6 +1,11 @@
 # A fleet of three gates. It needs an image built FROM the Containerfile that holds your server, a
-# Redis, an Ingress that ends TLS for the public URL, and two secrets:
-#   kubectl create secret generic acle-keys --from-file="$ACLE_HOME/keys"
+# Redis, an Ingress that ends TLS for the public URL, and these. Make the keys in a home where this gate
+# has run once. They include the retired ones, and leave out the key that signs manifests. A pod
+# accepts the manifest in its image if author.pem signed it.
+#   tar -czf keys.tgz -C "$ACLE_HOME" --exclude=manifest.pem keys
+#   kubectl create secret generic acle-keys --from-file=keys.tgz
+#   acle key show > author.pem   # in the author's home
+#   kubectl create configmap acle-author --from-file=author.pem
 #   kubectl create secret generic acle-ledger --from-literal=password=…
 #
 # Checked against Kubernetes 1.33's schemas, and acle.yaml with acle's own reader. NOT RUN on a
@@ -20,6 +25,8 @@ data:
     # very first start, run "acle ledger reset" once.
     ledger: redis://redis:6379?empty=lost
     logFormat: json
+    # The container's memory limit covers all instances, and 1 GiB for the gate. Change them together.
+    limits: { instances: 8, memoryMb: 512 }
     oauth:
       issuer: https://login.example.com/realms/acle
     manifest: /srv/server/manifest.json
@@ -63,8 +70,16 @@ spec:
           image: registry.example.com/acle-server:1.0.0
           command:
             - sh
-            - -c
-            - umask 077 && mkdir -p /data/home/keys && install -m 600 /keys/*.pem /data/home/keys
+            - -ec
+            - |
+              umask 077
+              mkdir -p "$ACLE_HOME"
+              rm -rf "$ACLE_HOME/keys" "$ACLE_HOME/trust/signers"
+              tar -xzf /keys/keys.tgz -C "$ACLE_HOME" --no-same-owner --exclude=manifest.pem
+              acle trust add '*' --key /author/author.pem
+              acle manifest accept /srv/server/manifest.json --yes --allow-rollback
+          env:
+            - { name: ACLE_HOME, value: /data/home }
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -73,6 +88,8 @@ spec:
           volumeMounts:
             - { name: data, mountPath: /data }
             - { name: keys, mountPath: /keys, readOnly: true }
+            - { name: author, mountPath: /author, readOnly: true }
+            - { name: tmp, mountPath: /tmp }
       containers:
         - name: gate
           image: registry.example.com/acle-server:1.0.0
@@ -102,8 +119,8 @@ spec:
             preStop:
               sleep: { seconds: 5 }
           resources:
-            requests: { cpu: 500m, memory: 512Mi }
-            limits: { memory: 2Gi }
+            requests: { cpu: 500m, memory: 1Gi }
+            limits: { memory: 5Gi }
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -119,6 +136,7 @@ spec:
             - { name: tmp, mountPath: /tmp }
       volumes:
         - { name: config, configMap: { name: acle } }
+        - { name: author, configMap: { name: acle-author } }
         - { name: keys, secret: { secretName: acle-keys, defaultMode: 288 } } # 0440
         - { name: tmp, emptyDir: {} }
   volumeClaimTemplates:

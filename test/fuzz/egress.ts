@@ -7,7 +7,8 @@ import fc from 'fast-check';
 
 import { NameCheck } from '../../gate-runtime/guards/egress/name-check.js';
 import { Refusal } from '../../gate-runtime/guards/egress/refusal.js';
-import { anyNumber, byteMutants, pieces, target, unlessRefused } from './target.js';
+import { readProxyRequest } from '../../gate-runtime/guards/egress/server-proxies.js';
+import { anyNumber, byteMutants, mutants, pieces, target, unlessRefused } from './target.js';
 
 const [OURS, OTHER] = ['api.test', 'other.test'];
 const isOurs = (name: string) => /^(api\.test\.?|\[api\.test\])(:\d*)?$/i.test(name.trim());
@@ -114,3 +115,25 @@ export const tlsHello = () => {
     return protocol === 'tls';
   });
 };
+
+const PROXY_HEADS = [
+  `CONNECT ${OURS}:443 HTTP/1.1\r\nHost: ${OURS}:443`,
+  'CONNECT [2001:db8::1]:8443 HTTP/1.0',
+  `GET http://${OURS}/a?b HTTP/1.1\r\nHost: ${OURS}\r\nProxy-Authorization: Basic eDp5`,
+  `POST http://${OURS}:8080 HTTP/1.1\r\nConnection: keep-alive`,
+];
+
+/** The destination is one host and port, and is the one that a URL parser finds in the target. */
+export const proxyRequests = () =>
+  target(mutants(PROXY_HEADS, ['@', '*', ':0', '/', '\\', ' ', OTHER, '\r\n']), (head) => {
+    const asked = readProxyRequest(head);
+    if (asked === undefined) return false;
+    const { host, port, onward } = asked;
+    assert(/^[\w.:-]+$/.test(host) && port > 0 && port < 65_536, JSON.stringify(asked));
+    assert(!/\r\nproxy-authorization:/i.test(onward), onward);
+    const url = URL.parse(head.split(' ')[1].replace(/^(http:\/\/)?/i, 'http://'));
+    const bare = (name: string) => name.replace(/^\[|\]$|\.$/g, '');
+    if (url && !host.includes(':') && !url.hostname.startsWith('['))
+      assert.equal(bare(url.hostname), host);
+    return true;
+  });

@@ -1,5 +1,5 @@
 import { bounds, endpoints } from './bounds.js';
-import { httpRequests, tlsHello } from './egress.js';
+import { httpRequests, proxyRequests, tlsHello } from './egress.js';
 import { json, jsonRpc } from './messages.js';
 import { auditLines, jws } from './signed.js';
 import type { Target } from './target.js';
@@ -11,6 +11,7 @@ export const TARGETS: Record<string, () => Target | Promise<Target>> = {
   endpoints,
   bounds,
   http: httpRequests,
+  proxy: proxyRequests,
   tls: tlsHello,
   tpm,
   jws,

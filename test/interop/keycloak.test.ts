@@ -1,4 +1,5 @@
-import { writeFileSync } from 'node:fs';
+import { X509Certificate } from 'node:crypto';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 
 import { beforeAll, describe, expect, test } from 'vitest';
@@ -25,7 +26,7 @@ const PROGRAMS = [...KEYCLOAK_PROGRAMS, ...TPM_PROGRAMS, ...SANDBOX, 'openssl', 
 describe.skipIf(lacks(...PROGRAMS))('every role as its own process, with its own home', () => {
   const [author, gate, verifier, issuer, host] = Array.from({ length: 5 }, () => new User());
   const services = {};
-  let url, keycloak, tpm;
+  let url, keycloak, tpm, server;
 
   const call = (env = {}) =>
     host.json(['invoke', 'get_current_time', '--args', '{"timezone":"UTC"}', '--gate', url], {
@@ -47,7 +48,7 @@ describe.skipIf(lacks(...PROGRAMS))('every role as its own process, with its own
     url = `http://127.0.0.1:${await freePort()}/mcp`;
     const starting = startKeycloak(await freePort(), url);
     const { bin } = await pythonEnv('mcp-server-time');
-    const server = ['--', join(bin, 'mcp-server-time'), '--local-timezone', 'UTC'];
+    server = ['--', join(bin, 'mcp-server-time'), '--local-timezone', 'UTC'];
     await author.must([
       'manifest',
       'init',
@@ -147,6 +148,75 @@ describe.skipIf(lacks(...PROGRAMS))('every role as its own process, with its own
       code: 'token_invalid',
       message: expect.stringContaining('acle login'),
     });
+  });
+
+  test('a job logs in with a signed JWT, and steps up to the scope that a rule wants', async () => {
+    const { cert, key } = await selfSigned();
+    const mappers = {
+      protocol: 'openid-connect',
+      attributes: { 'include.in.token.scope': 'true' },
+    };
+    await keycloak.admin('client-scopes', { name: 'clocks', ...mappers });
+    const at = `http://127.0.0.1:${await freePort()}/mcp`;
+    const publicKey = new X509Certificate(readFileSync(cert)).publicKey;
+    const jwks = {
+      keys: [{ ...publicKey.export({ format: 'jwk' }), kid: 'k1', use: 'sig', alg: 'ES256' }],
+    };
+    await keycloak.admin('clients', {
+      clientId: 'job',
+      serviceAccountsEnabled: true,
+      clientAuthenticatorType: 'client-jwt',
+      attributes: { 'use.jwks.string': 'true', 'jwks.string': JSON.stringify(jwks) },
+      protocolMappers: [audience(at)],
+      defaultClientScopes: ['tools'],
+      optionalClientScopes: ['clocks'],
+    });
+    const rules = [{ unless: { scope: 'clocks' }, deny: true }];
+    writeFileSync(
+      author.path('scoped.yaml'),
+      JSON.stringify({ format: 1, id: 's', version: 1, rules }),
+    );
+    const terms = [
+      '--manifest',
+      'time.json',
+      '--policy',
+      'scoped.yaml',
+      '--listen',
+      new URL(at).host,
+    ];
+    const oauth = ['--oauth-issuer', keycloak.issuer];
+    await startRole(author, [
+      'gate',
+      'serve',
+      ...terms,
+      ...oauth,
+      '--oauth-scope',
+      'tools',
+      ...server,
+    ]);
+
+    const job = [
+      'login',
+      at,
+      '--flow',
+      'client-credentials',
+      '--client-id',
+      'job',
+      ...oauth,
+      '--client-key-id',
+      'k1',
+    ];
+    const stranger = await author.json([...job, '--client-key-file', (await selfSigned()).key]);
+    expect(stranger).toMatchObject({ code: 'token_invalid' });
+    await author.must([...job, '--client-key-file', key]);
+    const invoke = ['invoke', 'get_current_time', '--args', '{"timezone":"UTC"}', '--gate', at];
+    const { message } = await author.json(invoke);
+    const advised = /"acle (login [^"]+)"/.exec(message)![1].split(' ');
+    expect(await author.must(advised)).toMatchObject({
+      client: 'job',
+      scopes: ['tools', 'clocks'],
+    });
+    await author.must(invoke);
   });
 
   test('a changed PCR stops the calls', async () => {

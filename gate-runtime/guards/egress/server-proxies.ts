@@ -88,7 +88,7 @@ export function readProxyRequest(
   const [, method, target = '', version = ''] = REQUEST_LINE.exec(first) ?? [];
   const [, authority, path = ''] = /^http:\/\/([^/?#]+)(.*)$/i.exec(target) ?? [];
   const written = method === 'CONNECT' ? target : authority?.replace(/(?<!:\d+)$/, ':80');
-  if (method === undefined || written === undefined || written.includes('*')) return undefined;
+  if (method === undefined || written === undefined || /[*/\\]/.test(written)) return undefined;
   const destination = orUndefined(() => splitEndpoint(normaliseEndpoint(written)));
   if (destination === undefined) return undefined;
   if (method === 'CONNECT') return { ...destination, onward: '' };

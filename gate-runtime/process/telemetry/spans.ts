@@ -1,17 +1,23 @@
+import type { Agent } from 'node:http';
+
 import * as api from '@opentelemetry/api';
 import { setGlobalErrorHandler, W3CTraceContextPropagator } from '@opentelemetry/core';
 import { OTLPTraceExporter } from '@opentelemetry/exporter-trace-otlp-proto';
 import { detectResources, envDetector, resourceFromAttributes } from '@opentelemetry/resources';
 import * as sdk from '@opentelemetry/sdk-trace';
 
-import { AcleError, messageOf, systemCode } from '../../../src/core/errors/errors.js';
+import { messageOf, systemCode } from '../../../src/core/errors/errors.js';
 import type { Log } from '../../../src/core/errors/log.js';
+import { plainReason, tlsAdvice } from '../../../src/core/http/failure.js';
+import { proxyFor } from '../../../src/core/http/proxy.js';
 import type { Manifest } from '../../../src/core/manifest/format.js';
 import { metaText } from '../../../src/core/mcp/acle-meta.js';
 import type { Request } from '../../../src/core/mcp/message.js';
 import { VERSION } from '../../../src/core/platform/package.js';
+import { quote } from '../../../src/core/text/text.js';
 import type { Prelude, Trace, Tracer } from '../../calls/trace.js';
 import { ruleFor } from '../../http/methods.js';
+import { otelVariable } from './variables.js';
 
 const EXPORT_MS = 3000;
 const QUEUED_SPANS = 16_384;
@@ -23,17 +29,33 @@ export class Spans {
   readonly #provider: sdk.TracerProvider;
 
   /** `share` is sampled of the traces that begin here. A caller's own choice is followed. */
-  constructor(endpoint: string, share: number, log: Log) {
-    const exporter = new OTLPTraceExporter({ url: tracesUrl(endpoint), timeoutMillis: EXPORT_MS });
+  constructor(url: URL, share: number | undefined, log: Log) {
+    // It reads the variables for headers, compression and certificates itself.
+    const exporter = new OTLPTraceExporter({
+      url: url.href,
+      timeoutMillis:
+        (wholeNumber('EXPORTER_OTLP_TRACES_TIMEOUT') ?? wholeNumber('EXPORTER_OTLP_TIMEOUT')) ||
+        EXPORT_MS,
+      httpAgentOptions: agentFor(url),
+    });
     const own = resourceFromAttributes({ 'service.name': 'acle', 'service.version': VERSION });
     this.#provider = new sdk.TracerProvider({
       resource: own.merge(detectResources({ detectors: [envDetector] })),
-      sampler: new sdk.ParentBasedSampler({ root: new sdk.TraceIdRatioBasedSampler(share) }),
+      sampler: samplerFor(share, log),
+      spanLimits: {
+        attributeValueLengthLimit:
+          wholeNumber('SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT') ??
+          wholeNumber('ATTRIBUTE_VALUE_LENGTH_LIMIT'),
+        attributeCountLimit:
+          wholeNumber('SPAN_ATTRIBUTE_COUNT_LIMIT') ?? wholeNumber('ATTRIBUTE_COUNT_LIMIT'),
+      },
       spanProcessors: [
         new sdk.BatchSpanProcessor({
           exporter,
-          scheduledDelayMillis: 1000,
-          maxQueueSize: QUEUED_SPANS,
+          scheduledDelayMillis: wholeNumber('BSP_SCHEDULE_DELAY') ?? 1000,
+          exportTimeoutMillis: wholeNumber('BSP_EXPORT_TIMEOUT') || undefined,
+          maxExportBatchSize: wholeNumber('BSP_MAX_EXPORT_BATCH_SIZE') || undefined,
+          maxQueueSize: wholeNumber('BSP_MAX_QUEUE_SIZE') || QUEUED_SPANS,
         }),
       ],
     });
@@ -42,7 +64,10 @@ export class Spans {
       if (Date.now() < quietUntil) return;
       quietUntil = Date.now() + WARN_EVERY_MS;
       const why = systemCode(error) ?? messageOf(error);
-      log.warn(`Spans are being dropped (${why}). Check the receiver that --otlp names.`);
+      const advice =
+        tlsAdvice(plainReason(messageOf(error)), 'OTEL_EXPORTER_OTLP_CERTIFICATE') ??
+        'Check the receiver that --otlp or OTEL_EXPORTER_OTLP_ENDPOINT names.';
+      log.warn(`Spans are being dropped (${why}). ${advice}`);
     });
   }
 
@@ -108,12 +133,35 @@ function parentOf({ params }: Request, headers: Prelude): api.Context {
   return propagator.extract(api.ROOT_CONTEXT, carrier, api.defaultTextMapGetter);
 }
 
-function tracesUrl(endpoint: string): string {
-  const url = URL.canParse(endpoint) ? new URL(endpoint) : undefined;
-  if (url === undefined || !/^https?:$/.test(url.protocol)) {
-    const advice = 'Write it like http://127.0.0.1:4318.';
-    throw new AcleError('usage', `--otlp must be the URL of an OTLP/HTTP receiver. ${advice}`);
+/** `--trace-sample` wins over `OTEL_TRACES_SAMPLER`. As the standard says, a bad value only warns. */
+function samplerFor(share: number | undefined, log: Log): sdk.Sampler {
+  const name = otelVariable('TRACES_SAMPLER')?.toLowerCase() ?? 'parentbased_always_on';
+  const [, byParent, kind] =
+    /^(parentbased_)?(always_on|always_off|traceidratio)$/.exec(name) ?? [];
+  let ratio = share ?? (kind === 'always_off' ? 0 : 1);
+  if (share === undefined && kind === undefined) {
+    log.warn(`OTEL_TRACES_SAMPLER ${quote(name)} is not supported, and is ignored.`);
+  } else if (share === undefined && kind === 'traceidratio') {
+    const given = Number(otelVariable('TRACES_SAMPLER_ARG') ?? 1);
+    if (given >= 0 && given <= 1) ratio = given;
+    else log.warn('OTEL_TRACES_SAMPLER_ARG is not a number from 0 to 1, and is ignored.');
   }
-  url.pathname = `${url.pathname.replace(/(\/v1\/traces)?\/?$/, '')}/v1/traces`;
-  return url.href;
+  const root = new sdk.TraceIdRatioBasedSampler(ratio);
+  const isAlone = share === undefined && kind !== undefined && byParent === undefined;
+  return isAlone ? root : new sdk.ParentBasedSampler({ root });
+}
+
+function wholeNumber(name: string): number | undefined {
+  const text = otelVariable(name) ?? '';
+  return /^\d{1,9}$/.test(text) ? Number(text) : undefined;
+}
+
+/** The exporter speaks through Node's own client, which knows no proxy. */
+function agentFor(url: URL): (() => Promise<Agent>) | undefined {
+  const proxy = proxyFor(url);
+  if (proxy === undefined) return undefined;
+  return async () =>
+    url.protocol === 'https:'
+      ? new (await import('https-proxy-agent')).HttpsProxyAgent(proxy, { keepAlive: true })
+      : new (await import('http-proxy-agent')).HttpProxyAgent(proxy, { keepAlive: true });
 }

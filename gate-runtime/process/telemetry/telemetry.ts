@@ -4,6 +4,8 @@ import type { Manifest } from '../../../src/core/manifest/format.js';
 import type { Tracer } from '../../calls/trace.js';
 import { Activity } from './activity.js';
 import type { Metrics } from './metrics.js';
+import type { Spans } from './spans.js';
+import { otelVariable, tracesUrl, wantsGrpc } from './variables.js';
 
 /** All that watches one gate process. */
 export interface Telemetry {
@@ -20,19 +22,13 @@ interface TelemetrySettings {
   readonly traceSample?: number;
 }
 
-/** Prometheus's and OpenTelemetry's libraries are loaded only if the settings ask for them. */
+/** Prometheus's and OpenTelemetry's libraries are loaded only if asked for. Only a service has settings. */
 export async function openTelemetry(
-  { metricsListen, otlp, traceSample }: TelemetrySettings,
+  settings: TelemetrySettings | undefined,
   log: Log,
 ): Promise<Telemetry> {
-  const isUsable = (share: number): boolean => otlp !== undefined && share >= 0 && share <= 1;
-  if (traceSample !== undefined && !isUsable(traceSample)) {
-    throw new AcleError('usage', '--trace-sample is a number from 0 to 1, and needs --otlp.');
-  }
-  const spans =
-    otlp === undefined
-      ? undefined
-      : new (await import('./spans.js')).Spans(otlp, traceSample ?? 1, log);
+  const { metricsListen } = settings ?? {};
+  const spans = settings && (await openSpans(settings, log));
   const metrics =
     metricsListen === undefined ? undefined : new (await import('./metrics.js')).Metrics();
   return {
@@ -41,6 +37,26 @@ export async function openTelemetry(
     tracer: (server, manifest) => both(spans?.tracer(server, manifest), metrics?.tracer(server)),
     close: async () => spans?.close(),
   };
+}
+
+async function openSpans(
+  { otlp, traceSample: share }: TelemetrySettings,
+  log: Log,
+): Promise<Spans | undefined> {
+  const url = tracesUrl(otlp);
+  const hasReceiver =
+    (otlp ?? url ?? otelVariable('SDK_DISABLED') ?? otelVariable('TRACES_EXPORTER')) !== undefined;
+  if (share !== undefined && !(hasReceiver && share >= 0 && share <= 1)) {
+    throw new AcleError('usage', '--trace-sample is a number from 0 to 1, and needs --otlp.');
+  }
+  if (url === undefined) return undefined;
+  if (otlp === undefined && wantsGrpc()) {
+    log.warn(
+      "No spans are sent: acle speaks OTLP over HTTP, not gRPC. Give the receiver's HTTP URL as --otlp.",
+    );
+    return undefined;
+  }
+  return new (await import('./spans.js')).Spans(url, share, log);
 }
 
 function both(first: Tracer | undefined, second: Tracer | undefined): Tracer | undefined {

@@ -28,7 +28,7 @@ import { print, warn, withProgress } from '../../ui/output.js';
 const helpGroup = 'PROVENANCE';
 
 export default class Verify extends AcleCommand {
-  static override summary = "Check a manifest's signature and signer, offline.";
+  static override summary = "Check a manifest's signature and signer. It works offline.";
   static override description =
     'With no signer given, it must be one that this home trusts. It fails if the home knows that ' +
     'the manifest was revoked or withdrawn.';

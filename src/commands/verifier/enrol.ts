@@ -1,6 +1,7 @@
 import { Flags } from '@oclif/core';
 
 import { TpmAttester } from '../../core/attestation/tpm/attester.js';
+import { readEkCertificate } from '../../core/attestation/tpm/certificate.js';
 import { DEFAULT_PCRS, parsePcrs } from '../../core/attestation/tpm/pcrs.js';
 import { accessTo, RemoteVerifier } from '../../core/signed-api/client.js';
 import { Home } from '../../core/storage/home.js';
@@ -26,13 +27,16 @@ export default class Enrol extends AcleCommand {
       'N,N…',
       `The PCRs to enrol. Give the gate the same. Default: ${DEFAULT_PCRS.join()}.`,
     ),
+    'ek-certificate': valueFlag('F', "The TPM's EK certificate, if it is not in the chip."),
     'service-ca': valueFlag('F', "PEM certificates to trust for TLS, in place of the system's."),
     ...proxyFlag,
   };
 
   async run(): Promise<void> {
     const { flags } = await this.parse(Enrol);
-    const tpm = new TpmAttester(flags.tpm, parsePcrs(flags['tpm-pcrs']));
+    const file = flags['ek-certificate'];
+    const certificate = file === undefined ? undefined : await readEkCertificate(file);
+    const tpm = new TpmAttester(flags.tpm, parsePcrs(flags['tpm-pcrs']), certificate);
     const place = { url: flags.verifier, ca: flags['service-ca'] };
     const access = await accessTo(await Home.open(), 'verifier', place, Date.now);
     const id = await withProgress('Enrolling', () => new RemoteVerifier(access).enrol(tpm));

@@ -257,6 +257,8 @@ function hostCredentials({ tokens, key, clock }: HostParts): ClientCredentials {
       );
       return { authorization, dpop };
     },
+    areReplaced: async ({ authorization }) =>
+      (await tokens.isReplaced?.(parseAuthorization(authorization)?.value ?? '')) ?? false,
     rejected({ authorization }) {
       tokens.discard(parseAuthorization(authorization)?.value ?? '');
       return true;

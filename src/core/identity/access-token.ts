@@ -70,6 +70,8 @@ export interface TokenSource {
   token(): Promise<AccessToken>;
   /** The server rejected this token; the next one should be new. */
   discard(value: string): void;
+  /** This token lacks a scope. True if the user has since logged in again, and there is another. */
+  isReplaced?(value: string): Promise<boolean>;
 }
 
 export function fixedToken(value: string): TokenSource {

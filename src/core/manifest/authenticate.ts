@@ -43,7 +43,7 @@ export async function authenticate(signed: Signed, home: Home): Promise<Intact &
   const trusted = await homeSigners(home);
   const intact = await checkIntegrity(signed, trusted);
   const { signature, manifest } = intact;
-  if (!(await isTrusted(signature, manifest.name, trusted))) {
+  if (!(await isTrusted(signature, manifest.name, trusted, home))) {
     throw untrusted(signed.source, manifest.name, signature.signer);
   }
   return { ...intact, own: sameJson(signature.signer, trusted[0].signer) };
@@ -61,12 +61,13 @@ export async function isTrusted(
   signature: Signature,
   name: string,
   trusted: readonly TrustedSigner[],
+  home?: Home,
 ): Promise<boolean> {
   // One identity may be listed under several roots, and any of them may vouch for it.
   const outcomes = await Promise.allSettled(
     trusted
       .filter(({ namespace }) => inNamespace(namespace, name))
-      .map((anchor) => isSignedBy(signature, anchor)),
+      .map((anchor) => isSignedBy(signature, anchor, home?.root)),
   );
   if (outcomes.some((outcome) => outcome.status === 'fulfilled' && outcome.value)) return true;
   for (const outcome of outcomes) if (outcome.status === 'rejected') throw outcome.reason;

@@ -43,7 +43,8 @@ export async function verifyManifest(
       ? keyAnchor(parsePublicKey(signer.key, 'The key'))
       : {
           signer: keylessSigner(signer.identity, signer.issuer, signer.repository),
-          trustedRoot: signer.trustedRoot,
+          trustedRoot:
+            signer.trustedRoot ?? (await (await import('../signing/public-root.js')).shippedRoot()),
         };
   return verified(await authenticateAs({ bytes, bundle, source: 'the manifest' }, anchor));
 }

@@ -111,11 +111,15 @@ export async function openBundle(
  *
  * @throws `signature_invalid` if it claims that identity, and Sigstore's evidence doesn't hold
  */
-export async function isSignedBy(signature: Signature, anchor: Anchor): Promise<boolean> {
+export async function isSignedBy(
+  signature: Signature,
+  anchor: Anchor,
+  home?: string,
+): Promise<boolean> {
   if (!sameJson(signature.signer, anchor.signer)) return false;
   if ('key' in anchor.signer) return true;
   const { certifiedSigner } = await import('./certificate.js');
-  return sameJson(await certifiedSigner(signature, anchor.trustedRoot), anchor.signer);
+  return sameJson(await certifiedSigner(signature, anchor.trustedRoot, home), anchor.signer);
 }
 
 /** A bundle names its key only by a hint, so acle's own statements carry the key as well. */

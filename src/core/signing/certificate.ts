@@ -1,6 +1,4 @@
 import { createPublicKey, type KeyObject } from 'node:crypto';
-import { readFile } from 'node:fs/promises';
-import { createRequire } from 'node:module';
 
 import { bundleFromJSON } from '@sigstore/bundle';
 import { TrustedRoot } from '@sigstore/protobuf-specs';
@@ -8,17 +6,16 @@ import { toSignedEntity, toTrustMaterial, type TrustMaterial, Verifier } from '@
 
 import { parseUserJson, readUserText } from '../config/user-file.js';
 import { AcleError, messageOf } from '../errors/errors.js';
-import { type Json, type JsonObject, objectOf, valueAt } from '../json/json.js';
-import { parseJson } from '../json/parse-json.js';
+import { type Json, type JsonObject, objectOf } from '../json/json.js';
+import { homeLocation } from '../storage/home.js';
 import { quote } from '../text/text.js';
+import { publicRoot } from './public-root.js';
 import { keylessSigner, type Signer } from './signer.js';
 
 const ISSUER_V1 = '1.3.6.1.4.1.57264.1.1';
 const ISSUER_V2 = '1.3.6.1.4.1.57264.1.8';
 const GITHUB_REPOSITORY = '1.3.6.1.4.1.57264.1.5';
 const SOURCE_REPOSITORY = '1.3.6.1.4.1.57264.1.12';
-
-let publicRoot: Promise<Json> | undefined;
 
 /** The key and the identity that a bundle's certificate claims. Nothing is verified here. */
 export function readCertificate(
@@ -48,14 +45,18 @@ export function readCertificate(
 }
 
 /**
- * Verifies certificate chain, certificate transparency, log entry and signing time, offline.
+ * Verifies certificate chain, certificate transparency, log entry and signing time.
  * The library's own identity policy is an unanchored pattern, so callers compare the result.
  */
 export async function certifiedSigner(
   { bundle, source }: { readonly bundle: JsonObject; readonly source: string },
   trustedRoot: JsonObject | undefined,
+  home = homeLocation(process.env),
 ): Promise<Signer> {
-  const material = materialOf(trustedRoot ?? (await (publicRoot ??= readPublicRoot())));
+  const { root: used, failure } = trustedRoot
+    ? { root: trustedRoot, failure: undefined }
+    : await publicRoot(home);
+  const material = materialOf(used);
   try {
     const { identity } = new Verifier(material).verify(toSignedEntity(bundleFromJSON(bundle)));
     return {
@@ -67,7 +68,9 @@ export async function certifiedSigner(
     const root = trustedRoot ? 'the given trusted root' : "the public Sigstore's trusted root";
     const cause = `${source} does not verify against ${root}: ${quote(messageOf(error))}.`;
     const advice = 'For a private Sigstore, or newer keys, give its root with --trusted-root.';
-    throw new AcleError('signature_invalid', `${cause} ${advice}`);
+    const stale =
+      failure === undefined ? '' : ` That root was not refreshed: ${quote(failure, 300)}.`;
+    throw new AcleError('signature_invalid', `${cause}${stale} ${advice}`);
   }
 }
 
@@ -84,13 +87,4 @@ export async function readTrustedRoot(path: string): Promise<JsonObject> {
 
 function materialOf(root: Json): TrustMaterial {
   return toTrustMaterial(TrustedRoot.fromJSON(root));
-}
-
-/** The copy that ships in Sigstore's TUF client, so that verifying needs no network. */
-async function readPublicRoot(): Promise<Json> {
-  const path = createRequire(import.meta.url).resolve('@sigstore/tuf/seeds.json');
-  const seeds = objectOf(parseJson(await readFile(path, 'utf8')));
-  const root = valueAt(seeds['https://tuf-repo-cdn.sigstore.dev'], '/targets/trusted_root.json');
-  if (typeof root !== 'string') throw new Error(`${path} holds no trusted root`);
-  return parseJson(Buffer.from(root, 'base64').toString());
 }

@@ -18,6 +18,6 @@ export function listFlag(
 
 /** Lists the flags under one heading of the help. */
 export function inGroup<T extends Record<string, object>>(helpGroup: string, flags: T): T {
-  for (const flag of Object.values(flags)) Object.assign(flag, { helpGroup });
-  return flags;
+  const grouped = Object.entries(flags).map(([name, flag]) => [name, { ...flag, helpGroup }]);
+  return Object.fromEntries(grouped) as T;
 }

@@ -4,6 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 
 import { describe, expect, it } from 'vitest';
 
+import { until } from '../../support/deployment.js';
 import { loopback, type Reply, type Seen } from '../../support/loopback.js';
 import { gateFor, said, Script, tool } from '../../support/script.js';
 import { asking, calling, connectTo, denialOf, HttpCaller } from '../../support/wire.js';
@@ -102,6 +103,108 @@ describe('a remote server', () => {
       exit();
     };
     expect((await new HttpCaller(gate.url).post(calling('low'))).result).toEqual(said('later'));
+  });
+
+  it('whose stream is cut is asked for the rest, through a 502, and runs the call once', async () => {
+    const script = new Script();
+    const { gate, state } = await remote(script);
+    script.on['tools/call'] = ({ id, write }) => {
+      const rest = `id: 2\ndata: ${JSON.stringify({ jsonrpc: '2.0', id, result: said('later') })}\n\n`;
+      const replies: Reply[] = [[502], [200, rest, STREAM]];
+      state.first = ({ headers }) =>
+        headers['last-event-id'] === '1' ? replies.shift() : undefined;
+      write('id: 1\nretry: 10\ndata:\n\n');
+      setTimeout(() => stream.destroy(), 50);
+    };
+    let stream: ServerResponse;
+    state.first = ({ body }, out) => void (body.includes('tools/call') && (stream = out));
+    expect((await new HttpCaller(gate.url).post(calling('low'))).result).toEqual(said('later'));
+    expect(script.all('tools/call')).toHaveLength(1);
+  });
+
+  it('that never gives the rest fails the call, which may have run', async () => {
+    const script = new Script();
+    const { gate, state, requests } = await remote(script);
+    script.on['tools/call'] = ({ write, exit }) => {
+      state.first = ({ headers }) => (headers['last-event-id'] ? [502] : undefined);
+      write('id: 1\nretry: 10\ndata:\n\n');
+      exit();
+    };
+    const answer = await new HttpCaller(gate.url).post(calling('low'));
+    expect(denialOf(answer)).toMatchObject({ code: 'server_failed', ran: true });
+    expect(requests.filter(({ headers }) => headers['last-event-id'])).toHaveLength(4);
+  });
+
+  it('has its notification stream opened again after a failure, where it stopped', async () => {
+    const { gate, state, requests } = await remote(new Script());
+    const replies: Reply[] = [[200, 'id: n1\nretry: 10\ndata:\n\n', STREAM], [502], [409], [400]];
+    state.first = ({ method, url }) =>
+      method === 'GET' && url.pathname === '/mcp' ? replies.shift() : undefined;
+    const before = requests.length;
+    await (await new HttpCaller(gate.url).initialize()).post(calling('low'));
+    const asked = () =>
+      requests
+        .slice(before)
+        .filter(({ method, url }) => method === 'GET' && url.pathname === '/mcp');
+    await until(() => asked().length >= 5);
+    const ids = asked().map(({ headers }) => headers['last-event-id']);
+    expect(ids).toEqual([undefined, 'n1', 'n1', 'n1', undefined]);
+  });
+
+  const LIMITED = { jsonrpc: '2.0', id: null, error: { code: -32000, message: 'Slow down' } };
+  const DATED = {
+    date: 'Tue, 01 Dec 2026 10:00:00 GMT',
+    'retry-after': 'Tue, 01 Dec 2026 10:02:00 GMT',
+  };
+  it.each<[Reply, RegExp]>([
+    [[429, 'quota', { 'retry-after': '1370' }], /limiting requests.*in 1370 s/],
+    [[503, '', DATED], /unavailable.*in 120 s/],
+    [[429, LIMITED, { 'retry-after': '7' }], /Slow down.*in 7 s/],
+    [[429, '', { 'retry-after': 'soon' }], /Try again later/],
+    [
+      [403, '', { 'www-authenticate': 'Bearer error="insufficient_scope", scope="a b:c"' }],
+      /"acle login \S+ --add-scope a --add-scope b:c"/,
+    ],
+    [
+      [403, '', { 'www-authenticate': 'Bearer error="insufficient_scope", scope="$(id)"' }],
+      /--add-scope SCOPE"/,
+    ],
+  ])('that answers %j has that passed on', async (reply, words) => {
+    const { gate, state } = await remote(new Script());
+    state.first = ({ body }) => (body.includes('tools/call') ? reply : undefined);
+    expect((await new HttpCaller(gate.url).post(calling('low'))).error.message).toMatch(words);
+  });
+
+  it("gets its cookies back, and never another caller's", async () => {
+    const { gate, state, requests } = await remote(new Script());
+    let next = 0;
+    state.first = ({ body }, out) => {
+      const cookies = [`node=${next}`, 'far=1; Path=/elsewhere', 'old=1; Max-Age=0'];
+      if (body.includes('"initialize"')) {
+        out.setHeader('set-cookie', cookies);
+        next += 1;
+      }
+      return undefined;
+    };
+    for (const who of ['ana', 'bo', 'ana'])
+      await new HttpCaller(gate.url, who).post(calling('low'));
+    const calls = requests.filter(({ body }) => body.includes('tools/call'));
+    expect(calls.map(({ headers }) => headers.cookie)).toEqual(['node=0', 'node=1', 'node=0']);
+    expect(requests.every(({ headers }) => /^acle\/\d/.test(headers['user-agent']!))).toBe(true);
+  });
+
+  it('has more tools after an empty cursor, in 2026-07-28 only', async () => {
+    const pages = (script: Script) => {
+      script.on['tools/list'] = ({ params }) =>
+        params?.cursor === ''
+          ? { tools: [tool('last')] }
+          : { tools: [tool('low')], nextCursor: '' };
+      return script;
+    };
+    const newer = pages(new Script().stateless());
+    delete newer.on.initialize;
+    expect(Object.keys((await gateFor(newer)).manifest.tools).sort()).toEqual(['last', 'low']);
+    expect(Object.keys((await gateFor(pages(new Script()))).manifest.tools)).toEqual(['low']);
   });
 
   const NO_SESSION = { code: -32000, message: 'Bad Request: No valid session ID provided' };

@@ -1,3 +1,4 @@
+import type { X509Certificate } from 'node:crypto';
 import { readFile, writeFile } from 'node:fs/promises';
 
 import type { Attester } from '../evidence.js';
@@ -38,6 +39,8 @@ export class TpmAttester implements Attester {
   constructor(
     private readonly tcti: string,
     private readonly pcrs: readonly number[] = DEFAULT_PCRS,
+    /** For a TPM that keeps its EK certificate outside the chip. */
+    private readonly certificate?: X509Certificate,
   ) {
     this.#tools = new Tools(tcti);
   }
@@ -51,16 +54,18 @@ export class TpmAttester implements Attester {
       const attestationKey = await loadAttestationKey(turn);
       await loadEndorsementKey(turn);
       await turn.flush();
+      const request = {
+        format: 1,
+        attestationKey,
+        endorsementKey: await read(turn, 'ek.pub'),
+      } as const;
+      if (this.certificate)
+        return { ...request, certificate: this.certificate.raw.toString('base64') };
       const certified = await unless(
         NO_SUCH_HANDLE,
         turn.run('nvread', '-o', turn.file('ek.der'), EK_CERTIFICATE_INDEX),
       );
-      return {
-        format: 1,
-        attestationKey,
-        endorsementKey: await read(turn, 'ek.pub'),
-        ...(certified && { certificate: await read(turn, 'ek.der') }),
-      };
+      return certified ? { ...request, certificate: await read(turn, 'ek.der') } : request;
     });
   }
 

@@ -1,6 +1,6 @@
 import { X509Certificate } from 'node:crypto';
 
-import { readUserText } from '../../config/user-file.js';
+import { decodeText, readUserFile, readUserText } from '../../config/user-file.js';
 import { AcleError, orUndefined } from '../../errors/errors.js';
 import { quote } from '../../text/text.js';
 import type { TpmKey } from './public-area.js';
@@ -24,6 +24,24 @@ export async function readCertificates(path: string, what: string): Promise<X509
   throw new AcleError('input_invalid', `${path} must hold certificates in PEM form. ${advice}`);
 }
 
+/** As makers hand it out: DER, PEM, or the JSON of Intel's service. Of a chain, the first counts. */
+export async function readEkCertificate(path: string): Promise<X509Certificate> {
+  const bytes = await readUserFile(path, 'EK certificate');
+  const certificate = parse(bytes) ?? orUndefined(() => inText(decodeText(bytes, path)));
+  if (certificate) return certificate;
+  const advice = 'Give the file that "tpm2_getekcertificate -o FILE" wrote.';
+  throw new AcleError(
+    'input_invalid',
+    `${path} holds no certificate in DER or PEM form. ${advice}`,
+  );
+}
+
+function inText(text: string): X509Certificate | undefined {
+  const [, pem] = /-----BEGIN CERTIFICATE-----([^]*?)-----END/.exec(text) ?? [];
+  const [, intel] = /"certificate"\s*:\s*"([^"]*)"/.exec(text) ?? [];
+  return parse(Buffer.from(decodeURIComponent(pem ?? intel ?? ''), 'base64'));
+}
+
 /** Gives the name of the authority that vouches for the key, if one must. No CRL is consulted. */
 export function checkEndorsement(
   key: TpmKey,
@@ -33,8 +51,12 @@ export function checkEndorsement(
 ): string | undefined {
   if (endorsers === 'operator') return undefined;
   const certificate = parse(Buffer.from(encoded ?? '', 'base64'));
-  if (!certificate)
-    throw refusal('The TPM has no readable EK certificate, so nobody vouches for it.');
+  if (!certificate) {
+    const cause = 'The TPM has no readable EK certificate, so nobody vouches for it.';
+    const ways =
+      '"verifier enrol --ek-certificate FILE", or as ek-certificate.pem beside makers.pem';
+    throw refusal(`${cause} If its maker hands it out as a file, give that with ${ways}.`);
+  }
   const issuer = issuerOf(certificate);
   const vouches = (authority: X509Certificate): boolean =>
     authority.ca && certificate.checkIssued(authority) && certificate.verify(authority.publicKey);

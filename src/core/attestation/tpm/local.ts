@@ -8,7 +8,7 @@ import { withLock } from '../../storage/lock.js';
 import { quote } from '../../text/text.js';
 import type { Attester, EvidenceChecker } from '../evidence.js';
 import { SIMULATOR_TCTI, TpmAttester } from './attester.js';
-import { readCertificates } from './certificate.js';
+import { readCertificates, readEkCertificate } from './certificate.js';
 import { reEnrol, tpmChecker } from './checker.js';
 import { beginEnrolment } from './enrolment.js';
 import { type Enrolment, Enrolments, isSimulated, NO_BOOT_WARNING } from './enrolment-file.js';
@@ -36,8 +36,7 @@ export async function localTpm(
     (await enrolments.named(tcti)) ??
     (await withLock(
       join(enrolments.folder, 'enrolling'),
-      async () =>
-        (await enrolments.named(tcti)) ?? enrol(new TpmAttester(tcti, pcrs), tcti, enrolments, log),
+      async () => (await enrolments.named(tcti)) ?? enrol(tcti, pcrs, enrolments, log),
     ));
   const [{ id }, enrolled] = [attestationKey(enrolment.key), pcrsIn(enrolment.pcrs)];
   if (pcrs && [...new Set(pcrs)].sort((a, b) => a - b).join() !== enrolled.join()) {
@@ -54,11 +53,14 @@ export async function localTpm(
 }
 
 async function enrol(
-  attester: TpmAttester,
   tcti: string,
+  pcrs: readonly number[] | undefined,
   enrolments: Enrolments,
   log: Log,
 ): Promise<Enrolment> {
+  const file = join(enrolments.folder, 'ek-certificate.pem');
+  const certificate = existsSync(file) ? await readEkCertificate(file) : undefined;
+  const attester = new TpmAttester(tcti, pcrs, certificate);
   const makers = join(enrolments.folder, 'makers.pem');
   const endorsers = existsSync(makers)
     ? await readCertificates(makers, 'list of TPM makers')

@@ -1,9 +1,11 @@
 import * as oauth from 'oauth4webapi';
 
 import { AcleError } from '../../errors/errors.js';
+import { busyReason, retryAfter } from '../../http/failure.js';
 import { referredUrl, serverName } from '../../http/secure-url.js';
 import { isObject, type JsonObject, stringsOf } from '../../json/json.js';
 import { quote } from '../../text/text.js';
+import { challengeParameters } from './challenge.js';
 import { exchange } from './request.js';
 
 type Endpoint =
@@ -21,17 +23,18 @@ export async function fetchDocument(url: string): Promise<JsonObject | undefined
   return response.status === 200 && isObject(document) ? document : undefined;
 }
 
-/** An authorization server's metadata, from RFC 8414's place or OpenID Connect's, in MCP's order. */
-export async function discoverProvider(issuer: URL): Promise<oauth.AuthorizationServer> {
-  const { origin } = issuer;
-  const path = issuer.pathname.replace(/\/$/, '');
-  const places = new Set([
-    `${origin}/.well-known/oauth-authorization-server${path}`,
-    `${origin}/.well-known/openid-configuration${path}`,
-    `${origin}${path}/.well-known/openid-configuration`,
-  ]);
-  let fault = 'publishes no OAuth or OpenID Connect metadata';
-  for (const place of places) {
+/**
+ * An authorization server's metadata, from RFC 8414's place or OpenID Connect's, in MCP's order.
+ * `resource` is what the server that is being logged in to says.
+ */
+export async function discoverProvider(
+  issuer: URL,
+  resource?: Pick<ProtectedResource, 'issuers' | 'isOwnProvider'>,
+): Promise<oauth.AuthorizationServer> {
+  // Some publish it only under a tenant's path. The issuer's own origin may vouch for that.
+  const nearby = (resource?.issuers ?? []).filter((it) => it.startsWith(`${issuer.origin}/`));
+  let other: string | undefined;
+  for (const place of new Set([issuer.href, ...nearby.slice(0, 3)].flatMap(metadataPlaces))) {
     const document = await fetchDocument(place);
     const named = document?.['issuer'];
     if (typeof named !== 'string') continue;
@@ -39,10 +42,37 @@ export async function discoverProvider(issuer: URL): Promise<oauth.Authorization
       return await oauth.processDiscoveryResponse(issuer, Response.json(document));
     } catch {
       // RFC 8414 section 3.3. Some hosts answer every path with their default issuer, so go on.
-      fault = `publishes metadata for another issuer, ${quote(named)}`;
+      other = named;
     }
   }
-  throw new AcleError('unreachable', `${issuer.href} ${fault}. Check the gate's --oauth-issuer.`);
+  if (other !== undefined) {
+    const cause = `${issuer.href} publishes metadata for another issuer, ${quote(other)}.`;
+    const advice = other.includes('{')
+      ? "Give your own tenant's issuer"
+      : 'If you trust that one, give it';
+    throw new AcleError('unreachable', `${cause} ${advice} as --oauth-issuer.`);
+  }
+  const { origin } = issuer;
+  if (resource?.isOwnProvider && resource.issuers.includes(origin) && issuer.pathname === '/') {
+    return {
+      issuer: origin,
+      authorization_endpoint: `${origin}/authorize`,
+      token_endpoint: `${origin}/token`,
+      registration_endpoint: `${origin}/register`,
+    };
+  }
+  const cause = `${issuer.href} publishes no OAuth or OpenID Connect metadata.`;
+  throw new AcleError('unreachable', `${cause} Name the right provider with --oauth-issuer.`);
+}
+
+function metadataPlaces(issuer: string): string[] {
+  const { origin, pathname } = new URL(issuer);
+  const path = pathname.replace(/\/$/, '');
+  return [
+    `${origin}/.well-known/oauth-authorization-server${path}`,
+    `${origin}/.well-known/openid-configuration${path}`,
+    `${origin}${path}/.well-known/openid-configuration`,
+  ];
 }
 
 /** One of a provider's endpoints, if it is safe to use. */
@@ -63,6 +93,8 @@ export interface ProtectedResource {
   readonly issuers: readonly string[];
   readonly scopes: readonly string[];
   readonly needsDpop: boolean;
+  /** As in MCP 2025-03-26, where a provider that publishes nothing has default endpoints. */
+  readonly isOwnProvider?: boolean;
 }
 
 /** Reads the server's 401 challenge and then its RFC 9728 metadata. */
@@ -84,7 +116,13 @@ export async function discoverResource(server: URL): Promise<ProtectedResource> 
   }
   // MCP revision 2025-03-26 had no such metadata: the server's origin was its own provider.
   const resource = serverName(server);
-  return { resource, issuers: [server.origin], scopes: asked ?? [], needsDpop: false };
+  return {
+    resource,
+    issuers: [server.origin],
+    scopes: asked ?? [],
+    needsDpop: false,
+    isOwnProvider: true,
+  };
 }
 
 /** The parameters of the challenge to a request with no token. HTTP+SSE servers take only GET. */
@@ -100,26 +138,17 @@ async function challengeOf(server: URL): Promise<Map<string, string> | undefined
       headers,
       bodyLimit: () => 'unread',
     });
-    if (response.status === 401) return parameters(response.headers.get('www-authenticate') ?? '');
-    if ([502, 503, 504].includes(response.status)) {
-      const cause = `${serverName(server)} answered HTTP ${response.status}.`;
-      throw new AcleError('unreachable', `${cause} If it is still starting, try again.`);
+    if (response.status === 401)
+      return challengeParameters(response.headers.get('www-authenticate'));
+    if ([429, 502, 503, 504].includes(response.status)) {
+      const head = { status: response.status, headers: Object.fromEntries(response.headers) };
+      const busy =
+        head.status === 429 || retryAfter(head) !== undefined ? busyReason(head) : undefined;
+      const why = busy ?? `answered HTTP ${head.status}. If it is still starting, try again.`;
+      throw new AcleError('unreachable', `${serverName(server)} ${why}`);
     }
   }
   return undefined;
-}
-
-/** RFC 9110 section 11.2. Of two challenges that give the same parameter, the first counts. */
-function parameters(header: string): Map<string, string> {
-  const pairs = [...header.matchAll(/(?<![\w-])([\w-]+) *= *(?:"((?:[^"\\]|\\.)*)"|([^\s,"]+))/g)];
-  return new Map(
-    pairs
-      .reverse()
-      .map(([, name = '', quoted, bare = '']) => [
-        name.toLowerCase(),
-        quoted?.replace(/\\(.)/g, '$1') ?? bare,
-      ]),
-  );
 }
 
 async function metadataOf(server: URL, named?: string): Promise<JsonObject | undefined> {

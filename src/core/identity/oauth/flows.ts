@@ -1,18 +1,20 @@
-import { once } from 'node:events';
-import { createServer } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
 
 import * as oauth from 'oauth4webapi';
 
-import { AcleError, messageOf } from '../../errors/errors.js';
+import { AcleError } from '../../errors/errors.js';
 import { referredUrl } from '../../http/secure-url.js';
 import { stringsOf } from '../../json/json.js';
 import { endpointOf } from './discovery.js';
 import type { Tokens } from './login-file.js';
+import type { RedirectListener } from './redirect.js';
 import { oauthError } from './request.js';
 import type { TokenEndpoint } from './token-endpoint.js';
 
 export const DEVICE_GRANT = 'urn:ietf:params:oauth:grant-type:device_code';
+
+const WAIT_MS = 10 * 60_000;
+const CONSENT_WAIT_MS = 60_000;
 
 /** Sends the user to a page, where they may have to type or confirm a code. */
 export type OpenPage = (page: URL, code?: string) => void;
@@ -29,26 +31,38 @@ export async function browserFlow(
   if (!stringsOf(provider.code_challenge_methods_supported ?? ['S256']).includes('S256')) {
     throw new AcleError('protocol_mismatch', 'The provider lacks PKCE. Choose another --flow.');
   }
-  const verifier = oauth.generateRandomCodeVerifier();
-  const query = {
-    ...endpoint.request,
-    response_type: 'code',
-    client_id: client.id,
-    redirect_uri: listener.uri,
-    state: listener.state,
-    ...(await challengeFor(verifier)),
-    // OpenID Connect Core section 11.
-    ...(scopes.includes('offline_access') && { prompt: 'consent' }),
+  const round = async (
+    open: OpenPage,
+    extra: Record<string, string>,
+    waitMs: number,
+  ): Promise<Tokens> => {
+    const [verifier, state] = [oauth.generateRandomCodeVerifier(), oauth.generateRandomState()];
+    const query = {
+      ...endpoint.request,
+      response_type: 'code',
+      client_id: client.id,
+      redirect_uri: listener.uri,
+      state,
+      ...(await challengeFor(verifier)),
+      ...extra,
+    };
+    for (const [name, value] of Object.entries(query)) page.searchParams.set(name, value);
+    const answered = listener.answer(state, waitMs);
+    open(page);
+    const answer = await answered;
+    oauth.validateAuthResponse(provider, { client_id: client.id }, answer, state);
+    return endpoint.grant('authorization_code', {
+      code: answer.get('code') ?? '',
+      redirect_uri: listener.uri,
+      code_verifier: verifier,
+    });
   };
-  for (const [name, value] of Object.entries(query)) page.searchParams.set(name, value);
-  visit(page);
-  const answer = await listener.answer();
-  oauth.validateAuthResponse(provider, { client_id: client.id }, answer, listener.state);
-  return endpoint.grant('authorization_code', {
-    code: answer.get('code') ?? '',
-    redirect_uri: listener.uri,
-    code_verifier: verifier,
-  });
+  const tokens = await round(visit, {}, WAIT_MS);
+  if (tokens.refresh !== undefined || !scopes.includes('offline_access')) return tokens;
+  // Some providers give a refresh token only on `prompt=consent` (OpenID Connect Core section 11).
+  // Others refuse that where users may not consent, so it is never the first thing tried.
+  const again = round((next) => listener.sendOn(next), { prompt: 'consent' }, CONSENT_WAIT_MS);
+  return again.catch(() => tokens);
 }
 
 /** RFC 8628. */
@@ -80,48 +94,4 @@ export async function deviceFlow(endpoint: TokenEndpoint, visit: OpenPage): Prom
 async function challengeFor(verifier: string): Promise<Record<string, string>> {
   const challenge = await oauth.calculatePKCECodeChallenge(verifier);
   return { code_challenge: challenge, code_challenge_method: 'S256' };
-}
-
-const WAIT_MS = 10 * 60_000;
-
-/** Where the browser comes back to: RFC 8252 section 7.3. */
-export interface RedirectListener {
-  readonly uri: string;
-  readonly state: string;
-  /** The query of the first redirect that carries `state`. */
-  answer(): Promise<URLSearchParams>;
-  close(): void;
-}
-
-export async function listenForRedirect(port: number): Promise<RedirectListener> {
-  const state = oauth.generateRandomState();
-  const server = createServer((request, response) => {
-    const [, path, query] = /^([^?]*)\??(.*)$/s.exec(request.url ?? '') ?? [];
-    const parameters = new URLSearchParams(query);
-    // Any page can send the browser here, so a stray request must not end the login.
-    const ours = path === '/callback' && parameters.get('state') === state;
-    response.writeHead(ours ? 200 : 404, { 'content-type': 'text/plain', connection: 'close' });
-    if (ours) response.once('close', () => server.emit('redirect', parameters));
-    response.end(ours ? 'You can close this page. Your terminal shows the outcome.\n' : '');
-  });
-  const redirected = new Promise<URLSearchParams>((resolve) => server.once('redirect', resolve));
-  await once(server.listen(port, '127.0.0.1'), 'listening').catch((error: unknown) => {
-    const cause = `Can't listen for the browser: ${messageOf(error)}.`;
-    throw new AcleError('usage', `${cause} Choose another --redirect-port, or use --flow device.`);
-  });
-  const address = server.address();
-  return {
-    uri: `http://127.0.0.1:${typeof address === 'object' && address ? address.port : port}/callback`,
-    state,
-    answer: () => Promise.race([redirected, giveUp()]),
-    close() {
-      server.close().closeAllConnections();
-    },
-  };
-}
-
-async function giveUp(): Promise<never> {
-  await new Promise((resolve) => setTimeout(resolve, WAIT_MS).unref());
-  const advice = 'Try again, with --flow device if the browser is on another machine.';
-  throw new AcleError('timeout', `The browser did not come back in ten minutes. ${advice}`);
 }

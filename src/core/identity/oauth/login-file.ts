@@ -17,10 +17,17 @@ const FORMAT = 1;
 export const FLOWS = ['browser', 'device', 'client-credentials'] as const;
 export type Flow = (typeof FLOWS)[number];
 
+export const REDIRECT_HOSTS = ['127.0.0.1', 'localhost'] as const;
+export type RedirectHost = (typeof REDIRECT_HOSTS)[number];
+
+const text = Type.Optional(Type.String());
+
 const Client = Type.Object({
   id: Type.String(),
   secret: Type.Optional(Type.String()),
   authentication: oneOf(['none', 'client_secret_basic', 'client_secret_post']),
+  /** With this, the client signs a JWT instead. `certificate` is a SHA-256 thumbprint. */
+  key: Type.Optional(Type.Object({ pem: Type.String(), id: text, certificate: text })),
 });
 export type Client = Static<typeof Client>;
 
@@ -47,7 +54,18 @@ const Login = Type.Object({
   client: Client,
   flow: oneOf(FLOWS),
   scopes: Type.Array(Type.String()),
+  audience: text,
   dpop: Type.Boolean(),
+  /** What the user gave, for logging in again with more scopes. */
+  chosen: Type.Optional(
+    Type.Object({
+      issuer: text,
+      clientId: text,
+      clientMetadata: text,
+      redirectHost: Type.Optional(oneOf(REDIRECT_HOSTS)),
+      redirectPort: Type.Optional(Type.Integer()),
+    }),
+  ),
   tokens: Tokens,
 });
 export type Login = Static<typeof Login>;

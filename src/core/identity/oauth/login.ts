@@ -1,4 +1,3 @@
-import * as oauth from 'oauth4webapi';
 import { existsSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 
@@ -7,44 +6,44 @@ import type { AuthorizationServer } from 'oauth4webapi';
 import { AcleError } from '../../errors/errors.js';
 import type { Log } from '../../errors/log.js';
 import { referredUrl, secureUrl, serverName } from '../../http/secure-url.js';
-import { isObject, stringsOf } from '../../json/json.js';
+import { stringsOf } from '../../json/json.js';
 import type { Home } from '../../storage/home.js';
 import { withLock } from '../../storage/lock.js';
 import { quote } from '../../text/text.js';
+import { checkMetadataUrl, chooseClient, type ClientChoice } from './clients.js';
 import {
   discoverProvider,
   discoverResource,
   endpointOf,
   type ProtectedResource,
 } from './discovery.js';
+import { browserFlow, deviceFlow, type OpenPage } from './flows.js';
 import {
-  browserFlow,
-  DEVICE_GRANT,
-  deviceFlow,
-  listenForRedirect,
-  type OpenPage,
-} from './flows.js';
-import {
-  type Client,
   type Flow,
   type Login,
   loginPath,
   readLogin,
+  type RedirectHost,
   refuseNewerLogin,
   writeLogin,
 } from './login-file.js';
-import { providerFailure, REQUEST_OPTIONS } from './request.js';
+import { RedirectListener } from './redirect.js';
+import { providerFailure } from './request.js';
 import { TokenEndpoint } from './token-endpoint.js';
 
-export interface LoginRequest {
+export interface LoginRequest extends ClientChoice {
   readonly server: URL;
-  readonly flow: Flow;
+  /** The default is the browser. */
+  readonly flow?: Flow;
   /** The provider that the user expects. Without it, the server's first is taken. */
   readonly issuer?: string;
-  readonly clientId?: string;
-  readonly clientSecret?: string;
   readonly scopes?: readonly string[];
+  /** Scopes on top of the stored login's. That login also gives whatever is left out here. */
+  readonly addedScopes?: readonly string[];
+  /** Auth0's name for the resource. */
+  readonly audience?: string;
   readonly dpop?: boolean;
+  readonly redirectHost?: RedirectHost;
   readonly redirectPort?: number;
   readonly visit: OpenPage;
 }
@@ -52,11 +51,13 @@ export interface LoginRequest {
 type NewLogin = Omit<Login, 'format'>;
 
 /** Gets tokens for a server and stores them. A login that fails leaves an earlier one as it was. */
-export async function logIn(home: Home, request: LoginRequest): Promise<NewLogin> {
-  const path = loginPath(home, request.server);
+export async function logIn(home: Home, given: LoginRequest): Promise<NewLogin> {
+  const path = loginPath(home, given.server);
   await refuseNewerLogin(path);
+  const request = given.addedScopes ? stepUp(given, await readLogin(path)) : given;
+  checkRequest(request);
   const resource = await discoverResource(request.server);
-  const provider = await discoverProvider(chooseIssuer(resource, request));
+  const provider = await discoverProvider(chooseIssuer(resource, request), resource);
   const endpoints = keptEndpoints(provider);
   const { tokens, client, scopes, dpop } = await authorize(home, request, resource, provider);
   if (dpop && tokens.scheme !== 'DPoP') {
@@ -65,7 +66,10 @@ export async function logIn(home: Home, request: LoginRequest): Promise<NewLogin
   }
   const server = serverName(request.server);
   const terms = { resource: resource.resource, provider: endpoints, client, scopes, dpop };
-  const login = { server, flow: request.flow, ...terms, tokens };
+  const { flow = 'browser', audience, issuer, clientId, clientMetadata } = request;
+  const { redirectHost, redirectPort } = request;
+  const chosen = { issuer, clientId, clientMetadata, redirectHost, redirectPort };
+  const login = { server, flow, ...terms, audience, chosen, tokens };
   await home.folder('logins');
   await withLock(path, () => writeLogin(path, login));
   return login;
@@ -96,8 +100,42 @@ export async function logOut(
   }
 }
 
+/** MCP's step-up: the old scopes and the new, asked for in the way that the old ones were. */
+function stepUp(request: LoginRequest, old: Login | undefined): LoginRequest {
+  if (old === undefined) return request;
+  const { flow, scopes, dpop, audience, client, provider, chosen } = old;
+  const { clientId, issuer, ...others } = chosen ?? {};
+  // A client is known to one provider, and its secret must go to no other.
+  const isOwn = clientId !== undefined || flow === 'client-credentials';
+  const isKept =
+    isOwn &&
+    (request.issuer ?? provider.issuer) === provider.issuer &&
+    (request.clientId ?? client.id) === client.id;
+  const kept = { clientId: client.id, clientSecret: client.secret, clientKey: client.key };
+  const typed = Object.entries(request).filter(([, value]) => value !== undefined);
+  return {
+    flow,
+    scopes,
+    dpop,
+    audience,
+    issuer,
+    ...others,
+    ...(isKept && { ...kept, issuer: provider.issuer }),
+    ...Object.fromEntries(typed),
+    server: request.server,
+    visit: request.visit,
+  };
+}
+
+function checkRequest({ flow, clientSecret, clientKey, clientMetadata }: LoginRequest): void {
+  if (clientMetadata !== undefined) checkMetadataUrl(clientMetadata);
+  if (flow !== 'client-credentials' || (clientSecret ?? clientKey) !== undefined) return;
+  const needs = '--client-id, and a secret in --client-secret-file or ACLE_CLIENT_SECRET';
+  throw new AcleError('usage', `--flow client-credentials needs ${needs}, or --client-key-file.`);
+}
+
 function chooseIssuer({ issuers }: ProtectedResource, request: LoginRequest): URL {
-  const { server, issuer, clientSecret } = request;
+  const { server, issuer, clientSecret, clientKey } = request;
   if (issuer !== undefined) return secureUrl(issuer, '--oauth-issuer');
   const named = issuers.find((candidate) => /^https?:/i.test(candidate));
   if (named === undefined) {
@@ -106,8 +144,8 @@ function chooseIssuer({ issuers }: ProtectedResource, request: LoginRequest): UR
     throw new AcleError('usage', `${cause} ${advice}`);
   }
   // Otherwise a server could name a provider of its own, and be sent the secret.
-  if (clientSecret !== undefined) {
-    const cause = 'A client secret goes only to a provider that you name.';
+  if ((clientSecret ?? clientKey) !== undefined) {
+    const cause = 'A client secret or signed JWT goes only to a provider that you name.';
     const advice = `The server names ${quote(named)}; if that is right, pass it as --oauth-issuer.`;
     throw new AcleError('usage', `${cause} ${advice}`);
   }
@@ -116,7 +154,7 @@ function chooseIssuer({ issuers }: ProtectedResource, request: LoginRequest): UR
 
 function keptEndpoints(provider: AuthorizationServer): Login['provider'] {
   const checked = (name: 'token_endpoint' | 'revocation_endpoint'): string =>
-    endpointOf(provider, name, "Check the gate's --oauth-issuer.").href;
+    endpointOf(provider, name, 'Name the right provider with --oauth-issuer.').href;
   return {
     issuer: provider.issuer,
     token_endpoint: checked('token_endpoint'),
@@ -130,16 +168,22 @@ async function authorize(
   { resource, scopes: wanted, needsDpop }: ProtectedResource,
   provider: AuthorizationServer,
 ): Promise<Pick<Login, 'client' | 'scopes' | 'dpop' | 'tokens'>> {
-  const { flow, clientId, visit } = request;
-  const scopes = [...(request.scopes ?? defaultScopes(wanted, provider, flow))];
+  const {
+    flow = 'browser',
+    addedScopes = [],
+    audience,
+    redirectHost,
+    redirectPort,
+    visit,
+  } = request;
+  const first = request.scopes ?? defaultScopes(wanted, provider, flow);
+  const scopes = [...new Set([...first, ...addedScopes])];
   const dpop = needsDpop || request.dpop === true;
   const listener =
-    flow === 'browser' ? await listenForRedirect(request.redirectPort ?? 0) : undefined;
+    flow === 'browser' ? await RedirectListener.open(redirectPort, redirectHost) : undefined;
   try {
-    const client = clientId
-      ? knownClient(provider, clientId, request.clientSecret)
-      : await registerClient(provider, scopes, listener?.uri);
-    const terms = { resource, provider, client, scopes, dpop };
+    const client = await chooseClient(provider, request, scopes, listener?.uri);
+    const terms = { resource, audience, provider, client, scopes, dpop };
     const endpoint = await TokenEndpoint.open(home, terms, Date.now);
     if (listener) return { ...terms, tokens: await browserFlow(endpoint, listener, visit) };
     if (flow === 'device') return { ...terms, tokens: await deviceFlow(endpoint, visit) };
@@ -147,7 +191,7 @@ async function authorize(
   } catch (error) {
     throw providerFailure(error, 'a token', "Check the client's settings there, and log in again.");
   } finally {
-    listener?.close();
+    await listener?.close();
   }
 }
 
@@ -159,67 +203,4 @@ function defaultScopes(
 ): Iterable<string> {
   const offline = stringsOf(provider.scopes_supported).includes('offline_access');
   return offline && flow !== 'client-credentials' ? new Set([...wanted, 'offline_access']) : wanted;
-}
-
-const REGISTER = 'Register a client at the provider, and name it with --client-id.';
-
-/** A client that the user registered. The form body is preferred: servers decode Basic unalike. */
-function knownClient(
-  provider: oauth.AuthorizationServer,
-  id: string,
-  secret: string | undefined,
-): Client {
-  if (secret === undefined) return { id, authentication: 'none' };
-  const post = stringsOf(provider.token_endpoint_auth_methods_supported).includes(
-    'client_secret_post',
-  );
-  return { id, secret, authentication: post ? 'client_secret_post' : 'client_secret_basic' };
-}
-
-/** RFC 7591: a public client for the browser flow or, with no redirect, for the device flow. */
-async function registerClient(
-  provider: oauth.AuthorizationServer,
-  scopes: readonly string[],
-  redirect: string | undefined,
-): Promise<Client> {
-  endpointOf(provider, 'registration_endpoint', REGISTER);
-  const refreshes = stringsOf(provider.grant_types_supported ?? ['refresh_token']).filter(
-    (grant) => grant === 'refresh_token',
-  );
-  const metadata = {
-    client_name: 'acle',
-    application_type: 'native',
-    token_endpoint_auth_method: 'none',
-    grant_types: [redirect ? 'authorization_code' : DEVICE_GRANT, ...refreshes],
-    response_types: redirect ? ['code'] : [],
-    redirect_uris: redirect ? [redirect] : [],
-    ...(scopes.length > 0 && { scope: scopes.join(' ') }),
-  };
-  try {
-    const response = await oauth.dynamicClientRegistrationRequest(
-      provider,
-      metadata,
-      REQUEST_OPTIONS,
-    );
-    return await registered(response);
-  } catch (error) {
-    throw providerFailure(error, 'a new client', REGISTER);
-  }
-}
-
-/** Many MCP servers answer 200 for 201, or give a secret with no expiry, which the library refuses. */
-async function registered(response: Response): Promise<Client> {
-  if (!response.ok) await oauth.processDynamicClientRegistrationResponse(response);
-  const body: unknown = await response.json().catch(() => undefined);
-  const answer = isObject(body) ? body : {};
-  const { client_id: id, client_secret: secret, token_endpoint_auth_method: method } = answer;
-  if (typeof id !== 'string' || id === '') throw new Error('it has no client_id');
-  if (typeof secret !== 'string' || secret === '' || method === 'none') {
-    return { id, authentication: 'none' };
-  }
-  return {
-    id,
-    secret,
-    authentication: method === 'client_secret_post' ? method : 'client_secret_basic',
-  };
 }

@@ -84,7 +84,8 @@ function decode(token: string): { header: JsonObject; claims: JsonObject } {
   } catch {
     // Refused below.
   }
-  const advice = 'Have the provider issue JWT access tokens for this gate, and log in again.';
+  const advice =
+    'Have the provider issue JWT access tokens for this gate, and log in again. Auth0 needs "acle login --audience".';
   throw checks.refusal(`is not a signed JWT. ${advice}`);
 }
 

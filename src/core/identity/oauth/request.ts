@@ -69,7 +69,7 @@ export function oauthError(error: unknown): { name: string; description?: string
 }
 
 const ADVICE = new Map([
-  ['invalid_client', 'Check --client-id and the client secret.'],
+  ['invalid_client', 'Check --client-id and the client secret or key.'],
   ['unauthorized_client', 'Check the client secret, and that the client may use this --flow.'],
   ['unsupported_grant_type', 'Choose another --flow.'],
   ['invalid_scope', 'Name the scopes to ask for with --scope.'],

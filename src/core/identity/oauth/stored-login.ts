@@ -44,6 +44,11 @@ class StoredLogin implements TokenSource {
     if (value === this.login.tokens.access) this.#rejected = value;
   }
 
+  async isReplaced(value: string): Promise<boolean> {
+    this.login = (await readLogin(this.path)) ?? this.login;
+    return this.login.tokens.access !== value;
+  }
+
   #usable({ access, expiresAt = Infinity }: Tokens): boolean {
     return access !== this.#rejected && this.clock() < expiresAt;
   }

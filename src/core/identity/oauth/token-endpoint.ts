@@ -5,17 +5,21 @@ import * as oauth from 'oauth4webapi';
 import type { Clock } from '../../platform/clock.js';
 import type { Home } from '../../storage/home.js';
 import { homeKey } from '../keys.js';
-import type { Client, Login, Tokens } from './login-file.js';
-import { REQUEST_OPTIONS } from './request.js';
+import { authenticator } from './client-auth.js';
+import type { Login, Tokens } from './login-file.js';
+import { oauthError, REQUEST_OPTIONS } from './request.js';
 
 /** Who asks which provider for what. */
-export interface TokenRequest extends Pick<Login, 'resource' | 'client' | 'scopes' | 'dpop'> {
+export interface TokenRequest extends Pick<
+  Login,
+  'resource' | 'audience' | 'client' | 'scopes' | 'dpop'
+> {
   readonly provider: oauth.AuthorizationServer;
 }
 
 /** One client's requests for tokens. Each names the resource (RFC 8707). */
 export class TokenEndpoint {
-  readonly #caller: readonly [oauth.AuthorizationServer, oauth.Client, oauth.ClientAuth];
+  #caller: readonly [oauth.AuthorizationServer, oauth.Client, oauth.ClientAuth];
   readonly #options: oauth.TokenEndpointRequestOptions;
 
   private constructor(
@@ -23,7 +27,8 @@ export class TokenEndpoint {
     private readonly clock: Clock,
     DPoP: oauth.DPoPHandle | undefined,
   ) {
-    this.#caller = [terms.provider, { client_id: terms.client.id }, authenticator(terms.client)];
+    const { provider, client } = terms;
+    this.#caller = [provider, { client_id: client.id }, authenticator(client, provider.issuer)];
     this.#options = { ...REQUEST_OPTIONS, DPoP };
   }
 
@@ -33,8 +38,12 @@ export class TokenEndpoint {
 
   /** The parameters that start a flow. */
   get request(): Record<string, string> {
-    const { resource, scopes } = this.terms;
-    return { resource, ...(scopes.length > 0 && { scope: scopes.join(' ') }) };
+    const { resource, audience, scopes } = this.terms;
+    return {
+      resource,
+      ...(audience && { audience }),
+      ...(scopes.length > 0 && { scope: scopes.join(' ') }),
+    };
   }
 
   async authorizeDevice(extra: Record<string, string>): Promise<oauth.DeviceAuthorizationResponse> {
@@ -56,9 +65,14 @@ export class TokenEndpoint {
   async grant(type: string, parameters: Record<string, string>): Promise<Tokens> {
     const all = { ...parameters, resource: this.terms.resource };
     const obtainedAt = this.clock();
-    const answer = await this.#ask(type, all).catch((error: unknown) => {
-      // RFC 9449 section 8. The handle has kept the nonce.
-      if (oauth.isDPoPNonceError(error)) return this.#ask(type, all);
+    const ask = (): Promise<oauth.TokenEndpointResponse> =>
+      this.#ask(type, all).catch((error: unknown) => {
+        // RFC 9449 section 8. The handle has kept the nonce.
+        if (oauth.isDPoPNonceError(error)) return this.#ask(type, all);
+        throw error;
+      });
+    const answer = await ask().catch((error: unknown) => {
+      if (oauthError(error)?.name === 'invalid_client' && this.#addressEndpoint()) return ask();
       throw error;
     });
     return {
@@ -73,6 +87,18 @@ export class TokenEndpoint {
   async revoke(token: string): Promise<void> {
     const response = await oauth.revocationRequest(...this.#caller, token, REQUEST_OPTIONS);
     await oauth.processRevocationResponse(response);
+  }
+
+  /**
+   * RFC 7523 also lets a provider demand its token endpoint as a signed JWT's audience. Only one at
+   * the issuer's own origin is named, or a provider could have a JWT made out to another's.
+   */
+  #addressEndpoint(): boolean {
+    const { provider, client } = this.terms;
+    const { issuer, token_endpoint: endpoint = issuer } = provider;
+    if (!client.key || new URL(endpoint).origin !== new URL(issuer).origin) return false;
+    this.#caller = [provider, { client_id: client.id }, authenticator(client, endpoint)];
+    return true;
   }
 
   async #ask(type: string, form: Record<string, string>): Promise<oauth.TokenEndpointResponse> {
@@ -95,13 +121,6 @@ async function tidy(response: Response): Promise<Response> {
   if (typeof body !== 'object' || body === null) return response;
   const kept = Object.entries(body).filter(([key, value]) => key !== 'id_token' && value !== null);
   return Response.json(Object.fromEntries(kept));
-}
-
-function authenticator({ authentication, secret }: Client): oauth.ClientAuth {
-  if (secret === undefined || authentication === 'none') return oauth.None();
-  return authentication === 'client_secret_post'
-    ? oauth.ClientSecretPost(secret)
-    : oauth.ClientSecretBasic(secret);
 }
 
 /** Tokens are bound to the Host's key, which also signs its proofs to a gate. */

@@ -8,12 +8,15 @@ export interface Endpoint {
 export interface RedisAddress {
   readonly kind: 'standalone' | 'sentinel' | 'cluster';
   readonly tls: boolean;
+  /** The paths of PEM files, and the name that every node's certificate has. */
+  readonly tlsSettings: Readonly<Partial<Record<(typeof TLS_OPTIONS)[number], string>>>;
   readonly endpoints: readonly [Endpoint, ...Endpoint[]];
   /** The name under which Sentinels know the primary. */
   readonly primary: string;
   readonly database: number;
   readonly username: string | undefined;
   readonly password: string | undefined;
+  readonly sentinelUsername: string | undefined;
   readonly sentinelPassword: string | undefined;
   /** Keeps fleets apart in one Redis. */
   readonly name: string;
@@ -30,7 +33,8 @@ export interface RedisAddress {
 const FORM =
   /^(rediss?)(?:\+(sentinel|cluster))?:\/\/(?:(.*)@)?([^/?#]+)(?:\/([^?#]*))?(?:\?(.*))?$/i;
 const ENDPOINT = /^(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::(\d{1,5}))?$/i;
-const OPTIONS = ['name', 'wait', 'timeout', 'empty'];
+const TLS_OPTIONS = ['ca', 'cert', 'key', 'servername'] as const;
+const OPTIONS = ['name', 'wait', 'timeout', 'empty', ...TLS_OPTIONS];
 
 /** No refusal quotes any part of the text, since a mistyped password could be anywhere in it. */
 export function parseAddress(text: string, env: NodeJS.ProcessEnv = process.env): RedisAddress {
@@ -50,15 +54,22 @@ export function parseAddress(text: string, env: NodeJS.ProcessEnv = process.env)
   if (username !== '' && secret === undefined) {
     throw refuse('has a user and no password. Write :PASSWORD@, or set ACLE_LEDGER_PASSWORD');
   }
+  const { ACLE_SENTINEL_USERNAME: sentinelUser, ACLE_SENTINEL_PASSWORD: sentinelSecret } = env;
+  if (kind === 'sentinel' && sentinelUser && !sentinelSecret) {
+    throw new AcleError('usage', 'ACLE_SENTINEL_USERNAME needs ACLE_SENTINEL_PASSWORD. Set it.');
+  }
+  const [tls, options] = [scheme.length > 'redis'.length, new URLSearchParams(query)];
   return {
     kind,
-    tls: scheme.length > 'redis'.length,
+    tls,
+    tlsSettings: tlsSettingsOf(options, tls),
     endpoints: [first, ...others],
     ...pathOf(path.replace(/\/$/, ''), kind),
     username: decode(username),
     password: secret,
-    sentinelPassword: env['ACLE_SENTINEL_PASSWORD'] || undefined,
-    ...optionsOf(new URLSearchParams(query)),
+    sentinelUsername: sentinelUser || undefined,
+    sentinelPassword: sentinelSecret || undefined,
+    ...optionsOf(options),
     shown: `${scheme}${mode ? `+${kind}` : ''}://${hosts}`,
   };
 }
@@ -100,6 +111,16 @@ function optionsOf(
     timeoutMs: Number(option('timeout', '2000', /^[1-9]\d{1,4}$/, '10 to 99999 milliseconds')),
     emptyIsLost: option('empty', 'new', /^(new|lost)$/, 'new or lost') === 'lost',
   };
+}
+
+function tlsSettingsOf(query: URLSearchParams, tls: boolean): RedisAddress['tlsSettings'] {
+  const given = TLS_OPTIONS.filter((key) => query.has(key));
+  const [first] = given;
+  if (first !== undefined && !tls) throw refuse(`has ${first}, which needs rediss://`);
+  const empty = given.find((key) => query.get(key) === '');
+  if (empty !== undefined) throw refuse(`needs a value for ${empty}`);
+  if (query.has('key') && !query.has('cert')) throw refuse('has a key, which needs cert');
+  return Object.fromEntries(given.map((key) => [key, query.get(key)]));
 }
 
 function decode(part: string): string | undefined {

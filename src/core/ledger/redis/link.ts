@@ -1,12 +1,15 @@
 import { hash } from 'node:crypto';
 import { once } from 'node:events';
 
-import { Cluster, Redis, type RedisOptions } from 'ioredis';
+import { Cluster, type Redis } from 'ioredis';
 
 import { AcleError, messageOf } from '../../errors/errors.js';
 import type { Log } from '../../errors/log.js';
+import { plainReason, tlsAdvice } from '../../http/failure.js';
 import { printable } from '../../text/text.js';
 import type { RedisAddress } from './address.js';
+import { clientFor } from './client.js';
+import { loadTls, tlsFault, type TlsFor } from './tls.js';
 
 export interface Script {
   readonly source: string;
@@ -19,8 +22,6 @@ export function script(source: string, durable: boolean): Script {
   return { source, sha: hash('sha1', source, 'hex'), durable };
 }
 
-const retryMs = (attempt: number): number => Math.min(attempt * 50, 500);
-
 /** The connection to Redis. It never queues or resends, so a call is denied while Redis is away. */
 export class Link {
   readonly #client: Redis | Cluster;
@@ -31,15 +32,17 @@ export class Link {
   private constructor(
     private readonly address: RedisAddress,
     private readonly log: Log,
+    tlsFor: TlsFor | undefined,
   ) {
-    this.#client = clientFor(address);
+    this.#client = clientFor(address, tlsFor);
     this.#client.on('error', (error: unknown) => (this.#lastError = error));
     this.#client.on('ready', () => (this.#lastError = undefined));
   }
 
   /** `tag` is the hash tag of every key that will be used. */
   static async open(address: RedisAddress, tag: string, log: Log): Promise<Link> {
-    const link = new Link(address, log);
+    const tlsFor = address.tls ? await loadTls(address) : undefined;
+    const link = new Link(address, log, tlsFor);
     const client = link.#client;
     try {
       await once(client, 'ready', { signal: AbortSignal.timeout(3 * address.timeoutMs) });
@@ -47,12 +50,10 @@ export class Link {
       return link;
     } catch (error) {
       link.close();
-      const reason = link.#reason(error);
-      const advice = /WRONGPASS|NOAUTH/.test(reason)
-        ? 'Check the password in ACLE_LEDGER_PASSWORD, ACLE_SENTINEL_PASSWORD or the URL.'
-        : 'Check --ledger, and that Redis is running.';
+      const fault = tlsFor && (await tlsFault(address, tlsFor));
+      const reason = link.#reason(fault ?? error);
       const cause = `Can't reach the ledger at ${address.shown}: ${reason}.`;
-      throw new AcleError('unreachable', `${cause} ${advice}`);
+      throw new AcleError('unreachable', `${cause} ${adviceOn(reason, address)}`);
     }
   }
 
@@ -118,50 +119,21 @@ export class Link {
     for (const secret of [this.address.password, this.address.sentinelPassword]) {
       if (secret) words = words.replaceAll(secret, '…');
     }
-    return printable(words.slice(0, 200)).replace(/\.$/, '') || 'there is no connection';
+    return (
+      printable(plainReason(words).slice(0, 200)).replace(/\.$/, '') || 'there is no connection'
+    );
   }
 }
 
-function clientFor(address: RedisAddress): Redis | Cluster {
-  const { kind, endpoints, username, password, sentinelPassword, timeoutMs } = address;
-  const tls = address.tls ? { tls: {} } : {};
-  const options = {
-    ...tls,
-    ...(username && { username }),
-    ...(password && { password }),
-    connectTimeout: timeoutMs,
-    commandTimeout: timeoutMs,
-    // Ends a connection whose other side vanished without a word.
-    socketTimeout: 2 * timeoutMs,
-    disconnectTimeout: 100,
-    maxRetriesPerRequest: 0,
-    autoResendUnfulfilledCommands: false,
-  } satisfies RedisOptions;
-  if (kind === 'cluster') {
-    return new Cluster([...endpoints], {
-      redisOptions: options,
-      enableOfflineQueue: false,
-      clusterRetryStrategy: retryMs,
-      slotsRefreshTimeout: timeoutMs,
-      // A certificate names the host, not its address.
-      dnsLookup: (host, found) => found(null, host),
-    });
+function adviceOn(reason: string, { tls }: RedisAddress): string {
+  if (/WRONGPASS|NOAUTH|NOPERM/.test(reason)) {
+    const user = "A Sentinel's user is ACLE_SENTINEL_USERNAME.";
+    return `Check the password in ACLE_LEDGER_PASSWORD, ACLE_SENTINEL_PASSWORD or the URL. ${user}`;
   }
-  const sentinels = {
-    sentinels: [...endpoints],
-    name: address.primary,
-    sentinelRetryStrategy: retryMs,
-    sentinelCommandTimeout: timeoutMs,
-    failoverDetector: true,
-    ...(sentinelPassword && { sentinelPassword }),
-    ...(address.tls && { enableTLSForSentinelMode: true, sentinelTLS: {} }),
-  };
-  return new Redis({
-    ...options,
-    ...(kind === 'sentinel' ? sentinels : endpoints[0]),
-    db: address.database,
-    enableOfflineQueue: false,
-    retryStrategy: retryMs,
-    reconnectOnError: ({ message }) => message.startsWith('READONLY'),
-  });
+  const advice = tlsAdvice(reason, "the URL's ?ca=FILE");
+  if (advice?.includes('client certificate'))
+    return `${advice} Add ?cert=FILE&key=FILE to the URL.`;
+  if (advice?.includes('another name')) return `${advice} Give it as ?servername=NAME.`;
+  const scheme = tls ? 'speaks TLS there' : "doesn't need rediss://";
+  return advice ?? `Check --ledger, and that Redis is running and ${scheme}.`;
 }

@@ -17,6 +17,8 @@ export interface ClientCredentials {
   headers(method: string, url: URL, sent?: { message: Message; body: string }): Promise<Headers>;
   /** The server refused these headers. True if other ones are worth a try. */
   rejected(headers: Readonly<Headers>, refusal?: HttpResponse['headers']): boolean;
+  /** These headers lack a scope. True if there are newer ones. */
+  areReplaced?(headers: Readonly<Headers>): Promise<boolean>;
   /** Is shown the headers of each response. */
   received?(headers: HttpResponse['headers']): void;
 }
@@ -104,7 +106,7 @@ export class StreamableClient {
   }
 
   /**
-   * One request with the credentials, which are replaced once after a 401. `headers` is called
+   * One request with the credentials, which are replaced once if they are refused. `headers` is called
    * last, because the session may be replaced while a token is fetched.
    */
   async send(
@@ -125,13 +127,15 @@ export class StreamableClient {
         },
         headers: { ...shown, ...headers() },
       });
-      if (
-        response.status !== 401 ||
-        attempt > 1 ||
-        !this.credentials?.rejected(shown, response.headers)
-      )
-        return response;
+      if (attempt > 1 || !(await this.#mayDoBetter(shown, response))) return response;
     }
+  }
+
+  async #mayDoBetter(shown: Headers, { status, headers }: HttpResponse): Promise<boolean> {
+    if (status === 401) return this.credentials?.rejected(shown, headers) ?? false;
+    if (status !== 403 || !String(headers['www-authenticate']).includes('insufficient_scope'))
+      return false;
+    return (await this.credentials?.areReplaced?.(shown)) ?? false;
   }
 
   #sessionHeaders(): Headers {

@@ -1,3 +1,4 @@
+import { X509Certificate } from 'node:crypto';
 import { copyFileSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 
@@ -5,7 +6,10 @@ import { execa } from 'execa';
 import { beforeAll, describe, expect, test, vi } from 'vitest';
 
 import { TpmAttester } from '../../../../src/core/attestation/tpm/attester.js';
-import { readCertificates } from '../../../../src/core/attestation/tpm/certificate.js';
+import {
+  readCertificates,
+  readEkCertificate,
+} from '../../../../src/core/attestation/tpm/certificate.js';
 import { tpmChecker } from '../../../../src/core/attestation/tpm/checker.js';
 import { beginEnrolment } from '../../../../src/core/attestation/tpm/enrolment.js';
 import { Enrolments } from '../../../../src/core/attestation/tpm/enrolment-file.js';
@@ -46,6 +50,35 @@ describe.skipIf(lacks(...TPM_PROGRAMS, 'openssl'))('enrolment', () => {
     await attests(ends);
 
     expect(() => begin().finish(answer)).toThrow(/lacks the secret/);
+  });
+
+  test('a certificate that is not in the chip is taken from a file, however it was saved', async () => {
+    const bare = await Swtpm.start();
+    await bare.tool('nvread', '-o', 'ek.der', '0x01C00002');
+    await bare.tool('nvundefine', '-C', 'p', '0x01C00002');
+    const der = readFileSync(bare.path('ek.der'));
+    const pem = new X509Certificate(der).toString();
+    const trusted = await readCertificates(bare.maker, 'makers');
+    const enrol = async (saved?: string | Buffer) => {
+      if (saved !== undefined) writeFileSync(bare.path('saved'), saved);
+      const file = saved === undefined ? undefined : await readEkCertificate(bare.path('saved'));
+      const it = new TpmAttester(bare.tcti, undefined, file);
+      const pending = beginEnrolment(await it.requestEnrolment(), trusted, Date.now());
+      return pending.finish(await it.answerEnrolment(pending.challenge)).maker;
+    };
+    await expect(enrol()).rejects.toThrow(/--ek-certificate/);
+    const intel = JSON.stringify({ certificate: `${der.toString('base64url')}%3D` });
+    const windows = Buffer.from(`\ufeff${pem.replaceAll('\n', '\r\n')}`, 'utf16le');
+    for (const saved of [der, pem, windows, intel])
+      expect(await enrol(saved)).toBe('CN=swtpm-localca');
+    await expect(enrol('no certificate')).rejects.toThrow(/DER or PEM/);
+    await expect(enrol(readFileSync(bare.maker))).rejects.toThrow(/another TPM's|not a trusted/);
+
+    const home = await Home.open(scratch());
+    copyFileSync(bare.maker, join(await home.folder('tpm'), 'makers.pem'));
+    await expect(localTpm(home, bare.tcti, silentLog)).rejects.toThrow(/ek-certificate.pem/);
+    writeFileSync(join(home.root, 'tpm', 'ek-certificate.pem'), pem);
+    await attests(await localTpm(home, bare.tcti, silentLog));
   });
 
   test('a certificate must be there, trusted, current and for this key', () => {
