@@ -31,7 +31,7 @@ const PACKAGES = [
   { group: 'test', name: 'fish', programs: ['fish'] },
   { group: 'test', name: 'openssl', programs: ['openssl'] },
   { group: 'test', name: 'golang-go', programs: ['go'] },
-  { group: 'test', name: 'default-jre-headless', programs: ['java'] },
+  { group: 'test', name: 'default-jdk-headless', programs: ['java', 'javac'] },
   { group: 'test', name: 'maven', programs: ['mvn'] },
   { group: 'test', name: 'perl', programs: ['perl'] },
   { group: 'test', name: 'python3-pip', probe: ['python3', '-c', 'import pip'] },

@@ -53,7 +53,8 @@ export async function launchLocal(
     limits: resources,
     log,
   });
-  const given = { named: source.env, words: source.workload.confined.argv };
+  const { env: launchers, argv } = source.workload.confined;
+  const given = { named: { ...launchers, ...source.env }, words: argv };
   const redactor = new Redactor(credentialsIn(given));
   const output = new ServerOutput(options, Object.values(env), redactor);
   output.watch(running.stderr);

@@ -4,7 +4,7 @@ import type { Home } from '../../src/core/storage/home.js';
 import type { HeldSecret } from '../guards/inspect/secrets.js';
 import type { Source } from '../instances/server.js';
 import { givenPaths, TargetSettings } from './settings.js';
-import { commandOf, launchOf, remoteOf } from './target.js';
+import { builderOf, commandOf, launchOf, remoteOf, routingOf } from './target.js';
 
 export interface SourceOptions {
   readonly home: Home;
@@ -31,6 +31,7 @@ export async function openSource(
     env: process.env,
     declaredPaths: givenPaths(settings, manifest),
     manifestPath,
+    builder: builderOf(routingOf(settings), server.endpoints),
     unconfined: settings.unconfined,
   });
   const source = { ...launchOf(settings, server, home, log), workload, loaded };

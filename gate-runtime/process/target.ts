@@ -14,6 +14,7 @@ import type { Home } from '../../src/core/storage/home.js';
 import { quote } from '../../src/core/text/text.js';
 import type { Routing } from '../guards/egress/dial.js';
 import type { LaunchedSource, RemoteSource } from '../instances/server.js';
+import type { Builder } from '../workload/sources/program.js';
 import { expandVariables, type TargetSettings } from './settings.js';
 
 /* From what an operator wrote about a server to what the gate runtime takes. */
@@ -136,6 +137,15 @@ export function routingOf({ resolve = {}, proxy }: TargetSettings): Routing {
   return {
     resolve: new Map(mapped),
     proxy: proxy === undefined ? undefined : requireProxy(proxy, '--proxy'),
+  };
+}
+
+/** @param endpoints the server's own, as its manifest declares them */
+export function builderOf(routing: Routing, endpoints: readonly string[] = []): Builder {
+  return {
+    endpoints,
+    run: async (build, options) =>
+      (await import('../instances/build.js')).runBuild(build, options, routing),
   };
 }
 

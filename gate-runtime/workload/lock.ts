@@ -13,7 +13,8 @@ import type { Home } from '../../src/core/storage/home.js';
 import { createFile, replaceFile } from '../../src/core/storage/write-file.js';
 import { printable } from '../../src/core/text/text.js';
 
-const FORMAT = 1;
+/** A lock of format 1 says nothing of `extras`. */
+const FORMAT = 2;
 
 const Pin = closed({ name: Type.String(), version: Type.String(), digest: Digest });
 export type Pin = Static<typeof Pin>;
@@ -22,6 +23,7 @@ const Pins = closed({
   interpreter: Type.Optional(Pin),
   dependencies: Type.Array(Pin),
   wiring: Digest,
+  extras: Type.Optional(Digest),
 });
 /** What a server runs on, with no trace of where it is installed. */
 export type Pins = Static<typeof Pins>;
@@ -35,10 +37,11 @@ const Subject = closed({
 /** One install of one signed release. Any other has a lock of its own. */
 export type Subject = Static<typeof Subject>;
 
-const LockFile = new Shape(closed({ format: Type.Literal(FORMAT), subject: Subject, pins: Pins }));
+const Format = Type.Integer({ minimum: 1, maximum: FORMAT });
+const LockFile = new Shape(closed({ format: Format, subject: Subject, pins: Pins }));
 
 export type Change = {
-  readonly kind: 'interpreter' | 'dependency' | 'wiring';
+  readonly kind: 'interpreter' | 'dependency' | 'wiring' | 'extras';
   readonly name: string;
   /** Versions. Both are there, and may be equal, if the files changed. */
   readonly from?: string | undefined;
@@ -60,12 +63,16 @@ export class Lock {
   /** Pins these if nothing is pinned yet, and otherwise says how they differ. */
   async compare(pins: Pins): Promise<Change[]> {
     if (!existsSync(this.path) && (await createFile(this.path, this.#text(pins), 0o600))) return [];
-    return changesBetween(this.#read(), pins);
+    const changes = this.changesTo(pins);
+    if (changes.length === 0 && this.#read().format < FORMAT) await this.replace(pins);
+    return changes;
   }
 
   /** How these differ from what is pinned, if anything is. */
   changesTo(pins: Pins): Change[] {
-    return existsSync(this.path) ? changesBetween(this.#read(), pins) : [];
+    if (!existsSync(this.path)) return [];
+    const { format, pins: pinned } = this.#read();
+    return changesBetween(format === 1 ? { ...pinned, extras: pins.extras } : pinned, pins);
   }
 
   async replace(pins: Pins): Promise<void> {
@@ -76,9 +83,9 @@ export class Lock {
     return `${JSON.stringify({ format: FORMAT, subject: this.subject, pins }, null, 2)}\n`;
   }
 
-  #read(): Pins {
+  #read(): { format: number; pins: Pins } {
     const stored: unknown = jsonOf(this.path);
-    if (LockFile.matches(stored)) return stored.pins;
+    if (LockFile.matches(stored)) return stored;
     const fault = isNewer(stored, FORMAT)
       ? 'was written by a newer acle. Upgrade acle.'
       : 'is damaged. Delete it, and the next launch pins what is installed then.';
@@ -92,8 +99,10 @@ export function changesBetween(before: Pins, after: Pins): Change[] {
     ...changedPins('interpreter', interpreters(before), interpreters(after)),
     ...changedPins('dependency', before.dependencies, after.dependencies),
   ];
-  const rewired = changes.length === 0 && before.wiring !== after.wiring;
-  return rewired ? [{ kind: 'wiring', name: 'how the code is loaded' }] : changes;
+  if (changes.length > 0) return changes;
+  if (before.wiring !== after.wiring) return [{ kind: 'wiring', name: 'how the code is loaded' }];
+  const name = 'a command, data file or build of a package';
+  return before.extras === after.extras ? [] : [{ kind: 'extras', name }];
 }
 
 function changedPins(kind: Change['kind'], before: Pin[], after: Pin[]): Change[] {
@@ -116,6 +125,7 @@ function changedPins(kind: Change['kind'], before: Pin[], after: Pin[]): Change[
 }
 
 export function describeChange({ kind, name, from, to }: Change): string {
+  if (kind === 'extras') return `${name} changed`;
   if (kind === 'wiring') return `${name} changed, though no package did`;
   if (from === undefined) return printable(`${name} ${to ?? ''} was added`);
   if (to === undefined) return printable(`${name} ${from} was removed`);

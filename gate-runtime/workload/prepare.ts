@@ -15,6 +15,15 @@ import { locateCode, measureCode, stage, type Staged } from './stage.js';
 import { saveWritten } from './store/written.js';
 import type { Workload } from './workload.js';
 
+interface DraftedWorkload {
+  readonly declared: DeclaredWorkload;
+  readonly workload: Workload;
+  readonly about: About;
+  readonly code: Code;
+  /** The endpoints that a failed install script was refused. */
+  readonly refused: readonly string[];
+}
+
 /**
  * Measures the server that a command runs, for a new manifest. Nothing is locked yet.
  * @param leaveOut absolute paths that are not code: the manifest, its bundle and write folders
@@ -23,7 +32,7 @@ export async function draftWorkload(
   command: readonly string[],
   options: WorkloadOptions,
   leaveOut: readonly string[],
-): Promise<{ declared: DeclaredWorkload; workload: Workload; about: About; code: Code }> {
+): Promise<DraftedWorkload> {
   const { home, declaredPaths = leaveOut.filter(isFolder) } = options;
   const program = await findProgram(command, options, undefined);
   const ownState = isWithin(home.root, program.entry) ? [] : [home.root];
@@ -37,9 +46,9 @@ export async function draftWorkload(
   const digest = digestListing(await measureCode(code, home));
   const restage = (): Promise<Staged> => stage(program, code, digest, around);
   const workload = workloadOf(digest, await restage(), restage, 'Run the command again.');
-  const { release } = program;
+  const { release, refused = [] } = program;
   const declared = { files: [...code.files], digest, ...(release && { package: release }) };
-  return { declared, workload, about, code };
+  return { declared, workload, about, code, refused };
 }
 
 /**
@@ -85,7 +94,7 @@ async function inspect(
     throw new AcleError('workload_mismatch', `${cause} Use --url, or draft one for this command.`);
   }
   const { home, declaredPaths = literalPaths(manifest) } = options;
-  const program = await findProgram(command, options, workload.package);
+  const program = await findProgram(command, options, workload);
   const code = locateCode(program.entry, workload.files);
   const around = withData(options, code, declaredPaths.map(followLinks));
   return {

@@ -3,6 +3,7 @@ import { AcleError } from '../../src/core/errors/errors.js';
 import { silentLog } from '../../src/core/errors/log.js';
 import { digestJson } from '../../src/core/json/digest.js';
 import { canonicalJson, isObject, type JsonObject, own } from '../../src/core/json/json.js';
+import type { DeclaredWorkload } from '../../src/core/manifest/format.js';
 import {
   inSlices,
   isFile,
@@ -26,6 +27,7 @@ import {
   PACKAGE,
   type Program,
   type Runtime,
+  type SourceFile,
   type WorkloadOptions,
 } from './sources/program.js';
 import { looksLikeCode, some } from './sources/selection.js';
@@ -63,9 +65,13 @@ export async function stage(
     interpreter && digestInterpreter(interpreter, home),
     privateCopy({ files, links, compiler }, home, log),
   ]);
-  const own = await copyCode(code, runtime, shared, options);
+  const extras = [...(runtime.extras ?? []), ...builtBeside(code, program.built ?? [])];
+  const own = await copyCode(code, { ...runtime, extras }, shared, options);
+  const copied = (paths: readonly string[], folder = ''): Listing =>
+    new Map(paths.map((path) => [path, own.listing.get(folder + path) ?? '']));
   // Again, on the bytes that were copied: the originals may have changed in between.
-  await checkCode(code, listingUnder(PACKAGE, own.listing), digest, home);
+  await checkCode(code, copied(code.files, `${PACKAGE}/`), digest, home);
+  const cwd = program.cwd ?? options.cwd;
 
   const inside = ({ id }: Copy): string => `${INSIDE}/${id}/${TREE}`;
   const mounts = [
@@ -73,10 +79,21 @@ export async function stage(
     ...[shared, own].map((copy) => ({ source: copy.folder, target: inside(copy) })),
   ];
   return {
-    pins: pinsOf(runtime, interpreterDigest, shared.listing),
-    confined: { ...invocation(runtime, inside(own), SYSTEM_PATH, options), mounts },
-    unconfined: invocation(runtime, own.folder, env['PATH'] ?? SYSTEM_PATH, options),
+    pins: {
+      ...pinsOf(runtime, interpreterDigest, shared.listing),
+      ...(extras.length > 0 && { extras: digestListing(copied(extras.map(({ path }) => path))) }),
+    },
+    confined: { ...invocation(runtime, inside(own), SYSTEM_PATH, cwd), mounts },
+    unconfined: invocation(runtime, own.folder, env['PATH'] ?? SYSTEM_PATH, cwd),
   };
+}
+
+/** What an install script built differs between machines, so it is no part of what is signed. */
+function builtBeside({ root, files }: Code, built: readonly string[]): SourceFile[] {
+  const signed = new Set(files);
+  return built
+    .filter((source) => staysWithin(root, source) && !signed.has(relativePath(root, source)))
+    .map((source) => ({ path: `${PACKAGE}/${relativePath(root, source)}`, source }));
 }
 
 async function copyCode(
@@ -85,10 +102,9 @@ async function copyCode(
   shared: Copy,
   { home, log, unconfined, declaredPaths = [] }: WorkloadOptions,
 ): Promise<Copy> {
-  const files = code.files.map((path) => ({
-    path: `${PACKAGE}/${path}`,
-    source: join(code.root, path),
-  }));
+  const files = code.files
+    .map((path) => ({ path: `${PACKAGE}/${path}`, source: join(code.root, path) }))
+    .concat(runtime.extras ?? []);
   const data = unconfined ? dataBeside(code) : [];
   const unshared = declaredPaths.filter((path) => !isWithinAny(data, path));
   const links = new Map([
@@ -118,10 +134,6 @@ function linksToData({ root, files }: Code, declared: readonly string[]): [strin
     .map((path) => [`${PACKAGE}/${relativePath(root, path)}`, path]);
 }
 
-function listingUnder(folder: string, listing: Listing): Listing {
-  return new Map([...listing].map(([path, digest]) => [path.slice(folder.length + 1), digest]));
-}
-
 function pinsOf(runtime: Runtime, digest: string | undefined, listing: Listing): Pins {
   const pinOf = ({ name, version, place, files }: Dependency): Pin => ({
     name,
@@ -143,16 +155,11 @@ function keyOf({ name, version, digest }: Pin): string {
   return canonicalJson([name, version, digest]);
 }
 
-function invocation(
-  runtime: Runtime,
-  copy: string,
-  searchPath: string,
-  { cwd }: WorkloadOptions,
-): Invocation {
+function invocation(runtime: Runtime, copy: string, searchPath: string, cwd: string): Invocation {
   const { bin, interpreter } = runtime;
-  const first = bin === undefined ? interpreter && dirname(interpreter.path) : join(copy, bin);
-  const PATH = first === undefined ? searchPath : first + delimiter + searchPath;
-  return { argv: runtime.argv(copy), cwd, env: { PATH, ...runtime.env } };
+  const own = [bin && join(copy, bin), interpreter && dirname(interpreter.path)];
+  const PATH = [...own.filter(Boolean), searchPath].join(delimiter);
+  return { argv: runtime.argv(copy), cwd, env: { ...runtime.env, PATH } };
 }
 
 const NEXT_STEP =
@@ -192,6 +199,20 @@ export async function measureCode({ root, files }: Code, home: Home): Promise<Li
   return measure(sources, home);
 }
 
+/** Whether the code around a program's entry is the code that a manifest signs. */
+export async function isSignedCode(
+  entry: string,
+  { files, digest }: DeclaredWorkload,
+  home: Home,
+): Promise<boolean> {
+  try {
+    return digestListing(await measureCode(locateCode(entry, files), home)) === digest;
+  } catch (error) {
+    if (error instanceof AcleError && error.code === 'workload_mismatch') return false;
+    throw error;
+  }
+}
+
 /** A manifest has one digest for all its files, so naming one takes a note of a good launch. */
 async function checkCode(
   { root }: Code,
@@ -229,7 +250,7 @@ async function digestInterpreter({ path, library }: Interpreter, home: Home): Pr
 /** What an interpreter from nvm, pyenv, uv or conda needs besides the system's own folders. */
 async function interpreterMounts(interpreter: Interpreter, home: Home): Promise<Mount[]> {
   if (SYSTEM.some((folder) => isWithin(folder, interpreter.path))) return [];
-  const shown = installation(interpreter.path);
+  const shown = interpreter.folder ? [interpreter.folder] : installation(interpreter.path);
   const mounts = shown.map((path) => ({ source: path, target: path }));
   for (const target of interpreter.hidden ?? []) {
     if (!isFolder(target) || !shown.some((folder) => isWithin(folder, target))) continue;

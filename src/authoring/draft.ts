@@ -7,7 +7,13 @@ import {
   type Settings,
   type TargetSettings,
 } from '../../gate-runtime/process/settings.js';
-import { commandOf, launchOf, remoteOf, routingOf } from '../../gate-runtime/process/target.js';
+import {
+  builderOf,
+  commandOf,
+  launchOf,
+  remoteOf,
+  routingOf,
+} from '../../gate-runtime/process/target.js';
 import { draftWorkload } from '../../gate-runtime/workload/prepare.js';
 import type { About } from '../../gate-runtime/workload/sources/program.js';
 import { type Log, silentLog, withoutRepeats } from '../core/errors/log.js';
@@ -121,7 +127,8 @@ async function find(
   if (command === undefined) return findRemote(target, home, withoutRepeats(log));
   const cwd = target.cwd ?? process.cwd();
   const [{ unconfined }, declaredPaths] = [target, [...reads, ...writes]];
-  const surroundings = { home, cwd, env: process.env, log, unconfined, declaredPaths };
+  const builder = builderOf(routingOf(target), server.endpoints);
+  const surroundings = { home, cwd, env: process.env, log, unconfined, declaredPaths, builder };
   const leaveOut = [out, bundlePathOf(out), ...settingsFiles, ...writes].map((it) => resolve(it));
   const { workload, declared, about } = await draftWorkload(command, surroundings, leaveOut);
   const source = { ...launchOf(target, server, home, log), workload, loaded: [] };

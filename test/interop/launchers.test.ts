@@ -1,32 +1,20 @@
-import { existsSync, readFileSync, symlinkSync } from 'node:fs';
-import { createServer } from 'node:http';
-import type { AddressInfo } from 'node:net';
+import { existsSync, symlinkSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
 
 import { execa } from 'execa';
-import { describe, expect, it, onTestFinished } from 'vitest';
+import { describe, expect, it } from 'vitest';
 
+import { serve } from '../support/indexes.js';
 import { lacks } from '../support/programs.js';
 import { condaPrograms, npmPackages, pythonEnv, uv } from '../support/tools.js';
 import { failure, runConfined, serverName, Site } from '../support/workloads.js';
 
 /** Points installers at a loopback listener of the test's own that serves nothing. */
 async function goOffline(site: Site) {
-  const requests: string[] = [];
-  const url = await listen((path) => void requests.push(path));
+  const { url, requests } = await serve(() => undefined);
   Object.assign(site.env, { npm_config_registry: url, UV_INDEX_URL: url, PIP_INDEX_URL: url });
   Object.assign(site.env, { npm_config_cache: site.path('npm'), UV_CACHE_DIR: site.path('uv') });
   return requests;
-}
-
-async function listen(answer: (path: string) => string | Buffer | undefined) {
-  const server = createServer((request, response) => {
-    const body = answer(request.url ?? '');
-    response.writeHead(body ? 200 : 404).end(body);
-  });
-  await new Promise<void>((ready) => server.listen(0, '127.0.0.1', ready));
-  onTestFinished(() => void server.close());
-  return `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
 }
 
 describe.skipIf(lacks('bwrap', 'python3'))('launchers', () => {
@@ -43,8 +31,6 @@ describe.skipIf(lacks('bwrap', 'python3'))('launchers', () => {
     const requests = await goOffline(site);
     expect(await serverName(await site.prepare(command, declared))).toBe(name);
     expect(requests).toEqual([]);
-    expect((await site.draft(command)).declared).toEqual(declared);
-    expect(site.warnings.join()).toMatch(/Couldn't look for a newer/);
   });
 
   it('signs the same code from pip, from uvx without uv, and from python -m', async () => {
@@ -58,36 +44,6 @@ describe.skipIf(lacks('bwrap', 'python3'))('launchers', () => {
     expect(installed.confined.mounts.some(({ source }) => existsSync(`${source}/six.py`))).toBe(
       true,
     );
-  });
-
-  it('installs the signed version and not the latest, running no install script', async () => {
-    const [author, site] = [new Site(), new Site()];
-    const scripts = { postinstall: `touch ${author.path('ran')}` };
-    const versions: Record<string, object> = {};
-    let latest = '';
-    const url = await listen((path) =>
-      path.endsWith('.tgz')
-        ? readFileSync(author.path(path))
-        : JSON.stringify({ name: 'fx', 'dist-tags': { latest }, versions }),
-    );
-    const release = async (version: string) => {
-      const descriptor = { name: 'fx', version, bin: { fx: 'cli.js' }, files: [], scripts };
-      author.write({ 'package.json': descriptor, 'cli.js': `console.log("${version}");` });
-      await execa('npm', ['pack'], { cwd: author.cwd });
-      versions[(latest = version)] = {
-        ...descriptor,
-        dist: { tarball: `${url}/fx-${version}.tgz` },
-      };
-    };
-    for (const { env, cwd } of [author, site]) {
-      Object.assign(env, { npm_config_registry: url, npm_config_cache: join(cwd, 'cache') });
-    }
-    await release('1.0.0');
-    const { declared } = await author.draft(['npx', 'fx']);
-    expect(author.warnings.join()).toMatch(/install scripts of "fx" were not run/);
-    await release('2.0.0');
-    expect(await runConfined(await site.prepare(['npx', 'fx@latest'], declared))).toBe('1.0.0');
-    expect(existsSync(author.path('ran'))).toBe(false);
   });
 
   it('names a package that could not be installed', async () => {

@@ -4,6 +4,7 @@ import { delimiter, dirname, join } from 'node:path';
 import { execa } from 'execa';
 import { expect } from 'vitest';
 
+import { builderOf } from '../../gate-runtime/process/target.js';
 import { draftWorkload, prepareWorkload } from '../../gate-runtime/workload/prepare.js';
 import type { Workload } from '../../gate-runtime/workload/workload.js';
 import type { DeclaredWorkload } from '../../src/core/manifest/format.js';
@@ -22,6 +23,7 @@ export class Site {
   };
   declaredPaths: string[] | undefined;
   unconfined = false;
+  endpoints: string[] = [];
 
   constructor(files: Record<string, string | object> = {}) {
     this.write(files);
@@ -45,7 +47,9 @@ export class Site {
   async surroundings() {
     const log = { info: () => undefined, warn: (text: string) => this.warnings.push(text) };
     const { cwd, env, declaredPaths, unconfined } = this;
-    return { home: await Home.open(this.homeFolder), cwd, env, log, declaredPaths, unconfined };
+    const builder = builderOf({ resolve: new Map() }, this.endpoints);
+    const home = await Home.open(this.homeFolder);
+    return { home, cwd, env, log, declaredPaths, unconfined, builder };
   }
 
   async draft(command: string[], leaveOut: string[] = []) {
@@ -65,7 +69,7 @@ export async function runConfined({ confined }: Workload, shared: string[] = [],
     ...['--unshare-all', '--die-with-parent', '--ro-bind', '/usr', '/usr', '--dev', '/dev'],
     ...['bin', 'lib', 'lib64'].flatMap((name) => ['--symlink', `usr/${name}`, `/${name}`]),
     ...['--proc', '/proc', '--tmpfs', '/tmp', '--dir', cwd, '--chdir', cwd, '--clearenv'],
-    ...Object.entries(env).flatMap((variable) => ['--setenv', ...variable]),
+    ...Object.entries({ HOME: '/tmp', ...env }).flatMap((variable) => ['--setenv', ...variable]),
     ...shared.flatMap((path) => ['--bind', path, path]),
     ...mounts.flatMap(({ source, target }) => ['--ro-bind', source, target]),
   ];

@@ -9,7 +9,7 @@ import type { WorkloadOptions } from '../sources/program.js';
 
 type Place = Pick<WorkloadOptions, 'cwd' | 'env'>;
 
-const TIME_LIMIT_MS = 600_000;
+export const TIME_LIMIT_MS = 600_000;
 const ON_WINDOWS = process.platform === 'win32';
 
 /** Where a shell would find a command, with links not yet followed. */
@@ -76,9 +76,16 @@ export async function runTool(file: string, args: string[], { cwd, env }: Place)
     return (await running).stdout;
   } catch (error) {
     const stderr = error instanceof Error && 'stderr' in error ? String(error.stderr).trim() : '';
-    // An index's URL may carry a password.
-    const said = (stderr || messageOf(error)).replace(/\/\/[^\s/@]+@/g, '//');
-    const tail = printableLines(said.split('\n').slice(-12).join('\n'));
-    throw new AcleError('server_failed', `${basename(file)} failed:\n${tail}`);
+    const said = lastWords(stderr || messageOf(error));
+    throw new AcleError('server_failed', `${basename(file)} failed:\n${said}`);
   }
+}
+
+/** The end of an installer's output, fit to show. An index's URL may carry a password. */
+export function lastWords(output: string): string {
+  const lines = output
+    .trim()
+    .replace(/\/\/[^\s/@]+@/g, '//')
+    .split('\n');
+  return printableLines(lines.slice(-12).join('\n'));
 }

@@ -2,16 +2,22 @@ import { hash } from 'node:crypto';
 import { join } from 'node:path';
 
 import { AcleError } from '../../../src/core/errors/errors.js';
-import { isFolder, stringOf } from '../../../src/core/platform/disk.js';
+import { coversEndpoint } from '../../../src/core/manifest/endpoint.js';
+import type { DeclaredWorkload } from '../../../src/core/manifest/format.js';
+import { isFolder, namesIn, stringOf } from '../../../src/core/platform/disk.js';
 import { printable, quote } from '../../../src/core/text/text.js';
-import type { Release, WorkloadOptions } from '../sources/program.js';
+import type { Program, Release, WorkloadOptions } from '../sources/program.js';
+import { isSignedCode } from '../stage.js';
 import { hold, keepNote, publish, readNote, shelf, withDraft } from '../store/cache-folders.js';
+import { buildRecordOf } from './build.js';
 
 /** A release's number, and nothing that an installer could take for a range, URL or flag. */
 const EXACT = {
   npm: /^\d+\.\d+\.\d+([-+][\w.+-]+)?$/,
   pypi: /^(\d+!)?\d+(\.\d+)*((a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?(\+[\w.]+)?$/,
 };
+/** Installs of one release from different indexes share this much of their folders' names. */
+const SHARED_DIGITS = 24;
 
 /** What `npx` or `uvx` was asked for. */
 export interface Order {
@@ -21,41 +27,118 @@ export interface Order {
   readonly wanted: string;
   /** Everything else that shapes the install. */
   readonly options: readonly string[];
-  /** Installs into an empty folder, running no package's code, and gives the version it got. */
+  /** The settings that name an index. Another index may have another package of the same name. */
+  readonly source: readonly string[];
+  /** Installs into an empty folder, and gives the version it got. */
   install(folder: string, exact: string | undefined): Promise<string>;
+  programIn(folder: string): Promise<Program>;
 }
 
 /** Installs a release into the home, once. A known version that is there needs no network. */
 export async function installed(
   order: Order,
-  signed: Release | undefined,
-  { home, log, offline }: WorkloadOptions,
-): Promise<{ folder: string; release: Release }> {
-  const { registry, name, wanted, options } = order;
-  const keyOf = (version: string): string => JSON.stringify([registry, name, version, options]);
-  const folderOf = (version: string): string =>
-    join(shelf(home, 'installs'), hash('sha256', keyOf(version), 'hex').slice(0, 32));
-  let version = versionFor(order, signed);
-  if (offline) version ??= stringOf(readNote(home, keyOf(wanted)));
-  if (version === undefined || !isFolder(folderOf(version))) {
-    if (offline) throw new AcleError('unreachable', `${quote(name)} is not installed yet.`);
-    log.info(printable(`Installing ${name} ${version ?? wanted}`.trim()));
-    const exact = version;
-    try {
-      version = await withDraft(home, async (draft) => {
-        const got = await order.install(draft, exact);
-        await publish(draft, folderOf(exact ?? got));
-        return exact ?? got;
-      });
-      await keepNote(home, keyOf(wanted), version);
-    } catch (error) {
-      version = exact ?? stringOf(readNote(home, keyOf(wanted)));
-      if (version === undefined || !isFolder(folderOf(version))) throw notInstalled(order, error);
-      log.warn(printable(`Couldn't look for a newer ${name}, so ${version} is used.`));
-    }
+  signed: DeclaredWorkload | undefined,
+  workload: WorkloadOptions,
+): Promise<Program> {
+  const { registry, name } = order;
+  const known = versionFor(order, signed?.package);
+  const earlier = known && signed && (await fromAnotherIndex(order, known, signed, workload));
+  const version = earlier ? known : await obtain(order, known, workload);
+  const folder = await rebuilt(
+    order,
+    version,
+    earlier || folderOf(order, version, workload),
+    workload,
+  );
+  hold(folder);
+  const { files: built, refused } = buildRecordOf(folder);
+  return {
+    ...(await order.programIn(folder)),
+    release: { registry, name, version },
+    built,
+    refused,
+  };
+}
+
+function keyOf({ registry, name, options }: Order, version: string): string {
+  return JSON.stringify([registry, name, version, options]);
+}
+
+function sourceOf({ source }: Order): string {
+  // A new password is no new index.
+  return source.join('\n').replace(/\/\/[^\s/@]+@/g, '//');
+}
+
+function folderOf(order: Order, version: string, { home }: WorkloadOptions): string {
+  const release = hash('sha256', keyOf(order, version), 'hex');
+  const source = sourceOf(order) && hash('sha256', sourceOf(order), 'hex');
+  const name = release.slice(0, SHARED_DIGITS) + (source || release).slice(SHARED_DIGITS, 32);
+  return join(shelf(home, 'installs'), name);
+}
+
+/** A client may have other settings than the shell that drafted. The digest shows it is the same. */
+async function fromAnotherIndex(
+  order: Order,
+  version: string,
+  signed: DeclaredWorkload,
+  workload: WorkloadOptions,
+): Promise<string | undefined> {
+  const [own, all] = [folderOf(order, version, workload), shelf(workload.home, 'installs')];
+  if (isFolder(own)) return undefined;
+  for (const folder of namesIn(all).map((name) => join(all, name))) {
+    if (!folder.startsWith(own.slice(0, SHARED_DIGITS - 32))) continue;
+    const program = await order.programIn(folder).catch(() => undefined);
+    if (program && (await isSignedCode(program.entry, signed, workload.home))) return folder;
   }
-  hold(folderOf(version));
-  return { folder: folderOf(version), release: { registry, name, version } };
+  return undefined;
+}
+
+/** Sees to it that the release is in its folder, and gives its version. */
+async function obtain(
+  order: Order,
+  known: string | undefined,
+  workload: WorkloadOptions,
+): Promise<string> {
+  const { home, log, offline } = workload;
+  const { name, wanted } = order;
+  const note = keyOf(order, wanted) + sourceOf(order);
+  const isThere = (version: string | undefined): version is string =>
+    version !== undefined && isFolder(folderOf(order, version, workload));
+  const last = known ?? stringOf(readNote(home, note));
+  if ((known !== undefined || offline) && isThere(last)) return last;
+  if (offline) throw new AcleError('unreachable', `${quote(name)} is not installed yet.`);
+  log.info(printable(`Installing ${name} ${known ?? wanted}`.trim()));
+  try {
+    const version = await withDraft(home, async (draft) => {
+      const got = await order.install(draft, known);
+      await publish(draft, folderOf(order, known ?? got, workload));
+      return known ?? got;
+    });
+    await keepNote(home, note, version);
+    return version;
+  } catch (error) {
+    if (!isThere(last)) throw notInstalled(name, error);
+    log.warn(printable(`Couldn't look for a newer ${name}, so ${last} is used.`));
+    return last;
+  }
+}
+
+/** An install whose script was refused an endpoint is made again once that endpoint is declared. */
+async function rebuilt(
+  order: Order,
+  version: string,
+  folder: string,
+  workload: WorkloadOptions,
+): Promise<string> {
+  const opened = buildRecordOf(folder).refused.filter((endpoint) =>
+    workload.builder.endpoints.some((it) => coversEndpoint(it, endpoint)),
+  );
+  const fresh = opened.filter((endpoint) => !order.source.includes(endpoint));
+  const again = { ...order, source: [...order.source, ...fresh] };
+  if (fresh.length === 0) return folder;
+  if (workload.offline && !isFolder(folderOf(again, version, workload))) return folder;
+  await obtain(again, version, workload);
+  return rebuilt(again, version, folderOf(again, version, workload), workload);
 }
 
 function versionFor({ registry, name, wanted }: Order, signed?: Release): string | undefined {
@@ -75,13 +158,9 @@ function versionFor({ registry, name, wanted }: Order, signed?: Release): string
   throw new AcleError('workload_mismatch', `${cause} ${release} ${advice}`);
 }
 
-function notInstalled({ registry, name }: Order, error: unknown): unknown {
-  if (!(error instanceof AcleError)) return error;
-  const advice =
-    registry === 'npm'
-      ? 'Check the name and the network.'
-      : 'Check the name and the network. acle takes only wheels: install a package that must be ' +
-        'built into a virtualenv yourself, and name its command.';
-  const message = `Couldn't install ${quote(name)}. ${error.message}\n${advice}`;
-  return new AcleError('server_failed', message);
+export function notInstalled(name: string, error: unknown): unknown {
+  if (!(error instanceof AcleError) || error.code !== 'server_failed') return error;
+  const advice = error.details['needs'] ? '' : '\nCheck the name and the network.';
+  const message = `Couldn't install ${quote(name)}. ${error.message}${advice}`;
+  return new AcleError('server_failed', message, error.details);
 }

@@ -25,6 +25,32 @@ export interface WorkloadOptions {
   readonly offline?: boolean;
   /** The manifest's file, for the `acle lock accept` command that a refusal prints. */
   readonly manifestPath?: string;
+  readonly builder: Builder;
+}
+
+/** Runs a package's install script or build, in a sandbox unless the server is unconfined. */
+export interface Builder {
+  /** The server's own endpoints, which are open to a build too. */
+  readonly endpoints: readonly string[];
+  run(build: Build, options: WorkloadOptions): Promise<Built>;
+}
+
+export interface Build {
+  readonly argv: readonly string[];
+  readonly env: Readonly<Record<string, string>>;
+  /** Where it starts, and all that it may write. */
+  readonly folder: string;
+  /** What it may read besides the system. */
+  readonly shown: readonly string[];
+  /** The URLs of the package indexes, which it may reach. */
+  readonly indexes: readonly string[];
+}
+
+export interface Built {
+  /** Its last words, if it failed. */
+  readonly failure: string | undefined;
+  /** The endpoints that it tried in vain. */
+  readonly refused: readonly string[];
 }
 
 export type Release = NonNullable<DeclaredWorkload['package']>;
@@ -57,6 +83,12 @@ export interface Program {
   /** The real path of the file that starts the server. */
   readonly entry: string;
   readonly release?: Release;
+  /** Where the launcher would start it, if not in the working folder. */
+  readonly cwd?: string;
+  /** The files that an install script added to the server's package. The lock pins them. */
+  readonly built?: readonly string[];
+  /** The endpoints that a failed install script was refused. */
+  readonly refused?: readonly string[];
   /** Proposes the files that a manifest should list. */
   draft(leaveOut: readonly string[]): Promise<Draft>;
   /** Looks afresh at what the code needs on this machine. */
@@ -79,6 +111,8 @@ export interface Interpreter {
   readonly library?: string;
   /** Its own folders of third-party packages, which the sandbox must not show. */
   readonly hidden?: readonly string[];
+  /** Its installation, if it needs all of that. */
+  readonly folder?: string;
 }
 
 export interface Runtime {
@@ -91,6 +125,8 @@ export interface Runtime {
   /** Symbolic links and generated files in the code's copy. */
   readonly links?: ReadonlyMap<string, string>;
   readonly texts?: ReadonlyMap<string, string>;
+  /** Files for the code's copy that are neither signed nor a dependency's. The lock pins them. */
+  readonly extras?: readonly SourceFile[];
   readonly compiler?: Compiler;
   /** A folder of the code's copy that goes first on PATH. */
   readonly bin?: string;

@@ -88,10 +88,10 @@ async function fill(tree: string, contents: Contents, seen: Survey): Promise<Lis
   await inSlices(seen.files, ({ path, source, mode }) => {
     const bytes = readSource(source);
     listing.set(path, digestBytes(bytes));
-    writeFileSync(placeFor(path), bytes, { flag: 'wx', mode: copiedMode(mode) });
+    writeFileSync(placeFor(path), bytes, { flag: 'wx', mode: copiedMode(mode, bytes) });
   });
   for (const [path, text] of contents.texts ?? []) {
-    writeFileSync(placeFor(path), text, { flag: 'wx', mode: 0o444 });
+    writeFileSync(placeFor(path), text, { flag: 'wx', mode: copiedMode(0, Buffer.from(text)) });
   }
   // Links come last, and after all their folders, so that nothing is written through one.
   const links = [...(contents.links ?? [])].map(([path, to]) => [to, placeFor(path)] as const);
@@ -99,6 +99,8 @@ async function fill(tree: string, contents: Contents, seen: Survey): Promise<Lis
   return listing;
 }
 
-function copiedMode(mode: number): number {
-  return mode & 0o111 ? 0o555 : 0o444;
+/** Archives lose the executable bit, and a launcher can't put it back in a read-only copy. */
+function copiedMode(mode: number, bytes?: Buffer): number {
+  const isProgram = /^(#!|.ELF)/.test(bytes?.toString('latin1', 0, 4) ?? '');
+  return isProgram || mode & 0o111 ? 0o555 : 0o444;
 }

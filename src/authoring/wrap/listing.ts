@@ -1,6 +1,6 @@
 import type { Attempt } from '../../../gate-runtime/guards/egress/journal.js';
 import type { Source } from '../../../gate-runtime/instances/server.js';
-import { launchOf } from '../../../gate-runtime/process/target.js';
+import { builderOf, launchOf } from '../../../gate-runtime/process/target.js';
 import type { FileAccess } from '../../../gate-runtime/sandbox/options.js';
 import { Programs } from '../../../gate-runtime/sandbox/programs.js';
 import { draftWorkload } from '../../../gate-runtime/workload/prepare.js';
@@ -77,6 +77,7 @@ export async function draftFor(server: Server, setting: Setting): Promise<Drafte
     declaredPaths,
     unconfined,
     offline: dryRun,
+    builder: builderOf({ resolve: setting.resolve }, setting.endpoints),
   };
   const command = server.command.map(({ value }) => value);
   const leaveOut = [entry.config.path, server.envFile ?? []].flat();

@@ -1,5 +1,6 @@
 import { Flags } from '@oclif/core';
 
+import { builderOf, routingOf } from '../../../gate-runtime/process/target.js';
 import { describeChange } from '../../../gate-runtime/workload/lock.js';
 import { acceptRuntime } from '../../../gate-runtime/workload/prepare.js';
 import { loadManifest } from '../../core/manifest/load.js';
@@ -27,7 +28,8 @@ export default class LockAccept extends AcleCommand {
     const dryRun = flags['dry-run'];
     const home = await Home.open();
     const { manifest } = await loadManifest(flags.manifest, home);
-    const surroundings = { home, cwd: process.cwd(), env: process.env, log: terminalLog };
+    const builder = builderOf(routingOf({}), manifest.server?.endpoints);
+    const surroundings = { home, cwd: process.cwd(), env: process.env, log: terminalLog, builder };
     const { changes, pins } = await withProgress('Measuring the server', () =>
       acceptRuntime(this.serverCommand, manifest, surroundings, { dryRun }),
     );

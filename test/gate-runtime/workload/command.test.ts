@@ -1,9 +1,12 @@
+import { readdirSync } from 'node:fs';
 import { delimiter } from 'node:path';
 
+import { execa } from 'execa';
 import { describe, expect, it } from 'vitest';
 
 import { digestBytes } from '../../../src/core/json/digest.js';
-import { failure, runUnconfined, Site } from '../../support/workloads.js';
+import { lacks } from '../../support/programs.js';
+import { failure, runConfined, runUnconfined, Site } from '../../support/workloads.js';
 
 describe('a command', () => {
   it('may be a native binary', async () => {
@@ -34,6 +37,36 @@ describe('a command', () => {
     expect(await runUnconfined(workload)).toBe('fx');
   });
 
+  it('pins the script that a wrapper hands to its interpreter, and names one that it does not', async () => {
+    const site = new Site({
+      'bin/with-node': '#!/bin/sh\nexec node "$@"',
+      'app/s.js': 'console.log(__filename);',
+      'rules.js': '',
+    });
+    const command = ['bin/with-node', 'app/s.js', 'rules.js'];
+    const { declared, workload } = await site.draft(command);
+    expect(await runUnconfined(workload)).toContain(site.homeFolder);
+    expect(site.warnings.join()).toMatch(/Not pinned: .*rules\.js/);
+    site.write({ 'app/s.js': '' });
+    await expect(site.prepare(command, declared)).rejects.toThrow(/"app\/s.js" changed/);
+  });
+
+  it.skipIf(lacks('java', 'bwrap'))('may be "java -jar", or Java with a class path', async () => {
+    const site = new Site({
+      'A.java': 'public class A { public static void main(String[] a) { System.out.println(B.f() + a[0]); } }',
+      'B.java': 'public class B { static String f() { return "b"; } }',
+      manifest: 'Main-Class: A\nClass-Path: lib/b.jar\n',
+    });
+    const pack = 'mkdir -p t/lib; jar cf t/lib/b.jar B.class; jar cfm t/a.jar manifest A.class';
+    await execa('sh', ['-ec', `javac A.java B.java; ${pack}`], { cwd: site.cwd });
+    for (const line of ['-Xmx64m -jar t/a.jar', '-cp t/a.jar:t/lib/* A']) {
+      const { declared, workload } = await site.draft(['java', ...line.split(' '), '!']);
+      expect(declared.files).toEqual(['a.jar', 'lib/b.jar']);
+      const settings = readdirSync('/etc').filter((name) => name.startsWith('java'));
+      expect(await runConfined(workload, settings.map((name) => `/etc/${name}`))).toBe('b!');
+    }
+  });
+
   it.each([
     ['no-such-server', 'server_failed', /not found\. Install it/],
     ['s.js', 'server_failed', /-- node server\.js/],
@@ -44,7 +77,8 @@ describe('a command', () => {
     ['sh -c true', 'usage', /own command/],
     ['./loop', 'usage', /real interpreter/],
     ['docker run image', 'usage', /--url/],
-    ['uv run s.py', 'usage', /\.venv\/bin\/python/],
+    ['poetry run s.py', 'usage', /\.venv\/bin\/python/],
+    ['uv pip list', 'usage', /Use "uv run"/],
     ['tsx s.js', 'usage', /--import tsx/],
     ['env A=1 node s.js', 'usage', /--env/],
     ['npx -c true', 'usage', /npx with "-c"/],

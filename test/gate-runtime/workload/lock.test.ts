@@ -5,6 +5,7 @@ import { join } from 'node:path';
 import { describe, expect, it } from 'vitest';
 
 import { Lock } from '../../../gate-runtime/workload/lock.js';
+import { digestBytes } from '../../../src/core/json/digest.js';
 import { ROOT } from '../../support/cli.js';
 import { vectorJson } from '../../support/vectors.js';
 import { failure, Site } from '../../support/workloads.js';
@@ -69,7 +70,7 @@ describe("the operator's lock", () => {
   });
 
   it.each([
-    ['{"format":2}', /newer acle/],
+    ['{"format":3}', /newer acle/],
     ['{"format":1', /damaged/],
   ])('is not replaced when it reads %s', async (text, message) => {
     const { site, declared } = await launchedOnce();
@@ -84,13 +85,25 @@ describe("the operator's lock", () => {
     expect(JSON.parse(readFileSync(onlyLock(site), 'utf8')).pins).toMatchObject(pins);
   });
 
-  it('opens format 1', async () => {
-    const [site, sample] = [new Site(), join(ROOT, 'test/vectors/lock/format-1.json')];
+  async function sampleLock(format: number) {
+    const [site, sample] = [new Site(), join(ROOT, `test/vectors/lock/format-${format}.json`)];
     const { subject, pins } = JSON.parse(readFileSync(sample, 'utf8'));
     const lock = await Lock.of(subject, (await site.surroundings()).home);
     copyFileSync(sample, join(site.homeFolder, 'locks', '7f32974c32fd0a53907ba22483e74bb4.json'));
+    return { lock, pins };
+  }
+
+  it.each([1, 2])('opens format %i', async (format) => {
+    const { lock, pins } = await sampleLock(format);
     expect(await lock.compare({ ...pins, dependencies: [] })).toEqual([
       { kind: 'dependency', name: 'zod', from: '4.6.7' },
     ]);
+  });
+
+  it('adds to a lock of format 1 what that did not pin, once', async () => {
+    const { lock, pins } = await sampleLock(1);
+    expect(await lock.compare({ ...pins, extras: digestBytes('a') })).toEqual([]);
+    const changed = { ...pins, extras: digestBytes('b') };
+    expect(await lock.compare(changed)).toMatchObject([{ kind: 'extras' }]);
   });
 });

@@ -1,108 +1,134 @@
-import { writeFileSync } from 'node:fs';
-import { basename, join } from 'node:path';
+import { basename, join, resolve } from 'node:path';
+
+import satisfies from 'semver/functions/satisfies.js';
 
 import { AcleError } from '../../../../src/core/errors/errors.js';
-import { isObject, objectOf, own } from '../../../../src/core/json/json.js';
-import {
-  isFile,
-  jsonOf,
-  realPath,
-  staysWithin,
-  stringOf,
-} from '../../../../src/core/platform/disk.js';
+import type { DeclaredWorkload } from '../../../../src/core/manifest/format.js';
+import { isFile, jsonOf, stringOf } from '../../../../src/core/platform/disk.js';
 import { ancestors } from '../../../../src/core/platform/paths.js';
 import { quote } from '../../../../src/core/text/text.js';
-import type { Release, WorkloadOptions } from '../../sources/program.js';
+import type { Program, WorkloadOptions } from '../../sources/program.js';
 import { some } from '../../sources/selection.js';
-import { findExecutable, runTool, unsupported } from '../executable.js';
+import { unsupported } from '../executable.js';
 import { installed, type Order } from '../install.js';
-import { type Grammar, readOptions } from '../options.js';
-import { findPackage } from './packages.js';
+import { anyFlag, either, type Flags, type Grammar, readOptions } from '../options.js';
+import { Npm } from './npm.js';
+import { commandsOf, findPackage } from './packages.js';
 
-const GRAMMAR: Grammar = {
+const PACKAGE = anyFlag('package', 'p');
+const REGISTRY = anyFlag('registry');
+/** These decide what npm finds under a name. */
+const SOURCE = anyFlag('@[\\w.~-]+:registry userconfig globalconfig tag before');
+const SETTINGS = anyFlag('cache cafile proxy https-proxy noproxy');
+const SWITCHES = anyFlag(`offline prefer-o(n|ff)line (no-)?strict-ssl legacy-peer-deps force
+  (no-)?ignore-scripts`);
+const NO_INSTALL = anyFlag('no no-install');
+
+export const NPX: Grammar = {
   launcher: 'npx',
-  ignored: /^(-[yqs]|--(yes|quiet|silent|prefer-(off|on)line|ignore-scripts|no-update-notifier))$/,
-  valued: { '-p': 'package', '--package': 'package', '--registry': 'registry' },
+  switches: either(
+    SWITCHES,
+    NO_INSTALL,
+    anyFlag('yes quiet silent no-(update-notifier|audit|fund|progress|color)', 'yqs'),
+  ),
+  valued: either(PACKAGE, REGISTRY, SOURCE, SETTINGS, anyFlag('loglevel')),
   instead: 'Install the package with npm, and name its command or "node FILE" after "--".',
 };
 const SPEC = /^((?:@\w[\w.~-]*\/)?\w[\w.~-]*)(?:@([\w.^~<>=*|+ -]*))?$/;
 
-// npm prepares a git dependency by running its scripts, whatever --ignore-scripts says.
-const RUN_NOTHING = ['--ignore-scripts', '--git=acle-installs-nothing-from-git'];
-const QUICKLY = ['--no-audit', '--no-fund', '--no-update-notifier', '--loglevel=error'];
-const FEW_RETRIES = ['--fetch-retries=1', '--fetch-retry-mintimeout=1000'];
+interface Request {
+  readonly name: string;
+  readonly wanted: string;
+  /** The command, if `--package` names the package. */
+  readonly command: string | undefined;
+}
 
-/** Turns `npx [-y] PACKAGE[@VERSION] …` into the command of an installed package. */
-export async function resolveNpx(
+/**
+ * `npx [FLAGS] PACKAGE[@VERSION] …`, with `npx` as it was typed.
+ * @param programAt resolves the file of a package's command
+ */
+export async function npxProgram(
+  npx: string,
   words: readonly string[],
-  signed: Release | undefined,
+  signed: DeclaredWorkload | undefined,
   workload: WorkloadOptions,
-): Promise<{ command: string[]; release?: Release }> {
-  const { values, target, args } = readOptions(words, GRAMMAR);
-  const [spec = target, ...others] = values('package');
-  const { name, wanted } = parseSpec(spec);
-  const binName = values('package').length > 0 ? target : undefined;
-  const local = signed || wanted || binName ? undefined : inProject(name, workload.cwd);
-  if (local !== undefined) return { command: [local, ...args] };
-
-  others.forEach(parseSpec);
-  const options = [...values('registry').map((url) => `--registry=${url}`), '--', ...others];
+  programAt: (file: string, args: readonly string[], others: string[]) => Promise<Program>,
+): Promise<Program> {
+  const { flags, target, args } = readOptions(words, NPX);
+  const [spec = target, ...others] = flags.values(PACKAGE);
+  const request = { ...parseSpec(spec), command: flags.has(PACKAGE) ? target : undefined };
+  const otherNames = others.map((it) => parseSpec(it).name);
+  const npm = new Npm(npx, flags.words(either(REGISTRY, SOURCE, SETTINGS, SWITCHES)), workload);
+  if (!signed?.package && others.length === 0) {
+    const present = inProject(request, workload.cwd) ?? (await installedGlobally(request, npm));
+    if (present !== undefined) return programAt(present, args, []);
+  }
+  const { name, wanted, command } = request;
   const order: Order = {
-    ...{ registry: 'npm', name, wanted, options },
-    install: (folder, exact) => install(order, folder, exact, workload),
+    registry: 'npm',
+    name,
+    wanted,
+    options: [...flags.words(REGISTRY), '--', ...others],
+    source: [...npm.registrySettings(), ...flags.words(SOURCE)],
+    install: (folder, exact) => {
+      refuseInstall(flags, name);
+      return npm.install(folder, name, exact ?? wanted, others);
+    },
+    programIn: (folder) =>
+      programAt(commandIn(join(folder, 'node_modules', name), command), args, otherNames),
   };
-  const { folder, release } = await installed(order, signed, workload);
-  return { command: [binOf(join(folder, 'node_modules', name), binName), ...args], release };
+  return installed(order, signed, workload);
 }
 
 function parseSpec(spec: string): { name: string; wanted: string } {
   const [, name, wanted = ''] = SPEC.exec(spec) ?? [];
   if (name !== undefined && !/\.(tgz|tar(\.gz)?)$|@\./.test(spec)) return { name, wanted };
-  throw unsupported(`${quote(spec)}, which is not a package in a registry`, GRAMMAR.instead);
+  throw unsupported(`${quote(spec)}, which is not a package in a registry`, NPX.instead);
 }
 
-/** Like npx, prefers what the project in the working folder has installed. */
-function inProject(name: string, cwd: string): string | undefined {
-  const bins = ancestors(cwd).map((folder) => join(folder, 'node_modules', '.bin', name));
-  const folder = findPackage(name, cwd)?.real;
-  return bins.find(isFile) ?? (folder && binOf(folder, undefined));
+function refuseInstall(flags: Flags, name: string): void {
+  if (!flags.has(NO_INSTALL)) return;
+  throw new AcleError('usage', `${quote(name)} is not installed, and --no forbids it. Install it.`);
 }
 
-async function install(
-  { name, wanted, options }: Order,
-  folder: string,
-  exact: string | undefined,
-  workload: WorkloadOptions,
-): Promise<string> {
-  writeFileSync(join(folder, 'package.json'), '{}\n');
-  const npm = await findExecutable('npm', workload);
-  const place = ['--prefix', folder, '--global=false', '--package-lock'];
-  const spec = `${name}@${exact ?? (wanted || 'latest')}`;
-  const args = ['install', ...place, ...RUN_NOTHING, ...QUICKLY, ...FEW_RETRIES, ...options, spec];
-  await runTool(npm, args, { cwd: folder, env: workload.env });
-  const scripted = Object.entries(objectOf(jsonOf(join(folder, 'package-lock.json'))['packages']))
-    .filter(([path, entry]) => objectOf(entry)['hasInstallScript'] && realPath(join(folder, path)))
-    .map(([path]) => path.replace(/.*node_modules\//, ''));
-  if (scripted.length > 0) {
-    const skipped = `The install scripts of ${some(scripted)} were not run.`;
-    workload.log.warn(`${skipped} If the server needs them: ${GRAMMAR.instead}`);
+/** npx's order: the project's own command, one that it installed, then a package that it has. */
+function inProject(request: Request, cwd: string): string | undefined {
+  const { name, wanted, command } = request;
+  if (wanted === '' && command === undefined) {
+    const project = ancestors(cwd).find((folder) => isFile(join(folder, 'package.json')));
+    const linked = ancestors(cwd).map((folder) => join(folder, 'node_modules', '.bin', name));
+    const found = (project && commandsOf(project).get(name)) ?? linked.find(isFile);
+    if (found !== undefined) return found;
   }
-  return stringOf(jsonOf(join(folder, 'node_modules', name, 'package.json'))['version']) ?? '';
+  return fitting(findPackage(name, cwd)?.real, request);
+}
+
+async function installedGlobally(request: Request, npm: Npm): Promise<string | undefined> {
+  const { name, wanted, command } = request;
+  if (command !== undefined) return undefined;
+  const prefix = await npm.setting('prefix');
+  const linked = resolve(prefix, 'bin', name);
+  if (wanted === '' && isFile(linked)) return linked;
+  return fitting(resolve(prefix, 'lib', 'node_modules', name), request);
+}
+
+/** A tag, such as `latest`, fits no installed package. */
+function fitting(folder: string | undefined, { wanted, command }: Request): string | undefined {
+  if (folder === undefined || !isFile(join(folder, 'package.json'))) return undefined;
+  const version = stringOf(jsonOf(join(folder, 'package.json'))['version']) ?? '';
+  return wanted === '' || satisfies(version, wanted) ? commandIn(folder, command) : undefined;
 }
 
 /** npx's rule: the only command, or the one named like the package. */
-function binOf(folder: string, chosen: string | undefined): string {
-  const { bin } = jsonOf(join(folder, 'package.json'));
-  const bins = isObject(bin) ? bin : { ...(bin !== undefined && { [basename(folder)]: bin }) };
-  const files = [...new Set(Object.values(bins))];
-  const only = chosen === undefined && files.length === 1 ? files[0] : undefined;
-  const file = stringOf(only ?? own(bins, chosen ?? basename(folder)));
-  if (file !== undefined && staysWithin(folder, join(folder, file))) return join(folder, file);
-  const names = Object.keys(bins);
+function commandIn(folder: string, chosen: string | undefined): string {
+  const commands = commandsOf(folder);
+  const [only, ...more] = new Set(commands.values());
+  const file = !chosen && more.length === 0 ? only : commands.get(chosen ?? basename(folder));
+  if (file !== undefined) return file;
   const advice =
-    names.length === 0
+    commands.size === 0
       ? 'Check the name of the package.'
-      : `It has ${some(names)}: use "npx -p PACKAGE COMMAND".`;
+      : `It has ${some([...commands.keys()])}: use "npx -p PACKAGE COMMAND".`;
   const cause = `The package has no command ${quote(chosen ?? basename(folder))}.`;
   throw new AcleError('server_failed', `${cause} ${advice}`);
 }

@@ -1,5 +1,5 @@
 import { basename, dirname, join, posix } from 'node:path';
-import { type JsonObject, objectOf } from '../../../../src/core/json/json.js';
+import { isObject, type JsonObject, objectOf } from '../../../../src/core/json/json.js';
 import {
   commonFolder,
   filesUnder,
@@ -8,6 +8,7 @@ import {
   jsonOf,
   realPath,
   relativePath,
+  staysWithin,
   stringOf,
 } from '../../../../src/core/platform/disk.js';
 import { ancestors } from '../../../../src/core/platform/paths.js';
@@ -20,6 +21,9 @@ type Closure = Required<Pick<Runtime, 'dependencies' | 'dependencyLinks' | 'link
 
 /** Nested packages enter only if they are needed, and nothing runs a source map. */
 const UNUSED = /^(node_modules|\.git)$|\.[cm]?[jt]s\.map$/;
+
+/** In the code's private copy: the folder of its packages' commands. */
+export const COMMANDS = 'node_modules/.bin';
 
 /** `link` is where Node finds the package, and `real` is where it then reads it. */
 interface Found {
@@ -39,7 +43,11 @@ export function declaredPackages(from: string, descriptor: JsonObject): Wanted {
  * The installed packages that the code can reach, and no others. The copy keeps their places
  * relative to each other, so hoisted, nested, pnpm and workspace layouts resolve as they did.
  */
-export async function packageClosure(root: string, wanted: Wanted): Promise<Closure> {
+export async function packageClosure(
+  root: string,
+  wanted: Wanted,
+  withCommands: boolean,
+): Promise<Closure> {
   const direct = wanted.flatMap(({ name, from }) => findPackage(name, from) ?? []);
   const folders = new Set(direct.map(({ real }) => real).filter((real) => real !== root));
   const packages = new Map<string, { descriptor: JsonObject; needs: Found[] }>();
@@ -66,10 +74,11 @@ export async function packageClosure(root: string, wanted: Wanted): Promise<Clos
   // Code often imports a hoisted package that only one of its dependencies declares.
   const hoisted = edges.flatMap(({ name }) => findPackage(name, root) ?? []);
   const visible = [...hoisted.filter(({ real }) => folders.has(real)), ...direct];
+  const owners = withCommands ? [root, ...folders] : [];
   return {
     dependencies,
     dependencyLinks: linksBetween(edges, base),
-    links: linksFromCode(visible, root, base),
+    links: new Map([...linksFromCode(visible, root, base), ...commandLinks(owners, root, base)]),
     wiring: [
       ...direct.map(({ name, real }) => `${name} ${label(real)}`),
       ...[...packages].flatMap(([folder, { needs }]) =>
@@ -77,6 +86,33 @@ export async function packageClosure(root: string, wanted: Wanted): Promise<Clos
       ),
     ],
   };
+}
+
+/** The files of a package's commands, by name. */
+export function commandsOf(folder: string): Map<string, string> {
+  const { name, bin } = jsonOf(join(folder, 'package.json'));
+  const listed = isObject(bin) ? bin : { [stringOf(name) ?? basename(folder)]: bin };
+  return new Map(
+    Object.entries(listed)
+      .map(([command, file]) => [basename(command), join(folder, stringOf(file) ?? '')] as const)
+      .filter(([command, file]) => /^\w/.test(command) && staysWithin(folder, file)),
+  );
+}
+
+/** Links for the commands of these packages, as npx has them on PATH. The first of a name wins. */
+function commandLinks(folders: readonly string[], root: string, base: string): [string, string][] {
+  const inCopy = (folder: string, file: string): string =>
+    folder === root
+      ? `${PACKAGE}/${relativePath(root, file)}`
+      : `${DEPENDENCIES}/${relativePath(base, file)}`;
+  return folders
+    .toReversed()
+    .flatMap((folder) =>
+      [...commandsOf(folder)].map(([name, file]): [string, string] => [
+        `${COMMANDS}/${name}`,
+        `../../${inCopy(folder, file)}`,
+      ]),
+    );
 }
 
 /** Node's own search, from a folder upwards. */

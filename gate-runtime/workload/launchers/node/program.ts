@@ -23,7 +23,7 @@ import { NODE_SOURCE } from '../../sources/selection.js';
 import { findScript, runTool, unsupported } from '../executable.js';
 import { draftNodeFiles, scopeOf } from './files.js';
 import { type Imports, packageName, resolveFile, traceImports } from './imports.js';
-import { declaredPackages, packageClosure } from './packages.js';
+import { COMMANDS, declaredPackages, packageClosure } from './packages.js';
 
 const PRELOAD = /^(-r|--require|--import|--loader|--experimental-loader)$/;
 const INLINE = /^(-|-e|-p|-pe|-i|--eval|--print|--interactive|--run|--test|--watch(-path)?)$/;
@@ -46,11 +46,17 @@ interface CommandLine {
   readonly args: readonly string[];
 }
 
+/** What `npx` gives a program: its packages' commands on PATH, and those of any further packages. */
+export interface FromNpx {
+  readonly others: readonly string[];
+}
+
 /** `node [flags] script [arguments]` */
 export async function nodeProgram(
   node: string,
   words: readonly string[],
   options: WorkloadOptions,
+  npx?: FromNpx,
 ): Promise<Program> {
   const line = parse(words, options.cwd);
   const interpreter = await nodeInterpreter(node, options);
@@ -59,7 +65,7 @@ export async function nodeProgram(
     entry: line.entry,
     draft: (leaveOut) => draftNodeFiles(line.entry, preloaded, leaveOut, options.log),
     runtime: async (code) => ({
-      ...(await runtimeOf(line, code, node, options)),
+      ...(await runtimeOf(line, code, node, options, npx)),
       interpreter,
     }),
   };
@@ -116,16 +122,19 @@ async function runtimeOf(
   code: Code,
   node: string,
   { cwd }: WorkloadOptions,
+  npx: FromNpx | undefined,
 ): Promise<Runtime> {
   const starts = [entry, ...preloads.flatMap(({ file }) => file ?? [])];
   const wanted = preloads
     .flatMap(({ specifier, file }) => (file ? [] : (packageName(specifier) ?? [])))
     .map((name) => ({ name, from: realPath(cwd) ?? dirname(entry) }));
-  const needs = await nodeNeeds(code, starts, wanted);
+  const others = (npx?.others ?? []).map((name) => ({ name, from: code.root }));
+  const needs = await nodeNeeds(code, starts, [...wanted, ...others], npx !== undefined);
   // Node would look for a preloaded module from the working folder. A stub looks from the copy.
   const stubs = preloads.map((preload, index) => stubFor(preload, index, code));
   return {
     ...needs,
+    ...(npx && { bin: COMMANDS }),
     texts: new Map([...needs.texts, ...stubs.map(({ path, text }) => [path, text] as const)]),
     wiring: [...needs.wiring, ...stubs.map(({ text }) => text)],
     argv: (copy) => [
@@ -166,6 +175,7 @@ export async function nodeNeeds(
   { root, files }: Code,
   starts: readonly string[],
   alsoWanted: Imports['packages'],
+  withCommands = false,
 ): Promise<Needs> {
   const listed = new Set(files.map((path) => join(root, path)));
   const admits = (file: string): boolean => listed.has(file);
@@ -180,7 +190,8 @@ export async function nodeNeeds(
     const sources = [...listed].filter((file) => NODE_SOURCE.test(file));
     imports = await traceImports([...starts, ...sources], admits);
   }
-  const closure = await packageClosure(root, [...declared, ...imports.packages, ...alsoWanted]);
+  const wanted = [...declared, ...imports.packages, ...alsoWanted];
+  const closure = await packageClosure(root, wanted, withCommands);
   // A loose script is a module or not by the word of a package.json that is not among its files.
   const outer = scopeOf(join(root, 'package.json'));
   const { type } =

@@ -1,4 +1,4 @@
-import { basename, dirname, isAbsolute, join } from 'node:path';
+import { basename, dirname, isAbsolute, join, resolve } from 'node:path';
 
 import { objectOf } from '../../../../src/core/json/json.js';
 import {
@@ -7,13 +7,17 @@ import {
   jsonOf,
   namesIn,
   realPath,
+  relativePath,
+  staysWithin,
   textOf,
 } from '../../../../src/core/platform/disk.js';
 import type { About, SourceFile } from '../../sources/program.js';
+import { headOf } from '../executable.js';
 import { moduleFiles, topOf } from './sources.js';
 
 /** The rest of a dist-info folder, such as RECORD and INSTALLER, differs between installers. */
 const METADATA = ['METADATA', 'PKG-INFO', 'entry_points.txt'];
+const IN_PREFIX = /^(bin\/(?!python[\d.]*$)[^/]+$|(etc|libexec)\/|share\/(?!man\/|doc\/))/;
 const NOT_SHIPPED = /^(tests?|docs?|examples?|scripts|setup|conftest|noxfile)$/;
 
 export interface Requirement {
@@ -93,9 +97,27 @@ export class Distribution {
     return (this.#files ??= this.#findFiles());
   }
 
+  /**
+   * The programs and data that it put elsewhere in its virtualenv. A script there starts the
+   * original's Python, so it is of no use in a copy.
+   */
+  get prefixFiles(): SourceFile[] {
+    const prefix = resolve(this.site, '../../..');
+    if (!isFile(join(prefix, 'pyvenv.cfg'))) return [];
+    return this.#recorded()
+      .filter((path) => path.startsWith('../'))
+      .map((path) => fileIn(prefix, relativePath(prefix, resolve(this.site, path))))
+      .filter(({ path, source }) => IN_PREFIX.test(path) && staysWithin(prefix, source))
+      .filter(({ source }) => !/^#!.*(python|\n'''exec')/.test(headOf(source)));
+  }
+
+  #recorded(): string[] {
+    const rows = textOf(join(this.#info, 'RECORD')).matchAll(/^(?:"(.*?)"|([^,\n]+)),/gm);
+    return [...rows].map(([, quoted, plain]) => quoted ?? plain ?? '');
+  }
+
   #findFiles(): SourceFile[] {
-    const recorded = [...textOf(join(this.#info, 'RECORD')).matchAll(/^(?:"(.*?)"|([^,\n]+)),/gm)]
-      .map(([, quoted, plain]) => quoted ?? plain ?? '')
+    const recorded = this.#recorded()
       .filter((path) => !/^\/|(^|\/)(\.\.?|__pycache__)\/|^[^/]*\.dist-info\//.test(path))
       .sort();
     if (this.isEditable) return recorded.flatMap((path) => this.#redirected(path));

@@ -52,7 +52,7 @@ export interface PythonEnvironment {
 /** @param python as it was typed: a virtualenv is known by where the link is, not by its target */
 export async function pythonEnvironment(
   python: string,
-  { env }: WorkloadOptions,
+  { env, home }: WorkloadOptions,
 ): Promise<PythonEnvironment> {
   if (process.platform === 'win32') throw unsupported('Python on Windows', 'Run acle in WSL.');
   const venv = [dirname(python), dirname(dirname(python))].find((folder) =>
@@ -60,6 +60,10 @@ export async function pythonEnvironment(
   );
   const settings = venv === undefined ? '' : textOf(join(venv, 'pyvenv.cfg'));
   const path = baseInterpreter(python, venv, settings);
+  // A wheel can put any file in its virtualenv, and this one is about to run outside the sandbox.
+  if (isWithin(realPath(join(home.root, 'workloads')) ?? home.root, path)) {
+    throw unsupported('a package that brings its own Python', 'Use another package.');
+  }
   const place = { cwd: '/', env };
   const answer = await runTool(path, [...ISOLATED, '-c', PROBE, venv ?? ''], place);
   const facts: unknown = answer.startsWith('{') ? JSON.parse(answer) : undefined;

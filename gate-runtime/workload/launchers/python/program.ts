@@ -2,7 +2,6 @@ import { basename, delimiter, dirname, join, resolve } from 'node:path';
 
 import { AcleError } from '../../../../src/core/errors/errors.js';
 import {
-  inSlices,
   isFile,
   isFolder,
   realPath,
@@ -10,136 +9,13 @@ import {
   staysWithin,
 } from '../../../../src/core/platform/disk.js';
 import { quote } from '../../../../src/core/text/text.js';
-import {
-  type Code,
-  DEPENDENCIES,
-  type Dependency,
-  type Draft,
-  PACKAGE,
-  type Program,
-  type Runtime,
-  type WorkloadOptions,
-} from '../../sources/program.js';
+import type { Draft, Program, WorkloadOptions } from '../../sources/program.js';
 import { selectCode, sourcesBeside } from '../../sources/selection.js';
 import { findScript, unsupported } from '../executable.js';
-import { type Distribution, installedIn, providersOf, type Requirement } from './distributions.js';
+import { type Distribution, installedIn } from './distributions.js';
 import { type PythonEnvironment, pythonEnvironment } from './environment.js';
+import { pythonRuntime, type PythonStart, starterOf } from './runtime.js';
 import { moduleCandidates, moduleFiles, topOf, traceModules } from './sources.js';
-
-const FOR_DEVELOPERS = /^(dev|develop(ment)?|test(s|ing)?|docs?|lint(ing)?|typing|types|build)$/;
-const PRIVATE_SITE = 'include-system-site-packages = false\n';
-const VENV = 'venv';
-const START = `${VENV}/start/main.py`;
-
-/** One way of starting Python, resolved. */
-export interface PythonStart {
-  readonly environment: PythonEnvironment;
-  readonly entry: string;
-  /** The folder on the import path that holds the entry. */
-  readonly importRoot: string;
-  /** The name of the distribution that the entry belongs to. */
-  readonly owner?: string | undefined;
-  /**
-   * Python that starts a module. Without it, the entry runs as a script. Operators' locks hold its
-   * digest, so any change to its wording would stop their servers.
-   */
-  readonly starter?: string;
-  /** Whether the environment was made for this server, so that it needs all that is there. */
-  readonly dedicated?: boolean;
-  readonly flags: readonly string[];
-  readonly args: readonly string[];
-}
-
-/**
- * The copy is a virtualenv of its own, whose import path is the signed files and the locked
- * dependencies. So the working folder and the interpreter's other packages are not on it.
- */
-async function pythonRuntime(start: PythonStart, code: Code): Promise<Runtime> {
-  const { environment, entry, starter, flags, args } = start;
-  const { interpreter, venvSite, compiler } = environment;
-  const paths = [
-    'import os, site, sys',
-    'top = os.path.dirname(sys.prefix)',
-    `sys.path.append(os.path.join(top, "${PACKAGE}"))`,
-    `site.addsitedir(os.path.realpath(os.path.join(top, "${DEPENDENCIES}")))`,
-  ];
-  const texts = new Map([
-    [`${VENV}/pyvenv.cfg`, `home = ${join(interpreter.path, '..')}\n${PRIVATE_SITE}`],
-    [`${VENV}/${venvSite}/acle.pth`, 'import _acle_paths\n'],
-    [`${VENV}/${venvSite}/_acle_paths.py`, `${paths.join('\n')}\n`],
-  ]);
-  if (starter !== undefined) texts.set(START, starter);
-  const script = starter === undefined ? `${PACKAGE}/${relativePath(code.root, entry)}` : START;
-  return {
-    interpreter,
-    dependencies: await dependenciesOf(start, code),
-    wiring: starter === undefined ? [] : [starter],
-    texts,
-    links: new Map(['python', 'python3'].map((name) => [`${VENV}/bin/${name}`, interpreter.path])),
-    compiler,
-    bin: `${VENV}/bin`,
-    env: { PYTHONDONTWRITEBYTECODE: '1' },
-    argv: (copy) => [
-      join(copy, VENV, 'bin', 'python'),
-      '-B',
-      ...flags,
-      join(copy, script),
-      ...args,
-    ],
-  };
-}
-
-async function dependenciesOf(start: PythonStart, code: Code): Promise<Dependency[]> {
-  const installed = installedIn(start.environment.sites);
-  const owner = start.owner === undefined ? undefined : installed.get(start.owner);
-  const declared = owner ? closureOf([owner], installed) : [];
-  const others = start.dedicated
-    ? [...installed.values()]
-    : await providersOf(await importsOf(start, code), installed);
-  const direct = [...(owner ? [owner] : []), ...others.filter((it) => !declared.includes(it))];
-  const dependencies: Dependency[] = [];
-  await inSlices(closureOf(direct, installed), (distribution) => {
-    const { name, version, metadataFiles } = distribution;
-    // The owner's code enters through the manifest or not at all.
-    const modules = distribution === owner ? [] : distribution.files;
-    const files = [...modules.filter(({ source }) => isFile(source)), ...metadataFiles];
-    dependencies.push({ name, version, place: '', files });
-  });
-  return dependencies;
-}
-
-async function importsOf(
-  { entry }: PythonStart,
-  { root, files }: Code,
-): Promise<ReadonlySet<string>> {
-  const filesOf = (top: string): string[] => files.filter((path) => topOf(path) === top);
-  const first = relativePath(root, entry);
-  const imports = await traceModules(root, [first, ...filesOf(topOf(first))], filesOf);
-  return (imports.computed ? await traceModules(root, [first, ...files], filesOf) : imports)
-    .foreign;
-}
-
-/** Nothing records which extras the operator chose, so a direct one's installed extras count. */
-function closureOf(
-  direct: readonly Distribution[],
-  installed: ReadonlyMap<string, Distribution>,
-): Distribution[] {
-  const reached = new Map<Distribution, Set<string | undefined>>();
-  const visit = ({ name, extras }: Requirement): void => {
-    const distribution = installed.get(name);
-    if (distribution === undefined) return;
-    const done = reached.get(distribution) ?? new Set();
-    const fresh = [undefined, ...extras].filter((extra) => !done.has(extra));
-    if (fresh.length === 0) return;
-    reached.set(distribution, new Set([...done, ...fresh]));
-    distribution.requirements.filter(({ onlyWith }) => fresh.includes(onlyWith)).forEach(visit);
-  };
-  for (const { name, requirements } of direct) {
-    const extras = requirements.flatMap(({ onlyWith }) => onlyWith ?? []);
-    visit({ name, extras: extras.filter((extra) => !FOR_DEVELOPERS.test(extra)) });
-  }
-  return [...installed.values()].filter((distribution) => reached.has(distribution));
-}
 
 type Location = Pick<PythonStart, 'entry' | 'importRoot' | 'owner'>;
 
@@ -149,8 +25,16 @@ export async function pythonProgram(
   words: readonly string[],
   options: WorkloadOptions,
 ): Promise<Program> {
+  return programOf(startOf(await pythonEnvironment(python, options), words, options), options);
+}
+
+/** @param words Python's own arguments */
+export function startOf(
+  environment: PythonEnvironment,
+  words: readonly string[],
+  options: WorkloadOptions,
+): PythonStart {
   const { flags, module, rest } = parse(words);
-  const environment = await pythonEnvironment(python, options);
   if (module !== undefined) {
     const { cwd, env } = options;
     const local = ['', ...(env['PYTHONPATH']?.split(delimiter) ?? [])].map((at) =>
@@ -160,7 +44,7 @@ export async function pythonProgram(
     const location = locate(module, true, roots, environment);
     const run = `runpy.run_module("${module}", run_name="__main__", alter_sys=True)`;
     const starter = `import runpy\n${run}\n`;
-    return programOf({ environment, ...location, starter, flags, args: rest }, options);
+    return { environment, ...location, starter, flags, args: rest };
   }
   const [script = '', ...args] = rest;
   const named = isFolder(resolve(options.cwd, script)) ? join(script, '__main__.py') : script;
@@ -170,7 +54,7 @@ export async function pythonProgram(
     entry,
     importRoot: dirname(entry),
   };
-  return programOf({ environment, ...start, flags, args }, options);
+  return { environment, ...start, flags, args };
 }
 
 /** Installers write a console script's file, each in its own way, so it is read from metadata. */
@@ -181,15 +65,8 @@ export function consoleScript(
   const installed = [...installedIn(environment.sites).values()];
   const target = installed.map(({ scripts }) => scripts.get(name)).find(Boolean);
   if (target === undefined) return undefined;
-  const [module = '', call = ''] = target.split(':');
-  const starter = [
-    'import sys',
-    `from ${module} import ${topOf(call)}`,
-    'if __name__ == "__main__":',
-    `    sys.argv[0] = "${name}"`,
-    `    sys.exit(${call}())\n`,
-  ].join('\n');
-  return { ...locate(module, false, [], environment), starter };
+  const [module = ''] = target.split(':');
+  return { ...locate(module, false, [], environment), starter: starterOf(name, target) };
 }
 
 export function programOf(start: PythonStart, { log }: WorkloadOptions): Program {

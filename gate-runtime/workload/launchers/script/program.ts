@@ -2,6 +2,8 @@ import { basename, dirname, join, resolve } from 'node:path';
 
 import {
   commonFolder,
+  isFile,
+  realPath,
   relativePath,
   statOf,
   staysWithin,
@@ -19,6 +21,13 @@ const JAVASCRIPT = /\.[cm]?[jt]s$/;
 const SCRIPT = /\.((ba|z)?sh|p[lm]|rb|php|lua|awk|jq)$/;
 const CODE = /\.(py|jar|dll|wasm)$/;
 
+/** A wrapper that hands its arguments to an interpreter, as in `exec node "$@"`. */
+const RUNS_ARGUMENT = /\b(node|bun|ruby|perl|php)"?( +-[\w=-]+)* +"?\$\{?[@*1]/;
+
+function isCode(file: string): boolean {
+  return isFile(file) && [JAVASCRIPT, SCRIPT, CODE].some((kind) => kind.test(file));
+}
+
 /** `sh script`, or any interpreter whose packages acle doesn't know. */
 export function scriptProgram(
   path: string,
@@ -34,13 +43,19 @@ export function scriptProgram(
     throw unsupported(`what ${name} runs without a script`, instead);
   }
   const entry = findScript(words[at] ?? '', cwd);
+  const args = words.slice(at + 1);
+  const fileAt = (word: string): string => realPath(resolve(cwd, word)) ?? '';
+  const handed = RUNS_ARGUMENT.test(textOf(entry))
+    ? args.findIndex((it) => !it.startsWith('-'))
+    : -1;
+  const script = [args[handed] ?? ''].map(fileAt).filter(isCode);
   return {
     entry,
     draft: async (leaveOut) => {
-      log.warn(
-        `${quote(basename(entry))} may start programs of the system, which aren't measured.`,
-      );
-      const named = [...namedFiles(entry)];
+      const others = args.map(fileAt).filter((file) => isCode(file) && !script.includes(file));
+      const unpinned = ['the programs that it starts', ...others.map((it) => quote(it, 400))];
+      log.warn(`${quote(basename(entry))} is pinned. Not pinned: ${unpinned.join(', ')}.`);
+      const named = [...namedFiles(entry), ...script];
       const sources = named.map(async (file) => {
         if (JAVASCRIPT.test(file)) return nodeFiles(file, [], leaveOut, log);
         return file.endsWith('.py')
@@ -54,12 +69,21 @@ export function scriptProgram(
     },
     runtime: async (code) => {
       const listed = (file: string): boolean => code.files.includes(relativePath(code.root, file));
-      const starts = [...namedFiles(entry)].filter((file) => JAVASCRIPT.test(file) && listed(file));
-      const script = `${PACKAGE}/${relativePath(code.root, entry)}`;
+      const starts = [...namedFiles(entry), ...script].filter(
+        (it) => JAVASCRIPT.test(it) && listed(it),
+      );
+      const inCopy = (copy: string, file: string): string =>
+        join(copy, PACKAGE, relativePath(code.root, file));
+      const pinned = script.find(listed);
       return {
         ...(starts.length > 0 ? await nodeNeeds(code, starts, []) : { dependencies: [] }),
         interpreter: { name, version: '(no version)', path },
-        argv: (copy) => [path, ...flags, join(copy, script), ...words.slice(at + 1)],
+        argv: (copy) => [
+          path,
+          ...flags,
+          inCopy(copy, entry),
+          ...(pinned ? args.with(handed, inCopy(copy, pinned)) : args),
+        ],
       };
     },
   };
@@ -75,7 +99,7 @@ function namedFiles(entry: string): Set<string> {
       const file = resolve(dirname(script), `./${word.replace(/^\$\w+/, '')}`);
       if (!staysWithin(project, file) || /(^|\/)(node_modules|\.?venv)\//.test(word)) continue;
       const runs = ((statOf(file)?.mode ?? 0) & 0o111) !== 0 && !basename(file).includes('.');
-      if (runs || [JAVASCRIPT, SCRIPT, CODE].some((kind) => kind.test(file))) files.add(file);
+      if (runs || isCode(file)) files.add(file);
     }
   }
   return files;
