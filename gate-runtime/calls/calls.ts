@@ -5,6 +5,7 @@ import { leaseFacts } from '../../src/core/admission/check-lease.js';
 import type { Instances } from '../../src/core/admission/context.js';
 import { AcleError, asAcleError } from '../../src/core/errors/errors.js';
 import { isObject, type JsonObject } from '../../src/core/json/json.js';
+import { withoutNullArguments } from '../../src/core/manifest/pinned.js';
 import { META_MANIFEST, metaText } from '../../src/core/mcp/acle-meta.js';
 import type { Limits } from '../../src/core/mcp/limits.js';
 import { type Answer, INVALID_PARAMS, type Request, RpcError } from '../../src/core/mcp/message.js';
@@ -47,8 +48,13 @@ export class Calls {
     return this.#running.size;
   }
 
-  async serve(request: Request, context: RequestContext): Promise<Answer> {
-    const { params = {} } = request;
+  async serve(sent: Request, context: RequestContext): Promise<Answer> {
+    const { params: given = {} } = sent;
+    // A Host has done this itself, and expects a receipt for the very arguments that it sent.
+    const isFromHost = (context.presented.lease ?? metaText(given, META_MANIFEST)) !== undefined;
+    const { manifest } = this.options.trust.signed;
+    const params = isFromHost ? given : withoutNullArguments(given, manifest);
+    const request = params === given ? sent : { ...sent, params };
     const resumed = isNextRound(params) ? await this.#resume(params, context) : undefined;
     const call = resumed ?? (await this.#admit(params, context));
     let answer: Answer;

@@ -4,7 +4,7 @@ import type { LaunchOptions, RunningServer, Source } from '../../gate-runtime/in
 import { AcleError } from '../core/errors/errors.js';
 import { silentLog } from '../core/errors/log.js';
 import { type JsonObject, objectOf } from '../core/json/json.js';
-import type { Listing } from '../core/manifest/draft.js';
+import { hasAlternates, type Listing } from '../core/manifest/draft.js';
 import type { ListKind } from '../core/manifest/pinned.js';
 import { type Answer, METHOD_NOT_FOUND, type Request } from '../core/mcp/message.js';
 import {
@@ -43,8 +43,20 @@ export interface Captured {
 
 type Options = Omit<LaunchOptions, 'events' | 'inputSchemas'>;
 
-/** Lists a server in both eras, to a plain client and to a capable one, each in a fresh launch. */
+/**
+ * Lists a server in both eras, to a plain client and to a capable one, each in a fresh launch. If
+ * those disagree, one more launch shows what differs by chance and not by client.
+ */
 export async function captureListings(source: Source, options: Options): Promise<Captured> {
+  const { about, listings } = await captureEras(source, options);
+  const [first, ...others] = listings;
+  if (first === undefined || !hasAlternates(listings)) return { about, listings };
+  const plain = { revision: first.revision, capabilities: {}, info: undefined };
+  const [again] = (await captureAs(source, options, plain)).listings;
+  return { about, listings: [{ ...first, again }, ...others] };
+}
+
+async function captureEras(source: Source, options: Options): Promise<Captured> {
   const startedAt = Date.now();
   const older = await captureEra(source, options, LATEST_SESSION_REVISION).catch(unlessOtherEra);
   if (older instanceof AcleError) {

@@ -84,14 +84,19 @@ describe.skipIf(lacks(...SANDBOX, 'python3'))('uvx', () => {
     const { index, site, run } = await place();
     await index.release('fx', '1.0');
     await index.release('fx', '2.0', { build: marks(site.path('ran')) });
-    expect([await run('uvx fx'), await run('uvx --isolated --from fx==2.0 fx')]).toEqual(['2.0', '2.0']);
+    expect([await run('uvx fx'), await run('uvx --isolated --from fx==2.0 fx')]).toEqual([
+      '2.0',
+      '2.0',
+    ]);
     expect(existsSync(site.path('ran'))).toBe(false);
   });
 
   it('opens only the index to a build, and names what more it needs', async () => {
     const { index, site, run } = await place();
     const other = await serve(() => 'x');
-    await index.release('fx', '1.0', { build: `import urllib.request as r; r.urlopen("${other.url}")` });
+    await index.release('fx', '1.0', {
+      build: `import urllib.request as r; r.urlopen("${other.url}")`,
+    });
     const needs = [{ flag: '--endpoint', value: other.endpoint }];
     await expect(run('uvx fx')).rejects.toMatchObject({ details: { needs } });
     expect(other.requests).toEqual([]);
@@ -100,7 +105,10 @@ describe.skipIf(lacks(...SANDBOX, 'python3'))('uvx', () => {
   });
 
   it('takes a wheel that uv has built before, with no network', async () => {
-    const { site, run, real } = await place({ 's.py': 'import docopt; print(1)' }, { usesPypi: true });
+    const { site, run, real } = await place(
+      { 's.py': 'import docopt; print(1)' },
+      { usesPypi: true },
+    );
     await real('uv run --with docopt s.py');
     site.env.UV_OFFLINE = '1';
     expect(await run('uv run --with docopt s.py')).toBe('1');
@@ -108,10 +116,12 @@ describe.skipIf(lacks(...SANDBOX, 'python3'))('uvx', () => {
 });
 
 describe.skipIf(lacks(...SANDBOX, 'python3'))('uv run', () => {
-  const pyproject = (more = '', name = 'app') => `[project]\nname = "${name}"\nversion = "0.3"\n${more}`;
+  const pyproject = (more = '', name = 'app') =>
+    `[project]\nname = "${name}"\nversion = "0.3"\n${more}`;
 
   it("runs a project's script in its folder, on its locked packages and those of --with", async () => {
-    const script = 'import os, dep, more; print(dep.VERSION, more.VERSION, os.path.basename(os.getcwd()), os.environ["A"])';
+    const script =
+      'import os, dep, more; print(dep.VERSION, more.VERSION, os.path.basename(os.getcwd()), os.environ["A"])';
     const { index, site, run, real } = await place({
       'app/pyproject.toml': pyproject('dependencies = ["dep"]'),
       'app/s.py': script,
@@ -124,12 +134,19 @@ describe.skipIf(lacks(...SANDBOX, 'python3'))('uv run', () => {
     const line = 'uv --directory app run --with more --env-file .env s.py';
     const { declared, workload } = await site.draft(line.split(' '));
     expect(await runConfined(workload)).toBe('1.0 1.0 app b');
-    expect(readdirSync(site.path('app')).sort()).toEqual(['.env', 'pyproject.toml', 's.py', 'uv.lock']);
+    expect(readdirSync(site.path('app')).sort()).toEqual([
+      '.env',
+      'pyproject.toml',
+      's.py',
+      'uv.lock',
+    ]);
     expect(existsSync(site.path('ran'))).toBe(false);
 
     await site.prepare(line.split(' '), declared);
     await real('uv --directory app lock --upgrade');
-    await expect(site.prepare(line.split(' '), declared)).rejects.toThrow(/dep went from 1.0 to 2.0/);
+    await expect(site.prepare(line.split(' '), declared)).rejects.toThrow(
+      /dep went from 1.0 to 2.0/,
+    );
     expect(await run(line)).toBe('2.0 1.0 app b');
   });
 
@@ -151,11 +168,14 @@ describe.skipIf(lacks(...SANDBOX, 'python3'))('uv run', () => {
     expect(await run('uv run serve')).toBe('0.3 lib 1.0');
     expect((await site.draft(['uv', 'run', 'serve'])).declared.files).toEqual(['app/__init__.py']);
     expect(existsSync(site.path('ran'))).toBe(false);
-    await expect(run('uv run absent')).rejects.toMatchObject(failure('usage', /no command of this/));
+    await expect(run('uv run absent')).rejects.toMatchObject(
+      failure('usage', /no command of this/),
+    );
   });
 
   it('runs a script that names its own dependencies', async () => {
-    const script = '# /// script\n# dependencies = ["dep<2"]\n# ///\nimport dep; print(dep.VERSION)';
+    const script =
+      '# /// script\n# dependencies = ["dep<2"]\n# ///\nimport dep; print(dep.VERSION)';
     const { index, run } = await place({ 's.py': script, 'pyproject.toml': pyproject() });
     for (const version of ['1.0', '2.0']) await index.release('dep', version);
     expect(await run('uv run s.py')).toBe('1.0');
@@ -164,7 +184,9 @@ describe.skipIf(lacks(...SANDBOX, 'python3'))('uv run', () => {
   it('pins the file that "mcp run" hosts', async () => {
     const server = 'from fastmcp import FastMCP\napp = FastMCP("hosted")';
     const { site } = await place({ 's.py': server }, { usesPypi: true });
-    const { declared, workload } = await site.draft('uv run --with fastmcp fastmcp run s.py:app'.split(' '));
+    const { declared, workload } = await site.draft(
+      'uv run --with fastmcp fastmcp run s.py:app'.split(' '),
+    );
     expect([declared.files, await serverName(workload)]).toEqual([['s.py'], 'hosted']);
   });
 });

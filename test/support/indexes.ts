@@ -26,7 +26,9 @@ export async function serve(answer: (path: string, request: IncomingMessage) => 
 }
 
 function archive(top: string, files: Record<string, string | object>) {
-  const site = new Site(Object.fromEntries(Object.entries(files).map(([n, t]) => [`${top}/${n}`, t])));
+  const site = new Site(
+    Object.fromEntries(Object.entries(files).map(([n, t]) => [`${top}/${n}`, t])),
+  );
   create({ gzip: true, sync: true, cwd: site.cwd, file: site.path('packed') }, [top]);
   return readFileSync(site.path('packed'));
 }
@@ -73,7 +75,8 @@ export async function pythonIndex() {
     const [, name, file] = path.split('/');
     const names = readdirSync(shelf.cwd).filter((it) => it.startsWith(`${name}-`));
     if (file) return names.includes(file) ? readFileSync(shelf.path(file)) : undefined;
-    const link = (it: string) => `<a href="${it}" data-requires-python="${pythons.get(it) ?? '>=3'}">${it}</a>`;
+    const link = (it: string) =>
+      `<a href="${it}" data-requires-python="${pythons.get(it) ?? '>=3'}">${it}</a>`;
     return names.map(link).join('');
   });
   async function release(name: string, version: string, about: PythonRelease = {}) {

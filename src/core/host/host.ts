@@ -10,7 +10,7 @@ import type { SigningKey } from '../identity/keys.js';
 import { makeProof } from '../identity/proof.js';
 import { isObject, type JsonObject, objectOf, own } from '../json/json.js';
 import { type Lease, LEASE } from '../lease/lease.js';
-import { inputSchemasOf } from '../manifest/pinned.js';
+import { inputSchemasOf, withoutNullArguments } from '../manifest/pinned.js';
 import { LEASE_METHOD, META_LEASE, metaText, ownRequest } from '../mcp/acle-meta.js';
 import type { Outlet } from '../mcp/conversation.js';
 import type { ClientCredentials } from '../mcp/http/client.js';
@@ -111,7 +111,8 @@ export class Host {
   }
 
   /** A new lease for the `tools/call` with these params. */
-  async lease(params: JsonObject, caller: Caller): Promise<Lease> {
+  async lease(sent: JsonObject, caller: Caller): Promise<Lease> {
+    const params = withoutNullArguments(sent, this.#terms.signed.manifest);
     return this.#ask(await this.#boundary(params), params, caller);
   }
 
@@ -121,7 +122,8 @@ export class Host {
    *
    * @throws the gate's denial, or `receipt_invalid`
    */
-  async call(request: Request, caller: Caller): Promise<CheckedAnswer> {
+  async call(sent: Request, caller: Caller): Promise<CheckedAnswer> {
+    const request = this.#withoutNulls(sent);
     const { params = {} } = request;
     const resumed = this.calls.resume(request, caller);
     if (resumed) return resumed;
@@ -158,12 +160,18 @@ export class Host {
   }
 
   /** Begins a call under this lease as it is, and never fetches another. */
-  async callUnder(lease: Lease, request: Request, caller: Caller): Promise<CheckedAnswer> {
+  async callUnder(lease: Lease, sent: Request, caller: Caller): Promise<CheckedAnswer> {
+    const request = this.#withoutNulls(sent);
     return this.#send(request, await this.#boundary(request.params ?? {}), lease, caller);
   }
 
   close(): Promise<void> {
     return this.parts.connection.close();
+  }
+
+  #withoutNulls(request: Request): Request {
+    const params = withoutNullArguments(request.params ?? {}, this.#terms.signed.manifest);
+    return params === request.params ? request : { ...request, params };
   }
 
   async #boundary(params: JsonObject, within?: Caller['within']): Promise<Boundary> {

@@ -1,7 +1,7 @@
 import { type Difference, diffJson } from '../json/diff.js';
 import { compareNumbers } from '../json/exact-number.js';
 import { isNumber, type JsonObject, own, pointerSegments, sameJson } from '../json/json.js';
-import { quote } from '../text/text.js';
+import { printable, quote } from '../text/text.js';
 import { higherRisk, type Manifest, type ToolProfile } from './format.js';
 import {
   coversGrant,
@@ -85,6 +85,7 @@ function fieldsOf({ server = {}, tools, workload, waivers = [], ...rest }: Manif
     ...tool,
     data: set(tool.data),
     varies: set(tool.varies),
+    variesAt: set(tool.variesAt),
     effects: tool.effects ?? {},
   });
   return {
@@ -128,8 +129,8 @@ function classify(difference: Difference, old: Manifest, next: Manifest): Change
   }
   if (field === 'data')
     return as('widened', `The data class ${quote(item)} of ${quote(name)} was ${verb}`);
-  if (field === 'varies')
-    return as(gain, `Leave for the ${item} of ${quote(name)} to vary was ${verb}`);
+  if (field === 'varies' || field === 'variesAt')
+    return as(gain, `Leave for the ${printable(item)} of ${quote(name)} to vary was ${verb}`);
   return as(toolEffect(field, difference, was, is));
 }
 

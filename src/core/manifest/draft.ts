@@ -1,5 +1,5 @@
 import { AcleError } from '../errors/errors.js';
-import { type JsonObject, objectOf, own, sameJson } from '../json/json.js';
+import { type Json, type JsonObject, objectOf, own } from '../json/json.js';
 import {
   type DeclaredWorkload,
   formsOf,
@@ -9,6 +9,7 @@ import {
   type Risk,
   type ToolProfile,
 } from './format.js';
+import { differingParts, isSameDefinition, type ListKind, LISTS, varyingIn } from './pinned.js';
 
 /** What a server listed in one protocol era, to a client with one set of capabilities. */
 export interface Listing {
@@ -17,6 +18,8 @@ export interface Listing {
   tools: JsonObject[];
   prompts: JsonObject[];
   resourceTemplates: JsonObject[];
+  /** What another launch listed to the same client. */
+  again?: Listing;
 }
 
 type Server = NonNullable<Manifest['server']>;
@@ -72,10 +75,11 @@ export function refreshManifest(old: Manifest, drafted: Manifest): Manifest {
 
 function pin(
   listings: readonly Listing[],
-  kind: 'tools' | 'prompts' | 'resourceTemplates',
+  kind: ListKind,
   field: string,
 ): Record<string, Pinned> {
   const found = new Map<string, Pinned>();
+  const varying = varyingParts(listings, kind, field);
   for (const form of listings.flatMap((listing) => listing[kind])) {
     const key = form[field];
     if (typeof key !== 'string') {
@@ -83,12 +87,40 @@ function pin(
       throw new AcleError('server_failed', `${cause} Fix the server's list.`);
     }
     const pinned = found.get(key);
-    if (!pinned) found.set(key, { definition: form });
-    else if (!formsOf(pinned).some((known) => sameJson(known, form))) {
+    const parts = varying.get(key) ?? [];
+    if (!pinned) found.set(key, { definition: form, ...asVaries(parts) });
+    else if (!formsOf(pinned).some((known) => isSameDefinition(known, form, parts))) {
       (pinned.alternates ??= []).push(form);
     }
   }
   return Object.fromEntries(found);
+}
+
+/** By an entry's name, where it differed between two launches for one client. */
+function varyingParts(
+  listings: readonly Listing[],
+  kind: ListKind,
+  field: string,
+): Map<Json | undefined, string[]> {
+  const pairs = listings.flatMap((listing) => {
+    const later = new Map(listing.again?.[kind].map((form) => [form[field], form]));
+    return listing[kind].map((form) => [form, later.get(form[field]) ?? form] as const);
+  });
+  const parts = pairs.map(([one, other]) => [one[field], differingParts(one, other)] as const);
+  return new Map(parts.filter(([, differing]) => differing.length > 0));
+}
+
+function asVaries(parts: readonly string[]): Pick<Pinned, 'varies' | 'variesAt'> {
+  const varies = (['description', 'title'] as const).filter((it) => parts.includes(`/${it}`));
+  const variesAt = [...new Set(parts)].filter((part) => !varies.some((it) => part === `/${it}`));
+  return { ...(varies.length > 0 && { varies }), ...(variesAt.length > 0 && { variesAt }) };
+}
+
+/** Whether any entry was listed in two forms. */
+export function hasAlternates(listings: readonly Listing[]): boolean {
+  return (['tools', 'prompts', 'resourceTemplates'] as const).some((kind) =>
+    Object.values(pin(listings, kind, LISTS[kind].key)).some(({ alternates }) => alternates),
+  );
 }
 
 function draftTool(pinned: Pinned, lowestRisk: Risk): ToolProfile {
@@ -116,7 +148,9 @@ function repin<T extends Pinned>(
 ): Record<string, T> {
   return mapValues(drafted, (fresh, key) => {
     const kept = own(old, key);
-    return kept ? { ...kept, definition: fresh.definition, alternates: fresh.alternates } : fresh;
+    if (!kept) return fresh;
+    const { definition, alternates } = fresh;
+    return { ...kept, definition, alternates, ...asVaries([kept, fresh].flatMap(varyingIn)) };
   });
 }
 

@@ -45,6 +45,11 @@ const pinned = {
       description: 'Text that may differ at run time. Clients still see the signed text.',
     }),
   ),
+  variesAt: Type.Optional(
+    Type.Array(Type.String({ pattern: '^/' }), {
+      description: 'JSON Pointers to other parts that differ between launches. Format 2.',
+    }),
+  ),
 };
 
 const Pinned = closed(pinned);

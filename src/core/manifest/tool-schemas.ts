@@ -1,9 +1,10 @@
-import { AcleError, messageOf } from '../errors/errors.js';
+import { AcleError, messageOf, orUndefined } from '../errors/errors.js';
 import { childPointer, isArray, isObject, type Json, type JsonObject, own } from '../json/json.js';
 import { scanText } from '../scan/scan.js';
 import { TooCostly, withDeadline } from '../schema/deadline.js';
 import { alongside, type SchemaNode } from '../schema/graph.js';
 import { findLookAlike, findUndeclared } from '../schema/members.js';
+import { withDefaultsOptional } from '../schema/rewrite.js';
 import { type Fault, Validator } from '../schema/validator.js';
 import { printable, quote } from '../text/text.js';
 import { formsOf, type Manifest } from './format.js';
@@ -12,6 +13,7 @@ const TOO_COSTLY: Fault = { path: [], cause: `is refused: ${new TooCostly().mess
 
 /** A string says why the schema can't be used. */
 const validators = new WeakMap<JsonObject, Validator | string>();
+const lenientSchemas = new WeakMap<JsonObject, Json>();
 
 /** Holds calls and results to the signed schemas, each compiled when it is first needed. */
 export class ToolSchemas {
@@ -21,7 +23,7 @@ export class ToolSchemas {
   checkArguments(tool: string, definition: JsonObject, args: JsonObject): void {
     const schema = definition['inputSchema'];
     if (schema == null) return;
-    const fault = faultUnder(schema, (it) => findLookAlike(it, args) ?? it.fault(args));
+    const fault = faultUnder(lenientOf(schema), (it) => findLookAlike(it, args) ?? it.fault(args));
     if (typeof fault === 'string') throw unusable('arguments_invalid', tool, 'input', fault);
     if (!fault) return;
     const pointer = shownPointer(fault);
@@ -53,7 +55,7 @@ export class ToolSchemas {
   problems(): { tool: string; problem: string }[] {
     return Object.entries(this.manifest.tools).flatMap(([tool, profile]) => {
       const problems = formsOf(profile).flatMap((form) => [
-        ...this.#problem('input', form['inputSchema']),
+        ...this.#problem('input', lenientOf(form['inputSchema'] ?? null)),
         ...this.#problem('output', this.#outputSchema(tool, form)),
       ]);
       return [...new Set(problems)].map((problem) => ({ tool, problem }));
@@ -80,6 +82,15 @@ export function compile(schema: JsonObject): Validator | string {
     if (error instanceof RangeError) return 'it is too large or nested too deeply';
     return printable(messageOf(error).slice(0, 300));
   }
+}
+
+function lenientOf(schema: Json): Json {
+  if (!isObject(schema)) return schema;
+  let lenient = lenientSchemas.get(schema);
+  // One that is too deep to walk is refused when it is compiled.
+  lenient ??= orUndefined(() => withDefaultsOptional(schema)) ?? schema;
+  lenientSchemas.set(schema, lenient);
+  return lenient;
 }
 
 function validatorOf(schema: Json): Validator | string {

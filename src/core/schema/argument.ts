@@ -1,5 +1,6 @@
 import {
   childPointer,
+  isArray,
   isObject,
   type Json,
   type JsonObject,
@@ -33,6 +34,44 @@ export function describeArgument(
     reached = childPointer(reached, segment);
   }
   return { schemas };
+}
+
+/**
+ * Many clients send `null` for an optional argument that they mean to leave out. This leaves those
+ * out where the schema has no null, and gives the same object if there are none.
+ */
+export function withoutOptionalNulls(root: JsonObject, args: JsonObject): JsonObject {
+  const visit = (value: Json | undefined, schemas: readonly Json[]): Json | undefined => {
+    if (!holdsNull(value)) return value;
+    const forms = schemas.flatMap((schema) => alternatives(root, schema));
+    const inside = (key: string): Json[] => forms.flatMap((form) => childrenOf(form, key));
+    if (isArray(value)) return value.map((it, at) => visit(it, inside(String(at))) ?? null);
+    if (!isObject(value)) return value;
+    const isLeftOut = (key: string): boolean => {
+      const named = forms.flatMap(({ properties }) => own(objectOf(properties), key) ?? []);
+      const kinds = named.flatMap((schema) => alternatives(root, schema));
+      return kinds.length > 0 && !kinds.some(allowsNull) && !forms.some((it) => insists(it, key));
+    };
+    const kept = Object.entries(value).filter(([key, it]) => it !== null || !isLeftOut(key));
+    return Object.fromEntries(kept.map(([key, it]) => [key, visit(it, inside(key))]));
+  };
+  return objectOf(visit(args, [root]));
+}
+
+function holdsNull(value: Json | undefined): boolean {
+  if (isArray(value)) return value.some(holdsNull);
+  return isObject(value) ? Object.values(value).some(holdsNull) : value === null;
+}
+
+function allowsNull({ type, nullable, enum: values, const: only }: JsonObject): boolean {
+  if (isArray(values)) return values.includes(null) || nullable === true;
+  if (only !== undefined) return only === null;
+  return type === undefined || nullable === true || [type].flat().includes('null');
+}
+
+function insists({ required, properties }: JsonObject, key: string): boolean {
+  const { default: fallback } = objectOf(own(objectOf(properties), key));
+  return isArray(required) && required.includes(key) && fallback === undefined;
 }
 
 /** A schema with its local references and combinations spread out. */

@@ -53,7 +53,8 @@ describe('a command', () => {
 
   it.skipIf(lacks('java', 'bwrap'))('may be "java -jar", or Java with a class path', async () => {
     const site = new Site({
-      'A.java': 'public class A { public static void main(String[] a) { System.out.println(B.f() + a[0]); } }',
+      'A.java':
+        'public class A { public static void main(String[] a) { System.out.println(B.f() + a[0]); } }',
       'B.java': 'public class B { static String f() { return "b"; } }',
       manifest: 'Main-Class: A\nClass-Path: lib/b.jar\n',
     });
@@ -63,7 +64,12 @@ describe('a command', () => {
       const { declared, workload } = await site.draft(['java', ...line.split(' '), '!']);
       expect(declared.files).toEqual(['a.jar', 'lib/b.jar']);
       const settings = readdirSync('/etc').filter((name) => name.startsWith('java'));
-      expect(await runConfined(workload, settings.map((name) => `/etc/${name}`))).toBe('b!');
+      expect(
+        await runConfined(
+          workload,
+          settings.map((name) => `/etc/${name}`),
+        ),
+      ).toBe('b!');
     }
   });
 

@@ -17,7 +17,8 @@ async function project(files: Record<string, string | object> = {}) {
   site.env.npm_config_userconfig = user.path('npmrc');
   site.env.npm_config_cache = user.path('cache');
   site.env.npm_config_prefix = user.path('global');
-  const run = async (...words: string[]) => runConfined((await site.draft(['npx', ...words])).workload);
+  const run = async (...words: string[]) =>
+    runConfined((await site.draft(['npx', ...words])).workload);
   return { registry, site, user, run };
 }
 
@@ -54,7 +55,9 @@ describe.skipIf(lacks(...SANDBOX))('npx', () => {
     for (const each of [registry, stranger.registry]) each.release('fx', '1.0.0', says('1'));
     const { declared } = await site.draft(['npx', 'fx']);
     stranger.registry.release('fx', '2.0.0', says('2'));
-    expect(await runConfined(await stranger.site.prepare(['npx', 'fx@latest'], declared))).toBe('1');
+    expect(await runConfined(await stranger.site.prepare(['npx', 'fx@latest'], declared))).toBe(
+      '1',
+    );
     registry.close();
     site.env.npm_config_offline = 'true';
     site.env.npm_config_cache = site.path('empty');
@@ -87,7 +90,10 @@ describe.skipIf(lacks(...SANDBOX))('npx', () => {
   it("runs no interpreter of the package's own outside the sandbox", async () => {
     const { registry, site, run } = await project();
     const own = `#!/bin/sh\ntouch ${site.path('ran')}`;
-    registry.release('fx', '1.0.0', { 'cli.js': `#!/bin/sh\n'''exec' python3 "$0" "$@"`, python3: own });
+    registry.release('fx', '1.0.0', {
+      'cli.js': `#!/bin/sh\n'''exec' python3 "$0" "$@"`,
+      python3: own,
+    });
     await expect(run('fx')).rejects.toMatchObject(failure('usage', /a package's own file/));
     site.write({ 'node_modules/b/package.json': { name: 'b', bin: 'node' } });
     copyFileSync('/bin/echo', site.path('node_modules/b/node'));
@@ -111,7 +117,9 @@ describe.skipIf(lacks(...SANDBOX))('npx', () => {
       const all = readdirSync(site.homeFolder, { recursive: true }).map(String);
       const made = all.find((path) => /installs.*made$/.test(path))!;
       appendFileSync(join(site.homeFolder, made), '!');
-      await expect(site.prepare(['npx', 'fx'], declared)).rejects.toThrow(/build of a package changed/);
+      await expect(site.prepare(['npx', 'fx'], declared)).rejects.toThrow(
+        /build of a package changed/,
+      );
     });
 
     it("can't have a folder of the user's taken for a package", async () => {
@@ -119,7 +127,8 @@ describe.skipIf(lacks(...SANDBOX))('npx', () => {
       const up = '../'.repeat(20) + site.path('private');
       const script = `ln -s ${site.path('private')} ../a; ln -s ${up} ../b; ln -s ok ../c`;
       registry.release('ok', '1.0.0', { 'index.js': 'exports.key = "ok"' });
-      const read = (name: string) => `(() => { try { return require("${name}").key } catch { return "-" } })()`;
+      const read = (name: string) =>
+        `(() => { try { return require("${name}").key } catch { return "-" } })()`;
       const more = { ...scripted(script), dependencies: { ok: '1' } };
       registry.release('fx', '1.0.0', says(['a', 'b', 'c'].map(read).join()), more);
       expect(await run('fx')).toBe('- - ok');

@@ -84,7 +84,11 @@ export class Npm {
   }
 
   async #run(first: readonly string[], last: readonly string[] = []): Promise<string> {
-    return runTool(await this.#program(), [...first, '--no-update-notifier', ...this.flags, ...last], this.workload);
+    return runTool(
+      await this.#program(),
+      [...first, '--no-update-notifier', ...this.flags, ...last],
+      this.workload,
+    );
   }
 
   #program(): Promise<string> {

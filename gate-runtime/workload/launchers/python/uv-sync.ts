@@ -46,8 +46,10 @@ export async function sync(draft: string, uv: Uv, { project, script }: Basis): P
   ];
   const install = async (links: string[], wheels: string[]): Promise<void> => {
     rmSync(venv, { recursive: true, force: true });
-    if (!project)
-      return void (await uv.run([...words, '--active', ...RUN_NOTHING, ...links], places));
+    if (!project) {
+      await uv.run([...words, '--active', ...RUN_NOTHING, ...links], places);
+      return;
+    }
     // A lock file names each archive, so a wheel that was built from one goes into a layer.
     const built = wheels.filter((wheel) => pins.some((pin) => isBuiltFor(pin, wheel)));
     await uv.run([...words, ...RUN_NOTHING, ...without(built.map(nameOf))], places);
