@@ -1,11 +1,9 @@
 import { homedir } from 'node:os';
 import { join } from 'node:path';
 
-export type Client = 'Claude Desktop' | 'Claude Code' | 'Cursor' | 'VS Code' | 'Codex';
-
 /** A file in which an MCP client lists the servers that it starts. It may not exist. */
 export interface ClientConfig {
-  readonly client: Client;
+  readonly client: string;
   readonly path: string;
   readonly scope: 'user' | 'project';
 }
@@ -21,6 +19,8 @@ export function userConfigs(
 ): ClientConfig[] {
   const { home, env } = account;
   const settings = settingsFolder(account);
+  const xdg = env['XDG_CONFIG_HOME'] || join(home, '.config');
+  const isWindows = account.platform === 'win32';
   return configs('user', [
     ['Claude Desktop', join(settings, 'Claude', 'claude_desktop_config.json')],
     ['Claude Code', join(env['CLAUDE_CONFIG_DIR'] || home, '.claude.json')],
@@ -28,6 +28,16 @@ export function userConfigs(
     ['VS Code', join(settings, 'Code', 'User', 'mcp.json')],
     ['VS Code', join(settings, 'Code', 'User', 'settings.json')],
     ['Codex', join(env['CODEX_HOME'] || join(home, '.codex'), 'config.toml')],
+    ['Gemini CLI', join(home, '.gemini', 'settings.json')],
+    ['Windsurf', join(home, '.codeium', 'windsurf', 'mcp_config.json')],
+    ['Zed', isWindows ? join(settings, 'Zed', 'settings.json') : join(xdg, 'zed', 'settings.json')],
+    ['opencode', join(xdg, 'opencode', 'opencode.json')],
+    ['opencode', join(xdg, 'opencode', 'opencode.jsonc')],
+    [
+      'Goose',
+      join(isWindows ? join(settings, 'Block/goose/config') : join(xdg, 'goose'), 'config.yaml'),
+    ],
+    ['Continue', join(home, '.continue', 'config.yaml')],
   ]);
 }
 
@@ -37,10 +47,17 @@ export function projectConfigs(project: string): ClientConfig[] {
     ['Cursor', join(project, '.cursor', 'mcp.json')],
     ['VS Code', join(project, '.vscode', 'mcp.json')],
     ['Codex', join(project, '.codex', 'config.toml')],
+    ['Gemini CLI', join(project, '.gemini', 'settings.json')],
+    ['Zed', join(project, '.zed', 'settings.json')],
+    ['opencode', join(project, 'opencode.json')],
+    ['opencode', join(project, 'opencode.jsonc')],
   ]);
 }
 
-function configs(scope: ClientConfig['scope'], rows: [Client, string][]): ClientConfig[] {
+function configs(
+  scope: ClientConfig['scope'],
+  rows: [client: string, path: string][],
+): ClientConfig[] {
   return rows.map(([client, path]) => ({ client, path, scope }));
 }
 

@@ -17,6 +17,7 @@ const PATH_ENDINGS = [
   ...['.zed', '.config/zed', '.gemini/settings.json', '.roo/mcp.json', '.amazonq/mcp.json'],
   ...['.kiro/settings', '.kiro/hooks', '.windsurf/hooks.json', '.codeium/windsurf/mcp_config.json'],
   ...['.continue/config.yaml', '.continue/mcpServers', 'opencode.json', 'opencode.jsonc'],
+  ...['.config/goose/config.yaml', '.config/opencode', '.opencode', '.claude-plugin'],
   ...['.devcontainer', '.devcontainer.json', 'acle.yaml'],
   // git and its hook managers
   ...['.gitconfig', '.config/git', '.githooks', '.husky', '.pre-commit-config.yaml'],

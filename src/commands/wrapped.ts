@@ -26,6 +26,7 @@ export default class Wrapped extends AcleCommand {
     expand: Flags.string({ description: 'A variable that holds placeholders.', multiple: true }),
     'header-from': Flags.string({ description: 'A variable to send as a header.', multiple: true }),
     type: Flags.string({ description: 'The type that "acle wrap --undo" gives the entry.' }),
+    'url-key': Flags.string({ description: 'The key that "acle wrap --undo" gives the URL.' }),
   };
 
   async run(): Promise<void> {

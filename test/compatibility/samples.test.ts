@@ -272,7 +272,7 @@ test("a wrapped client's entry, with its backup, manifest and policy", async () 
   expect(await originalOf(config, wrapped, home)).toBe(backup);
 
   const [entry] = entriesOf(config, wrapped);
-  expect(unwrapped(entry.fields, config.path)).toEqual(JSON.parse(backup).mcpServers.notes);
+  expect(unwrapped(entry.fields)).toEqual(JSON.parse(backup).mcpServers.notes);
   const { route, isEdited } = readWrapped(entry.fields);
   expect({ ...route, isEdited }).toMatchObject({
     ...{ home: '/srv/home', expand: ['LOG_LEVEL'], vars: ['arg2=/srv/desk/data'] },

@@ -6,32 +6,14 @@ import { parseTOML } from 'toml-eslint-parser';
 import { placeOf } from '../../core/config/user-file.js';
 import { AcleError } from '../../core/errors/errors.js';
 import { isObject, type JsonObject } from '../../core/json/json.js';
+import type { Document, Member, Refuse, Span } from './document-parts.js';
+import { yamlDocument } from './yaml-document.js';
 
-export type Span = readonly [start: number, end: number];
-export type KeyPath = readonly string[];
+export type Syntax = 'json' | 'toml' | 'yaml';
 
-/** Where one key and its value stand in the text. */
-export interface Member {
-  readonly start: number;
-  /** Of a dotted key, the last part. */
-  readonly key: Span;
-  /** A TOML table with a header has none. */
-  readonly value?: Span;
-  readonly items: readonly Span[];
-  /** Whether commas separate it from its neighbours, and not line ends. */
-  readonly hasCommas: boolean;
-}
-
-/** A client's configuration, parsed so that it can be edited in place. */
-export interface Document {
-  readonly value: JsonObject;
-  member(path: KeyPath): Member | undefined;
-  /** The offset of the next token, past white space and comments. */
-  skipBlanks(offset: number): number;
-}
-
-export function isToml(path: string): boolean {
-  return /\.toml$/i.test(path);
+export function syntaxOf(path: string): Syntax {
+  if (/\.ya?ml$/i.test(path)) return 'yaml';
+  return /\.toml$/i.test(path) ? 'toml' : 'json';
 }
 
 /** `text` may begin with a byte order mark. Errors never quote it, since it holds secrets. */
@@ -41,10 +23,10 @@ export function parseDocument(text: string, path: string): Document {
     const place = `${path}:${placeOf(text, offset)}`;
     return new AcleError('input_invalid', `${place}: ${why}. It was left untouched. Correct it.`);
   };
-  return isToml(path) ? tomlDocument(blanked, refuse) : jsonDocument(blanked, refuse);
+  const syntax = syntaxOf(path);
+  if (syntax === 'yaml') return yamlDocument(text, refuse);
+  return syntax === 'toml' ? tomlDocument(blanked, refuse) : jsonDocument(blanked, refuse);
 }
-
-type Refuse = (offset: number, why: string) => AcleError;
 
 function jsonDocument(text: string, refuse: Refuse): Document {
   const errors: ParseError[] = [];

@@ -1,15 +1,17 @@
 import { isDeepStrictEqual } from 'node:util';
 import { AcleError, orUndefined } from '../../core/errors/errors.js';
-import { isArray, type Json, type JsonObject, objectOf, own } from '../../core/json/json.js';
-import { quote } from '../../core/text/text.js';
 import {
-  type Document,
-  isToml,
-  type KeyPath,
-  type Member,
-  parseDocument,
-  type Span,
-} from './document.js';
+  childPointer,
+  isArray,
+  type Json,
+  type JsonObject,
+  objectOf,
+  own,
+  valueAt,
+} from '../../core/json/json.js';
+import { quote } from '../../core/text/text.js';
+import { parseDocument, syntaxOf } from './document.js';
+import type { Document, KeyPath, Member, Span } from './document-parts.js';
 
 type Value = string | readonly string[] | Readonly<Record<string, string>>;
 type Change = (entry: JsonObject) => JsonObject;
@@ -30,7 +32,7 @@ export class EntryEditor {
   }
 
   get entry(): JsonObject {
-    return this.at.reduce((parent, key) => objectOf(own(parent, key)), this.#document.value);
+    return objectAt(this.#document.value, this.at);
   }
 
   /** A new key goes after `anchor`. */
@@ -39,11 +41,11 @@ export class EntryEditor {
     const exists = this.entry[key] !== undefined;
     const { value: span, ...member } = this.#valued(exists ? key : anchor);
     if (exists) {
-      this.#splice(span, this.#literal(value), change);
+      this.#splice(span, this.#gap + this.#literal(value), change);
       return;
     }
     const lead = this.text.slice(member.start, member.key[0]) + this.#keyText(key);
-    const text = `${lead}${isToml(this.file) ? ' =' : ':'} ${this.#literal(value)}`;
+    const text = `${lead}${this.#sign} ${this.#literal(value)}`;
     this.#splice([span[1], span[1]], this.#separator(member) + text, change);
   }
 
@@ -66,36 +68,47 @@ export class EntryEditor {
 
   /** Replaces the first `count` items of a list. The others keep their layout and comments. */
   replaceFirst(key: string, count: number, words: readonly string[]): void {
-    const { items } = this.#valued(key);
+    const { items, between = ', ' } = this.#valued(key);
     const old = this.entry[key];
     const all = [...words, ...(isArray(old) ? old.slice(count) : [])];
     const [first, kept] = [items[0], items[count]];
     const change: Change = (entry) => ({ ...entry, [key]: all });
     if (!first || !kept) {
-      this.#splice(this.#valued(key).value, literal(words), change);
+      this.#splice(this.#valued(key).value, this.#gap + literal(words), change);
       return;
     }
-    const text = words.map((word) => `${literal(word)}, `).join('');
+    const text = words.map((word) => literal(word) + between).join('');
     this.#splice([first[0], kept[0]], text, change);
   }
 
   #separator({ start, hasCommas }: Pick<Member, 'start' | 'hasCommas'>): string {
     const lineStart = /(\r?\n|\r)[ \t]*$/.exec(this.text.slice(Math.max(0, start - 200), start));
     if (hasCommas) return `,${lineStart?.[0] ?? ' '}`;
-    return lineStart?.[0] ?? (this.text.includes('\r\n') ? '\r\n' : '\n');
+    // In YAML, an item's first key stands after its dash.
+    const column = start - this.text.lastIndexOf('\n', start) - 1;
+    const indent = syntaxOf(this.file) === 'yaml' ? ' '.repeat(column) : '';
+    return lineStart?.[0] ?? (this.text.includes('\r\n') ? '\r\n' : '\n') + indent;
+  }
+
+  /** What stands between a key and its value. */
+  get #sign(): string {
+    return syntaxOf(this.file) === 'toml' ? ' =' : ':';
+  }
+
+  get #gap(): string {
+    return syntaxOf(this.file) === 'yaml' ? ' ' : '';
   }
 
   #literal(value: Value): string {
     if (typeof value === 'string' || isList(value)) return literal(value);
-    const between = isToml(this.file) ? ' = ' : ': ';
     const members = Object.entries(value).map(
-      ([key, it]) => this.#keyText(key) + between + literal(it),
+      ([key, it]) => `${this.#keyText(key)}${this.#sign} ${literal(it)}`,
     );
     return `{ ${members.join(', ')} }`;
   }
 
   #keyText(key: string): string {
-    return isToml(this.file) ? key : `"${key}"`;
+    return syntaxOf(this.file) === 'json' ? `"${key}"` : key;
   }
 
   #member(key: string): Member {
@@ -126,9 +139,15 @@ export class EntryEditor {
   }
 }
 
-function changedAt(parent: JsonObject, [key, ...rest]: KeyPath, change: Change): JsonObject {
-  if (key === undefined) return change(parent);
-  return { ...parent, [key]: changedAt(objectOf(own(parent, key)), rest, change) };
+export function objectAt(root: JsonObject, at: KeyPath): JsonObject {
+  return objectOf(valueAt(root, at.reduce(childPointer, '')));
+}
+
+function changedAt(parent: Json | undefined, [key, ...rest]: KeyPath, change: Change): Json {
+  if (key === undefined) return change(objectOf(parent));
+  if (isArray(parent))
+    return parent.with(Number(key), changedAt(parent[Number(key)], rest, change));
+  return { ...objectOf(parent), [key]: changedAt(own(objectOf(parent), key), rest, change) };
 }
 
 function isList(value: Value): value is readonly string[] {
@@ -139,7 +158,7 @@ function omit(entry: JsonObject, key: string): Record<string, Json | undefined> 
   return Object.fromEntries(Object.entries(entry).filter(([name]) => name !== key));
 }
 
-/** JSON's strings and lists are TOML's too, but for the one control character that JSON allows. */
+/** JSON's strings and lists are TOML's and YAML's too, but for the one control character that JSON allows. */
 function literal(value: string | readonly string[]): string {
   if (typeof value !== 'string') return `[${value.map(literal).join(', ')}]`;
   return JSON.stringify(value).replaceAll('\x7f', '\\u007f');

@@ -1,6 +1,6 @@
 import type { Attempt } from '../../../gate-runtime/guards/egress/journal.js';
 import type { Source } from '../../../gate-runtime/instances/server.js';
-import { builderOf, launchOf } from '../../../gate-runtime/process/target.js';
+import { builderOf, launchOf, remoteOf } from '../../../gate-runtime/process/target.js';
 import type { FileAccess } from '../../../gate-runtime/sandbox/options.js';
 import { Programs } from '../../../gate-runtime/sandbox/programs.js';
 import { draftWorkload } from '../../../gate-runtime/workload/prepare.js';
@@ -61,9 +61,8 @@ export async function draftFor(server: Server, setting: Setting): Promise<Drafte
   });
   if (server.url) {
     if (dryRun) return unlisted('a dry run contacts no remote server');
-    const headers = (): Promise<Record<string, string>> => Promise.resolve(valuesOf(server.env));
-    const credentials = { headers, rejected: () => false };
-    const listed = await list({ kind: 'remote', url: server.url, credentials }, setting, new Set());
+    const target = { url: server.url.href, headers: valuesOf(server.env) };
+    const listed = await list(await remoteOf(target, home, log), setting, new Set());
     return { manifest: manifestOf(setting, listed) };
   }
   if (dryRun && unconfined) return unlisted('a dry run starts no server without a sandbox');

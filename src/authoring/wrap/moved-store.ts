@@ -64,16 +64,16 @@ export function savedStoreOf({ fields }: Entry): MovedStore | undefined {
 /** Points an unwrapped entry at its store. Otherwise the server would start with an empty one. */
 export function withStore(
   text: string,
-  { config, at }: Entry,
+  { config, at, dialect }: Entry,
   { variable, file }: MovedStore,
 ): string {
   const editor = new EntryEditor(text, config.path, at);
-  const anchor = Object.keys(objectOf(editor.entry['env'])).at(-1);
+  const anchor = Object.keys(objectOf(editor.entry[dialect.env])).at(-1);
   if (anchor === undefined) {
-    editor.set('env', { [variable]: file }, 'command');
+    editor.set(dialect.env, { [variable]: file }, dialect.command);
     return editor.text;
   }
-  const env = new EntryEditor(text, config.path, [...at, 'env']);
+  const env = new EntryEditor(text, config.path, [...at, dialect.env]);
   env.set(variable, file, anchor);
   return env.text;
 }

@@ -171,7 +171,7 @@ function grant(mention: LabelledWord, path: string): NamedPath[] {
   if (stats?.isSocket()) {
     throw skip(`It uses the socket ${quote(path, 400)}, and the sandbox keeps sockets out.`);
   }
-  if (stats?.isDirectory()) return as(SYSTEM.test(path) ? 'reads' : 'writes');
+  if (stats?.isDirectory()) return as(mention.isCwd || SYSTEM.test(path) ? 'reads' : 'writes');
   if (looksLikeCode(path) && !stats) return [];
   if (!stats && isNewFolder(mention, path)) return asNew('folder');
   if (isLog(mention, path)) return stats ? as('writes') : asNew('file');

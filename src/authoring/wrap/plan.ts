@@ -7,7 +7,7 @@ import { refreshManifest } from '../../core/manifest/draft.js';
 import type { Manifest } from '../../core/manifest/format.js';
 import { loadManifest } from '../../core/manifest/load.js';
 import { bindPaths } from '../../core/manifest/paths.js';
-import { isFile, statOf } from '../../core/platform/disk.js';
+import { isFile, statOf, stringOf } from '../../core/platform/disk.js';
 import { quote } from '../../core/text/text.js';
 import type { PathNeed } from '../learn/paths.js';
 import type { Entry } from './configs.js';
@@ -225,8 +225,9 @@ function placeholdersOf(entry: Entry, { env }: Server): Pick<Route, 'project' | 
   return { expand, project: usesProject ? entry.project : undefined };
 }
 
-function remoteOf({ fields, config }: Entry, server: Server): Pick<Route, 'type' | 'headers'> {
+function remoteOf({ fields }: Entry, server: Server): Pick<Route, 'type' | 'urlKey' | 'headers'> {
   if (server.url === undefined) return { headers: [] };
-  const { type } = unwrapped(fields, config.path);
-  return { type: typeof type === 'string' ? type : undefined, headers: [...server.env.keys()] };
+  const { type, urlKey } = unwrapped(fields);
+  const named = urlKey === 'url' ? undefined : stringOf(urlKey);
+  return { type: stringOf(type), urlKey: named, headers: [...server.env.keys()] };
 }

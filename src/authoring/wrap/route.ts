@@ -3,7 +3,7 @@ import { parseArgs } from 'node:util';
 
 import { isArray, type JsonObject } from '../../core/json/json.js';
 import { PACKAGE_ROOT } from '../../core/platform/package.js';
-import { isToml } from './document.js';
+import { type Dialect, inUsualWords } from './dialects.js';
 import type { EntryEditor } from './editor.js';
 import { isKnownVariable } from './known-servers.js';
 
@@ -18,6 +18,8 @@ export interface Route {
   readonly expand: readonly string[];
   /** A remote entry's `type`, and the headers that it now has as variables. */
   readonly type?: string;
+  /** What its client calls the `url`, if something else. */
+  readonly urlKey?: string;
   readonly headers: readonly string[];
 
   readonly manifest: string;
@@ -30,7 +32,7 @@ export interface Route {
 
 const [one, many] = [{ type: 'string' }, { type: 'string', multiple: true }] as const;
 const OPTIONS = {
-  ...{ home: one, project: one, expand: many, type: one, 'header-from': many },
+  ...{ home: one, project: one, expand: many, type: one, 'url-key': one, 'header-from': many },
   ...{ manifest: one, policy: one, var: many, env: many, resolve: many, url: one },
   unconfined: { type: 'boolean' },
 } as const;
@@ -42,7 +44,11 @@ function wordsOf(route: Route): string[] {
   return [
     ...[join(PACKAGE_ROOT, 'bin', 'run.js'), 'wrapped', ...each('home', route.home)],
     ...[...each('project', route.project), ...each('expand', route.expand)],
-    ...[...each('type', route.type), ...each('header-from', route.headers)],
+    ...[
+      ...each('type', route.type),
+      ...each('url-key', route.urlKey),
+      ...each('header-from', route.headers),
+    ],
     ...['connect', ...each('manifest', route.manifest), ...each('policy', route.policy)],
     ...[...each('var', route.vars), ...each('env', route.env), ...each('resolve', route.resolve)],
     ...(route.unconfined ? ['--unconfined'] : []),
@@ -74,7 +80,7 @@ export function readWrapped({ args }: JsonObject): Wrapped | undefined {
   const policy = first('policy') ?? '';
   const route: Route = {
     ...{ home, project: first('project'), expand: all('expand') },
-    ...{ type: first('type'), headers: all('header-from') },
+    ...{ type: first('type'), urlKey: first('url-key'), headers: all('header-from') },
     ...{ manifest, policy, vars: all('var'), env: all('env'), resolve: all('resolve') },
     unconfined: values.unconfined === true,
   };
@@ -89,49 +95,78 @@ export function pairOf(text: string): [string, string] {
   return [text.slice(0, at), text.slice(at + 1)];
 }
 
-export function headersKey(file: string): string {
-  return isToml(file) ? 'http_headers' : 'headers';
-}
-
 /** The entry as it would be without acle. */
-export function unwrapped(fields: JsonObject, file: string): JsonObject {
+export function unwrapped(fields: JsonObject): JsonObject {
   const wrapped = readWrapped(fields);
   if (wrapped === undefined) return fields;
   const { route, url, theirs } = wrapped;
   if (url === undefined) return { ...fields, command: theirs[0], args: theirs.slice(1) };
   const stdio = { command: undefined, args: undefined, env: undefined };
-  return { ...fields, ...stdio, type: route.type, url, [headersKey(file)]: fields['env'] };
+  return {
+    ...fields,
+    ...stdio,
+    type: route.type,
+    urlKey: route.urlKey,
+    url,
+    headers: fields['env'],
+  };
 }
 
 /** Routes an entry through acle. One that already is gets the new route. */
-export function wrapEntry(editor: EntryEditor, file: string, route: Route): void {
-  unwrapEntry(editor, file);
-  const { command, args, url, type } = editor.entry;
+export function wrapEntry(editor: EntryEditor, dialect: Dialect, route: Route): void {
+  unwrapEntry(editor, dialect);
+  const { command, url, type, headers } = inUsualWords(editor.entry, dialect);
   if (typeof command === 'string') {
-    const words = [...wordsOf(route), '--', command];
-    if (args === undefined) editor.set('args', words, 'command');
-    else editor.replaceFirst('args', 0, words);
+    replaceStart(editor, dialect, 1, [process.execPath, ...wordsOf(route), '--', command]);
   } else if (typeof url === 'string') {
-    editor.rename('url', 'command');
-    editor.set('args', [...wordsOf(route), '--url', url], 'command');
-    if (type !== undefined) editor.set('type', 'stdio');
+    editor.rename(route.urlKey ?? 'url', dialect.command);
+    replaceStart(editor, dialect, 1, [process.execPath, ...wordsOf(route), '--url', url]);
+    if (type !== undefined) editor.set('type', dialect.stdio);
+    if (headers === undefined) return;
+    if (editor.entry[dialect.env] !== undefined) editor.remove(dialect.env);
     // As variables, headers stay out of the process list, and the client still fills them in.
-    if (editor.entry[headersKey(file)] !== undefined) editor.rename(headersKey(file), 'env');
+    editor.rename(dialect.headers, dialect.env);
   }
-  editor.set('command', process.execPath);
 }
 
-export function unwrapEntry(editor: EntryEditor, file: string): void {
-  const wrapped = readWrapped(editor.entry);
+export function unwrapEntry(editor: EntryEditor, dialect: Dialect): void {
+  const fields = inUsualWords(editor.entry, dialect);
+  const wrapped = readWrapped(fields);
   if (wrapped === undefined) return;
   const { route, url, ours, theirs } = wrapped;
-  editor.set('command', url ?? theirs[0] ?? '');
-  if (theirs.length > 1) editor.replaceFirst('args', ours.length + 2, []);
-  else editor.remove('args');
-  if (url === undefined) return;
-  editor.rename('command', 'url');
-  if (route.type !== undefined) editor.set('type', route.type, 'url');
+  if (url === undefined) {
+    replaceStart(editor, dialect, ours.length + 3, theirs.slice(0, 1));
+    return;
+  }
+  const { urlKey = 'url' } = route;
+  if (dialect.args !== undefined) editor.remove(dialect.args);
+  editor.set(dialect.command, url);
+  editor.rename(dialect.command, urlKey);
+  if (route.type !== undefined) editor.set('type', route.type, urlKey);
   // Claude Code writes a type into every entry that it saves.
-  else if (editor.entry['type'] === 'stdio') editor.set('type', 'http');
-  if (editor.entry['env'] !== undefined) editor.rename('env', headersKey(file));
+  else if (fields['type'] === 'stdio') editor.set('type', 'http');
+  if (fields['env'] === undefined) return;
+  if (editor.entry[dialect.headers] !== undefined) editor.remove(dialect.headers);
+  editor.rename(dialect.env, dialect.headers);
+}
+
+/** Replaces the first `count` words of an entry's command line. The others stay as written. */
+function replaceStart(
+  editor: EntryEditor,
+  { command, args }: Dialect,
+  count: number,
+  words: readonly string[],
+): void {
+  if (args === undefined) {
+    editor.replaceFirst(command, count, words);
+    return;
+  }
+  const [program = '', ...rest] = words;
+  const old = editor.entry[args];
+  const left = rest.length + (isArray(old) ? old.length : 0) - (count - 1);
+  // Goose refuses an entry with no list of arguments.
+  if (left === 0 && command !== 'cmd') editor.remove(args);
+  else if (old === undefined) editor.set(args, rest, command);
+  else editor.replaceFirst(args, count - 1, rest);
+  editor.set(command, program);
 }

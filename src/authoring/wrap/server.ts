@@ -2,13 +2,21 @@ import { homedir } from 'node:os';
 import { basename, resolve, sep } from 'node:path';
 import { parseEnv } from 'node:util';
 
+import { launcherWordsIn } from '../../../gate-runtime/workload/launchers/own-words.js';
 import { readUserText } from '../../core/config/user-file.js';
 import { AcleError } from '../../core/errors/errors.js';
-import { isArray, type Json, type JsonObject, objectOf, own } from '../../core/json/json.js';
+import {
+  isArray,
+  type Json,
+  type JsonObject,
+  objectOf,
+  own,
+  stringifyJson,
+} from '../../core/json/json.js';
 import { isFolder } from '../../core/platform/disk.js';
 import { printable, quote } from '../../core/text/text.js';
 import type { Entry } from './configs.js';
-import { headersKey, unwrapped } from './route.js';
+import { unwrapped } from './route.js';
 
 /** What a server is given at listing for a secret that only the client knows. */
 const STAND_IN = 'not-known-to-acle';
@@ -16,7 +24,8 @@ const VARIABLE_NAME = /^[A-Za-z_][\w.-]*$/;
 const INTERPRETER = /^(node(js)?|python[\d.]*)$/;
 /** The sandbox sets these itself. */
 const SANDBOX_OWN = /^(PATH|TMPDIR|ACLE_.*)$/;
-const REMOTE_KEYS = /^(oauth|auth|headersHelper|bearer_token.*|env_http_headers|env|envFile|args)$/;
+const REMOTE_KEYS =
+  /^(oauth|auth(ProviderType)?|apiKey|requestOptions|headersHelper|bearer_token.*|env_http_headers|env|envFile|args)$/;
 
 /** Text from a configuration, and what it comes to here and now. */
 export interface Word {
@@ -47,13 +56,19 @@ export interface LabelledWord extends Word {
   readonly name: string;
   /** The flag or variable that introduces it. */
   readonly label: string;
+  /** It tells a launcher where to start the server. */
+  readonly isCwd?: boolean;
 }
 
 /** @throws `usage`, with the reason, for an entry that is better left as it is */
 export async function serverOf(entry: Entry, vars: ReadonlyMap<string, string>): Promise<Server> {
-  const fields = unwrapped(entry.fields, entry.config.path);
+  const fields = unwrapped(withBraces(entry));
   refuseUnsuitable(fields);
-  const bindings: Bindings = { project: entry.project ?? process.cwd(), env: process.env, vars };
+  const bindings: Bindings = {
+    project: entry.project ?? process.cwd(),
+    env: { CLAUDE_PLUGIN_ROOT: entry.config.plugin, ...process.env },
+    vars,
+  };
   const cwd = typeof fields['cwd'] === 'string' ? wordOf(fields['cwd'], bindings) : undefined;
   const folder = resolve(bindings.project, expandTilde(cwd?.value ?? '.'));
   if (!isFolder(folder)) throw skip(`Its folder ${quote(folder, 400)} is gone. Correct the entry.`);
@@ -61,7 +76,7 @@ export async function serverOf(entry: Entry, vars: ReadonlyMap<string, string>):
   const standIns = new Set<string>();
   const standIn = (placeholder: string): string => (standIns.add(placeholder), STAND_IN);
   const isRemote = fields['command'] === undefined;
-  const given = isRemote ? fields[headersKey(entry.config.path)] : fields['env'];
+  const given = isRemote ? fields['headers'] : fields['env'];
   const envFile = envFileOf(fields['envFile'], bindings);
   const env = new Map(envFile === undefined ? [] : await fromEnvFile(envFile));
   for (const [name, value] of Object.entries(objectOf(given))) {
@@ -69,7 +84,7 @@ export async function serverOf(entry: Entry, vars: ReadonlyMap<string, string>):
     if (typed !== undefined) env.set(name, { typed, value: expand(typed, bindings, standIn) });
   }
   refuseInjection(env);
-  const withOwn = { ...bindings, env: { ...process.env, ...valuesOf(env) } };
+  const withOwn = { ...bindings, env: { ...bindings.env, ...valuesOf(env) } };
   const words = (list: Json | undefined): Word[] =>
     (isArray(list) ? list : []).map((item) => wordOf(textOf(item) ?? '', withOwn));
   const url = isRemote ? urlOf(words([fields['url'] ?? ''])[0]?.value ?? '') : undefined;
@@ -78,21 +93,30 @@ export async function serverOf(entry: Entry, vars: ReadonlyMap<string, string>):
   return { command, url, env, inherited, envFile, cwd, folder, standIns: [...standIns] };
 }
 
+/** Gemini CLI also fills in `$NAME`. To other clients that is text, such as a part of a password. */
+function withBraces({ config, fields }: Entry): JsonObject {
+  if (config.client !== 'Gemini CLI') return fields;
+  return JSON.parse(stringifyJson(fields).replace(/\$([A-Za-z_]\w*)/g, '$${$1}')) as JsonObject;
+}
+
 /** The names that the manifest lists. Their values stay in the client's configuration. */
 export function declaredVariables({ env, inherited }: Server): string[] {
   const names = [...env.keys(), ...inherited];
   return names.filter((name) => VARIABLE_NAME.test(name) && !SANDBOX_OWN.test(name));
 }
 
-/** The server's arguments, other than its script, and its variables. */
+/** The server's arguments, other than its script and its launcher's own, and its variables. */
 export function labelledWords({ command, env }: Started): LabelledWord[] {
   const [program, ...args] = command;
   const runsScript = INTERPRETER.test(basename(program?.value ?? ''));
   const script = runsScript ? args.findIndex(({ value }) => !value.startsWith('-')) : -1;
+  const launchers = launcherWordsIn(command.map(({ value }) => value));
   const ofArgs = args.flatMap((word, index): LabelledWord[] => {
     const before = /^--?[\w-]+$/.exec(args[index - 1]?.value ?? '')?.[0];
     const label = /^--?[\w-]+/.exec(word.value)?.[0] ?? before ?? '';
-    return index === script ? [] : [{ ...word, name: `arg${index + 1}`, label }];
+    const labelled = { ...word, name: `arg${index + 1}`, label };
+    if (index < launchers) return label === '--directory' ? [{ ...labelled, isCwd: true }] : [];
+    return index === script ? [] : [labelled];
   });
   const ofEnv = [...env]
     .filter(([name]) => /^[A-Za-z_]\w*$/.test(name))
@@ -125,7 +149,7 @@ function refuseUnsuitable(fields: JsonObject): void {
   if (typeof command !== 'string' || (type ?? 'stdio') !== 'stdio') {
     throw skip('It has neither a "command" for stdio nor a "url".');
   }
-  if (!isArray(args) || args.some((word) => typeof word !== 'string')) {
+  if (!isArray(args) || args.some((word) => typeof word === 'object')) {
     throw skip('Its "args" must be a list of strings. Correct the entry.');
   }
   const name = basename(command).replace(/\.(exe|cmd)$/i, '');
@@ -177,7 +201,11 @@ function textOf(value: Json | undefined): string | undefined {
 }
 
 /** `${NAME}`, `${NAME:-default}`, `${env:NAME}`, `${input:id}` and the like. */
-const PLACEHOLDER = /\$\{(?:([a-z]+):(?!-))?([A-Za-z_][\w.-]*|\/)(?::-([^}]*))?\}/g;
+const USUAL =
+  /\$\{(?:(?<kind>[a-z]+):(?!-))?(?<name>[A-Za-z_][\w.-]*|\/)(?::-(?<fallback>[^}]*))?\}/;
+/** Continue's `${{ secrets.NAME }}`, and opencode's `{env:NAME}` and `{file:PATH}`. */
+const OTHERS = /\$\{\{ *(secrets|inputs)\.([\w./-]+) *\}\}|\$?\{(env|file):([^{}\s]+)\}/;
+const PLACEHOLDER = new RegExp(`${USUAL.source}|${OTHERS.source}`, 'g');
 
 export interface Bindings {
   readonly project: string;
@@ -190,19 +218,22 @@ export function hasPlaceholder(text: string): boolean {
   return text.search(PLACEHOLDER) !== -1;
 }
 
-/** Fills in what the five clients do. `missing` supplies the rest, or throws. */
+/** Fills in what the clients do. `missing` supplies the rest, or throws. */
 function expand(
   text: string,
   bindings: Bindings,
   missing: (placeholder: string, name: string) => string,
 ): string {
-  return text.replace(
-    PLACEHOLDER,
-    (placeholder, kind: string | undefined, name: string, fallback: string | undefined) => {
-      const value = bindings.vars?.get(name) ?? valueOf(kind, name, bindings);
-      return (value === '' ? undefined : value) ?? fallback ?? value ?? missing(placeholder, name);
-    },
-  );
+  return text.replace(PLACEHOLDER, (placeholder) => {
+    const [, ...other] = OTHERS.exec(placeholder) ?? [];
+    const {
+      kind = other[0] ?? other[2],
+      name = other[1] ?? other[3] ?? '',
+      fallback,
+    } = USUAL.exec(placeholder)?.groups ?? {};
+    const value = bindings.vars?.get(name) ?? valueOf(kind, name, bindings);
+    return (value === '' ? undefined : value) ?? fallback ?? value ?? missing(placeholder, name);
+  });
 }
 
 /** For a launch: a placeholder that the client left must not reach the server as text. */

@@ -9,6 +9,7 @@ import { type JsonObject, sameJson } from '../../core/json/json.js';
 import { lintManifest } from '../../core/manifest/lint/lint.js';
 import { quote } from '../../core/text/text.js';
 import { type Config, entriesOf, type Entry, readConfig } from './configs.js';
+import { inUsualWords } from './dialects.js';
 import { EntryEditor } from './editor.js';
 import { type MovedStore, savedStoreOf, withStore } from './moved-store.js';
 import type { Options } from './options.js';
@@ -70,9 +71,9 @@ export function undoConfigs(configs: readonly Config[], options: Options): Promi
     if (dryRun) return { config, servers };
     const backup = await restoreConfig(config, home, async (now) => {
       const text = (only.length === 0 ? await originalOf(config, now, home) : undefined) ?? now;
-      const restored = wrappedIn(config, text).reduce((edited, { at }) => {
+      const restored = wrappedIn(config, text).reduce((edited, { at, dialect }) => {
         const editor = new EntryEditor(edited, config.path, at);
-        unwrapEntry(editor, config.path);
+        unwrapEntry(editor, dialect);
         return editor.text;
       }, text);
       return wrappedIn(config, now).reduce((edited, entry) => {
@@ -135,15 +136,16 @@ async function prepare(
 
 function route(text: string, { entry, plan }: Pick<Planned, 'entry' | 'plan'>): string {
   if (plan === undefined) return text;
-  const { config, at, fields, name } = entry;
+  const { config, at, dialect, fields, name } = entry;
   const editor = new EntryEditor(text, config.path, at);
-  if (!sameJson(editor.entry, fields)) {
+  const isAsRead = (): boolean => sameJson(inUsualWords(editor.entry, dialect), fields);
+  if (!isAsRead()) {
     const cause = `The entry ${quote(name)} of ${config.path} changed while it was being wrapped.`;
     throw new AcleError('input_invalid', `${cause} The file was left untouched. Run this again.`);
   }
-  wrapEntry(editor, config.path, plan.route);
+  wrapEntry(editor, dialect, plan.route);
   // A client may have laid the entry out in its own way, which is no reason to rewrite it.
-  return sameJson(editor.entry, fields) ? text : editor.text;
+  return isAsRead() ? text : editor.text;
 }
 
 /** One server's or file's failure ends only that one, but a person's Ctrl-C ends the run. */

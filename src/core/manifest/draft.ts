@@ -73,11 +73,7 @@ export function refreshManifest(old: Manifest, drafted: Manifest): Manifest {
   };
 }
 
-function pin(
-  listings: readonly Listing[],
-  kind: ListKind,
-  field: string,
-): Record<string, Pinned> {
+function pin(listings: readonly Listing[], kind: ListKind, field: string): Record<string, Pinned> {
   const found = new Map<string, Pinned>();
   const varying = varyingParts(listings, kind, field);
   for (const form of listings.flatMap((listing) => listing[kind])) {

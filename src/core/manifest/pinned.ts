@@ -44,7 +44,11 @@ export function varyingIn({ varies = [], variesAt = [] }: Pinned): string[] {
 }
 
 /** Whether two definitions are equal but for the order of sets, and what lies at these pointers. */
-export function isSameDefinition(a: JsonObject, b: JsonObject, varies: readonly string[] = []): boolean {
+export function isSameDefinition(
+  a: JsonObject,
+  b: JsonObject,
+  varies: readonly string[] = [],
+): boolean {
   return differingParts(a, b).every((part) => varies.some((it) => `${part}/`.startsWith(`${it}/`)));
 }
 

@@ -1,4 +1,12 @@
-import { canonicalJson, isArray, isObject, type Json, type JsonObject, objectOf, own } from '../json/json.js';
+import {
+  canonicalJson,
+  isArray,
+  isObject,
+  type Json,
+  type JsonObject,
+  objectOf,
+  own,
+} from '../json/json.js';
 import { LISTS, SINGLES } from './graph.js';
 
 const HOLD_SCHEMAS: readonly string[] = [...SINGLES, ...LISTS, 'additionalItems', 'contentSchema'];
@@ -40,13 +48,18 @@ export function withDefaultsOptional(schema: Json): Json {
   return rewrite(schema, (it) => {
     const { required, properties } = it;
     const hasDefault = (name: Json): boolean =>
-      typeof name === 'string' && objectOf(own(objectOf(properties), name))['default'] !== undefined;
-    return isArray(required) ? { ...it, required: required.filter((name) => !hasDefault(name)) } : it;
+      typeof name === 'string' &&
+      objectOf(own(objectOf(properties), name))['default'] !== undefined;
+    return isArray(required)
+      ? { ...it, required: required.filter((name) => !hasDefault(name)) }
+      : it;
   });
 }
 
 function mapValues(object: JsonObject, change: (value: Json, key: string) => Json): JsonObject {
   return Object.fromEntries(
-    Object.entries(object).flatMap(([key, it]) => (it === undefined ? [] : [[key, change(it, key)]])),
+    Object.entries(object).flatMap(([key, it]) =>
+      it === undefined ? [] : [[key, change(it, key)]],
+    ),
   );
 }
