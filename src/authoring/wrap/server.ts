@@ -115,7 +115,8 @@ export function labelledWords({ command, env }: Started): LabelledWord[] {
     const before = /^--?[\w-]+$/.exec(args[index - 1]?.value ?? '')?.[0];
     const label = /^--?[\w-]+/.exec(word.value)?.[0] ?? before ?? '';
     const labelled = { ...word, name: `arg${index + 1}`, label };
-    if (index < launchers) return label === '--directory' ? [{ ...labelled, isCwd: true }] : [];
+    const isCwd = label === '--directory' && word.value !== label;
+    if (index < launchers) return isCwd ? [{ ...labelled, isCwd }] : [];
     return index === script ? [] : [labelled];
   });
   const ofEnv = [...env]

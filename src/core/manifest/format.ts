@@ -16,7 +16,12 @@ import { quote, suggest } from '../text/text.js';
 export const NEWEST_FORMAT = 2;
 
 /** The keys that came after format 1, as JSON Pointers in which `*` is any member or item. */
-const FORMAT_2_KEYS = ['/server/state', '/server/unixSockets', '/server/listens'];
+const FORMAT_2_KEYS = [
+  '/server/state',
+  '/server/unixSockets',
+  '/server/listens',
+  ...['tools', 'prompts', 'resourceTemplates'].map((list) => `/${list}/*/variesAt`),
+];
 
 export const RISKS = ['low', 'medium', 'high'] as const;
 

@@ -16,10 +16,17 @@ describe('a definition', () => {
       .tuple(order(['a', 'enum', 'c']), order([1, 'x', null, { k: 1 }]), order(['string', 'null']))
       .chain(([required, values, type]) =>
         order([{ enum: values }, { type }, { required }]).map((anyOf) =>
-          withInput({ required, $defs: { a: { items: { anyOf } } }, dependentRequired: { a: required } }),
+          withInput({
+            required,
+            $defs: { a: { items: { anyOf } } },
+            dependentRequired: { a: required },
+          }),
         ),
       );
-    fc.assert(fc.property(schema, schema, (a, b) => isSameDefinition(a, b)), { seed: 5 });
+    fc.assert(
+      fc.property(schema, schema, (a, b) => isSameDefinition(a, b)),
+      { seed: 5 },
+    );
   });
 
   it.each([
@@ -35,7 +42,10 @@ describe('a definition', () => {
     const script = new Script();
     let [count, description] = [0, 'Reads'];
     const listed = () =>
-      tool('low', { description, inputSchema: { properties: { fields: { default: `a,b,${count++}` } } } });
+      tool('low', {
+        description,
+        inputSchema: { properties: { fields: { default: `a,b,${count++}` } } },
+      });
     script.on['tools/list'] = () => ({ tools: [listed()] });
     const { url, manifest } = await gateFor(script);
     const { definition, variesAt, alternates } = manifest.tools.low!;
@@ -54,7 +64,12 @@ describe('an argument', () => {
   const text = { type: 'string' };
   const inputSchema = {
     type: 'object',
-    properties: { must: text, may: text, filled: { ...text, default: 'x' }, maybe: { type: ['string', 'null'] } },
+    properties: {
+      must: text,
+      may: text,
+      filled: { ...text, default: 'x' },
+      maybe: { type: ['string', 'null'] },
+    },
     required: ['must', 'filled'],
   };
 
@@ -62,14 +77,22 @@ describe('an argument', () => {
     const script = new Script();
     script.tools = [tool('low', { inputSchema }), tool('high', { inputSchema })];
     const gate = await gateFor(script);
-    const [sent, got] = [{ must: 'a', may: null, filled: null, maybe: null }, { must: 'a', maybe: null }];
+    const [sent, got] = [
+      { must: 'a', may: null, filled: null, maybe: null },
+      { must: 'a', maybe: null },
+    ];
     const caller = new HttpCaller(gate.url);
-    expect((await caller.post(calling('low', sent))).result).toMatchObject(said(JSON.stringify(got)));
+    expect((await caller.post(calling('low', sent))).result).toMatchObject(
+      said(JSON.stringify(got)),
+    );
     for (const wrong of [{ must: null }, { may: 'a' }]) {
       expect(denialOf(await caller.post(calling('low', wrong))).code).toBe('arguments_invalid');
     }
-    const client = await connectTo(gate);
-    expect((await client.ask(calling('high', sent))).result).toMatchObject(said(JSON.stringify(got)));
+    const client = await connectTo(gate.url);
+    await client.initialize();
+    expect((await client.ask(calling('high', sent))).result).toMatchObject(
+      said(JSON.stringify(got)),
+    );
   });
 
   it.each([
@@ -82,6 +105,8 @@ describe('an argument', () => {
   ])('of the schema %j keeps a null at any depth: %s', (a, isKept) => {
     const root = { $defs: { text }, properties: { rows: { items: { properties: { a } } } } };
     const row = isKept ? { a: null, unnamed: null } : { unnamed: null };
-    expect(withoutOptionalNulls(root, { rows: [{ a: null, unnamed: null }, null] })).toEqual({ rows: [row, null] });
+    expect(withoutOptionalNulls(root, { rows: [{ a: null, unnamed: null }, null] })).toEqual({
+      rows: [row, null],
+    });
   });
 });
