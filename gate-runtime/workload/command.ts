@@ -1,12 +1,11 @@
 import { basename, dirname, resolve } from 'node:path';
 
 import { AcleError } from '../../src/core/errors/errors.js';
-import type { DeclaredWorkload } from '../../src/core/manifest/format.js';
 import { realPath } from '../../src/core/platform/disk.js';
 import { quote } from '../../src/core/text/text.js';
 import { findExecutable, headOf, unsupported } from './launchers/executable.js';
 import type { FromNpx } from './launchers/node/program.js';
-import type { Program, WorkloadOptions } from './sources/program.js';
+import type { Program, Signed, WorkloadOptions } from './sources/program.js';
 import { NODE_SOURCE } from './sources/selection.js';
 
 const NODE = /^node(js)?$/;
@@ -34,7 +33,7 @@ const RUNNERS: readonly (readonly [RegExp, string])[] = [
 export async function findProgram(
   command: readonly string[],
   options: WorkloadOptions,
-  signed: DeclaredWorkload | undefined,
+  signed: Signed | undefined,
 ): Promise<Program> {
   const [word, ...args] = command;
   if (!word) throw new AcleError('usage', 'Give the command that starts the server after "--".');

@@ -11,7 +11,7 @@ import { type Change, changesBetween, describeChange, Lock, type Pins } from './
 import { storesBeside } from './sources/data.js';
 import { type About, type Code, digestListing, type WorkloadOptions } from './sources/program.js';
 import { looksLikeCode } from './sources/selection.js';
-import { locateCode, measureCode, stage, type Staged } from './stage.js';
+import { isSignedCode, locateCode, measureCode, stage, type Staged } from './stage.js';
 import { saveWritten } from './store/written.js';
 import type { Workload } from './workload.js';
 
@@ -94,7 +94,10 @@ async function inspect(
     throw new AcleError('workload_mismatch', `${cause} Use --url, or draft one for this command.`);
   }
   const { home, declaredPaths = literalPaths(manifest) } = options;
-  const program = await findProgram(command, options, workload);
+  const program = await findProgram(command, options, {
+    release: workload.package,
+    isAround: (entry) => isSignedCode(entry, workload, home),
+  });
   const code = locateCode(program.entry, workload.files);
   const around = withData(options, code, declaredPaths.map(followLinks));
   return {

@@ -3,11 +3,9 @@ import { join } from 'node:path';
 
 import { AcleError } from '../../../src/core/errors/errors.js';
 import { coversEndpoint } from '../../../src/core/manifest/endpoint.js';
-import type { DeclaredWorkload } from '../../../src/core/manifest/format.js';
 import { isFolder, namesIn, stringOf } from '../../../src/core/platform/disk.js';
 import { printable, quote } from '../../../src/core/text/text.js';
-import type { Program, Release, WorkloadOptions } from '../sources/program.js';
-import { isSignedCode } from '../stage.js';
+import type { Program, Release, Signed, WorkloadOptions } from '../sources/program.js';
 import { hold, keepNote, publish, readNote, shelf, withDraft } from '../store/cache-folders.js';
 import { buildRecordOf } from './build.js';
 
@@ -37,11 +35,11 @@ export interface Order {
 /** Installs a release into the home, once. A known version that is there needs no network. */
 export async function installed(
   order: Order,
-  signed: DeclaredWorkload | undefined,
+  signed: Signed | undefined,
   workload: WorkloadOptions,
 ): Promise<Program> {
   const { registry, name } = order;
-  const known = versionFor(order, signed?.package);
+  const known = versionFor(order, signed?.release);
   const earlier = known && signed && (await fromAnotherIndex(order, known, signed, workload));
   const version = earlier ? known : await obtain(order, known, workload);
   const folder = await rebuilt(
@@ -80,7 +78,7 @@ function folderOf(order: Order, version: string, { home }: WorkloadOptions): str
 async function fromAnotherIndex(
   order: Order,
   version: string,
-  signed: DeclaredWorkload,
+  signed: Signed,
   workload: WorkloadOptions,
 ): Promise<string | undefined> {
   const [own, all] = [folderOf(order, version, workload), shelf(workload.home, 'installs')];
@@ -88,7 +86,7 @@ async function fromAnotherIndex(
   for (const folder of namesIn(all).map((name) => join(all, name))) {
     if (!folder.startsWith(own.slice(0, SHARED_DIGITS - 32))) continue;
     const program = await order.programIn(folder).catch(() => undefined);
-    if (program && (await isSignedCode(program.entry, signed, workload.home))) return folder;
+    if (program && (await signed.isAround(program.entry))) return folder;
   }
   return undefined;
 }

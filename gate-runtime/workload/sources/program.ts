@@ -55,6 +55,13 @@ export interface Built {
 
 export type Release = NonNullable<DeclaredWorkload['package']>;
 
+/** What a manifest says of the code that a command is to run. */
+export interface Signed {
+  readonly release: Release | undefined;
+  /** Whether it is the code around this entry. */
+  isAround(entry: string): Promise<boolean>;
+}
+
 export interface About {
   readonly name?: string;
   readonly version?: string;

@@ -2,7 +2,7 @@ import { homedir } from 'node:os';
 import { basename, resolve, sep } from 'node:path';
 import { parseEnv } from 'node:util';
 
-import { launcherWordsIn } from '../../../gate-runtime/workload/launchers/own-words.js';
+import { launcherWordsIn } from '../../../gate-runtime/workload/launcher-words.js';
 import { readUserText } from '../../core/config/user-file.js';
 import { AcleError } from '../../core/errors/errors.js';
 import {

@@ -3,11 +3,10 @@ import { basename, join, resolve } from 'node:path';
 import satisfies from 'semver/functions/satisfies.js';
 
 import { AcleError } from '../../../../src/core/errors/errors.js';
-import type { DeclaredWorkload } from '../../../../src/core/manifest/format.js';
 import { isFile, jsonOf, stringOf } from '../../../../src/core/platform/disk.js';
 import { ancestors } from '../../../../src/core/platform/paths.js';
 import { quote } from '../../../../src/core/text/text.js';
-import type { Program, WorkloadOptions } from '../../sources/program.js';
+import type { Program, Signed, WorkloadOptions } from '../../sources/program.js';
 import { some } from '../../sources/selection.js';
 import { unsupported } from '../executable.js';
 import { installed, type Order } from '../install.js';
@@ -50,7 +49,7 @@ interface Request {
 export async function npxProgram(
   npx: string,
   words: readonly string[],
-  signed: DeclaredWorkload | undefined,
+  signed: Signed | undefined,
   workload: WorkloadOptions,
   programAt: (file: string, args: readonly string[], others: string[]) => Promise<Program>,
 ): Promise<Program> {
@@ -59,7 +58,7 @@ export async function npxProgram(
   const request = { ...parseSpec(spec), command: flags.has(PACKAGE) ? target : undefined };
   const otherNames = others.map((it) => parseSpec(it).name);
   const npm = new Npm(npx, flags.words(either(REGISTRY, SOURCE, SETTINGS, SWITCHES)), workload);
-  if (!signed?.package && others.length === 0) {
+  if (!signed?.release && others.length === 0) {
     const present = inProject(request, workload.cwd) ?? (await installedGlobally(request, npm));
     if (present !== undefined) return programAt(present, args, []);
   }

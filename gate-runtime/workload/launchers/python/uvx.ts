@@ -2,10 +2,9 @@ import { renameSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 
 import { AcleError, messageOf } from '../../../../src/core/errors/errors.js';
-import type { DeclaredWorkload } from '../../../../src/core/manifest/format.js';
 import { isFile, namesIn, textOf } from '../../../../src/core/platform/disk.js';
 import { printableLines, quote } from '../../../../src/core/text/text.js';
-import type { Program, WorkloadOptions } from '../../sources/program.js';
+import type { Program, Signed, WorkloadOptions } from '../../sources/program.js';
 import { some } from '../../sources/selection.js';
 import { findExecutable, headOf, runTool, unsupported } from '../executable.js';
 import { installed, type Order } from '../install.js';
@@ -42,7 +41,7 @@ interface Requested {
 export async function uvxProgram(
   uvx: string,
   line: UvLine,
-  signed: DeclaredWorkload | undefined,
+  signed: Signed | undefined,
   around: WorkloadOptions,
 ): Promise<Program> {
   const { cwd, flags } = settle(line.flags, around.cwd);

@@ -1,9 +1,9 @@
 import { basename } from 'node:path';
 
-import { orUndefined } from '../../../src/core/errors/errors.js';
-import { NPX } from './node/npx.js';
-import { readOptions } from './options.js';
-import { readUvLine } from './python/uv-flags.js';
+import { orUndefined } from '../../src/core/errors/errors.js';
+import { NPX } from './launchers/node/npx.js';
+import { readOptions } from './launchers/options.js';
+import { readUvLine } from './launchers/python/uv-flags.js';
 
 /** How many words after a command's first are its launcher's flags, or name what that runs. */
 export function launcherWordsIn([program = '', ...words]: readonly string[]): number {
