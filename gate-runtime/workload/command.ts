@@ -101,7 +101,7 @@ async function programAt(
   if (PYTHON.test(name))
     return (await import('./launchers/python/program.js')).pythonProgram(path, args, options);
   if (OTHER_RUNTIME.test(name))
-    return (await import('./launchers/other-runtime.js')).otherProgram(real, args, options);
+    return (await import('./launchers/script/other-runtime.js')).otherProgram(real, args, options);
   if (depth > 0 || OTHER_INTERPRETER.test(name))
     return (await import('./launchers/script/program.js')).scriptProgram(real, args, options);
   return (await import('./launchers/native.js')).nativeProgram(real, args);

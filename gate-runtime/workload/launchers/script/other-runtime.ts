@@ -8,12 +8,12 @@ import {
   namesIn,
   realPath,
   relativePath,
-} from '../../../src/core/platform/disk.js';
-import { type Code, PACKAGE, type Program, type WorkloadOptions } from '../sources/program.js';
-import { isCrowded, isPrivate, selectCode } from '../sources/selection.js';
-import { unsupported } from './executable.js';
-import { nodeFiles } from './node/files.js';
-import { nodeNeeds } from './node/program.js';
+} from '../../../../src/core/platform/disk.js';
+import { type Code, PACKAGE, type Program, type WorkloadOptions } from '../../sources/program.js';
+import { isCrowded, isPrivate, selectCode } from '../../sources/selection.js';
+import { unsupported } from '../executable.js';
+import { nodeFiles } from '../node/files.js';
+import { nodeNeeds } from '../node/program.js';
 
 /** Where Java's build tools put what a jar's manifest names. */
 const JAVA_LIBRARIES = ['lib', 'libs', 'dependency', 'app', 'quarkus'];
