@@ -62,7 +62,7 @@ test('a Host that is running takes up a login with more scopes', async () => {
   const { result } = await connected.ask(calling('low'));
   expect(result.content[0].text).toContain(`"acle login ${url} --add-scope admin"`);
   await logInAt(home, { ...request, addedScopes: ['admin'] });
-  expect(await connected.ask(calling('low'))).toMatchObject({ result: said('{}') });
+  expect(await connected.ask(calling('low'))).toMatchObject({ result: said('null') });
 });
 
 test.each([

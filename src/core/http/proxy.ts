@@ -7,6 +7,7 @@ import { isThisMachine } from './listen.js';
 export type ProxyVariables = Readonly<Record<string, string | undefined>>;
 
 export const PROXY_VARIABLE = /^(https?|all|no)_proxy$/i;
+const LOOPBACK = 'localhost,127.0.0.1';
 
 /** The proxy for a URL, or nothing if it is reached directly. Loopback always is. */
 export function proxyFor(url: URL, variables: ProxyVariables = process.env): URL | undefined {
@@ -46,6 +47,15 @@ export function withProxy(proxy: string | undefined, variables: ProxyVariables):
 /** Makes `--proxy` hold for this whole process: its libraries, and the installers that it runs. */
 export function useProxy(proxy: string): void {
   Object.assign(process.env, variablesFor(proxy));
+  exemptLoopback();
+}
+
+/** For clients that read the variables themselves, and would send loopback to the proxy. */
+export function exemptLoopback(): void {
+  const given = valueOf('no_proxy', process.env);
+  if (given === '*' || given?.endsWith(LOOPBACK)) return;
+  const exempt = given === undefined ? LOOPBACK : `${given},${LOOPBACK}`;
+  Object.assign(process.env, { no_proxy: exempt, NO_PROXY: exempt });
 }
 
 /** The header with which a proxy's URL logs in to it. */

@@ -1,5 +1,6 @@
 import { hash, sign } from 'node:crypto';
 import { AcleError, messageOf } from '../errors/errors.js';
+import { exemptLoopback } from '../http/proxy.js';
 import type { SigningKey } from '../identity/keys.js';
 import type { JsonObject } from '../json/json.js';
 import { quote } from '../text/text.js';
@@ -52,6 +53,7 @@ interface Keyless {
 /** Signs with a throwaway key that Fulcio certifies, and logs the signature in Rekor. */
 export function attestKeyless(options: Keyless): Attest {
   return async (subject) => {
+    exemptLoopback();
     const { attest, InternalError } = await import('sigstore');
     try {
       const bundle = await attest(statementOf(subject, {}), IN_TOTO, {

@@ -8,6 +8,7 @@ import { type Static, Type } from '@sinclair/typebox';
 
 import { isNewer, newerError } from '../config/format-version.js';
 import { AcleError, messageOf } from '../errors/errors.js';
+import { exemptLoopback } from '../http/proxy.js';
 import { type JsonObject, objectOf, stringifyJson, valueAt } from '../json/json.js';
 import { parseJson, tryParseJson } from '../json/parse-json.js';
 import { AnyObject, Shape } from '../json/shape.js';
@@ -97,6 +98,7 @@ async function readState(path: string): Promise<State | undefined> {
 }
 
 async function fetchRoot({ mirror, firstRoot }: Source, folder: string): Promise<JsonObject> {
+  exemptLoopback();
   const { initTUF } = await import('@sigstore/tuf');
   const rootPath = firstRoot ?? join(folder, 'first-root.json');
   if (firstRoot === undefined) await replaceFile(rootPath, await seed('/root.json'), 0o600);

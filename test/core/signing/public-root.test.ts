@@ -103,8 +103,11 @@ test('a signature verifies once its keys arrive, and not once they are withdrawn
   const manifest = { format: 1, name: 'com.example/fx', version: '1.0.0', tools: {} };
   writeFileSync(author.path('fx.json'), JSON.stringify(manifest));
   const keyless = ['--keyless', '--fulcio-url', sigstore.url, '--rekor-url', sigstore.url];
-  const env = { ...tuf.env, SIGSTORE_ID_TOKEN: identityToken() };
-  await author.must(['manifest', 'sign', 'fx.json', ...keyless], { env });
+  // Loopback stays direct. Sigstore's clients read this once, so each run is a new process.
+  const proxy = await loopback(() => [502]);
+  const proxied = { http_proxy: proxy.url, no_proxy: '', NO_PROXY: '' };
+  const env = { ...tuf.env, ...proxied, SIGSTORE_ID_TOKEN: identityToken() };
+  await author.must(['manifest', 'sign', 'fx.json', ...keyless], { env, input: '' });
   const verify = [
     'manifest',
     'verify',
@@ -116,7 +119,7 @@ test('a signature verifies once its keys arrive, and not once they are withdrawn
   ];
   tuf.publish(sigstore.trustedRoot);
   const reader = new User();
-  await reader.must(verify, { env });
+  await reader.must(verify, { env, input: '' });
   tuf.publish({ ...sigstore.trustedRoot, certificateAuthorities: [] });
   await publicRoot(reader.home, Date.now() + 25 * HOUR);
   tuf.close();
