@@ -1,3 +1,6 @@
+import { mkdirSync } from 'node:fs';
+import { basename, dirname, join } from 'node:path';
+
 import { reasonOf } from '../../src/core/config/user-file.js';
 import { AcleError, messageOf } from '../../src/core/errors/errors.js';
 import { type Log, silentLog } from '../../src/core/errors/log.js';
@@ -11,13 +14,14 @@ import {
   CHECKPOINT,
   checkpointLine,
   FORMAT,
+  MAX_DISORDER_MS,
   MAX_LINE_BYTES,
   MAX_UNSIGNED,
   type Place,
 } from './format.js';
 import { withMac } from './keyed.js';
 import { mark, openChains, recoverChain, RENEW_MS, unmark } from './recovery.js';
-import { Segment } from './segment.js';
+import { type Damage, Segment } from './segment.js';
 
 export interface AuditOptions {
   /** Hears of crashed chains, torn lines and failures in the background. */
@@ -29,6 +33,13 @@ export interface AuditOptions {
 }
 
 const DEFAULTS = { log: silentLog, segmentBytes: 64 * 2 ** 20, checkpointMs: 1000 };
+
+const DAY_MS = 86_400_000;
+const DAMAGE: Readonly<Record<Damage, string>> = {
+  removed: 'was removed while in use, and has been put back',
+  replaced: 'was replaced while in use. What the gate wrote is in a .found file beside it',
+  cut: 'was cut short while in use, and has lost entries',
+};
 
 /**
  * One gate process's audit log: JSON Lines, each holding the digest of the line before. Every
@@ -42,6 +53,9 @@ export class AuditChain {
   #last: Place | undefined;
   #unsigned = 0;
   #now = { at: NaN, text: '' };
+  /** The latest time in the present file. */
+  #latestAt = 0;
+  #tendedAt = Date.now();
   #closing: Promise<void> | undefined;
   #tending: Promise<void> | undefined;
   /** Why the last write or timed sync failed, if it did. */
@@ -85,7 +99,7 @@ export class AuditChain {
   append(event: string, facts: JsonObject): Place {
     if (this.#closing) throw new AcleError('unreachable', 'The gate is shutting down.');
     try {
-      if (this.#segment.bytes >= this.options.segmentBytes) this.#rotate();
+      if (this.#isFileDone()) this.#rotate();
       // Every file opens with a checkpoint, so it can be verified once older ones are archived.
       if (this.#segment.bytes === 0 || this.#unsigned >= MAX_UNSIGNED) this.#checkpoint();
       return this.#entry(event, facts);
@@ -97,6 +111,7 @@ export class AuditChain {
   /** Settles when all that was appended is on disk. Callers that wait together share one sync. */
   async sync(): Promise<void> {
     try {
+      if (!this.#closing) this.#checkFile();
       await (this.#closing ?? Promise.all([this.#retiring, this.#segment.sync()]));
     } catch (error) {
       throw unwritable(this.#segment.path, error);
@@ -140,6 +155,7 @@ export class AuditChain {
     for (const timer of this.#timers) clearInterval(timer);
     await this.#tending;
     try {
+      this.#checkFile();
       this.#checkpoint(true);
     } finally {
       await Promise.all([this.#retiring, this.#segment.close()]);
@@ -150,7 +166,11 @@ export class AuditChain {
   /** After a failure it writes even with nothing to sign, to learn when there is room again. */
   async #seal(): Promise<void> {
     try {
-      if (this.#unsigned > 0 || this.isFailing) this.#checkpoint();
+      this.#checkFile();
+      if (this.#unsigned > 0 || this.isFailing) {
+        if (this.#isFileDone()) this.#rotate();
+        this.#checkpoint();
+      }
       await this.#segment.sync();
     } catch (error) {
       // Tried again at the next tick. The calls that need the log are told the cause.
@@ -164,6 +184,10 @@ export class AuditChain {
       this.options.log.warn(`Can't recover crashed audit chains yet: ${messageOf(error)}`);
     try {
       await mark(this.folder, this.id);
+      // If this machine was asleep, so were its other gates, which get time to renew their markers.
+      const hasSlept = Date.now() - this.#tendedAt > 2 * RENEW_MS;
+      this.#tendedAt = Date.now();
+      if (hasSlept) return;
       for (const [chain, state] of await openChains(this.folder)) {
         if (state === 'crashed' && chain !== this.id) await this.#recover(chain).catch(warn);
       }
@@ -186,11 +210,42 @@ export class AuditChain {
     );
   }
 
+  /** What is written to a file that was removed is on no record, so the chain goes on in a new one. */
+  #checkFile(): void {
+    const [damage, { path }] = [this.#segment.damage(), this.#segment];
+    if (damage === undefined) return;
+    try {
+      for (const folder of [dirname(path), join(this.folder, 'open')]) {
+        mkdirSync(folder, { recursive: true, mode: 0o700 });
+      }
+      this.#segment.salvage(damage);
+      this.#rotate();
+    } catch (error) {
+      this.#fail(error);
+      throw error;
+    }
+    this.#checkpoint();
+    this.#entry('log_damaged', { file: basename(path), damage });
+    this.#tending = this.#tend();
+    const advice = 'The log goes on in a new file. To remove old entries, use "acle audit prune".';
+    this.options.log.warn(`The audit file ${path} ${DAMAGE[damage]}. ${advice}`);
+  }
+
+  /** A file holds one day, and its times run forward, so that readers can search it by time. */
+  #isFileDone(): boolean {
+    const [now, latest] = [this.clock(), this.#latestAt];
+    const isAnotherDay = Math.floor(now / DAY_MS) > Math.floor(latest / DAY_MS);
+    const isOutOfOrder = isAnotherDay || now < latest - MAX_DISORDER_MS;
+    return this.#segment.bytes >= (isOutOfOrder ? 1 : this.options.segmentBytes);
+  }
+
   #rotate(): void {
     const full = this.#segment;
     full.finish();
+    mkdirSync(dirname(full.path), { recursive: true, mode: 0o700 });
     this.#segment = new Segment(segmentPath(this.folder, this.id, this.#segments));
     this.#segments += 1;
+    this.#latestAt = this.clock();
     // Its lines are on disk already. Only its name may not be, which the next file's sync covers.
     this.#retiring = full.close().catch(() => undefined);
   }
@@ -239,6 +294,7 @@ export class AuditChain {
 
   #time(): string {
     const at = this.clock();
+    this.#latestAt = Math.max(this.#latestAt, at);
     if (at !== this.#now.at) this.#now = { at, text: new Date(at).toISOString() };
     return this.#now.text;
   }

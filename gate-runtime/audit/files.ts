@@ -60,7 +60,8 @@ export async function listChains(folder: string): Promise<ChainFiles[]> {
     for (const name of await namesIn(place)) {
       const [, id = '', index] = SEGMENT.exec(name) ?? [];
       if (!isChainId(id)) continue;
-      found.set(id, [...(found.get(id) ?? []), { index: Number(index), path: join(place, name) }]);
+      const part = { index: Number(index), path: join(place, name) };
+      if (!found.get(id)?.push(part)) found.set(id, [part]);
     }
   }
   return [...found]
@@ -81,12 +82,15 @@ export async function namesIn(folder: string): Promise<string[]> {
   }
 }
 
-/** The lines of some files, as the bytes that were hashed. It holds one chunk at a time. */
-export async function* linesOf(paths: readonly string[]): AsyncGenerator<Line> {
+/**
+ * The lines of some files, as the bytes that were hashed. It holds one chunk at a time. With
+ * `start`, each file is read and numbered from that byte on.
+ */
+export async function* linesOf(paths: readonly string[], start = 0): AsyncGenerator<Line> {
   for (const path of paths) {
     let [rest, number]: [Buffer, number] = [Buffer.alloc(0), 0];
     try {
-      for await (const chunk of createReadStream(path) as AsyncIterable<Buffer>) {
+      for await (const chunk of createReadStream(path, { start }) as AsyncIterable<Buffer>) {
         rest = Buffer.concat([rest, chunk]);
         for (let end; (end = rest.indexOf(NEWLINE)) >= 0; rest = rest.subarray(end + 1)) {
           yield { bytes: rest.subarray(0, end), path, number: (number += 1), whole: true };

@@ -11,6 +11,8 @@ export const FORMAT = 1;
 
 /** No chain has more entries than this in a row without a checkpoint. */
 export const MAX_UNSIGNED = 1000;
+/** No entry is older than one before it in its file by more than this. */
+export const MAX_DISORDER_MS = 10_000;
 export const MAX_LINE_BYTES = 4 * 2 ** 20;
 
 /** An alias, since an interface would not be assignable to `JsonObject`. */

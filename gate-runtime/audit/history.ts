@@ -1,9 +1,10 @@
 import { newerError } from '../../src/core/config/format-version.js';
 import { textOf } from '../../src/core/json/json.js';
 import type { Home } from '../../src/core/storage/home.js';
-import { auditFolder, type ChainFiles, linesOf, listChains, startOf } from './files.js';
-import { type Entry, opensNewer, parseEntry } from './format.js';
+import { auditFolder, type ChainFiles, type Line, linesOf, listChains, startOf } from './files.js';
+import { type Entry, MAX_DISORDER_MS, opensNewer, parseEntry } from './format.js';
 import { openChains } from './recovery.js';
+import { seek } from './seek.js';
 
 export type ChainEntry = Entry & { readonly chain: string };
 
@@ -15,14 +16,26 @@ export async function* readAudit(home: Home): AsyncGenerator<ChainEntry> {
   for (const chain of await listChains(auditFolder(home))) yield* readChain(chain);
 }
 
-async function* readChain({ id, segments }: ChainFiles): AsyncGenerator<ChainEntry> {
-  for await (const { bytes, whole, path, number } of linesOf(segments)) {
-    if (number === 1 && opensNewer(bytes)) {
-      throw newerError(path, "Upgrade acle, or move that chain's files out of the folder.");
+/** With `since`, it leaves out most entries from before that time, and none from after it. */
+async function* readChain(
+  { id, segments }: ChainFiles,
+  since?: number,
+): AsyncGenerator<ChainEntry> {
+  for (const path of segments) {
+    const start = since === undefined ? 0 : await seek(path, since);
+    if (start === undefined) continue;
+    if (start > 0) for await (const first of linesOf([path])) if (checkFormat(first)) break;
+    for await (const line of linesOf([path], start)) {
+      if (start === 0 && line.number === 1) checkFormat(line);
+      const entry = line.whole ? parseEntry(line.bytes) : undefined;
+      if (entry) yield { ...entry, chain: id };
     }
-    const entry = whole ? parseEntry(bytes) : undefined;
-    if (entry) yield { ...entry, chain: id };
   }
+}
+
+function checkFormat({ bytes, path }: Line): true {
+  if (!opensNewer(bytes)) return true;
+  throw newerError(path, "Upgrade acle, or move that chain's files out of the folder.");
 }
 
 /** Each chain's newest checkpoint, to keep somewhere else. */
@@ -72,7 +85,7 @@ export async function* history(folder: string, filter: Filter): AsyncGenerator<C
       const [chain, first] = [waiting.at(-1), heads[0]];
       if (chain && (first === undefined || startOf(chain.id) <= first.row.time)) {
         waiting.pop();
-        await advance(rowsOf(chain, writers.get(chain.id) === 'running'));
+        await advance(rowsOf(chain, writers.get(chain.id) === 'running', filter.since));
       } else if (first) {
         if (matches(first.row, filter)) yield first.row;
         heads.shift();
@@ -84,14 +97,20 @@ export async function* history(folder: string, filter: Filter): AsyncGenerator<C
   }
 }
 
-async function* rowsOf(chain: ChainFiles, running: boolean): AsyncGenerator<ChainEntry> {
+async function* rowsOf(
+  chain: ChainFiles,
+  running: boolean,
+  since: number | undefined,
+): AsyncGenerator<ChainEntry> {
   const intents = new Map<string | undefined, ChainEntry>();
-  for await (const { prev, mac, ...entry } of readChain(chain)) {
+  const earlier = since === undefined ? undefined : new EarlierIntents(chain, since);
+  for await (const { prev, mac, ...entry } of readChain(chain, since)) {
     const call = textOf(entry, 'call');
     if (entry.event === 'intent') {
       intents.set(call, entry);
     } else if (entry.event === 'outcome') {
-      const intent = intents.get(call);
+      const isWanted = Date.parse(entry.time) >= (since ?? 0);
+      const intent = intents.get(call) ?? (isWanted ? await earlier?.find(call) : undefined);
       intents.delete(call);
       yield { ...intent, ...entry, event: 'call', began: intent?.time };
     } else if (entry.event === 'denial') {
@@ -105,6 +124,41 @@ async function* rowsOf(chain: ChainFiles, running: boolean): AsyncGenerator<Chai
   const outcome = running ? 'running' : 'unknown';
   for (const intent of intents.values()) {
     yield { ...intent, event: 'call', began: intent.time, outcome };
+  }
+}
+
+/** The calls that were under way at a time. It looks back only as far as the one asked for. */
+class EarlierIntents {
+  #open = new Map<string | undefined, ChainEntry>();
+  #spanMs = 0;
+
+  constructor(
+    private readonly chain: ChainFiles,
+    private readonly time: number,
+  ) {}
+
+  async find(call: string | undefined): Promise<ChainEntry | undefined> {
+    const begun = Date.parse(startOf(this.chain.id));
+    while (!this.#open.has(call) && this.#spanMs < Infinity) {
+      this.#spanMs = this.time - this.#spanMs < begun ? Infinity : 4 * this.#spanMs || 60_000;
+      await this.#read(this.#spanMs < Infinity ? this.time - this.#spanMs : undefined);
+    }
+    return this.#open.get(call);
+  }
+
+  async #read(from: number | undefined): Promise<void> {
+    this.#open = new Map();
+    for (const path of this.chain.segments) {
+      for await (const { prev, mac, ...entry } of readChain(
+        { ...this.chain, segments: [path] },
+        from,
+      )) {
+        if (Date.parse(entry.time) >= this.time + MAX_DISORDER_MS) break;
+        if (entry.event === 'intent') this.#open.set(textOf(entry, 'call'), entry);
+        const isOver = entry.event === 'outcome' && Date.parse(entry.time) < this.time;
+        if (isOver) this.#open.delete(textOf(entry, 'call'));
+      }
+    }
   }
 }
 

@@ -3,6 +3,7 @@ import { open, readFile, rm, stat, truncate, utimes, writeFile } from 'node:fs/p
 import { hostname } from 'node:os';
 import { basename, join } from 'node:path';
 
+import { orUndefined } from '../../src/core/errors/errors.js';
 import type { SigningKey } from '../../src/core/identity/keys.js';
 import { digestBytes, digestJson } from '../../src/core/json/digest.js';
 import type { JsonObject } from '../../src/core/json/json.js';
@@ -27,7 +28,9 @@ export type WriterState = 'running' | 'crashed';
 export async function mark(folder: string, chain: string): Promise<void> {
   const [path, now] = [join(folder, 'open', chain), new Date()];
   await utimes(path, now, now).catch(() =>
-    writeFile(path, `${pidSpace()} ${process.pid}\n`, { mode: 0o600 }),
+    writeFile(path, `${pidSpace()} ${process.pid} ${birthOf(process.pid) ?? ''}\n`, {
+      mode: 0o600,
+    }),
   );
 }
 
@@ -42,12 +45,20 @@ export async function openChains(folder: string): Promise<Map<string, WriterStat
     const path = join(folder, 'open', chain);
     const marker = await Promise.all([readFile(path, 'utf8'), stat(path)]).catch(() => undefined);
     if (marker === undefined) continue;
-    const [space, pid] = marker[0].split(' ');
+    const [space, pid, birth] = marker[0].trim().split(' ');
     const silent = Date.now() - marker[1].mtimeMs > STALE_MS;
     const gone = space === pidSpace() && !isAlive(Number(pid));
-    states.set(chain, silent || gone ? 'crashed' : 'running');
+    // A writer that is still there has only been stopped, or asleep.
+    const isThere = space === pidSpace() && birth !== undefined && birth === birthOf(Number(pid));
+    states.set(chain, (silent && !isThere) || gone ? 'crashed' : 'running');
   }
   return states;
+}
+
+/** When a process began, which tells it from a later one with its id. A zombie has none. */
+function birthOf(pid: number): string | undefined {
+  const fields = orUndefined(() => readFileSync(`/proc/${pid}/stat`, 'utf8').split(') ').at(-1)?.split(' '));
+  return fields?.[0] === 'Z' ? undefined : fields?.[19];
 }
 
 /** Tells apart the machines, boots and containers in which one process id means different things. */

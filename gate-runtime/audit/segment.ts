@@ -1,9 +1,23 @@
-import { closeSync, fdatasync, fdatasyncSync, ftruncateSync, openSync, writeSync } from 'node:fs';
+import {
+  closeSync,
+  fdatasync,
+  fdatasyncSync,
+  fstatSync,
+  ftruncateSync,
+  openSync,
+  readSync,
+  rmSync,
+  statSync,
+  writeFileSync,
+  writeSync,
+} from 'node:fs';
 import { open } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { promisify } from 'node:util';
 
 const syncData = promisify(fdatasync);
+
+export type Damage = 'removed' | 'replaced' | 'cut';
 
 /** One file of a chain. It holds whole lines only, whatever fails. */
 export class Segment {
@@ -18,7 +32,7 @@ export class Segment {
   #nextSync: Promise<void> | undefined;
 
   constructor(readonly path: string) {
-    this.#file = openSync(path, 'wx', 0o600);
+    this.#file = openSync(path, 'wx+', 0o600);
   }
 
   get bytes(): number {
@@ -49,6 +63,46 @@ export class Segment {
       return this.#syncing ?? this.sync();
     };
     return (this.#nextSync ??= this.#syncing.then(next, next));
+  }
+
+  /** How someone has taken the file from under its writer, if they have. */
+  damage(): Damage | undefined {
+    const [named, own] = [statSync(this.path, { throwIfNoEntry: false }), fstatSync(this.#file)];
+    if (named === undefined) return 'removed';
+    if (named.ino !== own.ino) return 'replaced';
+    if (this.#bytes === 0) return undefined;
+    // A write to a file that was emptied gives it its size again, with zeros in front.
+    const first = Buffer.alloc(1);
+    readSync(this.#file, first, 0, 1, 0);
+    return own.size < this.#bytes || first[0] === 0 ? 'cut' : undefined;
+  }
+
+  /** Saves what can still be read of a damaged file. Nothing more may be written to it. */
+  salvage(damage: Damage): void {
+    if (damage === 'cut') {
+      const [oldest] = this.#unsynced;
+      if (oldest && oldest.at > 0) this.#writeAt(Buffer.from('\n'), oldest.at - 1);
+      this.#mustRewrite = true;
+      return;
+    }
+    const path = damage === 'removed' ? this.path : `${this.path}.found`;
+    const copy = openSync(path, 'w', 0o600);
+    try {
+      const block = Buffer.alloc(2 ** 20);
+      for (
+        let at = 0, size;
+        (size = readSync(this.#file, block, 0, block.length, at)) > 0;
+        at += size
+      ) {
+        writeFileSync(copy, block.subarray(0, size));
+      }
+      fdatasyncSync(copy);
+    } catch (error) {
+      rmSync(path, { force: true });
+      throw error;
+    } finally {
+      closeSync(copy);
+    }
   }
 
   /** Blocks until the file is on disk, so that no crash leaves a gap before the next one. */

@@ -2,7 +2,7 @@ import { AcleError } from '../../src/core/errors/errors.js';
 import type { KeySet } from '../../src/core/identity/jws.js';
 import type { SigningKey } from '../../src/core/identity/keys.js';
 import { digestBytes } from '../../src/core/json/digest.js';
-import { objectOf, textOf } from '../../src/core/json/json.js';
+import { type JsonObject, objectOf, textOf } from '../../src/core/json/json.js';
 import { type ChainFiles, type Line, linesOf } from './files.js';
 import {
   CHECKPOINT,
@@ -33,8 +33,6 @@ export interface ChainOptions {
   readonly keys: KeySet;
   /** The private gate key, if it is at hand. It checks the entries after the last checkpoint. */
   readonly gateKey?: SigningKey | undefined;
-  /** The folder is an extract: older files and other chains may be missing from it. */
-  readonly partial?: boolean;
 }
 
 /** A later chain's signed word that a gate crashed. `end` is absent if it had written nothing. */
@@ -42,6 +40,14 @@ export interface Recovery {
   readonly chain: string;
   readonly end: Witness | undefined;
   readonly torn: string | undefined;
+}
+
+/** A later chain's signed word of what `acle audit prune` removed. */
+export interface Pruning {
+  /** Chains that began before this time were removed whole, unless they are in `kept`. */
+  readonly before: number;
+  /** The first entry that is left of each. */
+  readonly kept: JsonObject;
 }
 
 const DIGEST_IN = new Map<string, 'request' | 'result'>([
@@ -60,7 +66,12 @@ export class ChainCheck {
   readonly unfinished = new Set<string | undefined>();
   readonly recoveries: Recovery[] = [];
 
-  #first = 0;
+  readonly prunings: Pruning[] = [];
+  /** Where the chain's files begin, if that is at a checkpoint after its start. */
+  firstLine: string | undefined;
+  first = 0;
+
+  readonly #unsignedPrunings: Pruning[] = [];
   #next = 0;
   #hash: string | undefined;
   #sinceCheckpoint = 0;
@@ -104,7 +115,7 @@ export class ChainCheck {
 
   /** Whether a place lies in files that were archived, and so went unchecked. */
   isBefore({ seq }: Place): boolean {
-    return seq < this.#first;
+    return seq < this.first;
   }
 
   #take(line: Line): string | undefined {
@@ -121,7 +132,7 @@ export class ChainCheck {
     const entry = parseEntry(line.bytes);
     if (entry === undefined) return 'The line is not an audit entry. It was edited or damaged.';
     const fault =
-      this.#link(entry) ??
+      this.#link(entry, line) ??
       (entry.event === 'checkpoint' ? this.#checkpoint(entry, line) : this.#note(entry));
     if (fault !== undefined) return fault;
     this.#hash = digestBytes(line.bytes);
@@ -155,14 +166,13 @@ export class ChainCheck {
     return undefined;
   }
 
-  #link(entry: Entry): string | undefined {
+  #link(entry: Entry, line: Line): string | undefined {
     const { seq, event } = entry;
     if (this.entries === 0 && seq > 0) {
-      if (!this.options.partial || event !== 'checkpoint') {
-        const advice = event === 'checkpoint' ? ' If they were archived, pass --partial.' : '';
-        return `The ${seq} entries before this one were removed or moved.${advice}`;
-      }
-      [this.#first, this.#next, this.#hash] = [seq, seq, textOf(entry, 'prev')];
+      if (event !== 'checkpoint')
+        return `The ${seq} entries before this one were removed or moved.`;
+      [this.first, this.firstLine] = [seq, `${line.path}:${line.number}`];
+      [this.#next, this.#hash] = [seq, textOf(entry, 'prev')];
     }
     if (seq !== this.#next) {
       return `Entry ${seq} stands where ${this.#next} should. Entries were removed or reordered.`;
@@ -192,6 +202,7 @@ export class ChainCheck {
     }
     this.unsigned = this.#sinceCheckpoint = 0;
     this.recoveries.push(...this.#unsignedRecoveries.splice(0));
+    this.prunings.push(...this.#unsignedPrunings.splice(0));
     return undefined;
   }
 
@@ -204,6 +215,10 @@ export class ChainCheck {
     if (entry.event === 'intent') this.unfinished.add(textOf(entry, 'call'));
     if (entry.event === 'outcome') this.unfinished.delete(textOf(entry, 'call'));
     if (entry.event === 'recovered') this.#unsignedRecoveries.push(this.#recovery(entry));
+    if (entry.event === 'pruned') {
+      const before = Date.parse(textOf(entry, 'before') ?? '');
+      this.#unsignedPrunings.push({ before, kept: objectOf(entry['kept']) });
+    }
     return undefined;
   }
 

@@ -1,10 +1,19 @@
+import { own } from '../../src/core/json/json.js';
 import { printable } from '../../src/core/text/text.js';
-import { type ChainFiles, listChains } from './files.js';
+import { type ChainFiles, listChains, startOf } from './files.js';
 import { openChains, type WriterState } from './recovery.js';
-import { ChainCheck, type ChainOptions, type Recovery, type Witness } from './verify-chain.js';
+import {
+  ChainCheck,
+  type ChainOptions,
+  type Pruning,
+  type Recovery,
+  type Witness,
+} from './verify-chain.js';
 
 export interface VerifyOptions extends ChainOptions {
   readonly witnesses?: readonly Witness[];
+  /** The folder is an extract: older files and other chains may be missing from it. */
+  readonly partial?: boolean;
 }
 
 export type Verification = {
@@ -51,16 +60,33 @@ export async function verifyAudit(folder: string, options: VerifyOptions): Promi
 
   const result = { chains: chains.length, entries: 0, unsigned: 0, unknown: 0 };
   const report: Verification = { ...result, faults: [], notes: [] };
+  const prunings = [...checks.values()].flatMap((check) => (check.fault ? [] : check.prunings));
   for (const [id, check] of [...checks].reverse()) {
+    if (!partial && check.first > prunedUpTo(id, prunings)) {
+      const cause = `The ${check.first} entries before this one were removed or moved.`;
+      check.fault = `${check.firstLine ?? id}: ${cause} If they were archived, pass --partial.`;
+    }
     judge(id, check, { writer: writers.get(id), recovery: recoveries.get(id) }, partial, report);
   }
   for (const witness of partial ? given : [...witnesses.values()].flat()) {
     const check = checks.get(witness.chain);
     if (check && !check.isBefore(witness)) continue;
     const place = `entry ${witness.seq} of chain ${printable(witness.chain)}`;
-    report.faults.push(`${witness.source} names ${place}, which is not in this log.`);
+    if (witness.seq >= prunedUpTo(witness.chain, prunings)) {
+      report.faults.push(`${witness.source} names ${place}, which is not in this log.`);
+    } else if (!witness.afterCrash) {
+      report.notes.push(`${witness.source} names ${place}, which "acle audit prune" removed.`);
+    }
   }
   return report;
+}
+
+/** How many of a chain's first entries are on record as pruned. */
+function prunedUpTo(id: string, prunings: readonly Pruning[]): number {
+  return prunings.reduce((most, { before, kept }) => {
+    const first = own(kept, id) ?? (Date.parse(startOf(id)) < before ? Infinity : 0);
+    return typeof first === 'number' ? Math.max(most, first) : most;
+  }, 0);
 }
 
 /** Gates may start, stop and recover meanwhile. In this order none is taken for a cut chain. */

@@ -34,6 +34,8 @@ export class Call {
   readonly output: OutputGuard;
   /** Set once the server has made a task of the call. */
   taskId: string | undefined;
+  /** Told of the answer that the call keeps from its end on. */
+  onResult: ((answer: Answer) => void) | undefined;
   readonly #monitor: CallMonitor | undefined;
   readonly #files: CallFiles | undefined;
   #window: EgressWindow | undefined;
@@ -182,7 +184,8 @@ export class Call {
     await this.pause();
     if (this.#stream !== undefined && !this.#isUnchanged()) throw changedMidCall();
     const { schemas, signed } = this.options.trust;
-    const { definition } = this.admitted;
+    const { tool, definition } = this.admitted;
+    if (answer.result) await schemas.prepareResult(tool, definition, answer.result);
     const checked = answer.result && this.output.checkResult(schemas, definition, answer.result);
     const passed = checked ? { result: checked } : answer;
     const noted = this.#files ? await this.#files.finish(passed, signed.manifest.name) : passed;
@@ -191,6 +194,7 @@ export class Call {
 
   async #succeed(answer: Answer): Promise<Answer> {
     const outcome = answer.result && answer.result['isError'] !== true ? 'ok' : 'tool_error';
+    this.onResult?.(answer);
     const owed = this.admitted.boundary.receipt;
     const receipt = await this.#conclude(outcome, owed, answer).catch((error: unknown) => {
       throw asAcleError(error).with({ ran: true });
@@ -221,6 +225,7 @@ export class Call {
   async #conclude(outcome: string, sign: boolean, answer?: Answer): Promise<string | undefined> {
     const { claim, instance } = this.admitted;
     instance.uses -= 1;
+    if (this.taskId !== undefined) instance.forget(this);
     this.#monitor?.end();
     this.onEnd();
     this.output.report(this.options, { call: claim.call });

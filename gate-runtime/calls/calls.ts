@@ -126,6 +126,7 @@ export class Calls {
     await nextTurn();
     // Before anything is used up for a call that could not be logged.
     options.audit.check();
+    client.reportLoss();
     let obtained: Instance | undefined;
     const instances: Instances<Instance> = {
       leased: (id) => pool.leased(poolKey, id),
@@ -138,6 +139,7 @@ export class Calls {
       const call = { body, lease, arrivedAt, tool, arguments: args, manifest };
       const admitted = await admit(caller, call, instances, options.trust, trace);
       const instance = client.use(admitted.instance);
+      client.noteCall(instance);
       const running = new Call(admitted, options.openRecord(admitted), options, () => {
         this.#running.delete(running);
         pool.release(instance, 'used');

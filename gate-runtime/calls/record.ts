@@ -2,8 +2,10 @@ import type { Admitted } from '../../src/core/admission/admit.js';
 import type { Serving, Trust } from '../../src/core/admission/context.js';
 import type { SigningKey } from '../../src/core/identity/keys.js';
 import { digestBytes } from '../../src/core/json/digest.js';
-import { type JsonObject, stringifyJson } from '../../src/core/json/json.js';
+import { type JsonObject, jsonParts } from '../../src/core/json/json.js';
+import { holdsLarge, weightOf } from '../../src/core/json/large.js';
 import type { Answer } from '../../src/core/mcp/message.js';
+import { lanes, QUICK_WEIGHT } from '../../src/core/platform/workers.js';
 import { isAudited } from '../../src/core/policy/settings.js';
 import {
   answerDigest,
@@ -82,7 +84,7 @@ export class CallRecord {
       () => undefined,
       () => true,
     );
-    const result = sign && answer ? answerDigest(answer) : undefined;
+    const result = sign && answer ? await digestOf(answer) : undefined;
     const place = audit.append('outcome', {
       call: claim.call,
       outcome,
@@ -129,8 +131,17 @@ export class CallRecord {
   }
 }
 
+/** Never rejects: the tool has run, so its entry must be written. */
+async function digestOf(answer: Answer): Promise<string> {
+  if (lanes === undefined || !holdsLarge(answer)) return answerDigest(answer);
+  const lane = weightOf(answer) > QUICK_WEIGHT ? lanes.slow : lanes.quick;
+  return lane
+    .run<string>('answerDigest', null, jsonParts(answer))
+    .catch(() => answerDigest(answer));
+}
+
 /** The tool has run, so its entry must be written whatever the size of its answer. */
 function keptAnswer(answer: Answer): JsonObject {
-  const bytes = Buffer.byteLength(stringifyJson(answer));
+  const bytes = jsonParts(answer).reduce((sum, part) => sum + Buffer.byteLength(part), 0);
   return bytes > MAX_ANSWER_BYTES ? { answerBytes: bytes } : { answer };
 }

@@ -4,7 +4,7 @@ import type { ListKind } from '../../src/core/manifest/pinned.js';
 import { withoutAcleMeta } from '../../src/core/mcp/acle-meta.js';
 import type { Answer, Request } from '../../src/core/mcp/message.js';
 import { RISK_TABLE } from '../../src/core/policy/boundary.js';
-import { mayCall } from '../../src/core/policy/compile.js';
+import { callableBy } from '../../src/core/policy/compile.js';
 import { checkFeature, FEATURE_LISTS, featureOf } from '../../src/core/policy/features.js';
 import { guardModes } from '../../src/core/policy/settings.js';
 import { OutputGuard } from '../guards/output.js';
@@ -37,6 +37,7 @@ export class Requests {
     const { principal } = context.caller;
     const emptyList = checkFeature(policy(), signed.manifest, request, principal);
     if (emptyList) return { result: emptyList };
+    context.client.checkRoom(request);
     if (featureOf(request) && !own(FEATURE_LISTS, request.method)) {
       const facts = { subject: principal.subject, method: request.method.slice(0, 200) };
       this.options.audit.append('access', { ...facts, ...targetOf(request) });
@@ -86,8 +87,7 @@ export class Requests {
     context: RequestContext,
   ): Promise<Answer> {
     const policy = this.options.trust.policy();
-    const visible = (name: string): boolean =>
-      kind !== 'tools' || mayCall(policy, name, context.caller.principal);
+    const visible = kind === 'tools' ? callableBy(policy, context.caller.principal) : () => true;
     const answer = await instance.catalog(kind).list(visible);
     if (!answer.result) return output.screenAnswer(answer);
     // The entries are the signed ones, which were reviewed; only what surrounds them is scanned.

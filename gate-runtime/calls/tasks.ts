@@ -2,6 +2,7 @@ import { readmit } from '../../src/core/admission/admit.js';
 import type { Trust } from '../../src/core/admission/context.js';
 import { asAcleError } from '../../src/core/errors/errors.js';
 import { isArray, type JsonObject, objectOf } from '../../src/core/json/json.js';
+import { weightOf } from '../../src/core/json/large.js';
 import type { Outlet } from '../../src/core/mcp/conversation.js';
 import { Limits } from '../../src/core/mcp/limits.js';
 import {
@@ -50,8 +51,11 @@ export class Tasks {
     const task = { call, client: context.client };
     call.taskId = id;
     this.#byOwner.add(ownerKey(context, id), task);
+    call.onResult = (answer) => this.#byOwner.addResult(task, weightOf(answer));
     const known = this.#byInstance.get(instance) ?? new Map<string, WeakRef<Task>>();
-    for (const [other, ref] of known) if (ref.deref() === undefined) known.delete(other);
+    if (known.size % 100 === 0) {
+      for (const [other, ref] of known) if (ref.deref() === undefined) known.delete(other);
+    }
     this.#byInstance.set(instance, known.set(id, new WeakRef(task)));
     return this.#guardState(call, created);
   }

@@ -5,11 +5,11 @@ import type { Trust } from '../../src/core/admission/context.js';
 import { AcleError, orUndefined } from '../../src/core/errors/errors.js';
 import { LEASE } from '../../src/core/lease/lease.js';
 import { META_LEASE, metaText } from '../../src/core/mcp/acle-meta.js';
-import { Allowances, overheadOf, type Share } from '../../src/core/mcp/http/allowances.js';
+import { Allowances, type Share } from '../../src/core/mcp/http/allowances.js';
 import { SESSION_HEADER } from '../../src/core/mcp/http/headers.js';
 import { HttpRefusal, readBody, sendFailure } from '../../src/core/mcp/http/incoming.js';
 import type { Limits } from '../../src/core/mcp/limits.js';
-import { parseMessage, type Request } from '../../src/core/mcp/message.js';
+import { MalformedMessage, type Request } from '../../src/core/mcp/message.js';
 import { isNextRound, roundKey } from '../../src/core/mcp/spanning.js';
 import { DECLINED, type Forwarded } from './hop.js';
 
@@ -69,8 +69,7 @@ export class Router {
         request.method === 'POST'
           ? await readBody(request, this.limits.messageBytes, share.hold)
           : undefined;
-      message = body && (await share.parse(body, requestIn));
-      share.hold((body?.length ?? 0) + overheadOf(message?.params));
+      message = body && (await requestIn(body, share));
       if (wasForwarded && message && continuedCall(message) === undefined) {
         out.writeHead(DECLINED).end();
       } else if (wasForwarded || !(await this.#route({ request, out, body }, message, who))) {
@@ -124,8 +123,10 @@ function makerOf(id: string): string | undefined {
   return /\.([0-9a-f]{16})$/.exec(id)?.[1];
 }
 
-function requestIn(body: Buffer): Request | undefined {
-  const message = orUndefined(() => parseMessage(body));
+async function requestIn(body: Buffer, share: Share): Promise<Request | undefined> {
+  const message = await share.read(body).catch((error: unknown) => {
+    if (!(error instanceof MalformedMessage)) throw error;
+  });
   return message?.kind === 'request' ? message : undefined;
 }
 

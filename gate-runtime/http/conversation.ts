@@ -3,7 +3,8 @@ import type { Caller, Credentials, Trust } from '../../src/core/admission/contex
 import { type LeaseContext, requestLease } from '../../src/core/admission/request-lease.js';
 import { AcleError, asAcleError } from '../../src/core/errors/errors.js';
 import type { Log } from '../../src/core/errors/log.js';
-import { objectOf, own } from '../../src/core/json/json.js';
+import { objectOf, own, textOf } from '../../src/core/json/json.js';
+import { largeValue } from '../../src/core/json/large.js';
 import type { Issuer } from '../../src/core/lease/lease.js';
 import { LEASE_METHOD, META_LEASE, META_STEP_UP, metaText } from '../../src/core/mcp/acle-meta.js';
 import type { Channel, Conversation, Exchange } from '../../src/core/mcp/conversation.js';
@@ -19,10 +20,12 @@ import {
 import {
   type ClientProfile,
   isStateless,
+  keptProfile,
   sessionProfile,
   statelessProfile,
 } from '../../src/core/mcp/revision.js';
 import { allowsMethod } from '../../src/core/policy/settings.js';
+import { scanAhead } from '../../src/core/scan/scan.js';
 import { quote } from '../../src/core/text/text.js';
 import type { Approvals } from '../calls/approvals.js';
 import type { Calls } from '../calls/calls.js';
@@ -137,6 +140,7 @@ export class GateConversation implements Conversation<Arrival> {
     if (checkPolicy) {
       await checkPolicy(presented.lease !== undefined || rule.admits === 'proof');
     }
+    if (rule.admits === 'admission' || rule.admits === 'proof') await this.#scanAhead(request);
     const client = this.#client;
     const context: RequestContext = { caller, presented, poolKey, client, exchange, trace };
     switch (rule.admits) {
@@ -149,6 +153,15 @@ export class GateConversation implements Conversation<Arrival> {
       default:
         return acrossRestart(context, () => requests.serve(request, rule, context));
     }
+  }
+
+  /** For a policy that looks for credentials in arguments. */
+  #scanAhead({ params = {} }: Request): Promise<void> | undefined {
+    const args = objectOf(params['arguments']);
+    const rules =
+      largeValue(args) && this.parts.trust.policy().rules.get(textOf(params, 'name') ?? '');
+    const scans = rules?.some(({ terms }) => terms.oversharing?.includes('credentials'));
+    return scans ? scanAhead(args) : undefined;
   }
 
   #lease({ params }: Request, context: RequestContext): Promise<string> {
@@ -167,7 +180,7 @@ export class GateConversation implements Conversation<Arrival> {
 
   #poolKey({ method, params }: Request, { principal }: Caller): PoolKey {
     const stateless = statelessProfile(params);
-    if (!stateless && method === 'initialize') this.#profile = sessionProfile(params);
+    if (!stateless && method === 'initialize') this.#profile = keptProfile(sessionProfile(params));
     const profile = stateless ?? this.#profile;
 
     // The definitions of an era that was not signed are not known to be the signed ones.

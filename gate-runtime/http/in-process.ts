@@ -3,7 +3,7 @@ import type { GateConnection, GateLink, LinkOptions } from '../../src/core/host/
 import { randomId } from '../../src/core/json/digest.js';
 import type { Json } from '../../src/core/json/json.js';
 import { type Channel, Exchange, Session } from '../../src/core/mcp/conversation.js';
-import { Allowances, overheadOf } from '../../src/core/mcp/http/allowances.js';
+import { Allowances } from '../../src/core/mcp/http/allowances.js';
 import type { Visitor } from '../../src/core/mcp/http/endpoint.js';
 import { HttpRefusal, tooLarge } from '../../src/core/mcp/http/incoming.js';
 import { type Limits, MAX_WAITING, RECEIPT_ROOM_BYTES } from '../../src/core/mcp/limits.js';
@@ -16,7 +16,6 @@ import {
   response,
   type Response,
   toRpcError,
-  toWire,
   writeMessage,
 } from '../../src/core/mcp/message.js';
 import { statelessProfile } from '../../src/core/mcp/revision.js';
@@ -85,8 +84,7 @@ export class InProcessConnection implements GateConnection {
       const body = Buffer.from(text);
       if (body.length > this.limits.messageBytes) throw tooLarge(this.limits.messageBytes);
       share.hold(body.length);
-      const read = (await share.parse(body, parseMessage)) as M;
-      share.hold(body.length + overheadOf(toWire(read)));
+      const read = (await share.read(body)) as M;
       return await serve(read, visitor.context(body));
     } finally {
       share.release();
@@ -183,7 +181,7 @@ class InProcessLink implements GateLink {
     const send: Channel['send'] = (message) => {
       try {
         if (isListening && this.#kept === session) unprompted?.(this.gate.toHost(message));
-        else if (waiting.push(message) > MAX_WAITING) waiting.shift();
+        else if (unprompted && !isListening && waiting.push(message) > MAX_WAITING) waiting.shift();
       } catch {
         // No request is there to fail, so a message that is too large is dropped.
       }

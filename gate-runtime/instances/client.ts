@@ -1,6 +1,8 @@
 import { otherMethod, type OtherMethod } from '../../src/core/admission/permit.js';
+import { AcleError } from '../../src/core/errors/errors.js';
 import { randomId } from '../../src/core/json/digest.js';
 import { type JsonObject, objectOf } from '../../src/core/json/json.js';
+import { weightOf } from '../../src/core/json/large.js';
 import { withoutAcleMeta } from '../../src/core/mcp/acle-meta.js';
 import { type Channel, type Outlet, PendingRequests } from '../../src/core/mcp/conversation.js';
 import {
@@ -16,6 +18,9 @@ import type { Instance, InstanceClient } from './instance.js';
 
 const LEVELS = ['debug', 'info', 'notice', 'warning', 'error', 'critical', 'alert', 'emergency'];
 const MAX_ASKED = 1000;
+const MAX_ID_LENGTH = 200;
+/** For the URIs that one session follows, in `weightOf`'s bytes. */
+const MAX_FOLLOWED = 128 * 1024;
 
 /** What the gate remembers of one session, so that it outlasts the instances that serve it. */
 export class Client implements InstanceClient {
@@ -26,6 +31,9 @@ export class Client implements InstanceClient {
   /** The servers' open requests, by the id that the client was given. */
   #asked: PendingRequests<{ instance: Instance; id: RequestId }> | undefined;
   #used: Set<Instance> | undefined;
+  /** Those that have run a tool for it, and so may hold state of its own. */
+  #called: WeakSet<Instance> | undefined;
+  #loss: AcleError | undefined;
 
   /** With no channel, the client is here for one request. */
   constructor(private readonly channel: Channel | undefined) {}
@@ -55,9 +63,40 @@ export class Client implements InstanceClient {
     return instance;
   }
 
+  noteCall(instance: Instance): void {
+    if (this.channel) (this.#called ??= new WeakSet()).add(instance);
+  }
+
+  hasCalled(instance: Instance): boolean {
+    return this.#called?.has(instance) === true;
+  }
+
+  lose(instance: Instance, loss: AcleError): void {
+    if (this.hasCalled(instance)) this.#loss = loss;
+  }
+
+  /** @throws once after the gate has stopped an instance that the session had called */
+  reportLoss(): void {
+    const loss = this.#loss;
+    this.#loss = undefined;
+    if (loss) throw loss;
+  }
+
+  /** @throws `limit_exceeded` if the session has no room to {@link remember} the request */
+  checkRoom({ method, params: { uri } = {} }: Request): void {
+    if (method !== 'resources/subscribe' || typeof uri !== 'string') return;
+    if (this.#subscriptions?.has(uri)) return;
+    if (weightOf([uri, ...(this.#subscriptions ?? [])]) <= MAX_FOLLOWED) return;
+    const cause = `One session may follow ${MAX_FOLLOWED} bytes of URIs.`;
+    throw new AcleError('limit_exceeded', `${cause} Unsubscribe from some.`);
+  }
+
   /** Notes a request that the server has accepted. */
-  remember({ method, params: { level, uri } = {} }: Request): void {
-    if (method === 'logging/setLevel') this.#level = { level };
+  remember(request: Request): void {
+    const { method, params: { level, uri } = {} } = request;
+    // Again, since requests may have passed the check side by side.
+    this.checkRoom(request);
+    if (method === 'logging/setLevel') this.#level = { level: LEVELS.find((it) => it === level) };
     if (typeof uri !== 'string') return;
     if (method === 'resources/subscribe') (this.#subscriptions ??= new Set()).add(uri);
     if (method === 'resources/unsubscribe') this.#subscriptions?.delete(uri);
@@ -74,7 +113,8 @@ export class Client implements InstanceClient {
     const send = via ?? this.channel?.send;
     if (message.kind === 'request') {
       const asked = (this.#asked ??= new PendingRequests());
-      if (send === undefined || asked.size >= MAX_ASKED) {
+      for (const [id, { instance }] of asked) if (instance.hasEnded) asked.delete(id);
+      if (!send || asked.size >= MAX_ASKED || idKey(message.id).length > MAX_ID_LENGTH) {
         const error = { code: INTERNAL_ERROR, message: 'The client can take no request now.' };
         from.respond(message.id, { error });
         return;

@@ -10,7 +10,7 @@ import type { WorkloadClaims } from '../../src/core/attestation/evidence.js';
 import { AcleError, asAcleError } from '../../src/core/errors/errors.js';
 import type { Log } from '../../src/core/errors/log.js';
 import { digestJson } from '../../src/core/json/digest.js';
-import { type Json, type JsonObject, own, stringifyJson } from '../../src/core/json/json.js';
+import { type Json, type JsonObject, own } from '../../src/core/json/json.js';
 import { needsInspection } from '../../src/core/manifest/inspection.js';
 import { inputSchemasOf, type ListKind } from '../../src/core/manifest/pinned.js';
 import type { Outlet } from '../../src/core/mcp/conversation.js';
@@ -44,6 +44,9 @@ export interface InstanceClient {
   readonly id: string;
   readonly closed: boolean;
   isListening(): boolean;
+  hasCalled(instance: Instance): boolean;
+  /** The gate is stopping the instance. If the session has called it, its next call gets `loss`. */
+  lose(instance: Instance, loss: AcleError): void;
   follows(uri: Json | undefined): boolean;
   deliver(message: Request | Notification, from: Instance, via?: Outlet): void;
 }
@@ -144,6 +147,11 @@ export class Instance implements Serving {
     this.#peer.cancel(call, reason);
   }
 
+  /** Lets go of a call that became a task and has ended. */
+  forget(call: object): void {
+    this.#peer.forget(call);
+  }
+
   /** A remote server has none. */
   get egress(): EgressGuard | undefined {
     return this.#upstream?.egress;
@@ -161,9 +169,7 @@ export class Instance implements Serving {
 
   /** @throws `arguments_invalid` if the server would store a mark in place of its credential */
   checkUnredacted(args: JsonObject): void {
-    const { marks } = this.#peer.redactor();
-    const text = marks.length > 0 ? stringifyJson(args) : '';
-    const mark = marks.find((it) => text.includes(it));
+    const mark = this.#peer.redactor().markIn(args);
     if (mark === undefined) return;
     const cause = `The arguments hold ${mark}, which stands for a credential that was kept from you.`;
     const advice = 'Sent back, it could overwrite the real value. Leave that part out of the call.';
@@ -188,6 +194,10 @@ export class Instance implements Serving {
 
   get isReady(): boolean {
     return this.#greeting !== undefined && this.#reason === undefined;
+  }
+
+  get hasEnded(): boolean {
+    return this.#reason !== undefined;
   }
 
   get appraisalAgeMs(): number | undefined {
@@ -244,7 +254,11 @@ export class Instance implements Serving {
       this.#reason = reason;
       this.#announceEnd(reason);
       const isRoutine = how === 'stop' && reason.code === 'unreachable';
-      if (this.#upstream) this.#record('end', { reason: isRoutine ? 'stopped' : reason.code });
+      if (this.#upstream)
+        this.#record('end', {
+          reason: isRoutine ? 'stopped' : reason.code,
+          limit: reason.details['limit'],
+        });
       if (this.#greeting && reason.code === 'server_failed') {
         this.options.trafficLog.warn(reason.message);
       }

@@ -1,8 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
-import { AcleError } from '../../src/core/errors/errors.js';
 import { Limits } from '../../src/core/mcp/limits.js';
-import { writeMessage } from '../../src/core/mcp/message.js';
+import { messageParts } from '../../src/core/mcp/message.js';
 import { readInTurns, splitLines } from '../../src/core/mcp/stdio.js';
 import { EgressGuard } from '../guards/egress/guard.js';
 import { routingFor, withoutProxies } from '../guards/egress/server-proxies.js';
@@ -11,7 +10,7 @@ import { launchWorkload } from '../sandbox/launch.js';
 import type { WorkloadProcess } from '../sandbox/process.js';
 import type { Link, LinkEvents } from '../upstream/link.js';
 import { Peer } from '../upstream/peer.js';
-import { receive } from '../upstream/receive.js';
+import { Inbox } from '../upstream/receive.js';
 import { credentialsIn, Redactor } from '../upstream/redactor.js';
 import { ServerOutput } from '../upstream/server-output.js';
 import {
@@ -58,10 +57,15 @@ export async function launchLocal(
   const redactor = new Redactor(credentialsIn(given));
   const output = new ServerOutput(options, Object.values(env), redactor);
   output.watch(running.stderr);
-  const exited = running.ended.then(async (how) => sleep(LAST_OUTPUT_MS, how));
+  const inbox = new Inbox(limits.messageBytes, (text) => output.note(text));
+  const exited = running.ended.then(async (how) => {
+    await sleep(LAST_OUTPUT_MS);
+    while (inbox.reading) await inbox.reading.then(() => sleep(LAST_OUTPUT_MS));
+    return how;
+  });
 
   let connect = (events: LinkEvents): Link =>
-    stdioLink(running, output, limits.messageBytes, events);
+    stdioLink(running, output, inbox, limits.messageBytes, events);
   if (source.port !== undefined) {
     output.watch(running.stdout);
     await listening(running, source.port, exited, output, limits);
@@ -112,19 +116,15 @@ async function openInspector(options: InspectorOptions): Promise<Inspector> {
 function stdioLink(
   { stdin, stdout }: WorkloadProcess,
   output: ServerOutput,
+  inbox: Inbox,
   maxBytes: number,
   events: LinkEvents,
 ): Link {
-  const stray = (text: string): void => output.note(text);
-  const overflow = (): void => {
-    // Whose answer it was can't be known without reading it all, so every waiting call fails.
-    const why = `The server sent a message of over ${maxBytes} bytes. Raise limits.messageBytes.`;
-    events.failed(new AcleError('limit_exceeded', why));
-  };
-  readInTurns(
-    stdout,
-    splitLines(maxBytes, { line: (line) => receive(line, events, stray), overflow }),
-  );
+  const feed = splitLines(maxBytes, {
+    line: (parts) => inbox.take(parts, events),
+    overflow: (outline) => inbox.overflow(outline, events),
+  });
+  readInTurns(stdout, feed, () => inbox.reading);
   // The process's end is reported by whoever watches it, with its exit status.
   stdin.on('error', () => undefined);
 
@@ -139,7 +139,7 @@ function stdioLink(
         stdin.cork();
         process.nextTick(() => stdin.uncork());
       }
-      stdin.write(`${writeMessage(message)}\n`);
+      for (const part of messageParts(message, '', '\n')) stdin.write(part);
     },
     abandon: () => false,
     close: () => Promise.resolve(),

@@ -80,6 +80,8 @@ export class Pool {
   readonly #backOff: BackOff;
   readonly #timers: NodeJS.Timeout[];
   #closed = false;
+  /** Whether the server answered at its latest launch. */
+  isUp = false;
 
   constructor(
     private readonly options: PoolOptions,
@@ -201,12 +203,15 @@ export class Pool {
 
   #launch(poolKey: PoolKey, permissions: Permissions): PoolSlot {
     if (this.#closed) throw new AcleError('unreachable', 'The gate is shutting down.');
-    if (!this.#slots.hasRoom) this.#slots.makeRoom();
+    if (!this.#slots.hasRoom) this.#slots.makeRoom(this.#principalOf(poolKey));
     const instance = new Instance(poolKey.profile, permissions, this.options.instances);
     if (poolKey.owner) instance.clients.add(poolKey.owner);
     const started = instance.start(this.events);
     // Whoever waits for the instance hears of its failure. Nobody waits for a spare.
-    started.catch(() => undefined);
+    started.then(
+      () => (this.isUp = true),
+      () => (this.isUp = false),
+    );
     const slot: PoolSlot = {
       ...{ instance, started, poolKey, permissions, fit: fitOf(poolKey, permissions) },
       ...{ state: 'spare', principal: '', usedAt: this.options.clock(), leasedUntil: 0 },

@@ -1,7 +1,7 @@
 import { AcleError } from '../../src/core/errors/errors.js';
 import type { Limits } from '../../src/core/mcp/limits.js';
 import type { Clock } from '../../src/core/platform/clock.js';
-import type { Instance } from './instance.js';
+import type { Instance, InstanceClient } from './instance.js';
 
 /** An instance's place in the pool. */
 export interface Slot {
@@ -46,28 +46,49 @@ export class Slots<S extends Slot> {
   }
 
   /** No request gets the instance from now on. It is stopped once `after` has settled. */
-  stop({ instance, started }: S, why: string, after?: Promise<unknown>): void {
+  stop(
+    { instance, started }: S,
+    why: string,
+    after?: Promise<unknown>,
+    limit?: keyof Limits,
+  ): void {
     if (!this.#byId.delete(instance.id)) return;
-    const reason = new AcleError('unreachable', `The instance was stopped. ${why}`);
+    const reason = new AcleError(
+      'unreachable',
+      `The instance was stopped. ${why}`,
+      limit && { limit },
+    );
     const end = (): Promise<void> => instance.end(reason, 'stop');
     const left = Promise.allSettled([after ? after.then(end) : end(), started]);
     this.#leaving.add(left);
     void left.then(() => this.#leaving.delete(left));
   }
 
-  /** Stops the instance that will be missed least. @throws `limit_exceeded` if all are in use */
-  makeRoom(): void {
+  /**
+   * Stops the instance that will be missed least. One that holds a connected client's state goes
+   * only after `limits.idleSeconds`, or if its principal is the newcomer or has over one more.
+   *
+   * @throws `limit_exceeded` if all are in use
+   */
+  makeRoom(newcomer: string): void {
     const slots = this.all().sort((a, b) => a.usedAt - b.usedAt);
     const idle = slots.filter((slot) => this.#isIdle(slot));
+    const count = (who: string): number =>
+      slots.filter(({ principal }) => principal === who).length;
     const least =
       slots.find(({ state }) => state === 'spare') ??
+      idle.find((slot) => !this.#isAwaited(slot) && callersOf(slot).length === 0) ??
       idle.find((slot) => !this.#isAwaited(slot)) ??
-      idle[0];
+      idle.find(
+        (slot) => this.#isUnused(slot) || !callersOf(slot).some((it) => it.isListening()),
+      ) ??
+      idle.find(({ principal }) => count(principal) > count(newcomer) + 1) ??
+      idle.find(({ principal }) => principal === newcomer);
     if (least === undefined) {
       const why = `All ${this.limits.instances} instances are in use.`;
       throw new AcleError('limit_exceeded', `${why} Try again, or raise limits.instances.`);
     }
-    this.stop(least, 'It made room for another (limits.instances).');
+    this.#evict(least, 'instances', 'It made room for another');
   }
 
   /** Stops what has been idle too long, and what was reserved for a lease that has expired. */
@@ -75,9 +96,8 @@ export class Slots<S extends Slot> {
     const now = this.clock();
     for (const slot of this.all()) {
       if (slot.instance.uses > 0) slot.usedAt = now;
-      const isUnused = now - slot.usedAt > this.limits.idleSeconds * 1000;
-      const isDue = slot.state === 'reserved' || (isUnused && !this.#isAwaited(slot));
-      if (isDue && this.#isIdle(slot)) this.stop(slot, 'It was idle.');
+      const isDue = slot.state === 'reserved' || (this.#isUnused(slot) && !this.#isAwaited(slot));
+      if (isDue && this.#isIdle(slot)) this.#evict(slot, 'idleSeconds', 'It was idle');
     }
   }
 
@@ -85,6 +105,21 @@ export class Slots<S extends Slot> {
   async close(): Promise<void> {
     for (const slot of this.all()) this.stop(slot, 'The gate stopped.');
     await Promise.all(this.#leaving);
+  }
+
+  #evict(slot: S, limit: 'instances' | 'idleSeconds', why: string): void {
+    const cause = `${why} (limits.${limit}).`;
+    const effect =
+      'What it kept in memory is gone, and this call did not run. Call again to start afresh.';
+    const message = `The server's instance was stopped since this session's last call. ${cause} ${effect}`;
+    for (const client of slot.instance.clients) {
+      client.lose(slot.instance, new AcleError('limit_exceeded', message, { ran: false }));
+    }
+    this.stop(slot, cause, undefined, limit);
+  }
+
+  #isUnused({ usedAt }: S): boolean {
+    return this.clock() - usedAt > this.limits.idleSeconds * 1000;
   }
 
   #isIdle({ instance, state, leasedUntil }: S): boolean {
@@ -96,4 +131,8 @@ export class Slots<S extends Slot> {
   #isAwaited({ instance, leasedUntil }: S): boolean {
     return leasedUntil > this.clock() || [...instance.clients].some((it) => it.isListening());
   }
+}
+
+function callersOf({ instance }: Slot): InstanceClient[] {
+  return [...instance.clients].filter((client) => client.hasCalled(instance));
 }

@@ -1,6 +1,6 @@
 import { Appraiser } from '../../src/core/attestation/appraisal.js';
 import type { WorkloadClaims } from '../../src/core/attestation/evidence.js';
-import { AcleError } from '../../src/core/errors/errors.js';
+import { AcleError, asAcleError, type ErrorCode } from '../../src/core/errors/errors.js';
 import { type Log, withFacts } from '../../src/core/errors/log.js';
 import { describeDropped, noteProviderPolicy } from '../../src/core/ledger/dropped-policy.js';
 import type { Ledger } from '../../src/core/ledger/ledger.js';
@@ -26,6 +26,8 @@ import { commandOf, routingOf } from './target.js';
 import type { WatchedServer } from './telemetry/activity.js';
 import type { Telemetry } from './telemetry/telemetry.js';
 
+const DOWN: readonly ErrorCode[] = ['unreachable', 'server_failed', 'timeout'];
+
 /** What the servers of one gate process share. */
 export interface Shared {
   readonly home: Home;
@@ -49,7 +51,9 @@ export interface Shared {
 
 /** One server behind its gate. */
 export interface Served
-  extends WatchedServer, Pick<GateParts, 'calls' | 'log' | 'checkManifest' | 'checkPolicy'> {
+  extends
+    WatchedServer,
+    Pick<GateParts, 'calls' | 'issuer' | 'log' | 'checkManifest' | 'checkPolicy'> {
   /** Its path on the listener. */
   readonly route: string;
   readonly signed: VerifiedManifest;
@@ -57,8 +61,11 @@ export interface Served
   readonly limits: Limits;
   /** What acle does not enforce on this server, in sentences. */
   readonly caveats: readonly string[];
-  /** Launches the workload and has it appraised, so that a fault shows now and not at a call. */
-  warm(): Promise<void>;
+  /**
+   * Launches the workload and has it appraised, so that a fault shows now and not at a call. Gives
+   * the failure of a server that is down, which may pass, and throws any other.
+   */
+  warm(): Promise<AcleError | undefined>;
   /**
    * Has what `warm` measured appraised again, which needs no running instance.
    * @throws what a call would meet, if the TPM or the Verifier fails
@@ -163,8 +170,13 @@ export async function openServed(
     caveats: caveats(),
     reloadPolicy: reload,
     async warm() {
-      const instance = await pool.warm(defaultProfile(manifest.revisions));
+      const instance = await pool.warm(defaultProfile(manifest.revisions)).catch(asAcleError);
+      if (instance instanceof AcleError) {
+        if (DOWN.includes(instance.code)) return instance;
+        throw instance;
+      }
       measured = (await instance.appraisal(0, clock())).claims.workload;
+      return undefined;
     },
     async tryAppraisal() {
       const claims = measured;
@@ -211,6 +223,7 @@ async function providerPolicy(
 ): Promise<Policy> {
   const policy = await loadPolicy(settings.policy, 'provider', manifest);
   const dropped = await noteProviderPolicy(ledger, manifest.name, policy.ref, route);
+  ledger.noteWindow?.(policy.longestWindowMs);
   if (dropped === undefined) return policy;
   const cause = describeDropped(manifest.name, dropped);
   if (onDroppedPolicy === 'refuse') {

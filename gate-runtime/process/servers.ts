@@ -2,7 +2,7 @@ import { statSync } from 'node:fs';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { AcleError, messageOf } from '../../src/core/errors/errors.js';
+import { AcleError, asAcleError, messageOf } from '../../src/core/errors/errors.js';
 import { canonicalJson } from '../../src/core/json/json.js';
 import type { Manifest } from '../../src/core/manifest/format.js';
 import { loadManifest } from '../../src/core/manifest/load.js';
@@ -13,6 +13,7 @@ import { openServed, type Served, type Shared } from './served.js';
 import { givenPaths, ServerSettings, serversOf, type Settings } from './settings.js';
 
 const DRAIN_POLL_MS = 20;
+const RETRY_MS = { first: 1000, longest: 30_000 };
 
 interface Entry {
   readonly served: Served;
@@ -50,6 +51,14 @@ export class Servers {
     }
   }
 
+  /** One server that is down doesn't keep the others from serving. @throws if all are down */
+  async warm(): Promise<void> {
+    const { all } = this;
+    const failures = await Promise.all(all.map((served) => served.warm()));
+    if (failures[0] && failures.every(Boolean)) throw failures[0];
+    all.forEach((served, at) => failures[at] && void this.#awaitReturn(served, failures[at]));
+  }
+
   handle(request: IncomingMessage, out: ServerResponse): void {
     const entry = this.#entryFor(request);
     if (entry === undefined) {
@@ -67,9 +76,10 @@ export class Servers {
   /** False if a server kept its old terms. The log then says why. */
   async reload(settings: Settings): Promise<boolean> {
     const wanted = new Map(serversOf(settings));
+    const isRenaming = [...this.#entries.keys()].some((name) => !wanted.has(name));
     let taken = true;
     for (const [name, server] of wanted) {
-      const renewed = await this.#renew(name, server, gateFiles(settings)).catch(
+      const renewed = await this.#renew(name, server, gateFiles(settings), isRenaming).catch(
         (error: unknown) => {
           const old = this.#entries.get(name)?.served.name;
           const effect = old ? `${old} runs on as it was.` : `${name || 'It'} is not served.`;
@@ -124,7 +134,12 @@ export class Servers {
   }
 
   /** With the same settings and manifest, a server keeps its instances and sessions. */
-  async #renew(name: string, settings: ServerSettings, files: GateFiles): Promise<boolean> {
+  async #renew(
+    name: string,
+    settings: ServerSettings,
+    files: GateFiles,
+    isRenaming: boolean,
+  ): Promise<boolean> {
     const old = this.#entries.get(name);
     if (old && old.terms === termsOf(settings, files, old.served.signed.manifest)) {
       const { digest } = await loadManifest(settings.manifest ?? '', this.shared.home);
@@ -132,8 +147,11 @@ export class Servers {
     }
     const entry = await this.#open(name, settings, files);
     const { caveats, audit, trust, log, signed } = entry.served;
+    let failure: AcleError | undefined;
     try {
-      await entry.served.warm();
+      failure = await entry.served.warm();
+      // One that works is never replaced by one that doesn't, nor renamed to it.
+      if (failure && (old ?? isRenaming)) throw failure;
       audit.append('policy', { ...trust.policy().ref });
     } catch (error) {
       await entry.served.close();
@@ -141,9 +159,23 @@ export class Servers {
     }
     this.#entries.set(name, entry);
     if (old) this.#retire(old);
+    if (failure) void this.#awaitReturn(entry.served, failure);
     for (const caveat of caveats) log.warn(caveat);
     log.info(`${signed.manifest.name} ${signed.manifest.version} runs on its new terms.`);
     return true;
+  }
+
+  /** Each call tries the server too. This is so that the log and the metrics say when it is back. */
+  async #awaitReturn(served: Served, failure: AcleError): Promise<void> {
+    const { name, log } = served;
+    const effect = 'The others are served, and it will be once it is back.';
+    log.warn(`The server ${name} is down. ${effect} ${failure.message}`, { event: 'server_down' });
+    for (let ms = RETRY_MS.first; ; ms = Math.min(2 * ms, RETRY_MS.longest)) {
+      await sleep(ms, undefined, { ref: false });
+      if (this.#closed || !this.all.includes(served)) return;
+      if ((await served.warm().catch(asAcleError)) === undefined) break;
+    }
+    log.info(`The server ${name} is back.`, { event: 'server_up' });
   }
 
   #retire(entry: Entry): void {

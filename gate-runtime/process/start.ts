@@ -15,7 +15,7 @@ import type { Replica } from '../fleet/replica.js';
 import type { AllowedOrigins } from '../http/browser.js';
 import { checkEncrypted, isExposed, urlsOf } from './addresses.js';
 import { type AdminListener, serveAdmin } from './admin/server.js';
-import { Health } from './health.js';
+import type { Health } from './health.js';
 import { openLedger } from './ledger.js';
 import type { Served, Shared } from './served.js';
 import { Servers } from './servers.js';
@@ -77,6 +77,10 @@ async function assemble(
   onClose: OnClose,
 ): Promise<Omit<RunningGate, 'close'>> {
   const limits = { ...DEFAULT_LIMITS, ...settings.limits };
+  if (options.isService) {
+ const { connectionsThatFit } = await import('./descriptors.js');
+ limits.connections = connectionsThatFit(limits.connections, options.log);
+}
   checkEncrypted(settings);
   const pages =
     settings.allowOrigins &&
@@ -92,7 +96,9 @@ async function assemble(
   onClose(() => servers.close());
   await servers.open(settings, options.acceptsNoPolicy);
 
-  const health = new Health(shared.ledger, shared.audit, () => servers.all);
+  // Nobody can ask after the health of a gate that has no listener.
+  const health = listener && new (await import('./health.js')).Health(shared, () => servers.all);
+  onClose(() => health?.close());
   const { adminListen = 0 } = settings;
   const adminTls = isExposed(adminListen) ? settings.tls : undefined;
   const admin = await serveAdmin(String(adminListen), adminTls, () => servers.all, shared);
@@ -150,7 +156,7 @@ function clientHandler(
 ): Handler {
   const { metrics } = shared.telemetry;
   return (request, out) => {
-    if (health.answers(request, out) || pages?.answers(request, out)) return;
+    if (health?.answers(request, out) || pages?.answers(request, out)) return;
     if (metrics) out.once('finish', () => metrics.responded(out.statusCode));
     servers.handle(request, out);
   };
@@ -163,9 +169,9 @@ async function serveMetrics(parts: GateProcess): Promise<Listener | undefined> {
   const address = String(settings.metricsListen);
   const listener = await openListener(address, undefined, shared.limits, '--metrics-listen');
   const scrape = async (): Promise<string> =>
-    metrics.scrape(servers.all, activity, await health.readiness());
+    metrics.scrape(servers.all, activity, (await health?.readiness()) ?? {});
   listener.serve((request, out) => {
-    if (health.answers(request, out)) return;
+    if (health?.answers(request, out)) return;
     if (request.url?.split('?')[0] !== '/metrics') return void out.writeHead(404).end();
     scrape().then(
       (text) => out.writeHead(200, { 'content-type': metrics.contentType }).end(text),
@@ -218,7 +224,7 @@ export interface GateProcess {
   readonly listener: Listener | undefined;
   readonly admin: AdminListener;
   readonly servers: Servers;
-  readonly health: Health;
+  readonly health: Health | undefined;
 }
 
 /** What a service manager asks of a gate: become ready, reload, and drain. One at a time. */
@@ -231,8 +237,8 @@ class Lifecycle {
   /** Launches and appraises each server, so that a fault shows now and not at a call. */
   warm(): Promise<void> {
     return this.#mutex.run(async () => {
-      await Promise.all(this.gate.servers.all.map((served) => served.warm()));
-      this.gate.health.serving = !this.#draining;
+      await this.gate.servers.warm();
+      if (this.gate.health) this.gate.health.serving = !this.#draining;
     });
   }
 
@@ -262,7 +268,7 @@ class Lifecycle {
     const { listener, servers, health, shared } = this.gate;
     const { log, limits, replica } = shared;
     this.#draining = true;
-    health.serving = false;
+    if (health) health.serving = false;
     listener?.stopAccepting();
     replica?.leave();
     const unfinished = (): string => `${servers.unfinished} unfinished`;

@@ -26,8 +26,8 @@ import {
 } from '../../src/core/mcp/message.js';
 import { statedRevision } from '../../src/core/mcp/revision.js';
 import type { Link, LinkEvents } from './link.js';
-import { receive } from './receive.js';
 import { noAnswer } from './no-answer.js';
+import { Inbox } from './receive.js';
 import { SseLink } from './sse-link.js';
 
 /** How many attempts in a row to take up a stream may fail. */
@@ -68,6 +68,7 @@ class HttpLink implements Link {
     private readonly server: StreamableClient,
     private readonly http: HttpClient,
     private readonly events: LinkEvents,
+    private readonly inbox: Inbox,
   ) {}
 
   send(message: Message): void {
@@ -114,13 +115,14 @@ class HttpLink implements Link {
       return;
     }
     if (response?.body.length) this.#receive(response.body, request.id, response);
+    await this.inbox.reading;
     if (!response || (response.status === 200 && awaited.lastEventId)) return this.#resume(awaited);
     if (!this.#isOpen(awaited)) return;
     const failure = noAnswer(this.server.url, response);
     if (request.method !== 'initialize' || ![400, 404, 405].includes(response.status)) {
       throw failure;
     }
-    this.#older = await SseLink.open(this.server, this.events, failure);
+    this.#older = await SseLink.open(this.server, this.events, this.inbox, failure);
     this.#older.send(request);
   }
 
@@ -147,6 +149,7 @@ class HttpLink implements Link {
       if (response === undefined || (response.status === 200 && response.body.length === 0))
         continue;
       if (response.status === 200) this.#receive(response.body, awaited.request.id);
+      await this.inbox.reading;
       if (isPassing(response) && failures < MAX_RESUMES) continue;
       if (this.#isOpen(awaited)) throw noAnswer(this.server.url, response).with({ ran: true });
     }
@@ -197,7 +200,8 @@ class HttpLink implements Link {
         id: awaited.request.id,
       });
     };
-    receive(text, { ...this.events, message }, () => undefined);
+    const bytes = typeof text === 'string' ? Buffer.from(text) : text;
+    this.inbox.take([bytes], { ...this.events, message });
   }
 
   /** The stream for messages that belong to no request. A server need not offer one. */
@@ -234,5 +238,10 @@ export function httpLinks(
       }),
   });
   return (events) =>
-    new HttpLink(new StreamableClient(url, client, inputSchemas, credentials), client, events);
+    new HttpLink(
+      new StreamableClient(url, client, inputSchemas, credentials),
+      client,
+      events,
+      new Inbox(limits.messageBytes),
+    );
 }

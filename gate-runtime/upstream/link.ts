@@ -1,5 +1,6 @@
 import type { AcleError } from '../../src/core/errors/errors.js';
 import type { Message, RequestId, Response } from '../../src/core/mcp/message.js';
+import type { Redactor } from './redactor.js';
 
 /** Carries messages to one server and back. */
 export interface Link {
@@ -17,6 +18,8 @@ export interface LinkEvents {
   failed(error: AcleError, id?: RequestId): void;
   /** A request of the server's could not be read. It is owed this response. */
   refused(response: Response): void;
+  /** What must not be passed on. A worker that reads a large message looks for it. */
+  redactor(): Redactor;
   /** The link is gone for good. */
   closed(error: AcleError): void;
 }

@@ -1,7 +1,7 @@
 import { LRUCache } from 'lru-cache';
 
 import type { OtherMethod, Permit } from '../../src/core/admission/permit.js';
-import { AcleError, cancellation } from '../../src/core/errors/errors.js';
+import { AcleError, asAcleError, cancellation } from '../../src/core/errors/errors.js';
 import { type JsonObject, objectOf } from '../../src/core/json/json.js';
 import { type Exchange, PendingRequests } from '../../src/core/mcp/conversation.js';
 import type { Limits } from '../../src/core/mcp/limits.js';
@@ -64,6 +64,8 @@ const DEFINING = [
 
 const SWEEP_MS = 250;
 const MAX_TASKS = 1000;
+/** How long a server that has let a request time out may take to show that it lives. */
+const PING_SECONDS = 10;
 
 /**
  * The gate's side of JSON-RPC with one server. Every request gets a fresh id and progress token,
@@ -76,6 +78,8 @@ export class Peer {
   #tasks: LRUCache<number, Open> | undefined;
   readonly #sweep = setInterval(() => this.#expire(), SWEEP_MS).unref();
   #closed: AcleError | undefined;
+  /** Set from a ping until anything is heard of the server. */
+  #pingedAt: number | undefined;
 
   constructor(
     connect: (events: LinkEvents) => Link,
@@ -88,6 +92,7 @@ export class Peer {
       message: (message, origin) => this.#receive(this.#redacted(message), origin),
       failed: (error, id) => this.#fail(redactor().error(error), id),
       refused: ({ id, answer }) => this.respond(id, answer),
+      redactor,
       closed: (error) => void this.close(redactor().error(error)),
     });
   }
@@ -132,6 +137,12 @@ export class Peer {
     }
   }
 
+  /** Lets go of a call that became a task and has ended. */
+  forget(call: object): void {
+    for (const [id, { asker }] of this.#tasks ?? [])
+      if (asker?.call === call) this.#tasks?.delete(id);
+  }
+
   /** Fails every open request with `reason`. */
   async close(reason: AcleError): Promise<void> {
     if (this.#closed) return;
@@ -150,6 +161,7 @@ export class Peer {
 
   #receive(message: Message, origin: RequestId | undefined): void {
     if (this.#closed) return;
+    this.#pingedAt = undefined;
     if (message.kind === 'response') {
       // An answer that nobody waits for is dropped.
       const open = this.#open.take(message.id);
@@ -201,14 +213,29 @@ export class Peer {
   #expire(): void {
     const now = performance.now();
     const { silenceSeconds, callSeconds } = this.limits;
+    const patience = Math.min(PING_SECONDS, silenceSeconds);
+    if (this.#pingedAt !== undefined && now - this.#pingedAt > patience * 1000) {
+      const cause = `The server let a request time out, and then ignored a ping for ${patience} s.`;
+      void this.close(new AcleError('server_failed', `${cause} The next call starts it anew.`));
+    }
     for (const [id, { method, startedAt, heardAt }] of this.#open) {
       if (method === 'subscriptions/listen') continue;
       if (now - startedAt > callSeconds * 1000) {
         this.#giveUp(Number(id), tooSlow(`took over ${callSeconds} s`, 'callSeconds'));
       } else if (now - heardAt > silenceSeconds * 1000) {
         this.#giveUp(Number(id), tooSlow(`was silent for ${silenceSeconds} s`, 'silenceSeconds'));
+        if (method !== 'ping') this.#ping(now);
       }
     }
+  }
+
+  /** Any answer will do, also the error of a server that has no such method. */
+  #ping(now: number): void {
+    if (this.#pingedAt !== undefined) return;
+    this.#pingedAt = now;
+    this.#request('ping', undefined).catch((error: unknown) => {
+      if (asAcleError(error).code !== 'timeout') this.#pingedAt = undefined;
+    });
   }
 }
 

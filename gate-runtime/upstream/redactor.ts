@@ -8,7 +8,9 @@ import {
   type Json,
   type JsonObject,
   objectOf,
+  stringifyJson,
 } from '../../src/core/json/json.js';
+import { largeValue } from '../../src/core/json/large.js';
 import type { ClientCredentials } from '../../src/core/mcp/http/client.js';
 import type { Message } from '../../src/core/mcp/message.js';
 import { scanText } from '../../src/core/scan/scan.js';
@@ -27,7 +29,9 @@ export class Redactor {
   /** For the names of members and for definitions, which a word such as `password` must not break. */
   readonly #exceptWords: Replace;
 
-  constructor(credentials: readonly Credential[]) {
+  readonly #clean = new WeakSet<JsonObject>();
+
+  constructor(readonly credentials: readonly Credential[]) {
     this.marks = [...new Set(credentials.map(markOf))];
     this.text = replacer(credentials);
     this.#exceptWords = replacer(credentials.filter((it) => it.between ?? !isPlainWord(it.value)));
@@ -35,6 +39,7 @@ export class Redactor {
 
   /** `holdsDefinitions` is for an answer that is compared with the signed manifest. */
   message(message: Message, holdsDefinitions: boolean): Message {
+    if (this.#clean.has(bodyOf(message))) return message;
     const replace = holdsDefinitions ? this.#exceptWords : this.text;
     const clean = (body: JsonObject): JsonObject => objectOf(this.#json(body, replace));
     if (message.kind !== 'response') {
@@ -42,6 +47,18 @@ export class Redactor {
     }
     const { result, error } = message.answer;
     return { ...message, answer: result ? { result: clean(result) } : { error: clean(error) } };
+  }
+
+  /** For a large message that a worker has already searched for these credentials. */
+  noteClean(message: Message): void {
+    this.#clean.add(bodyOf(message));
+  }
+
+  /** One of the marks that a value holds, if it holds any. */
+  markIn(value: JsonObject): string | undefined {
+    if (this.marks.length === 0) return undefined;
+    const text = largeValue(value)?.text ?? stringifyJson(value);
+    return text.includes(MARK_START) ? this.marks.find((it) => text.includes(it)) : undefined;
   }
 
   error(error: AcleError): AcleError {
@@ -70,8 +87,15 @@ export class Redactor {
   }
 }
 
+function bodyOf(message: Message): JsonObject {
+  if (message.kind !== 'response') return message.params ?? {};
+  return message.answer.result ?? message.answer.error;
+}
+
+const MARK_START = '[redacted by acle: ';
+
 function markOf({ name }: Credential): string {
-  return `[redacted by acle: ${name.replace(/[^\w.-]/g, '')}]`;
+  return `${MARK_START}${name.replace(/[^\w.-]/g, '')}]`;
 }
 
 /** One pass, with the longest form first, so that no mark is searched again. */

@@ -2,6 +2,7 @@ import type { Readable } from 'node:stream';
 
 import { AcleError } from '../../src/core/errors/errors.js';
 import type { Log } from '../../src/core/errors/log.js';
+import { joined } from '../../src/core/mcp/chunks.js';
 import { readInTurns, splitLines } from '../../src/core/mcp/stdio.js';
 import { printable } from '../../src/core/text/text.js';
 import { type Redactor, SHORTEST_CREDENTIAL } from './redactor.js';
@@ -40,7 +41,7 @@ export class ServerOutput {
 
   watch(stream: Readable): void {
     const feed = splitLines(64 * 1024, {
-      line: (bytes) => this.note(bytes.toString()),
+      line: (parts) => this.note(joined(parts).toString()),
       overflow: () => this.note('(a very long line)'),
     });
     readInTurns(stream, feed);

@@ -4,7 +4,7 @@ import type { StreamableClient } from '../../src/core/mcp/http/client.js';
 import { type Message, writeMessage } from '../../src/core/mcp/message.js';
 import type { LinkEvents } from './link.js';
 import { noAnswer } from './no-answer.js';
-import { receive } from './receive.js';
+import type { Inbox } from './receive.js';
 
 const OTHER_ORIGIN =
   "The server names another origin to post to. Give --url by that origin's name.";
@@ -23,13 +23,14 @@ export class SseLink {
   static open(
     server: StreamableClient,
     events: LinkEvents,
+    inbox: Inbox,
     otherwise: AcleError,
   ): Promise<SseLink> {
     return new Promise((resolve, reject) => {
       let link: SseLink | undefined;
       const end = (error: AcleError): void => (link ? events.closed(error) : reject(otherwise));
       const onEvent: HttpRequest['onEvent'] = ({ event = 'message', data }) => {
-        if (event === 'message' && data !== '') receive(data, events, () => undefined);
+        if (event === 'message' && data !== '') inbox.take([Buffer.from(data)], events);
         if (event !== 'endpoint' || link) return;
         const url = URL.canParse(data, server.url.href) ? new URL(data, server.url) : undefined;
         // The operator's credentials go with every POST, so they must not be sent elsewhere.

@@ -39,7 +39,27 @@ export function warn(text: string): void {
   process.stderr.write(`${paint('yellow', 'warning:', process.stderr)} ${printableLines(text)}\n`);
 }
 
-export const terminalLog: Log = { info: say, warn };
+const MAX_UNREAD_LOG = 1024 * 1024;
+
+/** A log that nobody reads must not fill memory. It says how many lines it has dropped. */
+function bounded(log: Log): Log {
+  let dropped = 0;
+  const report = (): void => {
+    log.warn(`${dropped} lines of this log were dropped, since nobody was reading it.`);
+    dropped = 0;
+  };
+  const hasRoom = (): boolean => {
+    if (process.stderr.writableLength <= MAX_UNREAD_LOG) return true;
+    if ((dropped += 1) === 1) process.stderr.once('drain', report);
+    return false;
+  };
+  return {
+    info: (message, facts) => hasRoom() && log.info(message, facts),
+    warn: (message, facts) => hasRoom() && log.warn(message, facts),
+  };
+}
+
+export const terminalLog: Log = bounded({ info: say, warn });
 
 /** Prints a failure, with no stack trace unless ACLE_DEBUG is set, and sets the exit status. */
 export function reportFailure(error: unknown, json: boolean): void {
@@ -83,10 +103,10 @@ function write(level: string, message: string, facts: JsonObject | undefined): v
 }
 
 /** One JSON object a line, on stderr. */
-export const jsonLog: Log = {
+export const jsonLog: Log = bounded({
   info: (message, facts) => write('info', message, facts),
   warn: (message, facts) => write('warn', message, facts),
-};
+});
 
 /** Labels in a column, and each value beside its label. A value's own lines stay under each other. */
 export function formatRows(rows: readonly (readonly [string, string])[]): string {

@@ -11,13 +11,13 @@ import { BIN, Deployment } from '../support/deployment.js';
 import { table } from '../support/table.js';
 import { killTrial } from '../support/trials.js';
 
-const PEAK = `data:text/javascript,process.on('exit',()=>console.error(process.resourceUsage().maxRSS))`;
+export const PEAK = `data:text/javascript,process.on('exit',()=>console.error(process.resourceUsage().maxRSS))`;
 
 /** Left alone, V8 grows its heap in a long run. Under this cap, what was kept would end the run. */
 const SMALL_HEAP = ['--max-old-space-size=32', '--max-semi-space-size=2'];
 
-async function write(home: Home, entries: number) {
-  const chain = await AuditChain.open(home, {}, Date.now);
+export async function write(home: Home, entries: number, clock = Date.now) {
+  const chain = await AuditChain.open(home, {}, clock);
   const [server, instance, request] = ['com.example/jobs', randomId(), digestBytes('request')];
   for (let written = 0; written < entries; written += 2) {
     const [call, lease] = [randomId(), randomId()];

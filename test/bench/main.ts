@@ -1,11 +1,14 @@
 import { availableParallelism } from 'node:os';
 
 import { benchKills, benchVerify } from './audit.js';
+import { withBulk } from './bulk-gate.js';
 import { benchCalls } from './calls.js';
+import { benchFairness } from './fairness.js';
 import { benchFaults, benchLedgerOperations } from './fleet.js';
 import { benchGrowth } from './growth.js';
 import { benchInspection } from './inspection.js';
 import { benchLaunch } from './launch.js';
+import { benchMillion } from './million.js';
 import { benchRegistry } from './registry.js';
 import { benchSoak } from './soak.js';
 import { openStage, type Stage } from './stage.js';
@@ -19,7 +22,9 @@ const staged = (bench: (stage: Stage) => Promise<string>) => async () => {
 const PARTS: Record<string, () => Promise<string>> = {
   calls: staged(benchCalls),
   start: staged(benchStart),
-  soak: staged(benchSoak),
+  million: staged(benchMillion),
+  fairness: withBulk(benchFairness),
+  soak: withBulk(benchSoak),
   launch: benchLaunch,
   inspection: benchInspection,
   registry: benchRegistry,
@@ -27,7 +32,7 @@ const PARTS: Record<string, () => Promise<string>> = {
   kills: benchKills,
   fleet: benchLedgerOperations,
   faults: benchFaults,
-  growth: benchGrowth,
+  growth: withBulk(benchGrowth),
 };
 
 const asked = process.argv.slice(2);

@@ -49,7 +49,8 @@ export function openStage() {
 }
 
 export async function stop(child: ChildProcess) {
-  if (child.exitCode === null && child.kill()) await once(child, 'exit');
+  if (child.exitCode === null && child.signalCode === null && child.kill())
+    await once(child, 'exit');
 }
 
 /** Starts a peer that must be told its port. */

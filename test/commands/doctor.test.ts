@@ -18,8 +18,8 @@ const failed = (layers: Layer[]) => layers.filter(({ works }) => !works);
 
 describe.skipIf(lacks(...SANDBOX, 'strace'))('acle doctor', () => {
   it('finds every layer working', async () => {
-    const { confinement, layers } = await new User().must(['doctor']);
-    expect(failed(layers)).toEqual([]);
+    const { confinement, layers, machine } = await new User().must(['doctor']);
+    expect(failed([...layers, machine[0]])).toEqual([]);
     expect(layers).toHaveLength(8);
     expect(confinement).toBe('full');
   });

@@ -93,7 +93,10 @@ function judgeLine(line: Buffer) {
 export const jsonRpc = () =>
   target(fc.tuple(byteMutants(MESSAGES, [...WORDS, ...MEMBERS]), anyNumber), ([bytes, cut]) => {
     const lines: (Buffer | null)[] = [];
-    const handler = { line: (it: Buffer) => lines.push(it), overflow: () => lines.push(null) };
+    const handler = {
+      line: (it: Buffer[]) => lines.push(Buffer.concat(it)),
+      overflow: () => lines.push(null),
+    };
     [...pieces(bytes, cut), Buffer.from('\n')].forEach(splitLines(LINE_BYTES, handler));
     const expected = bytes.toString('latin1').split('\n');
     assert.deepEqual(

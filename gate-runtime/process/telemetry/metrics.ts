@@ -35,6 +35,7 @@ export class Metrics {
   readonly #gauges = {
     running: this.#gauge('calls_running', 'Admitted calls that have not ended.'),
     instances: this.#gauge('instances', 'Instances of the workload.'),
+    up: this.#gauge('server_up', 'Whether the server answered at its latest launch.'),
     age: this.#gauge('appraisal_age_seconds', "The oldest of the instances' latest appraisals."),
     approvals: this.#gauge('approvals_pending', 'Calls that wait here for a person.'),
     policy: this.#gauge('policy_version', "The provider policy's version."),
@@ -91,13 +92,14 @@ export class Metrics {
     activity: Activity,
     readiness: Record<string, boolean>,
   ): Promise<string> {
-    const { running, instances, age, approvals, policy } = this.#gauges;
+    const { running, instances, up, age, approvals, policy } = this.#gauges;
     for (const gauge of Object.values(this.#gauges)) gauge.reset();
     const calls = activity.running();
     for (const { name: server, pool, trust, approvals: asked } of servers) {
       const ages = pool.instances().flatMap(({ appraisalAgeMs }) => appraisalAgeMs ?? []);
       running.set({ server }, calls.filter((call) => call.server === server).length);
       instances.set({ server }, pool.instances().length);
+      up.set({ server }, +pool.isUp);
       if (ages.length > 0) age.set({ server }, Math.max(...ages) / 1000);
       approvals.set({ server }, asked.waitingHere().length);
       policy.set({ server }, trust.policy().ref.version);

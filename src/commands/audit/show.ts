@@ -17,6 +17,7 @@ const EVENTS = [
   ...['call', 'denial', 'approval', 'launch', 'end', 'egress', 'request', 'file', 'drift'],
   ...['flagged', 'revocation', 'policy', 'reload', 'ledger_reset', 'ledger_reset_failed'],
   ...['step_up', 'start', 'recovered', 'access', 'policy_dropped'],
+  ...['pruned', 'unrecorded', 'log_damaged'],
 ];
 const OUTCOMES = [
   ...['ok', 'tool_error', 'denied', 'unknown', 'running', 'failed'],

@@ -6,6 +6,8 @@ import type { Settings } from '../../../gate-runtime/process/settings.js';
 import { type RunningGate, startGate } from '../../../gate-runtime/process/start.js';
 import { AcleError } from '../../core/errors/errors.js';
 import type { Log } from '../../core/errors/log.js';
+import { Lane } from '../../core/platform/lane.js';
+import { useWorkers } from '../../core/platform/workers.js';
 import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
 import { listFlag, valueFlag } from '../../ui/flags/define.js';
@@ -50,6 +52,8 @@ export default class Serve extends AcleCommand {
   async run(): Promise<void> {
     // V8 would let the heap reach four times what is in use before it collects, for little gain.
     setFlagsFromString('--heap-growing-percent=30');
+    const script = new URL('../../../gate-runtime/process/worker.js', import.meta.url);
+    useWorkers({ quick: new Lane(script), slow: new Lane(script) });
     const { flags } = await this.parse(Serve);
     const read = (): Promise<Settings> => settingsIn(flags, this.serverCommand, ownSettings(flags));
     const settings = await read();

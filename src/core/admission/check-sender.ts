@@ -1,7 +1,12 @@
+import { createHash } from 'node:crypto';
+
 import { AcleError } from '../errors/errors.js';
 import { proofHash, type VerifiedProof, verifyProof } from '../identity/proof.js';
 import type { Lease } from '../lease/lease.js';
+import { eachSlice, runInSlices } from '../platform/turn.js';
 import type { Caller, Credentials, Presented, Trust } from './context.js';
+
+const SMALL_BYTES = 1024 * 1024;
 
 /**
  * The request comes with an unused proof that covers its body and, if there is a lease, is by the
@@ -13,6 +18,7 @@ export async function checkSender(
   lease: Lease | undefined,
   trust: Trust,
 ): Promise<string> {
+  const bodyHash = body.length > SMALL_BYTES ? await hashInSlices(body) : proofHash(body);
   const expect = ({ key, claims }: VerifiedProof): void => {
     if (lease && key !== lease.claims.cnf.jkt) {
       throw mismatch('The lease is bound to another key. Use it from the home that asked for it.');
@@ -20,12 +26,19 @@ export async function checkSender(
     if (lease && claims.lth !== proofHash(lease.jws)) {
       throw mismatch('The DPoP proof does not cover this lease (lth).');
     }
-    if (claims.bdh !== proofHash(body)) {
+    if (claims.bdh !== bodyHash) {
       throw mismatch("The DPoP proof does not cover this request's body (bdh).");
     }
   };
   if (caller.proof) expect(caller.proof);
   return (caller.proof ?? (await checkProof(caller.credentials, caller.token, trust, expect))).key;
+}
+
+/** Gives what `proofHash` would. */
+async function hashInSlices(body: Uint8Array): Promise<string> {
+  const hash = createHash('sha256');
+  await runInSlices(eachSlice([body], (slice) => hash.update(slice)));
+  return hash.digest('base64url');
 }
 
 function mismatch(why: string): AcleError {

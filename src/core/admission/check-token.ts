@@ -43,6 +43,7 @@ export function cachedAuthority(authority: TokenAuthority, clock: Clock): TokenA
   return {
     issuer: authority.issuer,
     scopes: authority.scopes,
+    check: authority.check,
     async verify(token) {
       const entry = known.get(token);
       if (entry && clock() < entry.until) return entry.verified;

@@ -86,7 +86,9 @@ export async function requestLease<I extends Serving>(
   const instance = await gate.obtain(tool);
   let until: number | undefined;
   try {
-    trust.schemas.checkArguments(tool, await instance.definitionOf(tool), args);
+    const definition = await instance.definitionOf(tool);
+    await trust.schemas.prepareArguments(definition, args);
+    trust.schemas.checkArguments(tool, definition, args);
     const appraisal = await instance.appraisal(boundary.assurance.freshnessMs, trust.clock());
     checkAssured(appraisal, boundary, trust);
 

@@ -2,7 +2,7 @@ import { readFile } from 'node:fs/promises';
 
 import { getBOMEncoding } from '@exodus/bytes/encoding-lite.js';
 
-import { AcleError, type ErrorCode, messageOf, systemCode } from '../errors/errors.js';
+import { AcleError, type ErrorCode, messageOf, SHORTAGES, systemCode } from '../errors/errors.js';
 import type { Json } from '../json/json.js';
 import { parseJson, RefusedJson } from '../json/parse-json.js';
 import { jsonHint } from './syntax-hints.js';
@@ -13,11 +13,7 @@ const REASONS: Readonly<Record<string, string>> = {
   EPERM: 'permission is denied',
   EISDIR: 'it is a folder',
   ENOTDIR: 'a part of the path is not a folder',
-  ENOSPC: 'the disk is full',
-  EDQUOT: 'the disk quota is used up',
-  EROFS: 'the file system is read-only',
-  EMFILE: 'the process is out of file descriptors (raise "ulimit -n")',
-  ENFILE: 'the system is out of file descriptors',
+  ...SHORTAGES,
 };
 
 /** Whether a write failed, directly or as its cause, because the disk is full or read-only. */

@@ -111,10 +111,24 @@ export function systemCode(error: unknown): string | undefined {
     : undefined;
 }
 
+/** What a machine can run out of, in words. */
+export const SHORTAGES: Readonly<Record<string, string>> = {
+  ENOSPC: 'the disk is full',
+  EDQUOT: 'the disk quota is used up',
+  EROFS: 'the file system is read-only',
+  EMFILE: 'the process is out of file descriptors (raise "ulimit -n")',
+  ENFILE: 'the system is out of file descriptors',
+  ENOMEM: 'the system is out of memory',
+};
+
 export function asAcleError(error: unknown): AcleError {
-  return error instanceof AcleError
-    ? error
-    : new AcleError('internal', messageOf(error), {}, { cause: error });
+  if (error instanceof AcleError) return error;
+  const shortage = SHORTAGES[systemCode(error) ?? ''];
+  if (shortage === undefined)
+    return new AcleError('internal', messageOf(error), {}, { cause: error });
+  const { path } = error as NodeJS.ErrnoException;
+  const cause = `acle can't ${path ? `use ${path}` : 'go on'}: ${shortage}.`;
+  return new AcleError('unreachable', `${cause} Fix that and try again.`, {}, { cause: error });
 }
 
 export function cancellation(): AcleError {

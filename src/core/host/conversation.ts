@@ -18,9 +18,9 @@ import {
   type Response,
   RpcError,
 } from '../mcp/message.js';
-import { sessionProfile, statedRevision, statelessProfile } from '../mcp/revision.js';
+import { keptProfile, sessionProfile, statedRevision, statelessProfile } from '../mcp/revision.js';
 import { isNextRound } from '../mcp/spanning.js';
-import { mayCall } from '../policy/compile.js';
+import { callableBy } from '../policy/compile.js';
 import { checkFeature } from '../policy/features.js';
 import { quote } from '../text/text.js';
 import type { GateLink } from './connection.js';
@@ -53,7 +53,8 @@ function signedList(
     const form = pinned && signedForm(pinned, live, revision);
     return form ? [{ name, form }] : [];
   });
-  const shown = known.filter(({ name }) => kind !== 'tools' || mayCall(policy, name, principal));
+  const mayCall = callableBy(policy, principal);
+  const shown = known.filter(({ name }) => kind !== 'tools' || mayCall(name));
   const entries = shown.map(({ form }) => form);
   return { result: { ...result, [kind]: entries }, complete: known.length === listed.length };
 }
@@ -162,7 +163,8 @@ export class HostConversation implements Conversation<unknown> {
     const answer = await this.#link.request({ ...request, params }, exchange);
     const kind = listKindOf(method);
     if (!answer.result) return answer;
-    if (method === 'initialize') this.#capabilities = sessionProfile(params).capabilities;
+    if (method === 'initialize')
+      this.#capabilities = keptProfile(sessionProfile(params)).capabilities;
     if (method === 'initialize' || method === 'server/discover') {
       return {
         result: { ...answer.result, instructions: host.terms.signed.manifest.instructions },

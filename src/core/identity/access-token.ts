@@ -51,6 +51,8 @@ export interface TokenAuthority {
   readonly issuer: string;
   /** The scopes to advertise to clients. */
   readonly scopes?: readonly string[];
+  /** For a readiness check. @throws `unreachable` if no token could be checked now */
+  readonly check?: () => Promise<void>;
   /**
    * Checks issuer, signature, audience, expiry, subject, client and scope.
    *

@@ -1,6 +1,7 @@
 import { hash, randomUUID } from 'node:crypto';
 
 import { canonicalJson, type Json } from './json.js';
+import { largeValue } from './large.js';
 
 /** `sha256:` and 64 hex digits. */
 export function digestBytes(data: string | Uint8Array): string {
@@ -8,7 +9,7 @@ export function digestBytes(data: string | Uint8Array): string {
 }
 
 export function digestJson(value: Json): string {
-  return digestBytes(canonicalJson(value));
+  return largeValue(value)?.digest ?? digestBytes(canonicalJson(value));
 }
 
 /** An unguessable id that is safe as a file name and as a command's argument. */

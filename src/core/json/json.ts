@@ -1,4 +1,5 @@
 import { canonicalNumber, ExactNumber, type JsonNumber } from './exact-number.js';
+import { holdsLarge, largeValue } from './large.js';
 
 export type Json = null | boolean | number | string | ExactNumber | readonly Json[] | JsonObject;
 
@@ -35,8 +36,23 @@ export function own<T>(
 
 /** JSON text with every number's digits as they were read. */
 export function stringifyJson(value: Json, indent = 0): string {
+  if (indent === 0 && holdsLarge(value)) return jsonParts(value).join('');
   if (!holdsExactNumber(value)) return JSON.stringify(value, null, indent);
   return writeExactly(value, ' '.repeat(indent), indent > 0 ? '\n' : '');
+}
+
+/** The same text in parts, in which a large value is the bytes that it already has. */
+export function jsonParts(value: Json): (string | Buffer)[] {
+  const large = largeValue(value);
+  if (large) return [large.text];
+  if (!holdsLarge(value)) return [stringifyJson(value)];
+  const members = isArray(value)
+    ? value.map(jsonParts)
+    : Object.entries(objectOf(value)).flatMap(([key, member]) =>
+        member === undefined ? [] : [[`${JSON.stringify(key)}:`, ...jsonParts(member)]],
+      );
+  const parts = members.flatMap((member, at) => (at === 0 ? member : [',', ...member]));
+  return isArray(value) ? ['[', ...parts, ']'] : ['{', ...parts, '}'];
 }
 
 /** The RFC 8785 form, in which equal values have equal text. See {@link canonicalNumber}. */

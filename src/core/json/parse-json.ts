@@ -6,6 +6,8 @@ const MAX_DEPTH = 256;
 const MAX_NUMBER_LENGTH = 10_000;
 /** A value may take three bytes to write and sixty to hold, so a limit on bytes is not enough. */
 const MAX_VALUES = 1_000_000;
+/** V8 hashes a string of over 16,383 characters by its length alone, so such keys all collide. */
+const MAX_KEY_LENGTH = 16_000;
 const MAX_OUTLINED = 100;
 
 const [QUOTE, BACKSLASH, COLON, MINUS, ZERO, NINE] = [0x22, 0x5c, 0x3a, 0x2d, 0x30, 0x39];
@@ -54,8 +56,8 @@ export class RefusedJson extends SyntaxError {
  *
  * @throws SyntaxError
  */
-export function parseJson(text: string): Json {
-  const { inexact, repeated } = inspect(text);
+export function parseJson(text: string, maxValues = MAX_VALUES): Json {
+  const { inexact, repeated } = inspect(text, maxValues);
   const value = JSON.parse(text) as Json;
   // In text that is not JSON, a missing brace can make a key seem repeated.
   if (repeated) throw repeated;
@@ -99,7 +101,10 @@ export function parseOutline(text: string): Json {
 }
 
 /** Takes any text, in linear time. What it finds means something only if the text is JSON. */
-function inspect(text: string): { inexact: Inexact[]; repeated: RefusedJson | undefined } {
+function inspect(
+  text: string,
+  maxValues: number,
+): { inexact: Inexact[]; repeated: RefusedJson | undefined } {
   const inexact: Inexact[] = [];
   let open = containerIn(undefined, undefined);
   let repeated: RefusedJson | undefined;
@@ -131,8 +136,8 @@ function inspect(text: string): { inexact: Inexact[]; repeated: RefusedJson | un
       }
       continue;
     }
-    if ((values += 1) > MAX_VALUES) {
-      throw new RefusedJson(`it holds more than ${MAX_VALUES} keys and values`, at);
+    if ((values += 1) > maxValues) {
+      throw new RefusedJson(`it holds more than ${maxValues} keys and values`, at);
     }
   }
   return { inexact, repeated };
@@ -160,6 +165,9 @@ function closingQuote(text: string, opening: number): number {
 
 function addKey(open: Container, raw: string, at: number): RefusedJson | undefined {
   const key = raw.includes('\\') ? String(JSON.parse(`"${raw}"`)) : raw;
+  if (key.length > MAX_KEY_LENGTH) {
+    throw new RefusedJson(`a key has more than ${MAX_KEY_LENGTH} characters`, at);
+  }
   const { keys } = open;
   open.key = key;
   if (keys?.has(key)) {

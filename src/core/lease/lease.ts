@@ -73,4 +73,6 @@ export type Application = Static<typeof Application>;
 export interface Issuer {
   /** A signed lease. */
   issue(application: Application): Promise<string>;
+  /** For a readiness check. @throws `unreachable` if it could issue none now */
+  check?(): Promise<void>;
 }

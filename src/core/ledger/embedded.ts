@@ -58,7 +58,7 @@ export async function openEmbeddedLedger(
   return new EmbeddedLedger(database, fleets, () => Math.floor(clock()), capacity);
 }
 
-/* eslint-disable @typescript-eslint/require-await -- Never yielding is what makes each atomic. */
+/* eslint-disable @typescript-eslint/require-await -- Each reads and writes in one step, which makes it atomic. */
 class EmbeddedLedger implements Ledger {
   readonly #tables: Tables;
   readonly #proofs: UseCounts;
@@ -93,24 +93,32 @@ class EmbeddedLedger implements Ledger {
 
   async consume(claim: Claim): Promise<void> {
     const { boundary, lease } = claim;
-    if (lease) checkLeaseUse(boundary, this.#leases.uses(lease.id, lease.expiresAt));
-    if (boundary.charges.length + boundary.steps.length > 0 || this.#victims(claim).length > 0) {
-      this.database.transaction(() => {
+    // Taken before the lock is waited for, or a second call could slip in meanwhile.
+    if (lease) {
+      checkLeaseUse(boundary, this.#leases.uses(lease.id, lease.expiresAt));
+      this.#leases.add(lease.id, lease.expiresAt);
+    }
+    try {
+      if (boundary.charges.length + boundary.steps.length + this.#victims(claim).length === 0)
+        return;
+      await this.database.write(() => {
         const now = this.clock();
         this.#tables.dropExpired(now);
         this.#takeSteps(claim, now);
         this.#spend(claim, now);
         this.#interrupt(claim);
       });
+    } catch (error) {
+      if (lease) this.#leases.release(lease.id);
+      throw error;
     }
-    if (lease) this.#leases.add(lease.id, lease.expiresAt);
   }
 
   async settle(claim: Claim, succeeded: boolean): Promise<void> {
     const { server, call, boundary } = claim;
     // A run may have begun while this change was under way, and so have seen the old object.
     if (boundary.steps.length === 0 && this.#victims(claim).length === 0) return;
-    this.database.transaction(() => {
+    await this.database.write(() => {
       for (const step of boundary.steps) {
         const key = runKey(step);
         const run = endStep(this.#tables.run(claim, key), { call, step, succeeded }, this.clock());
@@ -121,7 +129,7 @@ class EmbeddedLedger implements Ledger {
   }
 
   async revoke(server: string, revocation: Revocation): Promise<void> {
-    this.#tables.addRevocation(server, revocation, this.clock());
+    await this.database.write(() => this.#tables.addRevocation(server, revocation, this.clock()));
   }
 
   async revocationOf(server: string, lease: LeaseFacts): Promise<Revocation | undefined> {
@@ -135,7 +143,7 @@ class EmbeddedLedger implements Ledger {
     if (policy.id === BUILT_IN || this.#tables.hasSeen(server, owner, policy)) return;
     const seen = this.#tables.seen(server, owner);
     if (isNewest(server, owner, policy, seen)) {
-      this.database.transaction(() => {
+      await this.database.write(() => {
         // Asked again under the lock, as another process may have seen a higher one meanwhile.
         if (isNewest(server, owner, policy, this.#tables.seen(server, owner))) {
           this.#tables.putSeen(server, owner, policy);
@@ -149,7 +157,7 @@ class EmbeddedLedger implements Ledger {
   }
 
   async resetPolicy(server: string, reset: PolicyReset): Promise<RecordedReset> {
-    return this.database.transaction(() => {
+    return this.database.write(() => {
       const { owner } = reset;
       const seen =
         owner === 'host' ? this.#tables.seenOfHosts(server) : this.#tables.seen(server, owner);
@@ -163,8 +171,10 @@ class EmbeddedLedger implements Ledger {
     return this.#tables.resets(server);
   }
 
-  async check(): Promise<void> {
+  async check(): Promise<undefined> {
     this.database.all('SELECT 1 FROM resets LIMIT 1');
+    this.database.check();
+    this.#proofs.checkClock();
   }
 
   async close(): Promise<void> {

@@ -105,8 +105,15 @@ export interface Ledger {
   /** Oldest first. */
   policyResets(server: string): Promise<RecordedReset[]>;
 
-  /** For a readiness check. @throws `unreachable` */
-  check(): Promise<void>;
+  /**
+   * For a readiness check. Gives the time from which a loss of data has closed all budgets, if any.
+   *
+   * @throws `unreachable` if a call could not be recorded now
+   */
+  check(): Promise<number | undefined>;
+
+  /** Tells a shared ledger the longest window of a provider's budgets, for `acle ledger status`. */
+  noteWindow?(windowMs: number): void;
 
   close(): Promise<void>;
 }

@@ -41,11 +41,11 @@ export class Mirror {
   }
 
   /** It writes only if something differs. */
-  put(rows: readonly Row[]): void {
+  async put(rows: readonly Row[]): Promise<void> {
     const sql = 'SELECT 1 FROM standing WHERE field = ? AND value = ?';
     const changed = rows.filter((row) => this.database.all(sql, ...row).length === 0);
     if (changed.length === 0) return;
-    this.database.transaction(() => {
+    await this.database.write(() => {
       for (const row of changed) this.database.run('REPLACE INTO standing VALUES (?, ?)', ...row);
     });
   }
@@ -65,9 +65,12 @@ export class Mirror {
   }
 
   /** Takes spends as Redis writes them, and drops those that have expired. */
-  putSpends(spends: readonly (readonly [field: string, parts: string])[], now: number): void {
+  async putSpends(
+    spends: readonly (readonly [field: string, parts: string])[],
+    now: number,
+  ): Promise<void> {
     if (spends.length === 0) return;
-    this.database.transaction(() => {
+    await this.database.write(() => {
       for (const [field, parts] of spends) {
         const latest = spendsIn(parts).reduce((at, spend) => Math.max(at, spend.expiresAt), 0);
         this.database.run('REPLACE INTO spends VALUES (?, ?, ?)', field, parts, latest);

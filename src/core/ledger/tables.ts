@@ -1,3 +1,7 @@
+import { existsSync, statSync } from 'node:fs';
+import { writeFile } from 'node:fs/promises';
+
+import { AcleError } from '../errors/errors.js';
 import { Database } from '../storage/sqlite.js';
 import { MAX_PER_PRINCIPAL, noRoom, type Spend } from './budgets.js';
 import type { Scope } from './fields.js';
@@ -25,8 +29,20 @@ const SCHEMA = `CREATE TABLE spends (
      PRIMARY KEY (server, owner, id)) STRICT, WITHOUT ROWID;
    CREATE TABLE resets (server TEXT NOT NULL, reset TEXT NOT NULL) STRICT;`;
 
-export function openLedgerFile(path: string): Promise<Database> {
-  return Database.open(path, [SCHEMA], FORMAT);
+/** A marker beside the file tells a ledger that was emptied or removed from one that is new. */
+export async function openLedgerFile(path: string): Promise<Database> {
+  const marker = `${path}.made`;
+  // Read first and written last, so that a ledger which another process is making is not lost.
+  const wasMade = existsSync(marker);
+  if (wasMade && !statSync(path, { throwIfNoEntry: false })?.size) {
+    const cause = `The ledger ${path} was emptied or removed, with its spent budgets and revocations.`;
+    const advice = `Restore it from a backup. To start afresh with full budgets, remove ${marker}.`;
+    throw new AcleError('input_invalid', `${cause} ${advice}`);
+  }
+  const database = await Database.open(path, [SCHEMA], FORMAT);
+  // With no room for it now, the next start makes it.
+  if (!wasMade) await writeFile(marker, '', { mode: 0o600 }).catch(() => undefined);
+  return database;
 }
 
 export interface KeyedRun {

@@ -4,6 +4,9 @@ import type { Clock } from '../platform/clock.js';
 /** How many unexpired proofs, and how many used leases, one gate process tracks. */
 export const CAPACITY = 1_000_000;
 
+/** This share of the capacity is kept past expiry, since setting the clock back revives them. */
+const KEPT_EXPIRED = 0.02;
+
 /** How often each short-lived token was used. It forgets one only once that one has expired. */
 export class UseCounts {
   readonly #counts = new Map<string, number>();
@@ -19,8 +22,7 @@ export class UseCounts {
   ) {}
 
   /**
-   * Undefined if the count may have been forgotten, as when the clock was set back or a request
-   * waited past its token's expiry.
+   * Undefined if the count may have been forgotten, as when a request waited past its token's expiry.
    *
    * @throws `limit_exceeded` if the id is new and there is no room for it
    */
@@ -28,7 +30,10 @@ export class UseCounts {
     this.#sweep();
     const count = this.#counts.get(id);
     if (count !== undefined) return count;
-    if (!(expiresAt > this.#forgottenUpTo)) return undefined;
+    if (!(expiresAt > this.#forgottenUpTo)) {
+      this.checkClock();
+      return undefined;
+    }
     if (this.#counts.size < this.capacity) return 0;
     const cause = `The gate is tracking ${this.capacity} ${this.what}, which is all that it can.`;
     throw new AcleError('limit_exceeded', `${cause} Try again in a minute.`);
@@ -45,6 +50,14 @@ export class UseCounts {
     this.#expiring.set(second, batch);
   }
 
+  /** @throws `unreachable` if the clock has gone back to before tokens that were forgotten */
+  checkClock(): void {
+    const seconds = Math.ceil((this.#forgottenUpTo - this.clock()) / 1000);
+    if (seconds <= 0) return;
+    const cause = `The gate's clock was set back, so for ${seconds} s it can't tell new ${this.what} from used ones.`;
+    throw new AcleError('unreachable', `${cause} Wait that long, or restart the gate.`);
+  }
+
   /** Takes back one {@link add}. */
   release(id: string): void {
     const count = this.#counts.get(id);
@@ -55,8 +68,13 @@ export class UseCounts {
     const now = Math.floor(this.clock() / 1000);
     if (now === this.#sweptAt) return;
     this.#sweptAt = now;
-    for (const [second, { ids, latest }] of this.#expiring) {
-      if (second > now) continue;
+    const kept = Math.floor(this.capacity * KEPT_EXPIRED);
+    if (this.#counts.size <= kept) return;
+    const expired = [...this.#expiring].filter(([second]) => second <= now);
+    let excess = expired.reduce((sum, [, { ids }]) => sum + ids.length, -kept);
+    for (const [second, { ids, latest }] of expired.sort(([a], [b]) => a - b)) {
+      if (excess <= 0) return;
+      excess -= ids.length;
       for (const id of ids) this.#counts.delete(id);
       this.#expiring.delete(second);
       this.#forgottenUpTo = Math.max(this.#forgottenUpTo, latest);

@@ -2,6 +2,7 @@ import { type Fault, faultError, jsonLocator, requireShape } from '../config/fau
 import { decodeText, parseUserJson } from '../config/user-file.js';
 import { AcleError, messageOf } from '../errors/errors.js';
 import { childPointer, objectOf, stringifyJson } from '../json/json.js';
+import { tryParseJson } from '../json/parse-json.js';
 import { Shape } from '../json/shape.js';
 import { quote } from '../text/text.js';
 import { normaliseEndpoint } from './endpoint.js';
@@ -20,7 +21,7 @@ type Check = (item: string) => string | undefined;
 export async function parseManifest(bytes: Uint8Array, source: string): Promise<Manifest> {
   if (bytes.length > MAX_MANIFEST_BYTES) {
     const cause = `${source} is over the ${MAX_MANIFEST_BYTES} bytes that a manifest may have.`;
-    throw new AcleError('manifest_invalid', `${cause} Check that it is the right file.`);
+    throw new AcleError('manifest_invalid', `${cause} ${adviceOnSize(bytes)}`);
   }
   const text = decodeText(bytes, source);
   const value = await parseUserJson(text, source, 'manifest_invalid');
@@ -43,6 +44,17 @@ export async function parseManifest(bytes: Uint8Array, source: string): Promise<
   const [misfit] = inspectionFaults(manifest);
   if (misfit) throw faultError('manifest_invalid', await locate(misfit.pointer), misfit);
   return manifest;
+}
+
+/** A manifest holds each tool's whole definition, so its size is reached before `limits.tools` is. */
+function adviceOnSize(bytes: Uint8Array): string {
+  const value = bytes.length > 16 * MAX_MANIFEST_BYTES ? null : tryParseJson(Buffer.from(bytes));
+  const tools = objectOf(objectOf(value)['tools']);
+  const [count, size] = [Object.keys(tools).length, stringifyJson(tools, 2).length];
+  if (size < bytes.length / 2) return 'Check that it is the right file.';
+  const room = Math.floor((count * MAX_MANIFEST_BYTES) / bytes.length);
+  const advice = 'Have the server list fewer, or split it into several.';
+  return `It has ${count} tools, and about ${room} of that size fit. ${advice}`;
 }
 
 /** It gets the lowest format that holds its keys, so that the most releases can read it. */

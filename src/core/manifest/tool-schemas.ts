@@ -1,7 +1,19 @@
 import { AcleError, messageOf, orUndefined } from '../errors/errors.js';
-import { childPointer, isArray, isObject, type Json, type JsonObject, own } from '../json/json.js';
+import {
+  childPointer,
+  isArray,
+  isObject,
+  type Json,
+  type JsonObject,
+  jsonParts,
+  objectOf,
+  own,
+  stringifyJson,
+} from '../json/json.js';
+import { holdsLarge, weightOf } from '../json/large.js';
+import { type Lanes, lanes, QUICK_WEIGHT } from '../platform/workers.js';
 import { scanText } from '../scan/scan.js';
-import { TooCostly, withDeadline } from '../schema/deadline.js';
+import { LIMIT_MS, TooCostly, withDeadline } from '../schema/deadline.js';
 import { alongside, type SchemaNode } from '../schema/graph.js';
 import { findLookAlike, findUndeclared } from '../schema/members.js';
 import { withDefaultsOptional } from '../schema/rewrite.js';
@@ -9,7 +21,23 @@ import { type Fault, Validator } from '../schema/validator.js';
 import { printable, quote } from '../text/text.js';
 import { formsOf, type Manifest } from './format.js';
 
-const TOO_COSTLY: Fault = { path: [], cause: `is refused: ${new TooCostly().message}` };
+/** The processor time of a check on each thread of a gate. The next takes over one that needs more. */
+const TIME_MS = { main: 10, quick: 100, slow: LIMIT_MS };
+
+/** A fault, or why the schema can't be used, or nothing if the value fits. */
+type Verdict = (Fault & { readonly isTooCostly?: true }) | string | undefined;
+
+/** The input of a worker's job `schema`. */
+export interface SchemaJob {
+  readonly kind: Kind;
+  readonly schema: string;
+  readonly limitMs: number;
+}
+
+/** By the arguments or the result that was checked ahead. */
+const verdicts = new WeakMap<JsonObject, { schema: Json; verdict: Verdict }>();
+/** Schemas that have once kept the main thread too long. */
+const costly = new WeakSet<JsonObject>();
 
 /** A string says why the schema can't be used. */
 const validators = new WeakMap<JsonObject, Validator | string>();
@@ -23,7 +51,7 @@ export class ToolSchemas {
   checkArguments(tool: string, definition: JsonObject, args: JsonObject): void {
     const schema = definition['inputSchema'];
     if (schema == null) return;
-    const fault = faultUnder(lenientOf(schema), (it) => findLookAlike(it, args) ?? it.fault(args));
+    const fault = verdictOn('input', lenientOf(schema), args, args);
     if (typeof fault === 'string') throw unusable('arguments_invalid', tool, 'input', fault);
     if (!fault) return;
     const pointer = shownPointer(fault);
@@ -38,9 +66,7 @@ export class ToolSchemas {
     const schema = this.#outputSchema(tool, definition);
     const content = result['structuredContent'];
     if (schema == null || (result['isError'] === true && content === undefined)) return;
-    const fault = faultUnder(schema, (it) =>
-      content === undefined ? { path: [], cause: 'is missing' } : closedFault(it, content, it.root),
-    );
+    const fault = verdictOn('output', schema, result, content);
     if (typeof fault === 'string') throw unusable('output_invalid', tool, 'output', fault);
     if (!fault) return;
     const pointer = `/structuredContent${shownPointer(fault)}`;
@@ -49,6 +75,22 @@ export class ToolSchemas {
       'If the result is honest, run "acle manifest learn" and sign the manifest again.';
     const message = `${cause}: ${pointer} ${fault.cause}. ${advice}`;
     throw new AcleError('output_invalid', message, { tool, pointer });
+  }
+
+  /** Does the work of {@link checkArguments} beforehand, on another thread if it is long. */
+  prepareArguments(definition: JsonObject, args: JsonObject): Promise<void> | undefined {
+    const schema = definition['inputSchema'];
+    return schema == null ? undefined : checkAhead('input', lenientOf(schema), args, args);
+  }
+
+  /** The same for {@link checkResult}. */
+  prepareResult(
+    tool: string,
+    definition: JsonObject,
+    result: JsonObject,
+  ): Promise<void> | undefined {
+    const schema = this.#outputSchema(tool, definition);
+    return checkAhead('output', schema, result, result['structuredContent']);
   }
 
   /** The schemas that can't be compiled. Only their own tools are refused. */
@@ -73,6 +115,51 @@ export class ToolSchemas {
 }
 
 type Kind = 'input' | 'output';
+
+export function schemaFault(
+  kind: Kind,
+  schema: Json,
+  value: Json | undefined,
+  limitMs?: number,
+): Verdict {
+  const check = (it: Validator): Fault | undefined => {
+    if (value === undefined) return { path: [], cause: 'is missing' };
+    if (kind === 'output') return closedFault(it, value, it.root);
+    return findLookAlike(it, objectOf(value)) ?? it.fault(value);
+  };
+  return faultUnder(schema, check, limitMs);
+}
+
+function verdictOn(kind: Kind, schema: Json, whole: JsonObject, value: Json | undefined): Verdict {
+  const ahead = verdicts.get(whole);
+  return ahead?.schema === schema ? ahead.verdict : schemaFault(kind, schema, value);
+}
+
+function checkAhead(
+  kind: Kind,
+  schema: Json | undefined,
+  whole: JsonObject,
+  value: Json | undefined,
+): Promise<void> | undefined {
+  if (lanes === undefined || !isObject(schema) || value === undefined) return undefined;
+  const isFinal = (verdict: Verdict): boolean =>
+    typeof verdict !== 'object' || !verdict.isTooCostly;
+  if (!holdsLarge(whole) && !costly.has(schema)) {
+    const verdict = schemaFault(kind, schema, value, TIME_MS.main);
+    if (isFinal(verdict)) return void verdicts.set(whole, { schema, verdict });
+    costly.add(schema);
+  }
+  const threads = lanes;
+  const on = (lane: keyof Lanes): Promise<Verdict> => {
+    const job: SchemaJob = { kind, schema: stringifyJson(schema), limitMs: TIME_MS[lane] };
+    return threads[lane].run('schema', job, jsonParts(value));
+  };
+  const checking =
+    weightOf(value) > QUICK_WEIGHT
+      ? on('slow')
+      : on('quick').then((verdict) => (isFinal(verdict) ? verdict : on('slow')));
+  return checking.then((verdict) => void verdicts.set(whole, { schema, verdict }));
+}
 
 /** The validator, or why there can be none. */
 export function compile(schema: JsonObject): Validator | string {
@@ -104,7 +191,8 @@ function validatorOf(schema: Json): Validator | string {
 function faultUnder(
   schema: Json,
   check: (validator: Validator) => Fault | undefined,
-): Fault | string | undefined {
+  limitMs?: number,
+): Verdict {
   // Compiling is not a part of the time allowed.
   let validator = validatorOf(schema);
   return inTime(
@@ -114,6 +202,7 @@ function faultUnder(
       if (isObject(schema)) validators.delete(schema);
       validator = validatorOf(schema);
     },
+    limitMs,
   );
 }
 
@@ -157,11 +246,21 @@ function closedFault(validator: Validator, content: Json, node: SchemaNode): Fau
   );
 }
 
-function inTime<T>(check: () => T, onStop?: () => void): T | Fault {
+function inTime<T>(
+  check: () => T,
+  onStop?: () => void,
+  limitMs?: number,
+): T | Extract<Verdict, object> {
   try {
-    return withDeadline(check, onStop);
+    return withDeadline(check, onStop, limitMs);
   } catch (error) {
-    if (error instanceof TooCostly) return TOO_COSTLY;
+    if (error instanceof TooCostly) {
+      return {
+        path: [],
+        cause: `is refused: ${new TooCostly(limitMs).message}`,
+        isTooCostly: true,
+      };
+    }
     if (error instanceof RangeError) return { path: [], cause: 'is nested too deeply to check' };
     throw error;
   }

@@ -35,6 +35,9 @@ export type Limits = Static<typeof Limits>;
 /** What a Host accepts on top of `messageBytes`, since the gate adds a receipt to an answer. */
 export const RECEIPT_ROOM_BYTES = 1024 * 1024;
 
+/** A reader may be this far behind, or get an answer this long, whatever else it has left unread. */
+export const SHORT_BYTES = 16 * 1024;
+
 /** How many messages wait for a client that has not opened its stream yet. */
 export const MAX_WAITING = 100;
 

@@ -8,6 +8,7 @@ import {
   isObject,
   type Json,
   type JsonObject,
+  jsonParts,
   objectOf,
   sameJson,
   stringifyJson,
@@ -151,6 +152,20 @@ export function writeMessage(message: Message): string {
   return stringifyJson(toWire(message));
 }
 
+/** The text of {@link writeMessage} between two others, with no copy of a large value in it. */
+export function messageParts(message: Message, before = '', after = ''): (string | Buffer)[] {
+  const parts: (string | Buffer)[] = [];
+  let text = before;
+  for (const part of jsonParts(toWire(message))) {
+    if (typeof part === 'string') text += part;
+    else {
+      parts.push(text, part);
+      text = '';
+    }
+  }
+  return [...parts, text + after];
+}
+
 export function toWire(message: Message): JsonObject {
   if (message.kind === 'response') return { jsonrpc: '2.0', id: message.id, ...message.answer };
   const id = message.kind === 'request' ? message.id : undefined;
@@ -163,6 +178,13 @@ export function notification(method: string, params?: JsonObject): Notification 
 
 export function response(id: RequestId | null, answer: Answer): Response {
   return { kind: 'response', id, answer };
+}
+
+/** What takes the place of an answer to a client that has left more than `limit` unread. */
+export function withheld({ id }: Response, limit: string): Response {
+  const cause = `The answer was dropped, since this client has left more than ${limit} unread.`;
+  const failure = new AcleError('limit_exceeded', `${cause} Read each answer as it comes.`);
+  return response(id, { error: toRpcError(failure.with({ ran: true })) });
 }
 
 export function isRequestId(value: unknown): value is RequestId {
@@ -197,7 +219,8 @@ function toResponse(value: JsonObject): Response {
   throw malformed(value, 'it has neither a method nor exactly one of result and error');
 }
 
-function malformed(value: Json, why: string, code = INVALID_REQUEST): MalformedMessage {
+/** The refusal of a message, with whatever can be told of whose it was. */
+export function malformed(value: Json, why: string, code = INVALID_REQUEST): MalformedMessage {
   const { jsonrpc, id, method, result, error } = objectOf(value);
   const answers = method === undefined && (result !== undefined || error !== undefined);
   const asks = jsonrpc !== undefined && method !== undefined;

@@ -1,4 +1,7 @@
-import { isObject, type JsonObject, objectOf, textOf } from '../json/json.js';
+import { AcleError } from '../errors/errors.js';
+import { isObject, type JsonObject, objectOf, stringifyJson, textOf } from '../json/json.js';
+import { weightOf } from '../json/large.js';
+import { parseJson } from '../json/parse-json.js';
 import { quote } from '../text/text.js';
 import { INVALID_PARAMS, RpcError, UNSUPPORTED_REVISION } from './message.js';
 
@@ -62,6 +65,23 @@ export function sessionProfile(params: JsonObject | undefined): ClientProfile {
     capabilities: objectOf(capabilities),
     info: isObject(clientInfo) ? clientInfo : undefined,
   };
+}
+
+/** In `weightOf`'s bytes, for a client's capabilities and for what it says of itself. */
+const MAX_KEPT = 32 * 1024;
+
+/** What a session keeps of a profile. A client's icons are left out if they don't fit. */
+export function keptProfile({ revision, capabilities, info }: ClientProfile): ClientProfile {
+  if (weightOf(capabilities) > MAX_KEPT) {
+    const why = `The client's capabilities take over ${MAX_KEPT} bytes. Declare fewer.`;
+    throw new AcleError('limit_exceeded', why);
+  }
+  const short = (key: string): string | undefined => info && textOf(info, key)?.slice(0, 200);
+  const kept =
+    weightOf(info) > MAX_KEPT ? { name: short('name'), version: short('version') } : info;
+  // A copy, since a part of a text keeps all of that text in memory.
+  const copy = (value: JsonObject): JsonObject => objectOf(parseJson(stringifyJson(value)));
+  return { revision, capabilities: copy(capabilities), info: kept && copy(kept) };
 }
 
 /** The params of a request that acle itself makes on a client's behalf. */

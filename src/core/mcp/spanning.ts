@@ -62,7 +62,7 @@ export function isNextRound(params: JsonObject): boolean {
 export function roundKey(params: JsonObject, stateFrom: JsonObject): string {
   return digestJson([
     params['name'] ?? null,
-    params['arguments'] ?? {},
+    digestJson(params['arguments'] ?? {}),
     stateFrom['requestState'] ?? null,
   ]);
 }

@@ -1,49 +1,58 @@
 import type { Readable, Writable } from 'node:stream';
 
+import { AcleError } from '../errors/errors.js';
 import type { Log } from '../errors/log.js';
+import type { Json } from '../json/json.js';
+import { nextTurn } from '../platform/turn.js';
+import { Chunks, joined } from './chunks.js';
 import { type Channel, type Conversation, Exchange, Session } from './conversation.js';
+import { SHORT_BYTES } from './limits.js';
 import {
-  INVALID_REQUEST,
+  malformed,
   MalformedMessage,
   type Message,
   parseMessage,
   response,
-  RpcError,
   toRpcError,
+  withheld,
   writeMessage,
 } from './message.js';
+import { Outline } from './outline.js';
 
 const NEWLINE = 0x0a;
+const OUTLINED_BYTES = 2 * 1024 * 1024;
 
 export interface LineHandler {
-  line(bytes: Buffer): void;
-  /** A line passed the limit. The rest of it is skipped. */
-  overflow(): void;
+  line(parts: Buffer[]): void;
+  /** A line that was past the limit has ended. `outline` is its top level, if it was JSON. */
+  overflow(outline: Json): void;
 }
 
 /** The framing of MCP on stdio. Each byte is copied once at most, however it arrives. */
 export function splitLines(maxBytes: number, handler: LineHandler): (chunk: Buffer) => void {
-  let parts: Buffer[] = [];
+  const chunks = new Chunks();
+  let outline: Outline | undefined;
   let size = 0;
-  let skipping = false;
 
   const add = (part: Buffer): void => {
-    if (skipping || part.length === 0) return;
+    if (part.length === 0) return;
     size += part.length;
-    parts.push(part);
-    if (size <= maxBytes) return;
-    skipping = true;
-    parts = [];
-    handler.overflow();
+    // A long line is outlined as it arrives, since doing so at the limit would hold the thread.
+    if (outline === undefined && size > Math.min(maxBytes, OUTLINED_BYTES)) {
+      const earlier = joined(chunks.take());
+      chunks.add(earlier);
+      (outline = new Outline()).add(earlier);
+    }
+    outline?.add(part);
+    if (size <= maxBytes) chunks.add(part);
+    else chunks.take();
   };
 
   const finish = (): void => {
-    const [only] = parts;
-    const line = only && parts.length === 1 ? only : Buffer.concat(parts);
-    parts = [];
-    size = 0;
-    skipping = false;
-    if (line.length > 1) handler.line(line);
+    const [length, top, parts] = [size, outline, chunks.take()];
+    [size, outline] = [0, undefined];
+    if (length > maxBytes) handler.overflow(top?.value ?? null);
+    else if (length > 1) handler.line(parts);
   };
 
   return (chunk) => {
@@ -72,15 +81,13 @@ export async function serveStdio(
   open: (channel: Channel) => Conversation<void>,
   { input, output, maxMessageBytes, log }: StdioOptions,
 ): Promise<void> {
-  const send = (message: Message | undefined): void => {
-    if (message) output.write(`${writeMessage(message)}\n`);
-  };
+  const send = senderTo(output, log);
   const session = new Session(open({ send, isListening: () => true }), log);
   const pending = new Set<Promise<void>>();
 
-  const line = (bytes: Buffer): void => {
+  const line = (parts: Buffer[]): void => {
     try {
-      const message = parseMessage(bytes);
+      const message = parseMessage(joined(parts));
       const work =
         message.kind === 'request'
           ? session.request(message, new Exchange(send)).then(send)
@@ -94,9 +101,12 @@ export async function serveStdio(
       if (error.meant !== 'response') send(response(error.id, { error: toRpcError(error) }));
     }
   };
-  const overflow = (): void => {
+  const overflow = (outline: Json): void => {
     const why = `A message is over ${maxMessageBytes} bytes. Raise limits.messageBytes.`;
-    send(response(null, { error: toRpcError(new RpcError(INVALID_REQUEST, why)) }));
+    const { id, meant } = malformed(outline, why);
+    const failed = response(id, { error: toRpcError(new AcleError('limit_exceeded', why)) });
+    if (meant === 'response') void session.accept(failed);
+    else send(failed);
   };
 
   const feed = splitLines(maxMessageBytes, { line, overflow });
@@ -113,27 +123,57 @@ export async function serveStdio(
   await session.close();
 }
 
-const TURN_MS = 5;
+/** Past these many unread bytes, notifications are dropped, and then large answers withheld. */
+const UNREAD_BYTES = { notifications: 32 * 1024 * 1024, answers: 128 * 1024 * 1024 };
+
+/** There is no other stream for a client on stdio to open, so one that falls behind is not cut. */
+function senderTo(output: Writable, log: Log): (message: Message | undefined) => void {
+  let isBehind = false;
+  return (message) => {
+    if (message === undefined) return;
+    const unread = output.writableLength;
+    if (unread === 0) isBehind = false;
+    if (message.kind !== 'response' && unread > UNREAD_BYTES.notifications) {
+      if (!isBehind)
+        log.warn(`The client has ${unread} bytes to read, so notifications are dropped.`);
+      isBehind = true;
+      if (message.kind === 'notification' || unread > UNREAD_BYTES.answers) return;
+    }
+    let text = writeMessage(message);
+    if (message.kind === 'response' && unread > UNREAD_BYTES.answers && text.length > SHORT_BYTES) {
+      text = writeMessage(withheld(message, `${UNREAD_BYTES.answers} bytes`));
+    }
+    output.write(Buffer.from(`${text}\n`));
+  };
+}
+
+const TURN_MS = 2;
 
 /**
  * Feeds a server's output on, and lets the rest of the gate run after each few milliseconds of
  * that. Node would read megabytes at a stretch, and as tiny lines they are seconds of work.
+ * Nothing more is read for as long as `busy` gives a promise.
  */
-export function readInTurns(stream: Readable, feed: (chunk: Buffer) => void): void {
+export function readInTurns(
+  stream: Readable,
+  feed: (chunk: Buffer) => void,
+  busy?: () => Promise<void> | undefined,
+): void {
   let spent = 0;
   stream.on('data', (chunk: Buffer) => {
     const start = performance.now();
     let [at, taken] = [0, 0];
-    while (at < chunk.length && spent + taken < TURN_MS) {
+    while (at < chunk.length && spent + taken < TURN_MS && !busy?.()) {
       const end = chunk.indexOf(NEWLINE, at) + 1 || chunk.length;
       feed(chunk.subarray(at, end));
       at = end;
       taken = performance.now() - start;
     }
-    if ((spent += taken) < TURN_MS) return;
+    const work = busy?.();
+    if ((spent += taken) < TURN_MS && work === undefined) return;
     spent = 0;
     stream.pause();
     if (at < chunk.length) stream.unshift(chunk.subarray(at));
-    setImmediate(() => stream.resume());
+    void (work ?? nextTurn()).then(() => stream.resume());
   });
 }

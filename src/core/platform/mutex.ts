@@ -4,7 +4,7 @@ export class Mutex {
 
   run<T>(job: () => Promise<T>): Promise<T> {
     const done = this.#last.then(job);
-    this.#last = done.catch(() => undefined);
+    this.#last = done.then(forget, forget);
     return done;
   }
 
@@ -12,4 +12,9 @@ export class Mutex {
   idle(): Promise<unknown> {
     return this.#last;
   }
+}
+
+/** A job's result may be large, and must not live until the next job. */
+function forget(): undefined {
+  return undefined;
 }

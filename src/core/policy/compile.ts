@@ -14,7 +14,7 @@ import {
 } from './boundary.js';
 import { outOfBounds } from './bounds.js';
 import { applyBudget } from './budget.js';
-import { adviceOnDenial, alwaysApplies, applies, bindToCaller, type Call } from './conditions.js';
+import { adviceOnDenial, alwaysSelected, applies, bindToCaller, type Call } from './conditions.js';
 import { parseDuration } from './duration.js';
 import type { Terms } from './format.js';
 import { checkOversharing } from './oversharing.js';
@@ -56,10 +56,12 @@ export function compileBoundary(policy: Policy, manifest: Manifest, call: Call):
   return draft;
 }
 
-/** False if the policy denies this caller the tool whatever the arguments. */
-export function mayCall(policy: Policy, tool: string, principal: Principal): boolean {
-  const rules = policy.rules.get(tool) ?? [];
-  return !rules.some((rule) => rule.terms.deny && alwaysApplies(rule, tool, principal));
+/** Makes a test that is false for a tool which this caller is denied whatever the arguments. */
+export function callableBy(policy: Policy, principal: Principal): (tool: string) => boolean {
+  const denied = new Set<string>();
+  for (const rule of policy.denials)
+    for (const tool of alwaysSelected(rule, principal)) denied.add(tool);
+  return (tool) => !denied.has(tool);
 }
 
 function declaredBoundary(profile: ToolProfile, call: Call): Boundary {

@@ -15,15 +15,17 @@ export interface Call {
 export function applies(rule: Rule, call: Call): boolean {
   const { when, unless } = rule.terms;
   if (when && !(mayBeCaller(when, call.principal) && mayBeArguments(when, call))) return false;
-  if (unless === undefined || !rule.exemptible.includes(call.tool)) return true;
-  return !(isCaller(unless, call.principal) && areArguments(unless, call));
+  if (unless === undefined || !isCaller(unless, call.principal)) return true;
+  return !(rule.exemptible.includes(call.tool) && areArguments(unless, call));
 }
 
-/** Whether a rule applies to this caller and tool whatever the arguments are. */
-export function alwaysApplies(rule: Rule, tool: string, principal: Principal): boolean {
+/** The tools for which a rule applies to this caller whatever the arguments are. */
+export function alwaysSelected(rule: Rule, principal: Principal): readonly string[] {
   const { when, unless } = rule.terms;
-  if (when && (when.arguments || !mayBeCaller(when, principal))) return false;
-  return !(unless && rule.exemptible.includes(tool) && isCaller(unless, principal));
+  if (when && (when.arguments || !mayBeCaller(when, principal))) return [];
+  if (!unless || !isCaller(unless, principal)) return rule.tools;
+  const exempt = new Set(rule.exemptible);
+  return rule.tools.filter((tool) => !exempt.has(tool));
 }
 
 /** A bound with the caller's claims filled in, or nothing if the token has no fit claim. */

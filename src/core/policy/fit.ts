@@ -61,6 +61,7 @@ function* ruleFaults({ terms, at, tool, tools, exemptible }: Rule, manifest: Man
     yield { pointer: at, message: 'This rule selects no tool. Correct its conditions.' };
   }
   yield* boundsFaults(terms.arguments, `${at}/arguments`, tools, manifest);
+  if (terms.budget === undefined && terms.endpoints === undefined) return;
   const profiles = tools.map((tool) => profileOf(manifest, tool));
   const effects = new Set(profiles.flatMap((profile) => Object.keys(profile.effects ?? {})));
   for (const [place, budget] of itemsAt(`${at}/budget`, terms.budget)) {

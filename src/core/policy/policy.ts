@@ -21,6 +21,10 @@ export interface Policy {
   readonly ref: PolicyRef;
   readonly document: PolicyDocument;
   readonly rules: ReadonlyMap<string, readonly Rule[]>;
+  /** The rules that deny, for whichever tool. */
+  readonly denials: readonly Rule[];
+  /** Of its budgets, or 0 if it has none. */
+  readonly longestWindowMs: number;
   readonly steps: ReadonlyMap<string, readonly PlannedStep[]>;
   /** Names the part of the file at a JSON Pointer, in words for a denial. */
   readonly cite: (pointer: string) => string;
@@ -44,12 +48,27 @@ export function buildPolicy(
     }
     return name;
   };
-  const rules = new Map<string, Rule[]>();
-  for (const rule of rulesOf(document, manifest)) {
-    for (const tool of rule.tools) rules.set(tool, [...(rules.get(tool) ?? []), rule]);
+  const [all, rules] = [rulesOf(document, manifest), new Map<string, Rule[]>()];
+  const denials = all.filter(({ terms }) => terms.deny);
+  for (const rule of all) {
+    for (const tool of rule.tools) {
+      if (!rules.get(tool)?.push(rule)) rules.set(tool, [rule]);
+    }
   }
+  const longestWindowMs = all
+    .flatMap(({ terms }) => listOf(terms.budget))
+    .reduce((most, { per }) => (per === 'lease' ? most : Math.max(most, parseDuration(per))), 0);
   const ref = { id, version, digest: digestJson(document) };
-  return { owner, ref, document, rules, steps: planSteps(document, owner, manifest, cite), cite };
+  return {
+    owner,
+    ref,
+    document,
+    rules,
+    denials,
+    longestWindowMs,
+    steps: planSteps(document, owner, manifest, cite),
+    cite,
+  };
 }
 
 function planSteps(
@@ -111,17 +130,38 @@ export function itemsAt<T>(at: string, value: T | T[] | undefined): [string, T][
 }
 
 export function rulesOf(document: PolicyDocument, manifest: Manifest): Rule[] {
+  // Rules that differ only in whom they are about select the same tools, and share one list.
+  const selections = new Map<string, Selection>();
+  const names = Object.keys(manifest.tools);
   return entriesOf(document).map((entry) => {
     const { tool, terms } = entry;
     const { when = {}, unless } = terms;
-    const candidates = Object.keys(manifest.tools).filter(
-      (name) => (tool ?? name) === name && selects(when, manifest, name),
-    );
-    const exemptible = candidates.filter((name) => unless && selects(unless, manifest, name));
-    const alwaysExempt = unless && !looksAtCall(unless) ? exemptible : [];
-    const tools = candidates.filter((name) => !alwaysExempt.includes(name));
-    return { ...entry, tools, exemptible, pool: digestJson({ tool, when, unless }).slice(-32) };
+    const key = JSON.stringify([
+      tool,
+      aboutTools(when),
+      unless && [aboutTools(unless), looksAtCall(unless)],
+    ]);
+    const selection = selections.get(key) ?? select(entry, names, manifest);
+    selections.set(key, selection);
+    return { ...entry, ...selection, pool: digestJson({ tool, when, unless }).slice(-32) };
   });
+}
+
+type Selection = Pick<Rule, 'tools' | 'exemptible'>;
+
+function select({ tool, terms }: Entry, names: readonly string[], manifest: Manifest): Selection {
+  const { when = {}, unless } = terms;
+  const named =
+    tool === undefined ? names : [tool].filter((it) => Object.hasOwn(manifest.tools, it));
+  const candidates = named.filter((name) => selects(when, manifest, name));
+  const exemptible = candidates.filter((name) => unless && selects(unless, manifest, name));
+  const alwaysExempt = new Set(unless && !looksAtCall(unless) ? exemptible : []);
+  return { tools: candidates.filter((name) => !alwaysExempt.has(name)), exemptible };
+}
+
+function aboutTools(condition: Condition): Condition {
+  const { subject, group, scope, tenant, arguments: bounds, ...rest } = condition;
+  return rest;
 }
 
 /** The part of a condition that the manifest alone decides. */

@@ -6,6 +6,7 @@ import { keySet, type KeySet, TokenKind } from '../identity/jws.js';
 import { importPublicKey, type PublicKey } from '../identity/keys.js';
 import { digestBytes, digestJson } from '../json/digest.js';
 import { canonicalJson, type Json, type JsonObject, objectOf, textOf } from '../json/json.js';
+import { largeValue } from '../json/large.js';
 import { closed, Digest, mapOf } from '../json/shape.js';
 import { Risk } from '../manifest/format.js';
 import { META_RECEIPT, metaText, withoutMeta } from '../mcp/acle-meta.js';
@@ -99,7 +100,8 @@ export const RECEIPT = new TokenKind(
 );
 
 export function requestDigest(tool: string, args: JsonObject): string {
-  return digestJson({ name: tool, arguments: args });
+  const known = largeValue(args)?.request;
+  return known?.tool === tool ? known.digest : digestJson({ name: tool, arguments: args });
 }
 
 /** Covers the answer as the caller gets it, but for the receipt that travels in it. */

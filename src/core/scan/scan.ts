@@ -1,4 +1,6 @@
 import { childPointer, isArray, isObject, type Json, type JsonObject } from '../json/json.js';
+import { largeValue, noteLarge, weightOf } from '../json/large.js';
+import { lanes, QUICK_WEIGHT } from '../platform/workers.js';
 import { addDecoded, type Encoded } from './encoded.js';
 import { Matcher } from './matcher.js';
 import { addMatch, type Match } from './matches.js';
@@ -45,30 +47,59 @@ export function looksLikeCredential(text: string): string | undefined {
 
 /** Scans every string and key but base64 media, and stops at {@link MAX_FINDINGS}. */
 export function scanJson(value: Json, waived: readonly string[]): Finding[] {
+  return findingsIn(value, (rule) => !waived.includes(rule), MAX_FINDINGS);
+}
+
+/** Enough findings of each rule to give what {@link scanJson} would, whatever is waived. */
+export function scanForEachRule(value: Json): Finding[] {
+  const counts = new Map<string, number>();
+  const hasRoom = (rule: string): boolean => {
+    const count = counts.get(rule) ?? 0;
+    counts.set(rule, count + 1);
+    return count < MAX_FINDINGS;
+  };
+  return findingsIn(value, hasRoom, Infinity);
+}
+
+/** Scans a large value on another thread, so that {@link scanJson} need not. */
+export async function scanAhead(value: JsonObject): Promise<void> {
+  const large = largeValue(value);
+  if (large === undefined || large.findings || lanes === undefined) return;
+  const lane = weightOf(value) > QUICK_WEIGHT ? lanes.slow : lanes.quick;
+  noteLarge(value, { ...large, findings: await lane.run<Finding[]>('scan', null, [large.text]) });
+}
+
+function findingsIn(value: Json, counts: (rule: string) => boolean, most: number): Finding[] {
   const findings: Finding[] = [];
   const path: (string | number)[] = [];
+  const here = (): string => path.map(shownKey).reduce(childPointer, '');
   const isClean = (text: string): boolean => {
     const matches = matchesIn(text, MAX_ENCODINGS);
     if (matches.length === 0) return true;
-    const pointer = path.map(shownKey).reduce(childPointer, '');
+    const pointer = here();
     for (const rule of new Set(matches.sort(byStart).map((match) => match.rule))) {
-      if (!waived.includes(rule)) findings.push({ rule, pointer });
+      if (counts(rule)) findings.push({ rule, pointer });
     }
     return false;
   };
   // Rows repeat their keys.
   const cleanKeys = new Set<string>();
   const visit = (part: Json | undefined): void => {
-    if (typeof part === 'string') isClean(part);
+    const known = largeValue(part)?.findings;
+    if (known) {
+      for (const { rule, pointer } of known) {
+        if (counts(rule)) findings.push({ rule, pointer: here() + pointer });
+      }
+    } else if (typeof part === 'string') isClean(part);
     else if (isArray(part)) {
-      for (let index = 0; index < part.length && findings.length < MAX_FINDINGS; index += 1) {
+      for (let index = 0; index < part.length && findings.length < most; index += 1) {
         path.push(index);
         visit(part[index]);
         path.pop();
       }
     } else if (isObject(part)) {
       for (const key of Object.keys(part)) {
-        if (findings.length >= MAX_FINDINGS || isMedia(part, key)) continue;
+        if (findings.length >= most || isMedia(part, key)) continue;
         path.push(key);
         if (!cleanKeys.has(key) && isClean(key) && cleanKeys.size < MAX_KEYS) cleanKeys.add(key);
         visit(part[key]);
@@ -77,7 +108,7 @@ export function scanJson(value: Json, waived: readonly string[]): Finding[] {
     }
   };
   visit(value);
-  return findings.slice(0, MAX_FINDINGS);
+  return findings.slice(0, most);
 }
 
 function matchesIn(text: string, encodings: number): Match[] {

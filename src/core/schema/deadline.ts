@@ -1,17 +1,21 @@
+import { readFileSync } from 'node:fs';
 import { type Context, createContext, Script } from 'node:vm';
+import { isMainThread } from 'node:worker_threads';
 
 import { systemCode } from '../errors/errors.js';
 
 /** Of processor time, so that a busy machine delays an honest check and does not refuse it. */
-const LIMIT_MS = 2000;
+export const LIMIT_MS = 2000;
+
+const TICK_MS = 10;
 
 /** The watchdog knows only the clock. Its runs get these multiples of the time that is left. */
 const PATIENCE = [1, 2, 4, 8];
 
 /** A schema and a value that together take too long to check. */
 export class TooCostly extends Error {
-  constructor() {
-    super(`checking it against the schema takes more than ${LIMIT_MS} ms of processor time`);
+  constructor(limitMs = LIMIT_MS) {
+    super(`checking it against the schema takes more than ${limitMs} ms of processor time`);
   }
 }
 
@@ -30,8 +34,8 @@ let runner: { script: Script; context: Context } | undefined;
  *
  * @throws TooCostly
  */
-export function withDeadline<T>(check: () => T, onStop?: () => void): T {
-  allow(LIMIT_MS);
+export function withDeadline<T>(check: () => T, onStop?: () => void, limitMs = LIMIT_MS): T {
+  allow(limitMs);
   try {
     return check();
   } catch (error) {
@@ -92,8 +96,12 @@ function leftMs(): number {
   return deadline - processorMs();
 }
 
-/** Of the whole process, since Node 20 can't tell one thread's. */
+/** Node 20 tells only the whole process's, which would charge a worker for the main thread's time. */
 function processorMs(): number {
+  if (!isMainThread && process.platform === 'linux') {
+    const fields = readFileSync('/proc/thread-self/stat', 'latin1').split(') ').at(-1)?.split(' ');
+    return TICK_MS * (Number(fields?.[11]) + Number(fields?.[12]));
+  }
   const { user, system } = process.cpuUsage();
   return (user + system) / 1000;
 }

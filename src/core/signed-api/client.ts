@@ -4,7 +4,7 @@ import type { Evidence, Verifier } from '../attestation/evidence.js';
 import type { TpmAttester } from '../attestation/tpm/attester.js';
 import { readCertificates } from '../attestation/tpm/certificate.js';
 import { AcleError, isErrorCode } from '../errors/errors.js';
-import { HttpClient, HttpFailure } from '../http/client.js';
+import { HttpClient, HttpFailure, type HttpRequest } from '../http/client.js';
 import { tlsAdvice } from '../http/failure.js';
 import { secureUrl, serverName } from '../http/secure-url.js';
 import { homeKey, type SigningKey } from '../identity/keys.js';
@@ -75,17 +75,32 @@ class ServiceClient {
     throw new AcleError('unreachable', `${cause} ${message}`);
   }
 
+  /** Asks whether the service is ready. */
+  async check(): Promise<void> {
+    const { status } = await this.#send('/readyz', { method: 'GET', headers: {} });
+    if (status === 200) return;
+    const cause = `The ${this.name} at ${this.#base} (${this.#flag}) can't serve this gate`;
+    throw new AcleError('unreachable', `${cause} (HTTP ${status}). See its log.`);
+  }
+
   async #post(path: string, body: string): Promise<{ status: number; answer: Json }> {
-    const { key, serviceKeys, clock, timeoutMs = TIMEOUT_MS } = this.access;
+    const { key, serviceKeys, clock } = this.access;
     await serviceKeys.refresh();
     const audience = serviceKeys.all.map(({ id }) => id);
     const authorization = signCall({ audience, path, body }, key, clock());
+    const headers = { authorization, 'content-type': 'application/json' };
+    return this.#send(path, { method: 'POST', headers, body });
+  }
+
+  async #send(
+    path: string,
+    request: Pick<HttpRequest, 'method' | 'headers' | 'body'>,
+  ): Promise<{ status: number; answer: Json }> {
+    const { timeoutMs = TIMEOUT_MS } = this.access;
     try {
       const response = await this.#http.send({
         url: new URL(this.#base + path),
-        method: 'POST',
-        headers: { authorization, 'content-type': 'application/json' },
-        body,
+        ...request,
         signal: AbortSignal.timeout(timeoutMs),
       });
       return { status: response.status, answer: tryParseJson(response.body) ?? null };
@@ -130,6 +145,10 @@ export class RemoteIssuer implements Issuer {
 
   async issue(application: Application): Promise<string> {
     return (await this.#client.call(ISSUE, application)).lease;
+  }
+
+  check(): Promise<void> {
+    return this.#client.check();
   }
 }
 

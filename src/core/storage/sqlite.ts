@@ -6,9 +6,13 @@ import type Libsql from 'libsql';
 import { newerError } from '../config/format-version.js';
 import { reasonOf } from '../config/user-file.js';
 import { AcleError, messageOf, systemCode } from '../errors/errors.js';
+import { Mutex } from '../platform/mutex.js';
 import { TurnCache } from '../platform/turn.js';
 
 const BUSY_MS = 10_000;
+/** SQLite's own wait holds the thread, so a write that can wait in turns gets no more than this. */
+const BRIEF_MS = 2;
+const RETRY_MS = 10;
 
 /** libsql cuts text at a NUL when reading it back, so store other people's text as JSON. */
 export type SqlValue = string | number | null;
@@ -20,6 +24,8 @@ const looks = new TurnCache<string, unknown[]>();
 export class Database {
   readonly #statements = new Map<string, Libsql.Statement>();
   #isWriting = false;
+  readonly #writers = new Mutex();
+  #hasFailed = false;
 
   private constructor(
     private readonly path: string,
@@ -30,7 +36,11 @@ export class Database {
    * Opens the file, making it at mode 0600 if it is missing. The first of `migrations` creates
    * format `first`, and each later one the next format. A file of any other format is refused.
    */
-  static async open(path: string, migrations: readonly string[], first = 1): Promise<Database> {
+  static async open(
+    path: string,
+    migrations: readonly string[],
+    first = 1,
+  ): Promise<Database> {
     const { default: Connection } = await import('libsql');
     let database: Database | undefined;
     try {
@@ -86,6 +96,33 @@ export class Database {
     }
   }
 
+  /** Like {@link transaction}, but waits for another process's lock without holding the thread. */
+  write<T>(work: () => T): Promise<T> {
+    const deadline = performance.now() + BUSY_MS;
+    return this.#writers.run(async () => {
+      for (; ; await sleep(RETRY_MS)) {
+        try {
+          const result = this.#briefly(() => this.transaction(work));
+          this.#hasFailed = false;
+          return result;
+        } catch (error) {
+          const cause = error instanceof Error ? error.cause : undefined;
+          if (isBusy(cause) && performance.now() < deadline) continue;
+          this.#hasFailed ||= systemCode(cause)?.startsWith('SQLITE_') === true;
+          throw error;
+        }
+      }
+    });
+  }
+
+  /** For a readiness check. After a write has failed, it tries one of its own. */
+  check(): void {
+    const format = this.#guarded(() => this.#format());
+    if (!this.#hasFailed) return;
+    this.#briefly(() => this.transaction(() => this.#execute(`PRAGMA user_version = ${format}`)));
+    this.#hasFailed = false;
+  }
+
   close(): void {
     this.#statements.clear();
     if (this.connection.open) this.connection.close();
@@ -101,7 +138,7 @@ export class Database {
         return;
       } catch (error) {
         // SQLite doesn't wait for the lock when two processes turn a new file to WAL at once.
-        if (!systemCode(error)?.startsWith('SQLITE_BUSY') || waited >= BUSY_MS) throw error;
+        if (!isBusy(error) || waited >= BUSY_MS) throw error;
         await sleep(20);
       }
     }
@@ -118,6 +155,16 @@ export class Database {
       for (const sql of migrations.slice(format && format - first + 1)) this.#execute(sql);
       this.#execute(`PRAGMA user_version = ${latest}`);
     });
+  }
+
+  #briefly<T>(work: () => T): T {
+    if (!this.connection.open) throw new AcleError('unreachable', `${this.path} was closed.`);
+    this.#execute(`PRAGMA busy_timeout = ${BRIEF_MS}`);
+    try {
+      return work();
+    } finally {
+      this.#execute(`PRAGMA busy_timeout = ${BUSY_MS}`);
+    }
   }
 
   #format(): number {
@@ -155,11 +202,23 @@ function createPrivately(path: string): void {
   }
 }
 
+function isBusy(error: unknown): boolean {
+  return systemCode(error)?.startsWith('SQLITE_BUSY') === true;
+}
+
+/** By the start of SQLite's code. */
+const CAUSES = Object.entries({
+  SQLITE_BUSY: 'Another process holds its lock. End that process, or try again.',
+  SQLITE_FULL: 'The disk is full. Make room on it.',
+  SQLITE_READONLY: 'It is read-only. Check its file system and its permissions.',
+  SQLITE_IOERR: 'Check that the disk has room, and can be written.',
+});
+
 function failure(path: string, error: unknown): AcleError {
   if (error instanceof AcleError) return error;
-  const advice = systemCode(error)?.startsWith('SQLITE_BUSY')
-    ? 'Another process holds it; try again.'
-    : 'Check the disk and its permissions, or restore the file from a backup.';
+  const advice =
+    CAUSES.find(([code]) => systemCode(error)?.startsWith(code))?.[1] ??
+    'Check the disk, its permissions and "ulimit -n", or restore the file from a backup.';
   const message = `The database ${path} failed: ${messageOf(error)}. ${advice}`;
-  return new AcleError('internal', message, {}, { cause: error });
+  return new AcleError('unreachable', message, {}, { cause: error });
 }

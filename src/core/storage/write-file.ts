@@ -15,7 +15,7 @@ import { isUnwritable, reasonOf } from '../config/user-file.js';
 import { AcleError, asAcleError, systemCode } from '../errors/errors.js';
 import { randomId } from '../json/digest.js';
 
-type Content = string | Uint8Array;
+type Content = string | Uint8Array | AsyncIterable<Uint8Array>;
 
 /**
  * Writes a file whole or not at all. A symbolic link is followed, and stays a link. With no `mode`,
@@ -80,7 +80,7 @@ async function publish<T>(
   try {
     const file = await open(draft, 'wx', mode);
     try {
-      await file.writeFile(content);
+      await writeFile(file, content);
       await file.sync();
     } finally {
       await file.close();

@@ -26,11 +26,14 @@ export async function chosenFolder(dir: string | undefined): Promise<string> {
 const TIME = /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d(?:\.\d+)?)?) ?(Z|[+-]\d\d:\d\d)?)?$/;
 
 /** A time as a person types it. With no zone it is UTC, as in the log. */
-export function parseTime(text: string | undefined, flag: 'since' | 'until'): number | undefined {
+export function parseTime(
+  text: string | undefined,
+  flag: 'since' | 'until' | 'before',
+): number | undefined {
   if (text === undefined) return undefined;
   const ago = parseDuration(text.trim());
   if (!Number.isNaN(ago)) return Date.now() - ago;
-  const wholeDay = flag === 'since' ? '00:00' : '23:59:59.999';
+  const wholeDay = flag === 'until' ? '23:59:59.999' : '00:00';
   const [, day = '', clock = wholeDay, zone = 'Z'] = TIME.exec(text.trim().toUpperCase()) ?? [];
   const time = Date.parse(`${day}T${clock}${zone}`);
   // The engine takes 30 February for 2 March.

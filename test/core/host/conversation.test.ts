@@ -13,11 +13,12 @@ function holdUp(word: string) {
   const { enter } = Allowances.prototype;
   const spy = vi.spyOn(Allowances.prototype, 'enter');
   spy.mockImplementation(function (this: Allowances, owner) {
-    const parse = async <T>(body: Buffer, parser: (body: Buffer) => T) => {
+    const share = enter.call(this, owner);
+    const read = async (body: Buffer) => {
       if (body.includes(word)) await new Promise<void>((resolve) => held.push(resolve));
-      return parser(body);
+      return share.read(body);
     };
-    return { ...enter.call(this, owner), parse };
+    return { ...share, read };
   });
   onTestFinished(() => spy.mockRestore());
   return () => until(() => held[0]);

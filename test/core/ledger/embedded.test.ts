@@ -1,9 +1,11 @@
-import { statSync } from 'node:fs';
+import { cpSync, rmSync, statSync, truncateSync } from 'node:fs';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { pathToFileURL } from 'node:url';
 
 import { execa } from 'execa';
-import { describe, expect, test } from 'vitest';
+import Database from 'libsql';
+import { describe, expect, test, vi } from 'vitest';
 
 import { openEmbeddedLedger } from '../../../src/core/ledger/embedded.js';
 import { compileBoundary } from '../../../src/core/policy/compile.js';
@@ -71,7 +73,7 @@ test('when full it refuses, and forgets only what has expired', async () => {
   expect(await ledger.useProof('b', now + 60_000)).toBe(true);
   // A clock that is set back doesn't bring the forgotten proof to life.
   now -= 61_000;
-  expect(await ledger.useProof('a', now + 60_000)).toBe(false);
+  await expect(ledger.useProof('a', now + 60_000)).rejects.toThrow(/clock was set back/);
 });
 
 test('editing a limit keeps what was spent', async () => {
@@ -81,4 +83,74 @@ test('editing a limit keeps what was spent', async () => {
     return outcome(() => gate.call(callOf('read')));
   };
   expect([await call(1), await call(2), await call(2)]).toEqual(['ok', 'ok', 'budget_exhausted']);
+});
+
+describe('on a bad day', () => {
+  const spending = async () => {
+    const policy = await policyOf('tools: { read: { budget: { calls: 25, per: 1h } } }');
+    const boundary = compileBoundary(policy, DESK, callOf('read'));
+    return { server: 's', principal: 'p', call: 'c', boundary };
+  };
+
+  test("another's lock delays only the call that spends, which uses its lease once", async () => {
+    const home = await Home.open(scratch());
+    const [ledger, claim] = [await openEmbeddedLedger(home, Date.now), await spending()];
+    const other = new Database(join(home.root, 'ledger', 'ledger.db'));
+    other.exec('BEGIN IMMEDIATE');
+    const lease = { id: 'l', expiresAt: Date.now() + 60_000, after: [] };
+    const leased = { ...claim, boundary: { ...claim.boundary, calls: 1 }, lease };
+    const waiting = ledger.consume(leased);
+    await expect(ledger.consume(leased)).rejects.toMatchObject({ code: 'lease_spent' });
+    await ledger.consume({ ...claim, boundary: { ...claim.boundary, charges: [] } });
+    await sleep(50);
+    other.exec('COMMIT');
+    await waiting;
+    await ledger.close();
+  });
+
+  test('a lock that lasts is named, and fails the readiness check until it is gone', async () => {
+    const home = await Home.open(scratch());
+    const [ledger, claim] = [await openEmbeddedLedger(home, Date.now), await spending()];
+    const other = new Database(join(home.root, 'ledger', 'ledger.db'));
+    other.exec('BEGIN IMMEDIATE');
+    const waiting = ledger.consume(claim);
+    const clock = vi.spyOn(performance, 'now').mockReturnValue(performance.now() + 60_000);
+    const locked = { code: 'unreachable', message: expect.stringContaining('holds its lock') };
+    await expect(waiting.finally(() => clock.mockRestore())).rejects.toMatchObject(locked);
+    await expect(ledger.check()).rejects.toMatchObject(locked);
+    other.exec('COMMIT');
+    await ledger.check();
+    await ledger.close();
+  });
+
+  test.each([truncateSync, rmSync])('a ledger that was lost is not made anew', async (lose) => {
+    const [first, home] = [await Home.open(scratch()), await Home.open(scratch())];
+    await (await openEmbeddedLedger(first, Date.now)).close();
+    // A copy, since libsql holds a file until its statements are collected.
+    cpSync(first.root, home.root, { recursive: true });
+    const path = join(home.root, 'ledger', 'ledger.db');
+    lose(path);
+    for (const suffix of ['-wal', '-shm']) rmSync(path + suffix, { force: true });
+    await expect(openEmbeddedLedger(home, Date.now)).rejects.toThrow(/emptied or removed/);
+    await expect(openEmbeddedLedger(home, Date.now)).rejects.toThrow(/emptied or removed/);
+    rmSync(`${path}.made`);
+    await (await openEmbeddedLedger(home, Date.now)).close();
+  });
+
+  test('a clock that is set back revives no proof, and is named if it denies new ones', async () => {
+    const start = Date.now();
+    let now = start;
+    const ledger = await openEmbeddedLedger(await Home.open(scratch()), () => now, 500);
+    const useThenGoBack = async (...ids: string[]) => {
+      for (const id of ids) await ledger.useProof(id, (now += 100_000) + 60_000);
+      now = start;
+    };
+    await useThenGoBack('a', 'b', 'c');
+    expect(await ledger.useProof('new', now + 60_000)).toBe(true);
+    expect(await ledger.useProof('a', start + 160_000)).toBe(false);
+    await useThenGoBack(...'defghijklmnopqrstuvwxyz');
+    await expect(ledger.useProof('newer', now + 60_000)).rejects.toThrow(/clock was set back/);
+    await expect(ledger.check()).rejects.toThrow(/clock was set back/);
+    await ledger.close();
+  });
 });

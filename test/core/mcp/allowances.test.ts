@@ -36,21 +36,24 @@ test('each caller leaves as much as it takes, however long it holds it', () => {
 });
 
 test("after a long parse the caller's next large body waits, and nothing else does", async () => {
-  let now = 0;
-  const allowances = new Allowances(limits, () => now);
+  let [now, step] = [0, 20];
+  const allowances = new Allowances({ ...limits, bufferBytes: 1e6 }, () => (now += step));
   const order: string[] = [];
-  const parse = (owner: string, bytes: number) =>
-    allowances.enter(owner).parse(Buffer.alloc(bytes), () => order.push(`${owner} ${bytes}`));
-  await allowances.enter('ana').parse(Buffer.alloc(9000), () => (now += 20));
-  const waiting = parse('ana', 9000);
-  await Promise.all([parse('ana', 10), parse('bo', 9000)]);
+  const read = async (owner: string, bytes: number) => {
+    await allowances.enter(owner).read(Buffer.from('{"jsonrpc":"2.0","method":"a"}'.padEnd(bytes)));
+    order.push(`${owner} ${bytes}`);
+  };
+  await read('ana', 9000);
+  step = 0;
+  const waiting = read('ana', 9000);
+  await Promise.all([read('ana', 10), read('bo', 9000)]);
   now += 20;
   await waiting;
-  expect(order).toEqual(['ana 10', 'bo 9000', 'ana 9000']);
+  expect(order.slice(1)).toEqual(['ana 10', 'bo 9000', 'ana 9000']);
 });
 
 test("a caller who listens on every session can't keep another out", () => {
-  const sessions = new Sessions({ sessions: 4 });
+  const sessions = new Sessions({ sessions: 4, bufferBytes: 1000 }, silentLog);
   const standIn = { open() {}, end() {} } as Reply;
   const begin = () => new Session({ close: async () => undefined } as never, silentLog);
   const listen = (owner: string) => sessions.open(owner, begin).listen(standIn);

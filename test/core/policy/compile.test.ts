@@ -4,7 +4,7 @@ import { digestJson } from '../../../src/core/json/digest.js';
 import { Shape } from '../../../src/core/json/shape.js';
 import { Boundary } from '../../../src/core/policy/boundary.js';
 import { checkBoundary } from '../../../src/core/policy/bounds.js';
-import { compileBoundary, mayCall } from '../../../src/core/policy/compile.js';
+import { compileBoundary, callableBy } from '../../../src/core/policy/compile.js';
 import { loadPolicy } from '../../../src/core/policy/load.js';
 import { caller, callOf, DESK, outcome, policyOf, refusal } from '../../support/policy.js';
 
@@ -234,4 +234,14 @@ test.each([
   const body = `tools: { update: { arguments: { /any: ${bound} } } }`;
   const work = async () => checkBoundary(await compile(body, call), 'update', call.arguments);
   expect(await outcome(work)).toBe(expected);
+});
+
+function mayCall(policy, tool, principal) {
+  return callableBy(policy, principal)(tool);
+}
+
+test('rules that differ only in whom they are about share one list of tools', async () => {
+  const rules = ['a', 'b'].map((subject) => ({ deny: true, when: { subject } }));
+  const [first, second] = (await policyOf(`rules: ${JSON.stringify(rules)}`)).denials;
+  expect(first.tools).toBe(second.tools);
 });

@@ -60,7 +60,12 @@ export function oidcAuthority(
     return { principal, expiresAt, boundKey };
   }
 
-  return { issuer, scopes: settings.advertisedScopes ?? settings.scopes, verify };
+  return {
+    issuer,
+    scopes: settings.advertisedScopes ?? settings.scopes,
+    verify,
+    check: () => keys.check(),
+  };
 }
 
 function checkSettings(settings: unknown): void {
@@ -120,6 +125,11 @@ class ProviderKeys {
       return true;
     }
     return verifies(jws, await this.#reload());
+  }
+
+  /** Fetches the keys unless those that are known still count. */
+  async check(): Promise<void> {
+    if (!this.#known || !this.#within(this.#known.at, MAX_AGE_MS)) await this.#reload();
   }
 
   #reload(): Promise<KeySet> {

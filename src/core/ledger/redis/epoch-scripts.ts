@@ -55,6 +55,9 @@ return {'ok'}`,
 export const PULL = guarded(
   'plain',
   `call('HSET', epoch, 'heard', seconds())
+if a.window > (tonumber(call('HGET', epoch, 'window')) or 0) then
+  call('HSET', epoch, 'window', int(a.window))
+end
 local function changed(order, values, after)
   local rows = {}
   local page = call('ZRANGEBYSCORE', order, '(' .. int(after), '+inf', 'WITHSCORES', 'LIMIT', 0, a.limit)
@@ -66,7 +69,14 @@ return {'ok', changed(changes, standing, a.after), changed(spent, data, a.afterS
 
 export const STATUS = guarded(
   'plain',
-  `return {'ok', a.epoch, current[3] or '', current[4] or ''}`,
+  `return {'ok', a.epoch, current[3] or '', current[4] or '', call('HGET', epoch, 'window') or '0'}`,
+);
+
+/** Fails as a call's write would: on a full or read-only Redis, or with too few replicas. */
+export const TRY_WRITE = guarded(
+  'durable',
+  `call('HSET', epoch, 'heard', seconds())
+return {'ok', current[4] or ''}`,
 );
 
 export const RESET_BUDGETS = guarded(

@@ -33,6 +33,7 @@ import {
   RESET_BUDGETS,
   RESET_POLICY,
   STATUS,
+  TRY_WRITE,
 } from './epoch-scripts.js';
 import { Replicas } from './replicas.js';
 import { Store } from './store.js';
@@ -51,6 +52,8 @@ export interface FleetStatus {
   readonly lostAt: number | undefined;
   /** Whether each budget counts as spent for its window from then. */
   readonly budgetsHeld: boolean;
+  /** Until when that denies calls, by the longest window that a gate's policy has. */
+  readonly closedUntil: number | undefined;
   readonly resets: BudgetReset[];
 }
 
@@ -172,14 +175,28 @@ export class RedisLedger implements Ledger {
     return this.#records(['reset', server]);
   }
 
-  async check(): Promise<void> {
-    await this.store.run(STATUS, {});
+  async check(): Promise<number | undefined> {
+    this.#proofs.checkClock();
+    const [, spentAt] = await this.store.run(TRY_WRITE, {});
+    return spentAt ? Number(spentAt) : undefined;
+  }
+
+  noteWindow(windowMs: number): void {
+    this.store.longestWindowMs = Math.max(this.store.longestWindowMs, windowMs);
   }
 
   async status(): Promise<FleetStatus> {
-    const [, epoch = '', lostAt, spentAt] = await this.store.run(STATUS, {});
+    const [, epoch = '', lostAt, spentAt, window] = await this.store.run(STATUS, {});
     const resets = await this.#records<BudgetReset>(BUDGET_RESETS);
-    return { epoch, lostAt: lostAt ? Number(lostAt) : undefined, budgetsHeld: !!spentAt, resets };
+    const opensAt = Number(spentAt) + Number(window);
+    const closedUntil = spentAt && opensAt > this.store.clock() ? opensAt : undefined;
+    return {
+      epoch,
+      closedUntil,
+      lostAt: lostAt ? Number(lostAt) : undefined,
+      budgetsHeld: !!spentAt,
+      resets,
+    };
   }
 
   /**

@@ -20,6 +20,8 @@ export type Reply<T> = [status: string, ...values: T[]];
 export class Store {
   /** When this process learnt that data was lost, by its own clock. */
   lossSeenAt = -Infinity;
+  /** Of the budgets in this gate's policies. A loss closes them for that long. */
+  longestWindowMs = 0;
   #epoch = '';
   #serial = 0;
   #spendSerial = 0;
@@ -93,15 +95,21 @@ export class Store {
   async #pull(): Promise<void> {
     while (!this.#closed) {
       const epoch = this.#epoch;
-      const input = { after: this.#serial, afterSpend: this.#spendSerial, limit: PAGE };
+      const input = {
+        after: this.#serial,
+        afterSpend: this.#spendSerial,
+        limit: PAGE,
+        window: this.longestWindowMs,
+      };
       const [, changes = [], spends = []] = await this.run<[string, string, string][]>(PULL, input);
       if (epoch !== this.#epoch) continue;
-      this.mirror.put(changes.map(([, field, value]) => [field, Number(value)]));
-      this.#serial = Number(changes.at(-1)?.[0] ?? this.#serial);
-      this.mirror.putSpends(
+      await this.mirror.put(changes.map(([, field, value]) => [field, Number(value)]));
+      await this.mirror.putSpends(
         spends.map(([, field, parts]) => [field, parts]),
         this.clock(),
       );
+      if (epoch !== this.#epoch) continue;
+      this.#serial = Number(changes.at(-1)?.[0] ?? this.#serial);
       this.#spendSerial = Number(spends.at(-1)?.[0] ?? this.#spendSerial);
       if (changes.length < PAGE && spends.length < PAGE) return;
     }

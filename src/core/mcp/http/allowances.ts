@@ -1,12 +1,14 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
 import { AcleError } from '../../errors/errors.js';
-import { isArray, isObject, type Json } from '../../json/json.js';
+import { overheadOf } from '../../json/large.js';
+import { Mutex } from '../../platform/mutex.js';
+import { laneFor, readLarge } from '../large-message.js';
 import type { Limits } from '../limits.js';
+import { type Message, parseMessage, toWire } from '../message.js';
+import { Quota } from '../quota.js';
 import { HttpRefusal } from './incoming.js';
 
-/** About what V8 needs for the smallest object, or for a short string and its place. */
-const VALUE_BYTES = 64;
 /** A smaller body can't take long to parse, and is not worth timing. */
 const SMALL_BYTES = 8192;
 /** Timers are no finer than this. */
@@ -18,10 +20,10 @@ export type AllowanceLimits = Pick<Limits, 'requestsPerSecond' | 'openRequests' 
 export interface Share {
   /** Raises what the request holds to this many bytes. @throws HttpRefusal */
   readonly hold: (bytes: number) => void;
-  /** Counts bytes that are held already, and so can't be refused. */
-  readonly owe: (bytes: number) => void;
-  /** Parses in the caller's turn: after a long parse, its next large body waits as long. */
-  readonly parse: <T>(body: Buffer, parser: (body: Buffer) => T) => T | Promise<T>;
+  /** Notes how much of its reply is unread. False if the caller's unread bytes are past its part. */
+  readonly unread: (bytes: number) => boolean;
+  /** Parses in the caller's turn, and holds what the message takes. @throws MalformedMessage */
+  readonly read: (body: Buffer) => Promise<Message>;
   readonly release: () => void;
 }
 
@@ -30,20 +32,24 @@ interface Account {
   credit: number;
   creditedAt: number;
   open: number;
-  bytes: number;
   restsUntil: number;
+  large?: Mutex;
 }
 
 /** Holds each caller to a rate, a number of open requests, and a part of the memory and time. */
 export class Allowances {
   readonly #accounts = new Map<string, Account>();
   #sweptAt = 0;
-  #bytes = 0;
+  readonly #requests: Quota;
+  readonly #replies: Quota;
 
   constructor(
     private readonly limits: AllowanceLimits,
     private readonly now = (): number => performance.now(),
-  ) {}
+  ) {
+    this.#requests = new Quota(limits.bufferBytes);
+    this.#replies = new Quota(limits.bufferBytes);
+  }
 
   /** @throws HttpRefusal */
   enter(owner: string): Share {
@@ -57,26 +63,52 @@ export class Allowances {
     }
     account.credit -= 1;
     account.open += 1;
-    let held = 0;
-    const owe = (bytes: number): void => {
-      account.bytes += bytes - held;
-      this.#bytes += bytes - held;
-      held = bytes;
-    };
+    let [held, behind, isOpen] = [0, 0, true];
     const hold = (bytes: number): void => {
       if (bytes <= held) return;
-      this.#checkRoom(account, bytes - held);
-      owe(bytes);
+      if (!this.#requests.fits(owner, bytes - held) || !this.#replies.fits(owner, 0)) {
+        const { bufferBytes } = this.limits;
+        throw tooMuch(
+          `would hold over its part of ${bufferBytes} bytes of messages`,
+          'bufferBytes',
+        );
+      }
+      this.#requests.add(owner, bytes - held);
+      held = bytes;
+    };
+    const unread = (bytes: number): boolean => {
+      if (!isOpen) return true;
+      this.#replies.add(owner, bytes - behind);
+      behind = bytes;
+      return this.#replies.fits(owner, 0);
     };
     const release = (): void => {
-      owe(0);
+      unread(0);
+      this.#requests.add(owner, -held);
+      isOpen = false;
       account.open -= 1;
     };
-    const parse: Share['parse'] = (body, parser) =>
-      body.length <= SMALL_BYTES ? parser(body) : this.#inTurn(account, () => parser(body));
-    return { hold, owe, parse, release };
+    const read = async (body: Buffer): Promise<Message> => {
+      const message = await this.#parse(account, body);
+      hold(body.length + overheadOf(toWire(message)));
+      return message;
+    };
+    return { hold, unread, read, release };
   }
 
+  /** A caller has one message at a time with the worker threads, so it can't fill their queues. */
+  #parse(account: Account, body: Buffer): Message | Promise<Message> {
+    const lane = laneFor([body]);
+    if (lane) {
+      const read = async (): Promise<Message> =>
+        (await readLarge(lane, [body], { from: 'caller' })).message;
+      return (account.large ??= new Mutex()).run(read);
+    }
+    if (body.length <= SMALL_BYTES) return parseMessage(body);
+    return this.#inTurn(account, () => parseMessage(body));
+  }
+
+  /** After a long parse on this thread, the caller's next one waits as long. */
   async #inTurn<T>(account: Account, work: () => T): Promise<T> {
     const rest = (): number => account.restsUntil - this.now();
     while (rest() > SHORTEST_REST_MS) await sleep(rest());
@@ -88,20 +120,13 @@ export class Allowances {
     }
   }
 
-  /** No caller may hold more than it leaves free, so there is always room for another. */
-  #checkRoom(account: Account, more: number): void {
-    const { bufferBytes } = this.limits;
-    if (account.bytes + more <= bufferBytes - this.#bytes - more) return;
-    throw tooMuch(`would hold over its part of ${bufferBytes} bytes of messages`, 'bufferBytes');
-  }
-
   #credited(owner: string): Account {
     const now = this.now();
     if (now - this.#sweptAt > 10_000) this.#sweep(now);
     const rate = this.limits.requestsPerSecond;
     let account = this.#accounts.get(owner);
     if (account === undefined) {
-      account = { credit: rate, creditedAt: now, open: 0, bytes: 0, restsUntil: 0 };
+      account = { credit: rate, creditedAt: now, open: 0, restsUntil: 0 };
       this.#accounts.set(owner, account);
     }
     account.credit = Math.min(rate, account.credit + ((now - account.creditedAt) * rate) / 1000);
@@ -116,14 +141,6 @@ export class Allowances {
       if (open === 0 && now - Math.max(creditedAt, restsUntil) > 1000) this.#accounts.delete(owner);
     }
   }
-}
-
-/** The memory that a parsed value takes, apart from its text. */
-export function overheadOf(value: Json | undefined): number {
-  let bytes = VALUE_BYTES;
-  if (isArray(value)) for (const item of value) bytes += overheadOf(item);
-  else if (isObject(value)) for (const key in value) bytes += VALUE_BYTES + overheadOf(value[key]);
-  return bytes;
 }
 
 function tooMuch(what: string, setting: keyof AllowanceLimits): HttpRefusal {

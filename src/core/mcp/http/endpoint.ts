@@ -4,10 +4,10 @@ import type { Log } from '../../errors/log.js';
 import { type JsonObject, objectOf } from '../../json/json.js';
 import { type Channel, type Conversation, Exchange, Session } from '../conversation.js';
 import type { Limits } from '../limits.js';
-import { type Message, parseMessage, type Request, type Response, toWire } from '../message.js';
+import type { Message, Request, Response } from '../message.js';
 import * as rpc from '../message.js';
 import { statelessProfile } from '../revision.js';
-import { type AllowanceLimits, Allowances, overheadOf, type Share } from './allowances.js';
+import { type AllowanceLimits, Allowances, type Share } from './allowances.js';
 import { checkHeaders, type InputSchemas, REVISION_HEADER, SESSION_HEADER } from './headers.js';
 import { readBody, refusal, sendFailure } from './incoming.js';
 import { Reply } from './reply.js';
@@ -39,7 +39,7 @@ export class McpEndpoint<Context> {
   readonly #allowances: Allowances;
 
   constructor(private readonly options: EndpointOptions<Context>) {
-    this.#sessions = new Sessions(options.limits, options.newSessionId);
+    this.#sessions = new Sessions(options.limits, options.log, options.newSessionId);
     this.#allowances = new Allowances(options.limits);
   }
 
@@ -51,18 +51,17 @@ export class McpEndpoint<Context> {
       const visitor = await this.options.authenticate(request);
       share = this.#allowances.enter(visitor.owner);
       if (request.method !== 'POST') {
-        await this.#handleSession(request, out, visitor.owner);
+        await this.#handleSession(request, out, visitor.owner, share);
         return;
       }
       if (!/^application\/json\s*(;|$)/i.test(request.headers['content-type'] ?? '')) {
         throw refusal(415, 'Send the message with Content-Type: application/json.');
       }
       const body = read ?? (await readBody(request, this.options.limits.messageBytes, share.hold));
-      message = await share.parse(body, parseMessage);
-      share.hold(body.length + overheadOf(toWire(message)));
+      message = await share.read(body);
       const context = visitor.context(body);
       if (message.kind === 'request') {
-        await this.#answer(message, request, out, visitor.owner, context);
+        await this.#answer(message, request, out, visitor.owner, context, share);
       } else {
         await this.#sessionOf(request, visitor.owner)?.session.accept(message, context);
         out.writeHead(202).end();
@@ -84,6 +83,7 @@ export class McpEndpoint<Context> {
     out: ServerResponse,
     owner: string,
     context: Context,
+    share: Share,
   ): Promise<void> {
     checkHeaders(request.headers, message, this.options.inputSchemas);
     const stateless = statelessProfile(message.params) !== undefined;
@@ -97,7 +97,7 @@ export class McpEndpoint<Context> {
     const kept = opened ?? (stateless ? undefined : this.#sessionOf(request, owner));
     const session = kept?.session ?? begin();
 
-    const reply = new Reply(out);
+    const reply = new Reply(out, share.unread, this.options.log);
     const exchange = new Exchange((related) => reply.send(related));
     // In a session, a disconnect is no cancellation. Outside one, it is the only kind there is.
     if (!kept && out.destroyed) exchange.cancel();
@@ -118,10 +118,11 @@ export class McpEndpoint<Context> {
     request: IncomingMessage,
     out: ServerResponse,
     owner: string,
+    share: Share,
   ): Promise<void> {
     const kept = this.#sessionOf(request, owner);
     if (kept && request.method === 'GET') {
-      const reply = new Reply(out);
+      const reply = new Reply(out, share.unread, this.options.log);
       out.once('close', kept.listen(reply));
     } else if (kept && request.method === 'DELETE') {
       await this.#sessions.close(kept);
@@ -148,7 +149,7 @@ function releaseOnceSent(share: Share, out: ServerResponse): void {
     share.release();
     return;
   }
-  share.owe(out.writableLength);
+  share.unread(out.writableLength);
   const release = (): void => {
     out.off('finish', release);
     socket.off('close', release);

@@ -1,7 +1,9 @@
 import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:http';
 
 import { AcleError, asAcleError } from '../../errors/errors.js';
+import { joinInSlices } from '../../platform/turn.js';
 import { quote } from '../../text/text.js';
+import { Chunks, joined } from '../chunks.js';
 import {
   INVALID_REQUEST,
   MalformedMessage,
@@ -13,7 +15,7 @@ import {
 } from '../message.js';
 import { sendJson } from './reply.js';
 
-const GATHERED = 1024;
+const SMALL_BYTES = 1024 * 1024;
 
 /** A failure that has its own HTTP status. */
 export class HttpRefusal extends Error {
@@ -64,15 +66,14 @@ export function readBody(
   hold?: (bytes: number) => void,
 ): Promise<Buffer> {
   return new Promise((resolve, reject) => {
-    const chunks: Buffer[] = [];
-    let [size, pieces] = [0, 0];
+    const chunks = new Chunks();
     const fits = (bytes: number): boolean => {
       try {
         if (bytes > maxBytes) throw tooLarge(maxBytes);
         hold?.(bytes);
         return true;
       } catch (error) {
-        chunks.length = 0;
+        chunks.take();
         request.removeAllListeners('data').resume();
         reject(error instanceof HttpRefusal ? error : asAcleError(error));
         return false;
@@ -82,14 +83,10 @@ export function readBody(
     if (request.destroyed) cutOff();
     if (!fits(Number(request.headers['content-length'] ?? 0))) return;
     request.on('data', (chunk: Buffer) => {
-      if (!fits((size += chunk.length))) return;
-      // Each piece costs a hundred bytes, and a sender may make them one byte long.
-      chunks.push(chunk);
-      if ((pieces += 1) % GATHERED === 0) chunks.push(Buffer.concat(chunks.splice(-GATHERED)));
+      if (fits(chunks.size + chunk.length)) chunks.add(chunk);
     });
     request.on('end', () => {
-      const parts = chunks.splice(0);
-      resolve(parts.length === 1 && parts[0] ? parts[0] : Buffer.concat(parts));
+      resolve(chunks.size > SMALL_BYTES ? joinInSlices(chunks.take()) : joined(chunks.take()));
     });
     request.on('error', cutOff);
   });

@@ -1,13 +1,13 @@
 import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
 
+import type { Log } from '../../errors/log.js';
 import { type Json, stringifyJson } from '../../json/json.js';
-import { type Message, type Response, writeMessage } from '../message.js';
+import { weightOf } from '../../json/large.js';
+import { SHORT_BYTES } from '../limits.js';
+import { type Message, messageParts, type Response, withheld } from '../message.js';
 
 /** Node's own fetch gives up on a silent response after 300 s, and many proxies after 60 s. */
 const KEEP_ALIVE_MS = 15_000;
-
-/** A reader that falls this far behind is cut off, so it can't make the gate hoard its output. */
-const MAX_UNREAD_BYTES = 128 * 1024 * 1024;
 
 const STREAM_HEADERS = {
   'content-type': 'text/event-stream',
@@ -20,37 +20,56 @@ const STREAM_HEADERS = {
  * an event stream. Events are always built here and carry no id, so no stream can be replayed.
  */
 export class Reply {
-  readonly #keepAlive = setInterval(() => this.#write(': keep-alive\n\n'), KEEP_ALIVE_MS).unref();
+  readonly #keepAlive = setInterval(() => this.#write([': keep-alive\n\n']), KEEP_ALIVE_MS).unref();
 
-  constructor(private readonly out: ServerResponse) {}
+  /** `unread` is told how far behind the reader is, and gives false if that is too far. */
+  constructor(
+    private readonly out: ServerResponse,
+    private readonly unread: (bytes: number) => boolean,
+    private readonly log: Log,
+  ) {}
 
   /** Starts the stream with nothing to say yet. */
   open(): void {
-    this.#write(': open\n\n');
+    this.#write([': open\n\n']);
   }
 
   send(message: Message): void {
-    this.#write(`event: message\ndata: ${writeMessage(message)}\n\n`);
+    if (!this.out.destroyed) this.#write(messageParts(message, 'event: message\ndata: ', '\n\n'));
   }
 
-  end(response?: Response, status = 200, headers?: OutgoingHttpHeaders): void {
+  end(answered?: Response, status = 200, headers?: OutgoingHttpHeaders): void {
     clearInterval(this.#keepAlive);
-    if (response && !this.out.headersSent) {
-      sendText(this.out, status, writeMessage(response), headers);
-      return;
+    const { out } = this;
+    const isTooMuch = !this.unread(out.writableLength) && weightOf(answered) > SHORT_BYTES;
+    const response =
+      answered && isTooMuch ? withheld(answered, 'its part of limits.bufferBytes') : answered;
+    if (response && !out.headersSent) sendText(out, status, messageParts(response), headers);
+    else {
+      if (response) this.send(response);
+      else this.#write([': closed\n\n']);
+      out.end();
     }
-    if (response) this.send(response);
-    else this.#write(': closed\n\n');
-    this.out.end();
+    this.unread(out.writableLength);
   }
 
-  #write(text: string): void {
+  #write(parts: readonly (string | Buffer)[]): void {
     const { out } = this;
     if (out.destroyed || out.writableEnded) return;
     if (!out.headersSent) out.writeHead(200, STREAM_HEADERS);
-    if (out.writableLength > MAX_UNREAD_BYTES) out.destroy();
-    else out.write(text);
+    if (!this.unread(out.writableLength) && out.writableLength > SHORT_BYTES) {
+      this.log.warn(
+        'A stream was cut, since its caller has left too much unread (limits.bufferBytes).',
+      );
+      out.destroy();
+      this.unread(0);
+      return;
+    }
+    for (const part of parts) out.write(part, this.#count);
+    this.#count();
   }
+
+  readonly #count = (): void => void this.unread(this.out.destroyed ? 0 : this.out.writableLength);
 }
 
 export function sendJson(
@@ -59,20 +78,22 @@ export function sendJson(
   body: Json,
   headers?: OutgoingHttpHeaders,
 ): void {
-  sendText(out, status, stringifyJson(body), headers);
+  sendText(out, status, [stringifyJson(body)], headers);
 }
 
 function sendText(
   out: ServerResponse,
   status: number,
-  text: string,
+  parts: (string | Buffer)[],
   headers?: OutgoingHttpHeaders,
 ): void {
-  const length = Buffer.byteLength(text);
+  const length = parts.reduce((sum, part) => sum + Buffer.byteLength(part), 0);
   out.writeHead(status, {
     'content-type': 'application/json',
     'content-length': length,
     ...headers,
   });
-  out.end(text);
+  const last = parts.pop();
+  for (const part of parts) out.write(part);
+  out.end(last);
 }

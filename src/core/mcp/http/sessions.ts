@@ -1,26 +1,35 @@
 import { AcleError } from '../../errors/errors.js';
+import type { Log } from '../../errors/log.js';
 import { randomId } from '../../json/digest.js';
+import { weightOf } from '../../json/large.js';
 import type { Channel, Session } from '../conversation.js';
 import { type Limits, MAX_WAITING } from '../limits.js';
 import type { Message } from '../message.js';
+import { Quota } from '../quota.js';
 import { HttpRefusal } from './incoming.js';
 import type { Reply } from './reply.js';
+
+const NOT_LISTENING = `A session has no stream open, so the server's messages to it are dropped past ${MAX_WAITING} or its part of limits.bufferBytes.`;
 
 /** A session of the session era, with the stream for messages that belong to no request. */
 export class HttpSession<Context> {
   readonly session: Session<Context>;
   #stream: Reply | undefined;
-  readonly #waiting: Message[] = [];
+  readonly #waiting: { message: Message; bytes: number }[] = [];
+  #hasDropped = false;
+  #isClosed = false;
 
   constructor(
     readonly id: string,
     readonly owner: string,
     begin: (channel: Channel) => Session<Context>,
+    private readonly quota: Quota,
+    private readonly log: Log,
   ) {
     this.session = begin({
       send: (message) => {
         if (this.#stream) this.#stream.send(message);
-        else if (this.#waiting.push(message) > MAX_WAITING) this.#waiting.shift();
+        else if (!this.#isClosed) this.#keep(message);
       },
       isListening: () => this.#stream !== undefined,
     });
@@ -35,7 +44,7 @@ export class HttpSession<Context> {
     this.#stream?.end();
     this.#stream = stream;
     stream.open();
-    for (const message of this.#waiting.splice(0)) stream.send(message);
+    for (const message of this.#take(Infinity)) stream.send(message);
     return () => {
       stream.end();
       if (this.#stream === stream) this.#stream = undefined;
@@ -44,7 +53,28 @@ export class HttpSession<Context> {
 
   async close(): Promise<void> {
     this.#stream?.end();
+    this.#isClosed = true;
+    this.#take(Infinity);
     await this.session.close();
+  }
+
+  /** Keeps a message until the client listens. The oldest make room. */
+  #keep(message: Message): void {
+    const bytes = weightOf(message);
+    this.#waiting.push({ message, bytes });
+    this.quota.add(this.owner, bytes);
+    while (this.#waiting.length > (this.quota.fits(this.owner, 0) ? MAX_WAITING : 0)) {
+      this.#take(1);
+      if (!this.#hasDropped) this.log.warn(NOT_LISTENING);
+      this.#hasDropped = true;
+    }
+  }
+
+  #take(count: number): Message[] {
+    return this.#waiting.splice(0, count).map(({ message, bytes }) => {
+      this.quota.add(this.owner, -bytes);
+      return message;
+    });
   }
 }
 
@@ -52,15 +82,19 @@ export class HttpSession<Context> {
 export class Sessions<Context> {
   /** In order of last use. */
   readonly #byId = new Map<string, HttpSession<Context>>();
+  readonly #waiting: Quota;
 
   constructor(
-    private readonly limits: Pick<Limits, 'sessions'>,
+    private readonly limits: Pick<Limits, 'sessions' | 'bufferBytes'>,
+    private readonly log: Log,
     private readonly newId: () => string = randomId,
-  ) {}
+  ) {
+    this.#waiting = new Quota(limits.bufferBytes / 4);
+  }
 
   open(owner: string, begin: (channel: Channel) => Session<Context>): HttpSession<Context> {
     if (this.#byId.size >= this.limits.sessions) this.#makeRoom(owner);
-    const opened = new HttpSession(this.newId(), owner, begin);
+    const opened = new HttpSession(this.newId(), owner, begin, this.#waiting, this.log);
     this.#byId.set(opened.id, opened);
     return opened;
   }

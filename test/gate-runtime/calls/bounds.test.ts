@@ -1,0 +1,142 @@
+import { PassThrough } from 'node:stream';
+
+import { describe, expect, test } from 'vitest';
+
+import { silentLog } from '../../../src/core/errors/log.js';
+import type { Channel } from '../../../src/core/mcp/conversation.js';
+import { notification } from '../../../src/core/mcp/message.js';
+import { serveStdio } from '../../../src/core/mcp/stdio.js';
+import { gateFor, said, Script, until } from '../../support/script.js';
+import { asking, calling, connectTo, denialOf, HttpCaller } from '../../support/wire.js';
+
+const MB = 2 ** 20;
+const past = (what: string) => ({ message: expect.stringContaining(what), data: { code: 'limit_exceeded' } });
+const session = (url: string, subject?: string) => new HttpCaller(url, subject).initialize();
+const served = async (caller: HttpCaller) => expect((await caller.post(calling('low'))).error).toBeUndefined();
+
+describe('what a session keeps', () => {
+  test('of a greeting is bounded, and large icons cost it nothing', async () => {
+    const script = new Script();
+    const { url } = await gateFor(script);
+    const greet = (capabilities: object, src: string) => {
+      const clientInfo = { name: 'editor', version: '1', icons: [{ src }] };
+      return new HttpCaller(url).post(asking('initialize', { capabilities, clientInfo }));
+    };
+    await greet({ roots: {} }, 'small');
+    await greet({ roots: {} }, 'a'.repeat(MB));
+    const told = script.all('initialize').map(({ params }) => params.clientInfo);
+    expect(told).toEqual([expect.objectContaining({ icons: [{ src: 'small' }] }), { name: 'editor', version: '1' }]);
+    expect((await greet({ more: Array(1000).fill({}) }, '')).error).toMatchObject(past('capabilities'));
+  });
+
+  test('of subscriptions is bounded', async () => {
+    const script = new Script();
+    script.on['resources/subscribe'] = script.on['resources/unsubscribe'] = () => ({});
+    const caller = await session((await gateFor(script)).url);
+    const ask = (verb: string, name: string) => caller.post(asking(`resources/${verb}`, { uri: name.repeat(100_000) }));
+    expect((await ask('subscribe', 'a')).result).toEqual({});
+    expect((await ask('subscribe', 'b')).error).toMatchObject(past('Unsubscribe'));
+    await ask('unsubscribe', 'a');
+    expect((await ask('subscribe', 'b')).result).toEqual({});
+  });
+
+  test('of messages for a client that does not listen is bounded, and the log says so', async () => {
+    const script = new Script();
+    const { url, logged } = await gateFor(script, { limits: { bufferBytes: 8 * MB } });
+    const caller = await session(url);
+    const { send } = await script.got('initialize');
+    for (let n = 0; n < 20; n += 1) send({ method: 'notifications/message', params: { n, data: 'a '.repeat(MB / 8) } });
+    await until(() => logged.some((line) => line.includes('no stream open')));
+    const { seen } = caller.begin(undefined);
+    await until(() => seen.text.includes('"n":19'));
+    expect(seen.text).not.toContain('"n":0');
+  });
+});
+
+test("open tasks count toward their caller's part of bufferBytes", async () => {
+  const script = new Script();
+  script.on['tools/call'] = ({ id }) => ({ task: { taskId: `${id}`, status: 'working' } });
+  const { url } = await gateFor(script, { limits: { bufferBytes: 4 * MB } });
+  const [ana, bo] = [await session(url, 'ana'), await session(url, 'bo')];
+  const start = async (caller: HttpCaller) =>
+    (await caller.post(calling('low', { text: 'a'.repeat(0.8 * MB) }, undefined, { task: {} }))).error;
+  expect([await start(ana), await start(ana)]).toEqual([undefined, undefined]);
+  expect(await start(ana)).toMatchObject(past('limits.bufferBytes'));
+  expect(await start(bo)).toBeUndefined();
+});
+
+describe('on stdio', () => {
+  test("a server's message past the limit fails only its own call", async () => {
+    const script = new Script().hold();
+    const caller = await session((await gateFor(script, { limits: { messageBytes: MB } })).url);
+    const large = caller.post(calling('low'));
+    const first = await script.got('tools/call');
+    const small = caller.post(calling('low'));
+    const second = await script.got('tools/call', 2);
+    first.send({ method: 'notifications/message', params: { data: 'a'.repeat(MB) } });
+    first.send({ result: said('a'.repeat(MB)), id: first.id });
+    second.reply(said('fine'));
+    expect((await large).error).toMatchObject(past('limits.messageBytes'));
+    expect((await small).result).toEqual(said('fine'));
+  });
+
+  test("a client's message past the limit is answered under its own id", async () => {
+    const client = await connectTo((await gateFor(new Script())).url);
+    const answer = await client.ask(calling('low', { text: 'a'.repeat(17 * MB) }));
+    expect(denialOf(answer)).toMatchObject({ code: 'limit_exceeded', ran: false });
+  });
+
+  test('notifications that the client does not read are dropped, and the log says so', async () => {
+    const [input, output, warnings] = [new PassThrough(), new PassThrough(), new Array<string>()];
+    const log = { ...silentLog, warn: (text: string) => void warnings.push(text) };
+    const flood = ({ send }: Channel) => {
+      for (let n = 0; n < 50; n += 1) send(notification('a', { text: 'a'.repeat(MB) }));
+      return { close: async () => undefined } as never;
+    };
+    await serveStdio(flood, { input: input.end(), output, log, maxMessageBytes: MB });
+    expect(Math.round(output.writableLength / MB)).toBe(32);
+    expect(warnings).toEqual([expect.stringContaining('dropped')]);
+  });
+});
+
+describe("an instance that holds a session's state", () => {
+  const listen = (caller: HttpCaller) => {
+    const { seen } = caller.begin(undefined);
+    return until(() => seen.text !== '');
+  };
+
+  test('is not taken from a client that listens, unless its caller has more than its share', async () => {
+    const { url } = await gateFor(new Script(), { limits: { instances: 2 } });
+    const own = () => new HttpCaller(url, 'ana').initialize({ roots: {} });
+    for (const caller of [await own(), await own()]) await served(caller).then(() => listen(caller));
+    const bo = await session(url, 'bo');
+    await served(bo).then(() => listen(bo));
+    expect((await new HttpCaller(url, 'cy').post(calling('low'))).error).toMatchObject(past('limits.instances'));
+  });
+
+  test.each(['instances', 'idleSeconds'])('goes past limits.%s, and the session is told once', async (limit) => {
+    const script = new Script();
+    const { url, servers } = await gateFor(script, { limits: { [limit]: 1 } });
+    const ana = await session(url, 'ana');
+    await served(ana);
+    if (limit === 'instances') await session(url, 'bo');
+    else await until(() => servers[0].pool.instances().length === 0);
+    expect((await ana.post(calling('low'))).error).toMatchObject(past(`limits.${limit}`));
+    expect(script.all('tools/call')).toHaveLength(1);
+    await served(ana);
+  });
+});
+
+test('a server that lets a call time out is replaced only if it ignores a ping too', async () => {
+  const script = new Script().hold();
+  const { url, logged } = await gateFor(script, { limits: { silenceSeconds: 1 } });
+  const caller = await session(url);
+  await caller.post(calling('low'));
+  await script.got('ping');
+  script.hold('ping');
+  await caller.post(calling('low'));
+  expect((await script.got('tools/call', 2)).launch).toBe(0);
+  await until(() => logged.some((line) => line.includes('ignored a ping')));
+  script.on['tools/call'] = ({ launch }) => said(`${launch}`);
+  expect((await caller.post(calling('low'))).result).toEqual(said('1'));
+});
