@@ -16,12 +16,13 @@ export async function* readAudit(home: Home): AsyncGenerator<ChainEntry> {
   for (const chain of await listChains(auditFolder(home))) yield* readChain(chain);
 }
 
-/** With `since`, it leaves out most entries from before that time, and none from after it. */
+/** If `sinceOf` gives a time for a file, most of its earlier entries are left out, and no later one. */
 async function* readChain(
   { id, segments }: ChainFiles,
-  since?: number,
+  sinceOf?: () => number | undefined,
 ): AsyncGenerator<ChainEntry> {
   for (const path of segments) {
+    const since = sinceOf?.();
     const start = since === undefined ? 0 : await seek(path, since);
     if (start === undefined) continue;
     if (start > 0) for await (const first of linesOf([path])) if (checkFormat(first)) break;
@@ -104,7 +105,9 @@ async function* rowsOf(
 ): AsyncGenerator<ChainEntry> {
   const intents = new Map<string | undefined, ChainEntry>();
   const earlier = since === undefined ? undefined : new EarlierIntents(chain, since);
-  for await (const { prev, mac, ...entry } of readChain(chain, since)) {
+  // A call's outcome may have an earlier time than its intent, if the clock was set back.
+  const sinceOf = (): number | undefined => (intents.size > 0 ? undefined : since);
+  for await (const { prev, mac, ...entry } of readChain(chain, sinceOf)) {
     const call = textOf(entry, 'call');
     if (entry.event === 'intent') {
       intents.set(call, entry);
@@ -151,7 +154,7 @@ class EarlierIntents {
     for (const path of this.chain.segments) {
       for await (const { prev, mac, ...entry } of readChain(
         { ...this.chain, segments: [path] },
-        from,
+        () => from,
       )) {
         if (Date.parse(entry.time) >= this.time + MAX_DISORDER_MS) break;
         if (entry.event === 'intent') this.#open.set(textOf(entry, 'call'), entry);

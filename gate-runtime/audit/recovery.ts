@@ -57,7 +57,9 @@ export async function openChains(folder: string): Promise<Map<string, WriterStat
 
 /** When a process began, which tells it from a later one with its id. A zombie has none. */
 function birthOf(pid: number): string | undefined {
-  const fields = orUndefined(() => readFileSync(`/proc/${pid}/stat`, 'utf8').split(') ').at(-1)?.split(' '));
+  const fields = orUndefined(() =>
+    readFileSync(`/proc/${pid}/stat`, 'utf8').split(') ').at(-1)?.split(' '),
+  );
   return fields?.[0] === 'Z' ? undefined : fields?.[19];
 }
 

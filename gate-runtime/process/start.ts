@@ -78,9 +78,9 @@ async function assemble(
 ): Promise<Omit<RunningGate, 'close'>> {
   const limits = { ...DEFAULT_LIMITS, ...settings.limits };
   if (options.isService) {
- const { connectionsThatFit } = await import('./descriptors.js');
- limits.connections = connectionsThatFit(limits.connections, options.log);
-}
+    const { connectionsThatFit } = await import('./descriptors.js');
+    limits.connections = connectionsThatFit(limits.connections, options.log);
+  }
   checkEncrypted(settings);
   const pages =
     settings.allowOrigins &&

@@ -36,11 +36,7 @@ export class Database {
    * Opens the file, making it at mode 0600 if it is missing. The first of `migrations` creates
    * format `first`, and each later one the next format. A file of any other format is refused.
    */
-  static async open(
-    path: string,
-    migrations: readonly string[],
-    first = 1,
-  ): Promise<Database> {
+  static async open(path: string, migrations: readonly string[], first = 1): Promise<Database> {
     const { default: Connection } = await import('libsql');
     let database: Database | undefined;
     try {

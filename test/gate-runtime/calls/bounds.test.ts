@@ -10,9 +10,13 @@ import { gateFor, said, Script, until } from '../../support/script.js';
 import { asking, calling, connectTo, denialOf, HttpCaller } from '../../support/wire.js';
 
 const MB = 2 ** 20;
-const past = (what: string) => ({ message: expect.stringContaining(what), data: { code: 'limit_exceeded' } });
+const past = (what: string) => ({
+  message: expect.stringContaining(what),
+  data: { code: 'limit_exceeded' },
+});
 const session = (url: string, subject?: string) => new HttpCaller(url, subject).initialize();
-const served = async (caller: HttpCaller) => expect((await caller.post(calling('low'))).error).toBeUndefined();
+const served = async (caller: HttpCaller) =>
+  expect((await caller.post(calling('low'))).error).toBeUndefined();
 
 describe('what a session keeps', () => {
   test('of a greeting is bounded, and large icons cost it nothing', async () => {
@@ -25,15 +29,21 @@ describe('what a session keeps', () => {
     await greet({ roots: {} }, 'small');
     await greet({ roots: {} }, 'a'.repeat(MB));
     const told = script.all('initialize').map(({ params }) => params.clientInfo);
-    expect(told).toEqual([expect.objectContaining({ icons: [{ src: 'small' }] }), { name: 'editor', version: '1' }]);
-    expect((await greet({ more: Array(1000).fill({}) }, '')).error).toMatchObject(past('capabilities'));
+    expect(told).toEqual([
+      expect.objectContaining({ icons: [{ src: 'small' }] }),
+      { name: 'editor', version: '1' },
+    ]);
+    expect((await greet({ more: Array(1000).fill({}) }, '')).error).toMatchObject(
+      past('capabilities'),
+    );
   });
 
   test('of subscriptions is bounded', async () => {
     const script = new Script();
     script.on['resources/subscribe'] = script.on['resources/unsubscribe'] = () => ({});
     const caller = await session((await gateFor(script)).url);
-    const ask = (verb: string, name: string) => caller.post(asking(`resources/${verb}`, { uri: name.repeat(100_000) }));
+    const ask = (verb: string, name: string) =>
+      caller.post(asking(`resources/${verb}`, { uri: name.repeat(100_000) }));
     expect((await ask('subscribe', 'a')).result).toEqual({});
     expect((await ask('subscribe', 'b')).error).toMatchObject(past('Unsubscribe'));
     await ask('unsubscribe', 'a');
@@ -45,7 +55,8 @@ describe('what a session keeps', () => {
     const { url, logged } = await gateFor(script, { limits: { bufferBytes: 8 * MB } });
     const caller = await session(url);
     const { send } = await script.got('initialize');
-    for (let n = 0; n < 20; n += 1) send({ method: 'notifications/message', params: { n, data: 'a '.repeat(MB / 8) } });
+    for (let n = 0; n < 20; n += 1)
+      send({ method: 'notifications/message', params: { n, data: 'a '.repeat(MB / 8) } });
     await until(() => logged.some((line) => line.includes('no stream open')));
     const { seen } = caller.begin(undefined);
     await until(() => seen.text.includes('"n":19'));
@@ -59,7 +70,8 @@ test("open tasks count toward their caller's part of bufferBytes", async () => {
   const { url } = await gateFor(script, { limits: { bufferBytes: 4 * MB } });
   const [ana, bo] = [await session(url, 'ana'), await session(url, 'bo')];
   const start = async (caller: HttpCaller) =>
-    (await caller.post(calling('low', { text: 'a'.repeat(0.8 * MB) }, undefined, { task: {} }))).error;
+    (await caller.post(calling('low', { text: 'a'.repeat(0.8 * MB) }, undefined, { task: {} })))
+      .error;
   expect([await start(ana), await start(ana)]).toEqual([undefined, undefined]);
   expect(await start(ana)).toMatchObject(past('limits.bufferBytes'));
   expect(await start(bo)).toBeUndefined();
@@ -108,23 +120,29 @@ describe("an instance that holds a session's state", () => {
   test('is not taken from a client that listens, unless its caller has more than its share', async () => {
     const { url } = await gateFor(new Script(), { limits: { instances: 2 } });
     const own = () => new HttpCaller(url, 'ana').initialize({ roots: {} });
-    for (const caller of [await own(), await own()]) await served(caller).then(() => listen(caller));
+    for (const caller of [await own(), await own()])
+      await served(caller).then(() => listen(caller));
     const bo = await session(url, 'bo');
     await served(bo).then(() => listen(bo));
-    expect((await new HttpCaller(url, 'cy').post(calling('low'))).error).toMatchObject(past('limits.instances'));
+    expect((await new HttpCaller(url, 'cy').post(calling('low'))).error).toMatchObject(
+      past('limits.instances'),
+    );
   });
 
-  test.each(['instances', 'idleSeconds'])('goes past limits.%s, and the session is told once', async (limit) => {
-    const script = new Script();
-    const { url, servers } = await gateFor(script, { limits: { [limit]: 1 } });
-    const ana = await session(url, 'ana');
-    await served(ana);
-    if (limit === 'instances') await session(url, 'bo');
-    else await until(() => servers[0].pool.instances().length === 0);
-    expect((await ana.post(calling('low'))).error).toMatchObject(past(`limits.${limit}`));
-    expect(script.all('tools/call')).toHaveLength(1);
-    await served(ana);
-  });
+  test.each(['instances', 'idleSeconds'])(
+    'goes past limits.%s, and the session is told once',
+    async (limit) => {
+      const script = new Script();
+      const { url, servers } = await gateFor(script, { limits: { [limit]: 1 } });
+      const ana = await session(url, 'ana');
+      await served(ana);
+      if (limit === 'instances') await session(url, 'bo');
+      else await until(() => servers[0].pool.instances().length === 0);
+      expect((await ana.post(calling('low'))).error).toMatchObject(past(`limits.${limit}`));
+      expect(script.all('tools/call')).toHaveLength(1);
+      await served(ana);
+    },
+  );
 });
 
 test('a server that lets a call time out is replaced only if it ignores a ping too', async () => {

@@ -38,34 +38,39 @@ async function warmGate(settings = {}) {
 describe('readiness', () => {
   const failing = (check: string) => ({ status: 503, ok: false, failing: [check] });
 
-  it.skipIf(lacks('redis-server'))('fails while Redis is full, or a loss has closed budgets', async () => {
-    const redis = await redisServer();
-    onTestFinished(() => redis.stop());
-    const rules = { tools: { high: { budget: { calls: 5, per: '1h' } } } };
-    const { becomes } = await warmGate({ ledger: redis.url, rules });
-    const user = new User();
-    const ledger = (...args: string[]) => user.json(['ledger', ...args, '--ledger', redis.url]);
-    await becomes(READY);
-    expect(await ledger('status')).toMatchObject({ exitCode: 0 });
-    await redis.command('CONFIG', 'SET', 'maxmemory', 1);
-    await becomes(failing('ledger'));
-    expect(await ledger('status')).toMatchObject({ exitCode: 4 });
-    await redis.command('CONFIG', 'SET', 'maxmemory', 0);
-    await becomes(READY);
-    await redis.command('FLUSHALL');
-    await becomes(failing('budgets'));
-    const closed = { exitCode: 4, closedUntil: expect.any(String) };
-    await expect.poll(() => ledger('status'), { timeout: 30_000 }).toMatchObject(closed);
-    await ledger('reset', '--reason', 'a test');
-    await becomes(READY);
-    expect(await ledger('status')).toMatchObject({ exitCode: 0 });
-  });
+  it.skipIf(lacks('redis-server'))(
+    'fails while Redis is full, or a loss has closed budgets',
+    async () => {
+      const redis = await redisServer();
+      onTestFinished(() => redis.stop());
+      const rules = { tools: { high: { budget: { calls: 5, per: '1h' } } } };
+      const { becomes } = await warmGate({ ledger: redis.url, rules });
+      const user = new User();
+      const ledger = (...args: string[]) => user.json(['ledger', ...args, '--ledger', redis.url]);
+      await becomes(READY);
+      expect(await ledger('status')).toMatchObject({ exitCode: 0 });
+      await redis.command('CONFIG', 'SET', 'maxmemory', 1);
+      await becomes(failing('ledger'));
+      expect(await ledger('status')).toMatchObject({ exitCode: 4 });
+      await redis.command('CONFIG', 'SET', 'maxmemory', 0);
+      await becomes(READY);
+      await redis.command('FLUSHALL');
+      await becomes(failing('budgets'));
+      const closed = { exitCode: 4, closedUntil: expect.any(String) };
+      await expect.poll(() => ledger('status'), { timeout: 30_000 }).toMatchObject(closed);
+      await ledger('reset', '--reason', 'a test');
+      await becomes(READY);
+      expect(await ledger('status')).toMatchObject({ exitCode: 0 });
+    },
+  );
 
   it("fails while the OIDC provider's keys can't be had", async () => {
     let isUp = false;
     const { url } = await loopback(() => {
       const document = { issuer: url, jwks_uri: `${url}/keys`, keys: [] };
-      return isUp ? [200, JSON.stringify(document), { 'content-type': 'application/json' }] : [503, ''];
+      return isUp
+        ? [200, JSON.stringify(document), { 'content-type': 'application/json' }]
+        : [503, ''];
     });
     const { becomes } = await warmGate({ oauth: { issuer: url } });
     await becomes(failing('oauth'));
