@@ -1,5 +1,4 @@
 import { type Log, silentLog } from '../../src/core/errors/log.js';
-import { openEmbeddedLedger } from '../../src/core/ledger/embedded.js';
 import type { Ledger } from '../../src/core/ledger/ledger.js';
 import type { Clock } from '../../src/core/platform/clock.js';
 import type { Home } from '../../src/core/storage/home.js';
@@ -14,7 +13,10 @@ export async function openLedger(
   clock: Clock,
   log: Log = silentLog,
 ): Promise<Ledger> {
-  if (url === undefined) return openEmbeddedLedger(home, clock);
+  if (url === undefined) {
+    const { openEmbeddedLedger } = await import('../../src/core/ledger/embedded.js');
+    return openEmbeddedLedger(home, clock);
+  }
   const { RedisLedger } = await import('../../src/core/ledger/redis/ledger.js');
   const ledger = await RedisLedger.open(home, url, clock, log);
   await ledger.carryOver(home).catch(async (error: unknown) => {
