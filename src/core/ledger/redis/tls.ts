@@ -21,7 +21,7 @@ export type TlsFor = (host: string | undefined) => ConnectionOptions;
 /** @throws if a file that the URL names is no good */
 export async function loadTls({ tlsSettings, endpoints }: RedisAddress): Promise<TlsFor> {
   const read = async (path: string | undefined, what: string): Promise<string | undefined> =>
-    path && readUserText(path, `ledger's ${what}`);
+    path && (await readUserText(path, `ledger's ${what}`)).replace(/\r\n?/g, '\n');
   const ca = await read(tlsSettings.ca, 'certificate authority');
   const cert = await read(tlsSettings.cert, 'client certificate');
   const key = (await read(tlsSettings.key, 'client key')) ?? cert;
