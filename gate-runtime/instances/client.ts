@@ -53,14 +53,22 @@ export class Client implements InstanceClient {
   /** Tells an instance that is new to this session what the client had asked of earlier ones. */
   use(instance: Instance): Instance {
     if (!this.channel || this.#used?.has(instance)) return instance;
-    const used = (this.#used ??= new Set()).add(instance);
-    for (const earlier of used) if (!earlier.isReady) used.delete(earlier);
+    if (instance.hasEnded) return instance;
+    (this.#used ??= new Set()).add(instance);
     instance.clients.add(this);
     const repeat = (method: OtherMethod, params: JsonObject): void =>
       void instance.request(method, params).catch(() => undefined);
     if (this.#level) repeat('logging/setLevel', this.#level);
     for (const uri of this.#subscriptions ?? []) repeat('resources/subscribe', { uri });
     return instance;
+  }
+
+  /** A session may stay unused for days, and must not keep an ended instance in memory. */
+  forget(ended: Instance): void {
+    this.#used?.delete(ended);
+    for (const [id, { instance }] of this.#asked ?? []) {
+      if (instance === ended) this.#asked?.delete(id);
+    }
   }
 
   noteCall(instance: Instance): void {
@@ -113,7 +121,6 @@ export class Client implements InstanceClient {
     const send = via ?? this.channel?.send;
     if (message.kind === 'request') {
       const asked = (this.#asked ??= new PendingRequests());
-      for (const [id, { instance }] of asked) if (instance.hasEnded) asked.delete(id);
       if (!send || asked.size >= MAX_ASKED || idKey(message.id).length > MAX_ID_LENGTH) {
         const error = { code: INTERNAL_ERROR, message: 'The client can take no request now.' };
         from.respond(message.id, { error });

@@ -47,6 +47,7 @@ export interface InstanceClient {
   hasCalled(instance: Instance): boolean;
   /** The gate is stopping the instance. If the session has called it, its next call gets `loss`. */
   lose(instance: Instance, loss: AcleError): void;
+  forget(ended: Instance): void;
   follows(uri: Json | undefined): boolean;
   deliver(message: Request | Notification, from: Instance, via?: Outlet): void;
 }
@@ -253,6 +254,7 @@ export class Instance implements Serving {
     if (first) {
       this.#reason = reason;
       this.#announceEnd(reason);
+      for (const client of this.clients) client.forget(this);
       const isRoutine = how === 'stop' && reason.code === 'unreachable';
       if (this.#upstream)
         this.#record('end', {

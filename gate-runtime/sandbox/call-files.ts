@@ -9,6 +9,7 @@ import {
   type JsonObject,
   objectOf,
 } from '../../src/core/json/json.js';
+import { weightOf } from '../../src/core/json/large.js';
 import { withNote } from '../../src/core/mcp/acle-meta.js';
 import type { Answer } from '../../src/core/mcp/message.js';
 import type { Home } from '../../src/core/storage/home.js';
@@ -19,7 +20,7 @@ import type { CallTexts, PrivateFolder, SavedFiles } from './saved-files.js';
 import type { WriteGuard } from './write-guard.js';
 
 /** A server may write a file some time after the answer that names it. */
-const LATE = { calls: 16, checkMs: 1000 };
+const LATE = { calls: 16, bytes: 4 * 1024 * 1024, largeMs: 10_000, checkMs: 1000 };
 /** Many servers report a failure as an ordinary result. */
 const READS_AS_FAILURE =
   /^(\w+ )?error\b|\b((error|warning|fatal):|cannot) [^\n]{0,400}(resource busy|read-only file system)/i;
@@ -50,7 +51,7 @@ interface SandboxFilesOptions {
 export class SandboxFiles {
   readonly #folders: (PrivateFolder & { usage: string })[];
   readonly #timer = setInterval(() => void this.#keepLate(), LATE.checkMs).unref();
-  readonly #recent: CallTexts[] = [];
+  readonly #recent: (CallTexts & { bytes: number; endedAt: number })[] = [];
   #saved: Promise<SavedFiles> | undefined;
   #checkedAt = 0;
 
@@ -91,7 +92,7 @@ export class SandboxFiles {
           .filter((text) => hasFailed || (text.length < 4000 && READS_AS_FAILURE.test(text)));
         const saved = hasFailed
           ? undefined
-          : await this.#keep({ since, asked, said: () => textsIn(result) });
+          : await this.#keep({ since, asked, said: () => textsIn(result) }, weightOf(args) + weightOf(result));
         const isRefused = stale.length + failures.length > 0;
         const explain = isRefused ? (await import('./refused-write.js')).explain : undefined;
         const notes = [
@@ -114,8 +115,9 @@ export class SandboxFiles {
     }, LATE.checkMs).unref();
   }
 
-  async #keep(call: CallTexts): Promise<string | undefined> {
-    if (this.#recent.push(call) > LATE.calls) this.#recent.shift();
+  async #keep(call: CallTexts, bytes: number): Promise<string | undefined> {
+    this.#recent.push({ ...call, bytes, endedAt: Date.now() });
+    this.#trim();
     if (this.#lastChange() === 0) return undefined;
     const saved = await this.#load();
     await saved.keep([call]);
@@ -125,6 +127,7 @@ export class SandboxFiles {
   /** The next result says where the copies are. So does the log, since there may be none. */
   async #keepLate({ isLast = false } = {}): Promise<void> {
     const { log } = this.options;
+    this.#trim();
     const changedAt = this.#recent.length > 0 ? this.#lastChange() : 0;
     if (changedAt <= (isLast ? 0 : this.#checkedAt)) return;
     this.#checkedAt = changedAt;
@@ -133,6 +136,17 @@ export class SandboxFiles {
       if (note !== undefined) log.warn(note);
     } catch (error) {
       log.warn(messageOf(error));
+    }
+  }
+
+  /** Each recent call keeps its arguments and result in memory, so a large one stays only briefly. */
+  #trim(): void {
+    const recent = this.#recent;
+    const isOver = (): boolean => recent.reduce((sum, { bytes }) => sum + bytes, 0) > LATE.bytes;
+    while (recent.length > LATE.calls) recent.shift();
+    while (isOver()) {
+      if (recent.length === 1 && Date.now() - (recent[0]?.endedAt ?? 0) < LATE.largeMs) return;
+      recent.shift();
     }
   }
 

@@ -1,4 +1,6 @@
 import { PassThrough } from 'node:stream';
+import { setFlagsFromString } from 'node:v8';
+import { runInNewContext } from 'node:vm';
 
 import { describe, expect, test } from 'vitest';
 
@@ -157,4 +159,15 @@ test('a server that lets a call time out is replaced only if it ignores a ping t
   await until(() => logged.some((line) => line.includes('ignored a ping')));
   script.on['tools/call'] = ({ launch }) => said(`${launch}`);
   expect((await caller.post(calling('low'))).result).toEqual(said('1'));
+});
+
+test('an unused session keeps no ended instance in memory', async () => {
+  setFlagsFromString('--expose-gc');
+  const collect = runInNewContext('gc');
+  const script = new Script();
+  const { url, servers } = await gateFor(script);
+  await served(await session(url));
+  const instance = new WeakRef(servers[0].pool.instances()[0]);
+  script.received[0].exit();
+  await expect.poll(() => (collect(), instance.deref()?.id), { timeout: 30_000, interval: 500 }).toBeUndefined();
 });
