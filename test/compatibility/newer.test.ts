@@ -7,7 +7,7 @@ import { describe, expect, test } from 'vitest';
 
 import { CHECKPOINT } from '../../gate-runtime/audit/format.js';
 import { latestCheckpoints } from '../../gate-runtime/audit/history.js';
-import { mark, openChains } from '../../gate-runtime/audit/recovery.js';
+import { openChains } from '../../gate-runtime/audit/recovery.js';
 import { readConfig } from '../../gate-runtime/process/config.js';
 import { readCalls } from '../../src/authoring/learn/replay.js';
 import {
@@ -137,7 +137,7 @@ describe('an audit chain', () => {
     const [first, last] = await log.segments();
     await log.edit((lines) => lines.with(0, lines[0].replace('"format":1', `"format":${format}`)));
     appendFileSync(last, '{"seq":');
-    await mark(log.folder, chain.id);
+    writeFileSync(join(log.folder, 'open', chain.id), 'another-machine 1\n');
     utimesSync(join(log.folder, 'open', chain.id), 1, 1);
     return { ...log, id: chain.id, first, last };
   }
