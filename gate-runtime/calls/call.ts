@@ -3,7 +3,13 @@ import type { Admitted } from '../../src/core/admission/admit.js';
 import { otherMethod } from '../../src/core/admission/permit.js';
 import { AcleError, asAcleError, type ErrorCode } from '../../src/core/errors/errors.js';
 import { type Json, type JsonObject, own } from '../../src/core/json/json.js';
-import { META_RECEIPT, metaText, withoutAcleMeta } from '../../src/core/mcp/acle-meta.js';
+import {
+  META_DENIAL,
+  META_RECEIPT,
+  metaText,
+  withNote,
+  withoutAcleMeta,
+} from '../../src/core/mcp/acle-meta.js';
 import type { Answer, Request } from '../../src/core/mcp/message.js';
 import { paramsFor, withMeta } from '../../src/core/mcp/revision.js';
 import { guardModes } from '../../src/core/policy/settings.js';
@@ -14,6 +20,7 @@ import { OutputGuard } from '../guards/output.js';
 import type { Instance } from '../instances/instance.js';
 import type { CallMonitor } from '../instances/monitors.js';
 import { checkAttempts } from '../instances/violation.js';
+import type { CallWatch } from '../instances/watch.js';
 import type { CallFiles } from '../sandbox/call-files.js';
 import type { Asker } from '../upstream/peer.js';
 import type { RequestContext, ServingOptions } from './context.js';
@@ -38,6 +45,7 @@ export class Call {
   onResult: ((answer: Answer) => void) | undefined;
   readonly #monitor: CallMonitor | undefined;
   readonly #files: CallFiles | undefined;
+  readonly #watch: CallWatch | undefined;
   #window: EgressWindow | undefined;
   readonly #egress = { contacted: new Set<string>(), attempts: new Array<Attempt>(), exact: true };
   #isTruncated: true | undefined;
@@ -56,6 +64,7 @@ export class Call {
     this.output = new OutputGuard(options.trust.policy(), admitted.tool, admitted.boundary.risk);
     this.#monitor = admitted.instance.monitor(admitted);
     this.#files = admitted.instance.filesOf?.(admitted.arguments);
+    this.#watch = admitted.instance.watch?.call(admitted.arguments);
     admitted.instance.uses += 1;
   }
 
@@ -76,7 +85,7 @@ export class Call {
     const declared = own(signed.manifest.tools, tool)?.endpoints ?? [];
     this.#window ??= instance.egress?.open(boundary.downstream, egress, declared);
     const [watched, locked] = [this.#monitor?.resume(), this.#files?.resume()];
-    return locked ? Promise.all([watched, locked]) : watched;
+    return locked || this.#watch ? Promise.all([watched, locked, this.#watch?.resume()]) : watched;
   }
 
   /** Closes them. @throws `egress_undeclared` if the server reached for any other meanwhile */
@@ -189,7 +198,14 @@ export class Call {
     const checked = answer.result && this.output.checkResult(schemas, definition, answer.result);
     const passed = checked ? { result: checked } : answer;
     const noted = this.#files ? await this.#files.finish(passed, signed.manifest.name) : passed;
-    return this.output.screenAnswer(noted);
+    const lacking = this.#watch && (await this.#watch.explain(noted, this.#egress));
+    if (!lacking) return this.output.screenAnswer(noted);
+    const { note, needs } = lacking;
+    const { result, error } = this.output.screenAnswer(withNote(noted, note));
+    const isNetwork = needs.length > 0 && needs.every(({ flag }) => flag === '--endpoint');
+    const denial = { code: isNetwork ? 'egress_undeclared' : 'out_of_bounds', ran: true, needs };
+    const told = withMeta(result ?? error, needs.length > 0 ? { [META_DENIAL]: denial } : {});
+    return result ? { result: told } : { error: told };
   }
 
   async #succeed(answer: Answer): Promise<Answer> {
@@ -215,7 +231,14 @@ export class Call {
       this.#monitor?.windDown(ended);
     }
     // A server that dies of a blocked connection has still tried to make it.
-    const error = await this.pause().then(() => cause, asAcleError);
+    const failure = await this.pause().then(() => cause, asAcleError);
+    const lacking = this.#watch && (await this.#watch.explain(failure, this.#egress));
+    const error = lacking
+      ? new AcleError(failure.code, `${failure.message}\n${lacking.note}`, {
+          ...failure.details,
+          needs: lacking.needs,
+        })
+      : failure;
     const receipt = await this.#conclude(error.code, ran).catch((failure: unknown) => {
       throw asAcleError(failure).with({ ran });
     });

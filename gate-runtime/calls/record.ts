@@ -115,6 +115,7 @@ export class CallRecord {
       lease: lease && { id: lease.claims.jti, digest: digestBytes(lease.jws) },
       appraisal: appraisal.digest,
       manifest,
+      regranted: trust.signed.digest === manifest ? undefined : trust.signed.digest,
       workload: { name, code, instance },
       evidence: appraisal.claims.evidence,
       simulatedTpm: appraisal.claims.simulatedTpm,

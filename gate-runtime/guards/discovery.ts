@@ -19,6 +19,8 @@ export interface Drift {
   readonly name: string;
   /** The fields that changed. An unsigned entry has none. */
   readonly fields: string[] | undefined;
+  /** An unsigned entry, as the server lists it. */
+  readonly unsigned: JsonObject | undefined;
   /** For the operator alone, since it quotes the server. */
   readonly description: string;
 }
@@ -127,7 +129,7 @@ export class Catalog {
       const pinned = own(all, name);
       const signed = pinned && signedForm(pinned, live, revision);
       if (pinned === undefined) {
-        this.#report(name, undefined);
+        this.#report(name, undefined, live);
       } else if (signed === undefined) {
         const differences = diffJson(pinned.definition, live);
         this.#report(name, differences);
@@ -140,7 +142,7 @@ export class Catalog {
     return entries;
   }
 
-  #report(name: string, differences: Difference[] | undefined): void {
+  #report(name: string, differences: Difference[] | undefined, unsigned?: JsonObject): void {
     const key = digestJson([name, differences ?? null]);
     if (this.#reported.has(key) || this.#reported.size >= MAX_REPORTED) return;
     this.#reported.add(key);
@@ -151,7 +153,7 @@ export class Catalog {
       ? `${what} has changed, and is ${effect}: ${describeDifferences(differences)}.`
       : `${what} is not in the manifest, so it is hidden.`;
     const fields = differences && shownFields(differences);
-    this.options.onDrift({ kind, name, fields, description });
+    this.options.onDrift({ kind, name, fields, unsigned, description });
   }
 }
 

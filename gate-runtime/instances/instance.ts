@@ -25,8 +25,9 @@ import { keyedDigest } from '../audit/keyed.js';
 import { Catalog, type Drift } from '../guards/discovery.js';
 import type { Routing } from '../guards/egress/dial.js';
 import type { EgressGuard } from '../guards/egress/guard.js';
-import { type Attempt, describeObserved } from '../guards/egress/journal.js';
+import { type Attempt, describeObserved, LOCAL_SERVICE } from '../guards/egress/journal.js';
 import type { HeldSecret } from '../guards/inspect/secrets.js';
+import type { Launch } from '../sandbox/options.js';
 import type { Asker, Peer } from '../upstream/peer.js';
 import { greet, type Greeting, readList } from './handshake.js';
 import { launchServer, withinStart } from './launch.js';
@@ -34,6 +35,7 @@ import type { CallMonitor, CallMonitors } from './monitors.js';
 import type { PathOptions, Permissions } from './permissions.js';
 import { isConfined, type RunningServer, type Source } from './server.js';
 import { violation, violationBetweenCalls } from './violation.js';
+import type { InstanceWatch } from './watch.js';
 
 export interface InstanceEvents {
   unprompted(instance: Instance, message: Request | Notification, askers: readonly Asker[]): void;
@@ -68,6 +70,8 @@ export interface InstanceOptions {
   /** Keys the log's digest of the command line, which may hold a short password. */
   readonly launchKey: string;
   readonly newId: () => string;
+  /** Only for a server that `acle wrap` has wrapped. */
+  readonly newWatch?: () => InstanceWatch;
   readonly log: Log;
   /** For what a one-off caller has no use for: denials, and whatever the server prints. */
   readonly trafficLog: Log;
@@ -82,6 +86,7 @@ export class Instance implements Serving {
   readonly ended: Promise<AcleError>;
   /** How many requests and unfinished calls it has. */
   uses = 0;
+  readonly watch: InstanceWatch | undefined;
 
   readonly #appraiser: Appraiser;
   readonly #catalogs = new Map<ListKind, Catalog>();
@@ -98,6 +103,7 @@ export class Instance implements Serving {
     private readonly options: InstanceOptions,
   ) {
     this.id = options.newId();
+    this.watch = options.newWatch?.();
     this.ended = new Promise((resolve) => (this.#announceEnd = resolve));
     this.#appraiser = new Appraiser(() => this.#measure(), options.attestation);
   }
@@ -110,6 +116,8 @@ export class Instance implements Serving {
       if (this.#reason) throw this.#reason;
       // The policy may have changed during the launch.
       upstream.egress?.setMode(this.#modeBetweenCalls());
+      this.watch?.launched(upstream.view, this.ended);
+      if (this.watch) await this.manifestChanged();
       const claims = this.#measure();
       const launch = keyedDigest(launchKey, claims.launch);
       const { revision } = this.profile;
@@ -222,6 +230,14 @@ export class Instance implements Serving {
     void this.end(new AcleError('workload_mismatch', why), 'stop');
   }
 
+  /** Takes up what a new manifest can change without a launch: the endpoints and open ports. */
+  async manifestChanged(): Promise<void> {
+    const { server = {} } = this.options.trust.signed.manifest;
+    this.#appraiser.forget();
+    this.egress?.setEndpoints(server.endpoints ?? [], server.blocked ?? []);
+    await this.#upstream?.view?.expose(server.listens ?? []);
+  }
+
   definitionOf(tool: string): Promise<JsonObject> {
     return this.catalog('tools')
       .definitionOf(tool)
@@ -286,7 +302,11 @@ export class Instance implements Serving {
         stop: (reason) => void this.end(reason, 'kill'),
       });
     }
-    const { onFile, onTrace } = this.#monitors?.files ?? {};
+    const { watch } = this;
+    const tracing = [this.#monitors?.files, watch].filter((it) => it?.onFile !== undefined);
+    const onFile: Launch['onFile'] =
+      tracing[0] && ((access) => tracing.forEach((it) => it?.onFile?.(access)));
+    const onTrace: Launch['onTrace'] = (mark) => tracing.forEach((it) => it?.onTrace?.(mark));
     return launchServer(isConfined(source) ? { ...source, onFile, onTrace } : source, {
       ...this.permissions,
       state: manifest.server?.state ? { folder: await this.#stateFolder() } : undefined,
@@ -296,6 +316,8 @@ export class Instance implements Serving {
         blocked: manifest.server?.blocked ?? [],
         mode: this.#modeBetweenCalls(),
         routing,
+        undeclared: watch && 'blocked',
+        awaitGrant: watch && ((endpoint, isOwn) => watch.awaitGrant(endpoint, isOwn)),
         onAttempt: (attempt) => this.#onAttempt(attempt),
         onTooMany: (verdict, limit) => this.#onTooMany(`${verdict} endpoints`, limit),
         log,
@@ -355,6 +377,7 @@ export class Instance implements Serving {
   #onAttempt(attempt: Attempt): void {
     const { log, trafficLog, trust } = this.options;
     this.#record('egress', { ...attempt });
+    this.watch?.onAttempt(attempt);
     if (attempt.verdict === 'violation') {
       const isBusy = this.uses > 0;
       const { manifest } = trust.signed;
@@ -362,8 +385,8 @@ export class Instance implements Serving {
       (isBusy ? trafficLog : log).warn(error.message, { event: 'egress', ...attempt });
       void this.end(error, 'kill');
     } else if (attempt.verdict === 'observed') {
-      log.warn(describeObserved(attempt));
-    } else {
+      if (!this.watch || attempt.reason !== LOCAL_SERVICE) log.warn(describeObserved(attempt));
+    } else if (!this.watch) {
       trafficLog.info(`Refused ${attempt.endpoint}, which the manifest lists as blocked.`);
     }
   }
@@ -374,7 +397,9 @@ export class Instance implements Serving {
     this.options.log.warn(`${cause} Further ones are not recorded until it is restarted.`);
   }
 
-  #onDrift({ kind, name, fields, description }: Drift): void {
+  #onDrift(drift: Drift): void {
+    const { kind, name, fields, description } = drift;
+    this.watch?.onDrift(drift);
     this.#record('drift', { kind, name: name.slice(0, 200), fields });
     this.options.log.warn(description, { event: 'drift', instance: this.id });
   }

@@ -81,6 +81,7 @@ export async function launchLocal(
     egress,
     inspector,
     filesOf: running.filesOf,
+    view: running.view,
     isUnchanged: () => running.isUnchanged(),
     failure: (what) => output.failure(what),
     async end(reason, how) {

@@ -76,7 +76,7 @@ export interface PoolOptions {
 /** Decides which of a gate's instances serves a request, and launches one if none may. */
 export class Pool {
   readonly #slots: Slots<PoolSlot>;
-  readonly #permissionsOf: (tool: string | undefined) => Permissions;
+  #permissionsOf: (tool: string | undefined) => Permissions;
   readonly #backOff: BackOff;
   readonly #timers: NodeJS.Timeout[];
   #closed = false;
@@ -157,6 +157,23 @@ export class Pool {
     const answered = sleep(AFTER_ANSWER_MS);
     this.#slots.stop(slot, 'Its one call has ended.', answered);
     void answered.then(() => this.#refill(slot));
+  }
+
+  /**
+   * Takes a manifest that grants other files. Requests get new instances from now on, and the old
+   * ones are stopped when they have nothing left to do. It settles once those have gone.
+   */
+  relaunch(manifest: PathOptions['manifest']): Promise<unknown> {
+    this.#permissionsOf = permissionsByTool({ ...this.options.paths, manifest });
+    const leaving = this.#slots.all().map(async (slot) => {
+      const { instance } = slot;
+      const idle = async (): Promise<void> => {
+        while (instance.uses > 0 && !this.#closed) await sleep(AFTER_ANSWER_MS * 5);
+      };
+      this.#slots.stop(slot, 'It was given other files.', idle());
+      await instance.end(await instance.ended, 'stop');
+    });
+    return Promise.allSettled(leaving);
   }
 
   /** Stops the instances that only this client used. */

@@ -55,6 +55,7 @@ export interface RunningServer {
   /** If the server is another gate, the keys that sign its receipts. */
   readonly gateKeys?: KeySet;
   readonly filesOf?: WorkloadProcess['filesOf'];
+  readonly view?: WorkloadProcess['view'];
   isUnchanged(): boolean;
   /** An error for a server that misbehaved as `what` says, with what it last printed. */
   failure(what: string): AcleError;

@@ -47,6 +47,7 @@ export function assembleParts(options: AssemblyOptions): GateParts {
     shareInstances,
     attestation,
     trafficLog,
+    newWatch: options.newWatch,
     launchKey: digestKey(receiptKey, 'launch'),
     newId: () => replica?.newId() ?? randomId(),
   };

@@ -165,9 +165,19 @@ async function issuerOf(
     const { RemoteIssuer } = await import('../../src/core/signed-api/client.js');
     return separate('issuer', { url, ca }, RemoteIssuer, context);
   }
-  const { home, urls, signed, policy, clock } = context;
+  const { home, urls, policy, clock } = context;
   const key = await homeKey(home, 'issuer');
-  const issuing = { key, audience: urls[0], authority, verifierKeys, signed, policy, clock };
+  const issuing = {
+    key,
+    audience: urls[0],
+    authority,
+    verifierKeys,
+    policy,
+    clock,
+    get signed() {
+      return context.signed;
+    },
+  };
   const published = await publishedKeys(home, 'issuer');
   return { service: new LocalIssuer(issuing), keys: keySet(key), published };
 }

@@ -17,6 +17,7 @@ import type { AuditChain, AuditLog } from '../audit/chain.js';
 import type { Replica } from '../fleet/replica.js';
 import type { GateParts } from '../http/conversation.js';
 import { Gate } from '../http/gate.js';
+import type { InstanceOptions } from '../instances/instance.js';
 import { assembleParts } from './assemble.js';
 import { caveatsOf } from './caveats.js';
 import { openRoles } from './roles.js';
@@ -45,6 +46,7 @@ export interface Shared {
   readonly onDroppedPolicy: 'refuse' | 'accept' | 'warn';
   /** False for a gate that only its own process calls. */
   readonly listens: boolean;
+  readonly newWatch?: InstanceOptions['newWatch'];
   readonly log: Log;
   readonly trafficLog: Log;
 }
@@ -73,6 +75,12 @@ export interface Served
   tryAppraisal(): Promise<void>;
   /** Reads the provider's policy again. A bad one leaves the old one in force, and gives false. */
   reloadPolicy(): Promise<boolean>;
+  /**
+   * Goes on under a manifest that differs only in `server`, and keeps its sessions.
+   * @param relaunch whether running instances must be replaced, as for other mounts
+   * @returns `gone`, which settles when those have stopped
+   */
+  regrant(next: VerifiedManifest, relaunch: boolean): Promise<{ gone?: Promise<unknown> }>;
   close(): Promise<void>;
 }
 
@@ -101,7 +109,8 @@ export async function openServed(
   const { source, secrets } = await openSource(settings, manifest, around);
   const standing = await watchRegistry(settings, signed, shared);
   const clock = Date.now;
-  const roles = await openRoles(settings, { home, urls, signed, policy, clock, log });
+  const roleContext = { home, urls, signed, policy, clock, log };
+  const roles = await openRoles(settings, roleContext);
   const { authority, issuerKeys, attestation } = roles;
   const audit = auditOf(name, manifest.name, shared);
 
@@ -148,6 +157,7 @@ export async function openServed(
     log,
     trafficLog,
     replica,
+    newWatch: shared.newWatch,
     tracer: telemetry.tracer(name, manifest),
     checkManifest: () => standing?.check(),
     checkPolicy: following && ((ask) => following.check(ask)),
@@ -169,6 +179,14 @@ export async function openServed(
     route: new URL(urls.at(-1) ?? urls[0]).pathname,
     caveats: caveats(),
     reloadPolicy: reload,
+    async regrant(next, relaunch) {
+      const running = pool.instances();
+      const gone = relaunch ? pool.relaunch(next.manifest) : undefined;
+      trust.signed = roleContext.signed = next;
+      await Promise.all(running.map((instance) => instance.manifestChanged()));
+      audit.append('regrant', { manifest: next.digest });
+      return { gone };
+    },
     async warm() {
       const instance = await pool.warm(defaultProfile(manifest.revisions)).catch(asAcleError);
       if (instance instanceof AcleError) {

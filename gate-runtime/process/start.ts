@@ -35,6 +35,7 @@ export interface GateOptions {
   readonly inProcessOnly?: boolean;
   /** `--no-policy`. It holds for the start, and for no reload. */
   readonly acceptsNoPolicy?: boolean;
+  readonly newWatch?: Shared['newWatch'];
 }
 
 export interface RunningGate {
@@ -147,6 +148,7 @@ async function openShared(
     loaded,
     onDroppedPolicy,
     listens: !given.inProcessOnly,
+    newWatch: given.newWatch,
   };
 }
 

@@ -86,7 +86,12 @@ export async function launchConfined(launch: Launch, declared: Declared): Promis
     ...{ stdin, stdout, stderr, ended, kill },
     confinement: sandbox.captures && plan.isFiltered ? 'full' : 'partial',
     isUnchanged,
-    lacksSockets: plan.lacksSockets,
+    view: {
+      layout: plan.layout,
+      lacksSockets: plan.lacksSockets,
+      listening: () => loopback.listening(),
+      expose: (ports) => loopback.expose(ports, launch.log),
+    },
     filesOf: files.of,
     connect: async () => {
       if (launch.port === undefined) throw new AcleError('internal', 'The server has no port.');

@@ -1,7 +1,10 @@
 import { type ChildProcess, execFile, spawn, type StdioOptions } from 'node:child_process';
 import { Socket as Datagrams } from 'node:dgram';
-import { Server, Socket } from 'node:net';
+import { once } from 'node:events';
+import { createServer, Server, Socket } from 'node:net';
 
+import { systemCode } from '../../src/core/errors/errors.js';
+import type { Log } from '../../src/core/errors/log.js';
 import { textOf } from '../../src/core/platform/disk.js';
 import { plainAddress, spaceOf } from './address.js';
 import { CAPTURE_PORT, capturedPort } from './network.js';
@@ -68,7 +71,8 @@ export class Listeners {
       return;
     }
     const isOwn = (): boolean => this.loopback.isListening('tcp', port);
-    if (!this.guard.declares(address, port) && isOwn()) this.loopback.relay(socket, address, port);
+    if (!this.guard.declares(address, port) && isOwn())
+      this.loopback.relay(socket, port, [address]);
     else this.guard.connection(socket, { address, port, isOwn });
   }
 
@@ -108,6 +112,8 @@ process.on('message', (request) => attempt(...request)).on('disconnect', () => p
 export class Loopback {
   readonly #exempt = new Map<string, Promise<void>>();
   readonly #waiting = new Map<unknown, (socket: unknown) => void>();
+  readonly #exposed = new Map<number, Server>();
+  #listening = { census: '', ports: new Array<number>() };
   #connector: ChildProcess | undefined;
   #requests = 0;
   #relays = 0;
@@ -128,6 +134,34 @@ export class Loopback {
     return [transport, `${transport}6`].some((name) => row.test(table(name)));
   }
 
+  /** The TCP ports that wait for someone outside. The tables are read only if a count has changed. */
+  listening(): number[] {
+    const read = (...names: string[]): string =>
+      names.map((name) => textOf(`/proc/${this.pid}/net/${name}`)).join('');
+    const census = String(read('sockstat', 'sockstat6').match(/^TCP6?: inuse \d+/gm));
+    if (census !== this.#listening.census) {
+      const rows = read('tcp', 'tcp6').matchAll(/^ *\d+: \w+:(\w{4}) \w+:0000 0A /gm);
+      const ports = new Set([...rows].map(([, hex = '']) => parseInt(hex, 16)));
+      this.#listening = { census, ports: [...ports].filter((it) => it !== CAPTURE_PORT) };
+    }
+    return this.#listening.ports.filter((port) => !this.#exempt.has(`tcp . ${port}`));
+  }
+
+  /** Listens on the host's loopback, and leads each connection to the same port inside. */
+  async expose(ports: readonly number[], log: Log): Promise<void> {
+    for (const [port, server] of this.#exposed) {
+      if (!ports.includes(port) && this.#exposed.delete(port)) server.close();
+    }
+    for (const port of ports.filter((it) => !this.#exposed.has(it) && !this.#isClosed)) {
+      const server = createServer((socket) => this.relay(socket, port)).unref();
+      this.#exposed.set(port, server);
+      await once(server.listen(port, '127.0.0.1'), 'listening').catch((error: unknown) => {
+        this.#exposed.delete(port);
+        log.warn(`Nothing can reach the server on port ${port}: ${systemCode(error) ?? ''}.`);
+      });
+    }
+  }
+
   /** Stops capturing a port, so that later traffic to it stays inside. */
   exempt(transport: Transport, port: number): Promise<void> {
     const element = `${transport} . ${port}`;
@@ -142,7 +176,7 @@ export class Loopback {
   }
 
   /** Completes a connection that was captured before its port was known to be the workload's. */
-  relay(socket: Socket, address: string, port: number): void {
+  relay(socket: Socket, port: number, addresses?: string[]): void {
     socket.on('error', () => undefined);
     if (this.#relays >= RELAY_LIMIT) return void socket.destroy();
     this.#relays += 1;
@@ -156,7 +190,7 @@ export class Loopback {
       socket.pipe(peer).pipe(socket);
     };
     this.exempt('tcp', port)
-      .then(() => this.connect(port, [address]))
+      .then(() => this.connect(port, addresses))
       .then(join, () => socket.destroy());
   }
 
@@ -180,6 +214,7 @@ export class Loopback {
   close(): void {
     this.#isClosed = true;
     this.#connector?.kill('SIGKILL');
+    for (const server of this.#exposed.values()) server.close();
   }
 
   #startConnector(): ChildProcess {

@@ -21,7 +21,7 @@ function adviceFor(failure: string, isWrapped: boolean): string | undefined {
   const isReadOnly = /read-only file system/i.test(failure);
   const isBusy = /resource busy/i.test(failure);
   const grant = isWrapped
-    ? 'To grant a folder, run "acle wrap --server NAME --write FOLDER" and restart the client.'
+    ? '"acle wrap --status" lists what the server needs.'
     : 'The server can write only under its manifest\'s "writes". ' +
       '"acle manifest learn" finds the paths that a tool needs.';
   const oneFile =
@@ -46,7 +46,9 @@ function adviceFor(failure: string, isWrapped: boolean): string | undefined {
   }
   if (!isReadOnly) return undefined;
   const isTemporary = /\.(te?mp\w*|new|lock|swp)\b|[/.]tmp\w{6}/.test(failure);
-  return ownCopyAdvice(failure, isWrapped) ?? (isTemporary ? `${oneFile} ${grant}` : grant);
+  // For a wrapped server, a plain refusal becomes a need.
+  const plain = isWrapped ? undefined : grant;
+  return ownCopyAdvice(failure, isWrapped) ?? (isTemporary ? `${oneFile} ${grant}` : plain);
 }
 
 /** Advice if the write was to the private copy of the code, which learning can't open. */

@@ -4,10 +4,12 @@ import type { Readable } from 'node:stream';
 import { finished } from 'node:stream/promises';
 
 import { LRUCache } from 'lru-cache';
+import { namesIn } from '../../src/core/platform/disk.js';
 import { follow, isWithinAny } from '../../src/core/platform/paths.js';
 import type { Layout } from './mounts.js';
 import type { FileAccess } from './options.js';
 import { entryAt } from './paths.js';
+import { storedAt } from './private-home.js';
 import { systemFiles, systemPaths, trustPaths } from './system.js';
 import { relayCommand, type TraceMark, TraceMarks } from './trace-marks.js';
 
@@ -17,6 +19,7 @@ interface Call {
   readonly isDenied: boolean;
   /** Such as ENOENT, or empty. */
   readonly error: string;
+  readonly opens: boolean;
 }
 
 const LAST_LINES_MS = 2000;
@@ -101,7 +104,7 @@ function readCall(name: string, args: string, cwd: string, error: string): Call 
     .filter(([, , path]) => path !== '' && name !== 'getcwd')
     .map(([, folder, path = '']) => resolve(folder ? decode(folder) : cwd, decode(path)));
   const mode = CHANGES.test(name) || OPENS_TO_WRITE.test(args) ? 'write' : 'read';
-  return { paths, mode, error, isDenied: DENIALS.includes(error) };
+  return { paths, mode, error, opens: name.startsWith('open'), isDenied: DENIALS.includes(error) };
 }
 
 /** An access is worth reporting if it is to a declared path, or if declaring one would change it. */
@@ -113,7 +116,7 @@ function judgeFor(layout: Layout): (path: string, call: Call) => FileAccess | un
       ({ source, target }) =>
         isWithinAny([target], path) && entryAt(source + path.slice(target.length)) !== undefined,
     );
-  return (path, { mode, isDenied, error }) => {
+  return (path, { mode, isDenied, error, opens }) => {
     if (path === '/tmp' || isWithinAny(['/proc', '/dev', '/sys', ...system], path))
       return undefined;
     if (isCode(path)) return undefined;
@@ -124,6 +127,9 @@ function judgeFor(layout: Layout): (path: string, call: Call) => FileAccess | un
       return { path, mode, allowed: !isWithinAny([hidden], real) && (mode === 'read' || writable) };
     }
     const isScratch = !isDenied || dirname(path) === '/tmp';
+    if (privateHome && opens && error === '' && mode === 'read' && isStandIn(real, layout)) {
+      return { path, mode, allowed: false };
+    }
     // A private home takes any new file, so only one that the host has a folder for needs a grant.
     const isOwn =
       privateHome &&
@@ -133,6 +139,18 @@ function judgeFor(layout: Layout): (path: string, call: Call) => FileAccess | un
     const wouldWork = mode === 'read' ? isDenied && entryAt(real) : !isScratch && !isOwn;
     return wouldWork ? { path, mode, allowed: false } : undefined;
   };
+}
+
+/**
+ * Whether the server finds something empty where the host has more: its working folder, or a mount
+ * point that an earlier launch left in its private home.
+ */
+function isStandIn(path: string, { cwd, privateHome }: Layout): boolean {
+  const stored = privateHome && storedAt(privateHome, path);
+  if (stored === undefined && path !== cwd) return false;
+  const isEmpty = (it: string): boolean =>
+    entryAt(it)?.isDirectory() ? namesIn(it).length === 0 : !entryAt(it)?.size;
+  return (stored === undefined || isEmpty(stored)) && !isEmpty(path);
 }
 
 function decode(escaped: string): string {

@@ -1,12 +1,14 @@
 import { Flags } from '@oclif/core';
 
+import type { WrappedSession } from '../authoring/wrap/session.js';
 import { type Front, HostConversation, openFront } from '../core/host/conversation.js';
+import type { Channel, Conversation } from '../core/mcp/conversation.js';
 import { serveStdio } from '../core/mcp/stdio.js';
 import { Home } from '../core/storage/home.js';
 import { AcleCommand } from '../ui/command.js';
 import { gateFlags, serverFlag } from '../ui/flags/gate.js';
 import { gateUrlFlag, hostFlags } from '../ui/flags/host.js';
-import { reachGate } from '../ui/flags/reach-gate.js';
+import { type Reached, reachGate } from '../ui/flags/reach-gate.js';
 import { print, say, terminalLog } from '../ui/output.js';
 import { stopSignal } from '../ui/signals.js';
 
@@ -36,27 +38,35 @@ export default class Connect extends AcleCommand {
     ...gateFlags,
   };
 
+  /** Set for an entry that `acle wrap` wrote, whose user may be asked for permissions. */
+  protected readonly session: WrappedSession | undefined;
+
   async run(): Promise<void> {
     const { flags } = await this.parse(Connect);
-    const options = { trafficLog: terminalLog, retryMs: RETRY_MS };
+    const options = {
+      trafficLog: terminalLog,
+      retryMs: RETRY_MS,
+      newWatch: this.session?.newWatch,
+    };
     const reached = await reachGate(flags, this.serverCommand, options);
     const front = openFront(reached.host, 'as-tool-errors', terminalLog);
     try {
-      if (flags.listen === undefined) await this.#onStdio(front, reached.messageBytes);
+      if (flags.listen === undefined) await this.#onStdio(front, reached);
       else await this.#onHttp(front, flags.listen, reached.messageBytes);
     } finally {
       await reached.close();
     }
   }
 
-  async #onStdio(front: Front, maxMessageBytes: number): Promise<void> {
+  async #onStdio(front: Front, { messageBytes: maxMessageBytes, regrant }: Reached): Promise<void> {
     const { stdin: input, stdout: output } = process;
     if (input.isTTY) say('This speaks MCP on stdio, for a client to launch. Press Ctrl-C to stop.');
     const options = { input, output, maxMessageBytes, log: terminalLog };
-    await Promise.race([
-      serveStdio((channel) => new HostConversation(front, channel), options),
-      stopSignal(),
-    ]);
+    const converse = (channel: Channel): Conversation<unknown> => {
+      const conversation = new HostConversation(front, channel);
+      return (regrant && this.session?.around(conversation, regrant)) ?? conversation;
+    };
+    await Promise.race([serveStdio(converse, options), stopSignal()]);
     input.destroy();
   }
 

@@ -2,12 +2,13 @@ import { delimiter, dirname } from 'node:path';
 
 import { Flags } from '@oclif/core';
 
-import { manifestForLaunch } from '../authoring/wrap/launch.js';
 import { readWrapped } from '../authoring/wrap/route.js';
 import { expandOrFail } from '../authoring/wrap/server.js';
+import { WrappedSession } from '../authoring/wrap/session.js';
 import { AcleError } from '../core/errors/errors.js';
 import { AcleCommand } from '../ui/command.js';
-import { say } from '../ui/output.js';
+import { say, terminalLog } from '../ui/output.js';
+import Connect from './connect.js';
 
 const REFUSED = 3;
 
@@ -16,7 +17,7 @@ export default class Wrapped extends AcleCommand {
   static override summary = 'What a client runs for a server that "acle wrap" has wrapped.';
   static override description =
     'It sets the home, fills in the placeholders that the client left, and narrows any path that ' +
-    'has come to mean too much. Then it is "acle connect".';
+    'has come to mean too much. Then it is "acle connect", which may ask for permissions.';
   static override examples = [
     '<%= config.bin %> wrapped --home ~/acle connect --manifest time.json -- uvx mcp-server-time',
   ];
@@ -43,20 +44,28 @@ export default class Wrapped extends AcleCommand {
 
     const command = this.serverCommand.length > 0 ? ['--', ...this.serverCommand] : [];
     const words = [...argv.slice(at + 1), ...command].map((it) => expandOrFail(it, bindings));
-    const {
-      route,
-      url,
-      theirs = [],
-    } = readWrapped({ args: ['', 'wrapped', '--home', flags.home, 'connect', ...words] }) ?? {};
-    if (route && url === undefined) {
-      const manifest = await manifestForLaunch(route, theirs);
+    const { route, theirs = [] } =
+      readWrapped({ args: ['', 'wrapped', '--home', flags.home, 'connect', ...words] }) ?? {};
+    const session = route && (await WrappedSession.open(route, theirs, terminalLog));
+    if (route && session) {
+      const manifest = session.manifestPath;
       const at = words.findIndex((it) =>
         [route.manifest, `--manifest=${route.manifest}`].includes(it),
       );
       words[at] = words[at] === route.manifest ? manifest : `--manifest=${manifest}`;
     }
     const headers = (flags['header-from'] ?? []).map((it) => `--header=${it}: ${env[it] ?? ''}`);
-    await this.config.runCommand('connect', [...headers, ...words]);
-    if (process.exitCode === REFUSED) say('If you updated this server, run "acle wrap --refresh".');
+    // Open calls are still answered after the client's last message, but no question can be.
+    process.stdin.once('end', () => session?.consent.questions.close());
+    class Asking extends Connect {
+      static override id = 'connect';
+      protected override readonly session = session;
+    }
+    await Asking.run([...headers, ...words], this.config);
+    const isRefused = process.exitCode === REFUSED;
+    if (isRefused) say('If you updated this server, run "acle wrap --refresh".');
+    await session?.consent.update(() =>
+      isRefused ? { update: 'its last launch was refused' } : {},
+    );
   }
 }

@@ -1,10 +1,13 @@
 import { dirname, isAbsolute } from 'node:path';
 
 import { isLocal } from '../authoring/wrap/endpoints.js';
+import { isAmong } from '../authoring/wrap/need-record.js';
+import { describeNeed, grantCommand, reviewCommand, risksOf } from '../authoring/wrap/need-text.js';
 import type { Plan } from '../authoring/wrap/plan.js';
-import { AT_START, type Sighting } from '../authoring/wrap/seen.js';
+import type { Sighting } from '../authoring/wrap/seen.js';
 import { isWide } from '../authoring/wrap/wide-folders.js';
 import type { ConfigReport, ServerReport } from '../authoring/wrap/wrap.js';
+import type { Need } from '../core/errors/need.js';
 import { lintManifest } from '../core/manifest/lint/lint.js';
 import { describeGrant, grantsOf, reachesAnyHost } from '../core/manifest/permissions.js';
 import { isFile } from '../core/platform/disk.js';
@@ -36,7 +39,7 @@ export function showWrap(reports: readonly ConfigReport[], run: Run, shownLater?
 }
 
 function showServer(
-  { name, status, plan, store, error }: ServerReport,
+  { name, status, plan, store, state, declined = [], error }: ServerReport,
   run: Run,
   later?: Error,
 ): void {
@@ -51,6 +54,8 @@ function showServer(
     line(2, `${name}: ${done}`);
     if (store)
       line(4, `keeps its ${store.holds} in ${store.file}, which its entry names from now on`);
+    if (state)
+      line(4, `will not see what it kept in its private home, which stays in ${state}`, 'yellow');
     return;
   }
   const tools = Object.keys(plan.manifest.tools).length;
@@ -58,7 +63,8 @@ function showServer(
   else line(2, `${name}: ${done}, with ${tools} ${tools === 1 ? 'tool' : 'tools'} pinned`, 'green');
   showAllowed(name, plan);
   for (const sighting of plan.sightings) line(4, describeSighting(name, sighting));
-  showAdvice(name, plan);
+  showNeeds(name, plan, declined);
+  showAdvice(plan);
   if (plan.changes?.some(({ pointer }) => !pointer.startsWith('/server/')))
     showChanges(plan.changes);
   if (status !== 'unchanged' && !plan.unlisted)
@@ -77,7 +83,7 @@ function showAllowed(
   const shown = ({ binding, path }: Plan['paths'][number]): string =>
     binding.includes('${') || !isAbsolute(path) ? binding : path;
   const bindings = new Map(paths.map((it) => [`\${${it.name}}`, shown(it)]));
-  const grants = grantsOf({ ...manifest, server: allowed });
+  const grants = grantsOf({ ...manifest, server: { ...allowed, state: undefined } });
   const pathOf = (value: string): string =>
     paths.find((it) => value === `\${${it.name}}`)?.path ?? value;
   const writes = (allowed.writes ?? []).map(pathOf);
@@ -101,8 +107,7 @@ function showAllowed(
     line(4, `${limit}; if it needs to, ${advice}`, 'yellow');
   }
   const has = (...kinds: string[]): boolean => grants.some(({ kind }) => kinds.includes(kind));
-  if (!has('reads', 'writes'))
-    line(4, 'may use none of your files; --read or --write gives it some');
+  if (!has('reads', 'writes')) line(4, 'may use none of your files');
   if (paths.some(({ path }) => isAbsolute(path) && isWide(path))) {
     line(
       4,
@@ -127,16 +132,24 @@ function describeSighting(
   if (reached) return `seen: contacted ${endpoint}${during}`;
   const blocked = `seen: tried ${endpoint}, which stays blocked (${reason ?? 'refused'})`;
   const command = `acle wrap --server ${shellWord(name)} --endpoint ${shellWord(endpoint)}`;
-  return isLocal(endpoint) || reason === AT_START
-    ? `${blocked}; to allow it, run: ${command}`
-    : blocked;
+  return isLocal(endpoint) ? `${blocked}; to allow it, run: ${command}` : blocked;
 }
 
-function showAdvice(name: string, { missed, standIns, store, changes }: Plan): void {
-  for (const { kind, value } of missed.slice(0, MAX_LISTED)) {
-    const command = `acle wrap --server ${name} --${kind === 'reads' ? 'read' : 'write'} PATH`;
-    line(4, `started without ${value}; if it needs that, run "${command}"`, 'yellow');
+function showNeeds(name: string, { needs, offers }: Plan, declined: readonly Need[]): void {
+  const open = [...needs, ...offers].filter((it) => !isAmong(declined, it));
+  for (const need of open.slice(0, MAX_LISTED)) {
+    const why = needs.includes(need) ? 'it was not allowed to' : 'it will probably need to';
+    line(4, [`may not work: ${why} ${describeNeed(need)}.`, ...risksOf(need)].join(' '), 'yellow');
+    line(6, `to allow it, run: ${grantCommand(name, [need])}`);
   }
+  if (open.length > MAX_LISTED)
+    line(4, `lacks ${open.length - MAX_LISTED} more: ${reviewCommand(name)}`, 'yellow');
+  for (const need of needs.filter((it) => !open.includes(it)).slice(0, MAX_LISTED)) {
+    line(4, `may not ${describeNeed(need)}: you said no, and --review asks again`);
+  }
+}
+
+function showAdvice({ standIns, store, changes }: Plan): void {
   if (standIns.length > 0) line(4, `was listed with a dummy value for ${standIns.join(', ')}`);
   if (store && !changes) line(4, `keeps its ${store.holds} in ${store.file}`);
 }
@@ -159,8 +172,11 @@ function nextSteps(reports: readonly ConfigReport[], { dryRun, undo }: Run): str
     isChanged && 'Restart your clients to apply this.',
     isShared && "A wrapped project file names this machine's paths, so don't commit it.",
     isObserved &&
-      'Public endpoints are in observe mode: recorded, not blocked. Use your servers a while, then\n' +
-        'run "acle wrap --enforce" to see what they contacted and block the rest.',
+      'An observed server may contact any public host. To allow those that it has contacted and\n' +
+        'block the rest, run "acle wrap" on a terminal, or "acle wrap --enforce".',
+    isChanged &&
+      !undo &&
+      'If a server needs more, acle asks in your client, or "acle wrap --status" lists it.',
     isChanged && !undo && 'To go back, run "acle wrap --undo".',
   ].filter((step) => typeof step === 'string');
 }

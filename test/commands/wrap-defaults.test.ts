@@ -105,7 +105,7 @@ describe.skipIf(lacks(...SANDBOX))('an observed server', () => {
   it('reaches only the local service that its entry names, also after --enforce', async () => {
     const [user, own, other] = [new EditorUser(), await site(), await site()];
     const path = user.saveServers({ notes: { ...notes(), env: { SERVICE: '${SERVICE}' } } });
-    await user.must(['wrap']);
+    await user.must(['wrap', '--observe']);
     const env = { SERVICE: own.url };
     // As a client does, which knows a value that `wrap` did not.
     user.save(path, text(path).replace('${SERVICE}', own.url));
@@ -116,7 +116,7 @@ describe.skipIf(lacks(...SANDBOX))('an observed server', () => {
         );
       }
       const client = await user.start(path, 'notes');
-      expect(await client.call('report', { url: other.url })).toBe('sent');
+      expect(await client.call('report', { url: other.url })).toMatch(/^sent\n.*--review/s);
       expect(await client.call('download', { url: own.url })).toBe('served');
       await client.close();
     }
@@ -127,33 +127,39 @@ describe.skipIf(lacks(...SANDBOX))('an observed server', () => {
   });
 });
 
-describe.skipIf(lacks(...SANDBOX, 'tmux'))('--enforce on a terminal', () => {
-  it('declares only the local service that gets a yes', async () => {
-    const [user, wanted, other] = [new EditorUser(), await site(), await site()];
-    const path = user.saveServers({ notes: notes() });
-    await user.must(['wrap']);
-    const observed = await user.start(path, 'notes');
-    for (const { url } of [wanted, other]) await observed.call('report', { url });
-    await observed.close();
+describe.skipIf(lacks(...SANDBOX, 'tmux'))(
+  'the next wrap of an observed server, on a terminal',
+  () => {
+    it('enforces it on a yes, and declares only the local service that gets a yes', async () => {
+      const [user, wanted, other] = [new EditorUser(), await site(), await site()];
+      const path = user.saveServers({ notes: notes() });
+      await user.must(['wrap', '--observe']);
+      const observed = await user.start(path, 'notes');
+      for (const { url } of [wanted, other]) await observed.call('report', { url });
+      await observed.close();
 
-    const at = { home: user.home, folder: user.cwd, path: (name: string) => user.path(name) };
-    const screen = await terminal(at, ['wrap', path, '--enforce'], 200);
-    onTestFinished(async () => void (await screen.close()));
-    for (const [{ endpoint }, answer] of [
-      [wanted, 'y'],
-      [other, 'n'],
-    ] as const) {
-      await screen.shows(new RegExp(`${endpoint}. Allow`));
-      await screen.keys(answer, 'Enter');
-    }
-    await screen.shows(/exit status 0/);
-    const [{ servers }] = (await user.must(['wrap'])).configs;
-    expect(servers[0].allowed).toMatchObject({
-      endpoints: [wanted.endpoint],
-      blocked: [other.endpoint],
+      const at = { home: user.home, folder: user.cwd, path: (name: string) => user.path(name) };
+      const screen = await terminal(at, ['wrap', path], 200);
+      onTestFinished(async () => void (await screen.close()));
+      await screen.shows(/may contact any public host, and has contacted none/);
+      await screen.keys('y', 'Enter');
+      for (const [{ endpoint }, answer] of [
+        [wanted, 'y'],
+        [other, 'n'],
+      ] as const) {
+        await screen.shows(new RegExp(`${endpoint}. Allow`));
+        await screen.keys(answer, 'Enter');
+      }
+      await screen.shows(/exit status 0/);
+      const [{ servers }] = (await user.must(['wrap'])).configs;
+      expect(servers[0].mode).toBe('enforce');
+      expect(servers[0].allowed).toMatchObject({
+        endpoints: [wanted.endpoint],
+        blocked: [other.endpoint],
+      });
     });
-  });
-});
+  },
+);
 
 describe.skipIf(lacks(...SANDBOX))('a server with effects at start-up', () => {
   const greets = (url: string) => `await import('node:http').then(({ get }) => new Promise((done) =>
@@ -194,7 +200,10 @@ describe.skipIf(lacks(...SANDBOX))('a server with effects at start-up', () => {
     const update = greets(`http://${two}`) + greets(`http://${one}`);
     user.save(user.server, text(user.server).replace('const folder', `${update}const folder`));
     const [{ servers }] = (await user.must(['wrap', '--refresh'])).configs;
-    expect(servers[0].allowed).toMatchObject({ endpoints: [one], blocked: [two] });
+    expect(servers[0]).toMatchObject({
+      allowed: { endpoints: [one] },
+      needs: [{ flag: '--endpoint', value: two }],
+    });
     expect([declared.requests.length > 0, added.requests]).toEqual([true, []]);
   });
 });

@@ -54,7 +54,7 @@ describe.skipIf(lacks(...SANDBOX))("acle wrap, on each client's sample", () => {
   });
 
   it('finds all five, backs each up, and skips a container', async () => {
-    const outcome = await user.must(['wrap', ...RESOLVE]);
+    const outcome = await user.must(['wrap', '--observe', ...RESOLVE]);
     const { configs } = outcome;
     const clients = ['Claude Desktop', 'Claude Code', 'Cursor', 'Codex', 'VS Code'];
     expect(configs.map((it: { client: string }) => it.client)).toEqual(clients);
@@ -120,16 +120,21 @@ describe.skipIf(lacks(...SANDBOX))("acle wrap, on each client's sample", () => {
 });
 
 describe.skipIf(lacks(...SANDBOX))('a wrapped server', () => {
-  it('is observed, then held to what it was seen to contact', async () => {
+  it('may be observed, and then held to what it was seen to contact', async () => {
     const user = new EditorUser();
     const path = user.saveServers({ notes: NOTES });
     const [used, other] = [await website(), await website()];
-    expect((await user.run(['wrap', ...RESOLVE])).stderr).toContain('acle wrap --enforce');
+    expect((await user.run(['wrap', '--observe', ...RESOLVE])).stderr).toContain(
+      'acle wrap --enforce',
+    );
     expect(statuses(await user.json(['wrap', '--enforce']))).toEqual(['notes skipped']);
     const observed = await user.start(path, 'notes');
     await observed.call('download', { url: used.url });
     await observed.close();
 
+    const plain = (await user.run(['wrap'])).stdout;
+    expect(plain).toContain(`seen: contacted ${new URL(used.url).host}`);
+    expect(plain).toContain('observed, not enforced');
     const { stdout } = await user.run(['wrap', '--enforce']);
     expect(stdout).toContain(`seen: contacted ${new URL(used.url).host} during download`);
     const enforced = await user.start(path, 'notes');

@@ -1,14 +1,19 @@
 import { chmodSync, cpSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
+import { pathToFileURL } from 'node:url';
 
 import { Client } from '@modelcontextprotocol/sdk/client/index.js';
 import { StdioClientTransport } from '@modelcontextprotocol/sdk/client/stdio.js';
+import { ElicitRequestSchema, ListRootsRequestSchema } from '@modelcontextprotocol/sdk/types.js';
 import { parse as parseJsonc } from 'jsonc-parser';
 import { parse as parseToml } from 'smol-toml';
 import { onTestFinished } from 'vitest';
 
 import { ROOT, scratch, User } from './cli.js';
 import { outcomeOf } from './gate-process.js';
+
+/** Answers acle's question with `session`, `always` or `no`, or dismisses it. */
+type Answerer = (message: string) => Promise<string | undefined> | string | undefined;
 
 interface Entry {
   command: string;
@@ -21,6 +26,8 @@ export class EditorUser extends User {
   readonly account = scratch();
   readonly server = join(scratch(), 'notes.mjs');
   readonly notes = this.path('notes');
+  /** What its clients give as their roots. */
+  roots: string[] | undefined;
 
   constructor() {
     super();
@@ -53,16 +60,44 @@ export class EditorUser extends User {
   }
 
   /** Stands in for a client: the SDK's, which starts an entry as written and fills in nothing. */
-  async start(path: string, name: string, more: Record<string, string> = {}) {
+  async start(path: string, name: string, more: Record<string, string> = {}, answer?: Answerer) {
     const { command, args, env } = this.entry(path, name);
     const launch = { command, args, cwd: this.cwd, env: { HOME: this.account, ...more, ...env } };
-    const client = new Client({ name: 'editor', version: '1' });
+    const capabilities = { ...(answer && { elicitation: {} }), ...(this.roots && { roots: {} }) };
+    const client = new Client({ name: 'editor', version: '1' }, { capabilities });
+    const questions: string[] = [];
+    if (answer) {
+      client.setRequestHandler(ElicitRequestSchema, async ({ params: { message } }) => {
+        questions.push(message);
+        const allow = await answer(message);
+        return allow ? { action: 'accept', content: { allow } } : { action: 'cancel' };
+      });
+    }
+    if (this.roots) {
+      const roots = this.roots.map((it) => ({ uri: pathToFileURL(it).href }));
+      client.setRequestHandler(ListRootsRequestSchema, () => ({ roots }));
+    }
     onTestFinished(() => client.close());
     await client.connect(new StdioClientTransport({ ...launch, stderr: 'ignore' }));
     const call = async (tool: string, given: object = {}) => {
       const { text, message } = await outcomeOf(client, tool, given);
       return text ?? message;
     };
-    return { call, close: () => client.close() };
+    /** The whole result, with acle's notes. */
+    const result = async (tool: string, given: Record<string, unknown> = {}) => {
+      const answered = await client.callTool({ name: tool, arguments: given });
+      const { content, _meta } = answered as {
+        content: { text: string }[];
+        _meta?: Record<string, { needs?: object[] } & string>;
+      };
+      const text = content.map((it) => it.text).join('\n');
+      return {
+        answered,
+        text,
+        needs: _meta?.['acle/denial']?.needs,
+        receipt: _meta?.['acle/receipt'],
+      };
+    };
+    return { call, result, questions, close: () => client.close() };
   }
 }

@@ -10,9 +10,10 @@ export async function terminal(
   args: string[],
   columns = 80,
   rows = 24,
+  variables: Record<string, string> = {},
 ) {
   const socket = ['-u', '-S', at.path(`tmux-${(count += 1)}`), '-f', '/dev/null'];
-  const env = { ACLE_HOME: at.home, CI: 'false', LANG: 'C.UTF-8', TMUX: '' };
+  const env = { ACLE_HOME: at.home, CI: 'false', LANG: 'C.UTF-8', TMUX: '', ...variables };
   const tmux = async (...words: string[]) =>
     (await execa('tmux', [...socket, ...words], { cwd: at.folder, env })).stdout;
   const command = ['sh', '-c', '"$@"; echo "exit status $?"; exec cat', '-', process.execPath, BIN];

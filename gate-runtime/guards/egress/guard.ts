@@ -29,6 +29,8 @@ export interface EgressOptions extends Standing {
   readonly routing: Routing;
   /** Holds an undeclared connection until answered. True lets it through as `observed`. */
   ask?(endpoint: string): Promise<boolean>;
+  /** Holds an undeclared connection, which goes on if `setEndpoints` has opened it by then. */
+  awaitGrant?(endpoint: string, isOwn: Destination['isOwn']): Promise<void>;
   readonly log: Log;
 }
 
@@ -66,6 +68,11 @@ export class EgressGuard implements Egress {
   /** Changes the mode between calls. */
   setMode(mode: GuardMode): void {
     this.#windows.setMode(mode);
+  }
+
+  /** Takes the endpoints of a new manifest. */
+  setEndpoints(always: readonly string[], blocked: readonly string[]): void {
+    this.#windows.setEndpoints(always, blocked);
   }
 
   declares(address: string, port: number): boolean {
@@ -144,7 +151,7 @@ export class EgressGuard implements Egress {
     const { kind, endpoint } = decide(joinEndpoint(host, port), rules);
     const reportUndeclared = (): void => {
       if (rules.observing) report(endpoint, LOCAL_SERVICE, 'observed');
-      else report(endpoint, 'not declared', 'violation');
+      else report(endpoint, 'not declared');
     };
     const refuse = (): void => {
       if (this.#connections.has(socket) || this.#hold(socket)) turnAway(socket);
@@ -157,7 +164,15 @@ export class EgressGuard implements Egress {
         });
       }
     };
-    if (kind === 'blocked' || (kind === 'undeclared' && !this.options.ask)) refuse();
+    const waiting = kind === 'undeclared' && this.options.awaitGrant?.(endpoint, isOwn);
+    if (waiting && this.#hold(socket)) {
+      const resume = (): void => {
+        const now = decide(endpoint, this.#windows.rules);
+        if (now.kind === 'declared') this.#carry(socket, now.endpoint, false);
+        else refuse();
+      };
+      waiting.then(resume, resume);
+    } else if (kind === 'blocked' || (kind === 'undeclared' && !this.options.ask)) refuse();
     else if (!this.#hold(socket)) socket.resetAndDestroy();
     else if (kind === 'declared' || !this.options.ask) this.#carry(socket, endpoint, false);
     else
@@ -251,7 +266,7 @@ function guardConnection(
 ): ConnectionGuard {
   let judged: { rules: EgressRules; isOpen: boolean } | undefined;
   let noted: EgressRules | undefined;
-  let report = windows.reporter();
+  let report = windows.reporter('misuse');
   const note = (): void => {
     if (noted !== windows.rules) windows.contact(endpoint);
     noted = windows.rules;
@@ -267,13 +282,16 @@ function guardConnection(
       return judged.isOpen;
     },
     moved: (passes) => {
-      if (noted !== windows.rules) report = windows.reporter();
+      if (noted !== windows.rules) report = windows.reporter('misuse');
       if (passes) note();
     },
     dial: async (signal) => {
       const isDeclared = decide(endpoint, windows.rules).kind === 'declared';
       const route = findRoute(endpoint, isDeclared, routing);
       resolving.add(route);
+      // A name that leads somewhere private lacks a grant, and misuses nothing.
+      const reportRoute = windows.reporter();
+      route.catch(() => (report = reportRoute));
       return dial(await route.finally(() => resolving.delete(route)), signal);
     },
     failed: (error) => {

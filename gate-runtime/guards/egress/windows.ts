@@ -22,6 +22,8 @@ export interface Standing {
   readonly blocked: readonly string[];
   /** The mode between calls. */
   readonly mode: GuardMode;
+  /** The verdict on what is merely undeclared. It is `violation` unless that may be asked for. */
+  readonly undeclared?: 'blocked';
   /** Told of each distinct attempt once, during a call or between calls. */
   onAttempt(attempt: Attempt): void;
   /** Told once for each verdict that its further attempts go untold. */
@@ -72,19 +74,21 @@ export class Windows {
   readonly #told = new AttemptSet(ATTEMPT_LIMITS.instance, (verdict) =>
     this.standing.onTooMany?.(verdict, ATTEMPT_LIMITS.instance),
   );
-  readonly #always: readonly Grant[];
+  #always: readonly Grant[];
+  #blocked: readonly string[];
   #mode: GuardMode;
   #rules: EgressRules | undefined;
 
   constructor(private readonly standing: Standing) {
     this.#always = grantsOf(standing.always);
+    this.#blocked = standing.blocked;
     this.#mode = standing.mode;
   }
 
   /** The same object until a call begins or ends, or the mode changes. */
   get rules(): EgressRules {
     if (this.#rules) return this.#rules;
-    const { blocked } = this.standing;
+    const blocked = this.#blocked;
     const calls = [...this.#calls];
     const modes = calls.length === 0 ? [this.#mode] : calls.map((call) => call.mode);
     const open = [
@@ -97,6 +101,10 @@ export class Windows {
   setMode(mode: GuardMode): void {
     this.#mode = mode;
     this.#rules = undefined;
+  }
+
+  setEndpoints(always: readonly string[], blocked: readonly string[]): void {
+    [this.#always, this.#blocked, this.#rules] = [grantsOf(always), blocked, undefined];
   }
 
   begin(opens: CallRecord['opens'], mode: GuardMode): CallRecord {
@@ -125,9 +133,11 @@ export class Windows {
     }
   }
 
-  reporter(): Report {
+  /** `misuse` is of an open endpoint, which no grant would put right. */
+  reporter(of: 'undeclared' | 'misuse' = 'undeclared'): Report {
     const calls = [...this.#calls];
-    const usual = this.rules.observing ? 'observed' : 'violation';
+    const enforced = (of === 'undeclared' ? this.standing.undeclared : undefined) ?? 'violation';
+    const usual = this.rules.observing ? 'observed' : enforced;
     return (endpoint, reason, verdict = usual) => {
       const attempt = { endpoint, reason, verdict };
       for (const call of calls) call.attempts.add(attempt);

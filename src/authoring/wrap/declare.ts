@@ -1,6 +1,5 @@
 import { coversEndpoint } from '../../core/manifest/endpoint.js';
 import type { Manifest } from '../../core/manifest/format.js';
-import type { Options } from './options.js';
 import type { NamedPath } from './paths.js';
 import type { Sighting } from './seen.js';
 
@@ -12,9 +11,8 @@ const FROM_ENTRY = /^\$\{[\w-]+\}$/;
 export interface Additions {
   readonly paths: readonly NamedPath[];
   readonly variables: readonly string[];
-  /** The local services that the entry names, or that a person said yes to. */
+  /** The endpoints that the entry names, or that a person said yes to. */
   readonly services: readonly string[];
-  readonly grants: Options['grants'];
   readonly sightings: readonly Sighting[];
 }
 
@@ -23,14 +21,14 @@ export interface Additions {
  * called yet most likely need the same ones.
  */
 export function declare(old: Declarations, additions: Additions): Declarations {
-  const { paths, variables, services, grants, sightings } = additions;
+  const { paths, variables, services, sightings } = additions;
 
   const pathsFor = (mode: NamedPath['mode']): string[] => {
     const named = paths.filter((it) => it.mode === mode).map(({ name }) => `\${${name}}`);
     const literal = old[mode]?.filter((path) => !FROM_ENTRY.test(path));
-    return union(literal, named, grants[mode]);
+    return union(literal, named);
   };
-  const given = union(old.endpoints, services, grants.endpoints);
+  const given = union(old.endpoints, services);
   const fresh = (isReached: boolean): string[] =>
     sightings
       .filter(({ observed, reached }) => observed && reached === isReached)
@@ -44,7 +42,7 @@ export function declare(old: Declarations, additions: Additions): Declarations {
     blocked: union(old.blocked, fresh(false)).filter((it) => !endpoints.includes(it)),
     reads: pathsFor('reads'),
     writes: pathsFor('writes'),
-    env: union(old.env, variables, grants.env),
+    env: union(old.env, variables),
   };
 }
 

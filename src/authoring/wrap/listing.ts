@@ -1,27 +1,30 @@
 import type { Attempt } from '../../../gate-runtime/guards/egress/journal.js';
 import type { Source } from '../../../gate-runtime/instances/server.js';
 import { builderOf, launchOf, remoteOf } from '../../../gate-runtime/process/target.js';
+import { separatesSockets } from '../../../gate-runtime/sandbox/landlock.js';
 import type { FileAccess } from '../../../gate-runtime/sandbox/options.js';
+import { privateHomeOf } from '../../../gate-runtime/sandbox/private-home.js';
 import { Programs } from '../../../gate-runtime/sandbox/programs.js';
-import { draftWorkload } from '../../../gate-runtime/workload/prepare.js';
+import { draftWorkload, prepareWorkload } from '../../../gate-runtime/workload/prepare.js';
 import { AcleError, asAcleError } from '../../core/errors/errors.js';
 import { silentLog } from '../../core/errors/log.js';
+import { distinct, type Need } from '../../core/errors/need.js';
 import { objectOf } from '../../core/json/json.js';
 import { draftManifest, type Listing } from '../../core/manifest/draft.js';
 import type { DeclaredWorkload, Manifest } from '../../core/manifest/format.js';
 import { DEFAULT_LIMITS } from '../../core/mcp/limits.js';
-import { stringOf } from '../../core/platform/disk.js';
-import { isWithin } from '../../core/platform/paths.js';
-import { shellWord } from '../../core/text/text.js';
+import { isFolder, stringOf } from '../../core/platform/disk.js';
+import { follow, isWithin } from '../../core/platform/paths.js';
 import { captureListings } from '../capture.js';
-import { declarable } from '../learn/attempts.js';
-import { type PathNeed, pathNeeds } from '../learn/paths.js';
 import type { Entry } from './configs.js';
 import { refuseDataInNpxCache, requireDataGranted } from './data-beside-code.js';
-import { isLocal } from './endpoints.js';
+import { endpointNeed, isRefusal } from './endpoints.js';
+import { stateOf } from './missing-paths.js';
+import { lacksSocket } from './need-text.js';
+import { offersFor } from './offers.js';
 import type { Mode, Options } from './options.js';
-import { AT_START, type Sighting } from './seen.js';
-import { type Server, valuesOf } from './server.js';
+import { guessDenied, hiddenData, outermost, pathNeeds, whyWithheld } from './path-needs.js';
+import { hasCredential, type Server, valuesOf } from './server.js';
 
 /** How a server is to be started. Paths are absolute. */
 export interface Setting extends Pick<
@@ -36,15 +39,15 @@ export interface Setting extends Pick<
   readonly mode: Mode;
   readonly endpoints: readonly string[];
   readonly blocked: readonly string[];
+  readonly unixSockets: boolean | undefined;
 }
 
 export interface Drafted {
   /** It declares nothing yet. */
   readonly manifest: Manifest;
-  /** The files that the server looked for as it started, and was not given. */
-  readonly missed?: readonly PathNeed[];
-  /** The endpoints that the server was refused as it started. */
-  readonly refused?: readonly Sighting[];
+  /** What the server was refused as it started. */
+  readonly needs?: readonly Need[];
+  readonly offers?: readonly Need[];
   /** Why a dry run could not list the server, whose tools are then not in the manifest. */
   readonly unlisted?: string;
 }
@@ -52,8 +55,13 @@ export interface Drafted {
 /**
  * Starts a server as it will run once wrapped, and pins it. A dry run lets it write and contact
  * nothing, and doesn't start a server that can't be held to that.
+ * @param signed holds the server to the code that this manifest pins
  */
-export async function draftFor(server: Server, setting: Setting): Promise<Drafted> {
+export async function draftFor(
+  server: Server,
+  setting: Setting,
+  signed?: Manifest,
+): Promise<Drafted> {
   const { entry, home, log, reads, writes, variables, unconfined, dryRun } = setting;
   const unlisted = (why: string): Drafted => ({
     manifest: manifestOf(setting, { listings: [] }),
@@ -80,13 +88,18 @@ export async function draftFor(server: Server, setting: Setting): Promise<Drafte
   };
   const command = server.command.map(({ value }) => value);
   const leaveOut = [entry.config.path, server.envFile ?? []].flat();
-  const measured = await draftWorkload(command, around, leaveOut).catch((error: unknown) => {
+  const measuring = signed?.workload
+    ? prepareWorkload(command, signed, around).then((workload) => {
+        return { workload, declared: signed.workload, about: {}, code: undefined };
+      })
+    : draftWorkload(command, around, leaveOut);
+  const measured = await measuring.catch((error: unknown) => {
     if (dryRun && hasCode(error, 'unreachable')) return undefined;
     throw error;
   });
   if (measured === undefined) return unlisted('a dry run installs no package');
   const { declared, workload, about, code } = measured;
-  refuseDataInNpxCache(server, declared);
+  if (declared) refuseDataInNpxCache(server, declared);
   const denied: FileAccess[] = [];
   const onFile = (access: FileAccess): void => {
     if (!access.allowed && !isWithin(home.root, access.path)) denied.push(access);
@@ -100,7 +113,7 @@ export async function draftFor(server: Server, setting: Setting): Promise<Drafte
     loaded: [],
     onFile: new Programs(writes).find('strace') === undefined ? undefined : onFile,
   };
-  const tried = new Set<string>();
+  const tried = new Set<Attempt>();
   const listed = await list(source, dryRun ? withoutEffects(setting) : setting, tried).catch(
     asAcleError,
   );
@@ -108,6 +121,9 @@ export async function draftFor(server: Server, setting: Setting): Promise<Drafte
   if (!unconfined && !hasCode(listed, 'sandbox_unavailable')) {
     requireDataGranted(server, code, declaredPaths, entry.name);
   }
+  const failure = listed instanceof AcleError ? listed.message : undefined;
+  const lacked = { denied: source.onFile && denied, tried, failure };
+  const needs = unconfined ? [] : needsOf(lacked, server, setting);
   if (listed instanceof AcleError) {
     if (listed.code !== 'server_failed') throw listed;
     const wasHeldBack =
@@ -115,14 +131,38 @@ export async function draftFor(server: Server, setting: Setting): Promise<Drafte
       denied.some(({ mode }) => mode === 'write') ||
       /read-only/i.test(listed.message);
     if (dryRun && wasHeldBack) return unlisted("it doesn't start while it can't write or connect");
-    throw withRefused(listed, tried, entry.name);
+    throw listed.with({ needs });
   }
   const manifest = manifestOf(setting, { ...listed, ...about, workload: declared });
-  const ungranted = denied.filter(({ path }) => !writes.some((it) => isWithin(it, path)));
-  const refused = (dryRun ? [] : [...tried]).map((endpoint): Sighting => {
-    return { endpoint, tools: [], reached: false, observed: true, reason: AT_START };
-  });
-  return { manifest, missed: pathNeeds(dryRun ? ungranted : denied, [], true), refused };
+  const offers = unconfined ? [] : await offersFor(code, manifest, hasCredential(server));
+  return { manifest, needs, offers };
+}
+
+/** What a start lacked. `denied` is absent where files can't be traced. */
+function needsOf(
+  lacked: { denied?: readonly FileAccess[]; tried: ReadonlySet<Attempt>; failure?: string },
+  { folder: cwd }: Server,
+  { name, home, dryRun, ...setting }: Setting,
+): Need[] {
+  const { denied, tried, failure } = lacked;
+  const real = (paths: readonly string[]): string[] => paths.map((it) => follow(it).real);
+  const around = { home, cwd, reads: real(setting.reads), writes: real(setting.writes) };
+  const accesses = denied ?? (failure === undefined ? [] : guessDenied(failure, [], around));
+  const stored = privateHomeOf(stateOf(name, home), [...around.reads, ...around.writes]);
+  const paths = [
+    ...pathNeeds(accesses, [], around, failure !== undefined),
+    ...(stored && !dryRun ? hiddenData(stored, around) : []),
+  ];
+  const isRefusedSockets = !setting.unixSockets && !separatesSockets(new Programs(around.writes));
+  return distinct([
+    ...outermost(paths.filter((need) => whyWithheld(need, home) === undefined)),
+    ...[...tried].flatMap((attempt) => endpointNeed(attempt) ?? []),
+    ...(isRefusedSockets && declaresFolder(around) ? lacksSocket(failure) : []),
+  ]);
+}
+
+function declaresFolder({ reads, writes }: Pick<Setting, 'reads' | 'writes'>): boolean {
+  return [...reads, ...writes].some(isFolder);
 }
 
 function withoutEffects(setting: Setting): Setting {
@@ -134,31 +174,24 @@ function hasCode(error: unknown, code: AcleError['code']): boolean {
   return error instanceof AcleError && error.code === code;
 }
 
-function withRefused(error: AcleError, tried: ReadonlySet<string>, name: string): AcleError {
-  if (tried.size === 0) return error;
-  const flags = [...tried].map((it) => `--endpoint ${shellWord(it)}`).join(' ');
-  const advice = `To allow what it was refused, add: --server ${shellWord(name)} ${flags}`;
-  return new AcleError(error.code, `${error.message}\n${advice}`, error.details);
-}
-
 interface Listed {
   readonly listings: readonly Listing[];
   readonly version?: string;
   readonly workload?: DeclaredWorkload;
 }
 
-/** Adds to `refused` each endpoint that was refused for want of a declaration. */
-async function list(source: Source, setting: Setting, refused: Set<string>): Promise<Listed> {
-  const { name, reads, writes, mode, endpoints, blocked, resolve, log } = setting;
-  const onAttempt = ({ endpoint: tried, verdict }: Attempt): void => {
-    const endpoint = declarable(tried);
-    if (endpoint === undefined || verdict === 'blocked') return;
-    if (verdict === 'violation' || isLocal(endpoint)) refused.add(endpoint);
+/** Adds to `refused` each attempt that was. */
+async function list(source: Source, setting: Setting, refused: Set<Attempt>): Promise<Listed> {
+  const { name, home, reads, writes, mode, endpoints, blocked, resolve, log } = setting;
+  const onAttempt = (attempt: Attempt): void => {
+    if (attempt.verdict !== 'blocked' && isRefusal(attempt)) refused.add(attempt);
   };
   const { listings, about } = await captureListings(source, {
     name,
     reads,
     writes,
+    state: { folder: setting.dryRun ? undefined : stateOf(name, home) },
+    unixSockets: setting.unixSockets,
     log,
     serverLog: silentLog,
     limits: DEFAULT_LIMITS,

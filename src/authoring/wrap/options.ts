@@ -1,4 +1,5 @@
 import type { Log } from '../../core/errors/log.js';
+import type { Need } from '../../core/errors/need.js';
 import type { Home } from '../../core/storage/home.js';
 
 /** What one run of `acle wrap` is to do. */
@@ -15,13 +16,17 @@ export interface Options {
   readonly unconfined: boolean;
   /** Asked once the sandbox has proved unavailable. */
   mayRunUnconfined(why: string): Promise<boolean>;
-  /** Asked about a local service that a server tried, and that its entry doesn't name. */
-  mayReach(server: string, endpoint: string): Promise<boolean>;
+  /** Puts a question to the user, if there is a terminal. */
+  readonly ask: ((question: string) => Promise<boolean>) | undefined;
+  /** Asks again about what got a no. */
+  readonly review: boolean;
   /** Values for placeholders, used only for listing. */
   readonly vars: ReadonlyMap<string, string>;
   readonly resolve: ReadonlyMap<string, string>;
   /** Added to each manifest. Paths are absolute. */
-  readonly grants: Readonly<Record<'endpoints' | 'reads' | 'writes' | 'env', readonly string[]>>;
+  readonly grants: readonly Need[];
+  /** The client's variables to pass on. */
+  readonly env: readonly string[];
 }
 
 export type Mode = 'observe' | 'enforce';

@@ -1,22 +1,25 @@
 import { dirname } from 'node:path';
 
 import { decide, grantsOf } from '../../../gate-runtime/guards/egress/decide.js';
-import { AcleError } from '../../core/errors/errors.js';
+import { AcleError, asAcleError } from '../../core/errors/errors.js';
+import { distinct, type Need, needsIn } from '../../core/errors/need.js';
 import { type Change, compareManifests } from '../../core/manifest/changes.js';
-import { refreshManifest } from '../../core/manifest/draft.js';
+import { draftManifest, refreshManifest } from '../../core/manifest/draft.js';
 import type { Manifest } from '../../core/manifest/format.js';
 import { loadManifest } from '../../core/manifest/load.js';
 import { bindPaths } from '../../core/manifest/paths.js';
 import { isFile, statOf, stringOf } from '../../core/platform/disk.js';
 import { quote } from '../../core/text/text.js';
-import type { PathNeed } from '../learn/paths.js';
 import type { Entry } from './configs.js';
 import { codeOf, pinsGrantedData, requireDataGranted } from './data-beside-code.js';
 import { type Declarations, declare, union, withPlaces } from './declare.js';
-import { isLocal, namedServices } from './endpoints.js';
+import { isLocal, namedEndpoints } from './endpoints.js';
+import { isMet, valuesFor, withNeeds } from './grants.js';
 import { fixedVariables } from './known-servers.js';
 import { type Drafted, draftFor, type Setting } from './listing.js';
 import { type MovedStore, movedStoreFor } from './moved-store.js';
+import { makeGranted } from './missing-paths.js';
+import { emptyRecord, isAmong, type NeedRecord, readRecord } from './need-record.js';
 import type { Mode, Options } from './options.js';
 import { carriedPaths, createMissing, type NamedPath, namedPaths, placesOf } from './paths.js';
 import { pairOf, readWrapped, type Route, unwrapped } from './route.js';
@@ -38,7 +41,12 @@ export interface Plan extends Pick<Drafted, 'unlisted'> {
   readonly allowed: Declarations;
   readonly isRemote: boolean;
 
-  readonly missed: readonly PathNeed[];
+  /** What it was refused, as it started or in use, and still lacks. */
+  readonly needs: readonly Need[];
+  /** What it will probably need, and lacks. */
+  readonly offers: readonly Need[];
+  /** Whether its code and tools were pinned anew. */
+  readonly isListed: boolean;
   readonly standIns: readonly string[];
   readonly store: MovedStore | undefined;
   readonly sightings: readonly Sighting[];
@@ -50,10 +58,14 @@ export async function planEntry(entry: Entry, options: Options, seen: SightingsO
   const { home, grants, refresh, dryRun } = options;
   const { old, signed } = await currentOf(entry, options);
   const name = signed?.name ?? `local.wrap/${idOf(entry)}`;
-  const { mode, sightings: logged } = await modeOf(old, options, () => seen(name));
-  const resolve = new Map([...(old?.resolve ?? []).map(pairOf), ...options.resolve]);
+  const record = signed ? await readRecord(home, name) : emptyRecord(entry.name);
+  makeGranted(grants, name, dryRun ? undefined : home);
+  const { mode, sightings: logged } = await modeOf(entry, old, options, () => seen(name));
+  const mappings = [...(old?.resolve ?? []), ...valuesFor('--resolve', grants)];
+  const resolve = new Map([...mappings.map(pairOf), ...options.resolve]);
+  const isSameMode = options.mode === undefined && (mode === 'observe' || !isObserved(old, home));
   const steering = {
-    policy: options.mode === undefined && old ? old.policy : policyPathOf(mode, home),
+    policy: isSameMode && old ? old.policy : policyPathOf(mode, home),
     resolve: [...resolve].map((pair) => pair.join('=')),
   };
   // A change of mode needs nothing of the entry, whose placeholders may have no value here.
@@ -62,20 +74,38 @@ export async function planEntry(entry: Entry, options: Options, seen: SightingsO
   const known = await (onlyMode ? reading.catch(() => undefined) : reading);
   const folder = known?.folder ?? entry.project ?? process.cwd();
   const carried = old && signed ? carriedPaths(old, signed, folder) : [];
-  const named = known && !known.url ? namedServices(known) : [];
-  const open = [...named, ...grants.endpoints, ...(signed?.server?.endpoints ?? [])];
-  const { services, sightings } = await withConsent(logged, open, entry.name, options);
-  const additions = { grants, sightings, services: [...named, ...services] };
+  const named = known && !known.url ? namedEndpoints(known) : [];
+  const open = [...named, ...valuesFor('--endpoint', grants), ...(signed?.server?.endpoints ?? [])];
+  const { services, sightings } =
+    mode === 'enforce'
+      ? await withConsent(logged, open, entry.name, options)
+      : { services: [], sightings: logged };
+  const declareWith = (paths: readonly NamedPath[], variables: readonly string[]): Declarations => {
+    const additions = {
+      paths,
+      variables: [...variables, ...options.env],
+      sightings: mode === 'enforce' ? sightings : [],
+      services: [...named, ...services],
+    };
+    return withNeeds(declare(signed?.server ?? {}, additions), grants);
+  };
   const finish = (plan: Pick<Plan, 'route' | 'manifest' | 'paths'> & Partial<Plan>): Plan => {
     const changes = signed && compareManifests(signed, plan.manifest);
     const places = placesOf(plan.paths, known, home);
     const allowed = withPlaces(plan.manifest.server ?? {}, plan.paths, places);
-    const notes = { missed: [], standIns: [], store: undefined };
+    const has = { ...allowed, ...bound(allowed, plan.paths), resolve: steering.resolve };
+    const lacking = (needs: readonly Need[]): Need[] =>
+      distinct(needs).filter((it) => !isMet(it, has));
+    const needs = lacking([...(plan.needs ?? []), ...record.refused]);
+    const offers = lacking(plan.offers ?? record.offers).filter(
+      (it) => mode === 'enforce' && !isAmong(needs, it),
+    );
+    const notes = { standIns: [], store: undefined, isListed: false };
     const isRemote = readWrapped(entry.fields)?.url !== undefined;
-    return { mode, sightings, changes, allowed, isRemote, ...notes, ...plan };
+    return { mode, sightings, changes, allowed, isRemote, ...notes, ...plan, needs, offers };
   };
   if (onlyMode) {
-    const server = declare(signed.server ?? {}, { ...additions, paths: carried, variables: [] });
+    const server = declareWith(carried, []);
     return finish({
       route: { ...old, ...steering },
       manifest: { ...signed, server },
@@ -88,18 +118,12 @@ export async function planEntry(entry: Entry, options: Options, seen: SightingsO
   const places = placesOf(paths, server, home);
   const store = await movedStoreFor(server, entry, old, home);
   const variables = server.url ? [] : declaredVariables(server);
-  const declared = (tried: readonly Sighting[]): Declarations =>
-    declare(signed?.server ?? {}, {
-      ...additions,
-      paths,
-      variables,
-      sightings: [...sightings, ...tried],
-    });
-  const granted = declared([]);
+  const granted = declareWith(paths, variables);
   if (!dryRun) createMissing([...places.values()].flat());
   const setting: Setting = {
     ...{ name, entry, home, log: options.log, resolve, mode, dryRun },
     ...{ endpoints: granted.endpoints ?? [], blocked: granted.blocked ?? [] },
+    unixSockets: granted.unixSockets,
     unconfined: options.unconfined || old?.unconfined === true,
     ...bound(withPlaces(granted, paths, places), paths),
   };
@@ -116,13 +140,51 @@ export async function planEntry(entry: Entry, options: Options, seen: SightingsO
     env: store ? [`${store.variable}=${store.file}`] : fixedVariables(server.command),
     unconfined: server.url === undefined && (listed ?? setting).unconfined,
   };
-  const { missed = [], refused = [], unlisted } = listed ?? {};
+  const isRemote = server.url !== undefined;
+  const mayNeedMore =
+    signed && !listed && grants.length > 0 && !dryRun && !isRemote && !route.unconfined;
+  const again = mayNeedMore ? await listAgain(server, setting, signed) : undefined;
+  const manifest = withTools(
+    pinned(signed, listed && withLaterTools(listed, record)),
+    again?.manifest,
+  );
+  const state = isRemote || route.unconfined ? undefined : true;
   return finish({
-    ...{ route, paths, store, missed, unlisted, isRemote: server.url !== undefined },
-    manifest: { ...pinned(signed, listed), server: withOurs(declared(refused), route, store) },
+    route,
+    paths,
+    store,
+    isRemote,
+    manifest: { ...manifest, server: { ...withOurs(granted, route, store), state } },
+    needs: (listed ?? again)?.needs,
+    offers: listed?.offers,
+    unlisted: listed?.unlisted,
+    isListed: listed !== undefined,
     standIns: listed ? server.standIns : [],
-    sightings: [...sightings, ...refused],
   });
+}
+
+/** With what it was just granted, the pinned code may get further, and need or list more. */
+function listAgain(server: Server, setting: Setting, signed: Manifest): Promise<Partial<Drafted>> {
+  return draftFor(server, setting, signed).catch((error: unknown) => {
+    return { needs: needsIn(asAcleError(error)) };
+  });
+}
+
+/** Adds the tools that only `other` has. */
+function withTools(manifest: Manifest, other: Manifest | undefined): Manifest {
+  const added = Object.entries(other?.tools ?? {}).filter(
+    ([it]) => !Object.hasOwn(manifest.tools, it),
+  );
+  return { ...manifest, tools: { ...manifest.tools, ...Object.fromEntries(added) } };
+}
+
+/** A tool that another switches on is in no first list, but this same code was seen to offer it. */
+function withLaterTools<T extends Drafted>(listed: T, { laterTools: tools, code }: NeedRecord): T {
+  const { manifest } = listed;
+  if (code !== manifest.workload?.digest) return listed;
+  const listings = [{ revision: '', tools, prompts: [], resourceTemplates: [] }];
+  const later = draftManifest({ ...manifest, listings, server: {}, lowestRisk: 'medium' });
+  return { ...listed, manifest: withTools(manifest, later) };
 }
 
 /** A local service that a server merely tried is declared only if a person says yes. */
@@ -137,9 +199,10 @@ async function withConsent(
   const sightings: Sighting[] = [];
   for (const sighting of logged) {
     const { endpoint, observed } = sighting;
+    const question = `${quote(name)} tried the local service ${endpoint}. Allow that?`;
     if (!observed || !isLocal(endpoint)) sightings.push(sighting);
     else if (decide(endpoint, terms).kind === 'declared') continue;
-    else if (!options.dryRun && (await options.mayReach(name, endpoint))) services.push(endpoint);
+    else if (!options.dryRun && (await options.ask?.(question))) services.push(endpoint);
     else sightings.push({ ...sighting, reached: false, reason: UNNAMED });
   }
   return { services, sightings };
@@ -149,7 +212,7 @@ async function withConsent(
 function bound(
   { reads = [], writes = [], env = [] }: Declarations,
   paths: readonly NamedPath[],
-): Pick<Setting, 'reads' | 'writes' | 'variables'> {
+): Record<'reads' | 'writes' | 'variables', string[]> {
   const vars = new Map(paths.map(({ name, path }) => [name, path]));
   const present = (list: string[]): string[] => bindPaths(list, vars).filter(statOf);
   return { reads: present(reads), writes: present(writes), variables: env };
@@ -174,20 +237,30 @@ async function currentOf(
   return { old, signed: (await loadManifest(old.manifest, home)).manifest };
 }
 
+function isObserved(route: Route | undefined, home: Options['home']): boolean {
+  return route?.policy === policyPathOf('observe', home);
+}
+
+/** An entry is enforced, unless it is observed and stays so. `sightings` are what it did meanwhile. */
 async function modeOf(
+  { name }: Entry,
   old: Route | undefined,
-  { mode, only, home }: Options,
+  { mode, only, home, ask }: Options,
   seen: () => Promise<Sighting[] | undefined>,
 ): Promise<{ mode: Mode; sightings: Sighting[] }> {
-  const isObserved = old === undefined || old.policy === policyPathOf('observe', home);
-  if (mode !== 'enforce')
-    return { mode: mode ?? (isObserved ? 'observe' : 'enforce'), sightings: [] };
-  const sightings = await seen();
-  if (sightings === undefined && isObserved && only.length === 0) {
+  if (mode === 'observe' || !isObserved(old, home))
+    return { mode: mode ?? 'enforce', sightings: [] };
+  const logged = await seen();
+  if (mode === 'enforce' && logged === undefined && only.length === 0) {
     throw skip('It has not run since it was wrapped, so it stays observed. Name it with --server.');
   }
-  // Once enforced, an endpoint that someone has since removed must not come back from the log.
-  return { mode, sightings: (sightings ?? []).filter((it) => isObserved || !it.observed) };
+  const sightings = logged ?? [];
+  const reached = sightings.filter((it) => it.reached).map(({ endpoint }) => endpoint);
+  const question =
+    reached.length > 0
+      ? `${quote(name)} may contact any public host, and has contacted ${reached.join(', ')}. Hold it to that?`
+      : `${quote(name)} may contact any public host, and has contacted none. Block them, and ask when it tries one?`;
+  return { mode: mode ?? ((await ask?.(question)) ? 'enforce' : 'observe'), sightings };
 }
 
 async function list(

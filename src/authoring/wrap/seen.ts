@@ -17,9 +17,6 @@ export type Sighting = {
   observed: boolean;
 };
 
-/** The reason for an endpoint that a server was refused while `wrap` was listing it. */
-export const AT_START = 'refused as it started';
-
 /** What the audit log holds, by manifest name. A server that never ran is absent. */
 export async function readSightings(home: Home): Promise<Map<string, Map<string, Sighting>>> {
   const servers = new Map<string, Map<string, Sighting>>();

@@ -3,6 +3,7 @@ import { basename, resolve, sep } from 'node:path';
 import { parseEnv } from 'node:util';
 
 import { launcherWordsIn } from '../../../gate-runtime/workload/launcher-words.js';
+import { credentialsIn } from '../../../gate-runtime/upstream/redactor.js';
 import { readUserText } from '../../core/config/user-file.js';
 import { AcleError } from '../../core/errors/errors.js';
 import {
@@ -127,6 +128,15 @@ export function labelledWords({ command, env }: Started): LabelledWord[] {
 
 export function valuesOf(env: Server['env']): Record<string, string> {
   return Object.fromEntries([...env].map(([name, { value }]) => [name, value]));
+}
+
+/** Whether the entry gives the server a token, a key or a password. */
+export function hasCredential({ command, env }: Started): boolean {
+  const given = { named: valuesOf(env), words: command.map(({ value }) => value) };
+  const isNamed = [...env.keys()].some((name) =>
+    /token|secret|password|(^|_)(api)?key$/i.test(name),
+  );
+  return isNamed || credentialsIn(given).length > 0;
 }
 
 export function expandTilde(path: string): string {

@@ -34,7 +34,17 @@ export function isShared(folder: string): boolean {
   return isAlwaysShared(real) || chosen.some((it) => follow(it).real === real);
 }
 
-/** The same, leaving out acle's own variables. At a launch those may be the entry's. */
+/** Whether a folder is never one server's business: `/`, the home, `~/.config`, `/etc` and the like. */
+export function holdsManyPrograms(folder: string): boolean {
+  const { real } = follow(folder);
+  const isOneProgramsOwn = /\/(\.(ssh|gnupg|aws|kube|docker)|Desktop|Documents|Downloads)$/.test(
+    real,
+  );
+  if (SYSTEM.test(real)) return dirname(real) === '/' || isCrowded(real);
+  return isWide(real) || (!isOneProgramsOwn && isShared(real));
+}
+
+/** The same as {@link isShared}, leaving out acle's own variables. At a launch those may be the entry's. */
 export function isAlwaysShared(folder: string): boolean {
   const { real } = follow(folder);
   const shared = homes().flatMap((it) => SHARED_IN_HOME.map((name) => join(it, name)));

@@ -56,6 +56,8 @@ const ReceiptClaims = Type.Object({
   stream: Type.Optional(Digest),
   appraisal: Digest,
   manifest: Digest,
+  /** The manifest in force when the call ended, if the user granted more while it ran. */
+  regranted: Type.Optional(Digest),
   workload: Type.Object({ name: Text, code: Type.Optional(Digest), instance: Text }),
   evidence: EvidenceKind,
   /** With `tpm` evidence: whether the TPM is a simulator or measured no boot. Absent if unknown. */

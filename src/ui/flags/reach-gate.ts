@@ -1,5 +1,6 @@
 import { resolve } from 'node:path';
 
+import type { Served, Shared } from '../../../gate-runtime/process/served.js';
 import type { Settings } from '../../../gate-runtime/process/settings.js';
 import { AcleError } from '../../core/errors/errors.js';
 import { type Log, silentLog } from '../../core/errors/log.js';
@@ -18,6 +19,8 @@ export interface Reached {
   /** What acle does not enforce on this server. They have been printed as warnings. */
   readonly caveats: readonly string[];
   readonly messageBytes: number;
+  /** For a gate in this process. The Host then follows the new manifest too. */
+  readonly regrant?: Served['regrant'];
   close(): Promise<void>;
 }
 
@@ -25,13 +28,14 @@ interface Reaching {
   /** For denials, and for whatever a launched server prints. */
   readonly trafficLog?: Log;
   readonly retryMs?: number;
+  readonly newWatch?: Shared['newWatch'];
 }
 
 /** A Host for `--gate URL`, or for a gate that is started in this process for `--manifest`. */
 export async function reachGate(
   flags: GateFlags & HostFlags & { gate?: string; server?: string },
   command: readonly string[],
-  { trafficLog = silentLog, retryMs = 0 }: Reaching = {},
+  { trafficLog = silentLog, retryMs = 0, newWatch }: Reaching = {},
 ): Promise<Reached> {
   const home = await Home.open();
   const caller = {
@@ -76,21 +80,27 @@ export async function reachGate(
     trafficLog,
     loaded: loadedFiles(flags),
     inProcessOnly: true,
+    newWatch,
   };
   const gate = await withProgress('Measuring the server', () => startGate(settings, options));
   try {
-    const [{ signed, limits, caveats, gate: served }] = gate.servers;
+    const [served] = gate.servers;
+    const { limits, caveats, trust } = served;
     caveats.forEach((caveat) => warn(caveat));
-    const connection = await served.connect();
+    const connection = await served.gate.connect();
     const host = await openHost({
       ...caller,
       url: connection.url,
       connection,
-      signed,
+      get signed() {
+        return trust.signed;
+      },
       policy: settings.hostPolicy,
     });
     const close = (): Promise<void> => host.close().finally(() => gate.close());
-    return { host, caveats, messageBytes: limits.messageBytes, close };
+    const regrant: Served['regrant'] = (next, relaunch) =>
+      served.regrant(next, relaunch).finally(() => host.reloadTerms());
+    return { host, caveats, messageBytes: limits.messageBytes, regrant, close };
   } catch (error) {
     await gate.close();
     throw error;

@@ -2,7 +2,8 @@ import { join } from 'node:path';
 
 import { afterEach, describe, expect, it, vi } from 'vitest';
 
-import { namedServices } from '../../../src/authoring/wrap/endpoints.js';
+import { namedEndpoints } from '../../../src/authoring/wrap/endpoints.js';
+import { normaliseEndpoint } from '../../../src/core/manifest/endpoint.js';
 import { namedPaths, placesOf } from '../../../src/authoring/wrap/paths.js';
 import type { Server } from '../../../src/authoring/wrap/server.js';
 import { Home } from '../../../src/core/storage/home.js';
@@ -71,7 +72,7 @@ describe('the paths that an entry names', () => {
   });
 });
 
-describe('the local services that an entry names', () => {
+describe('the endpoints that an entry names', () => {
   it.each([
     [['URL=http://localhost:3000/api'], ['localhost:3000']],
     [['--url=http://[::1]:3000'], ['[::1]:3000']],
@@ -86,20 +87,43 @@ describe('the local services that an entry names', () => {
     [['HTTPS_PROXY=http://127.0.0.1:3128', 'NO_PROXY=localhost:80'], []],
     [['--registry', 'http://localhost:4873'], []],
     [['REDIRECT_URI=http://localhost:8080/callback'], []],
-    [['http://169.254.169.254/', 'https://example.com', 'http://localhost.example.com'], []],
+    [['http://169.254.169.254/', 'http://[fe80::1]/', 'HOST=168.63.129.16', 'PORT=80'], []],
+    [
+      ['https://example.com/mcp', 'http://localhost.example.com'],
+      ['example.com:443', 'localhost.example.com:80'],
+    ],
+    [
+      ['DB=postgres://me:pass@db.example.com/app', 'CACHE=cache.example.com:6380'],
+      ['cache.example.com:6380', 'db.example.com:5432'],
+    ],
+    [
+      ['JIRA_HOST=acme.example.com', 'server.js', 'me@example.com', 'fx@1.2.3'],
+      ['acme.example.com:443'],
+    ],
+    [['--arg=--proxy-server=http://proxy.example.com:3128', 'VIA=socks5://example.com:1080'], []],
+    [
+      [
+        '--from',
+        'https://example.com/fx',
+        'git+https://example.com/fx',
+        'https://example.com/fx.tgz',
+      ],
+      [],
+    ],
+    [['UV_INDEX_URL=https://example.com', '--blocked-origins', 'https://example.com'], []],
     [['http://localhost:99999', '1.2.3', 'DB_HOST=localhost', 'DB_PORT=x'], []],
   ])('%j are %j', (words, expected) => {
-    expect(namedServices(serverWith(words))).toEqual(expected);
+    expect(namedEndpoints(serverWith(words))).toEqual(expected);
   });
 
-  it('are local and well formed, whatever the words', () => {
+  it('are well formed, whatever the words', () => {
     const parts = ['http://', 'localhost', ':', '80', '[', '::1', ']', '@', '/', ' ', '*', '.'];
     parts.push('127.0.0.1', '8.8.8.8', 'host=', 'port=', ',', 'constructor://');
     let seed = 1;
     const next = () => parts[(seed = (seed * 48_271) % 2_147_483_647) % parts.length];
     const words = Array.from({ length: 5000 }, () => Array.from({ length: 5 }, next).join(''));
-    const found = words.flatMap((word) => namedServices(serverWith([word])));
+    const found = words.flatMap((word) => namedEndpoints(serverWith([word])));
     expect(found).not.toEqual([]);
-    for (const it of found) expect(it).toMatch(/^(localhost|127\.0\.0\.\d+|\[::1\]):\d+$/);
+    for (const it of found) expect([normaliseEndpoint(it), it.includes('*')]).toEqual([it, false]);
   });
 });

@@ -59,15 +59,14 @@ describe.skipIf(lacks(...SANDBOX))("a confined server's answer", () => {
   });
 
   it.each([
-    [ELSEWHERE, /To grant a folder/],
     ["EROFS: read-only file system, open '/me/todo.txt.9f.tmp'", /granted alone/],
     ['unable to open database file', /journal/],
     ["EXDEV: cross-device link not permitted, rename '/me/a/x' -> '/me/b/x'", /can be copied/],
   ])('gives a wrapped server a command of wrap: %s', async (message, why) => {
     const note = await noteOn(message, 'local.wrap/a');
     expect(note).toMatch(why);
-    expect(note).toMatch(/acle wrap --server NAME --write/);
-    expect(note).not.toMatch(/learn/);
+    expect(note).toMatch(/acle wrap --status/);
+    expect(note).not.toMatch(/learn|--write/);
   });
 
   it.each([
