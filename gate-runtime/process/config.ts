@@ -1,10 +1,11 @@
+import { existsSync } from 'node:fs';
 import { dirname, resolve } from 'node:path';
 
 import { readYaml } from '../../src/core/config/yaml.js';
 import { AcleError } from '../../src/core/errors/errors.js';
 import { childPointer, isArray, isObject, type Json } from '../../src/core/json/json.js';
 import { Shape } from '../../src/core/json/shape.js';
-import { splitRelease } from '../../src/core/manifest/reference.js';
+import { namedRelease } from '../../src/core/manifest/reference.js';
 import { Config, expandVariables, type ServerSettings, type Settings } from './settings.js';
 
 const configShape = new Shape(Config);
@@ -54,7 +55,9 @@ function located(folder: string, server: ServerSettings): ServerSettings {
   return {
     ...server,
     serviceCa: serviceCa && resolve(folder, serviceCa),
-    manifest: manifest && (splitRelease(manifest) ? manifest : from(manifest)),
+    manifest:
+      manifest &&
+      (namedRelease(manifest) && !existsSync(from(manifest)) ? manifest : from(manifest)),
     policy: policy && from(policy),
     cwd: cwd && from(cwd),
     secretFiles: secretFiles && mapValues(secretFiles, from),

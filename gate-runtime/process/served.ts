@@ -5,7 +5,7 @@ import { type Log, withFacts } from '../../src/core/errors/log.js';
 import { describeDropped, noteProviderPolicy } from '../../src/core/ledger/dropped-policy.js';
 import type { Ledger } from '../../src/core/ledger/ledger.js';
 import { loadManifest, type VerifiedManifest } from '../../src/core/manifest/load.js';
-import { accepted } from '../../src/core/manifest/reference.js';
+import { findAccepted } from '../../src/core/manifest/reference.js';
 import { ToolSchemas } from '../../src/core/manifest/tool-schemas.js';
 import type { Limits } from '../../src/core/mcp/limits.js';
 import { defaultProfile } from '../../src/core/mcp/revision.js';
@@ -274,7 +274,7 @@ async function watchRegistry(
     const cause = '--revocation-poll or --revocation-grace is not usable.';
     throw new AcleError('usage', `${cause} ${advice}`);
   }
-  if ((await accepted.get(home, signed.manifest.name))?.registry === undefined) return undefined;
+  if ((await findAccepted(signed.manifest, home))?.registry === undefined) return undefined;
   const { watchStanding } = await import('../../src/core/registry/standing.js');
   const watch = await watchStanding(signed, home, { pollMs, graceMs, log });
   watch.check();

@@ -1,7 +1,7 @@
 import { Args, Flags } from '@oclif/core';
 
 import { AcleError } from '../../core/errors/errors.js';
-import { acceptManifest } from '../../core/manifest/accept.js';
+import { acceptManifest, dropEarlier } from '../../core/manifest/accept.js';
 import { requireClean } from '../../core/manifest/lint/lint.js';
 import { grantsOf } from '../../core/manifest/permissions.js';
 import { describeRelease } from '../../core/manifest/reference.js';
@@ -19,8 +19,8 @@ import { print, terminalLog as log, withProgress } from '../../ui/output.js';
 export default class Accept extends AcleCommand {
   static override summary = "Review someone else's manifest, and pin its digest.";
   static override description =
-    'One version of a name is accepted at a time. On a terminal it asks first. In a script, an ' +
-    'update that widens the accepted version needs --digest or --yes.';
+    'Earlier versions stay accepted, unless you pass --only. On a terminal it asks first. In a script, an ' +
+    'update that widens the newest accepted version needs --digest or --yes.';
   static override examples = [
     '<%= config.bin %> manifest accept files.json',
     '<%= config.bin %> manifest accept com.example/files@1.2.0 --registry https://registry.example',
@@ -33,7 +33,8 @@ export default class Accept extends AcleCommand {
     digest: Flags.string({ description: 'Accept it only if it has this sha256:… digest.' }),
     yes: Flags.boolean({ char: 'y', description: "Don't ask, even if it widens." }),
     'dry-run': Flags.boolean({ description: 'Show the review, and accept nothing.' }),
-    'allow-rollback': Flags.boolean({ description: 'Accept a version below the accepted one.' }),
+    'allow-rollback': Flags.boolean({ description: 'Go back to it, and give up those above it.' }),
+    only: Flags.boolean({ description: 'Stop accepting the earlier versions of this name.' }),
     'allow-lint-errors': Flags.boolean({ description: 'Accept it despite unwaived lint errors.' }),
     package: valueFlag(
       'NAME[@VERSION]',
@@ -68,6 +69,7 @@ export default class Accept extends AcleCommand {
       else if (flags.digest === undefined) refuseWidening(review);
     }
     if (accepted) await acceptManifest(intact, registry, home, rollback);
+    if (accepted && flags.only) await dropEarlier(manifest.name, home);
     const { name, version } = manifest;
     const permissions = grantsOf(manifest).map((grant) => ({ ...grant }));
     const facts = { name, version, digest, signer: signature.signer, registry, provenance };

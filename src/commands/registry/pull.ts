@@ -4,7 +4,7 @@ import { Args, Flags } from '@oclif/core';
 
 import { readUserFile } from '../../core/config/user-file.js';
 import { AcleError } from '../../core/errors/errors.js';
-import { describeRelease, splitRelease } from '../../core/manifest/reference.js';
+import { describeRelease, namedRelease } from '../../core/manifest/reference.js';
 import { RegistryClient } from '../../core/registry/client.js';
 import { OFFICIAL_META } from '../../core/registry/entry.js';
 import { pullManifest } from '../../core/registry/pull.js';
@@ -41,7 +41,7 @@ export default class Pull extends AcleCommand {
 
   async run(): Promise<void> {
     const { args, flags } = await this.parse(Pull);
-    const release = splitRelease(args.release) ?? splitRelease(`${args.release}@latest`);
+    const release = namedRelease(args.release);
     if (!release) {
       throw new AcleError(
         'usage',

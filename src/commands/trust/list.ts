@@ -1,5 +1,5 @@
 import { describePin, listPins } from '../../core/identity/trusted-keys.js';
-import { accepted, describeRelease } from '../../core/manifest/reference.js';
+import { acceptedCopies, describeRelease } from '../../core/manifest/reference.js';
 import { acceptedRepositories, trustedSigners } from '../../core/manifest/trust.js';
 import { describeSigner } from '../../core/signing/signer.js';
 import { Home } from '../../core/storage/home.js';
@@ -22,9 +22,12 @@ export default class List extends AcleCommand {
         return { namespace, signer, ownRoot, also: also.length > 0 ? also : undefined };
       }),
     );
-    const manifests = (await accepted.list(home))
-      .map(({ name, version, digest, registry }) => ({ name, version, digest, registry }))
-      .sort((a, b) => a.name.localeCompare(b.name, 'en'));
+    const manifests = (await acceptedCopies(home)).map(({ name, version, digest, registry }) => ({
+      name,
+      version,
+      digest,
+      registry,
+    }));
     const keys = await listPins(home);
     this.report({ signers, keys, accepted: manifests }, () => {
       print(`Trusted signers, besides this home's own key:${signers.length > 0 ? '' : ' none'}`);

@@ -6,7 +6,14 @@ import type { Home } from '../storage/home.js';
 import { quote, shellWord } from '../text/text.js';
 import { authenticate, authenticateAs, type Intact } from './authenticate.js';
 import type { Manifest } from './format.js';
-import { accepted, describeRelease, readSigned, type Release, revocations } from './reference.js';
+import {
+  accepted,
+  describeRelease,
+  findAccepted,
+  readSigned,
+  type Release,
+  revocations,
+} from './reference.js';
 
 const VERIFIED = Symbol('verified');
 
@@ -25,7 +32,7 @@ export interface VerifiedManifest {
   readonly files: string[];
 }
 
-/** Loads a file or NAME@VERSION that this home signed, or trusts and has accepted. */
+/** Loads a file or NAME[@VERSION] that this home signed, or trusts and has accepted. */
 export async function loadManifest(reference: string, home: Home): Promise<VerifiedManifest> {
   return admitManifest(await readSigned(reference, home), home);
 }
@@ -61,7 +68,7 @@ export async function admitManifest(signed: Signed, home: Home): Promise<Verifie
   const revocation = await revocations.get(home, digest);
   if (revocation) throw revokedError(manifest, revocation.reason);
   if (own) return verified(authentic);
-  const pinned = await accepted.get(home, manifest.name);
+  const pinned = (await findAccepted(manifest, home)) ?? (await accepted.get(home, manifest.name));
   if (pinned?.digest === digest) return verified(authentic);
 
   const other =

@@ -10,6 +10,7 @@ import { bundlePathOf, type Signed } from '../signing/bundle.js';
 import type { Home } from '../storage/home.js';
 import { Records } from '../storage/records.js';
 import { printable, shellWord } from '../text/text.js';
+import { compareVersions } from './version.js';
 
 const Copy = Type.Object({
   name: Type.String(),
@@ -30,8 +31,11 @@ const Standing = Type.Object({
 });
 export type Standing = Static<typeof Standing>;
 
-/** By name: the one version that the operator has accepted. */
+/** By name: the newest version that the operator has accepted. */
 export const accepted = new Records(['manifests', 'accepted'], Copy);
+
+/** By NAME@VERSION: the other versions that are accepted. */
+export const earlier = new Records(['manifests', 'earlier'], Copy);
 
 /** By NAME@VERSION: what was fetched, and from where. Being here earns no trust. */
 export const pulled = new Records(['manifests', 'pulled'], Copy);
@@ -59,25 +63,46 @@ export function splitRelease(text: string): Release | undefined {
   return name && version ? { name, version } : undefined;
 }
 
-/** The release that a reference names, unless a file has that name. */
-export function parseRelease(reference: string): Release | undefined {
-  return existsSync(reference) ? undefined : splitRelease(reference);
+/** Like {@link splitRelease}, but a bare NAME is NAME@latest. What ends in `.json` is no name. */
+export function namedRelease(text: string): Release | undefined {
+  if (text.includes('@')) return splitRelease(text);
+  return /\.json$/i.test(text) ? undefined : splitRelease(`${text}@latest`);
 }
 
-/** Reads a file and its bundle, or NAME@VERSION from the home. It never uses the network. */
+/** The release that a reference names, unless a file has that name. */
+export function parseRelease(reference: string): Release | undefined {
+  return existsSync(reference) ? undefined : namedRelease(reference);
+}
+
+/** The accepted copy of a release. The version `latest` is the newest accepted one. */
+export async function findAccepted(release: Release, home: Home): Promise<Copy | undefined> {
+  const newest = await accepted.get(home, release.name);
+  if (release.version === 'latest' || newest?.version === release.version) return newest;
+  return earlier.get(home, describeRelease(release));
+}
+
+/** Every accepted version, or those of one name: by name, and then the newest first. */
+export async function acceptedCopies(home: Home, name?: string): Promise<Copy[]> {
+  const all = [...(await earlier.list(home)), ...(await accepted.list(home))];
+  return [...new Map(all.map((copy) => [describeRelease(copy), copy])).values()]
+    .filter((copy) => copy.name === (name ?? copy.name))
+    .sort((a, b) => a.name.localeCompare(b.name, 'en') || compareVersions(b.version, a.version));
+}
+
+/** Reads a file and its bundle, or NAME[@VERSION] from the home. It never uses the network. */
 export async function readSigned(reference: string, home: Home): Promise<Signed> {
   const release = parseRelease(reference);
   if (!release) return readSignedFile(reference);
   const copy = await findCopy(release, home);
   if (copy) return signedCopy(copy);
   const advice = `Run "acle manifest accept ${shellWord(reference)} --registry URL".`;
-  const cause = `${describeRelease(release)} is no file, and has not been pulled or accepted.`;
+  const what = release.version === 'latest' ? 'no version of it is' : 'has not been pulled or';
+  const cause = `${printable(reference)} is no file, and ${what} accepted.`;
   throw new AcleError('manifest_unaccepted', `${cause} ${advice}`);
 }
 
 export async function findCopy(release: Release, home: Home): Promise<Copy | undefined> {
-  const pinned = await accepted.get(home, release.name);
-  return pinned?.version === release.version ? pinned : pulled.get(home, describeRelease(release));
+  return (await findAccepted(release, home)) ?? pulled.get(home, describeRelease(release));
 }
 
 export function signedCopy(copy: Copy): Signed {
@@ -86,9 +111,8 @@ export function signedCopy(copy: Copy): Signed {
 }
 
 export async function readManifestFile(path: string): Promise<Buffer> {
-  const looksLikeName = splitRelease(`${path}@1`) !== undefined && !path.endsWith('.json');
-  const advice = looksLikeName
-    ? 'Check the path. A published manifest is named with its version, as NAME@VERSION.'
+  const advice = namedRelease(path)
+    ? 'This takes a file. "acle registry pull NAME --out FILE" saves a published manifest.'
     : 'Check the path, or draft one with "acle manifest init".';
   return readUserFile(path, 'manifest', advice);
 }

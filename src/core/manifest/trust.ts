@@ -7,7 +7,7 @@ import { Anchor, isNameFor } from '../signing/signer.js';
 import type { Home } from '../storage/home.js';
 import { Records } from '../storage/records.js';
 import { quote } from '../text/text.js';
-import { accepted } from './reference.js';
+import { acceptedCopies } from './reference.js';
 
 const NAMESPACE = /^(\*|[A-Za-z0-9.-]+\/(\*|[A-Za-z0-9._-]+))$/;
 
@@ -36,7 +36,7 @@ export async function acceptedRepositories(
 ): Promise<TrustedSigner[]> {
   if ('key' in record.signer || record.pinsRepository) return [];
   const found: TrustedSigner[] = [];
-  for (const { name, bundle } of await accepted.list(home)) {
+  for (const { name, bundle } of await acceptedCopies(home)) {
     if (!inNamespace(record.namespace, name)) continue;
     // A bundle that can't be opened adds no trust, and fails by itself when its manifest loads.
     const { signer } = (await openBundle(bundle, name, []).catch(() => undefined)) ?? {};

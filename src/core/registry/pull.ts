@@ -1,5 +1,3 @@
-import { existsSync } from 'node:fs';
-
 import { decodeText } from '../config/user-file.js';
 import { AcleError } from '../errors/errors.js';
 import { digestBytes } from '../json/digest.js';
@@ -10,13 +8,13 @@ import { parseManifest } from '../manifest/parse.js';
 import {
   accepted,
   describeRelease,
+  findAccepted,
   findCopy,
   parseRelease,
   pulled,
   readManifestFile,
   readSigned,
   type Release,
-  splitRelease,
 } from '../manifest/reference.js';
 import { bundlePathOf, type Signed } from '../signing/bundle.js';
 import { isNameFor } from '../signing/signer.js';
@@ -79,14 +77,14 @@ async function fetchFile(url: URL, maxBytes: number): Promise<Buffer> {
 /**
  * Reads a file, or NAME@VERSION. That is pulled from the registry if one is given; if not, the
  * home's copy is used, and failing that the registry that the name was last accepted from, or
- * ACLE_REGISTRY. With a registry, a bare NAME is its latest version.
+ * ACLE_REGISTRY. A bare NAME is the registry's latest version, or the newest accepted one.
  */
 export async function resolveSigned(
   reference: string,
   registry: string | undefined,
   home: Home,
 ): Promise<Signed> {
-  const release = releaseOf(reference, registry);
+  const release = parseRelease(reference);
   if (!release) return readSigned(reference, home);
   const source =
     registry ??
@@ -103,7 +101,7 @@ export async function originOf(
   home: Home,
 ): Promise<string | undefined> {
   const copies = [
-    await accepted.get(home, manifest.name),
+    await findAccepted(manifest, home),
     await pulled.get(home, describeRelease(manifest)),
   ];
   return copies.find((copy) => copy?.digest === digest && copy.registry !== undefined)?.registry;
@@ -115,13 +113,8 @@ export async function resolveUnsigned(
   registry: string | undefined,
   home: () => Promise<Home>,
 ): Promise<{ manifest: Manifest; bytes: Uint8Array }> {
-  const bytes = releaseOf(reference, registry)
+  const bytes = parseRelease(reference)
     ? (await resolveSigned(reference, registry, await home())).bytes
     : await readManifestFile(reference);
   return { manifest: await parseManifest(bytes, reference), bytes };
-}
-
-function releaseOf(reference: string, registry: string | undefined): Release | undefined {
-  const isName = registry !== undefined && !reference.endsWith('.json') && !existsSync(reference);
-  return parseRelease(reference) ?? (isName ? splitRelease(`${reference}@latest`) : undefined);
 }

@@ -1,7 +1,7 @@
 import { AcleError } from '../errors/errors.js';
 import type { Log } from '../errors/log.js';
 import type { JsonObject } from '../json/json.js';
-import { checkAcceptable } from '../manifest/accept.js';
+import { checkAcceptable, type Rollback } from '../manifest/accept.js';
 import { authenticate, type Intact } from '../manifest/authenticate.js';
 import { type Change, compareManifests } from '../manifest/changes.js';
 import type { Manifest } from '../manifest/format.js';
@@ -36,7 +36,7 @@ export interface Review {
 
 interface ReviewOptions {
   readonly registry: string | undefined;
-  readonly rollback: 'refuse' | 'allow';
+  readonly rollback: Rollback;
   /** NAME[@VERSION] of an npm package that must have provenance for the manifest's code. */
   readonly npmPackage?: string;
   /** For the package's provenance. */

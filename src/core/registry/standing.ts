@@ -4,8 +4,8 @@ import { homeSigners, isTrusted } from '../manifest/authenticate.js';
 import { revokedError, type VerifiedManifest } from '../manifest/load.js';
 import { openNotice, type SignedNotice } from '../manifest/notice.js';
 import {
-  accepted,
   describeRelease,
+  findAccepted,
   type Release,
   revocations,
   type Standing,
@@ -96,7 +96,7 @@ export async function watchStanding(
   home: Home,
   options: WatchOptions,
 ): Promise<StandingWatch> {
-  const pinned = await accepted.get(home, subject.manifest.name);
+  const pinned = await findAccepted(subject.manifest, home);
   if (pinned?.digest !== subject.digest || pinned.registry === undefined) {
     return { check: () => undefined, stop: () => undefined };
   }

@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 
 import { generateKey } from '../../../src/core/identity/keys.js';
-import { acceptManifest } from '../../../src/core/manifest/accept.js';
+import { acceptManifest, dropEarlier, type Rollback } from '../../../src/core/manifest/accept.js';
 import { authenticate } from '../../../src/core/manifest/authenticate.js';
 import { admitManifest, loadManifest, verifyManifest } from '../../../src/core/manifest/load.js';
 import { openNotice } from '../../../src/core/manifest/notice.js';
@@ -21,7 +21,7 @@ import { ISSUER, standInSigstore, WORKFLOW } from '../../support/sigstore.js';
 
 const admit = ({ bytes, bundle }: Signed, home: Home) =>
   admitManifest({ bytes, bundle, source: 'fx.json' }, home);
-const accept = async (signed: Signed, home: Home, rollback: 'refuse' | 'allow' = 'refuse') =>
+const accept = async (signed: Signed, home: Home, rollback: Rollback = 'refuse') =>
   acceptManifest(await authenticate(signed, home), undefined, home, rollback);
 const refuses = (work: Promise<unknown>, code: string, message = /./) =>
   expect(work).rejects.toMatchObject({ code, message: expect.stringMatching(message) });
@@ -107,11 +107,32 @@ describe("with someone else's key", () => {
     const [older, newer] = [await sign({ version: '1.9.0' }), await sign({ version: '1.10.0' })];
     await accept(older, home);
     await accept(newer, home);
-    await refuses(admit(older, home), 'manifest_unaccepted', /"1.10.0" has/);
     await refuses(accept(older, home), 'manifest_rollback');
     await refuses(accept(await sign({ version: '1.10.0-rc.1' }), home), 'manifest_rollback');
     await accept(older, home, 'allow');
     expect((await admit(older, home)).manifest.version).toBe('1.9.0');
+    await refuses(admit(newer, home), 'manifest_unaccepted', /"1.9.0" has/);
+  });
+
+  test('holds several versions, and a bare name means the newest', async () => {
+    const { home, sign } = await trustedAuthor();
+    const versionOf = async (at = '') =>
+      (await loadManifest(`com.example/fx${at}`, home)).manifest.version;
+    await refuses(versionOf('@latest'), 'manifest_unaccepted', /no version of it is accepted/);
+    for (const version of ['1.9.0', '1.10.0']) await accept(await sign({ version }), home);
+    await accept(await sign({ version: '1.0.0' }), home, 'beside');
+    const references = ['', '@latest', '@1.9.0', '@1.0.0'];
+    expect(await Promise.all(references.map(versionOf))).toEqual([
+      '1.10.0',
+      '1.10.0',
+      '1.9.0',
+      '1.0.0',
+    ]);
+    const twin = await sign({ version: '1.9.0', description: 'Another file.' });
+    await refuses(admit(twin, home), 'manifest_unaccepted', /another file has/);
+    await dropEarlier('com.example/fx', home);
+    await refuses(versionOf('@1.9.0'), 'manifest_unaccepted');
+    expect(await versionOf()).toBe('1.10.0');
   });
 
   test('verifyManifest wants exactly the given key', async () => {
