@@ -25,7 +25,7 @@ async function* readChain(
     const since = sinceOf?.();
     const start = since === undefined ? 0 : await seek(path, since);
     if (start === undefined) continue;
-    if (start > 0) for await (const first of linesOf([path])) if (checkFormat(first)) break;
+    if (start > 0) await checkFormatOf(path);
     for await (const line of linesOf([path], start)) {
       if (start === 0 && line.number === 1) checkFormat(line);
       const entry = line.whole ? parseEntry(line.bytes) : undefined;
@@ -34,8 +34,15 @@ async function* readChain(
   }
 }
 
-function checkFormat({ bytes, path }: Line): true {
-  if (!opensNewer(bytes)) return true;
+async function checkFormatOf(path: string): Promise<void> {
+  for await (const first of linesOf([path])) {
+    checkFormat(first);
+    return;
+  }
+}
+
+function checkFormat({ bytes, path }: Line): void {
+  if (!opensNewer(bytes)) return;
   throw newerError(path, "Upgrade acle, or move that chain's files out of the folder.");
 }
 

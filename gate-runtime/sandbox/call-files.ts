@@ -92,7 +92,10 @@ export class SandboxFiles {
           .filter((text) => hasFailed || (text.length < 4000 && READS_AS_FAILURE.test(text)));
         const saved = hasFailed
           ? undefined
-          : await this.#keep({ since, asked, said: () => textsIn(result) }, weightOf(args) + weightOf(result));
+          : await this.#keep(
+              { since, asked, said: () => textsIn(result) },
+              weightOf(args) + weightOf(result),
+            );
         const isRefused = stale.length + failures.length > 0;
         const explain = isRefused ? (await import('./refused-write.js')).explain : undefined;
         const notes = [

@@ -11,7 +11,7 @@ import { BIN, Deployment } from '../support/deployment.js';
 import { table } from '../support/table.js';
 import { killTrial } from '../support/trials.js';
 
-export const PEAK = `data:text/javascript,process.on('exit',()=>console.error(process.resourceUsage().maxRSS))`;
+const PEAK = `data:text/javascript,process.on('exit',()=>console.error(process.resourceUsage().maxRSS))`;
 
 /** Left alone, V8 grows its heap in a long run. Under this cap, what was kept would end the run. */
 const SMALL_HEAP = ['--max-old-space-size=32', '--max-semi-space-size=2'];

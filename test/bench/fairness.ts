@@ -43,7 +43,7 @@ export async function benchFairness(bulk: Bulk) {
     const [calls, health] = await Promise.all([paced(call, isDone), paced(probe, isDone)]);
     return { p99: quantile(calls, 0.99), health: Math.max(...health) };
   }
-  for (let warmed = 0; warmed < 2000; warmed += 1) await call();
+  for (let warmed = 0; warmed < 1000; warmed += 1) await call();
   const only = process.env['BENCH_KINDS']?.split(',');
   const rows = [];
   for (const [kind, what] of Object.entries(KINDS).filter(([it]) => only?.includes(it) ?? true)) {
@@ -66,6 +66,7 @@ export async function benchFairness(bulk: Bulk) {
       show(health),
       verdict,
     ]);
+    console.error(rows.at(-1)!.join(' | '));
     // What it had sent is still being worked on.
     await sleep(SECONDS * 400);
   }

@@ -6,7 +6,7 @@ import { execa } from 'execa';
 import { Home } from '../../src/core/storage/home.js';
 import { BIN } from '../support/deployment.js';
 import { table } from '../support/table.js';
-import { PEAK, write } from './audit.js';
+import { write } from './audit.js';
 import type { Bulk, BulkGate } from './bulk-gate.js';
 import { message, openSession } from './callers.js';
 import { show } from './figures.js';
@@ -14,6 +14,8 @@ import { show } from './figures.js';
 const [MB, ROUNDS] = [2 ** 20, 10];
 /** Linear growth gives 10 and quadratic growth 100. */
 const MOST = 15;
+
+const USAGE = `data:text/javascript,process.on('exit',()=>console.error(JSON.stringify(process.resourceUsage())))`;
 
 type Cost = { ms: number; mb: number };
 type Case = (bulk: Bulk, size: number) => Promise<Cost>;
@@ -57,9 +59,9 @@ async function costOf(
 }
 
 const requests =
-  (request: (size: number) => string, tools = (_size: number) => 0): Case =>
+  (request: (size: number) => string, tools?: (size: number) => number): Case =>
   async (bulk, size) =>
-    costOf(await bulk.serve(bulk.server(tools(size))), async (ask) => {
+    costOf(await bulk.serve(bulk.server(tools?.(size))), async (ask) => {
       for (let round = 0; round < ROUNDS; round += 1) await ask(request(size));
     });
 
@@ -110,11 +112,12 @@ const reading =
       let now = Date.now() - size * 600;
       await write(await Home.open(root), size, () => (now += 300));
     }
-    const run = await execa(process.execPath, ['--import', PEAK, BIN, 'audit', ...args], {
+    const run = await execa(process.execPath, ['--import', USAGE, BIN, 'audit', ...args], {
       env: { ACLE_HOME: root },
     });
     if (run.stdout === '') throw new Error(`audit ${args.join(' ')} printed nothing.`);
-    return { ms: run.durationMs, mb: Number(run.stderr) / 1024 };
+    const { userCPUTime, systemCPUTime, maxRSS } = JSON.parse(run.stderr);
+    return { ms: (userCPUTime + systemCPUTime) / 1000, mb: maxRSS / 1024 };
   };
 
 const rows = (count: number) => times(count, (id) => ({ id, name: 'a' }));
@@ -143,7 +146,8 @@ const CASES: [string, number, Case][] = [
 /** Time and memory at a usual size, and at ten times that. */
 export async function benchGrowth(bulk: Bulk) {
   const lines = [];
-  for (const [what, usual, at] of CASES) {
+  const only = RegExp(process.env['BENCH_KINDS'] ?? '', 'i');
+  for (const [what, usual, at] of CASES.filter(([name]) => only.test(name))) {
     const [one, ten] = [await at(bulk, usual), await at(bulk, 10 * usual)];
     // Less than this is lost in the collector's own swings.
     const [time, memory] = [ten.ms / one.ms, ten.mb / Math.max(one.mb, 4)];

@@ -72,7 +72,9 @@ export async function benchSoak(bulk: Bulk) {
     ...agents.map((agent) => every(PAUSE_MS, () => call(agent))),
     every(RELOAD_MS, () => (savePolicy((count.reloads += 1) + 1), gate.reload())),
     every(KILL_MS, () => (held = killServers().finally(() => (held = undefined)))),
-    every(60_000, () => console.error(`${show(median(memory.slice(-60)))} MB, ${count.calls} calls`)),
+    every(60_000, () =>
+      console.error(`${show(median(memory.slice(-60)))} MB, ${count.calls} calls`),
+    ),
     every(1000, () => memory.push(residentMb(gate.pid))),
   ]);
   await Promise.all([greedy.stop(), flood.stop(), ...agents.map(({ host }) => host.close())]);

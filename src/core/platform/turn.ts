@@ -53,8 +53,10 @@ export function* eachSlice(
   take: (slice: Uint8Array) => void,
 ): Generator<void, void> {
   for (const part of parts) {
-    for (let at = 0; at < part.length; at += SLICE_BYTES)
-      yield take(part.subarray(at, at + SLICE_BYTES));
+    for (let at = 0; at < part.length; at += SLICE_BYTES) {
+      take(part.subarray(at, at + SLICE_BYTES));
+      yield;
+    }
   }
 }
 

@@ -96,7 +96,8 @@ export class Database {
   write<T>(work: () => T): Promise<T> {
     const deadline = performance.now() + BUSY_MS;
     return this.#writers.run(async () => {
-      for (; ; await sleep(RETRY_MS)) {
+      for (let tries = 0; ; tries += 1) {
+        if (tries > 0) await sleep(RETRY_MS);
         try {
           const result = this.#briefly(() => this.transaction(work));
           this.#hasFailed = false;

@@ -169,5 +169,7 @@ test('an unused session keeps no ended instance in memory', async () => {
   await served(await session(url));
   const instance = new WeakRef(servers[0].pool.instances()[0]);
   script.received[0].exit();
-  await expect.poll(() => (collect(), instance.deref()?.id), { timeout: 30_000, interval: 500 }).toBeUndefined();
+  await expect
+    .poll(() => (collect(), instance.deref()?.id), { timeout: 30_000, interval: 500 })
+    .toBeUndefined();
 });
