@@ -113,7 +113,8 @@ async function* rowsOf(
   const intents = new Map<string | undefined, ChainEntry>();
   const earlier = since === undefined ? undefined : new EarlierIntents(chain, since);
   // A call's outcome may have an earlier time than its intent, if the clock was set back.
-  const sinceOf = (): number | undefined => (intents.size > 0 ? undefined : since);
+  const sinceOf = (): number | undefined =>
+    [...intents.values()].some(({ time }) => Date.parse(time) >= (since ?? 0)) ? undefined : since;
   for await (const { prev, mac, ...entry } of readChain(chain, sinceOf)) {
     const call = textOf(entry, 'call');
     if (entry.event === 'intent') {

@@ -18,6 +18,9 @@ import { parseJson } from './parse-json.js';
 /** In `weightOf`'s bytes. A piece takes under a millisecond to parse. */
 const PIECE = 24 * 1024;
 
+/** For an object with fewer keys, V8 makes a hidden class for each, and collecting those is slow. */
+const MANY_KEYS = 128;
+
 /** `open` has the range of a member's key and first character, and `add` that of its next piece. */
 const STEP = { open: 0, add: 1, close: 2 };
 
@@ -79,7 +82,8 @@ export function cutIntoPieces(
     for (const [label, member] of membersOf(container)) {
       const weight =
         weights.get(typeof member === 'object' ? member : undefined) ?? weightOf(member);
-      if (weight + runWeight > PIECE) endRun();
+      const room = isArray(container) || run.length >= MANY_KEYS ? PIECE : 4 * PIECE;
+      if (weight > PIECE || weight + runWeight > room) endRun();
       if (weight > PIECE) {
         separate();
         cut(member, label, depth + 1);
