@@ -21,7 +21,7 @@ import { FD, NO_CAPTURE, type Setup, spawnSandbox } from './namespace.js';
 import { CAPTURE_PORT } from './network.js';
 import type { Launch } from './options.js';
 import { entryAt } from './paths.js';
-import { prepareHome, privateHomeOf } from './private-home.js';
+import { claimHome, prepareHome, privateHomeOf } from './private-home.js';
 import type { WorkloadProcess } from './process.js';
 import { Programs, setupFailure } from './programs.js';
 import { seccompFilter } from './seccomp.js';
@@ -47,7 +47,13 @@ export async function launchConfined(launch: Launch, declared: Declared): Promis
   const guardWrites = declared.writes.length > 0 && (await loadGuard(launch, plan));
   const { privateHome } = plan.layout;
   if (privateHome) prepareHome(privateHome, [...plan.inHome, ...plan.links]);
-  const sandbox = await build(launch, plan, plan.programs.find('nft') !== undefined);
+  const claim = privateHome && claimHome(privateHome);
+  const building = build(launch, plan, plan.programs.find('nft') !== undefined);
+  void building
+    .then((it) => it.ended)
+    .finally(() => claim?.release())
+    .catch(() => undefined);
+  const sandbox = await building;
   const { child, init, loopback } = sandbox;
   const [stdin, stdout, stderr] = [pipeOf(child, 0), pipeOf(child, 1), pipeOf(child, 2)];
   let hasServed = false;

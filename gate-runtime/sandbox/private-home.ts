@@ -9,7 +9,7 @@ import { namesIn } from '../../src/core/platform/disk.js';
 import { ancestors, follow, isWithin, isWithinAny } from '../../src/core/platform/paths.js';
 import type { Home } from '../../src/core/storage/home.js';
 import { entryAt, linkAt } from './paths.js';
-import { systemPaths } from './system.js';
+import { HOSTNAME, systemPaths } from './system.js';
 
 /** Where runtimes look for code in a home without being told to. They stay empty. */
 const IMPORT_FOLDERS = [
@@ -23,6 +23,8 @@ const START_FILES = [
 ];
 /** Folders in which each program has an entry of its own. */
 const BASE_FOLDERS = ['', '.config', '.cache', '.local', '.local/share', '.local/state'];
+/** The text of the link that Chromium or Firefox makes to lock a profile. */
+const PROCESS_LOCK = new RegExp(String.raw`^(${HOSTNAME}-|127\.0\.0\.1:\+?)\d+$`);
 const MAX_SEARCHED = 5000;
 
 /** What a server sees in place of the user's home. */
@@ -91,6 +93,28 @@ export function prepareHome({ at, folder }: PrivateHome, mountPoints: readonly s
   for (const path of START_FILES.map((name) => join(folder, name))) {
     if (entryAt(path)?.size) setAside(path);
   }
+}
+
+/**
+ * Notes that an instance uses a stored home, until `release` is called. If no other does, the locks
+ * that a browser left there are removed. They name a process id, which the next sandbox gives out again.
+ */
+export function claimHome({ folder }: PrivateHome): { release(): void } | undefined {
+  if (folder === undefined) return undefined;
+  const claims = `${folder}.in-use`;
+  const own = join(claims, `${process.pid}-${randomId()}`);
+  mkdirSync(own, { recursive: true, mode: 0o700 });
+  const others = namesIn(claims).filter((name) => name !== basename(own));
+  const ended = others.filter((name) => !entryAt(`/proc/${parseInt(name, 10)}`));
+  for (const name of ended) rmSync(join(claims, name), { recursive: true, force: true });
+  const waiting = others.length === ended.length ? [folder] : [];
+  for (const path of waiting) {
+    if (PROCESS_LOCK.test(linkAt(path) ?? '')) rmSync(path, { force: true });
+    if (!entryAt(path)?.isDirectory()) continue;
+    const names = namesIn(path).slice(0, Math.max(0, MAX_SEARCHED - waiting.length));
+    waiting.push(...names.map((name) => join(path, name)));
+  }
+  return { release: () => rmSync(own, { recursive: true, force: true }) };
 }
 
 /** Where a path of the server's is stored, unless a link lies on the way there. */

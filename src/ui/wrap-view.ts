@@ -152,6 +152,7 @@ function showNeeds(name: string, { needs, offers }: Plan, declined: readonly Nee
 function showAdvice({ standIns, store, changes }: Plan): void {
   if (standIns.length > 0) line(4, `was listed with a dummy value for ${standIns.join(', ')}`);
   if (store && !changes) line(4, `keeps its ${store.holds} in ${store.file}`);
+  if (store?.earlier) line(4, `starts with a copy of ${store.earlier}, which it no longer uses`);
 }
 
 function nextSteps(reports: readonly ConfigReport[], { dryRun, undo }: Run): string[] {

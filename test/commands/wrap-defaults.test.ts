@@ -282,6 +282,25 @@ describe.skipIf(lacks(...SANDBOX))('data beside the code', () => {
 });
 
 describe.skipIf(lacks(...SANDBOX))("server-memory's graph", () => {
+  it('is copied from beside its code, unless there are two', async () => {
+    const user = new EditorUser();
+    const inCache = (id: string) =>
+      join(
+        user.account,
+        '.npm/_npx',
+        id,
+        'node_modules/@modelcontextprotocol/server-memory/dist/memory.jsonl',
+      );
+    const [kept, other] = ['a', 'b'].map((id) => user.save(inCache(id), id));
+    // A stand-in, which acle knows by the package's name.
+    const path = user.saveServers({ memory: notes('@modelcontextprotocol/server-memory') });
+    expect((await user.json(['wrap'])).configs[0].servers[0].message).toContain(other);
+    rmSync(other!);
+    await user.must(['wrap']);
+    const pair = user.entry(path, 'memory').args!.find((it) => it.startsWith('MEMORY_FILE_PATH='));
+    expect([text(pair!.split('=')[1]!), text(kept!)]).toEqual(['a', 'a']);
+  });
+
   it('outlasts renaming the project, restoring its file and unwrapping', async () => {
     const user = new EditorUser();
     const original = JSON.stringify({ mcpServers: { memory: { command: 'mcp-server-memory' } } });

@@ -10,6 +10,7 @@ import { readConfig } from '../../gate-runtime/process/config.js';
 import { wrappedPaths } from '../../gate-runtime/sandbox/wrapped-configs.js';
 import { readCalls } from '../../src/authoring/learn/replay.js';
 import { entriesOf } from '../../src/authoring/wrap/configs.js';
+import { emptyRecord, needRecords, readRecord } from '../../src/authoring/wrap/need-record.js';
 import { readWrapped, unwrapped } from '../../src/authoring/wrap/route.js';
 import { idOf, manifestPathOf, originalOf, policyPathOf } from '../../src/authoring/wrap/store.js';
 import { awaitingApproval, Enrolments } from '../../src/core/attestation/tpm/enrolment-file.js';
@@ -20,6 +21,7 @@ import { readLogin } from '../../src/core/identity/oauth/login-file.js';
 import { keysForRole, listPins } from '../../src/core/identity/trusted-keys.js';
 import { LEASE } from '../../src/core/lease/lease.js';
 import { loadManifest } from '../../src/core/manifest/load.js';
+import { parseManifest } from '../../src/core/manifest/parse.js';
 import { accepted, pulled, revocations, standings } from '../../src/core/manifest/reference.js';
 import { trustedSigners } from '../../src/core/manifest/trust.js';
 import { compileBoundary } from '../../src/core/policy/compile.js';
@@ -29,6 +31,7 @@ import { guardModes, recordsFiles, scanSettings } from '../../src/core/policy/se
 import { verifyNested } from '../../src/core/receipt/receipt.js';
 import { requirePointer } from '../../src/core/registry/entry.js';
 import { RegistryStore } from '../../src/core/registry/store.js';
+import { Home } from '../../src/core/storage/home.js';
 import { verifyManifest, verifyReceipt } from '../../src/index.js';
 import { readServers } from '../../src/services/registry/read-api.js';
 import { readOauthSettings } from '../../src/ui/flags/oauth.js';
@@ -83,6 +86,15 @@ test.each([
   const stored = filesIn(own.root, folder).map((path) => JSON.parse(text(path)));
   expect(stored).toHaveLength(1);
   expect((await list(own)).map((record) => ({ format: 1, ...record }))).toEqual(stored);
+});
+
+test("a wrapped server's needs, and a manifest of format 2", async () => {
+  const [own, name] = [await Home.open(scratch()), 'local.wrap/notes-8afca937'];
+  await needRecords.put(own, name, emptyRecord('notes'));
+  copyFileSync(vector('wrap/needs-1.json'), filesIn(own.root, 'wrap/needs')[0]!);
+  expect({ format: 1, ...(await readRecord(own, name)) }).toEqual(vectorJson('wrap/needs-1.json'));
+  const bytes = readFileSync(vector('wrap/manifest-2.json'));
+  expect(await parseManifest(bytes, 'a')).toEqual(vectorJson('wrap/manifest-2.json'));
 });
 
 test("each role's key, and a retired one", async () => {

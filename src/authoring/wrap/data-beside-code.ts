@@ -11,7 +11,7 @@ import { isFile, jsonOf, namesIn, realPath, relativePath } from '../../core/plat
 import { isWithin } from '../../core/platform/paths.js';
 import type { Home } from '../../core/storage/home.js';
 import { quote, shellWord } from '../../core/text/text.js';
-import { STORE_VARIABLES } from './known-servers.js';
+import { KNOWN_SERVERS } from './known-servers.js';
 import { skip, type Started } from './server.js';
 import { isShared } from './wide-folders.js';
 
@@ -97,6 +97,10 @@ export function codeOf(
   return undefined;
 }
 
-function namesItsStore({ env }: Started): boolean {
-  return STORE_VARIABLES.some((name) => env.has(name));
+/** A known server is told where its store is, by its entry or else by acle. */
+function namesItsStore({ command, env }: Started): boolean {
+  return KNOWN_SERVERS.some(
+    ({ store, variable, word }) =>
+      store && (env.has(variable) || command.some(({ value }) => word.test(value))),
+  );
 }

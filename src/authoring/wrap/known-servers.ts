@@ -28,9 +28,6 @@ export const KNOWN_SERVERS: readonly KnownServer[] = [
   { word: /(^|\/)mcp[-_]server[-_]fetch(\[|[@=<>~]|$)/, variable: 'PATH', value: '/nonexistent' },
 ];
 
-/** The variables that tell a known server where to keep its data. */
-export const STORE_VARIABLES = KNOWN_SERVERS.flatMap((it) => (it.store ? it.variable : []));
-
 /** The NAME=VALUE pairs with a fixed value that a command gets. */
 export function fixedVariables(command: readonly { readonly value: string }[]): string[] {
   return KNOWN_SERVERS.filter(({ word }) => command.some(({ value }) => word.test(value))).flatMap(

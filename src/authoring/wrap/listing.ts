@@ -150,7 +150,7 @@ function needsOf(
   const accesses = denied ?? (failure === undefined ? [] : guessDenied(failure, [], around));
   const stored = privateHomeOf(stateOf(name, home), [...around.reads, ...around.writes]);
   const paths = [
-    ...pathNeeds(accesses, [], around, failure !== undefined),
+    ...pathNeeds(accesses, [], { ...around, privateHome: stored }, failure !== undefined),
     ...(stored && !dryRun ? hiddenData(stored, around) : []),
   ];
   const isRefusedSockets = !setting.unixSockets && !separatesSockets(new Programs(around.writes));

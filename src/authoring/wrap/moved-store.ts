@@ -19,6 +19,8 @@ export interface MovedStore {
   readonly variable: string;
   readonly file: string;
   readonly holds: string;
+  /** What the server saved before it was wrapped, which is to be copied there. */
+  readonly earlier?: string;
 }
 
 type StoreRow = NonNullable<KnownServer['store']> & Pick<KnownServer, 'word' | 'variable'>;
@@ -45,10 +47,16 @@ export async function movedStoreFor(
     const folders = real
       ? [dirname(real)]
       : namesIn(cache).map((it) => join(cache, it, row.folder));
-    const old = folders.flatMap((it) => row.names.map((name) => join(it, name))).find(isFile);
-    if (old === undefined) return { variable, holds, file: await fileInHome(row, entry, home) };
-    const cause = `It keeps its ${holds} beside its code, in ${quote(old, 400)}.`;
-    throw skip(`${cause} Move that file, name it in the entry's env as ${variable}, and rerun.`);
+    const old = folders.flatMap((it) => row.names.map((name) => join(it, name)).find(isFile) ?? []);
+    const file = await fileInHome(row, entry, home);
+    const stores = [...old, ...[file].filter(isFile)];
+    if (new Set(stores.map(textOf)).size <= 1) {
+      return { variable, holds, file, earlier: isFile(file) ? undefined : old[0] };
+    }
+    const cause = `It has kept its ${holds} in ${stores.map((it) => quote(it, 400)).join(' and ')}.`;
+    throw skip(
+      `${cause} Move the one to keep, name it in the entry's env as ${variable}, and rerun.`,
+    );
   }
   return undefined;
 }

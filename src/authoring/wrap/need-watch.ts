@@ -293,8 +293,14 @@ export class NeedWatch implements InstanceWatch {
     for (const need of this.#calls.size > 0 ? ports : []) void consent.ask([need], 'tried');
   }
 
-  #around({ layout: { declared, cwd } }: SandboxView): Surroundings {
-    return { home: this.options.home, cwd, reads: declared.reads, writes: declared.writes };
+  #around({ layout: { declared, cwd, privateHome } }: SandboxView): Surroundings {
+    return {
+      home: this.options.home,
+      cwd,
+      privateHome,
+      reads: declared.reads,
+      writes: declared.writes,
+    };
   }
 }
 

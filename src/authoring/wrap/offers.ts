@@ -19,7 +19,7 @@ const API_PATH = /^\/(api|v\d+|graphql|rest)(\/|$)/;
 const API_NAME =
   /(api|base|endpoint)_?(url|uri|base|host|root|endpoint)?["']?\s*[:=,][^;\n]{0,60}$/i;
 const NOT_AN_API =
-  /(^|\.)(example\.\w+|example|invalid|w3\.org|json-schema\.org|schema\.org):|(^|[.-])(your|my)[\w-]*\.|^(docs?|developers?)\./;
+  /(^|\.)(example\.\w+|example|invalid|w3\.org|json-schema\.org|schema\.org):|(^|[.-])(your|my)[\w-]*\.|^(docs?|developers?|schemas?|ns|purl)\./;
 const MAX = { hosts: 3, bytes: 32 * 2 ** 20 };
 
 /** What a server will probably need, though it has not tried yet. Only a person's yes opens it. */

@@ -30,7 +30,7 @@ import { holdsManyPrograms, SYSTEM } from './wide-folders.js';
 /** Shells, libraries and browsers look for these unasked, and do without them. */
 const UNASKED = new RegExp(
   [
-    String.raw`^/(proc|sys|dev|run|var/(run|cache|lib/dbus)|tmp/\.X11-unix|acle|\.dockerenv)(/|$)`,
+    String.raw`^/(proc|sys|dev|run|var/(run|cache|lib/dbus)|tmp/\.[\w-]+|acle|\.dockerenv)(/|$)`,
     String.raw`^/etc/(machine-id|shells|profile|hostname|inputrc|xdg|X11|gtk|pulse|udev|opt|ld\.so|nsswitch|lsb-release|.*-release$|debian_version|ssl|pki|timezone|default|selinux|login\.defs|terminfo|drirc|vulkan|glvnd|apt|mailcap|npmrc|dpkg)`,
     String.raw`/\.(bashrc|bash_\w+|profile|z(sh\w+|profile|login)|inputrc|Xauthority|terminfo|fonts|fontconfig|icons|themes|dbus|pki|drirc|mime\.types|node_modules|node_libraries)(/|$)`,
     String.raw`/\.(config|cache|local/share)/(fontconfig|fonts|icons|themes|mime|dconf|pulse|gtk-[\d.]+|glib-[\d.]+|pki|vulkan|mesa\w+|user-dirs\.\w+|mimeapps\.list|applications|chromium|google-chrome[\w-]*)(/|$)`,
@@ -51,6 +51,7 @@ const MAX = { accesses: 300, words: 200, searchedBytes: 256 * 1024, siblings: 2 
 export interface Surroundings {
   readonly home: Home;
   readonly cwd: string;
+  readonly privateHome?: PrivateHome;
   readonly reads: readonly string[];
   readonly writes: readonly string[];
 }
@@ -90,17 +91,12 @@ export function whyWithheld({ flag, value }: Need, { root }: Home): string | und
 export function pathNeeds(
   denied: readonly Pick<FileAccess, 'path' | 'mode'>[],
   named: readonly string[],
-  { writes }: Surroundings,
+  around: Surroundings,
   hasFailed: boolean,
 ): Need[] {
-  const cache = join(homedir(), '.cache');
-  // Programs take a lock or fill a cache when they can. A cache may also hold a program.
-  const isOptional = ({ path, mode }: Pick<FileAccess, 'path' | 'mode'>): boolean =>
-    isWithin(cache, path)
-      ? mode === 'write' || !hasFailed
-      : !hasFailed && mode === 'write' && path.endsWith('.lock');
+  const { writes } = around;
   const relevant = denied
-    .filter((it) => named.includes(it.path) || !isOptional(it))
+    .filter((it) => named.includes(it.path) || !isOptional(it, around, hasFailed))
     .filter(({ path }) => named.includes(path) || !(UNASKED.test(path) || isOptionalSetting(path)))
     .slice(0, MAX.accesses)
     // The server may have made that link, and no grant leads out through such a one.
@@ -123,6 +119,21 @@ export function pathNeeds(
     return toRead(path, named, isPassedThrough).map((value) => ({ flag: '--read', value }));
   });
   return outermost(needs.map((need) => withSiblings(need, needs)));
+}
+
+/** Programs take a lock or fill a cache when they can. But a cache may also hold a browser. */
+function isOptional(
+  { path, mode }: Pick<FileAccess, 'path' | 'mode'>,
+  { reads, privateHome }: Surroundings,
+  hasFailed: boolean,
+): boolean {
+  const cache = join(homedir(), '.cache');
+  if (!isWithin(cache, path)) return !hasFailed && mode === 'write' && path.endsWith('.lock');
+  if (!hasFailed) return true;
+  if (mode === 'write') return !isWithinAny(reads, path);
+  // The server has made its own by now, which a read-only grant would cover.
+  const part = join(cache, ...relative(cache, path).split('/').slice(0, 2));
+  return privateHome !== undefined && storedAt(privateHome, part) !== undefined;
 }
 
 function toRead(path: string, named: readonly string[], isPassedThrough: boolean): string[] {

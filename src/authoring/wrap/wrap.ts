@@ -1,4 +1,4 @@
-import { mkdir } from 'node:fs/promises';
+import { constants, copyFile, mkdir } from 'node:fs/promises';
 import { basename, dirname } from 'node:path';
 
 import { wrappedConfigs } from '../../../gate-runtime/sandbox/wrapped-configs.js';
@@ -146,6 +146,8 @@ async function prepare(
     if (!options.dryRun) {
       await savePolicy(plan.mode, options.home);
       if (plan.store) await mkdir(dirname(plan.store.file), { recursive: true, mode: 0o700 });
+      if (plan.store?.earlier)
+        await copyFile(plan.store.earlier, plan.store.file, constants.COPYFILE_EXCL);
       if (isResigned) await saveManifest(plan.route.manifest, plan.manifest, options.home);
     }
     if (readWrapped(entry.fields) === undefined) return { status: 'wrapped', plan, declined };

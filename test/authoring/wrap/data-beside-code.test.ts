@@ -20,7 +20,7 @@ function checkWith(version: string, file: string, variables: string[] = []) {
   });
   vi.stubEnv('HOME', site.cwd);
   const env = new Map(variables.map((name) => [name, { value: '/elsewhere' }]));
-  return () => refuseDataInNpxCache({ env }, WORKLOAD);
+  return () => refuseDataInNpxCache({ command: [], env }, WORKLOAD);
 }
 
 describe("data in npx's cache", () => {

@@ -99,6 +99,18 @@ describe('a path', () => {
     expect(needs.map((it) => `${it.flag} ${it.value.replace(account, '~')}`)).toEqual(expected);
   });
 
+  it('in a cache is no need once the server has its own, unless a grant made that read-only', () => {
+    const [path, folder] = [at('~/.cache/tool/1/run'), scratch()];
+    mkdirSync(join(folder, '.cache/tool/1'), { recursive: true });
+    const own = { ...around, privateHome: { at: account, folder } };
+    const denied = (['read', 'write'] as const).map((mode) => ({ path, mode }));
+    expect(pathNeeds(denied, [], own, true)).toEqual([]);
+    const reads = [at('~/.cache/tool')];
+    expect(pathNeeds(denied, [], { ...own, reads }, true)).toEqual([
+      { flag: '--write', value: path },
+    ]);
+  });
+
   it('is found without strace in a failure, or in a granted file', () => {
     const reads = [save('~/fx.yaml', 'key: "./.kube/config"\nurl: https://a.test/b\n')];
     expect(guessDenied(`Cannot open '${at('~/app/a')}'.`, [], { ...around, reads })).toEqual(

@@ -77,6 +77,15 @@ describe.skipIf(lacks(...SANDBOX))('a private home', () => {
     expect(await (await start()).shell('ls ~/.local/lib; sh -l -c "echo clean"')).toBe('clean\n');
   });
 
+  it("loses a browser's lock once no instance can hold it", async () => {
+    const first = await start();
+    await first.shell('mkdir -p ~/.a; ln -s $(uname -n)-7 ~/.a/SingletonLock; ln -s b ~/.a/link');
+    const second = await start();
+    expect(await second.shell('LC_ALL=C ls ~/.a')).toBe('SingletonLock\nlink\n');
+    await Promise.all([first.stop(), second.stop()]);
+    expect(await (await start()).shell('ls ~/.a')).toBe('link\n');
+  });
+
   it('leads no mount through a link that the server left', async () => {
     const [granted, elsewhere] = [join(account, 'work/notes'), scratch()];
     mkdirSync(granted, { recursive: true });
