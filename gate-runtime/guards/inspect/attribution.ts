@@ -4,8 +4,8 @@ import { isRuled } from '../../../src/core/manifest/inspection.js';
 import { OVERRIDE_HEADER, readRequestLine } from '../../../src/core/manifest/request-rule.js';
 import { quote } from '../../../src/core/text/text.js';
 import { Breach } from './breach.js';
-import type { Outbound } from './outbound.js';
-import { type Claim, ruleFinder, type RunningCall } from './running-call.js';
+import { membersOf, type Outbound } from './outbound.js';
+import { BoundRules, type Claim, type RunningCall } from './running-call.js';
 
 const RULES_SHOWN = 3;
 const CANCELLED_KEPT = 32;
@@ -23,10 +23,10 @@ export class Attribution {
   readonly #unfinished = new Set<RunningCall>();
   /** A server may go on with a cancelled call for any time, and that is no reason to stop it. */
   #cancelled: RunningCall[] = [];
-  readonly #serverRule: ReturnType<typeof ruleFinder>;
+  readonly #serverRules: BoundRules;
 
   constructor(private readonly manifest: Manifest) {
-    this.#serverRule = ruleFinder(manifest.server?.requests ?? [], {});
+    this.#serverRules = new BoundRules(manifest.server?.requests ?? [], {});
   }
 
   get running(): RunningCall[] {
@@ -58,16 +58,19 @@ export class Attribution {
   }
 
   /** Undefined if the request needs no tool's rule. @throws {Breach} if no rule allows it */
-  claim({ endpoint, method, target, headers }: Outbound): Claim | undefined {
+  claim(request: Outbound): Claim | undefined {
+    const { endpoint, method, target, headers } = request;
     if (!isRuled(this.manifest, endpoint)) return undefined;
     const line = readRequestLine(method, target);
     const isOverridden = headers.some(([name]) => OVERRIDE_HEADER.test(name));
     if (line === undefined || isOverridden || line.query.has('_method')) throw ambiguous();
-    const claim = { endpoint, line };
+    const claim = { endpoint, line, content: membersOf(request) };
     if (this.#payerOf(this.#matchesOf(claim))) return claim;
-    if (this.#serverRule(endpoint, line)) return undefined;
-    const isLate = this.#cancelled.some((call) => call.ruleFor(endpoint, line));
-    throw isLate ? afterItsCall() : unmatched(endpoint, this.running);
+    if (this.#serverRules.find(claim)) return undefined;
+    if (this.#cancelled.some(({ rules }) => rules.find(claim))) throw afterItsCall();
+    const all = [...this.running.map(({ rules }) => rules), this.#serverRules];
+    const fault = all.map((rules) => rules.faultOf(claim)).find(Boolean);
+    throw fault === undefined ? unmatched(endpoint, this.running) : overfull(fault);
   }
 
   /** Who pays is settled only now, since calls have come and gone while the request connected. */
@@ -78,9 +81,9 @@ export class Attribution {
     await payer.call.spend(payer.rule, matches.length > 1 ? claim : undefined);
   }
 
-  #matchesOf({ endpoint, line }: Claim): RuleMatch[] {
+  #matchesOf(claim: Claim): RuleMatch[] {
     return [...this.#unfinished].flatMap((call) => {
-      const rule = call.ruleFor(endpoint, line);
+      const rule = call.rules.find(claim);
       return rule ? { call, rule } : [];
     });
   }
@@ -119,6 +122,11 @@ function unmatched(endpoint: string, running: readonly RunningCall[]): Breach {
   const allowed = shown.length > 0 ? `The rules there include ${shown.join(', ')}. ` : '';
   const advice = `${allowed}If it is honest, add a rule ("acle manifest learn") and sign again.`;
   return new Breach('out_of_bounds', 'stop', `no request rule allows it ${when}`, advice);
+}
+
+function overfull(fault: string): Breach {
+  const advice = 'If that is honest, cover it ("acle manifest learn") and sign again.';
+  return new Breach('out_of_bounds', 'stop', fault, advice);
 }
 
 function afterItsCall(): Breach {

@@ -5,7 +5,7 @@ import { quote } from '../../../src/core/text/text.js';
 /** What follows from a refused request: the server is stopped, its calls fail, or nothing. */
 export type Consequence = 'stop' | 'fail' | 'none';
 
-/** Why a request does not leave. The reason holds nothing that the server wrote. */
+/** Why a request does not leave. The reason holds nothing that the server wrote but a member's name. */
 export class Breach extends Error {
   override readonly name = 'Breach';
 

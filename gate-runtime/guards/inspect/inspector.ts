@@ -1,8 +1,10 @@
 import type { Socket } from 'node:net';
 
 import type { AcleError } from '../../../src/core/errors/errors.js';
+import { objectOf } from '../../../src/core/json/json.js';
 import type { Manifest } from '../../../src/core/manifest/format.js';
 import { isInspected } from '../../../src/core/manifest/inspection.js';
+import { inputSchemasOf } from '../../../src/core/manifest/pinned.js';
 import type { ObservedRequests } from '../../../src/core/receipt/receipt.js';
 import type { Routing } from '../egress/dial.js';
 import type { ConnectionGuard } from '../egress/tunnel.js';
@@ -79,7 +81,7 @@ export class Inspector {
   /** A call that is not yet running. */
   prepare(terms: CallTerms): RunningCall {
     this.#flows.note(terms);
-    return new RunningCall(terms);
+    return new RunningCall(terms, objectOf(inputSchemasOf(this.options.manifest)(terms.tool)));
   }
 
   resume(call: RunningCall): void {

@@ -1,6 +1,7 @@
 import type { IncomingMessage } from 'node:http';
 
 import { splitEndpoint } from '../../../src/core/manifest/endpoint.js';
+import { type Content, contentOf } from '../../../src/core/manifest/request-content.js';
 import { spellingsOf } from '../../sandbox/address.js';
 import { Breach, tooLarge, uninspectable } from './breach.js';
 import { unpack } from './codings.js';
@@ -30,6 +31,11 @@ export function endToEndHeaders({ rawHeaders }: IncomingMessage): Header[] {
   return rawHeaders.flatMap((name, at): Header[] =>
     at % 2 === 1 || FRAMING.test(name) ? [] : [[name, rawHeaders[at + 1] ?? '']],
   );
+}
+
+export function membersOf({ target, headers, content }: Outbound): Content {
+  const types = headers.filter(([name]) => /^content[-_]type$/i.test(name));
+  return contentOf(target, types.map(([, value]) => value), content);
 }
 
 /** Reads the requests of one instance, within a limit for each and one for all. */

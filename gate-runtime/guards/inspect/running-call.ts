@@ -4,8 +4,10 @@ import { type AcleError, asAcleError } from '../../../src/core/errors/errors.js'
 import { type JsonObject, own } from '../../../src/core/json/json.js';
 import { coversEndpoint } from '../../../src/core/manifest/endpoint.js';
 import type { RequestRule } from '../../../src/core/manifest/format.js';
+import { type Content, contentFault } from '../../../src/core/manifest/request-content.js';
 import { bindRule, type RequestLine } from '../../../src/core/manifest/request-rule.js';
 import type { ObservedRequests } from '../../../src/core/receipt/receipt.js';
+import { withDefaults } from '../../../src/core/schema/argument.js';
 import { quote } from '../../../src/core/text/text.js';
 import { Breach } from './breach.js';
 import type { Arguments } from './flows.js';
@@ -25,26 +27,53 @@ export interface CallTerms extends Arguments {
   charge(effects: Effects): Promise<void>;
 }
 
-/** A request that takes a tool's rule to allow it. */
+/** A request that takes a rule to allow it. */
 export interface Claim {
   readonly endpoint: string;
   readonly line: RequestLine;
+  readonly content: Content;
 }
 
-/** Finds the rules that a request matches, in the manifest's order. */
-export function ruleFinder(
-  rules: readonly RequestRule[],
-  args: JsonObject,
-): (endpoint: string, line: RequestLine) => RequestRule | undefined {
-  const bound = rules.map((rule) => ({ rule, matches: bindRule(rule.match, args) }));
-  return (endpoint, line) =>
-    bound.find(({ rule, matches }) => coversEndpoint(rule.endpoint, endpoint) && matches(line))
-      ?.rule;
+/** Some rules, as one call's arguments fill them in. */
+export class BoundRules {
+  readonly #bound: { rule: RequestRule; matches: (line: RequestLine) => boolean }[];
+  /** A request is looked up again once it has connected, and its content is compared only once. */
+  readonly #faults = new WeakMap<Claim, [RequestRule, string | undefined][]>();
+
+  /** @param filled the arguments with their defaults, which a body may hold */
+  constructor(
+    rules: readonly RequestRule[],
+    args: JsonObject,
+    private readonly filled = args,
+  ) {
+    this.#bound = rules.map((rule) => ({ rule, matches: bindRule(rule.match, args) }));
+  }
+
+  /** The first rule that allows a request. */
+  find(claim: Claim): RequestRule | undefined {
+    return this.#candidates(claim).find(([, fault]) => fault === undefined)?.[0];
+  }
+
+  /** For a request that no rule allows: what is wrong with its content, if its line has a rule. */
+  faultOf(claim: Claim): string | undefined {
+    return this.#candidates(claim)[0]?.[1];
+  }
+
+  #candidates(claim: Claim): [RequestRule, string | undefined][] {
+    const { endpoint, line, content } = claim;
+    const found =
+      this.#faults.get(claim) ??
+      this.#bound
+        .filter(({ rule, matches }) => coversEndpoint(rule.endpoint, endpoint) && matches(line))
+        .map(({ rule }): [RequestRule, string | undefined] => [rule, contentFault(rule, content, this.filled)]);
+    this.#faults.set(claim, found);
+    return found;
+  }
 }
 
 /** What one call may request, and what it has. */
 export class RunningCall {
-  readonly ruleFor: ReturnType<typeof ruleFinder>;
+  readonly rules: BoundRules;
   /** The first refusal that fails the call. */
   failure: AcleError | undefined;
   readonly #sent = new Map<RequestRule, number>();
@@ -54,8 +83,12 @@ export class RunningCall {
   /** Of the requests counted here, those that another call could have made. */
   readonly #doubtful = new Map<Claim, RequestRule>();
 
-  constructor(readonly terms: CallTerms) {
-    this.ruleFor = ruleFinder(terms.rules, terms.arguments);
+  constructor(
+    readonly terms: CallTerms,
+    inputSchema: JsonObject = {},
+  ) {
+    const { rules, arguments: args } = terms;
+    this.rules = new BoundRules(rules, args, withDefaults(inputSchema, args));
   }
 
   /** The effect of which this request would be one too many. */
@@ -90,7 +123,7 @@ export class RunningCall {
    */
   takeOverFrom(other: RunningCall): void {
     for (const [request, theirs] of other.#doubtful) {
-      const rule = this.ruleFor(request.endpoint, request.line);
+      const rule = this.rules.find(request);
       if (rule === undefined || this.excessOf(rule) !== undefined) continue;
       // Equal effects mean that the ledger was charged the same.
       if (!isDeepStrictEqual(rule.effects, theirs.effects)) continue;

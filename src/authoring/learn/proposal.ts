@@ -31,8 +31,10 @@ export class Proposal {
     rulesForAll = false,
     /** Gives a path only to the tool that used it. A gate then runs such tools apart. */
     private readonly pathsPerTool = false,
+    /** The server's variables and arguments, which no rule may hold. */
+    given: readonly string[] = [],
   ) {
-    this.rules = new RuleProposal(original, rulesForAll);
+    this.rules = new RuleProposal(original, rulesForAll, given);
   }
 
   /** All that a tool has so far, the server's share included, with paths bound. */

@@ -1,11 +1,15 @@
 import type { Permit } from '../../core/admission/permit.js';
 import type { AcleError, ErrorCode } from '../../core/errors/errors.js';
-import { own } from '../../core/json/json.js';
+import { objectOf, own } from '../../core/json/json.js';
 import { coversEndpoint } from '../../core/manifest/endpoint.js';
 import type { Manifest, RequestRule, ToolProfile } from '../../core/manifest/format.js';
 import { isAmong, isRuled } from '../../core/manifest/inspection.js';
+import { contentFault } from '../../core/manifest/request-content.js';
 import { bindRule, isWriting, type RequestLine } from '../../core/manifest/request-rule.js';
+import { withDefaults } from '../../core/schema/argument.js';
 import { printable, quote } from '../../core/text/text.js';
+import { ContentRules } from './content-rules.js';
+import { isOperation } from './draft-content.js';
 import { type Doubt, draftRule } from './draft-rule.js';
 import { lineOf, type SeenRequest } from './seen-request.js';
 
@@ -38,12 +42,19 @@ export class RuleProposal {
   /** By tool, the most of each effect that one call had. */
   readonly #effects = new Map<string, Map<string, Tally>>();
   readonly #gaps = new Map<string, Gap>();
+  readonly #content: ContentRules;
 
-  /** @param forAll whether to propose rules also for endpoints that have no secret and no rule */
+  /**
+   * @param forAll whether to propose rules also for endpoints that have no secret and no rule
+   * @param given the values that the operator gave the server, which no rule may hold
+   */
   constructor(
     private readonly original: Manifest,
     readonly forAll: boolean,
-  ) {}
+    given: readonly string[] = [],
+  ) {
+    this.#content = new ContentRules(given);
+  }
 
   get gaps(): Gap[] {
     return [...this.#gaps.values()];
@@ -60,13 +71,26 @@ export class RuleProposal {
           .map(({ text }) => `The rule ${quote(rule.match, 300)} of ${ownerOf(tool)} ${text}`);
       }),
     );
-    return [...new Set([...ofRules, ...this.#repeats()])];
+    const ofContent = Object.entries(this.original.tools).flatMap(([name, tool]) =>
+      this.#content
+        .doubts([...(tool.requests ?? []), ...(this.#rules.get(name) ?? [])], tool)
+        .map((text) => `The tool ${quote(name)} ${text}`),
+    );
+    return [...new Set([...ofRules, ...ofContent, ...this.#repeats()])];
   }
 
   note(requests: readonly SeenRequest[], call: Call | undefined): void {
+    const { server, tools } = this.original;
+    const sampled = this.#content.noteCall(call && own(tools, call.tool), call?.arguments ?? {});
     const rules = requests
       .filter(({ endpoint }) => this.#wantsRules(endpoint))
-      .flatMap((request) => this.#ruleFor(request, call) ?? []);
+      .flatMap((request) => {
+        const rule = this.#ruleFor(request, call);
+        // A rule of the server's has no arguments, even if a call made the request.
+        const sender = rule && server?.requests?.includes(rule) ? { arguments: {} } : sampled;
+        if (rule && request.content) this.#content.note(rule, request.content, sender);
+        return rule ?? [];
+      });
     if (call === undefined) return;
     const most = this.#effects.get(call.tool) ?? new Map<string, Tally>();
     for (const name of new Set(rules.flatMap(({ effects = {} }) => Object.keys(effects)))) {
@@ -93,10 +117,20 @@ export class RuleProposal {
       tool: string | undefined,
     ): T => {
       const { requests: old = [], endpoints = [] } = scope;
-      const fresh = (this.#rules.get(tool) ?? [])
-        .filter(({ endpoint }) => isAmong(endpoint, [...endpoints, ...(server.endpoints ?? [])]))
-        .filter((it) => !old.some((had) => had.endpoint === it.endpoint && had.match === it.match));
-      return fresh.length > 0 ? { ...scope, requests: [...old, ...fresh] } : scope;
+      const profile = tool === undefined ? undefined : own(this.original.tools, tool);
+      const mine = (tool === undefined ? this.original.server : profile)?.requests ?? [];
+      const fresh = (this.#rules.get(tool) ?? []).filter(({ endpoint }) =>
+        isAmong(endpoint, [...endpoints, ...(server.endpoints ?? [])]),
+      );
+      // The file may hold what this run saved earlier, so all the rules of one line are replaced.
+      const keyOf = ({ endpoint, match }: RequestRule): string => `${endpoint} ${match}`;
+      const requests = [...new Set([...old, ...fresh].map(keyOf))].flatMap((line) => {
+        const ours = [...mine, ...fresh].filter((rule) => keyOf(rule) === line);
+        return ours.some((rule) => this.#content.has(rule) || fresh.includes(rule))
+          ? ours.flatMap((rule) => this.#content.closed(rule, profile))
+          : old.filter((rule) => keyOf(rule) === line);
+      });
+      return requests.length > 0 ? { ...scope, requests } : scope;
     };
     const tools = Object.entries(base.tools).map(([name, tool]): [string, ToolProfile] => {
       const raised = [...(this.#effects.get(name) ?? [])]
@@ -120,7 +154,7 @@ export class RuleProposal {
   #ruleFor(request: SeenRequest, call: Call | undefined): RequestRule | undefined {
     const { endpoint, method, target } = request;
     const line = lineOf(request);
-    const rule = typeof line === 'string' ? undefined : this.#knownOrDrafted(endpoint, line, call);
+    const rule = typeof line === 'string' ? undefined : this.#knownOrDrafted(request, line, call);
     if (rule) return rule;
     // A query may hold a credential that the manifest does not know of.
     const shown = quote(`${method} ${target.replace(/\?.*/s, '')}`, 200);
@@ -133,17 +167,22 @@ export class RuleProposal {
   }
 
   #knownOrDrafted(
-    endpoint: string,
+    { endpoint, content }: SeenRequest,
     line: RequestLine,
     call: Call | undefined,
   ): RequestRule | undefined {
     const { server, tools } = this.original;
     const [profile, args] = [call && own(tools, call.tool), call?.arguments ?? {}];
     const drafted = this.#rules.get(call?.tool) ?? [];
-    const known = [...(profile?.requests ?? []), ...drafted, ...(server?.requests ?? [])].find(
+    const known = [...(profile?.requests ?? []), ...drafted, ...(server?.requests ?? [])].filter(
       (rule) => coversEndpoint(rule.endpoint, endpoint) && bindRule(rule.match, args)(line),
     );
-    if (known) return known;
+    const filled = withDefaults(objectOf(profile?.definition['inputSchema']), args);
+    // A rule whose content doesn't fit is widened, unless it stands for another GraphQL operation.
+    const fitting =
+      known.find((rule) => !content || !contentFault(rule, content, filled)) ??
+      known.find(({ body }) => !isOperation('query', objectOf(body)['query']));
+    if (fitting) return fitting;
     const { match, doubts = [] } = draftRule(line, profile, args) ?? {};
     if (match === undefined) return undefined;
     const effect = profile && effectOf(line.method, match, profile);

@@ -4,6 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { EgressGuard } from '../../../gate-runtime/guards/egress/guard.js';
 import type { Attempt } from '../../../gate-runtime/guards/egress/journal.js';
 import type { InspectorOptions } from '../../../gate-runtime/guards/inspect/inspector.js';
+import { membersOf } from '../../../gate-runtime/guards/inspect/outbound.js';
 import { greet, type Greeting, readList } from '../../../gate-runtime/instances/handshake.js';
 import type { InstanceOptions } from '../../../gate-runtime/instances/instance.js';
 import { launchServer, withinStart } from '../../../gate-runtime/instances/launch.js';
@@ -189,8 +190,11 @@ export class LearnRun {
       },
       learning: {
         all: rules.forAll,
-        saw: ({ endpoint, method, target, headers }) =>
-          this.#requests.push({ endpoint, method, target, headers: headers.map(([name]) => name) }),
+        saw: (request) => {
+          const { endpoint, method, target } = request;
+          const headers = request.headers.map(([name]) => name);
+          this.#requests.push({ endpoint, method, target, headers, content: membersOf(request) });
+        },
       },
     };
   }

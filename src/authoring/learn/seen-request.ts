@@ -1,3 +1,4 @@
+import type { Content } from '../../core/manifest/request-content.js';
 import {
   OVERRIDE_HEADER,
   readRequestLine,
@@ -10,6 +11,7 @@ export interface SeenRequest {
   readonly target: string;
   /** Only their names. */
   readonly headers?: readonly string[];
+  readonly content?: Content;
 }
 
 /** What rules are matched against, or else why no rule can ever allow the request. */

@@ -80,6 +80,11 @@ export default class Learn extends AcleCommand {
       new Map(Object.entries(target.vars ?? {})),
       flags.rules,
       flags['paths-per-tool'],
+      [
+        ...(original.server?.env ?? []).flatMap((name) => process.env[name] ?? []),
+        ...Object.values(target.env ?? {}).map(String),
+        ...this.serverCommand.slice(1).map((word) => word.replace(/^--?[\w-]+=/, '')),
+      ],
     );
     const home = await Home.open();
     const server = await withProgress('Measuring the server', () =>

@@ -12,6 +12,7 @@ import {
   leavesUnlimited,
   reachesAnyHost,
 } from './permissions.js';
+import { looserParts } from './request-content.js';
 
 const EFFECTS = ['widened', 'changed', 'narrowed'] as const;
 export type Effect = (typeof EFFECTS)[number];
@@ -52,11 +53,15 @@ function grantChanges(one: Manifest, other: Manifest, effect: 'widened' | 'narro
       const [gains, loses] = covered
         ? ['now lists what it already could:', 'no longer lists what it still can:']
         : ['may now', 'may no longer'];
+      const same = others.find((it) => coversGrant({ ...it, content: {} }, grant));
+      const parts = covered || !same ? [] : looserParts(grant.content ?? {}, same.content ?? {});
+      const where = `send more in ${parts.map((it) => quote(it)).join(', ')} of ${grant.value}`;
+      const what = parts.length > 0 ? `${where}${gained ? `: ${describeGrant(grant)}` : ''}` : describeGrant(grant);
       return {
         effect: covered ? 'changed' : effect,
         pointer: grant.pointer,
         [gained ? 'after' : 'before']: grant.value,
-        summary: `${who} ${gained ? gains : loses} ${describeGrant(grant)}`,
+        summary: `${who} ${gained ? gains : loses} ${what}`,
         ...(gained && reachesAnyHost(grant) && { anyHost: true as const }),
       };
     });

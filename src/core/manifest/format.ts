@@ -20,6 +20,7 @@ const FORMAT_2_KEYS = [
   '/server/state',
   '/server/unixSockets',
   '/server/listens',
+  ...['/server', '/tools/*'].flatMap((at) => [`${at}/requests/*/body`, `${at}/requests/*/query`]),
   ...['tools', 'prompts', 'resourceTemplates'].map((list) => `/${list}/*/variesAt`),
 ];
 
@@ -68,6 +69,18 @@ const Endpoints = Type.Array(Type.String());
 const RequestRule = closed({
   endpoint: Type.String({ description: 'HOST:PORT. It then takes only what some rule matches.' }),
   match: Type.String({ maxLength: 1000, examples: ['POST /repos/{owner}/{repo}/issues'] }),
+  body: Type.Optional(
+    Type.Unsafe<JsonObject | readonly Json[]>({
+      ...Type.Union([Type.Object({}), Type.Array(Type.Unknown())]),
+      description: 'The only members that a JSON or form body may hold. Format 2.',
+    }),
+  ),
+  query: Type.Optional(
+    Type.Unsafe<JsonObject>({
+      ...Type.Object({}),
+      description: "The only parameters that the URL's query may hold. Format 2.",
+    }),
+  ),
   effects: Type.Optional(mapOf(Type.Integer({ minimum: 1 }), 'What each such request does.')),
 });
 export type RequestRule = Static<typeof RequestRule>;

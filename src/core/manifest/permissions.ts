@@ -1,9 +1,10 @@
-import { childPointer, own } from '../json/json.js';
+import { childPointer, own, stringifyJson } from '../json/json.js';
 import { isWithin } from '../platform/paths.js';
-import { listEffects } from '../text/text.js';
+import { listEffects, printable } from '../text/text.js';
 import { coversEndpoint, splitEndpoint } from './endpoint.js';
-import type { Manifest, Secret, ToolProfile } from './format.js';
+import type { Manifest, RequestRule, Secret, ToolProfile } from './format.js';
 import { isAmong, isRuled } from './inspection.js';
+import { looserParts, type Part, PARTS } from './request-content.js';
 
 /** In the order in which a reviewer should see them. */
 export const GRANT_KINDS = [
@@ -32,6 +33,8 @@ export interface Grant {
   readonly only?: readonly string[];
   /** In words, where a secret may be put, or what a request's effects are. */
   readonly terms?: string;
+  /** For a request, what its body and query are held to. */
+  readonly content?: Pick<RequestRule, Part>;
   readonly pointer: string;
 }
 
@@ -103,6 +106,7 @@ export function coversGrant(outer: Grant, inner: Grant): boolean {
       );
     default:
       if (outer.value !== inner.value || outer.terms !== inner.terms) return false;
+      if (looserParts(inner.content ?? {}, outer.content ?? {}).length > 0) return false;
       if (inner.endpoint === undefined) return true;
       return outer.endpoint !== undefined && coversHost(outer.endpoint, inner.endpoint);
   }
@@ -123,7 +127,7 @@ export function describeGrant(grant: Grant): string {
     case 'secrets':
       return `use the secret ${value}${endpoint ? ` with ${describeEndpoint(endpoint)}` : ''}${terms}`;
     case 'requests':
-      return `request ${value} of ${describeEndpoint(endpoint ?? '')}${terms}`;
+      return `request ${value} of ${describeEndpoint(endpoint ?? '')}${terms}${describeContent(grant)}`;
     case 'flows': {
       const what = tool === undefined ? `${value} data` : `the argument ${value}`;
       return `send ${what} ${only.length > 0 ? `only to ${only.join(', ')}` : 'nowhere'}`;
@@ -143,6 +147,15 @@ export function describeGrant(grant: Grant): string {
   }
 }
 
+function describeContent({ content = {} }: Grant): string {
+  const parts = PARTS.flatMap((part) => {
+    const text = content[part] && stringifyJson(content[part]);
+    if (text === undefined) return [];
+    return text === '{}' ? `no ${part}` : `the ${part} ${printable(text)}`;
+  });
+  return parts.length > 0 ? `, with ${parts.join(' and ')}` : '';
+}
+
 /** In capitals, so that the widest permission stands out without colour too. */
 export function describeEndpoint(endpoint: string): string {
   return isAnyHost(endpoint) ? `${endpoint} (ANY PUBLIC HOST)` : endpoint;
@@ -156,10 +169,11 @@ function inspected(
   at: string,
   { requests = [], flows = {} }: Pick<ToolProfile, 'requests' | 'flows'>,
 ): Grant[] {
-  const rules = requests.map(({ endpoint, match: value, effects = {} }, index): Grant => {
+  const rules = requests.map(({ endpoint, match: value, effects = {}, body, query }, index): Grant => {
     const counts = listEffects(effects);
     const terms = counts.length > 0 && { terms: counts.sort().join(', ') };
-    return { kind: 'requests', value, endpoint, ...terms, pointer: `${at}/requests/${index}` };
+    const content = (body ?? query) && { content: { body, query } };
+    return { kind: 'requests', value, endpoint, ...terms, ...content, pointer: `${at}/requests/${index}` };
   });
   const sent = Object.entries(flows).map(([value, only]): Grant => {
     const pointer = childPointer(`${at}/flows`, value);

@@ -58,6 +58,15 @@ export function withoutOptionalNulls(root: JsonObject, args: JsonObject): JsonOb
   return objectOf(visit(args, [root]));
 }
 
+/** The arguments as a server has them once it has filled in its schema's defaults. */
+export function withDefaults(root: JsonObject, args: JsonObject): JsonObject {
+  const defaults = Object.entries(objectOf(root['properties'])).flatMap(([name, schema]) => {
+    const { default: value } = objectOf(schema);
+    return value === undefined ? [] : [[name, value] as const];
+  });
+  return defaults.length === 0 ? args : { ...Object.fromEntries(defaults), ...args };
+}
+
 function holdsNull(value: Json | undefined): boolean {
   if (isArray(value)) return value.some(holdsNull);
   return isObject(value) ? Object.values(value).some(holdsNull) : value === null;

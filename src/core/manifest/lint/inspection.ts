@@ -5,6 +5,7 @@ import { intersectEndpoints } from '../endpoint.js';
 import type { Manifest, RequestRule, ToolProfile } from '../format.js';
 import { isObservable, isRuled } from '../inspection.js';
 import { endpointsOf } from '../permissions.js';
+import { argumentsIn, PARTS } from '../request-content.js';
 import { isWriting, variablesOf } from '../request-rule.js';
 import type { LintFinding } from './rules.js';
 
@@ -47,6 +48,10 @@ export function* lintInspection(manifest: Manifest): Findings {
       const [pointer, message] = [`${at}/requests/${index}/match`, mistypeIn(rule)];
       if (message) yield { rule: 'mistyped-rule', level: 'warning', pointer, message };
     }
+  }
+  for (const [pointer] of contentArguments('/server', server.requests ?? [])) {
+    const message = 'Only a tool has arguments. Move the rule to one.';
+    yield { rule: 'unknown-argument', level: 'error', pointer, message };
   }
   for (const [name, tool] of Object.entries(tools)) {
     yield* missingRules(name, tool, manifest);
@@ -125,6 +130,16 @@ function* unknownArguments(name: string, tool: ToolProfile): Findings {
     if (message)
       yield { rule, level: 'warning', pointer: `${at}/requests/${index}/match`, message };
   }
+  for (const [pointer, argument] of contentArguments(at, requests)) {
+    const message = faultOf(`/${argument}`);
+    if (message) yield { rule, level: 'error', pointer, message };
+  }
+}
+
+function contentArguments(at: string, rules: readonly RequestRule[]): [string, string][] {
+  return rules.flatMap((rule, index) =>
+    PARTS.flatMap((part) => argumentsIn(rule[part], `${at}/requests/${index}/${part}`)),
+  );
 }
 
 function toolPointer(name: string): string {
