@@ -11,7 +11,7 @@ const under = (parent: string, names: string) => names.split(' ').map((it) => `$
 /** Lowest first. A file may import from its own part, and from any part before it. */
 const PARTS = [
   ...under('src/core', 'text json errors platform config storage http mcp scan schema identity'),
-  ...under('src/core', 'signing manifest policy attestation ledger lease receipt admission'),
+  ...under('src/core', 'signing manifest policy attestation ledger flows lease receipt admission'),
   ...under('src/core', 'signed-api host registry'),
   ...under(
     'gate-runtime',

@@ -7,7 +7,7 @@ import { objectOf, own, textOf } from '../../src/core/json/json.js';
 import { largeValue } from '../../src/core/json/large.js';
 import type { Issuer } from '../../src/core/lease/lease.js';
 import { LEASE_METHOD, META_LEASE, META_STEP_UP, metaText } from '../../src/core/mcp/acle-meta.js';
-import type { Channel, Conversation, Exchange } from '../../src/core/mcp/conversation.js';
+import type { Channel, Conversation, Exchange, Outlet } from '../../src/core/mcp/conversation.js';
 import type { Visitor } from '../../src/core/mcp/http/endpoint.js';
 import {
   type Answer,
@@ -30,6 +30,7 @@ import { quote } from '../../src/core/text/text.js';
 import type { Approvals } from '../calls/approvals.js';
 import type { Calls } from '../calls/calls.js';
 import type { RequestContext, ServingOptions } from '../calls/context.js';
+import type { GateFlows } from '../calls/flows.js';
 import { type Requests, targetOf } from '../calls/requests.js';
 import type { Tasks } from '../calls/tasks.js';
 import type { Prelude, Trace, Tracer } from '../calls/trace.js';
@@ -58,6 +59,8 @@ export interface GateParts extends ServingOptions {
   readonly requests: Requests;
   readonly approvals: Approvals;
   readonly issuer: Issuer;
+  /** As `trust.flows`, with what only a gate asks of them. */
+  readonly flows: () => Promise<GateFlows>;
   /** @throws once the manifest's registry has revoked it, or has been silent too long */
   readonly checkManifest: () => void;
   /** @throws `policy_downgrade` if the fleet has a later policy. With `ask`, as of this moment. */
@@ -85,6 +88,7 @@ export async function visitorWith(
 export class GateConversation implements Conversation<Arrival> {
   readonly #client: Client;
   #profile: ClientProfile;
+  #principal: Principal | undefined;
 
   /** Until `initialize`, and outside a session, the client has `revision` and no capabilities. */
   constructor(
@@ -92,12 +96,17 @@ export class GateConversation implements Conversation<Arrival> {
     channel: Channel | undefined,
     revision: string | undefined,
   ) {
-    this.#client = new Client(channel);
+    const marking = channel && {
+      isListening: () => channel.isListening(),
+      send: this.#marking(channel.send),
+    };
+    this.#client = new Client(marking);
     this.#profile = sessionProfile({ protocolVersion: revision });
   }
 
   async answer(request: Request, exchange: Exchange, arrival: Arrival): Promise<Answer> {
     const trace = this.parts.tracer?.(request, arrival.prelude);
+    this.#principal = arrival.caller.principal;
     try {
       const answer = await this.#dispatch(request, exchange, arrival, trace);
       trace?.end();
@@ -145,14 +154,54 @@ export class GateConversation implements Conversation<Arrival> {
     const context: RequestContext = { caller, presented, poolKey, client, exchange, trace };
     switch (rule.admits) {
       case 'admission':
-        return acrossRestart(context, () => calls.serve(request, context));
+        return this.#released(
+          request,
+          caller,
+          await acrossRestart(context, () => calls.serve(request, context)),
+        );
       case 'sameCall':
         return tasks.serve(request, context);
       case 'proof':
         return { result: { lease: await this.#lease(request, context) } };
-      default:
-        return acrossRestart(context, () => requests.serve(request, rule, context));
+      default: {
+        const serve = (through: Exchange): Promise<Answer> =>
+          acrossRestart(context, () =>
+            requests.serve(request, rule, { ...context, exchange: through }),
+          );
+        if (!this.parts.trust.policy().usesFlows) return serve(exchange);
+        const flows = await this.parts.flows();
+        return flows.around(request, caller.principal, this.parts.approvals, [exchange, serve]);
+      }
     }
+  }
+
+  /** A call's answer, once it has marked the agent. */
+  async #released(
+    { params = {} }: Request,
+    { principal }: Caller,
+    answer: Answer,
+  ): Promise<Answer> {
+    if (!this.parts.trust.policy().usesFlows) return answer;
+    const call = {
+      tool: textOf(params, 'name') ?? '',
+      arguments: objectOf(params['arguments']),
+      principal,
+    };
+    await (await this.parts.flows()).release(call).catch((error: unknown) => {
+      throw asAcleError(error).with({ ran: true });
+    });
+    return answer;
+  }
+
+  /** What a server sends outside any request marks the session's agent too. */
+  #marking(send: Outlet): Outlet {
+    let outlet: Promise<Outlet> | undefined;
+    return (message) => {
+      const principal = this.parts.trust.policy().usesFlows ? this.#principal : undefined;
+      outlet ??= principal && this.parts.flows().then((it) => it.marking(send, principal));
+      if (outlet === undefined) send(message);
+      else void outlet.then((it) => it(message));
+    };
   }
 
   /** For a policy that looks for credentials in arguments. */

@@ -15,7 +15,7 @@ import type { Roles } from './roles.js';
 
 export interface AssemblyOptions
   extends
-    Pick<GateParts, 'trust' | 'checkManifest' | 'checkPolicy' | 'tracer'>,
+    Pick<GateParts, 'trust' | 'checkManifest' | 'checkPolicy' | 'tracer' | 'flows'>,
     Omit<InstanceOptions, 'trust' | 'attestation' | 'launchKey' | 'newId'> {
   readonly roles: Roles;
   readonly vars: PathOptions['vars'];
@@ -81,6 +81,7 @@ export function assembleParts(options: AssemblyOptions): GateParts {
     requests,
     approvals,
     issuer,
+    flows: options.flows,
     checkManifest,
     checkPolicy,
     tracer,

@@ -40,9 +40,15 @@ export class UpstreamGate {
     if (!pinned && !(this.#isGate ??= await publishesGateKey(url, proxies))) return undefined;
     const { openHost } = await import('../../src/core/host/open.js');
     const caller = { token: this.#token(), identity: { subject: SUBJECT } };
-    const host = await openHost({ url, home, log, messageBytes, proxies, ...caller }).catch(
-      (error: unknown) => Promise.reject(this.#explain(asAcleError(error), pinned)),
-    );
+    const host = await openHost({
+      url,
+      home,
+      log,
+      messageBytes,
+      proxies,
+      flows: false,
+      ...caller,
+    }).catch((error: unknown) => Promise.reject(this.#explain(asAcleError(error), pinned)));
     for (const caveat of host.terms.caveats) log.warn(`At the upstream gate: ${caveat}`);
     return host;
   }

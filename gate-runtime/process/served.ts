@@ -14,6 +14,7 @@ import { LivePolicy, loadPolicy, type Policy } from '../../src/core/policy/load.
 import type { StandingWatch } from '../../src/core/registry/standing.js';
 import type { Home } from '../../src/core/storage/home.js';
 import type { AuditChain, AuditLog } from '../audit/chain.js';
+import type { GateFlows } from '../calls/flows.js';
 import type { Replica } from '../fleet/replica.js';
 import type { GateParts } from '../http/conversation.js';
 import { Gate } from '../http/gate.js';
@@ -47,6 +48,8 @@ export interface Shared {
   /** False for a gate that only its own process calls. */
   readonly listens: boolean;
   readonly newWatch?: InstanceOptions['newWatch'];
+  /** For such a gate, the agent that all its calls are for. */
+  readonly agent: string | undefined;
   readonly log: Log;
   readonly trafficLog: Log;
 }
@@ -134,7 +137,12 @@ export async function openServed(
     });
   const schemas = new ToolSchemas(manifest);
   const proofWindowMs = limits.proofWindowSeconds * 1000;
+  let flows: Promise<GateFlows> | undefined;
+  const isConfined = source.kind === 'launched' && source.sandbox === 'confined';
+  const openFlows = async (): Promise<GateFlows> =>
+    new (await import('../calls/flows.js')).GateFlows(trust, { isConfined, agent: shared.agent });
   const trust = {
+    flows: () => (flows ??= openFlows()),
     urls,
     authority,
     issuerKeys,
@@ -146,6 +154,7 @@ export async function openServed(
     proofWindowMs,
   };
   const parts = assembleParts({
+    flows: trust.flows,
     trust,
     roles,
     audit,

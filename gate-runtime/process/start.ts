@@ -36,6 +36,7 @@ export interface GateOptions {
   /** `--no-policy`. It holds for the start, and for no reload. */
   readonly acceptsNoPolicy?: boolean;
   readonly newWatch?: Shared['newWatch'];
+  readonly agent?: Shared['agent'];
 }
 
 export interface RunningGate {
@@ -149,6 +150,7 @@ async function openShared(
     onDroppedPolicy,
     listens: !given.inProcessOnly,
     newWatch: given.newWatch,
+    agent: given.agent,
   };
 }
 

@@ -1,6 +1,7 @@
 import { Flags } from '@oclif/core';
 
 import type { WrappedSession } from '../authoring/wrap/session.js';
+import { clientAgent } from '../core/flows/agent.js';
 import { type Front, HostConversation, openFront } from '../core/host/conversation.js';
 import type { Channel, Conversation } from '../core/mcp/conversation.js';
 import { serveStdio } from '../core/mcp/stdio.js';
@@ -46,6 +47,7 @@ export default class Connect extends AcleCommand {
     const options = {
       trafficLog: terminalLog,
       retryMs: RETRY_MS,
+      agent: clientAgent(),
       newWatch: this.session?.newWatch,
     };
     const reached = await reachGate(flags, this.serverCommand, options);

@@ -1,5 +1,5 @@
 import type { Waiting } from '../../gate-runtime/process/admin/client.js';
-import type { Confirmation } from '../core/host/host.js';
+import type { Confirmation } from '../core/host/confirmation.js';
 import { stringifyJson } from '../core/json/json.js';
 import { listEffects, printable } from '../core/text/text.js';
 

@@ -1,4 +1,5 @@
-import type { Caller, Confirmation, Host } from '../core/host/host.js';
+import type { Confirmation } from '../core/host/confirmation.js';
+import type { Caller, Host } from '../core/host/host.js';
 import type { JsonObject } from '../core/json/json.js';
 import { APPROVAL_PENDING } from '../core/mcp/acle-meta.js';
 import { Exchange } from '../core/mcp/conversation.js';

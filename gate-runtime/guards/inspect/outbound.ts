@@ -35,7 +35,11 @@ export function endToEndHeaders({ rawHeaders }: IncomingMessage): Header[] {
 
 export function membersOf({ target, headers, content }: Outbound): Content {
   const types = headers.filter(([name]) => /^content[-_]type$/i.test(name));
-  return contentOf(target, types.map(([, value]) => value), content);
+  return contentOf(
+    target,
+    types.map(([, value]) => value),
+    content,
+  );
 }
 
 /** Reads the requests of one instance, within a limit for each and one for all. */

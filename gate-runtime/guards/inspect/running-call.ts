@@ -65,7 +65,10 @@ export class BoundRules {
       this.#faults.get(claim) ??
       this.#bound
         .filter(({ rule, matches }) => coversEndpoint(rule.endpoint, endpoint) && matches(line))
-        .map(({ rule }): [RequestRule, string | undefined] => [rule, contentFault(rule, content, this.filled)]);
+        .map(({ rule }): [RequestRule, string | undefined] => [
+          rule,
+          contentFault(rule, content, this.filled),
+        ]);
     this.#faults.set(claim, found);
     return found;
   }

@@ -45,7 +45,8 @@ export class ContentRules {
     // An author's wide rule is meant for more requests than any run shows.
     if (seen.length === 0 || /^\*|\*\*/.test(rule.match)) return [rule];
     const groups = new Map<string | undefined, Seen[]>();
-    for (const it of seen) groups.set(operationOf(it), [...(groups.get(operationOf(it)) ?? []), it]);
+    for (const it of seen)
+      groups.set(operationOf(it), [...(groups.get(operationOf(it)) ?? []), it]);
     const drafting = { names: Object.keys(propertiesOf(profile)), given: this.given };
     return [...groups.values()].map((group) => {
       const templateOf = (part: Part): Json | undefined => {
@@ -75,7 +76,9 @@ export class ContentRules {
       const free = [...freeIn(body ?? ANY, 'body'), ...freeIn(query ?? ANY, 'query')];
       const advice = 'Learning from two calls with different arguments pins what stays the same.';
       const what = free.map((it) => quote(it)).join(', ');
-      return free.length === 0 ? [] : `may send anything in ${what} of ${quote(match, 300)}. ${advice}`;
+      return free.length === 0
+        ? []
+        : `may send anything in ${what} of ${quote(match, 300)}. ${advice}`;
     });
     const used = (profile && this.#used.get(profile)) ?? new Set();
     const unused = Object.keys(propertiesOf(profile)).filter((name) => !used.has(name));

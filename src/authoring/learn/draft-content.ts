@@ -100,7 +100,9 @@ function variablesFor(samples: readonly Sample[], { names }: Drafting, key: stri
   const isTelling = (name: string): boolean =>
     samples.some(({ call }) =>
       valuesNamed(name, call.arguments).some(
-        (it) => typeof it !== 'boolean' && stringifyJson(it).replaceAll('"', '').length >= SHORTEST_TELLING,
+        (it) =>
+          typeof it !== 'boolean' &&
+          stringifyJson(it).replaceAll('"', '').length >= SHORTEST_TELLING,
       ),
     );
   const varies = samples.some(({ value }) => !sameJson(value, samples[0]?.value));

@@ -82,13 +82,16 @@ export async function admit<I extends Serving>(
   // 7. State: checked and used up in one step, and before forwarding. The paper does it after
   // execution, which lets concurrent replays through.
   steps?.begin('state');
+  const { tool, arguments: args } = call;
+  if (trust.policy().usesFlows) {
+    await (await trust.flows()).admit({ tool, arguments: args, principal }, boundary);
+  }
   const seesRequests = appraisal.claims.workload.confinement !== 'none';
   const due = seesRequests ? withoutObservedCharges(boundary) : boundary;
   const claim = claimOf(principal, due, lease, trust);
   await trust.ledger.consume(claim);
 
   // 8. Execution under the guards, and the receipt, follow in the gate.
-  const { tool, arguments: args } = call;
   const facts = { principal, tool, arguments: args, lease, instance, appraisal, definition };
   return Object.assign(facts, { boundary, claim }) as Admitted<I>;
 }

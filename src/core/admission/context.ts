@@ -7,6 +7,8 @@ import type { Ledger } from '../ledger/ledger.js';
 import type { VerifiedManifest } from '../manifest/load.js';
 import type { ToolSchemas } from '../manifest/tool-schemas.js';
 import type { Clock } from '../platform/clock.js';
+import type { Boundary } from '../policy/boundary.js';
+import type { Call } from '../policy/conditions.js';
 import type { Policy } from '../policy/load.js';
 import type { ServerFolders } from '../policy/path-bound.js';
 
@@ -20,8 +22,20 @@ export interface Trust {
   readonly schemas: ToolSchemas;
   readonly policy: () => Policy;
   readonly ledger: Ledger;
+  /** Loaded when it is first asked for, which is only if the policy `usesFlows`. */
+  readonly flows: () => Promise<CallFlows>;
   readonly clock: Clock;
   readonly proofWindowMs: number;
+}
+
+/** The provider's `flows`, and the marks of the agents that call. */
+export interface CallFlows {
+  /** The rule by which a call needs a yes, if it does. @throws `data_flow_violation` */
+  question(call: Call, boundary: Boundary): Promise<string | undefined>;
+  /** Notes a yes, for one such call. */
+  approve(call: Call): void;
+  /** Marks the agent. @throws `data_flow_violation`, or `lease_required` if a yes is missing */
+  admit(call: Call, boundary: Boundary): Promise<void>;
 }
 
 /** What an HTTP request presents, before its body is read. */

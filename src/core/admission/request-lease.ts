@@ -65,8 +65,11 @@ export async function requestLease<I extends Serving>(
   };
   const after = await trust.ledger.progress(claim);
 
-  // 4. Approval, if a policy demands one.
-  const rule = approvalOwed(boundary, request);
+  // 4. Approval, if a policy or a flow demands one.
+  const call = { tool, arguments: args, principal };
+  const flows = trust.policy().usesFlows ? await trust.flows() : undefined;
+  const ofFlow = await flows?.question(call, boundary);
+  const rule = [approvalOwed(boundary, request), ofFlow].filter(Boolean).join('; ') || undefined;
   if (rule !== undefined) {
     steps?.begin('approval');
     const endpoints = [...new Set([...(manifest.server?.endpoints ?? []), ...boundary.downstream])];
@@ -79,6 +82,7 @@ export async function requestLease<I extends Serving>(
       effects,
       rule,
     });
+    if (ofFlow !== undefined) flows?.approve(call);
   }
 
   // 5. Workload: an instance whose tool is the signed one, with a fresh appraisal.

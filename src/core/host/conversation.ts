@@ -25,7 +25,8 @@ import { checkFeature } from '../policy/features.js';
 import { quote } from '../text/text.js';
 import type { GateLink } from './connection.js';
 import { ApprovalRounds, canElicit, Elicitations, InputRequired } from './elicited-approval.js';
-import type { Caller, Confirmation, Host } from './host.js';
+import type { Confirm, Confirmation, Said } from './confirmation.js';
+import type { Caller, Host } from './host.js';
 import type { HostTerms } from './terms.js';
 
 const KINDS: readonly ListKind[] = ['tools', 'prompts', 'resourceTemplates'];
@@ -87,7 +88,7 @@ export class HostConversation implements Conversation<unknown> {
     channel: Channel | undefined,
     revision?: string,
   ) {
-    this.#link = front.host.link(revision, channel && this.#filtered(channel.send));
+    this.#link = front.host.link(revision, channel && this.#filtered(this.#marking(channel.send)));
   }
 
   answer(request: Request, exchange: Exchange): Promise<Answer> {
@@ -102,7 +103,7 @@ export class HostConversation implements Conversation<unknown> {
     const exchange = theirs.through(this.#filtered(theirs.emit));
     try {
       if (method === 'tools/call') return await this.#call(request, exchange, within);
-      if (!ABOUT_A_TASK.includes(method)) return await this.#forward(request, exchange);
+      if (!ABOUT_A_TASK.includes(method)) return await this.#other(request, exchange);
       return await this.front.host.calls.askOfTask(request, this.#link, exchange);
     } catch (error) {
       if (error instanceof InputRequired) return { result: error.result };
@@ -126,16 +127,40 @@ export class HostConversation implements Conversation<unknown> {
     return this.#link.close();
   }
 
-  async #call(request: Request, exchange: Exchange, within: Caller['within']): Promise<Answer> {
-    const { host, rounds } = this.front;
-    let { params = {} } = request;
-    const said = isNextRound(params) ? rounds.take(params) : undefined;
-    if (said !== undefined)
-      params = { ...params, requestState: undefined, inputResponses: undefined };
-    const confirm: Caller['confirm'] = (question) =>
-      said === undefined ? this.#confirm(question, params, exchange) : Promise.resolve(said);
+  async #call(sent: Request, exchange: Exchange, within: Caller['within']): Promise<Answer> {
+    const { request, confirm } = this.#withAnswer(sent, exchange);
     const caller = { link: this.#link, exchange, confirm, within, followsUp: true } as const;
-    return (await host.call({ ...request, params }, caller)).answer;
+    return (await this.front.host.call(request, caller)).answer;
+  }
+
+  async #other(sent: Request, exchange: Exchange): Promise<Answer> {
+    const { host } = this.front;
+    const { flows } = host;
+    if (flows === undefined) return this.#forward(sent, exchange);
+    const { request, confirm } = this.#withAnswer(sent, exchange);
+    const serve = (through: Exchange): Promise<Answer> => this.#forward(request, through);
+    return (await flows).around(request, await host.principal(), confirm, [exchange, serve]);
+  }
+
+  /** The way to ask about a request. One that is the next round of a question brings its answer. */
+  #withAnswer(request: Request, exchange: Exchange): { request: Request; confirm: Confirm } {
+    const { params = {} } = request;
+    const said = isNextRound(params) ? this.front.rounds.take(params) : undefined;
+    if (said === undefined) {
+      return { request, confirm: (question) => this.#confirm(question, params, exchange) };
+    }
+    const bare = { ...params, requestState: undefined, inputResponses: undefined };
+    return { request: { ...request, params: bare }, confirm: () => Promise.resolve(said) };
+  }
+
+  #marking(send: Outlet): Outlet {
+    const { host } = this.front;
+    let outlet: Promise<Outlet> | undefined;
+    return (message) => {
+      outlet ??= host.flows?.then(async (flows) => flows.marking(send, await host.principal()));
+      if (outlet === undefined) send(message);
+      else outlet.then((it) => it(message)).catch(() => (outlet = undefined));
+    };
   }
 
   /** Undefined if the client can't show a form. */
@@ -143,7 +168,7 @@ export class HostConversation implements Conversation<unknown> {
     question: Confirmation,
     params: JsonObject,
     exchange: Exchange,
-  ): Promise<boolean | undefined> {
+  ): Promise<Said | undefined> {
     const stateless = statelessProfile(params);
     if (!canElicit(stateless?.capabilities ?? this.#capabilities)) return undefined;
     if (stateless) throw this.front.rounds.ask(question, params);

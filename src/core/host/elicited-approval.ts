@@ -8,7 +8,7 @@ import { DEFAULT_LIMITS } from '../mcp/limits.js';
 import type { Response } from '../mcp/message.js';
 import { roundKey } from '../mcp/spanning.js';
 import { listEffects, printable } from '../text/text.js';
-import type { Confirmation } from './host.js';
+import type { Confirmation, Said } from './confirmation.js';
 
 const WAIT_MS = DEFAULT_LIMITS.approvalSeconds * 1000;
 const INPUT = 'acle_approval';
@@ -22,11 +22,11 @@ export function canElicit(capabilities: JsonObject): boolean {
 
 /** In the session era, the Host asks its client while the call waits. */
 export class Elicitations {
-  readonly #open = new PendingRequests<(approved: boolean) => void>(hostId);
+  readonly #open = new PendingRequests<(approved: Said) => void>(hostId);
 
-  ask(question: Confirmation, exchange: Exchange): Promise<boolean> {
+  ask(question: Confirmation, exchange: Exchange): Promise<Said> {
     return new Promise((resolve) => {
-      const settle = (approved: boolean): void => {
+      const settle = (approved: Said): void => {
         clearTimeout(timer);
         this.#open.delete(id);
         resolve(approved);
@@ -70,13 +70,14 @@ export class ApprovalRounds {
   }
 
   /** The person's answer, if this is the next round of a question about exactly this call. */
-  take(params: JsonObject): boolean | undefined {
+  take(params: JsonObject): Said | undefined {
     if (!this.#asked.delete(roundKey(params, params))) return undefined;
     return approves(objectOf(params['inputResponses'])[INPUT]);
   }
 }
 
-function formFor({ tool, arguments: args, endpoints, effects, rule }: Confirmation): JsonObject {
+function formFor(question: Confirmation): JsonObject {
+  const { tool, arguments: args, endpoints, effects, rule, mayExtend } = question;
   const lines = [
     `acle: approve one call of ${tool}?`,
     `Arguments: ${stringifyJson(args)}`,
@@ -85,13 +86,17 @@ function formFor({ tool, arguments: args, endpoints, effects, rule }: Confirmati
     `Rule: ${rule}`,
   ];
   const approve = { type: 'boolean', title: 'Approve this call', default: false };
+  const title = 'Approve all calls to this server, until another server shows the agent more';
+  const properties = { approve, ...(mayExtend && { server: { ...approve, title } }) };
   return {
     message: lines.map(printable).join('\n'),
-    requestedSchema: { type: 'object', properties: { approve }, required: ['approve'] },
+    requestedSchema: { type: 'object', properties, required: ['approve'] },
   };
 }
 
-function approves(result: Json | undefined): boolean {
+function approves(result: Json | undefined): Said {
   const { action, content } = objectOf(result);
-  return action === 'accept' && objectOf(content)['approve'] === true;
+  const { approve, server } = objectOf(content);
+  if (action !== 'accept' || approve !== true) return false;
+  return server === true ? 'server' : true;
 }

@@ -1,4 +1,4 @@
-import { AcleError, type ErrorCode } from '../errors/errors.js';
+import { AcleError, asAcleError, type ErrorCode } from '../errors/errors.js';
 import {
   claimedPrincipal,
   parseAuthorization,
@@ -8,7 +8,7 @@ import {
 import type { KeySet } from '../identity/jws.js';
 import type { SigningKey } from '../identity/keys.js';
 import { makeProof } from '../identity/proof.js';
-import { isObject, type JsonObject, objectOf, own } from '../json/json.js';
+import { isObject, type JsonObject, objectOf } from '../json/json.js';
 import { type Lease, LEASE } from '../lease/lease.js';
 import { inputSchemasOf, withoutNullArguments } from '../manifest/pinned.js';
 import { LEASE_METHOD, META_LEASE, metaText, ownRequest } from '../mcp/acle-meta.js';
@@ -22,8 +22,9 @@ import type { Boundary } from '../policy/boundary.js';
 import { checkBoundary } from '../policy/bounds.js';
 import { compileBoundary } from '../policy/compile.js';
 import { type CheckedAnswer, HostCalls, type Sender } from './calls.js';
+import type { Confirm } from './confirmation.js';
 import type { GateConnection, GateLink } from './connection.js';
-import { Exposure } from './exposure.js';
+import type { FlowingCall, HostFlows } from './flows.js';
 import { hopBoundary } from './hop.js';
 import { ReusableLeases } from './leases.js';
 import { type HostTerms } from './terms.js';
@@ -40,19 +41,10 @@ const RENEWABLE: readonly ErrorCode[] = [
   'manifest_changed',
 ];
 
-/** What a person is asked when Host policy demands approval. */
-export interface Confirmation {
-  readonly tool: string;
-  readonly arguments: JsonObject;
-  readonly endpoints: readonly string[];
-  readonly effects: Readonly<Record<string, number>>;
-  readonly rule: string;
-}
-
 /** The client that a call is made for. */
 export interface Caller extends Sender {
   /** With none, or with no answer from it, the question goes to `acle approve`. */
-  readonly confirm?: (question: Confirmation) => Promise<boolean | undefined>;
+  readonly confirm?: Confirm | undefined;
   /** Set by a gate that calls on: the endpoints of the call that it has admitted. */
   readonly within?: readonly string[];
 }
@@ -66,6 +58,9 @@ export interface HostParts {
   readonly terms: HostTerms;
   /** Checks the gate's manifest again, which a restart may have changed. */
   reloadTerms(): Promise<HostTerms>;
+  /** Nothing while no tool has a label and no policy a flow. */
+  flows(terms: () => HostTerms): Promise<HostFlows> | undefined;
+  closeFlows(): Promise<void>;
 }
 
 /** The Host: compiles a call's boundary, gets its lease, proves its key and checks its receipt. */
@@ -73,8 +68,6 @@ export class Host {
   #terms: HostTerms;
   readonly #leases: ReusableLeases;
   readonly calls: HostCalls;
-  /** Made by the first call of a tool that has data classes. */
-  #exposure: Exposure | undefined;
   /** The tools for which the provider has asked more than Host policy foresaw. */
   readonly #raised = new Set<string>();
   #claimed: { token: string; principal: Principal } | undefined;
@@ -91,6 +84,10 @@ export class Host {
 
   get gateKeys(): KeySet {
     return this.parts.gateKeys;
+  }
+
+  get flows(): Promise<HostFlows> | undefined {
+    return this.parts.flows(() => this.#terms);
   }
 
   link(revision: string | undefined, unprompted?: Outlet): GateLink {
@@ -113,7 +110,9 @@ export class Host {
   /** A new lease for the `tools/call` with these params. */
   async lease(sent: JsonObject, caller: Caller): Promise<Lease> {
     const params = withoutNullArguments(sent, this.#terms.signed.manifest);
-    return this.#ask(await this.#boundary(params), params, caller);
+    const flow = await this.#flow(params, caller);
+    const boundary = await this.#boundary(params);
+    return this.#ask(flow?.demand(boundary) ?? boundary, params, caller, flow);
   }
 
   /**
@@ -131,8 +130,10 @@ export class Host {
       const why = 'No call of this tool with these arguments has that requestState.';
       throw new RpcError(INVALID_PARAMS, why);
     }
+    const flow = await this.#flow(params, caller);
     for (let attempt = 1; ; attempt += 1) {
-      const boundary = await this.#boundary(params, caller.within);
+      const compiled = await this.#boundary(params, caller.within);
+      const boundary = flow?.demand(compiled) ?? compiled;
       // Only a lease can tell the gate to keep a hop within its bounds.
       const leased =
         boundary.risk !== 'low' || this.#raised.has(boundary.tool) || caller.within !== undefined;
@@ -142,12 +143,12 @@ export class Host {
           : '';
       let lease = key === '' ? undefined : this.#leases.kept(key);
       if (leased && lease === undefined) {
-        lease = await this.#ask(boundary, params, caller);
+        lease = await this.#ask(boundary, params, caller, flow);
         if (key !== '') this.#leases.keep(key, lease);
       }
       try {
         const stepsUp = attempt < MAX_ATTEMPTS || undefined;
-        return await this.#send(request, boundary, lease, caller, stepsUp);
+        return await marked(flow, () => this.#send(request, boundary, lease, caller, stepsUp));
       } catch (error) {
         if (!(error instanceof AcleError)) throw error;
         const stale = RENEWABLE.includes(error.code) && error.ran === false;
@@ -162,11 +163,18 @@ export class Host {
   /** Begins a call under this lease as it is, and never fetches another. */
   async callUnder(lease: Lease, sent: Request, caller: Caller): Promise<CheckedAnswer> {
     const request = this.#withoutNulls(sent);
-    return this.#send(request, await this.#boundary(request.params ?? {}), lease, caller);
+    const { params = {} } = request;
+    const [flow, boundary] = [await this.#flow(params, caller), await this.#boundary(params)];
+    const { host: rule } = flow?.demand(boundary).approval ?? {};
+    if (rule !== undefined && lease.claims.boundary.approval.host === undefined) {
+      const cause = `This call needs approval, and its lease was issued without. Rule: ${rule}.`;
+      throw new AcleError('approval_required', `${cause} Get a new lease.`, { rule, ran: false });
+    }
+    return marked(flow, () => this.#send(request, boundary, lease, caller));
   }
 
   close(): Promise<void> {
-    return this.parts.connection.close();
+    return this.parts.connection.close().finally(() => this.parts.closeFlows());
   }
 
   #withoutNulls(request: Request): Request {
@@ -174,12 +182,18 @@ export class Host {
     return params === request.params ? request : { ...request, params };
   }
 
+  async #flow(params: JsonObject, { confirm }: Caller): Promise<FlowingCall | undefined> {
+    const { flows } = this;
+    if (flows === undefined) return undefined;
+    const [boundary, principal] = [await this.#boundary(params), await this.principal()];
+    return (await flows).begin(boundary, callIn(params).arguments, principal, confirm);
+  }
+
   async #boundary(params: JsonObject, within?: Caller['within']): Promise<Boundary> {
     const ours = hostBoundary(this.#terms, {
       ...callIn(params),
       principal: await this.principal(),
     });
-    this.#exposure?.check(this.#terms, ours);
     return within ? hopBoundary(ours, within, this.#terms.signed.manifest) : ours;
   }
 
@@ -192,17 +206,19 @@ export class Host {
   ): Promise<CheckedAnswer> {
     const owesReceipt = boundary.receipt || lease?.claims.boundary.receipt === true;
     const facts = { ...callIn(request.params ?? {}), lease, owesReceipt, stepsUp };
-    const { manifest, digest } = this.#terms.signed;
-    if (own(manifest.tools, boundary.tool)?.data) {
-      (this.#exposure ??= new Exposure()).note(this.#terms, boundary);
-    }
+    const { digest } = this.#terms.signed;
     return this.calls.begin({ ...facts, manifest: digest }, request, caller);
   }
 
   /** Asks in the same session or with the same profile as the call, so one instance gets both. */
-  async #ask(boundary: Boundary, params: JsonObject, caller: Caller): Promise<Lease> {
+  async #ask(
+    boundary: Boundary,
+    params: JsonObject,
+    caller: Caller,
+    flow: FlowingCall | undefined,
+  ): Promise<Lease> {
     const { tool: name, arguments: args } = callIn(params);
-    const confirmed = await this.#confirm(boundary, args, caller);
+    const confirmed = await this.#confirm(boundary, args, flow ?? caller);
     const request = { name, arguments: args, boundary, policy: this.#terms.policy.ref, confirmed };
     const { link, exchange } = caller;
     const profile = statelessProfile(params);
@@ -221,17 +237,35 @@ export class Host {
     return { jws, claims: LEASE.peek(jws) };
   }
 
-  async #confirm(boundary: Boundary, args: JsonObject, { confirm }: Caller): Promise<boolean> {
+  async #confirm(
+    boundary: Boundary,
+    args: JsonObject,
+    { confirm }: Pick<Caller, 'confirm'>,
+  ): Promise<boolean> {
     const { tool, effects, downstream, approval } = boundary;
     const { host: rule } = approval;
     if (rule === undefined) return false;
     const { endpoints: always = [] } = this.#terms.signed.manifest.server ?? {};
     const endpoints = [...new Set([...always, ...downstream])];
     const said = await confirm?.({ tool, arguments: args, endpoints, effects, rule });
-    if (said !== false) return said === true;
+    if (said !== false) return said !== undefined;
     const message = `This call needs approval, and it was denied. Rule: ${rule}.`;
     throw new AcleError('approval_required', message, { rule, ran: false });
   }
+}
+
+/** A call marks its agent from when it is sent, since even its progress and its errors are read. */
+async function marked(
+  flow: FlowingCall | undefined,
+  send: () => Promise<CheckedAnswer>,
+): Promise<CheckedAnswer> {
+  if (flow === undefined) return send();
+  const mark = (ran: boolean): Promise<void> =>
+    flow.mark().catch((error: unknown) => Promise.reject(asAcleError(error).with({ ran })));
+  await mark(false);
+  const answer = await send();
+  await mark(true);
+  return answer;
 }
 
 /** What Host policy allows of a call. @throws if the call itself is outside that */

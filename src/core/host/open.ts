@@ -1,14 +1,21 @@
 import type { Log } from '../errors/log.js';
+import { namedAgent } from '../flows/agent.js';
+import type { MarkStore } from '../flows/marks.js';
 import type { ProxyVariables } from '../http/proxy.js';
 import { claimedPrincipal, fixedToken, type TokenSource } from '../identity/access-token.js';
 import { DEFAULT_SUBJECT, type Grant, mintedTokens } from '../identity/authority.js';
 import { homeKey } from '../identity/keys.js';
 import { storedLogin } from '../identity/oauth/stored-login.js';
+import type { Ledger } from '../ledger/ledger.js';
 import type { VerifiedManifest } from '../manifest/load.js';
 import type { Home } from '../storage/home.js';
 import type { GateConnection } from './connection.js';
-import { Host } from './host.js';
+import type { HostFlowOptions, HostFlows } from './flows.js';
+import { Host, type HostParts } from './host.js';
 import { fetchManifest, fetchReceiptKeys, type HostTerms, loadTerms } from './terms.js';
+
+/** The default store is the home's ledger. */
+type FlowSettings = HostFlowOptions & { readonly store?: MarkStore };
 
 export interface HostOptions {
   readonly url: URL;
@@ -28,6 +35,10 @@ export interface HostOptions {
   readonly retryMs?: number;
   readonly messageBytes?: number;
   readonly proxies?: ProxyVariables;
+  /** What that gate does not enforce. */
+  readonly caveats?: readonly string[];
+  /** False for a gate that calls on: it has marked its own caller. */
+  readonly flows?: FlowSettings | false;
 }
 
 /** Checks a gate's manifest and keys against what this home trusts, and gives a Host for it. */
@@ -39,19 +50,59 @@ export async function openHost(options: HostOptions): Promise<Host> {
   try {
     const tokens = await tokensFor(options);
     const reloadTerms = async (): Promise<HostTerms> => {
-      const { signed } = options;
-      const published = signed ? { signed, caveats: [] } : await fetchManifest(connection, home);
+      const { signed, caveats = [] } = options;
+      const published = signed ? { signed, caveats } : await fetchManifest(connection, home);
       const principal = claimedPrincipal((await tokens.token()).value);
       return loadTerms(published, options.policy, principal, home);
     };
     const terms = await reloadTerms();
     const gateKeys = await fetchReceiptKeys(connection, home, log);
     const key = await homeKey(home, 'host');
-    return new Host({ connection, tokens, key, clock: Date.now, gateKeys, terms, reloadTerms });
+    const flows = flowsOf(options);
+    return new Host({
+      connection,
+      tokens,
+      key,
+      clock: Date.now,
+      gateKeys,
+      terms,
+      reloadTerms,
+      ...flows,
+    });
   } catch (error) {
     await connection.close();
     throw error;
   }
+}
+
+/** The flows and the home's ledger are loaded only once the terms have a use for them. */
+function flowsOf({
+  flows: given = {},
+  home,
+}: HostOptions): Pick<HostParts, 'flows' | 'closeFlows'> {
+  let [flows, ledger]: [Promise<HostFlows>?, Promise<Ledger>?] = [];
+  const open = async (terms: () => HostTerms, options: FlowSettings): Promise<HostFlows> => {
+    const { HostFlows } = await import('./flows.js');
+    const { openEmbeddedLedger } = await import('../ledger/embedded.js');
+    const store = options.store ?? (await (ledger = openEmbeddedLedger(home, Date.now)));
+    return new HostFlows(store, terms, Date.now, {
+      ...options,
+      agent: options.agent ?? namedAgent(),
+    });
+  };
+  return {
+    flows(terms) {
+      if (given === false) return undefined;
+      const { usesFlows, labelling, document } = terms().policy;
+      const hasOwn = (document.flows ?? document.afterReading ?? labelling[0]) !== undefined;
+      if (!usesFlows || (given.sharesMarks && !hasOwn)) return undefined;
+      return (flows ??= open(terms, given).catch((error: unknown) => {
+        flows = undefined;
+        throw error;
+      }));
+    },
+    closeFlows: async () => (await ledger?.catch(() => undefined))?.close(),
+  };
 }
 
 async function tokensFor({ token, identity = {}, url, home }: HostOptions): Promise<TokenSource> {

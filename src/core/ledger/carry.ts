@@ -5,7 +5,16 @@ import type { Home } from '../storage/home.js';
 import { withLock } from '../storage/lock.js';
 import type { Database } from '../storage/sqlite.js';
 import type { Spend } from './budgets.js';
-import { fieldOf, groupIn, nameIn, policyGroup, type Scope, spendField } from './fields.js';
+import {
+  fieldOf,
+  groupIn,
+  markField,
+  markIn,
+  nameIn,
+  policyGroup,
+  type Scope,
+  spendField,
+} from './fields.js';
 import type { RecordedReset, Revocation } from './ledger.js';
 import { Mirror, type Row } from './mirror.js';
 import { openLedgerFile, Tables } from './tables.js';
@@ -116,11 +125,12 @@ function spendsOf(database: Database, now: number): FieldSpend[] {
     }));
 }
 
-/** A home's revocations, policy versions and resets, as a fleet holds them. */
+/** A home's revocations, policy versions, resets and marks, as a fleet holds them. */
 function standingOf(database: Database): Row[] {
   const all = <T>(table: string): (T & { server: string })[] =>
     database.all(`SELECT * FROM ${table}`);
   return [
+    ...new Tables(database).marks(undefined).map((it): Row => [markField(it), it.at]),
     ...all<{ key: string; at: number }>('revocations').map(({ server, key, at }): Row => [
       fieldOf(['revoked', server], JSON.parse(key)),
       at,
@@ -139,6 +149,7 @@ function putStanding(database: Database, [field, value]: Row): void {
   const [[kind, server = '', , owner = 'provider'], name] = [groupIn(field), nameIn(field)];
   const tables = new Tables(database);
   if (kind === 'revoked') tables.addRevocation(server, name as Revocation, value);
+  if (kind === 'mark') tables.raiseMark(markIn(field, value));
   if (kind === 'policy') tables.putSeen(server, owner, { id: String(name), version: value });
   if (kind === 'reset') {
     // Only its record. The version that it left is a row of its own.

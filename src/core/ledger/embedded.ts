@@ -3,7 +3,7 @@ import { join } from 'node:path';
 
 import { digestBytes } from '../json/digest.js';
 import type { Clock } from '../platform/clock.js';
-import { isChange } from '../policy/boundary.js';
+import { isChange, LONGEST_MARK_MS } from '../policy/boundary.js';
 import { BUILT_IN } from '../policy/policy.js';
 import type { Home } from '../storage/home.js';
 import type { Database } from '../storage/sqlite.js';
@@ -14,6 +14,7 @@ import {
   covers,
   type LeaseFacts,
   type Ledger,
+  type MarkRow,
   type PolicyReset,
   type RecordedReset,
   type Revocation,
@@ -169,6 +170,17 @@ class EmbeddedLedger implements Ledger {
 
   async policyResets(server: string): Promise<RecordedReset[]> {
     return this.#tables.resets(server);
+  }
+
+  async marks(agent: string | undefined): Promise<MarkRow[]> {
+    return this.#tables.marks(agent);
+  }
+
+  async raiseMarks(rows: readonly MarkRow[]): Promise<void> {
+    await this.database.write(() => {
+      this.#tables.dropMarks(this.clock() - LONGEST_MARK_MS);
+      for (const row of rows) this.#tables.raiseMark(row);
+    });
   }
 
   async check(): Promise<undefined> {

@@ -1,6 +1,6 @@
 import { digestJson } from '../json/digest.js';
 import type { Spend } from './budgets.js';
-import type { Claim } from './ledger.js';
+import type { Claim, MarkRow } from './ledger.js';
 
 /* How a fleet's ledger names and writes what it holds, in Redis and in each replica's copy. */
 
@@ -21,6 +21,14 @@ export function nameIn(field: string): unknown {
 
 export function policyGroup(server: string, owner: string): string[] {
   return ['policy', server, ...(owner === 'provider' ? [owner] : ['host', owner])];
+}
+
+export function markField({ agent, key }: MarkRow): string {
+  return fieldOf(['mark', agent], key);
+}
+
+export function markIn(field: string, at: number): MarkRow {
+  return { agent: groupIn(field)[1] ?? '', key: String(nameIn(field)), at };
 }
 
 export function spendField({ server, principal }: Scope, key: string): string {

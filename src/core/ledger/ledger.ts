@@ -49,6 +49,13 @@ export interface PolicyReset {
 
 export type RecordedReset = PolicyReset & { readonly from: number; readonly at: number };
 
+/** When an agent last got one mark. `src/core/flows/marks.ts` gives the keys their meaning. */
+export interface MarkRow {
+  readonly agent: string;
+  readonly key: string;
+  readonly at: number;
+}
+
 /** All state that admission reads or uses up. Times are milliseconds since the epoch. */
 export interface Ledger {
   /**
@@ -104,6 +111,12 @@ export interface Ledger {
 
   /** Oldest first. */
   policyResets(server: string): Promise<RecordedReset[]>;
+
+  /** Those of one agent, or of all. */
+  marks(agent: string | undefined): Promise<MarkRow[]>;
+
+  /** Keeps the later of two times for one key. */
+  raiseMarks(rows: readonly MarkRow[]): Promise<void>;
 
   /**
    * For a readiness check. Gives the time from which a loss of data has closed all budgets, if any.

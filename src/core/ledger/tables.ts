@@ -5,7 +5,7 @@ import { AcleError } from '../errors/errors.js';
 import { Database } from '../storage/sqlite.js';
 import { MAX_PER_PRINCIPAL, noRoom, type Spend } from './budgets.js';
 import type { Scope } from './fields.js';
-import type { RecordedReset, Revocation, Seen } from './ledger.js';
+import type { MarkRow, RecordedReset, Revocation, Seen } from './ledger.js';
 import type { Run } from './workflows.js';
 
 /** The first format that was released. */
@@ -28,6 +28,10 @@ const SCHEMA = `CREATE TABLE spends (
      server TEXT, owner TEXT, id TEXT, version INTEGER NOT NULL,
      PRIMARY KEY (server, owner, id)) STRICT, WITHOUT ROWID;
    CREATE TABLE resets (server TEXT NOT NULL, reset TEXT NOT NULL) STRICT;`;
+const MARKS = `CREATE TABLE marks (
+     -- Both are JSON.
+     agent TEXT, key TEXT, at INTEGER NOT NULL, PRIMARY KEY (agent, key)) STRICT, WITHOUT ROWID;
+   CREATE INDEX marks_age ON marks (at);`;
 
 /** A marker beside the file tells a ledger that was emptied or removed from one that is new. */
 export async function openLedgerFile(path: string): Promise<Database> {
@@ -39,7 +43,7 @@ export async function openLedgerFile(path: string): Promise<Database> {
     const advice = `Restore it from a backup. To start afresh with full budgets, remove ${marker}.`;
     throw new AcleError('input_invalid', `${cause} ${advice}`);
   }
-  const database = await Database.open(path, [SCHEMA], FORMAT);
+  const database = await Database.open(path, [SCHEMA, MARKS], FORMAT);
   // With no room for it now, the next start makes it.
   if (!wasMade) await writeFile(marker, '', { mode: 0o600 }).catch(() => undefined);
   return database;
@@ -156,6 +160,24 @@ export class Tables {
       WHERE server = ? AND id = ? AND (owner = 'provider') = ?`;
     this.database.run(sql, reset.to, server, reset.id, Number(reset.owner === 'provider'));
     this.database.run('INSERT INTO resets VALUES (?, ?)', server, JSON.stringify(reset));
+  }
+
+  marks(agent: string | undefined): MarkRow[] {
+    const rows =
+      agent === undefined
+        ? this.database.all<MarkRow>('SELECT * FROM marks')
+        : this.database.all<MarkRow>('SELECT * FROM marks WHERE agent = ?', JSON.stringify(agent));
+    return rows.map((row) => ({ ...row, agent: JSON.parse(row.agent) as string }));
+  }
+
+  raiseMark({ agent, key, at }: MarkRow): void {
+    const sql =
+      'INSERT INTO marks VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET at = max(at, excluded.at)';
+    this.database.run(sql, JSON.stringify(agent), key, at);
+  }
+
+  dropMarks(before: number): void {
+    this.database.run('DELETE FROM marks WHERE at < ?', before);
   }
 
   resets(server: string): RecordedReset[] {

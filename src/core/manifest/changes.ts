@@ -56,7 +56,10 @@ function grantChanges(one: Manifest, other: Manifest, effect: 'widened' | 'narro
       const same = others.find((it) => coversGrant({ ...it, content: {} }, grant));
       const parts = covered || !same ? [] : looserParts(grant.content ?? {}, same.content ?? {});
       const where = `send more in ${parts.map((it) => quote(it)).join(', ')} of ${grant.value}`;
-      const what = parts.length > 0 ? `${where}${gained ? `: ${describeGrant(grant)}` : ''}` : describeGrant(grant);
+      const what =
+        parts.length > 0
+          ? `${where}${gained ? `: ${describeGrant(grant)}` : ''}`
+          : describeGrant(grant);
       return {
         effect: covered ? 'changed' : effect,
         pointer: grant.pointer,
@@ -134,6 +137,10 @@ function classify(difference: Difference, old: Manifest, next: Manifest): Change
   }
   if (field === 'data')
     return as('widened', `The data class ${quote(item)} of ${quote(name)} was ${verb}`);
+  if (field === 'untrusted') {
+    const effect = was.untrusted && !is.untrusted ? 'widened' : 'changed';
+    return as(effect, `${quote(name)} is ${is.untrusted ? 'now' : 'not'} labelled untrusted`);
+  }
   if (field === 'varies' || field === 'variesAt')
     return as(gain, `Leave for the ${printable(item)} of ${quote(name)} to vary was ${verb}`);
   return as(toolEffect(field, difference, was, is));

@@ -20,6 +20,7 @@ const FORMAT_2_KEYS = [
   '/server/state',
   '/server/unixSockets',
   '/server/listens',
+  '/tools/*/untrusted',
   ...['/server', '/tools/*'].flatMap((at) => [`${at}/requests/*/body`, `${at}/requests/*/query`]),
   ...['tools', 'prompts', 'resourceTemplates'].map((list) => `/${list}/*/variesAt`),
 ];
@@ -106,6 +107,9 @@ const ToolProfile = closed({
     }),
   ),
   data: list('The classes of data that the tool handles, such as "financial".'),
+  untrusted: Type.Optional(
+    Type.Boolean({ description: 'Its result may hold text that strangers wrote. Format 2.' }),
+  ),
   endpoints: list('HOST:PORT, open only while an admitted call to this tool runs.'),
   reads: list('Paths that the tool may read.'),
   writes: list('Paths that the tool may read and write.'),

@@ -169,12 +169,21 @@ function inspected(
   at: string,
   { requests = [], flows = {} }: Pick<ToolProfile, 'requests' | 'flows'>,
 ): Grant[] {
-  const rules = requests.map(({ endpoint, match: value, effects = {}, body, query }, index): Grant => {
-    const counts = listEffects(effects);
-    const terms = counts.length > 0 && { terms: counts.sort().join(', ') };
-    const content = (body ?? query) && { content: { body, query } };
-    return { kind: 'requests', value, endpoint, ...terms, ...content, pointer: `${at}/requests/${index}` };
-  });
+  const rules = requests.map(
+    ({ endpoint, match: value, effects = {}, body, query }, index): Grant => {
+      const counts = listEffects(effects);
+      const terms = counts.length > 0 && { terms: counts.sort().join(', ') };
+      const content = (body ?? query) && { content: { body, query } };
+      return {
+        kind: 'requests',
+        value,
+        endpoint,
+        ...terms,
+        ...content,
+        pointer: `${at}/requests/${index}`,
+      };
+    },
+  );
   const sent = Object.entries(flows).map(([value, only]): Grant => {
     const pointer = childPointer(`${at}/flows`, value);
     return { kind: 'flows', value, only: only.toSorted(), pointer };

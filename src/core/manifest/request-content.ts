@@ -92,7 +92,9 @@ export function contentFault(
 /** What `match` holds to a value needs no second listing. */
 function queryOf({ match, query }: RequestRule): JsonObject | undefined {
   if (query === undefined || !match.includes('?')) return query;
-  const named = [...match.matchAll(/[?&]([^=&{}]+)=/g)].map(([, name = '']) => [name, ANY] as const);
+  const named = [...match.matchAll(/[?&]([^=&{}]+)=/g)].map(
+    ([, name = '']) => [name, ANY] as const,
+  );
   return { ...Object.fromEntries(named), ...query };
 }
 
@@ -198,10 +200,7 @@ export function argumentsIn(template: Json | undefined, at = ''): [at: string, n
 }
 
 /** Where one rule's content allows what another's does not, such as `body/bcc`. */
-export function looserParts(
-  next: Pick<RequestRule, Part>,
-  old: Pick<RequestRule, Part>,
-): string[] {
+export function looserParts(next: Pick<RequestRule, Part>, old: Pick<RequestRule, Part>): string[] {
   const visit = (is: Json | undefined, was: Json | undefined, at: string): string[] => {
     if (was === ANY || sameJson(is, was)) return [];
     const areLists = isArray(is) && isArray(was) && is.length === 1 && was.length === 1;

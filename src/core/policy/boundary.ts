@@ -42,6 +42,8 @@ const Key = Type.String({ pattern: '^(host|provider):[!-~]{1,300}$' });
 
 /** The longest that the ledger is asked to remember anything. */
 export const MAX_WINDOW_MS = 366 * 86_400_000;
+/** The longest that a flow can count a mark. */
+export const LONGEST_MARK_MS = 30 * 86_400_000;
 const Window = Type.Integer({ minimum: 1, maximum: MAX_WINDOW_MS });
 const Count = Type.Integer({ minimum: 0, maximum: Number.MAX_SAFE_INTEGER });
 

@@ -105,6 +105,11 @@ const Terms = closed({
   approval: optional(Type.Boolean(), 'A person must say yes to the exact arguments.'),
   receipt: optional(Type.Boolean(), 'The gate must sign a receipt.'),
   lifetime: optional(Duration, 'The longest life of a lease.'),
+  data: optional(
+    oneOrMore(Word),
+    "More classes of data that the tool's result marks its agent with.",
+  ),
+  untrusted: optional(Type.Literal(true), 'Its result may hold text that strangers wrote.'),
   ...assurance,
 });
 export type Terms = Static<typeof Terms>;
@@ -114,6 +119,18 @@ const Workflow = closed({
   same: optional(Type.Array(Word), 'Arguments, by JSON Pointer, that every step must share.'),
   within: optional(Duration, 'How long each step waits for the next. The default is 1h.'),
 });
+
+const Flow = closed({
+  after: closed({
+    data: optional(oneOrMore(Word), 'The agent has each of these classes, or for * any class.'),
+    untrusted: optional(Type.Literal(true), 'The agent has seen text that strangers wrote.'),
+  }),
+  only: Type.Array(Word, { description: 'The endpoints that its calls may then reach.' }),
+  else: optional(oneOf(['deny', 'ask']), 'What any other call gets. The default is deny.'),
+  except: optional(oneOf(['reads']), 'Lets through a read of endpoints that have no wildcard.'),
+  for: optional(Duration, 'How long a mark counts after it was last set. The default is 8h.'),
+});
+export type Flow = Static<typeof Flow>;
 
 const guardSettings = {
   discovery: optional(GuardMode, 'Whether a changed tool is quarantined or only logged.'),
@@ -134,6 +151,10 @@ const shared = {
   tools: optional(mapOf(oneOrMore(Terms)), 'A rule, or a list of rules, for each tool named.'),
   rules: optional(Type.Array(Terms), 'Rules for every tool that their conditions select.'),
   workflows: optional(mapOf(Workflow), 'By name.'),
+  flows: optional(
+    Type.Array(Flow, { maxItems: 100 }),
+    'Where an agent may send, on any server, once it has been shown certain things.',
+  ),
 };
 
 const simulatedTpm = optional(

@@ -5,7 +5,7 @@ import { normaliseEndpoint } from '../manifest/endpoint.js';
 import { RULE_IDS } from '../scan/scan.js';
 import { quote, suggest } from '../text/text.js';
 import { areDisjoint, boundFault } from './bound-fault.js';
-import { MAX_WINDOW_MS, RISK_TABLE } from './boundary.js';
+import { LONGEST_MARK_MS, MAX_WINDOW_MS, RISK_TABLE } from './boundary.js';
 import { formatDuration, parseDuration } from './duration.js';
 import {
   type Bound,
@@ -43,6 +43,14 @@ export function* policyFaults(document: PolicyDocument, owner: Owner): Faults {
   }
   for (const [name, only] of Object.entries(document.afterReading ?? {})) {
     yield* endpointFaults(only, childPointer('/afterReading', name));
+  }
+  for (const [at, flow] of itemsAt('/flows', document.flows)) {
+    if (Object.keys(flow.after).length === 0) {
+      const message = 'Name a mark: "data", "untrusted" or both.';
+      yield { pointer: `${at}/after`, message };
+    }
+    yield* endpointFaults(flow.only, `${at}/only`);
+    yield* durationFaults(flow.for, `${at}/for`, 1000, LONGEST_MARK_MS);
   }
   const { freshness } = document.workload ?? {};
   yield* durationFaults(freshness, '/workload/freshness', 0, RISK_TABLE.low.freshness);

@@ -23,6 +23,10 @@ export interface Policy {
   readonly rules: ReadonlyMap<string, readonly Rule[]>;
   /** The rules that deny, for whichever tool. */
   readonly denials: readonly Rule[];
+  /** The rules that add labels to a tool. */
+  readonly labelling: readonly Rule[];
+  /** Whether it has a flow, or it or the manifest a label that another server's flow may ask about. */
+  readonly usesFlows: boolean;
   /** Of its budgets, or 0 if it has none. */
   readonly longestWindowMs: number;
   readonly steps: ReadonlyMap<string, readonly PlannedStep[]>;
@@ -59,12 +63,16 @@ export function buildPolicy(
     .flatMap(({ terms }) => listOf(terms.budget))
     .reduce((most, { per }) => (per === 'lease' ? most : Math.max(most, parseDuration(per))), 0);
   const ref = { id, version, digest: digestJson(document) };
+  const labelling = all.filter(({ terms }) => terms.data ?? terms.untrusted);
+  const isLabelled = Object.values(manifest.tools).some((it) => it.data?.length || it.untrusted);
   return {
     owner,
     ref,
     document,
     rules,
     denials,
+    labelling,
+    usesFlows: isLabelled || labelling.length > 0 || document.flows !== undefined,
     longestWindowMs,
     steps: planSteps(document, owner, manifest, cite),
     cite,

@@ -4,7 +4,9 @@ import type { Served, Shared } from '../../../gate-runtime/process/served.js';
 import type { Settings } from '../../../gate-runtime/process/settings.js';
 import { AcleError } from '../../core/errors/errors.js';
 import { type Log, silentLog } from '../../core/errors/log.js';
+import { namedAgent } from '../../core/flows/agent.js';
 import { parseGateUrl } from '../../core/host/connection.js';
+import type { HostFlowOptions } from '../../core/host/flows.js';
 import type { Host } from '../../core/host/host.js';
 import { openHost } from '../../core/host/open.js';
 import { own } from '../../core/json/json.js';
@@ -29,14 +31,18 @@ interface Reaching {
   readonly trafficLog?: Log;
   readonly retryMs?: number;
   readonly newWatch?: Shared['newWatch'];
+  /** Whose marks a call sets, unless ACLE_AGENT says. The default is the principal. */
+  readonly agent?: string;
+  readonly refine?: HostFlowOptions['refine'];
 }
 
 /** A Host for `--gate URL`, or for a gate that is started in this process for `--manifest`. */
 export async function reachGate(
   flags: GateFlags & HostFlags & { gate?: string; server?: string },
   command: readonly string[],
-  { trafficLog = silentLog, retryMs = 0, newWatch }: Reaching = {},
+  { trafficLog = silentLog, retryMs = 0, newWatch, refine, ...given }: Reaching = {},
 ): Promise<Reached> {
+  const agent = namedAgent() ?? given.agent;
   const home = await Home.open();
   const caller = {
     home,
@@ -60,6 +66,7 @@ export async function reachGate(
       ...caller,
       url: parseGateUrl(flags.gate),
       policy: flags['host-policy'],
+      flows: { agent },
     });
     const { caveats } = host.terms;
     caveats.forEach((caveat) => warn(caveat));
@@ -81,6 +88,7 @@ export async function reachGate(
     loaded: loadedFiles(flags),
     inProcessOnly: true,
     newWatch,
+    agent,
   };
   const gate = await withProgress('Measuring the server', () => startGate(settings, options));
   try {
@@ -96,6 +104,8 @@ export async function reachGate(
         return trust.signed;
       },
       policy: settings.hostPolicy,
+      caveats,
+      flows: { agent, refine, sharesMarks: true, store: gate.servers[0].trust.ledger },
     });
     const close = (): Promise<void> => host.close().finally(() => gate.close());
     const regrant: Served['regrant'] = (next, relaunch) =>

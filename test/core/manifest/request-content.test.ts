@@ -14,7 +14,11 @@ import type { Loose } from '../../support/script.js';
 const [JSON_TYPE, FORM] = ['application/json', 'application/x-www-form-urlencoded'];
 const LINE = { endpoint: 'api.test:443', match: 'POST /send' };
 const sent = (body: unknown, query = '', types = [typeof body === 'string' ? FORM : JSON_TYPE]) =>
-  contentOf(`/send?${query}`, types, Buffer.from(typeof body === 'string' ? body : JSON.stringify(body)));
+  contentOf(
+    `/send?${query}`,
+    types,
+    Buffer.from(typeof body === 'string' ? body : JSON.stringify(body)),
+  );
 
 function mailer(requests: Partial<RequestRule>[], names = ['to', 'subject', 'cc']) {
   const inputSchema = { properties: Object.fromEntries(names.map((name) => [name, {}])) };
@@ -30,7 +34,8 @@ describe("a rule's body and query", () => {
   };
   const rule = { ...LINE, match: 'POST /send?v={n}', body, query: { dry: false } };
   const args = { to: 'a@x.test', subject: 'Hi', n: 17, cc: ['b', 'c'], files: [{ path: 'f' }] };
-  const faultOf = (...request: Parameters<typeof sent>) => contentFault(rule, sent(...request), args);
+  const faultOf = (...request: Parameters<typeof sent>) =>
+    contentFault(rule, sent(...request), args);
 
   it.each<Parameters<typeof sent>>([
     [{ to: 'a@x.test', subject: 'Re: Hi', html: { any: [1] }, track: false, n: 17, meta: {} }],
@@ -72,21 +77,41 @@ describe("a rule's body and query", () => {
   it('tell one GraphQL operation from another, whatever its braces', () => {
     const query = 'query($id:ID!){node(id:$id){id}}';
     const graph = { ...LINE, body: { query, variables: { id: '{id}' } } };
-    const ask = (text: string) => contentFault(graph, sent({ query: text, variables: { id: 'n' } }), { id: 'n' });
-    expect([ask(query), ask('mutation{drop{id}}')]).toEqual([undefined, expect.stringContaining('"query"')]);
-    expect(lintManifest(mailer([{ body: { query } }])).map(({ rule: it }) => it)).not.toContain('unknown-argument');
+    const ask = (text: string) =>
+      contentFault(graph, sent({ query: text, variables: { id: 'n' } }), { id: 'n' });
+    expect([ask(query), ask('mutation{drop{id}}')]).toEqual([
+      undefined,
+      expect.stringContaining('"query"'),
+    ]);
+    expect(lintManifest(mailer([{ body: { query } }])).map(({ rule: it }) => it)).not.toContain(
+      'unknown-argument',
+    );
   });
 
   it('pass no bytes that hold another member', () => {
-    const piece = fc.constantFrom(...'{}[]",:&=;% +\\'.split(''), 'to', 'bcc', 'x', '%62cc', '\\u0062cc', '"to":"x"');
+    const piece = fc.constantFrom(
+      ...'{}[]",:&=;% +\\'.split(''),
+      'to',
+      'bcc',
+      'x',
+      '%62cc',
+      '\\u0062cc',
+      '"to":"x"',
+    );
     const closed = { ...LINE, body: { to: '{to}' } };
     fc.assert(
-      fc.property(fc.array(piece, { maxLength: 8 }), fc.constantFrom(JSON_TYPE, FORM), (pieces, type) => {
-        const text = pieces.join('');
-        if (text === '' || contentFault(closed, sent(text, '', [type]), { to: 'x' })) return;
-        const members = type === FORM ? [...new URLSearchParams(text)] : Object.entries(JSON.parse(text));
-        for (const member of members) expect(member).toEqual(['to', expect.stringMatching(/^(x|\{to\})$/)]);
-      }),
+      fc.property(
+        fc.array(piece, { maxLength: 8 }),
+        fc.constantFrom(JSON_TYPE, FORM),
+        (pieces, type) => {
+          const text = pieces.join('');
+          if (text === '' || contentFault(closed, sent(text, '', [type]), { to: 'x' })) return;
+          const members =
+            type === FORM ? [...new URLSearchParams(text)] : Object.entries(JSON.parse(text));
+          for (const member of members)
+            expect(member).toEqual(['to', expect.stringMatching(/^(x|\{to\})$/)]);
+        },
+      ),
       { seed: 21, numRuns: 5000 },
     );
   });
@@ -95,7 +120,11 @@ describe("a rule's body and query", () => {
     const manifest = mailer([{ body: { to: ['{too}'] } }]);
     expect((await parseManifest(Buffer.from(formatManifest(manifest)), 'm')).format).toBe(2);
     expect(lintManifest(manifest)).toContainEqual(
-      expect.objectContaining({ rule: 'unknown-argument', level: 'error', pointer: '/tools/t/requests/0/body/to/0' }),
+      expect.objectContaining({
+        rule: 'unknown-argument',
+        level: 'error',
+        pointer: '/tools/t/requests/0/body/to/0',
+      }),
     );
   });
 
@@ -108,9 +137,16 @@ describe("a rule's body and query", () => {
     [{ body: { html: '*', to: '{to}' }, query: {} }, undefined],
     [{ body: { html: '{subject}' }, query: {} }, undefined],
   ])('changed to %j widen at %s', (next, part) => {
-    const changes = compareManifests(mailer([{ body: { to: '{to}', html: '*' }, query: {} }]), mailer([next]));
-    const widened = changes.filter(({ effect }) => effect === 'widened').map(({ summary }) => summary);
-    expect(widened).toEqual(part === undefined ? [] : [expect.stringContaining(`send more in ${part}`)]);
+    const changes = compareManifests(
+      mailer([{ body: { to: '{to}', html: '*' }, query: {} }]),
+      mailer([next]),
+    );
+    const widened = changes
+      .filter(({ effect }) => effect === 'widened')
+      .map(({ summary }) => summary);
+    expect(widened).toEqual(
+      part === undefined ? [] : [expect.stringContaining(`send more in ${part}`)],
+    );
   });
 });
 
@@ -119,7 +155,12 @@ describe('learning what a request holds', () => {
   function learnt(calls: Call[], manifest = mailer([]), given: string[] = []) {
     const proposal = new RuleProposal(manifest, true, given);
     for (const [args, ...request] of calls) {
-      const seen = { endpoint: LINE.endpoint, method: 'POST', target: '/send', content: sent(...request) };
+      const seen = {
+        endpoint: LINE.endpoint,
+        method: 'POST',
+        target: '/send',
+        content: sent(...request),
+      };
       proposal.note([seen], { tool: 't', arguments: args });
     }
     const result = proposal.addedTo(manifest);
@@ -134,16 +175,39 @@ describe('learning what a request holds', () => {
   it('ties arguments, pins what stays, and frees ids, dates and what the operator gave', () => {
     const steady = {
       ...{ track: false, version: '2019-11-28', day: new Date().toISOString().slice(0, 10) },
-      ...{ at: Math.floor(Date.now() / 1000), run: crypto.randomUUID(), api_key: 'k', from: 'me@x.test' },
+      ...{
+        at: Math.floor(Date.now() / 1000),
+        run: crypto.randomUUID(),
+        api_key: 'k',
+        from: 'me@x.test',
+      },
     };
     const mail = (to: string, subject: string, id: number): Call => [
       { to, subject },
-      { ...steady, id, to: [{ email: to }], subject: `Re: ${subject}`, html: `${id} ${subject}`, cc: [] },
+      {
+        ...steady,
+        id,
+        to: [{ email: to }],
+        subject: `Re: ${subject}`,
+        html: `${id} ${subject}`,
+        cc: [],
+      },
     ];
-    const { rules } = learnt([mail('a@x.test', 'One', 1), mail('b@x.test', 'Two', 2)], undefined, ['me@x.test']);
+    const { rules } = learnt([mail('a@x.test', 'One', 1), mail('b@x.test', 'Two', 2)], undefined, [
+      'me@x.test',
+    ]);
     expect(rules).toMatchObject([{ query: {} }]);
     expect(rules[0]!.body).toEqual({
-      ...{ track: false, version: '2019-11-28', day: '*', at: '*', run: '*', api_key: '*', from: '*', id: '*' },
+      ...{
+        track: false,
+        version: '2019-11-28',
+        day: '*',
+        at: '*',
+        run: '*',
+        api_key: '*',
+        from: '*',
+        id: '*',
+      },
       ...{ to: [{ email: '{to}' }], subject: 'Re: {subject}', html: '*', cc: '{cc}' },
     });
   });
@@ -151,33 +215,57 @@ describe('learning what a request holds', () => {
   it('pins nothing from one call, and names what is open and what was never used', () => {
     const { rules, warnings } = learnt([[{ to: 'a@x.test' }, 'to=a%40x.test&track=no', 'v=1']]);
     expect(rules).toMatchObject([{ body: { to: '{to}', track: '*' }, query: { v: '*' } }]);
-    expect(warnings).toMatch(/anything in "body\/track", "query\/v"[^]*never called with "subject", "cc"/);
+    expect(warnings).toMatch(
+      /anything in "body\/track", "query\/v"[^]*never called with "subject", "cc"/,
+    );
   });
 
   it('gives each GraphQL operation its rule', () => {
     const [read, write] = ['query($to: ID) { a(to: $to) { b } }', 'mutation { send { id } }'];
-    const { rules, result } = learnt([[{ to: 'abc' }, { query: read, variables: { to: 'abc' } }], [{}, { query: write }]]);
-    expect(rules.map(({ body }) => body)).toEqual([{ query: read, variables: { to: '{to}' } }, { query: write }]);
+    const { rules, result } = learnt([
+      [{ to: 'abc' }, { query: read, variables: { to: 'abc' } }],
+      [{}, { query: write }],
+    ]);
+    expect(rules.map(({ body }) => body)).toEqual([
+      { query: read, variables: { to: '{to}' } },
+      { query: write },
+    ]);
     expect(learnt([[{}, { query: write }]], result).rules).toEqual(rules);
   });
 
   it('widens a rule only by what a new call needs', () => {
     const manifest = mailer([{ body: { to: '{to}', track: false, kind: 'a' }, query: {} }]);
-    const { rules } = learnt([[{ to: 'abc', cc: 'def' }, { to: 'abc', cc: 'def', kind: 'b' }]], manifest);
+    const { rules } = learnt(
+      [
+        [
+          { to: 'abc', cc: 'def' },
+          { to: 'abc', cc: 'def', kind: 'b' },
+        ],
+      ],
+      manifest,
+    );
     expect(rules[0]!.body).toEqual({ to: '{to}', track: false, kind: '*', cc: '{cc}' });
   });
 
   it('says that it could not close a body of another kind', () => {
     const { rules, warnings } = learnt([[{}, 'raw', '', ['text/plain']]]);
-    expect([rules[0]!.body, warnings]).toEqual([undefined, expect.stringContaining('anything in "body"')]);
+    expect([rules[0]!.body, warnings]).toEqual([
+      undefined,
+      expect.stringContaining('anything in "body"'),
+    ]);
   });
 
   it('drafts a rule that fits any calls that it saw', () => {
     const value = fc.jsonValue({ maxDepth: 2 });
-    const call = fc.tuple(value, value, fc.boolean()).map(([to, other, echo]): Call => [
-      JSON.parse(JSON.stringify({ to })),
-      { a: echo ? to : other, b: [other, { c: to }] },
-    ]);
-    fc.assert(fc.property(fc.array(call, { minLength: 1, maxLength: 3 }), (calls) => void learnt(calls)), { seed: 21, numRuns: 300 });
+    const call = fc
+      .tuple(value, value, fc.boolean())
+      .map(([to, other, echo]): Call => [
+        JSON.parse(JSON.stringify({ to })),
+        { a: echo ? to : other, b: [other, { c: to }] },
+      ]);
+    fc.assert(
+      fc.property(fc.array(call, { minLength: 1, maxLength: 3 }), (calls) => void learnt(calls)),
+      { seed: 21, numRuns: 300 },
+    );
   });
 });

@@ -6,12 +6,13 @@ import { BUILT_IN } from '../../policy/policy.js';
 import type { Home } from '../../storage/home.js';
 import { checkLeaseUse } from '../budgets.js';
 import { carryToFleet, type Destination } from '../carry.js';
-import { fieldOf, nameIn, policyGroup } from '../fields.js';
+import { fieldOf, markField, markIn, nameIn, policyGroup } from '../fields.js';
 import {
   type Claim,
   covers,
   type LeaseFacts,
   type Ledger,
+  type MarkRow,
   type PolicyReset,
   type RecordedReset,
   type Revocation,
@@ -173,6 +174,18 @@ export class RedisLedger implements Ledger {
 
   policyResets(server: string): Promise<RecordedReset[]> {
     return this.#records(['reset', server]);
+  }
+
+  async marks(agent: string | undefined): Promise<MarkRow[]> {
+    await this.store.pull();
+    const rows = this.store.mirror.within(agent === undefined ? ['mark'] : ['mark', agent]);
+    return rows.map(([field, at]) => markIn(field, at));
+  }
+
+  /** Like a revocation, a mark is on a replica's disk too, and so outlasts a loss of Redis's data. */
+  async raiseMarks(marks: readonly MarkRow[]): Promise<void> {
+    await this.store.run(RAISE, { rows: marks.map((it): Row => [markField(it), it.at]) });
+    await this.store.pull();
   }
 
   async check(): Promise<number | undefined> {

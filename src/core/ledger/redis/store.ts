@@ -26,6 +26,7 @@ export class Store {
   #serial = 0;
   #spendSerial = 0;
   #joining: Promise<void> | undefined;
+  #nextPull: Promise<void> | undefined;
   readonly #mutex = new Mutex();
   #timer: NodeJS.Timeout | undefined;
   #closed = false;
@@ -70,9 +71,13 @@ export class Store {
     throw this.#refuse('keeps losing its data', 'Check that the URL leads to one primary.');
   }
 
-  /** Copies to disk what any replica has changed. */
+  /** Copies to disk what any replica has changed. Callers share a pull that has not begun yet. */
   pull(): Promise<void> {
-    return this.#mutex.run(() => this.#pull());
+    return (this.#nextPull ??= this.#mutex.run(async () => {
+      await Promise.resolve();
+      this.#nextPull = undefined;
+      await this.#pull();
+    }));
   }
 
   async close(): Promise<void> {
