@@ -5,6 +5,7 @@ import { AcleError, asAcleError } from '../../src/core/errors/errors.js';
 import type { Log } from '../../src/core/errors/log.js';
 import { objectOf, own, textOf } from '../../src/core/json/json.js';
 import { largeValue } from '../../src/core/json/large.js';
+import type { Principal } from '../../src/core/identity/access-token.js';
 import type { Issuer } from '../../src/core/lease/lease.js';
 import { LEASE_METHOD, META_LEASE, META_STEP_UP, metaText } from '../../src/core/mcp/acle-meta.js';
 import type { Channel, Conversation, Exchange, Outlet } from '../../src/core/mcp/conversation.js';

@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
 
 import { openLedger } from '../../gate-runtime/process/ledger.js';
+import { Marks } from '../../src/core/flows/marks.js';
 import type { Ledger } from '../../src/core/ledger/ledger.js';
 import { loadPolicy } from '../../src/core/policy/load.js';
 import { Home } from '../../src/core/storage/home.js';
@@ -52,6 +53,14 @@ async function expectNotices({ approvals, replicas }: Ledger) {
 
 test('a ledger of format 2 holds its state', async () => {
   await expectState(await open('ledger/format-2.db'));
+});
+
+test('a ledger of format 3 holds marks too', async () => {
+  const ledger = await open('ledger/format-3.db');
+  await expectState(ledger);
+  expect((await Marks.of(ledger, '["named","nightly"]')).all).toEqual([
+    { label: 'data:pii', server: DESK.name, by: 'read', at: clock() },
+  ]);
 });
 
 describe.skipIf(lacks('redis-server'))("Redis's keys", () => {

@@ -14,7 +14,7 @@ export interface Dialect {
 }
 
 /** Gemini CLI, Windsurf and Goose each have a word of their own for the first. */
-export const URL_KEYS = ['url', 'httpUrl', 'serverUrl', 'uri'];
+const URL_KEYS = ['url', 'httpUrl', 'serverUrl', 'uri'];
 
 export const USUAL: Dialect = {
   command: 'command',

@@ -31,7 +31,7 @@ export interface Closed {
   readonly marks: readonly Mark[];
 }
 
-export function labelsIn({ data, untrusted }: Pick<Terms, 'data' | 'untrusted'>): string[] {
+export function labelsIn({ data, untrusted }: Pick<Terms, 'data'> & { untrusted?: boolean }): string[] {
   return [...listOf(data).map((name) => `data:${name}`), ...(untrusted ? [UNTRUSTED] : [])];
 }
 

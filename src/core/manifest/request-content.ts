@@ -31,7 +31,7 @@ const FORM_TYPE = /^application\/x-www-form-urlencoded *(; *charset="?utf-?8"? *
 const UTF8 = new TextDecoder('utf-8', { fatal: true, ignoreBOM: true });
 
 /** A body or a query, read. In a form every value is text, and a repeated name makes a list. */
-export interface Members {
+interface Members {
   readonly value: Json;
   readonly isForm: boolean;
 }

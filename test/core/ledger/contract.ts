@@ -3,6 +3,7 @@ import { setImmediate as tick } from 'node:timers/promises';
 import fc from 'fast-check';
 import { afterAll, describe, expect, test } from 'vitest';
 
+import { Marks } from '../../../src/core/flows/marks.js';
 import { digestJson, randomId } from '../../../src/core/json/digest.js';
 import { noteProviderPolicy } from '../../../src/core/ledger/dropped-policy.js';
 import type { Ledger } from '../../../src/core/ledger/ledger.js';
@@ -45,6 +46,18 @@ export function ledgerContract(open: (clock: Clock) => Promise<Ledger>, isShared
     for (const call of calls) codes.push(await outcome(() => gate.call(call)));
     return codes;
   }
+
+  test("an agent's marks are every gate's, and a mark after a clearing counts", async () => {
+    const [{ ledger: one }, { ledger: other }] = await gates();
+    const agent = JSON.stringify(['named', `${randomId()}\0`]);
+    const labels = async (name = agent) => (await Marks.of(other, name)).all.map(({ label }) => label);
+    const add = async (label: string) => (await Marks.of(one, agent)).add([label], 's', 't', clock);
+    await add('untrusted');
+    expect([await labels(), await labels(agent.slice(0, -2))]).toEqual([['untrusted'], []]);
+    await (await Marks.ofEveryAgent(other)).find((it) => it.agent === agent)!.clear();
+    await add('data:pii');
+    expect(await labels()).toEqual(['data:pii']);
+  });
 
   test('a proof is good once, even after it has expired', async () => {
     const [{ ledger }] = await gates();

@@ -23,7 +23,7 @@ const PLAIN_SETTINGS = anyFlag(`offline (no-)?(native-tls|system-certs) no-confi
 /** What every uv command takes. */
 export const SETTINGS = either(VALUED_SETTINGS, PLAIN_SETTINGS);
 export const KEYRING = anyFlag('keyring-provider');
-export const DIRECTORY = anyFlag('directory');
+const DIRECTORY = anyFlag('directory');
 export const PROJECT = anyFlag('project');
 export const ENV_FILE = anyFlag('env-file');
 export const MODULE = anyFlag('module', 'm');
