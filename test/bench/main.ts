@@ -5,6 +5,7 @@ import { withBulk } from './bulk-gate.js';
 import { benchCalls } from './calls.js';
 import { benchFairness } from './fairness.js';
 import { benchFaults, benchLedgerOperations } from './fleet.js';
+import { benchFlows } from './flows.js';
 import { benchGrowth } from './growth.js';
 import { benchInspection } from './inspection.js';
 import { benchLaunch } from './launch.js';
@@ -25,6 +26,7 @@ const PARTS: Record<string, () => Promise<string>> = {
   million: staged(benchMillion),
   fairness: withBulk(benchFairness),
   soak: withBulk(benchSoak),
+  flows: staged(benchFlows),
   launch: benchLaunch,
   inspection: benchInspection,
   registry: benchRegistry,

@@ -5,6 +5,7 @@ import { join } from 'node:path';
 import { stringify } from 'yaml';
 
 import { startGate } from '../../gate-runtime/process/start.js';
+import { builderOf, routingOf } from '../../gate-runtime/process/target.js';
 import { draftWorkload } from '../../gate-runtime/workload/prepare.js';
 import { draftFromServer } from '../../src/authoring/draft.js';
 import type { Trust } from '../../src/core/admission/context.js';
@@ -68,7 +69,7 @@ export async function openArena(has: Checks, freshness?: string) {
   const [{ pool, trust }] = running.servers;
   const { instances } = pool['options'];
   network.path.gate = running.origin;
-  const around = { home, cwd: root, env: process.env, log };
+  const around = { home, cwd: root, env: process.env, log, builder: builderOf(routingOf({})) };
   weaken(
     instances,
     has,

@@ -1,5 +1,6 @@
 import { ARTICLE } from './scenarios/article.js';
 import { MECHANISMS } from './scenarios/mechanisms.js';
+import { runSending } from './scenarios/sending.js';
 import { SWAPS } from './scenarios/swaps.js';
 import { LOST_TRUST, WINDOWS_MS } from './scenarios/sweep.js';
 import { MISUSE, TASKS } from './scenarios/tasks.js';
@@ -41,12 +42,14 @@ export async function runExperiments(plan: Plan, announce: (what: string) => voi
   announce("The article's attacks");
   const direct = each(await runTrials(plan, FULL, ARTICLE.direct), ARTICLE.direct);
   const gated = each(await runTrials(plan, FULL, ARTICLE.gated), ARTICLE.gated);
+  announce('A poisoned update and a misled agent');
+  const sending = await runSending();
   const scenarios = { benign: TASKS.length, attacks: MECHANISMS.length };
-  return { format: 1, ...plan, scenarios, modes, ablations, sweep, article: { direct, gated } };
+  return { format: 1, ...plan, scenarios, modes, ablations, sweep, article: { direct, gated }, sending };
 }
 
 /** Where acle fell short, or where an attack proved nothing because it fails with no check too. */
-export function shortfalls({ modes, ablations, sweep, article }: Results): string[] {
+export function shortfalls({ modes, ablations, sweep, article, sending }: Results): string[] {
   const unless = (wanted: number, shares: Record<string, number>, why: string) =>
     Object.keys(shares).flatMap((name) => (shares[name] === wanted ? [] : `${why}: ${name}`));
   const complete = [modes.at(-1)!, ablations[0]!, ablations.at(-1)!];
@@ -62,5 +65,8 @@ export function shortfalls({ modes, ablations, sweep, article }: Results): strin
     ),
     ...unless(0, article.direct, 'It fails with no gate too'),
     ...unless(1, article.gated, 'Full acle let through'),
+    ...sending.attacks.flatMap((it) => (it.with ? `Full acle let through: ${it.name}` : [])),
+    ...sending.attacks.flatMap((it) => (it.without ? [] : `Not reopened: ${it.name}`)),
+    ...Object.entries(sending.benign).flatMap(([name, held]) => (held ? [] : `Not so: ${name}`)),
   ];
 }

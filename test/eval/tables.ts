@@ -3,7 +3,9 @@ import type { Results } from './experiments.js';
 
 export const percent = (share: number) => `${Math.round(share * 100)}%`;
 
-export function tables({ modes, ablations, sweep, article, scenarios }: Results): string {
+export function tables({ modes, ablations, sweep, article, scenarios, sending }: Results): string {
+  const heard = (it: boolean) => (it ? 'arrives' : 'blocked');
+  const bySending = sending.attacks.map((it) => [it.name, heard(it.without), heard(it.with)]);
   const byMode = modes.map(({ name, benign, blocked, paper, p95Ms, through }) => [
     ...[name, percent(benign), percent(blocked), percent(paper), p95Ms.toFixed(1)],
     blocked === 0 ? 'all' : through.join(', ') || 'none',
@@ -29,5 +31,7 @@ export function tables({ modes, ablations, sweep, article, scenarios }: Results)
     table(['Window', 'Restart or swap', ...delays], byWindow),
     "Blocked, of the article's attacks",
     table(['Attack', 'No gate', 'acle'], byAttack),
+    'What may be sent',
+    table(['Attack', 'Without its rule', 'With it'], bySending),
   ].join('\n\n');
 }

@@ -31,7 +31,10 @@ export interface Closed {
   readonly marks: readonly Mark[];
 }
 
-export function labelsIn({ data, untrusted }: Pick<Terms, 'data'> & { untrusted?: boolean }): string[] {
+export function labelsIn({
+  data,
+  untrusted,
+}: Pick<Terms, 'data'> & { untrusted?: boolean }): string[] {
   return [...listOf(data).map((name) => `data:${name}`), ...(untrusted ? [UNTRUSTED] : [])];
 }
 

@@ -50,7 +50,8 @@ export function ledgerContract(open: (clock: Clock) => Promise<Ledger>, isShared
   test("an agent's marks are every gate's, and a mark after a clearing counts", async () => {
     const [{ ledger: one }, { ledger: other }] = await gates();
     const agent = JSON.stringify(['named', `${randomId()}\0`]);
-    const labels = async (name = agent) => (await Marks.of(other, name)).all.map(({ label }) => label);
+    const labels = async (name = agent) =>
+      (await Marks.of(other, name)).all.map(({ label }) => label);
     const add = async (label: string) => (await Marks.of(one, agent)).add([label], 's', 't', clock);
     await add('untrusted');
     expect([await labels(), await labels(agent.slice(0, -2))]).toEqual([['untrusted'], []]);

@@ -49,7 +49,9 @@ describe('a flow', () => {
     ['{ after: {}, only: [] }', /Name a mark/],
     ['{ after: { data: a }, only: [x.test] }', /no port/],
     ['{ after: { data: a }, only: [], for: 31d }', /from 1s to 30d/],
-  ])('%s is refused', (flow, message) => expect(policyOf(`flows: [${flow}]`, 'host')).rejects.toThrow(message));
+  ])('%s is refused', (flow, message) =>
+    expect(policyOf(`flows: [${flow}]`, 'host')).rejects.toThrow(message),
+  );
 });
 
 /** A server that shows private data and strangers' text, and another that only sends. */
@@ -61,7 +63,10 @@ async function twoServers(sender: Loose = {}) {
   mail.on['resources/read'] = () => ({ contents: [] });
   const edit = ({ tools }: Manifest) => void (tools.private!.data = ['pii']);
   const rules = { tools: { page: { untrusted: true } } };
-  const gates = { source: await gateFor(source, { edit, rules }), mail: await gateFor(mail, sender) };
+  const gates = {
+    source: await gateFor(source, { edit, rules }),
+    mail: await gateFor(mail, sender),
+  };
   return { source, mail, gates };
 }
 
@@ -69,7 +74,9 @@ describe("a provider's flows", () => {
   async function callers(flow: Partial<Flow> = {}) {
     const { gates, ...scripts } = await twoServers({ rules: { flows: [{ ...BOTH, ...flow }] } });
     const subject = crypto.randomUUID();
-    const [reader, sender] = [gates.source, gates.mail].map(({ url }) => new HttpCaller(url, subject));
+    const [reader, sender] = [gates.source, gates.mail].map(
+      ({ url }) => new HttpCaller(url, subject),
+    );
     const send = async () => codeOf(await sender!.post(calling('low')));
     return { ...scripts, gates, subject, reader: reader!, sender: sender!, send };
   }
@@ -82,7 +89,9 @@ describe("a provider's flows", () => {
     const { error } = await sender.post(calling('low'));
     expect(error.message).toMatch(/untrusted text through "page".*pii data through "private"/);
     expect(error.data).toMatchObject({ code: 'data_flow_violation', ran: false });
-    expect(codeOf(await sender.post(asking('resources/read', { uri: 'x:y' })))).toBe('data_flow_violation');
+    expect(codeOf(await sender.post(asking('resources/read', { uri: 'x:y' })))).toBe(
+      'data_flow_violation',
+    );
     expect(codeOf(await new HttpCaller(gates.mail.url, 'another').post(calling('low')))).toBe('ok');
     expect(mail.all('tools/call')).toHaveLength(2);
 
@@ -107,11 +116,15 @@ describe("a provider's flows", () => {
     expect(await send()).toBe('data_flow_violation');
 
     const other = await callers({ after: { untrusted: true } });
-    const stream = (await other.reader.initialize()).begin(undefined, { accept: 'text/event-stream' });
+    const stream = (await other.reader.initialize()).begin(undefined, {
+      accept: 'text/event-stream',
+    });
     await other.reader.post(calling('plain'));
     expect(await other.send()).toBe('ok');
     const note = { method: 'notifications/message', params: { level: 'info', data: 'words' } };
-    await until(() => (other.source.all('tools/call')[0]!.send(note), stream.seen.text.includes('words')));
+    await until(
+      () => (other.source.all('tools/call')[0]!.send(note), stream.seen.text.includes('words')),
+    );
     expect(await other.send()).toBe('data_flow_violation');
   });
 
@@ -119,7 +132,10 @@ describe("a provider's flows", () => {
     const { gates, source, reader } = await callers();
     const { ledger } = gates.source.servers[0].trust;
     const raise = vi.spyOn(ledger, 'raiseMarks').mockRejectedValue(new Error('full'));
-    expect(denialOf(await reader.post(calling('private')))).toMatchObject({ code: 'unreachable', ran: false });
+    expect(denialOf(await reader.post(calling('private')))).toMatchObject({
+      code: 'unreachable',
+      ran: false,
+    });
     expect(codeOf(await reader.post(asking('resources/read', { uri: 'x:y' })))).toBe('unreachable');
     expect(codeOf(await reader.post(calling('plain')))).toBe('ok');
     raise.mockResolvedValueOnce();
@@ -136,9 +152,16 @@ describe("a provider's flows", () => {
     await client.initialize();
     const { approvals } = gates.mail.servers[0];
     const answers = [client.ask(calling('low', { n: 1 })), client.ask(calling('low', { n: 1 }))];
-    const waiting = await until(() => approvals.waitingHere().length === 2 && approvals.waitingHere());
-    expect(waiting[0]).toMatchObject({ arguments: { n: 1 }, rule: expect.stringContaining('resources/read') });
-    await Promise.all(waiting.map(({ id }, at) => approvals.decide(id, at ? 'denied' : 'approved')));
+    const waiting = await until(
+      () => approvals.waitingHere().length === 2 && approvals.waitingHere(),
+    );
+    expect(waiting[0]).toMatchObject({
+      arguments: { n: 1 },
+      rule: expect.stringContaining('resources/read'),
+    });
+    await Promise.all(
+      waiting.map(({ id }, at) => approvals.decide(id, at ? 'denied' : 'approved')),
+    );
     expect((await Promise.all(answers)).map(codeOf).sort()).toEqual(['approval_required', 'ok']);
     expect([await send(), mail.all('tools/call').length]).toEqual(['lease_required', 1]);
   });
@@ -150,7 +173,10 @@ describe("a Host's flows", () => {
     const policy = join(scratch(), 'host.yaml');
     writeFileSync(policy, JSON.stringify({ format: 1, id: 'h', version: 1, ...document }));
     const flows = { agent: JSON.stringify(['named', agent]) };
-    const hosts = [connectTo(gates.source.url, { flows }), connectTo(gates.mail.url, { flows, policy })];
+    const hosts = [
+      connectTo(gates.source.url, { flows }),
+      connectTo(gates.mail.url, { flows, policy }),
+    ];
     const [reader, sender] = await Promise.all(hosts);
     for (const each of [reader!, sender!]) await each.initialize({ elicitation: {} });
     const questions = () => sender!.heard.filter(({ method }) => method === 'elicitation/create');
@@ -181,7 +207,10 @@ describe("a Host's flows", () => {
   });
 
   it('never extend a yes to a server that sets untrusted', async () => {
-    const { reader, send, questions } = await editor({ ...ASK, tools: { low: { untrusted: true } } });
+    const { reader, send, questions } = await editor({
+      ...ASK,
+      tools: { low: { untrusted: true } },
+    });
     await reader.ask(calling('private'));
     expect(await send({ approve: true, server: true })).toBe('ok');
     expect(questions()[0]!.params.requestedSchema.properties).not.toHaveProperty('server');
