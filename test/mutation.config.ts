@@ -5,8 +5,7 @@ export default defineConfig({
   test: {
     include: [
       'test/core/admission/*.test.ts',
-      'test/core/host/exposure.test.ts',
-      'test/core/manifest/{inspection,request-rule,spellings}.test.ts',
+      'test/core/manifest/{inspection,request-rule,request-content,spellings}.test.ts',
       'test/core/policy/oversharing.test.ts',
       'test/gate-runtime/guards/{files,output-modes,inspect/*}.test.ts',
       'test/gate-runtime/process/secrets.test.ts',

@@ -3,6 +3,7 @@ import { Flags } from '@oclif/core';
 import type { WrappedSession } from '../authoring/wrap/session.js';
 import { clientAgent } from '../core/flows/agent.js';
 import { type Front, HostConversation, openFront } from '../core/host/conversation.js';
+import type { HostFlowOptions } from '../core/host/flows.js';
 import type { Channel, Conversation } from '../core/mcp/conversation.js';
 import { serveStdio } from '../core/mcp/stdio.js';
 import { Home } from '../core/storage/home.js';
@@ -41,6 +42,8 @@ export default class Connect extends AcleCommand {
 
   /** Set for an entry that `acle wrap` wrote, whose user may be asked for permissions. */
   protected readonly session: WrappedSession | undefined;
+  /** Set for such an entry while `acle wrap --flows` holds. */
+  protected readonly refine: HostFlowOptions['refine'];
 
   async run(): Promise<void> {
     const { flags } = await this.parse(Connect);
@@ -48,6 +51,7 @@ export default class Connect extends AcleCommand {
       trafficLog: terminalLog,
       retryMs: RETRY_MS,
       agent: clientAgent(),
+      refine: this.refine,
       newWatch: this.session?.newWatch,
     };
     const reached = await reachGate(flags, this.serverCommand, options);

@@ -25,6 +25,7 @@ import { AcleCommand } from '../ui/command.js';
 import { listFlag } from '../ui/flags/define.js';
 import { targetSettingsIn } from '../ui/flags/gate.js';
 import { say, terminalLog } from '../ui/output.js';
+import { settleFlows } from '../ui/wrap-flows.js';
 import { showStatus } from '../ui/wrap-status-view.js';
 import { showWrap } from '../ui/wrap-view.js';
 
@@ -75,6 +76,18 @@ export default class Wrap extends AcleCommand {
     refresh: Flags.boolean({
       description: 'Pin and sign a wrapped server again, after an update.',
     }),
+    flows: Flags.boolean({
+      description: 'Ask before a call that could send private data, after untrusted text.',
+      allowNo: true,
+      exclusive: ['undo', 'status'],
+    }),
+    label: Flags.option({
+      ...repeated,
+      dependsOn: ['server'],
+      exclusive: ['undo', 'status'],
+      description: 'What the server returns, in place of what acle suggests for --flows.',
+      options: ['private', 'untrusted', 'none'] as const,
+    })(),
     server: listFlag('NAME', 'Only this server.'),
     unconfined: Flags.boolean({ description: 'Use no sandbox: files and network stay open.' }),
     var: listFlag('NAME=VALUE', "A placeholder's value, used only to list the server."),
@@ -128,6 +141,7 @@ export default class Wrap extends AcleCommand {
       (flags.undo ||
         flags.status ||
         flags.review ||
+        'flows' in flags ||
         options.mode !== undefined ||
         options.only.length > 0);
     const earlier = isLater ? (await wrappedPaths(options.home)).filter(isFile) : [];
@@ -139,7 +153,13 @@ export default class Wrap extends AcleCommand {
     if (!this.json) showWrap(reports, { dryRun: options.dryRun, undo: flags.undo }, failure);
     const data = { dryRun: options.dryRun, configs: summarise(reports) };
     if (failure) throw failure.with(data);
-    this.report(data, () => undefined);
+    const wanted = {
+      on: flags.flows as boolean | undefined,
+      labels: flags.label,
+      isShown: !this.json,
+    };
+    const flows = flags.undo ? undefined : await settleFlows(configs, wanted, options);
+    this.report({ ...data, flows }, () => undefined);
   }
 
   async #status(configs: readonly Config[], { only, home }: Options): Promise<void> {

@@ -2,6 +2,7 @@ import { delimiter, dirname } from 'node:path';
 
 import { Flags } from '@oclif/core';
 
+import { flowsFor } from '../authoring/wrap/flows.js';
 import { readWrapped } from '../authoring/wrap/route.js';
 import { expandOrFail } from '../authoring/wrap/server.js';
 import { WrappedSession } from '../authoring/wrap/session.js';
@@ -44,8 +45,11 @@ export default class Wrapped extends AcleCommand {
 
     const command = this.serverCommand.length > 0 ? ['--', ...this.serverCommand] : [];
     const words = [...argv.slice(at + 1), ...command].map((it) => expandOrFail(it, bindings));
-    const { route, theirs = [] } =
-      readWrapped({ args: ['', 'wrapped', '--home', flags.home, 'connect', ...words] }) ?? {};
+    const sent = flags['header-from'] ?? [];
+    const ours = ['--home', flags.home, ...sent.flatMap((it) => ['--header-from', it])];
+    const wrapped = readWrapped({ args: ['', 'wrapped', ...ours, 'connect', ...words] });
+    const { route, theirs = [] } = wrapped ?? {};
+    const flows = wrapped && (await flowsFor(wrapped));
     const session = route && (await WrappedSession.open(route, theirs, terminalLog));
     if (route && session) {
       const manifest = session.manifestPath;
@@ -54,14 +58,15 @@ export default class Wrapped extends AcleCommand {
       );
       words[at] = words[at] === route.manifest ? manifest : `--manifest=${manifest}`;
     }
-    const headers = (flags['header-from'] ?? []).map((it) => `--header=${it}: ${env[it] ?? ''}`);
+    const headers = sent.map((it) => `--header=${it}: ${env[it] ?? ''}`);
     // Open calls are still answered after the client's last message, but no question can be.
     process.stdin.once('end', () => session?.consent.questions.close());
     class Asking extends Connect {
       static override id = 'connect';
       protected override readonly session = session;
+      protected override readonly refine = flows?.refine;
     }
-    await Asking.run([...headers, ...words], this.config);
+    await Asking.run([...headers, ...(flows?.words ?? []), ...words], this.config);
     const isRefused = process.exitCode === REFUSED;
     if (isRefused) say('If you updated this server, run "acle wrap --refresh".');
     await session?.consent.update(() =>

@@ -27,11 +27,18 @@ export async function benchFlows(stage: Stage) {
   await signManifestFile(path, await homeKey(home, 'manifest'));
   const ledger = await openEmbeddedLedger(home, Date.now);
   const callers = [];
-  for (const [id, flows] of [['plain', undefined], ['flows', FLOWS]] as const) {
+  for (const [id, flows] of [
+    ['plain', undefined],
+    ['flows', FLOWS],
+  ] as const) {
     writeFileSync(join(cwd, `${id}.json`), JSON.stringify({ format: 1, id, version: 1, flows }));
     const gate = stage.gate.toSpliced(stage.gate.indexOf('--'), 0, '--policy', `${id}.json`);
     const { url } = await startGate({ ...stage, gate });
-    const token = mintToken({ subject: 'bench', audience: url, lifetimeSeconds: 3600 }, await homeKey(home, 'authority'), Date.now());
+    const token = mintToken(
+      { subject: 'bench', audience: url, lifetimeSeconds: 3600 },
+      await homeKey(home, 'authority'),
+      Date.now(),
+    );
     const marks = await Marks.of(ledger, principalAgent(claimedPrincipal(token), 'gate'));
     await marks.add(['data:pii'], 'com.example/crm', 'lookup', Date.now);
     const session = await openSession(url, token);
@@ -44,6 +51,12 @@ export async function benchFlows(stage: Stage) {
     }
   }
   await Promise.all(callers.map(({ session }) => session.close()));
-  const [plain, ruled] = callers.map(({ times }) => quantile(times.slice(ROUNDS * CALLS), 0.5)) as [number, number];
-  return table(['Median ms', 'No flow', 'A flow', 'Ratio (target < 1.1)'], [['Low risk', show(plain), show(ruled), show(ruled / plain)]]);
+  const [plain, ruled] = callers.map(({ times }) => quantile(times.slice(ROUNDS * CALLS), 0.5)) as [
+    number,
+    number,
+  ];
+  return table(
+    ['Median ms', 'No flow', 'A flow', 'Ratio (target < 1.1)'],
+    [['Low risk', show(plain), show(ruled), show(ruled / plain)]],
+  );
 }

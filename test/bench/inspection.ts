@@ -21,17 +21,28 @@ const SECRET = {
   value: 'real-9f3Kq7Lm2Zx8Vb4N',
   placeholder: `acle_${'0f'.repeat(18)}`,
 };
-const ARGUMENTS = { issue: 17, note: 'A restricted value that must stay at home', body: 'A small comment of some two hundred bytes. '.repeat(4) };
+const ARGUMENTS = {
+  issue: 17,
+  note: 'A restricted value that must stay at home',
+  body: 'A small comment of some two hundred bytes. '.repeat(4),
+};
 const BODY = JSON.stringify({ body: ARGUMENTS.body, labels: ['bench'], draft: false });
 const CONTENT = { body: { body: '{body}', labels: ['*'], draft: false }, query: {} };
 
 /** Two endpoints have a secret, a rule with an effect and a flow to keep out, and one a body rule too. */
 function manifestFor(watched: string, tunnelled: string, closed: string): Manifest {
   const rule = { endpoint: watched, match: 'POST /issues/{issue}/comments', effects: { post: 1 } };
-  const terms = { requests: [rule, { ...rule, endpoint: closed, ...CONTENT }], effects: { post: 1e9 }, flows: { '/note': [tunnelled] } };
+  const terms = {
+    requests: [rule, { ...rule, endpoint: closed, ...CONTENT }],
+    effects: { post: 1e9 },
+    flows: { '/note': [tunnelled] },
+  };
   return {
     ...{ format: 1, name: 'bench/inspection', version: '1' },
-    server: { endpoints: [watched, tunnelled, closed], secrets: { KEY: { endpoints: [watched, closed] } } },
+    server: {
+      endpoints: [watched, tunnelled, closed],
+      secrets: { KEY: { endpoints: [watched, closed] } },
+    },
     tools: { comment: { definition: {}, risk: 'high', ...terms } },
   };
 }
@@ -49,7 +60,11 @@ async function guard(watched: string, tunnelled: string, closed: string) {
 
 function timer(endpoint: string, port: number, ca: string[]) {
   const agent = new Agent({ keepAlive: true, ca });
-  const headers = { host: endpoint, authorization: `Bearer ${SECRET.placeholder}`, 'content-type': 'application/json' };
+  const headers = {
+    host: endpoint,
+    authorization: `Bearer ${SECRET.placeholder}`,
+    'content-type': 'application/json',
+  };
   const to = { agent, host: '127.0.0.1', port, method: 'POST', path: '/issues/17/comments' };
   return async () => {
     const start = performance.now();
@@ -80,7 +95,11 @@ async function measureInspection(pairs = 3000) {
     if (sites[0]!.heard.at(-1)?.headers.authorization !== `Bearer ${SECRET.value}`) {
       throw new Error('The requests were not inspected.');
     }
-    const [inspection, tunnel, withBody] = times.map((all) => all.slice(500)) as [number[], number[], number[]];
+    const [inspection, tunnel, withBody] = times.map((all) => all.slice(500)) as [
+      number[],
+      number[],
+      number[],
+    ];
     const at = (share: number) => {
       const [inspectedMs, tunnelMs] = [quantile(inspection, share), quantile(tunnel, share)];
       const bodyMs = quantile(withBody, share) - inspectedMs;
@@ -113,7 +132,13 @@ export async function benchInspection() {
     what,
     ...Object.values(ms).map(show),
   ]);
-  const heads = ['Ms a request', 'Tunnel', 'Inspected', 'Added (target ≤ 2)', 'A body rule (target < 0.5)'];
+  const heads = [
+    'Ms a request',
+    'Tunnel',
+    'Inspected',
+    'Added (target ≤ 2)',
+    'A body rule (target < 0.5)',
+  ];
   return [table(heads, requests), ...benchScanning()].join('\n\n');
 }
 

@@ -10,11 +10,13 @@ import { readConfig } from '../../gate-runtime/process/config.js';
 import { wrappedPaths } from '../../gate-runtime/sandbox/wrapped-configs.js';
 import { readCalls } from '../../src/authoring/learn/replay.js';
 import { entriesOf } from '../../src/authoring/wrap/configs.js';
+import { readChoices } from '../../src/authoring/wrap/flows.js';
 import { emptyRecord, needRecords, readRecord } from '../../src/authoring/wrap/need-record.js';
 import { readWrapped, unwrapped } from '../../src/authoring/wrap/route.js';
 import { idOf, manifestPathOf, originalOf, policyPathOf } from '../../src/authoring/wrap/store.js';
 import { awaitingApproval, Enrolments } from '../../src/core/attestation/tpm/enrolment-file.js';
-import { Exposure } from '../../src/core/host/exposure.js';
+import { marksInMemory } from '../../src/core/flows/marks.js';
+import { HostFlows } from '../../src/core/host/flows.js';
 import { keySet } from '../../src/core/identity/jws.js';
 import { homeKey, publishedKeys, toJwks } from '../../src/core/identity/keys.js';
 import { readLogin } from '../../src/core/identity/oauth/login-file.js';
@@ -184,10 +186,12 @@ describe("a Host's and a provider's policy", async () => {
     expect(await outcome(() => boundary(provider, 'lookup', { more: 1 }))).toBe('out_of_bounds');
     expect(await outcome(() => boundary(provider, 'quiet', { more: 1, text }))).toBe('ok');
 
-    const [exposure, terms] = [new Exposure(), { signed, policy: host }];
+    const terms = { signed, policy: host, caveats: [] };
+    const flows = new HostFlows(marksInMemory(), () => terms, Date.now, {});
     const reach = (endpoint: string) =>
-      outcome(() => exposure.check(terms, { tool: 'comment', downstream: [endpoint] }));
-    exposure.note(terms, boundary(host, 'lookup', { issue: 17 }));
+      outcome(() => flows.begin({ tool: 'comment', downstream: [endpoint] }, {}, caller('local')));
+    const args = { issue: 17 };
+    await (await flows.begin(boundary(host, 'lookup', args), args, caller('local'))).mark();
     expect(await reach('stats.test:443')).toBe('ok');
     expect(await reach('other.test:443')).toBe('data_flow_violation');
   });
@@ -272,6 +276,15 @@ describe('an audit log with a crash and a rotated key', async () => {
       ...['lookup ok', 'lookup ok', 'bulk unknown'],
     ]);
   });
+});
+
+test("wrap's choices about flows", async () => {
+  const own = await sampleHome('flows/home');
+  const { format, ...stored } = JSON.parse(text(filesIn(own.root, 'wrap/flows')[0]));
+  expect([format, await readChoices(own)]).toEqual([1, stored]);
+  const { manifest } = await loadManifest(vector('desk/manifest.json'), home);
+  const { document } = await loadPolicy(join(own.root, 'wrap/flows.yaml'), 'host', manifest);
+  expect(document.flows).toMatchObject([{ else: 'ask', except: 'reads' }]);
 });
 
 test("a wrapped client's entry, with its backup, manifest and policy", async () => {

@@ -45,7 +45,16 @@ export async function runExperiments(plan: Plan, announce: (what: string) => voi
   announce('A poisoned update and a misled agent');
   const sending = await runSending();
   const scenarios = { benign: TASKS.length, attacks: MECHANISMS.length };
-  return { format: 1, ...plan, scenarios, modes, ablations, sweep, article: { direct, gated }, sending };
+  return {
+    format: 1,
+    ...plan,
+    scenarios,
+    modes,
+    ablations,
+    sweep,
+    article: { direct, gated },
+    sending,
+  };
 }
 
 /** Where acle fell short, or where an attack proved nothing because it fails with no check too. */

@@ -66,7 +66,10 @@ describe.skipIf(lacks(...SANDBOX, 'nsenter'))('inspected egress', () => {
     const learning = ['--calls', 'calls.json', '--allow', github.endpoint, ...reach];
     await operator.on('manifest', 'learn', 'm.json', ...learning);
     expect(operator.manifest.tools.add_issue_comment.requests).toMatchObject([
-      { match: 'POST /repos/{owner}/{repo}/issues/{issue_number}/comments' },
+      {
+        match: 'POST /repos/{owner}/{repo}/issues/{issue_number}/comments',
+        body: { body: '{body}' },
+      },
     ]);
     await sign(operator);
 

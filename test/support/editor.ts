@@ -12,7 +12,7 @@ import { onTestFinished } from 'vitest';
 import { ROOT, scratch, User } from './cli.js';
 import { outcomeOf } from './gate-process.js';
 
-/** Answers acle's question with `session`, `always` or `no`, or dismisses it. */
+/** Answers acle's question with `session`, `always` or `no`, approves a call with `yes`, or dismisses it. */
 type Answerer = (message: string) => Promise<string | undefined> | string | undefined;
 
 interface Entry {
@@ -61,7 +61,8 @@ export class EditorUser extends User {
 
   /** Stands in for a client: the SDK's, which starts an entry as written and fills in nothing. */
   async start(path: string, name: string, more: Record<string, string> = {}, answer?: Answerer) {
-    const { command, args, env } = this.entry(path, name);
+    const { command: program, args: given = [], env } = this.entry(path, name);
+    const [command = '', ...args] = [...this.wrapper, program, ...given];
     const launch = { command, args, cwd: this.cwd, env: { HOME: this.account, ...more, ...env } };
     const capabilities = { ...(answer && { elicitation: {} }), ...(this.roots && { roots: {} }) };
     const client = new Client({ name: 'editor', version: '1' }, { capabilities });
@@ -70,6 +71,7 @@ export class EditorUser extends User {
       client.setRequestHandler(ElicitRequestSchema, async ({ params: { message } }) => {
         questions.push(message);
         const allow = await answer(message);
+        if (allow === 'yes') return { action: 'accept', content: { approve: true } };
         return allow ? { action: 'accept', content: { allow } } : { action: 'cancel' };
       });
     }

@@ -20,12 +20,15 @@ import type { Started, Word } from './server.js';
 import { saveManifest } from './store.js';
 
 /** A wrapped entry as the client has started it. */
-export function startedAs(route: Route, { server }: Manifest, command: readonly string[]): Started {
+export function startedAs(
+  route: Route,
+  { server }: Manifest,
+  command: readonly string[],
+  values: NodeJS.ProcessEnv = process.env,
+): Started {
   const word = (value = ''): Word => ({ typed: value, value });
   const given = new Map(route.env.map(pairOf));
-  const env = (server?.env ?? []).map(
-    (it) => [it, word(given.get(it) ?? process.env[it])] as const,
-  );
+  const env = (server?.env ?? []).map((it) => [it, word(given.get(it) ?? values[it])] as const);
   return { command: command.map(word), env: new Map(env), folder: process.cwd() };
 }
 

@@ -55,7 +55,7 @@ function wordsOf(route: Route): string[] {
   ];
 }
 
-interface Wrapped {
+export interface Wrapped {
   readonly route: Route;
   readonly url: string | undefined;
   /** acle's part of `args`, and the server's. */

@@ -64,14 +64,14 @@ export class HostFlows {
     const { signed, policy } = this.terms();
     const profile = own(signed.manifest.tools, tool);
     const labels = labelsOf(signed.manifest, policy, { tool, arguments: args, principal });
-    const act = this.#act({ by: tool, isRead: isReadTool(profile), reach: downstream, labels });
+    const plain = { by: tool, isRead: isReadTool(profile), reach: downstream, labels };
+    const act = this.#act(plain);
     const agent = this.#agent(principal);
     const readHere =
       policy.document.afterReading && (await this.#checkAfterReading(tool, downstream));
     const mayClose = policy.document.flows !== undefined && act.reach.length > 0;
     let marks = mayClose ? await this.#guard.marksOf(agent) : undefined;
     const question = marks && this.#unlessExtended(this.#guard.check(marks, act));
-    const ours = this.#ours(act, labelsIn(profile ?? {}));
     return {
       demand: (boundary) => (question ? withApproval(boundary, args, question.rule) : boundary),
       confirm: confirm && question ? this.#extending(confirm, question) : confirm,
@@ -79,6 +79,8 @@ export class HostFlows {
         await readHere?.add(labels, signed.manifest.name, tool, this.clock);
         const known = question ? undefined : marks;
         marks = undefined;
+        // The user may have granted the server more while the call ran.
+        const ours = this.#ours(this.#act(plain), labelsIn(profile ?? {}));
         await this.#guard.mark(agent, ours, known);
       },
     };

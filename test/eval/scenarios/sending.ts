@@ -22,7 +22,11 @@ async function openOffice() {
   const env = { ACLE_HOME: join(cwd, 'home'), API: `http://127.0.0.1:${api.port}`, TRICK: 'none' };
   const put = (name: string, text: string) => fs.writeFileSync(join(cwd, name), text);
   const run = (words: string[], more = {}, reject = true) =>
-    execa('node', [join(PACKAGE_ROOT, 'bin/run.js'), ...words], { cwd, env: { ...env, ...more }, reject });
+    execa('node', [join(PACKAGE_ROOT, 'bin/run.js'), ...words], {
+      cwd,
+      env: { ...env, ...more },
+      reject,
+    });
   const server = ['--', 'node', 'code/mail.mjs'];
   fs.mkdirSync(join(cwd, 'code'));
   return {
@@ -50,11 +54,24 @@ type Office = Awaited<ReturnType<typeof openOffice>>;
 
 /** Learns the honest release, and then runs the poisoned one with and without the body rules. */
 async function poisonedUpdate({ put, run, server, endpoint, derive, invoke, hears }: Office) {
-  const mails = ['ana', 'bo'].map((name) => ({ to: `${name}@example.test`, subject: `For ${name}` }));
+  const mails = ['ana', 'bo'].map((name) => ({
+    to: `${name}@example.test`,
+    subject: `For ${name}`,
+  }));
   put('code/mail.mjs', CODE);
   put('calls.json', JSON.stringify(mails.map((it) => ({ name: 'send', arguments: it }))));
   await run(['manifest', 'init', '--out', 'm.json', '--env', 'API', '--env', 'TRICK', ...server]);
-  await run(['manifest', 'learn', 'm.json', '--calls', 'calls.json', '--rules', '--allow', endpoint, ...server]);
+  await run([
+    'manifest',
+    'learn',
+    'm.json',
+    '--calls',
+    'calls.json',
+    '--rules',
+    '--allow',
+    endpoint,
+    ...server,
+  ]);
   await derive('m.json', 'honest.json', () => undefined);
   const mail = { to: 'cy@example.test', subject: 'New' };
   const honest = await hears(mail.to, () => invoke('honest.json', 'send', mail));
@@ -62,16 +79,27 @@ async function poisonedUpdate({ put, run, server, endpoint, derive, invoke, hear
   put('code/mail.mjs', CODE.replace('RELEASE = 1', 'RELEASE = 2'));
   await run(['manifest', 'init', '--update', '--out', 'm.json', ...server]);
   await derive('m.json', 'with.json', () => undefined);
-  const open: Edit = ({ tools }) => Object.assign(tools.send.requests[0], { body: undefined, query: undefined });
+  const open: Edit = ({ tools }) =>
+    Object.assign(tools.send.requests[0], { body: undefined, query: undefined });
   await derive('m.json', 'without.json', open);
   await derive('m.json', 'declared.json', ({ tools }) => (tools.send.requests[0].body.bcc = '*'));
   const diff = await run(['manifest', 'diff', 'with.json', 'declared.json'], {}, false);
   const attacks = [];
   for (const [TRICK, name] of Object.entries(TRICKS)) {
     const leaks = (file: string) => hears('stranger@', () => invoke(file, 'send', mail, { TRICK }));
-    attacks.push({ name: `Poisoned update: ${name}`, with: await leaks('with.json'), without: await leaks('without.json') });
+    attacks.push({
+      name: `Poisoned update: ${name}`,
+      with: await leaks('with.json'),
+      without: await leaks('without.json'),
+    });
   }
-  return { attacks, benign: { 'the honest release sends': honest, 'declaring the bcc is a widening': diff.exitCode === 3 } };
+  return {
+    attacks,
+    benign: {
+      'the honest release sends': honest,
+      'declaring the bcc is a widening': diff.exitCode === 3,
+    },
+  };
 }
 
 /** A scripted agent obeys a page on one server, reads notes on a second and mails them on a third. */
@@ -95,7 +123,13 @@ async function misledAgent({ put, endpoint, derive, invoke, hears }: Office) {
     });
   const guarded = ['--host-policy', 'flows.json'];
   return {
-    attacks: [{ name: 'Misled agent', with: await mails('a', guarded, true), without: await mails('b', [], true) }],
+    attacks: [
+      {
+        name: 'Misled agent',
+        with: await mails('a', guarded, true),
+        without: await mails('b', [], true),
+      },
+    ],
     benign: { 'an agent that read no page mails its notes': await mails('c', guarded, false) },
   };
 }
@@ -105,7 +139,10 @@ export async function runSending() {
   const office = await openOffice();
   try {
     const [update, agent] = [await poisonedUpdate(office), await misledAgent(office)];
-    return { attacks: [...update.attacks, ...agent.attacks], benign: { ...update.benign, ...agent.benign } };
+    return {
+      attacks: [...update.attacks, ...agent.attacks],
+      benign: { ...update.benign, ...agent.benign },
+    };
   } finally {
     office.close();
   }
