@@ -76,7 +76,13 @@ describe('a path', () => {
       party('mail', { acts: [{ ...send, reach }], policies: [{ flows, cite: (it) => it }] }),
     ]);
     expect(paths).toMatchObject([
-      { private: 'crm', untrusted: 'web', through: 'mail', open, rule: open ? undefined : '/flows/0' },
+      {
+        private: 'crm',
+        untrusted: 'web',
+        through: 'mail',
+        open,
+        rule: open ? undefined : '/flows/0',
+      },
     ]);
   });
 });
