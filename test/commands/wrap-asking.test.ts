@@ -1,5 +1,5 @@
-import { appendFileSync, existsSync, readFileSync, renameSync, rmSync } from 'node:fs';
-import { join } from 'node:path';
+import { appendFileSync, chmodSync, existsSync, readFileSync, renameSync, rmSync } from 'node:fs';
+import { dirname, join } from 'node:path';
 
 import { beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
 
@@ -33,6 +33,11 @@ TOOLS.login = async ({ port }) => {
   const { createServer } = await import('node:http');
   await new Promise((done) => createServer((_, out) => out.end('thanks')).listen(port, '127.0.0.1', done));
   return 'open the page';
+};
+TOOLS.socket = async () => {
+  const { createServer } = await import('node:net');
+  await new Promise((done, fail) => createServer().on('error', fail).listen('/tmp/own.sock', done));
+  return 'listening';
 };
 TOOLS.enable = () => {
   TOOLS.more = () => 'more';
@@ -142,7 +147,7 @@ describe.skipIf(lacks(...SANDBOX))("a wrapped server's endpoints", () => {
 });
 
 describe.skipIf(lacks(...SANDBOX, 'strace'))('a wrapped server with no credential', () => {
-  const { user, wrap, start } = wrapped();
+  const { user, path, wrap, start } = wrapped();
   const inHome = (name: string, content = 'private') =>
     user.save(join(user.account, name), content);
   user.roots = [user.cwd];
@@ -224,6 +229,17 @@ describe.skipIf(lacks(...SANDBOX, 'strace'))('a wrapped server with no credentia
     await expect(fetch(closed.url)).rejects.toThrow();
     await (await start(() => 'session')).call('login', { port });
     expect(await (await fetch(closed.url)).text()).toBe('thanks');
+  });
+
+  it('is asked about sockets, with the risk, on a stand-in for an older kernel', async () => {
+    const perl = inHome('stubs/perl', '#!/bin/sh\necho 6\n');
+    chmodSync(perl, 0o755);
+    const env = { PATH: `${dirname(perl)}:${process.env.PATH}` };
+    const client = await user.start(path, 'notes', env, () => 'session');
+    await client.call('read', { path: user.notes });
+    expect(await client.call('socket')).toContain('EAFNOSUPPORT');
+    expect(client.questions.at(-1)).toMatch(/unix sockets.*leave the sandbox/s);
+    expect(await client.call('socket')).toBe('listening');
   });
 
   it('has a tool that it adds later signed by --refresh', async () => {

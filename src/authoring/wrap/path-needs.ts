@@ -149,7 +149,7 @@ function toRead(path: string, named: readonly string[], isPassedThrough: boolean
   return [installed ?? ancestors(path).find((it) => basename(it) === '.git') ?? path];
 }
 
-export function toWrite(path: string): string {
+function toWrite(path: string): string {
   const present = ancestors(path).filter((it) => statOf(it));
   // git changes several files in one step. Given one of them, it would do half of that step.
   return present.find((it) => basename(it) === '.git') ?? present[0] ?? path;
