@@ -29,8 +29,8 @@ export default class Login extends AcleCommand {
     ...proxyFlag,
     flow: Flags.option({
       options: FLOWS,
-      description:
-        "Use a browser here (the default), one on any device, or a client's credentials.",
+      default: 'browser' as const,
+      description: "Use a browser here, one on any device, or a client's credentials.",
     })(),
     'client-id': Flags.string({ description: 'Your OAuth client. Without it, one is registered.' }),
     'client-secret-file': Flags.string({
@@ -82,11 +82,12 @@ export default class Login extends AcleCommand {
   };
 
   async run(): Promise<void> {
-    const { args, flags } = await this.parse(Login);
+    const { args, flags, metadata } = await this.parse(Login);
     const { 'client-id': clientId, 'client-key-file': keyFile } = flags;
     const request = {
       server: namedServer(args.server, flags.gate),
-      flow: flags.flow,
+      // With --add-scope, the flow of the earlier login comes before the default.
+      flow: metadata.flags['flow']?.setFromDefault ? undefined : flags.flow,
       issuer: flags['oauth-issuer'],
       clientId,
       clientMetadata: flags['client-metadata'],

@@ -79,9 +79,12 @@ describe('what a client sends', () => {
       expect([status, headers.location]).toEqual([401, undefined]);
       expect(headers['www-authenticate']).toContain('https://gate.test/');
     }
-    for (const foreign of [{ host: 'other.test' }, { origin: 'https://other.test' }]) {
+    for (const [foreign, flag] of [
+      [{ host: 'other.test' }, '--public-url'],
+      [{ origin: 'https://other.test' }, '--allow-origin'],
+    ] as const) {
       const { status, error } = await ping(foreign);
-      expect([status, error.message]).toEqual([403, expect.stringContaining('--public-url')]);
+      expect([status, error.message]).toEqual([403, expect.stringContaining(flag)]);
     }
   });
 });
