@@ -90,7 +90,7 @@ export async function draftFor(
   const leaveOut = [entry.config.path, server.envFile ?? []].flat();
   const measuring = signed?.workload
     ? prepareWorkload(command, signed, around).then((workload) => {
-        return { workload, declared: signed.workload, about: {}, code: undefined };
+        return { workload, declared: signed.workload, about: {}, code: undefined, refused: [] };
       })
     : draftWorkload(command, around, leaveOut);
   const measured = await measuring.catch((error: unknown) => {
@@ -98,7 +98,7 @@ export async function draftFor(
     throw error;
   });
   if (measured === undefined) return unlisted('a dry run installs no package');
-  const { declared, workload, about, code } = measured;
+  const { declared, workload, about, code, refused } = measured;
   if (declared) refuseDataInNpxCache(server, declared);
   const denied: FileAccess[] = [];
   const onFile = (access: FileAccess): void => {
@@ -114,6 +114,7 @@ export async function draftFor(
     onFile: new Programs(writes).find('strace') === undefined ? undefined : onFile,
   };
   const tried = new Set<Attempt>();
+  const ofInstall = refused.flatMap((endpoint) => endpointNeed({ endpoint, reason: '' }) ?? []);
   const listed = await list(source, dryRun ? withoutEffects(setting) : setting, tried).catch(
     asAcleError,
   );
@@ -123,7 +124,7 @@ export async function draftFor(
   }
   const failure = listed instanceof AcleError ? listed.message : undefined;
   const lacked = { denied: source.onFile && denied, tried, failure };
-  const needs = unconfined ? [] : needsOf(lacked, server, setting);
+  const needs = unconfined ? [] : distinct([...ofInstall, ...needsOf(lacked, server, setting)]);
   if (listed instanceof AcleError) {
     if (listed.code !== 'server_failed') throw listed;
     const wasHeldBack =

@@ -1,8 +1,9 @@
-import { appendFileSync, copyFileSync, existsSync, readdirSync } from 'node:fs';
+import { appendFileSync, copyFileSync, existsSync, readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 
 import { describe, expect, it } from 'vitest';
 
+import { EditorUser } from '../../support/editor.js';
 import { npmRegistry, serve } from '../../support/indexes.js';
 import { lacks, SANDBOX } from '../../support/programs.js';
 import { failure, runConfined, Site } from '../../support/workloads.js';
@@ -145,6 +146,20 @@ describe.skipIf(lacks(...SANDBOX))('npx', () => {
       expect(site.warnings.join()).toContain(`--endpoint ${other.endpoint}`);
       site.endpoints = [other.endpoint];
       expect(await runConfined(await site.prepare(['npx', 'fx'], declared))).toBe('fetched');
+    });
+
+    it('has what it lacked become a need of wrap', async () => {
+      const { registry, site } = await project();
+      const [other, user] = [await serve(() => 'fetched'), new EditorUser()];
+      const code = `fetch("${other.url}").catch(() => process.exit(1))`;
+      const server = { 'cli.js': '#!/usr/bin/env node\nimport("./notes.mjs");' };
+      const files = { ...server, 'notes.mjs': readFileSync(user.server, 'utf8') };
+      registry.release('fx', '1.0.0', files, { scripts: { postinstall: `node -e '${code}'` } });
+      user.saveServers({ fx: { command: 'npx', args: ['-y', 'fx'] } });
+      const settings = Object.entries(site.env).filter(([name]) => /^npm_/i.test(name));
+      Object.assign(user.env, Object.fromEntries(settings));
+      const { needs } = (await user.must(['wrap'])).configs[0].servers[0];
+      expect(needs).toEqual([{ flag: '--endpoint', value: other.endpoint }]);
     });
 
     it("doesn't run if npm is told to ignore scripts", async () => {
