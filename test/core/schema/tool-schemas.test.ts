@@ -336,7 +336,8 @@ describe('arguments', () => {
     const args = {};
     schemasOf({}).checkArguments('t', { inputSchema: schema }, args);
     expect(args).toEqual({});
-    expect(input({ ...schema, required: ['a'] }, {})).toMatch('/a is required');
+    expect(input({ ...schema, required: ['a'] }, {})).toBeUndefined();
+    expect(input({ properties: { a: {} }, required: ['a'] }, {})).toMatch('/a is required');
   });
 
   const nested = {
