@@ -247,7 +247,8 @@ describe.skipIf(lacks(...SANDBOX, 'git', 'strace'))(
       'is set aside unnamed, if it is all that the server can have written',
       async () => {
         const { call } = await serverOn(new Site({ 'a/notes': '' }));
-        const { failure } = await call('echo x > .mcp.json; echo x > a/.envrc', {});
+        // Eight bytes in all. At other sizes, a total that Node's wake-ups could explain proves nothing.
+        const { failure } = await call('echo xyz > .mcp.json; echo xyz > a/.envrc', {});
         expect(failure?.message).toMatch(/\.mcp\.json\.set-aside.*\.envrc\.set-aside/);
       },
     );
