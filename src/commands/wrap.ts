@@ -40,7 +40,7 @@ const grant = {
 export default class Wrap extends AcleCommand {
   static override summary = "Put acle in front of the servers in your MCP clients' configuration.";
   static override description =
-    'It finds the configuration of Claude Desktop, Claude Code, Cursor, VS Code and Codex, or ' +
+    'It finds the configuration of Claude, Cursor, VS Code, Codex and other clients, or ' +
     'takes files and project folders. Each server is started once in the sandbox, pinned and ' +
     'signed. It gets the files and endpoints that its entry names, and acle asks about the rest.';
   static override usage =
