@@ -26,6 +26,7 @@ const PACKAGES = [
   { group: 'test', name: 'nginx', programs: ['nginx'] },
   { group: 'test', name: 'python3', probe: ['/usr/bin/python3', '-c', 'import sqlite3'] },
   { group: 'test', name: 'python3-venv', probe: ['python3', '-c', 'import ensurepip'] },
+  { group: 'test', name: 'chromium', programs: ['chromium'] },
   { group: 'test', name: 'tmux', programs: ['tmux'] },
   { group: 'test', name: 'zsh', programs: ['zsh'] },
   { group: 'test', name: 'fish', programs: ['fish'] },

@@ -5,7 +5,7 @@ import { describe, expect, test } from 'vitest';
 
 import { readConfig } from '../gate-runtime/process/config.js';
 import { loadSecrets } from '../gate-runtime/process/secrets.js';
-import { readCalls } from '../src/authoring/learn/replay.js';
+import { readCalls } from '../src/authoring/learn/calls-file.js';
 import { homeKey } from '../src/core/identity/keys.js';
 import { loadManifest } from '../src/core/manifest/load.js';
 import { formatManifest } from '../src/core/manifest/parse.js';

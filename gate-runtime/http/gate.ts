@@ -157,6 +157,7 @@ function publishedDocuments(
   const manifest = {
     manifest: Buffer.from(signed.bytes).toString('base64'),
     bundle: signed.bundle,
+    hosts: signed.hosts,
     caveats,
   };
   const paths = urls.map((url) => new URL(url).pathname);

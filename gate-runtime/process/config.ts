@@ -6,7 +6,13 @@ import { AcleError } from '../../src/core/errors/errors.js';
 import { childPointer, isArray, isObject, type Json } from '../../src/core/json/json.js';
 import { Shape } from '../../src/core/json/shape.js';
 import { namedRelease } from '../../src/core/manifest/reference.js';
-import { Config, expandVariables, type ServerSettings, type Settings } from './settings.js';
+import {
+  Config,
+  expandVariables,
+  type ServerSettings,
+  type Settings,
+  type Variables,
+} from './settings.js';
 
 const configShape = new Shape(Config);
 
@@ -48,7 +54,7 @@ export async function readConfig(
   };
 }
 
-function located(folder: string, server: ServerSettings): ServerSettings {
+function located(folder: string, server: ServerSettings): ServerSettings & Variables {
   const { manifest, policy, cwd, vars, secretFiles, serviceCa } = server;
   const from = (path: string): string =>
     path === '' || path.startsWith('~') ? path : resolve(folder, path);
@@ -62,6 +68,7 @@ function located(folder: string, server: ServerSettings): ServerSettings {
     cwd: cwd && from(cwd),
     secretFiles: secretFiles && mapValues(secretFiles, from),
     vars: vars && mapValues(vars, from),
+    ...(Object.values(vars ?? {}).some((it) => from(it) !== it) && { written: vars }),
   };
 }
 

@@ -4,7 +4,7 @@ import { AcleError, asAcleError, type ErrorCode } from '../../src/core/errors/er
 import { type Log, withFacts } from '../../src/core/errors/log.js';
 import { describeDropped, noteProviderPolicy } from '../../src/core/ledger/dropped-policy.js';
 import type { Ledger } from '../../src/core/ledger/ledger.js';
-import { loadManifest, type VerifiedManifest } from '../../src/core/manifest/load.js';
+import { loadManifest, type VerifiedManifest, withHosts } from '../../src/core/manifest/load.js';
 import { findAccepted } from '../../src/core/manifest/reference.js';
 import { ToolSchemas } from '../../src/core/manifest/tool-schemas.js';
 import type { Limits } from '../../src/core/mcp/limits.js';
@@ -22,7 +22,7 @@ import type { InstanceOptions } from '../instances/instance.js';
 import { assembleParts } from './assemble.js';
 import { caveatsOf } from './caveats.js';
 import { openRoles } from './roles.js';
-import type { ServerSettings } from './settings.js';
+import { type ServerSettings, typedVars } from './settings.js';
 import { openSource } from './source.js';
 import { commandOf, routingOf } from './target.js';
 import type { WatchedServer } from './telemetry/activity.js';
@@ -239,7 +239,7 @@ async function verifiedManifest(settings: ServerSettings, home: Home): Promise<V
     throw new AcleError('usage', `A gate needs the server's signed manifest. ${advice}`);
   }
   commandOf(settings);
-  return loadManifest(settings.manifest, home);
+  return withHosts(await loadManifest(settings.manifest, home), typedVars(settings));
 }
 
 async function providerPolicy(

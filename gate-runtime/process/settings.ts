@@ -139,6 +139,21 @@ export function chosenServer(settings: Settings, chosen: string | undefined): Se
   throw new AcleError('usage', `${cause} ${advice}`);
 }
 
+/** A configuration's `vars` are made absolute, as paths. `written` keeps them as they stood there. */
+export interface Variables {
+  readonly vars?: Readonly<Record<string, string>>;
+  readonly written?: Readonly<Record<string, string>>;
+}
+
+/** The variables as the operator typed them, for those that are no paths. */
+export function typedVars({ vars = {}, written }: Variables): Map<string, string> {
+  const typed = ([name, value]: [string, string]): [string, string] => [
+    name,
+    value.startsWith('/') ? (own(written, name) ?? value) : value,
+  ];
+  return new Map(Object.entries(vars).map(typed));
+}
+
 /** Every path that the manifest lets the server or a tool read or write, with its variables bound. */
 export function givenPaths(
   { vars = {} }: TargetSettings,

@@ -3,13 +3,19 @@ import { basename, dirname, isAbsolute, join, resolve } from 'node:path';
 import { AcleError } from '../../src/core/errors/errors.js';
 import { digestJson } from '../../src/core/json/digest.js';
 import type { DeclaredWorkload, Manifest } from '../../src/core/manifest/format.js';
-import { isFolder, realPath } from '../../src/core/platform/disk.js';
+import { isFolder, jsonOf, namesIn, realPath, stringOf } from '../../src/core/platform/disk.js';
 import { isWithin } from '../../src/core/platform/paths.js';
 import { printable, shellWord } from '../../src/core/text/text.js';
 import { findProgram } from './command.js';
 import { type Change, changesBetween, describeChange, Lock, type Pins } from './lock.js';
 import { storesBeside } from './sources/data.js';
-import { type About, type Code, digestListing, type WorkloadOptions } from './sources/program.js';
+import {
+  type About,
+  type Code,
+  digestListing,
+  movedOn,
+  type WorkloadOptions,
+} from './sources/program.js';
 import { looksLikeCode } from './sources/selection.js';
 import { isSignedCode, locateCode, measureCode, stage, type Staged } from './stage.js';
 import { saveWritten } from './store/written.js';
@@ -20,6 +26,7 @@ interface DraftedWorkload {
   readonly workload: Workload;
   readonly about: About;
   readonly code: Code;
+  readonly entry: string;
   /** The endpoints that a failed install script was refused. */
   readonly refused: readonly string[];
 }
@@ -44,11 +51,11 @@ export async function draftWorkload(
   const code = withoutData(drafted, program.entry, [...real, ...stores]);
   const around = withData(options, code, real);
   const digest = digestListing(await measureCode(code, home));
-  const restage = (): Promise<Staged> => stage(program, code, digest, around);
+  const restage = (): Promise<Staged> => stage(program, code, { digest }, around);
   const workload = workloadOf(digest, await restage(), restage, 'Run the command again.');
   const { release, refused = [] } = program;
   const declared = { files: [...code.files], digest, ...(release && { package: release }) };
-  return { declared, workload, about, code, refused };
+  return { declared, workload, about, code, entry: program.entry, refused };
 }
 
 /**
@@ -60,8 +67,10 @@ export async function prepareWorkload(
   manifest: Manifest,
   options: WorkloadOptions,
 ): Promise<Workload> {
-  const { digest, restage, lock } = await inspect(command, manifest, options);
-  const staged = await restage();
+  const { digest, code, restage, lock } = await inspect(command, manifest, options);
+  const staged = await restage().catch((error: unknown) => {
+    throw withNewerRelease(error, manifest, code);
+  });
   const words = ['acle', 'lock', 'accept', '--manifest', options.manifestPath ?? 'MANIFEST'];
   const accept = [...words, '--', ...command].map(shellWord).join(' ');
   const advice = `If you expected that, accept it with:\n  ${accept}`;
@@ -87,7 +96,7 @@ async function inspect(
   command: readonly string[],
   manifest: Manifest,
   options: WorkloadOptions,
-): Promise<{ digest: string; restage: () => Promise<Staged>; lock: Lock }> {
+): Promise<{ digest: string; code: Code; restage: () => Promise<Staged>; lock: Lock }> {
   const { name, version, workload } = manifest;
   if (workload === undefined) {
     const cause = `The manifest of ${printable(name)} describes a remote server and signs no code.`;
@@ -95,6 +104,7 @@ async function inspect(
   }
   const { home, declaredPaths = literalPaths(manifest) } = options;
   const program = await findProgram(command, options, {
+    name,
     release: workload.package,
     isAround: (entry) => isSignedCode(entry, workload, home),
   });
@@ -102,9 +112,35 @@ async function inspect(
   const around = withData(options, code, declaredPaths.map(followLinks));
   return {
     digest: workload.digest,
-    restage: () => stage(program, code, workload.digest, around),
+    code,
+    restage: () => stage(program, code, workload, around),
     lock: await Lock.of({ name, version, code: workload.digest, entry: program.entry }, home),
   };
+}
+
+/** Says which manifest to accept, if the code is another release of the signed package. */
+function withNewerRelease(
+  error: unknown,
+  { name, version, launch }: Manifest,
+  { root }: Code,
+): unknown {
+  if (!(error instanceof AcleError) || error.code !== 'workload_mismatch') return error;
+  const found = /\/node_modules\//.test(root)
+    ? stringOf(jsonOf(join(root, 'package.json'))['version'])
+    : installedVersion(root, launch?.package);
+  if (found === undefined || found === (launch?.version ?? version) || name.startsWith('local'))
+    return error;
+  return movedOn(error.message.replace(/ Restore the signed.*/, ''), name, found).with(
+    error.details,
+  );
+}
+
+function installedVersion(site: string, name: string | undefined): string | undefined {
+  const prefix = `${name?.replaceAll('-', '_')}-`;
+  const info = namesIn(site).find(
+    (it) => it.toLowerCase().startsWith(prefix) && it.endsWith('.dist-info'),
+  );
+  return info?.slice(prefix.length, -'.dist-info'.length);
 }
 
 function workloadOf(

@@ -4,6 +4,7 @@ import { silentLog } from '../../src/core/errors/log.js';
 import { digestJson } from '../../src/core/json/digest.js';
 import { canonicalJson, isObject, type JsonObject, own } from '../../src/core/json/json.js';
 import type { DeclaredWorkload } from '../../src/core/manifest/format.js';
+import { DESCRIPTOR, digestRelease } from '../../src/core/manifest/packed-form.js';
 import {
   inSlices,
   isFile,
@@ -26,6 +27,7 @@ import {
   type Listing,
   PACKAGE,
   type Program,
+  readSource,
   type Runtime,
   type SourceFile,
   type WorkloadOptions,
@@ -42,6 +44,8 @@ import type { Invocation, Mount, Workload } from './workload.js';
 const INSIDE = '/acle';
 const SYSTEM_PATH = '/usr/local/bin:/usr/bin:/bin';
 
+type SignedCode = Pick<DeclaredWorkload, 'digest' | 'packageJson'>;
+
 export interface Staged extends Pick<Workload, 'confined' | 'unconfined'> {
   readonly pins: Pins;
 }
@@ -50,12 +54,12 @@ export interface Staged extends Pick<Workload, 'confined' | 'unconfined'> {
 export async function stage(
   program: Program,
   code: Code,
-  digest: string,
+  signed: SignedCode,
   options: WorkloadOptions,
 ): Promise<Staged> {
   const { home, log, env } = options;
   // First, so that a hostile list of files gets nothing copied.
-  await checkCode(code, await measureCode(code, home), digest, home);
+  await checkCode(code, await measureCode(code, home), signed, home);
   const runtime = await program.runtime(code);
   const { interpreter, dependencies, dependencyLinks: links, compiler } = runtime;
   // Two Python distributions may both list a file.
@@ -70,7 +74,7 @@ export async function stage(
   const copied = (paths: readonly string[], folder = ''): Listing =>
     new Map(paths.map((path) => [path, own.listing.get(folder + path) ?? '']));
   // Again, on the bytes that were copied: the originals may have changed in between.
-  await checkCode(code, copied(code.files, `${PACKAGE}/`), digest, home);
+  await checkCode(code, copied(code.files, `${PACKAGE}/`), signed, home);
   const cwd = program.cwd ?? options.cwd;
 
   const inside = ({ id }: Copy): string => `${INSIDE}/${id}/${TREE}`;
@@ -202,25 +206,31 @@ export async function measureCode({ root, files }: Code, home: Home): Promise<Li
 /** Whether the code around a program's entry is the code that a manifest signs. */
 export async function isSignedCode(
   entry: string,
-  { files, digest }: DeclaredWorkload,
+  workload: DeclaredWorkload,
   home: Home,
 ): Promise<boolean> {
   try {
-    return digestListing(await measureCode(locateCode(entry, files), home)) === digest;
+    const code = locateCode(entry, workload.files);
+    return digestOf(code, await measureCode(code, home), workload) === workload.digest;
   } catch (error) {
     if (error instanceof AcleError && error.code === 'workload_mismatch') return false;
     throw error;
   }
 }
 
+function digestOf({ root }: Code, listing: Listing, signed: SignedCode): string {
+  return digestRelease(listing, signed, () => readSource(join(root, DESCRIPTOR)));
+}
+
 /** A manifest has one digest for all its files, so naming one takes a note of a good launch. */
 async function checkCode(
-  { root }: Code,
+  code: Code,
   listing: Listing,
-  signed: string,
+  declared: SignedCode,
   home: Home,
 ): Promise<void> {
-  const digest = digestListing(listing);
+  const [{ root }, signed] = [code, declared.digest];
+  const digest = digestOf(code, listing, declared);
   const good = readNote(home, signed);
   if (digest === signed) {
     if (good === undefined) await keepNote(home, signed, Object.fromEntries(listing));

@@ -4,6 +4,7 @@ import type { Source } from '../../gate-runtime/instances/server.js';
 import { readConfig } from '../../gate-runtime/process/config.js';
 import {
   serversOf,
+  typedVars,
   type Settings,
   type TargetSettings,
 } from '../../gate-runtime/process/settings.js';
@@ -19,14 +20,17 @@ import type { About } from '../../gate-runtime/workload/sources/program.js';
 import { type Log, silentLog, withoutRepeats } from '../core/errors/log.js';
 import { objectOf } from '../core/json/json.js';
 import { draftManifest, inheritTerms } from '../core/manifest/draft.js';
-import type { DeclaredWorkload, Manifest, Risk } from '../core/manifest/format.js';
+import type { DeclaredWorkload, Launch, Manifest, Risk } from '../core/manifest/format.js';
 import { bindPaths } from '../core/manifest/paths.js';
+import { bindEndpoint, variableOf } from '../core/manifest/variables.js';
 import { DEFAULT_LIMITS } from '../core/mcp/limits.js';
 import { isFile } from '../core/platform/disk.js';
 import { bundlePathOf } from '../core/signing/bundle.js';
 import type { Home } from '../core/storage/home.js';
 import { captureListings } from './capture.js';
 import { declarable } from './learn/attempts.js';
+import { draftLaunch } from './release/launch.js';
+import { signDescriptor } from './release/packed-descriptor.js';
 
 export interface Drafting {
   readonly target: TargetSettings;
@@ -48,6 +52,7 @@ interface Found {
   readonly source: Source;
   readonly declared?: DeclaredWorkload;
   readonly about?: About;
+  readonly launch?: Launch;
   /** If the server is another gate, its manifest. */
   readonly inner?: Manifest;
 }
@@ -58,13 +63,13 @@ interface Found {
  */
 export async function draftFromServer(
   drafting: Drafting,
-): Promise<{ manifest: Manifest; blocked: string[] }> {
+): Promise<{ manifest: Manifest; blocked: string[]; packageVersion?: string }> {
   const { target, server, lowestRisk, log } = drafting;
   const vars = new Map(Object.entries(target.vars ?? {}));
   const reads = bindPaths(server.reads ?? [], vars);
   const writes = bindPaths(server.writes ?? [], vars);
   const routing = routingOf(target);
-  const { source, declared, about, inner } = await find(drafting, reads, writes);
+  const { source, declared, about, launch, inner } = await find(drafting, reads, writes);
 
   const tried = new Set<string>();
   const { listings, about: said } = await captureListings(source, {
@@ -75,8 +80,8 @@ export async function draftFromServer(
     log: withoutRepeats(log),
     serverLog: silentLog,
     egress: {
-      always: server.endpoints ?? [],
-      blocked: server.blocked ?? [],
+      always: boundEndpoints(server.endpoints, target),
+      blocked: boundEndpoints(server.blocked, target),
       mode: 'enforce',
       routing,
       log,
@@ -95,10 +100,27 @@ export async function draftFromServer(
     description: about?.description,
     listings,
     workload: declared,
+    launch,
     server: { ...server, blocked: [...(server.blocked ?? []), ...blocked] },
     lowestRisk,
   });
-  return { manifest: inner ? inheritTerms(manifest, inner, lowestRisk) : manifest, blocked };
+  return {
+    manifest: inner ? inheritTerms(manifest, inner, lowestRisk) : manifest,
+    blocked,
+    packageVersion: about?.version,
+  };
+}
+
+/** A server can be listed without the endpoints whose variables have no value here. */
+function boundEndpoints(
+  endpoints: readonly string[] | undefined,
+  target: TargetSettings,
+): string[] {
+  const vars = typedVars(target);
+  const isBound = (name: string | undefined): boolean => name === undefined || vars.has(name);
+  return (endpoints ?? [])
+    .filter((it) => isBound(variableOf(it)))
+    .map((it) => bindEndpoint(it, vars));
 }
 
 /** The files that these settings name for any server, and those that an `acle.yaml` here names. */
@@ -127,12 +149,21 @@ async function find(
   if (command === undefined) return findRemote(target, home, withoutRepeats(log));
   const cwd = target.cwd ?? process.cwd();
   const [{ unconfined }, declaredPaths] = [target, [...reads, ...writes]];
-  const builder = builderOf(routingOf(target), server.endpoints);
+  const builder = builderOf(routingOf(target), boundEndpoints(server.endpoints, target));
   const surroundings = { home, cwd, env: process.env, log, unconfined, declaredPaths, builder };
   const leaveOut = [out, bundlePathOf(out), ...settingsFiles, ...writes].map((it) => resolve(it));
-  const { workload, declared, about } = await draftWorkload(command, surroundings, leaveOut);
+  const { workload, ...drafted } = await draftWorkload(command, surroundings, leaveOut);
+  const started = {
+    ...drafted,
+    command,
+    argv: workload.unconfined.argv,
+    cwd,
+    vars: typedVars(target),
+  };
+  const packageJson = signDescriptor(drafted.code);
+  const declared = { ...drafted.declared, ...(packageJson && { packageJson }) };
   const source = { ...launchOf(target, server, home, log), workload, loaded: [] };
-  return { source, declared, about };
+  return { source, declared, ...(await draftLaunch(started, log)) };
 }
 
 async function findRemote(target: TargetSettings, home: Home, log: Log): Promise<Found> {

@@ -3,7 +3,7 @@ import { delimiter, dirname } from 'node:path';
 import { Flags } from '@oclif/core';
 
 import { flowsFor } from '../authoring/wrap/flows.js';
-import { readWrapped } from '../authoring/wrap/route.js';
+import { isAdded, readWrapped } from '../authoring/wrap/route.js';
 import { expandOrFail } from '../authoring/wrap/server.js';
 import { WrappedSession } from '../authoring/wrap/session.js';
 import { AcleError } from '../core/errors/errors.js';
@@ -68,7 +68,8 @@ export default class Wrapped extends AcleCommand {
     }
     await Asking.run([...headers, ...(flows?.words ?? []), ...words], this.config);
     const isRefused = process.exitCode === REFUSED;
-    if (isRefused) say('If you updated this server, run "acle wrap --refresh".');
+    const cure = route && isAdded(route) ? 'acle update' : 'acle wrap --refresh';
+    if (isRefused) say(`If this server has a new version, run "${cure}".`);
     await session?.consent.update(() =>
       isRefused ? { update: 'its last launch was refused' } : {},
     );

@@ -18,13 +18,16 @@ export async function askPassphrase(path: string): Promise<string> {
   const given = process.env['ACLE_KEY_PASSPHRASE'];
   if (given !== undefined) return given;
   if (!canAsk()) throw new AcleError('usage', `${path} is encrypted. Set ACLE_KEY_PASSPHRASE.`);
-  process.stderr.write(printable(`Passphrase for ${path}: `));
-  const passphrase = await readLine(
-    '',
-    new Writable({ write: (_chunk, _encoding, done) => done() }),
-  );
+  return askText(`Passphrase for ${path}: `, true);
+}
+
+/** One line. A secret is typed without an echo. */
+export async function askText(question: string, isSecret: boolean): Promise<string> {
+  if (!isSecret) return readLine(question, process.stderr);
+  process.stderr.write(printable(question));
+  const secret = await readLine('', new Writable({ write: (_chunk, _encoding, done) => done() }));
   process.stderr.write('\n');
-  return passphrase;
+  return secret;
 }
 
 function readLine(prompt: string, output: NodeJS.WritableStream): Promise<string> {

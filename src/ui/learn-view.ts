@@ -15,6 +15,7 @@ interface Learnt {
   readonly changes: readonly Change[];
   readonly outcomes: readonly Outcome[];
   readonly unasked: readonly Need[];
+  readonly uncalled: readonly string[];
   readonly warnings: readonly string[];
   readonly gaps: readonly Gap[];
 }
@@ -26,7 +27,7 @@ interface Learnt {
  * or else the code with which a gate would refuse a request that got no rule
  */
 export function endLearning(learnt: Learnt, output: 'json' | 'stdout' | 'stderr'): void {
-  const { file, dryRun, changes, outcomes, unasked, warnings, gaps } = learnt;
+  const { file, dryRun, changes, outcomes, unasked, uncalled, warnings, gaps } = learnt;
   const failures = outcomes.flatMap(({ tool, failure }, index) =>
     failure === undefined ? [] : `Call ${index + 1}, to ${quote(tool)}, failed: ${failure}`,
   );
@@ -37,6 +38,7 @@ export function endLearning(learnt: Learnt, output: 'json' | 'stdout' | 'stderr'
     changes,
     calls: outcomes,
     refused: unasked.map((it) => ({ ...it })),
+    uncalled,
     warnings,
     unruled: gaps,
   };
@@ -44,6 +46,11 @@ export function endLearning(learnt: Learnt, output: 'json' | 'stdout' | 'stderr'
     if (changes.length > 0 || gaps.length === 0) showChanges(changes, process[output]);
     for (const text of [...warnings, ...gaps.map(({ message }) => message)]) warn(text);
     for (const failure of failures) warn(printable(failure));
+    if (uncalled.length > 0) {
+      warn(
+        `Never called, so nothing was learnt of: ${uncalled.map((it) => quote(it)).join(', ')}.`,
+      );
+    }
     const advice = ownCopyAdvice(failures.join('\n'));
     if (advice !== undefined) say(advice);
     if (saved) say(`Saved ${file}. Review it, then run: acle manifest sign ${shellWord(file)}`);

@@ -2,6 +2,7 @@ import { type Json, stringifyJson } from '../core/json/json.js';
 import type { Change, Effect } from '../core/manifest/changes.js';
 import type { Manifest } from '../core/manifest/format.js';
 import type { LintFinding } from '../core/manifest/lint/rules.js';
+import { modelTextsOf } from '../core/manifest/model-texts.js';
 import {
   describeEndpoint,
   describeGrant,
@@ -12,7 +13,7 @@ import {
 } from '../core/manifest/permissions.js';
 import type { Hit } from '../core/registry/search.js';
 import { describeSigner } from '../core/signing/signer.js';
-import { listEffects, printable, quote } from '../core/text/text.js';
+import { listEffects, printable, quote, shellWord } from '../core/text/text.js';
 import { paint, type Style } from './output.js';
 
 /*
@@ -87,6 +88,31 @@ export function showPermissions(manifest: Manifest, stream: Stream = process.std
       'yellow',
     );
   }
+}
+
+/** Every text that the model will read. None is cut short. */
+export function showModelTexts(manifest: Manifest, stream: Stream = process.stdout): void {
+  writeLine(stream, 0, 'The model will read:', 'bold');
+  for (const { subject, texts } of modelTextsOf(manifest)) {
+    writeLine(stream, 2, subject);
+    for (const { label, text } of texts)
+      writeLine(stream, 4, `${label ? `${label}: ` : ''}${JSON.stringify(text)}`);
+  }
+}
+
+/** What a manifest allows, how its server starts, and what the model will be told. */
+export function showManifest(manifest: Manifest, stream: Stream = process.stdout): void {
+  const { launch } = manifest;
+  if (launch) {
+    const words = [launch.command, ...(launch.args ?? [])].map(shellWord).join(' ');
+    writeLine(
+      stream,
+      0,
+      `It runs: ${words} (${launch.package} ${launch.version} from ${launch.registry})`,
+    );
+  }
+  showPermissions(manifest, stream);
+  showModelTexts(manifest, stream);
 }
 
 /** `place` can put `FILE:LINE:COLUMN` before each finding. */

@@ -9,6 +9,14 @@ export function resultText({ content, structuredContent }: JsonObject): string {
   return structuredContent === undefined ? '' : stringifyJson(structuredContent, 2);
 }
 
+/** A resource's contents, or a prompt's messages with their roles. */
+export function featureText({ contents, messages }: JsonObject): string {
+  const said = ({ role, content }: JsonObject): string =>
+    `${typeof role === 'string' ? role : ''}: ${partText(content ?? null)}`;
+  if (isArray(messages)) return messages.map((it) => said(objectOf(it))).join('\n');
+  return (isArray(contents) ? contents : []).map(partText).join('\n');
+}
+
 /** What a receipt vouches for, in one line. */
 export function receiptSummary(receipt: ReceiptClaims): string {
   const { confinement, egress } = receipt;

@@ -1,4 +1,4 @@
-// Whether search and pull slow down as a registry grows: npx tsx test/bench/registry.ts [ROUNDS]
+// Whether search, the pages and pull slow down as a registry grows: npx tsx test/bench/registry.ts [ROUNDS]
 import { hash } from 'node:crypto';
 import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
@@ -73,12 +73,21 @@ function workOf(home: Home): Record<string, Work> {
     const { hits } = await searchRegistry(client, text, { limit: 50 }, home);
     if (hits.length !== expected) throw new Error(`"${text}" found ${hits.length} servers`);
   };
+  const page = async (client: RegistryClient, path: string, expected: string) => {
+    const text = await (await fetch(new URL(path, client.url))).text();
+    if (!text.includes(expected)) throw new Error(`The page /${path} lacks "${expected}"`);
+  };
   return {
     'search, one match': (client, n) => search(client, wordOf(n), 1),
     'search, full name': (client, n) => search(client, nameOf(n), 1),
     'search, all match': (client) => search(client, 'example', 50),
     'search, no match': (client) => search(client, 'nothing', 0),
     'search, two letters, no match': (client) => search(client, 'zq', 0),
+    'page, all servers': (client) => page(client, '', 'More servers'),
+    'page, search': (client, n) => page(client, `?q=${wordOf(n)}`, nameOf(n)),
+    'page, a server': (client, n) => page(client, `servers/${nameOf(n)}`, 'Converts.'),
+    'page, two versions': (client, n) =>
+      page(client, `compare/${nameOf(n)}?from=1.0.0&to=1.4.0`, 'no new permission'),
     pull: (client, n) => pullManifest(client, { name: nameOf(n), version: 'latest' }, home),
   };
 }

@@ -36,8 +36,8 @@ describe('a mistyped command line', () => {
     expect(await refusal([])).toMatch(/^Missing 1 required arg:\ntool\s+Run "acle invoke --help"/);
   });
 
-  it('is told that a published name needs a version', async () => {
-    await expect(readManifestFile('com.example/fx')).rejects.toThrow('NAME@VERSION');
+  it('is told how to get a published manifest as a file', async () => {
+    await expect(readManifestFile('com.example/fx')).rejects.toThrow('registry pull');
     await expect(readManifestFile('missing/fx.json')).rejects.toThrow('manifest init');
   });
 });

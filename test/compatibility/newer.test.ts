@@ -9,7 +9,7 @@ import { CHECKPOINT } from '../../gate-runtime/audit/format.js';
 import { latestCheckpoints } from '../../gate-runtime/audit/history.js';
 import { openChains } from '../../gate-runtime/audit/recovery.js';
 import { readConfig } from '../../gate-runtime/process/config.js';
-import { readCalls } from '../../src/authoring/learn/replay.js';
+import { readCalls } from '../../src/authoring/learn/calls-file.js';
 import {
   approveEnrolment,
   awaitingApproval,

@@ -8,7 +8,8 @@ import { latestCheckpoints, readAudit } from '../../gate-runtime/audit/history.j
 import { readWitnesses } from '../../gate-runtime/audit/witnesses.js';
 import { readConfig } from '../../gate-runtime/process/config.js';
 import { wrappedPaths } from '../../gate-runtime/sandbox/wrapped-configs.js';
-import { readCalls } from '../../src/authoring/learn/replay.js';
+import { added } from '../../src/authoring/add/entries.js';
+import { readCalls } from '../../src/authoring/learn/calls-file.js';
 import { entriesOf } from '../../src/authoring/wrap/configs.js';
 import { readChoices } from '../../src/authoring/wrap/flows.js';
 import { emptyRecord, needRecords, readRecord } from '../../src/authoring/wrap/need-record.js';
@@ -24,7 +25,13 @@ import { keysForRole, listPins } from '../../src/core/identity/trusted-keys.js';
 import { LEASE } from '../../src/core/lease/lease.js';
 import { loadManifest } from '../../src/core/manifest/load.js';
 import { parseManifest } from '../../src/core/manifest/parse.js';
-import { accepted, pulled, revocations, standings } from '../../src/core/manifest/reference.js';
+import {
+  accepted,
+  acceptedCopies,
+  pulled,
+  revocations,
+  standings,
+} from '../../src/core/manifest/reference.js';
 import { trustedSigners } from '../../src/core/manifest/trust.js';
 import { compileBoundary } from '../../src/core/policy/compile.js';
 import { intersectBoundaries } from '../../src/core/policy/intersect.js';
@@ -76,6 +83,8 @@ describe('a manifest', () => {
 
 test.each([
   ['manifests/accepted', home, accepted.list.bind(accepted)],
+  ['manifests/earlier', await sampleHome('add'), acceptedCopies],
+  ['added', await sampleHome('add'), added.list.bind(added)],
   ['manifests/pulled', older, pulled.list.bind(pulled)],
   ['manifests/standing', older, standings.list.bind(standings)],
   ['manifests/revoked', older, revocations.list.bind(revocations)],
@@ -233,6 +242,7 @@ describe('acle.yaml', () => {
       policy: vector('config/provider-policy.yaml'),
       hostPolicy: vector('config/host-policy.yaml'),
       vars: { data: vector('config/data') },
+      written: written('config/single-1.yaml').vars,
       secretFiles: { DESK_TOKEN: vector('secrets/desk-token.txt') },
     });
   });

@@ -101,7 +101,7 @@ describe.skipIf(lacks('micromamba'))('programs from conda-forge', () => {
   test('actionlint passes the release workflow', async () => {
     const { exitCode, stdout } = await execa(
       join(bin, 'actionlint'),
-      [join(ROOT, 'templates/github-workflow.yml')],
+      ['', '-python'].map((it) => join(ROOT, `templates/github-workflow${it}.yml`)),
       {
         env: { PATH: `${bin}:${process.env.PATH}` },
         reject: false,

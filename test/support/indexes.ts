@@ -49,7 +49,12 @@ export async function npmRegistry(token?: string) {
     const all = { name, 'dist-tags': { latest: version }, versions: versions[name] };
     served.set(`/${name}`, JSON.stringify(all));
   }
-  return { ...listener, release };
+  /** Publishes what a packer made. */
+  function upload(descriptor: { name: string; version: string }, tarball: Buffer) {
+    release(descriptor.name, descriptor.version, {}, descriptor);
+    served.set(`/${descriptor.name}/-/${descriptor.version}.tgz`, tarball);
+  }
+  return { ...listener, release, upload };
 }
 
 const ZIP = `
@@ -107,5 +112,5 @@ export async function pythonIndex() {
     });
     writeFileSync(shelf.path(`${name}-${version}.tar.gz`), source);
   }
-  return { ...listener, release };
+  return { ...listener, release, folder: shelf.cwd };
 }

@@ -20,6 +20,10 @@ export async function standInMcpRegistry() {
     domainKey: undefined as KeyObject | undefined,
     /** What goes wrong with the next publish: before it is stored, or after. */
     fault: undefined as 'before' | 'after' | undefined,
+    /** What its own check finds in any server.json. */
+    issues: [] as object[],
+    /** How many more publishes fail because npm doesn't show the package yet. */
+    unseen: 0,
   };
   const problem = (status: number, detail: string): Reply => [status, { status, detail }];
 
@@ -51,6 +55,10 @@ export async function standInMcpRegistry() {
     const { fault } = state;
     state.fault = undefined;
     if (fault === 'before') return problem(502, 'Bad gateway');
+    if (state.unseen > 0) {
+      state.unseen -= 1;
+      return problem(400, "NPM package 'fx' not found (status: 404)");
+    }
     if (!server.$schema || !server.description || [...server.description].length > 100) {
       return problem(422, 'validation failed');
     }
@@ -81,6 +89,8 @@ export async function standInMcpRegistry() {
       return headers.authorization === 'Bearer job-secret' ? [200, { value }] : [401];
     }
     if (root !== 'v0.1') return problem(404, 'Not found');
+    if (kind === 'validate')
+      return [200, { valid: state.issues.length === 0, issues: state.issues }];
     if (kind === 'auth') return authenticate(name, JSON.parse(body));
     if (method !== 'GET' && headers.authorization !== 'Bearer registry-secret') {
       return problem(401, 'Invalid or expired Registry JWT token');

@@ -221,6 +221,7 @@ export class EgressGuard implements Egress {
       routing: { ...this.options.routing, asked: this.#askedProxies.get(socket) },
       resolving: this.#resolving,
       warn: (message) => this.#warnOnce(message),
+      ask: 'ask' in this.options ? () => this.#ask(endpoint) : undefined,
     });
     if (this.inspector?.takes(socket, endpoint, guard)) return;
     this.#connections.set(socket, new Tunnel(socket, endpoint, guard));
@@ -256,13 +257,14 @@ interface Shared {
   /** The names being resolved, each of which may yet turn out to be a violation. */
   readonly resolving: Set<Promise<unknown>>;
   readonly warn: (message: string) => void;
+  readonly ask: (() => Promise<boolean>) | undefined;
 }
 
 /** Follows one connection that was let in, while calls open and close its endpoint. */
 function guardConnection(
   endpoint: string,
   isApproved: boolean,
-  { windows, routing, resolving, warn }: Shared,
+  { windows, routing, resolving, warn, ask }: Shared,
 ): ConnectionGuard {
   let judged: { rules: EgressRules; isOpen: boolean } | undefined;
   let noted: EgressRules | undefined;
@@ -281,6 +283,12 @@ function guardConnection(
       }
       return judged.isOpen;
     },
+    askToOpen:
+      ask &&
+      (async () => {
+        isApproved = decide(endpoint, windows.rules).kind === 'undeclared' && (await ask());
+        judged = undefined;
+      }),
     moved: (passes) => {
       if (noted !== windows.rules) report = windows.reporter('misuse');
       if (passes) note();

@@ -15,6 +15,8 @@ const HELD_REPLY_BYTES = 64 * 1024;
 /** What a tunnel needs from its guard. */
 export interface ConnectionGuard {
   isOpen(): boolean;
+  /** While learning: asks to open the endpoint, for a call that uses a connection it finds. */
+  readonly askToOpen?: () => Promise<void>;
   /** Data arrived from either side. `passes` is whether the endpoint is open to it. */
   moved(passes: boolean): void;
   dial(signal: AbortSignal): Promise<Socket>;

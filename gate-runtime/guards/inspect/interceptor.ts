@@ -100,6 +100,7 @@ export class Interceptor {
     try {
       let answer: IncomingMessage | undefined;
       await this.#reader.read(incoming, { endpoint, isEncrypted }, async (request) => {
+        if (guard.askToOpen && !guard.isOpen()) await guard.askToOpen();
         const isOpen = guard.isOpen();
         guard.moved(isOpen);
         if (!isOpen) throw new Refusal('a connection kept from an earlier call');

@@ -5,7 +5,13 @@ import { AcleError } from '../../../src/core/errors/errors.js';
 import { coversEndpoint } from '../../../src/core/manifest/endpoint.js';
 import { isFolder, namesIn, stringOf } from '../../../src/core/platform/disk.js';
 import { printable, quote } from '../../../src/core/text/text.js';
-import type { Program, Release, Signed, WorkloadOptions } from '../sources/program.js';
+import {
+  movedOn,
+  type Program,
+  type Release,
+  type Signed,
+  type WorkloadOptions,
+} from '../sources/program.js';
 import { hold, keepNote, publish, readNote, shelf, withDraft } from '../store/cache-folders.js';
 import { buildRecordOf } from './build.js';
 
@@ -39,7 +45,7 @@ export async function installed(
   workload: WorkloadOptions,
 ): Promise<Program> {
   const { registry, name } = order;
-  const known = versionFor(order, signed?.release);
+  const known = versionFor(order, signed);
   const earlier = known && signed && (await fromAnotherIndex(order, known, signed, workload));
   const version = earlier ? known : await obtain(order, known, workload);
   const folder = await rebuilt(
@@ -139,7 +145,8 @@ async function rebuilt(
   return rebuilt(again, version, folderOf(again, version, workload), workload);
 }
 
-function versionFor({ registry, name, wanted }: Order, signed?: Release): string | undefined {
+function versionFor({ registry, name, wanted }: Order, manifest?: Signed): string | undefined {
+  const signed = manifest?.release;
   const typed = EXACT[registry].test(wanted) ? wanted : undefined;
   if (signed === undefined) return typed;
   if (!EXACT[signed.registry].test(signed.version)) {
@@ -152,6 +159,9 @@ function versionFor({ registry, name, wanted }: Order, signed?: Release): string
   const asked = quote(`${name} ${wanted}`.trim());
   const cause = `The command asks ${registry} for ${asked}, but the manifest signs`;
   const release = `${quote(`${signed.name} ${signed.version}`)} from ${signed.registry}.`;
+  const published = manifest?.name?.startsWith('local') ? undefined : manifest?.name;
+  if (published && typed && signed.name === name)
+    throw movedOn(`${cause} ${release}`, published, typed);
   const advice = 'Ask for that release, or draft a manifest for this one.';
   throw new AcleError('workload_mismatch', `${cause} ${release} ${advice}`);
 }

@@ -6,7 +6,7 @@ import type { Log } from '../../../src/core/errors/log.js';
 import { digestJson } from '../../../src/core/json/digest.js';
 import type { DeclaredWorkload } from '../../../src/core/manifest/format.js';
 import type { Home } from '../../../src/core/storage/home.js';
-import { printable } from '../../../src/core/text/text.js';
+import { printable, shellWord } from '../../../src/core/text/text.js';
 
 export interface WorkloadOptions {
   readonly home: Home;
@@ -57,6 +57,8 @@ export type Release = NonNullable<DeclaredWorkload['package']>;
 
 /** What a manifest says of the code that a command is to run. */
 export interface Signed {
+  /** The manifest's. */
+  readonly name?: string;
   readonly release: Release | undefined;
   /** Whether it is the code around this entry. */
   isAround(entry: string): Promise<boolean>;
@@ -196,4 +198,11 @@ export function unmeasurable(source: string, error: unknown): AcleError {
 /** The change time is what makes this sound: no unprivileged call can set it back. */
 export function stampOf({ ino, size, mode, mtimeMs, ctimeMs }: Stats): string {
   return `${ino}:${size}:${mode}:${mtimeMs}:${ctimeMs}`;
+}
+
+/** The refusal of a package that is at another version than its manifest. */
+export function movedOn(cause: string, name: string, version: string): AcleError {
+  const accept = `acle manifest accept ${shellWord(`${name}@${version}`)}`;
+  const advice = `The package is at ${printable(version)}. Run "${accept}" and use that manifest, or go back to the signed version.`;
+  return new AcleError('workload_mismatch', `${cause} ${advice}`);
 }

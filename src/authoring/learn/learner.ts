@@ -59,6 +59,7 @@ export class Learner {
 
   async call(params: JsonObject, asker?: Asker): Promise<Answer> {
     const tool = requireTool(params['name'], this.proposal);
+    this.proposal.called.add(tool);
     return this.#mutex.run(async () => {
       for (let launches = 1; ; launches += 1) {
         const run = await this.#runFor(tool);

@@ -1,9 +1,16 @@
 import { type Json, type JsonObject, objectOf } from '../../core/json/json.js';
-import { coversEndpoint } from '../../core/manifest/endpoint.js';
+import { coversEndpoint, splitEndpoint } from '../../core/manifest/endpoint.js';
 import type { Manifest, ToolProfile } from '../../core/manifest/format.js';
-import { inferOutputSchema } from '../../core/manifest/infer-schema.js';
+import { inferOutputSchema, openSchema } from '../../core/manifest/infer-schema.js';
 import { bindPaths } from '../../core/manifest/paths.js';
 import { coversGrant, type Grant, grantsOf } from '../../core/manifest/permissions.js';
+import {
+  asHost,
+  bindEndpoint,
+  bindEndpoints,
+  everyEndpoint,
+  mapEndpoints,
+} from '../../core/manifest/variables.js';
 import { relativePath } from '../../core/platform/disk.js';
 import { isWithin } from '../../core/platform/paths.js';
 import { RuleProposal } from './request-rules.js';
@@ -18,23 +25,35 @@ type Scope = Partial<Record<Need['kind'], string[]>>;
 /** Enough to see a result's optional members, and a bound on a long live session's memory. */
 const MAX_SAMPLES = 200;
 
+interface ProposalOptions {
+  /** The variables as they were typed, if `vars` has made paths of them. */
+  readonly hosts?: ReadonlyMap<string, string>;
+  readonly rulesForAll?: boolean;
+  /** Gives a path only to the tool that used it. A gate then runs such tools apart. */
+  readonly pathsPerTool?: boolean;
+  /** Infers output schemas that refuse a member which no sample had. */
+  readonly closedSchemas?: boolean;
+  /** The server's variables and arguments, which no rule may hold. */
+  readonly given?: readonly string[];
+}
+
 /** A manifest, with what has been learnt added to it. What its author declared stays. */
 export class Proposal {
+  /** With its endpoints bound. */
+  readonly original: Manifest;
   readonly rules: RuleProposal;
+  readonly called = new Set<string>();
   readonly #needs: Need[] = [];
   readonly #blocked = new Set<string>();
   readonly #samples = new Map<string, (Json | undefined)[]>();
 
   constructor(
-    readonly original: Manifest,
+    manifest: Manifest,
     private readonly vars: ReadonlyMap<string, string>,
-    rulesForAll = false,
-    /** Gives a path only to the tool that used it. A gate then runs such tools apart. */
-    private readonly pathsPerTool = false,
-    /** The server's variables and arguments, which no rule may hold. */
-    given: readonly string[] = [],
+    private readonly options: ProposalOptions = {},
   ) {
-    this.rules = new RuleProposal(original, rulesForAll, given);
+    this.original = bindEndpoints(manifest, options.hosts ?? vars);
+    this.rules = new RuleProposal(this.original, options.rulesForAll ?? false, options.given ?? []);
   }
 
   /** All that a tool has so far, the server's share included, with paths bound. */
@@ -54,7 +73,7 @@ export class Proposal {
 
   add(need: Need): void {
     if (this.has(need)) return;
-    const isShared = need.kind !== 'endpoints' && !this.pathsPerTool;
+    const isShared = need.kind !== 'endpoints' && !this.options.pathsPerTool;
     this.#needs.push(isShared ? { ...need, tool: undefined } : need);
   }
 
@@ -70,6 +89,18 @@ export class Proposal {
 
   /** `base` with what has been learnt. Adding the same proposal again changes nothing. */
   addedTo(base: Manifest): Manifest {
+    const { hosts = this.vars } = this.options;
+    const written = new Map(everyEndpoint(base).map((it) => [bindEndpoint(it, hosts), it]));
+    // A new endpoint on the host of a `--var` is declared by that name, as a path is.
+    const withVariable = (endpoint: string): string => {
+      const { host, port } = splitEndpoint(endpoint);
+      const [name] = [...hosts].find(([, value]) => asHost(value) === host) ?? [];
+      return written.get(endpoint) ?? (name === undefined ? endpoint : `\${${name}}:${port}`);
+    };
+    return mapEndpoints(this.#addedToBound(bindEndpoints(base, hosts)), withVariable);
+  }
+
+  #addedToBound(base: Manifest): Manifest {
     const fresh = this.#freshGrants(base);
     const extended = <T extends Scope>(scope: T, tool: string | undefined): T =>
       fresh
@@ -118,6 +149,7 @@ export class Proposal {
     const samples = this.#samples.get(name) ?? [];
     if (!samples.every((sample) => sample !== undefined)) return undefined;
     const declared = tool.outputSchema ?? tool.definition['outputSchema'];
-    return inferOutputSchema(declared == null ? undefined : objectOf(declared), samples);
+    const inferred = inferOutputSchema(declared == null ? undefined : objectOf(declared), samples);
+    return inferred && !this.options.closedSchemas ? openSchema(inferred) : inferred;
   }
 }

@@ -8,8 +8,10 @@ import { draftManifest, refreshManifest } from '../../core/manifest/draft.js';
 import type { Manifest } from '../../core/manifest/format.js';
 import { loadManifest } from '../../core/manifest/load.js';
 import { bindPaths } from '../../core/manifest/paths.js';
+import { describeRelease, splitRelease } from '../../core/manifest/reference.js';
 import { isFile, statOf, stringOf } from '../../core/platform/disk.js';
 import { quote } from '../../core/text/text.js';
+import { authoredFor, authoredVars, tryAuthored } from './authored.js';
 import type { Entry } from './configs.js';
 import { codeOf, pinsGrantedData, requireDataGranted } from './data-beside-code.js';
 import { type Declarations, declare, union, withPlaces } from './declare.js';
@@ -22,7 +24,7 @@ import { makeGranted } from './missing-paths.js';
 import { emptyRecord, isAmong, type NeedRecord, readRecord } from './need-record.js';
 import type { Mode, Options } from './options.js';
 import { carriedPaths, createMissing, type NamedPath, namedPaths, placesOf } from './paths.js';
-import { pairOf, readWrapped, type Route, unwrapped } from './route.js';
+import { isAdded, pairOf, readWrapped, type Route, unwrapped } from './route.js';
 import type { Sighting } from './seen.js';
 import { declaredVariables, hasPlaceholder, type Server, serverOf, skip } from './server.js';
 import { idOf, manifestPathOf, policyPathOf } from './store.js';
@@ -57,6 +59,8 @@ export type SightingsOf = (name: string) => Promise<Sighting[] | undefined>;
 export async function planEntry(entry: Entry, options: Options, seen: SightingsOf): Promise<Plan> {
   const { home, grants, refresh, dryRun } = options;
   const { old, signed } = await currentOf(entry, options);
+  const authored = await planAuthored(entry, old, options);
+  if (authored) return authored;
   const name = signed?.name ?? `local.wrap/${idOf(entry)}`;
   const record = signed ? await readRecord(home, name) : emptyRecord(entry.name);
   makeGranted(grants, name, dryRun ? undefined : home);
@@ -163,6 +167,71 @@ export async function planEntry(entry: Entry, options: Options, seen: SightingsO
   });
 }
 
+/** The plan for a server whose code an accepted manifest signs. Such a manifest is never widened. */
+async function planAuthored(
+  entry: Entry,
+  old: Route | undefined,
+  options: Options,
+): Promise<Plan | undefined> {
+  const { home, refresh, dryRun, grants } = options;
+  const current = old && splitRelease(old.manifest) ? old : undefined;
+  if (old && !current && !refresh) return undefined;
+  const isKept = current !== undefined && !refresh;
+  const server = isKept ? undefined : await serverOf(entry, options.vars);
+  const manifest = server
+    ? await authoredFor(server, options)
+    : (await loadManifest(old?.manifest ?? '', home)).manifest;
+  if (manifest === undefined) {
+    if (current === undefined) return undefined;
+    const name = splitRelease(current.manifest)?.name ?? '';
+    throw skip(
+      `No accepted manifest signs its code any more. Run "acle update ${name}", and this again.`,
+    );
+  }
+  const release = describeRelease(manifest);
+  if (grants.length > 0 || options.env.length > 0 || options.mode === 'observe') {
+    throw skip(`It runs under its author's manifest, ${release}, which acle doesn't widen.`);
+  }
+  const route: Route | undefined = server
+    ? {
+        ...{ home: home.root, ...placeholdersOf(entry, server), headers: [] },
+        manifest: release,
+        policy: policyPathOf('enforce', home),
+        vars: [
+          ...authoredVars(
+            manifest,
+            server,
+            new Map([...(current?.vars ?? []).map(pairOf), ...options.vars]),
+          ),
+        ].map((it) => it.join('=')),
+        env: fixedVariables(server.command),
+        resolve: [...new Map([...(old?.resolve ?? []).map(pairOf), ...options.resolve])].map((it) =>
+          it.join('='),
+        ),
+        unconfined: options.unconfined || old?.unconfined === true,
+      }
+    : current;
+  if (route === undefined) return undefined;
+  if (server && !dryRun)
+    await tryAuthored(manifest, server, new Map(route.vars.map(pairOf)), entry, options);
+  options.log.info(`${quote(entry.name)} runs under its author's manifest, ${release}.`);
+  return {
+    route,
+    manifest,
+    mode: 'enforce',
+    allowed: manifest.server ?? {},
+    changes: [],
+    paths: [],
+    needs: [],
+    offers: [],
+    sightings: [],
+    standIns: [],
+    store: undefined,
+    isRemote: false,
+    isListed: server !== undefined,
+  };
+}
+
 /** With what it was just granted, the pinned code may get further, and need or list more. */
 function listAgain(server: Server, setting: Setting, signed: Manifest): Promise<Partial<Drafted>> {
   return draftFor(server, setting, signed).catch((error: unknown) => {
@@ -229,6 +298,8 @@ async function currentOf(
     return {};
   }
   const { route: old, isEdited } = wrapped;
+  if (isAdded(old))
+    throw skip('"acle add" put it under its author\'s manifest. "acle update" updates it.');
   if (isEdited) throw skip("It is wrapped, with flags of your own that acle wrap won't rewrite.");
   if (old.home !== home.root) {
     throw skip(`It is wrapped with the home ${quote(old.home, 400)}. Set ACLE_HOME to that.`);

@@ -2,7 +2,9 @@ import { join } from 'node:path';
 import { parseArgs } from 'node:util';
 
 import { isArray, type JsonObject } from '../../core/json/json.js';
+import { splitRelease } from '../../core/manifest/reference.js';
 import { PACKAGE_ROOT } from '../../core/platform/package.js';
+import { isWithin } from '../../core/platform/paths.js';
 import { type Dialect, inUsualWords } from './dialects.js';
 import type { EntryEditor } from './editor.js';
 import { isKnownVariable } from './known-servers.js';
@@ -87,6 +89,11 @@ export function readWrapped({ args }: JsonObject): Wrapped | undefined {
   const isEdited =
     Object.keys(values).some((flag) => !(flag in OPTIONS)) || !route.env.every(isKnownVariable);
   return { route, url, ours, theirs, isEdited };
+}
+
+/** Whether `acle add` wrote the entry. It names a release, and none of wrap's policies. */
+export function isAdded({ manifest, policy, home }: Route): boolean {
+  return splitRelease(manifest) !== undefined && (policy === '' || !isWithin(home, policy));
 }
 
 /** Splits NAME=VALUE. */

@@ -19,7 +19,7 @@ import type { Options } from './options.js';
 import { isPath } from './path-needs.js';
 import { type Plan, planEntry, type SightingsOf } from './plan.js';
 import { Review } from './review.js';
-import { readWrapped, unwrapEntry, wrapEntry } from './route.js';
+import { isAdded, readWrapped, unwrapEntry, wrapEntry } from './route.js';
 import { readSightings } from './seen.js';
 import {
   idOf,
@@ -78,7 +78,10 @@ export function wrapConfigs(configs: readonly Config[], options: Options): Promi
 export function undoConfigs(configs: readonly Config[], options: Options): Promise<ConfigReport[]> {
   const { home, only, dryRun } = options;
   const wrappedIn = (config: Config, text: string): Entry[] =>
-    chosen(config, text, options).filter(({ fields }) => readWrapped(fields));
+    chosen(config, text, options).filter(({ fields }) => {
+      const wrapped = readWrapped(fields);
+      return wrapped !== undefined && !isAdded(wrapped.route);
+    });
   return eachConfig(configs, async (config) => {
     const wrapped = wrappedIn(config, await readConfig(config));
     const servers = wrapped.map((it) => ({

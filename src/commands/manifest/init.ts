@@ -8,17 +8,19 @@ import { chosenServer } from '../../../gate-runtime/process/settings.js';
 import { draftFromServer, settingsFilesOf } from '../../authoring/draft.js';
 import { AcleError } from '../../core/errors/errors.js';
 import { refreshManifest } from '../../core/manifest/draft.js';
-import { normaliseEndpoint } from '../../core/manifest/endpoint.js';
+import { type Change, compareManifests } from '../../core/manifest/changes.js';
 import { Manifest } from '../../core/manifest/format.js';
 import { formatManifest, parseManifest } from '../../core/manifest/parse.js';
 import { readManifestFile, splitRelease } from '../../core/manifest/reference.js';
 import { ToolSchemas } from '../../core/manifest/tool-schemas.js';
+import { normaliseDeclared } from '../../core/manifest/variables.js';
 import { Home } from '../../core/storage/home.js';
 import { createFile, replaceFile } from '../../core/storage/write-file.js';
 import { quote } from '../../core/text/text.js';
 import { AcleCommand } from '../../ui/command.js';
 import { listFlag, valueFlag } from '../../ui/flags/define.js';
 import { loadedFiles, serverFlag, settingsIn, targetFlags } from '../../ui/flags/gate.js';
+import { showChanges } from '../../ui/manifest-views.js';
 import { say, terminalLog, warn, withProgress } from '../../ui/output.js';
 
 type Server = NonNullable<Manifest['server']>;
@@ -48,13 +50,17 @@ export default class Init extends AcleCommand {
       'A path that the server may read. With NAME=, it is drafted as ${NAME}.',
     ),
     write: listFlag('[NAME=]PATH', 'A path that the server may read and write.'),
-    endpoint: listFlag('HOST:PORT', 'An endpoint that the server may reach at any time.'),
+    endpoint: listFlag(
+      'HOST:PORT',
+      "An endpoint that the server may reach at any time. '${site}:443' is the operator's to bind.",
+    ),
     secret: listFlag(
       'NAME=HOST:PORT',
       'A variable whose value the gate keeps, and sends only to this endpoint.',
     ),
     update: Flags.boolean({
-      description: 'Refresh the definitions and digest in --out, and keep its declarations.',
+      description:
+        'Refresh --out from the server and its package, keep its declarations, and show the diff.',
       exclusive: ['force'],
     }),
     force: Flags.boolean({ description: 'Replace --out if it exists.' }),
@@ -78,7 +84,7 @@ export default class Init extends AcleCommand {
     const server = combine(
       { ...old?.server, ...(flags.secret && { secrets }) },
       {
-        endpoints: flags.endpoint?.map(normaliseEndpoint),
+        endpoints: flags.endpoint?.map(normaliseDeclared),
         reads: flags.read?.map((path) => declaredPath(path, vars)),
         writes: flags.write?.map((path) => declaredPath(path, vars)),
         env: [...named, ...Object.keys(target.env ?? {})].filter((it) => !(it in secrets)),
@@ -94,14 +100,18 @@ export default class Init extends AcleCommand {
       settingsFiles: [...loadedFiles(flags), ...(await settingsFilesOf(settings))],
       home: await Home.open(),
     };
-    const { manifest: drafted, blocked } = await withProgress('Listing the server', () =>
+    const {
+      manifest: drafted,
+      blocked,
+      packageVersion,
+    } = await withProgress('Listing the server', () =>
       draftFromServer({ ...drafting, lowestRisk: 'low', log: terminalLog }),
     );
     const manifest = old
       ? {
           ...refreshManifest(old, drafted),
           name: name ?? old.name,
-          version: version ?? old.version,
+          version: version ?? nextVersion(old, packageVersion),
         }
       : drafted;
     const text = formatManifest(manifest);
@@ -112,10 +122,18 @@ export default class Init extends AcleCommand {
       ...(target.url ? [REMOTE_LIMITS] : []),
       ...(target.unconfined ? [UNCONFINED_LIMITS] : []),
     ];
-    this.#describe(manifest, out, blocked, caveats);
+    const changes = old && compareManifests(old, manifest);
+    if (changes && !this.json) showChanges(changes);
+    this.#describe(manifest, out, blocked, caveats, changes);
   }
 
-  #describe(manifest: Manifest, out: string, blocked: string[], caveats: string[]): void {
+  #describe(
+    manifest: Manifest,
+    out: string,
+    blocked: string[],
+    caveats: string[],
+    changes?: Change[],
+  ): void {
     const problems = new ToolSchemas(manifest).problems();
     caveats.forEach((caveat) => warn(caveat));
     for (const { tool, problem } of problems)
@@ -133,7 +151,17 @@ export default class Init extends AcleCommand {
     const { name, version, workload } = manifest;
     const tools = Object.keys(manifest.tools);
     this.report(
-      { path: out, name, version, workload: workload?.digest, tools, blocked, problems, caveats },
+      {
+        path: out,
+        name,
+        version,
+        workload: workload?.digest,
+        tools,
+        blocked,
+        problems,
+        caveats,
+        changes,
+      },
       () => {
         say(
           `Drafted ${name} ${version} in ${out}: ${risks.length} tools (${counts.join(', ')} risk).`,
@@ -142,6 +170,16 @@ export default class Init extends AcleCommand {
       },
     );
   }
+}
+
+/** The package's, unless that has not moved: then a version that the author chose stays. */
+function nextVersion(
+  { version, launch, workload }: Manifest,
+  packaged: string | undefined,
+): string {
+  return packaged === undefined || packaged === (launch ?? workload?.package)?.version
+    ? version
+    : packaged;
 }
 
 function fileOf(configured: string): string {
@@ -184,13 +222,13 @@ function declaredPath(given: string, vars: Record<string, string>): string {
 function declaredSecrets(given: string[], old: Server['secrets']): NonNullable<Server['secrets']> {
   const secrets = new Map(Object.entries(old ?? {}));
   for (const entry of given) {
-    const [, name, endpoint] = /^([A-Za-z_]\w*)=([\w.*:[\]-]+:\d{1,5})$/.exec(entry) ?? [];
+    const [, name, endpoint] = /^([A-Za-z_]\w*)=([\w.*:[\]${}-]+:\d{1,5})$/.exec(entry) ?? [];
     if (name === undefined || endpoint === undefined) {
       const advice = 'Name where the secret may go, as in API_KEY=api.example.com:443.';
       throw new AcleError('usage', `--secret is not in the form NAME=HOST:PORT. ${advice}`);
     }
     const { endpoints = [], ...positions } = secrets.get(name) ?? {};
-    const all = new Set([...endpoints, normaliseEndpoint(endpoint)]);
+    const all = new Set([...endpoints, normaliseDeclared(endpoint)]);
     secrets.set(name, { ...positions, endpoints: [...all] });
   }
   return Object.fromEntries(secrets);

@@ -1,9 +1,11 @@
 import { Args, Flags } from '@oclif/core';
 
+import { chosenServer, typedVars } from '../../../gate-runtime/process/settings.js';
+import { readCalls, uncalledTools } from '../../authoring/learn/calls-file.js';
 import { Consent } from '../../authoring/learn/consent.js';
 import { LiveSession } from '../../authoring/learn/live.js';
 import { Proposal } from '../../authoring/learn/proposal.js';
-import { readCalls, replay } from '../../authoring/learn/replay.js';
+import { replay } from '../../authoring/learn/replay.js';
 import { openLearnTarget } from '../../authoring/learn/run.js';
 import { saveProposal } from '../../authoring/learn/save.js';
 import { AcleError } from '../../core/errors/errors.js';
@@ -14,8 +16,8 @@ import { serveStdio } from '../../core/mcp/stdio.js';
 import { Home } from '../../core/storage/home.js';
 import { askYes, canAsk } from '../../ui/ask.js';
 import { AcleCommand } from '../../ui/command.js';
-import { listFlag } from '../../ui/flags/define.js';
-import { targetFlags, targetSettingsIn } from '../../ui/flags/gate.js';
+import { listFlag, valueFlag } from '../../ui/flags/define.js';
+import { serverFlag, settingsIn, targetFlags } from '../../ui/flags/gate.js';
 import { endLearning } from '../../ui/learn-view.js';
 import { terminalLog, warn, withProgress } from '../../ui/output.js';
 import { stopSignal } from '../../ui/signals.js';
@@ -30,7 +32,8 @@ export default class Learn extends AcleCommand {
     'The server runs in its sandbox, and gets a new endpoint or path only with your consent. ' +
     'The calls are real. One that missed a path is made again only if it contacted and wrote ' +
     'nothing. With --live, this command is itself a stdio server for a client to launch.';
-  static override usage = 'manifest learn FILE (--calls F | --live) (-- COMMAND... | --url URL)';
+  static override usage =
+    'manifest learn FILE (--calls F | --live) (-- COMMAND... | --url URL | --config F)';
   static override examples = [
     '<%= config.bin %> manifest learn git.json --calls calls.jsonl -- uvx mcp-server-git',
     '<%= config.bin %> manifest learn fx.json --calls calls.json --allow api.example.com:443 --allow ./cache -- node server.js',
@@ -60,6 +63,11 @@ export default class Learn extends AcleCommand {
       description:
         'Give a path only to the tool that used it. Tools with different paths share no memory.',
     }),
+    'closed-schemas': Flags.boolean({
+      description: 'Infer output schemas that withhold a result with a member that no call showed.',
+    }),
+    config: valueFlag('acle.yaml', 'Take the server from this file. Flags override it.'),
+    server: serverFlag,
     'dry-run': Flags.boolean({ description: 'Make the calls, show the diff, and save nothing.' }),
     ...targetFlags,
   };
@@ -74,23 +82,23 @@ export default class Learn extends AcleCommand {
     const consent = new Consent(flags.allow ?? [], flags['allow-all']);
     const original = await parseManifest(await readManifestFile(file), file);
     const calls = flags.calls === undefined ? undefined : await readCalls(flags.calls);
-    const target = targetSettingsIn(flags, this.serverCommand);
-    const proposal = new Proposal(
-      original,
-      new Map(Object.entries(target.vars ?? {})),
-      flags.rules,
-      flags['paths-per-tool'],
-      [
+    const target = chosenServer(await settingsIn(flags, this.serverCommand), flags.server);
+    const proposal = new Proposal(original, new Map(Object.entries(target.vars ?? {})), {
+      hosts: typedVars(target),
+      rulesForAll: flags.rules,
+      pathsPerTool: flags['paths-per-tool'],
+      closedSchemas: flags['closed-schemas'],
+      given: [
         ...(original.server?.env ?? []).flatMap((name) => process.env[name] ?? []),
         ...Object.values(target.env ?? {}).map(String),
-        ...this.serverCommand.slice(1).map((word) => word.replace(/^--?[\w-]+=/, '')),
+        ...(target.command ?? []).slice(1).map((word) => String(word).replace(/^--?[\w-]+=/, '')),
       ],
-    );
+    });
     const home = await Home.open();
     const server = await withProgress('Measuring the server', () =>
       openLearnTarget(proposal, file, target, { home, log: terminalLog }),
     );
-    if (flags.url !== undefined || flags.unconfined) warn(SCHEMAS_ONLY);
+    if (target.url !== undefined || target.unconfined) warn(SCHEMAS_ONLY);
     const save = (): Promise<void> =>
       dryRun ? Promise.resolve() : saveProposal(proposal, file, home);
 
@@ -102,7 +110,8 @@ export default class Learn extends AcleCommand {
     const changes = compareManifests(original, proposal.addedTo(original));
     const output = this.json ? 'json' : flags.live ? 'stderr' : 'stdout';
     const [{ warnings, gaps }, { unasked }] = [proposal.rules, consent];
-    endLearning({ file, dryRun, changes, outcomes, unasked, warnings, gaps }, output);
+    const uncalled = uncalledTools(original.tools, [...proposal.called]);
+    endLearning({ uncalled, file, dryRun, changes, outcomes, unasked, warnings, gaps }, output);
   }
 }
 

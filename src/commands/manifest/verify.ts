@@ -5,6 +5,7 @@ import { AcleError } from '../../core/errors/errors.js';
 import { authenticate, authenticateAs } from '../../core/manifest/authenticate.js';
 import type { Manifest } from '../../core/manifest/format.js';
 import { describeRelease } from '../../core/manifest/reference.js';
+import { requirePacked } from '../../core/registry/archive.js';
 import {
   type Provenance,
   requireNpmProvenance,
@@ -54,9 +55,8 @@ export default class Verify extends AcleCommand {
       helpGroup,
     }),
     tarball: Flags.string({
-      description: 'Do that offline, for this package tarball.',
+      description: "Check offline that this npm tarball or wheel holds the manifest's code.",
       helpValue: 'FILE',
-      dependsOn: ['attestation'],
       helpGroup,
     }),
     attestation: Flags.string({
@@ -84,13 +84,22 @@ export default class Verify extends AcleCommand {
     }
     const standing = await requireKnownStanding({ manifest, digest }, home);
     if (standing?.status === 'deprecated') warn(describeStanding(manifest, standing));
+    const { tarball } = flags;
+    if (tarball !== undefined && flags.attestation === undefined) {
+      await requirePacked(
+        await readUserFile(tarball, 'tarball'),
+        requireWorkload(manifest),
+        tarball,
+      );
+    }
     const provenance =
-      flags.provenance || (flags.package ?? flags.tarball) !== undefined
+      flags.provenance || (flags.package ?? flags.attestation) !== undefined
         ? await withProgress('Checking provenance', () => requireProvenance(manifest, flags))
         : undefined;
     const { name, version } = manifest;
-    this.report({ name, version, digest, signer: signature.signer, provenance }, () => {
+    this.report({ name, version, digest, signer: signature.signer, provenance, tarball }, () => {
       print(`Verified ${describeRelease(manifest)}, signed by ${describeSigner(signature.signer)}`);
+      if (tarball !== undefined) print(`${tarball} holds its code.`);
       if (provenance) print(`Its code was built by ${describeSigner(provenance.builder)}`);
     });
   }

@@ -7,16 +7,22 @@ import { AcleError, asAcleError } from '../../core/errors/errors.js';
 import { type KeySet, keySet } from '../../core/identity/jws.js';
 import { type PublicKey, publishedKeys } from '../../core/identity/keys.js';
 import { readGateKeys, trustedKeys } from '../../core/identity/trusted-keys.js';
+import { digestBytes } from '../../core/json/digest.js';
+import { parseRelease, readManifestFile, readSigned } from '../../core/manifest/reference.js';
 import { errorText } from '../../core/mcp/message.js';
 import { type Hop, RECEIPT, verifyNested } from '../../core/receipt/receipt.js';
 import {
+  checkDemands,
+  type Demands,
   isForAnother,
   readSavedReceipt,
   type SavedReceipt,
   verifySavedReceipt,
 } from '../../core/receipt/saved.js';
 import { Home } from '../../core/storage/home.js';
+import { readCallArguments } from '../../ui/call-arguments.js';
 import { AcleCommand } from '../../ui/command.js';
+import { inGroup, valueFlag } from '../../ui/flags/define.js';
 import { formatRows, print } from '../../ui/output.js';
 import { receiptRows, resultText } from '../../ui/result-view.js';
 
@@ -27,6 +33,7 @@ export default class Verify extends AcleCommand {
   static override examples = [
     '<%= config.bin %> receipt verify call.json',
     '<%= config.bin %> receipt verify receipt.jws --key gate.jwks',
+    '<%= config.bin %> receipt verify receipt.jws --manifest files.json --tool write_file --outcome ok',
   ];
   static override args = {
     file: Args.string({
@@ -41,6 +48,15 @@ export default class Verify extends AcleCommand {
         'What "acle key show --gate" printed. Default: this home\'s keys and those it has pinned.',
       helpValue: 'JWKS',
     }),
+    ...inGroup('DEMAND', {
+      manifest: valueFlag(
+        'F|NAME[@VERSION]',
+        'The call ran under this manifest, or this sha256:… digest.',
+      ),
+      tool: valueFlag('NAME', 'It called this tool.'),
+      args: valueFlag('JSON|@FILE', 'It had exactly these arguments.'),
+      outcome: valueFlag('ok', 'It ended so: ok, tool_error or an error code.'),
+    }),
   };
 
   async run(): Promise<void> {
@@ -51,6 +67,7 @@ export default class Verify extends AcleCommand {
         ? decodeText(await buffer(process.stdin), source)
         : await readUserText(source, 'receipt');
     const saved = await readSavedReceipt(text, source);
+    const demands = await demandsIn(flags);
     try {
       const home = flags.key === undefined ? await Home.open() : undefined;
       const keys = home
@@ -58,6 +75,7 @@ export default class Verify extends AcleCommand {
         : keySet(...(await readGateKeys(flags.key ?? '')));
       const receipt = verifySavedReceipt(saved, keys);
       checkMessage(saved);
+      checkDemands(receipt, demands);
       const upstream = await verifyNested(receipt, async (url) => (home ? pinned(home, url) : []));
       const resultChecked = saved.answer !== undefined;
       this.report({ receipt, resultChecked, upstream }, () => {
@@ -77,6 +95,25 @@ export default class Verify extends AcleCommand {
       throw new AcleError(code, `${source}: ${message} ${advice}`);
     }
   }
+}
+
+async function demandsIn(flags: Partial<Record<keyof Demands, string>>): Promise<Demands> {
+  const { manifest, tool, args, outcome } = flags;
+  const digestOf = async (reference: string): Promise<string> => {
+    if (/^sha256:[0-9a-f]{64}$/.test(reference)) return reference;
+    const isName = parseRelease(reference) !== undefined;
+    return digestBytes(
+      isName
+        ? (await readSigned(reference, await Home.open())).bytes
+        : await readManifestFile(reference),
+    );
+  };
+  return {
+    tool,
+    outcome,
+    manifest: manifest === undefined ? undefined : await digestOf(manifest),
+    args: args === undefined ? undefined : await readCallArguments(args),
+  };
 }
 
 /** For a tool's error, `invoke --json` repeats the answer's text as `message`. */

@@ -4,6 +4,7 @@ import { Flags } from '@oclif/core';
 
 import { parseListenAddress } from '../../core/http/listen.js';
 import { checkNamespace, trustedSigners } from '../../core/manifest/trust.js';
+import { parseUrl } from '../../core/registry/http.js';
 import { RegistryStore } from '../../core/registry/store.js';
 import { Home } from '../../core/storage/home.js';
 import { serveRegistry } from '../../services/registry/server.js';
@@ -15,7 +16,7 @@ import { print, terminalLog } from '../../ui/output.js';
 import { stopSignal } from '../../ui/signals.js';
 
 export default class Serve extends AcleCommand {
-  static override summary = 'Host a registry of signed manifests.';
+  static override summary = 'Host a registry of signed manifests, with pages for a browser.';
   static override description =
     'Anyone who can reach it may publish, and a name belongs to its first signer, unless you ' +
     'restrict that. It speaks plain HTTP: beyond one machine, put it behind a TLS proxy.';
@@ -29,6 +30,10 @@ export default class Serve extends AcleCommand {
       helpValue: 'HOST:PORT',
       default: '127.0.0.1:0',
     }),
+    'public-url': valueFlag(
+      'URL',
+      'The URL that the pages give for this registry. Default: the one asked for.',
+    ),
     database: valueFlag('FILE', 'The SQLite file. The default is in the home.'),
     namespace: Flags.string({ description: 'Take only these names.', multiple: true }),
     'trusted-only': Flags.boolean({
@@ -42,6 +47,8 @@ export default class Serve extends AcleCommand {
   async run(): Promise<void> {
     const { flags } = await this.parse(Serve);
     const [home, address] = [await Home.open(), parseListenAddress(flags.listen)];
+    const { 'public-url': typed } = flags;
+    const publicUrl = typed && parseUrl(typed, '--public-url').href.replace(/\/$/, '');
     const { namespace: namespaces = [] } = flags;
     namespaces.forEach(checkNamespace);
     const signers = flags['trusted-only'] ? () => trustedSigners(home) : undefined;
@@ -50,7 +57,7 @@ export default class Serve extends AcleCommand {
       flags.database ?? join(await home.folder('registry'), 'registry.db'),
     );
     try {
-      const registry = await serveRegistry(store, rules, address, terminalLog);
+      const registry = await serveRegistry(store, rules, address, terminalLog, publicUrl);
       const stopped = stopSignal();
       this.report({ url: registry.url }, () => print(registry.url));
       await stopped;

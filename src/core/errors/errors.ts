@@ -17,6 +17,7 @@ const EXIT_STATUS = {
   manifest_widened: 3,
   manifest_changed: 3,
   lint_failed: 3,
+  test_failed: 3,
   provenance_invalid: 3,
   publish_refused: 3,
   token_invalid: 3,

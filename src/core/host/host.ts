@@ -47,6 +47,8 @@ export interface Caller extends Sender {
   readonly confirm?: Confirm | undefined;
   /** Set by a gate that calls on: the endpoints of the call that it has admitted. */
   readonly within?: readonly string[];
+  /** Asks for a receipt even where no policy does. */
+  readonly wantsReceipt?: boolean;
 }
 
 export interface HostParts {
@@ -133,10 +135,14 @@ export class Host {
     const flow = await this.#flow(params, caller);
     for (let attempt = 1; ; attempt += 1) {
       const compiled = await this.#boundary(params, caller.within);
-      const boundary = flow?.demand(compiled) ?? compiled;
+      const demanded = flow?.demand(compiled) ?? compiled;
+      const boundary = caller.wantsReceipt ? { ...demanded, receipt: true } : demanded;
       // Only a lease can tell the gate to keep a hop within its bounds.
       const leased =
-        boundary.risk !== 'low' || this.#raised.has(boundary.tool) || caller.within !== undefined;
+        boundary.risk !== 'low' ||
+        caller.wantsReceipt === true ||
+        this.#raised.has(boundary.tool) ||
+        caller.within !== undefined;
       const key =
         leased && boundary.exact === undefined
           ? this.#leases.keyOf(caller.link, params, boundary)

@@ -5,7 +5,7 @@ import { type KeySet, keySet } from '../identity/jws.js';
 import { homeKey } from '../identity/keys.js';
 import { keysForRole, pinKeys, trustedKeys } from '../identity/trusted-keys.js';
 import { objectOf, stringsOf } from '../json/json.js';
-import { admitManifest, type VerifiedManifest } from '../manifest/load.js';
+import { admitManifest, type VerifiedManifest, withHosts } from '../manifest/load.js';
 import { loadPolicy, type Policy } from '../policy/load.js';
 import type { Home } from '../storage/home.js';
 import { quote } from '../text/text.js';
@@ -46,10 +46,17 @@ export async function fetchManifest(
   home: Home,
 ): Promise<{ signed: VerifiedManifest; caveats: string[] }> {
   const { url } = gate;
-  const { manifest, bundle, caveats } = objectOf(await gate.document('manifest'));
+  const { manifest, bundle, caveats, hosts } = objectOf(await gate.document('manifest'));
   if (typeof manifest !== 'string' || typeof bundle !== 'string') throw notAGate(url, 200);
   const found = { bytes: Buffer.from(manifest, 'base64'), bundle, source: `${url.href}/manifest` };
-  return { signed: await admitManifest(found, home), caveats: stringsOf(caveats) };
+  // The gate's operator binds them. The Host's policy and the receipt then name those very hosts.
+  const bound = Object.entries(objectOf(hosts)).filter(
+    (it): it is [string, string] => typeof it[1] === 'string',
+  );
+  return {
+    signed: withHosts(await admitManifest(found, home), new Map(bound)),
+    caveats: stringsOf(caveats),
+  };
 }
 
 /**

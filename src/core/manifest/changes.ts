@@ -35,6 +35,13 @@ export function compareManifests(before: Manifest, after: Manifest): Change[] {
   return EFFECTS.flatMap((effect) => changes.filter((change) => change.effect === effect));
 }
 
+/** Whether a change is to what the model reads. */
+export function changesText({ pointer }: Change): boolean {
+  return /^\/(instructions|prompts|resourceTemplates|tools\/[^/]*\/(definition|alternates))(\/|$)/.test(
+    pointer,
+  );
+}
+
 /** The grants that `other` lacks. One that it covers is only another way to say the same. */
 function grantChanges(one: Manifest, other: Manifest, effect: 'widened' | 'narrowed'): Change[] {
   const [grants, others] = [grantsOf(one), grantsOf(other)];
@@ -118,6 +125,7 @@ function classify(difference: Difference, old: Manifest, next: Manifest): Change
   }
   if (section === 'workload' && name === 'files')
     return as('changed', `The file ${quote(field ?? '')} was ${verb}`);
+  if (section === 'launch' && (name === 'package' || name === 'registry')) return as('widened');
   if (section === 'server') return as('changed', `The blocked endpoint ${field ?? ''} was ${verb}`);
   if (section === 'waivers' && (before === undefined || after === undefined)) {
     return as(gain, `A waiver of ${quote(name, 300)} was ${verb}`);

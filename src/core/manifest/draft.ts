@@ -4,6 +4,7 @@ import {
   type DeclaredWorkload,
   formsOf,
   higherRisk,
+  type Launch,
   type Manifest,
   type Pinned,
   type Risk,
@@ -30,13 +31,14 @@ interface DraftInput {
   description?: string;
   listings: readonly Listing[];
   workload?: DeclaredWorkload;
+  launch?: Launch;
   server: Server;
   lowestRisk: Risk;
 }
 
 /** Pins the union of the listings. Other forms of one definition become its `alternates`. */
 export function draftManifest(input: DraftInput): Manifest {
-  const { name, version, description, listings, workload, server, lowestRisk } = input;
+  const { name, version, description, listings, workload, launch, server, lowestRisk } = input;
   const instructions = listings.find((listing) => listing.instructions)?.instructions;
   const prompts = pin(listings, 'prompts', 'name');
   const templates = pin(listings, 'resourceTemplates', 'uriTemplate');
@@ -47,6 +49,7 @@ export function draftManifest(input: DraftInput): Manifest {
     ...(description !== undefined && { description }),
     revisions: [...new Set(listings.map(({ revision }) => revision))],
     ...(workload && { workload }),
+    ...(launch && { launch }),
     server,
     ...(instructions !== undefined && { instructions }),
     tools: mapValues(pin(listings, 'tools', 'name'), (tool) => draftTool(tool, lowestRisk)),
@@ -57,7 +60,8 @@ export function draftManifest(input: DraftInput): Manifest {
 
 /**
  * Takes what the server and its code say from the new draft, and keeps what the author declared:
- * name, version, permissions, risks and waivers. The draft's `server` lists add to the old ones.
+ * name, version, permissions, risks and waivers. The draft's `server` lists add to the old ones, and
+ * a risk rises if a tool's annotations now say that it does more.
  */
 export function refreshManifest(old: Manifest, drafted: Manifest): Manifest {
   const { revisions, workload, instructions, prompts, resourceTemplates: templates } = drafted;
@@ -65,12 +69,30 @@ export function refreshManifest(old: Manifest, drafted: Manifest): Manifest {
     ...old,
     revisions,
     workload,
+    launch: refreshLaunch(old, drafted),
     server: mergeServer(old.server ?? {}, drafted.server ?? {}),
     instructions,
-    tools: repin(old.tools, drafted.tools),
+    tools: mapValues(repin(old.tools, drafted.tools), (tool, name) =>
+      withRaisedRisk(tool, own(old.tools, name)),
+    ),
     prompts: prompts && repin(old.prompts, prompts),
     resourceTemplates: templates && repin(old.resourceTemplates, templates),
   };
+}
+
+/** An author's `${name}` in an argument stays, since one run can't show where it belongs. */
+function refreshLaunch({ launch: old }: Manifest, { launch }: Manifest): Launch | undefined {
+  const isKept =
+    old?.args?.some((it) => it.includes('${')) && !launch?.args?.some((it) => it.includes('${'));
+  return launch && old && isKept ? { ...launch, args: old.args } : (launch ?? old);
+}
+
+function withRaisedRisk(tool: ToolProfile, old: ToolProfile | undefined): ToolProfile {
+  const riskOf = (it: Pinned): Risk => formsOf(it).map(annotatedRisk).reduce(higherRisk);
+  const now = riskOf(tool);
+  if (old === undefined || higherRisk(riskOf(old), now) === riskOf(old)) return tool;
+  const operation = tool.operation === 'read' ? 'write' : tool.operation;
+  return { ...tool, risk: higherRisk(tool.risk, now), ...(operation && { operation }) };
 }
 
 function pin(listings: readonly Listing[], kind: ListKind, field: string): Record<string, Pinned> {

@@ -17,6 +17,8 @@ export const NEWEST_FORMAT = 2;
 
 /** The keys that came after format 1, as JSON Pointers in which `*` is any member or item. */
 const FORMAT_2_KEYS = [
+  '/launch',
+  '/workload/packageJson',
   '/server/state',
   '/server/unixSockets',
   '/server/listens',
@@ -130,10 +132,38 @@ const Workload = closed(
         'The exact release that `npx` or `uvx` installs.',
       ),
     ),
+    packageJson: Type.Optional(
+      closed(
+        { source: Digest, packed: Digest },
+        'The digests of package.json as it was drafted, and of what it says once packed. Format 2.',
+      ),
+    ),
   },
   "The server's code. A manifest of a remote server has none.",
 );
 export type DeclaredWorkload = Static<typeof Workload>;
+
+/** The patterns keep out all that an installer could take for a flag, a path, a URL or a range. */
+export const Launch = closed(
+  {
+    registry: oneOf(['npm', 'pypi']),
+    package: Type.String({ pattern: '^(@\\w[\\w.~-]*/)?\\w[\\w.~-]*$', maxLength: 214 }),
+    version: Type.String({ pattern: '^\\d[\\w.!+-]*$', maxLength: 255 }),
+    command: Type.String({
+      pattern: '^\\w[\\w.-]*$',
+      maxLength: 214,
+      description: "One of the package's commands.",
+    }),
+    args: Type.Optional(
+      Type.Array(Type.String({ maxLength: 4096 }), {
+        maxItems: 100,
+        description: "The server's own. They may hold ${name}.",
+      }),
+    ),
+  },
+  'How `acle add` installs and starts the server. Format 2.',
+);
+export type Launch = Static<typeof Launch>;
 
 const Server = closed(
   {
@@ -186,6 +216,7 @@ export const Manifest = closed({
   description: Type.Optional(Type.String()),
   revisions: list('The MCP revisions that the server answered in when the manifest was drafted.'),
   workload: Type.Optional(Workload),
+  launch: Type.Optional(Launch),
   server: Type.Optional(Server),
   instructions: Type.Optional(Type.String({ description: "The server's text for the model." })),
   tools: mapOf(ToolProfile, 'By name.'),

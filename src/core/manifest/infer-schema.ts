@@ -35,6 +35,23 @@ export function inferOutputSchema(
   return admits(compile(widened), samples) ? widened : describe(samples);
 }
 
+/** Lets every object of an inferred schema gain members. The gate would otherwise refuse them. */
+export function openSchema(schema: JsonObject): JsonObject {
+  const open = (part: Json | undefined): Json | undefined =>
+    isObject(part) ? openSchema(part) : part;
+  const { properties, items, additionalProperties: rest, anyOf, unevaluatedProperties } = schema;
+  const members = Object.entries(objectOf(properties)).map(([key, it]) => [key, open(it)] as const);
+  return {
+    ...schema,
+    ...(properties !== undefined && { properties: Object.fromEntries(members) }),
+    ...(properties !== undefined &&
+      unevaluatedProperties === undefined && { additionalProperties: true }),
+    ...(rest !== undefined && { additionalProperties: open(rest) }),
+    ...(items !== undefined && { items: open(items) }),
+    ...(isArray(anyOf) && { anyOf: anyOf.map((it) => open(it) ?? it) }),
+  };
+}
+
 function admits(
   validator: Validator | string,
   samples: readonly Json[],

@@ -14,6 +14,7 @@ import {
   type Release,
   revocations,
 } from './reference.js';
+import { bindEndpoints, variablesOf } from './variables.js';
 
 const VERIFIED = Symbol('verified');
 
@@ -30,6 +31,8 @@ export interface VerifiedManifest {
   readonly signer: string;
   /** The absolute paths that were read. */
   readonly files: string[];
+  /** What the variables in its endpoints were bound to, if it has any. */
+  readonly hosts?: Readonly<Record<string, string>>;
 }
 
 /** Loads a file or NAME[@VERSION] that this home signed, or trusts and has accepted. */
@@ -54,6 +57,17 @@ export async function verifyManifest(
             signer.trustedRoot ?? (await (await import('../signing/public-root.js')).shippedRoot()),
         };
   return verified(await authenticateAs({ bytes, bundle, source: 'the manifest' }, anchor));
+}
+
+/** The manifest as it is enforced: with the operator's host for each variable in an endpoint. */
+export function withHosts(
+  signed: VerifiedManifest,
+  vars: ReadonlyMap<string, string>,
+): VerifiedManifest {
+  const kinds = variablesOf(signed.manifest);
+  if (![...kinds.values()].includes('host')) return signed;
+  const hosts = Object.fromEntries([...vars].filter(([name]) => kinds.get(name) === 'host'));
+  return { ...signed, manifest: bindEndpoints(signed.manifest, vars), hosts };
 }
 
 export function revokedError(release: Release, reason: string): AcleError {

@@ -5,10 +5,10 @@ import { childPointer, objectOf, stringifyJson } from '../json/json.js';
 import { tryParseJson } from '../json/parse-json.js';
 import { Shape } from '../json/shape.js';
 import { quote } from '../text/text.js';
-import { normaliseEndpoint } from './endpoint.js';
 import { format2KeyIn, Manifest, NEWEST_FORMAT, type Pinned } from './format.js';
 import { needsInspection, rulesIn } from './inspection.js';
-import { packageFileFault, pathFault } from './paths.js';
+import { argumentFault, packageFileFault, pathFault } from './paths.js';
+import { everyEndpoint, normaliseDeclared, variableOf } from './variables.js';
 
 /** Real tool lists run to 76 KB; the rest is room for long lists of files. */
 export const MAX_MANIFEST_BYTES = 4 * 1024 * 1024;
@@ -36,9 +36,9 @@ export async function parseManifest(bytes: Uint8Array, source: string): Promise<
   const [fault] = faultsOf(manifest);
   if (fault) throw faultError('manifest_invalid', await locate(fault.pointer), fault);
   for (const [, list] of endpointLists(manifest)) {
-    list?.splice(0, list.length, ...new Set(list.map(normaliseEndpoint)));
+    list?.splice(0, list.length, ...new Set(list.map(normaliseDeclared)));
   }
-  for (const rule of rulesIn(manifest)) rule.endpoint = normaliseEndpoint(rule.endpoint);
+  for (const rule of rulesIn(manifest)) rule.endpoint = normaliseDeclared(rule.endpoint);
   if (!needsInspection(manifest)) return manifest;
   const { inspectionFaults } = await import('./inspection-faults.js');
   const [misfit] = inspectionFaults(manifest);
@@ -59,8 +59,12 @@ function adviceOnSize(bytes: Uint8Array): string {
 
 /** It gets the lowest format that holds its keys, so that the most releases can read it. */
 export function formatManifest(manifest: Manifest): string {
-  const format = format2KeyIn(manifest) === undefined ? 1 : 2;
+  const format = (format2KeyIn(manifest) ?? variableEndpointIn(manifest)) === undefined ? 1 : 2;
   return `${stringifyJson({ ...manifest, format }, 2)}\n`;
+}
+
+function variableEndpointIn(manifest: Manifest): string | undefined {
+  return everyEndpoint(manifest).find(variableOf);
 }
 
 /** What the schema can't express. */
@@ -69,6 +73,13 @@ function* faultsOf(manifest: Manifest): Generator<Fault> {
   const newer = manifest.format === 1 ? format2KeyIn(manifest) : undefined;
   if (newer !== undefined)
     yield { pointer: newer, message: 'This key needs "format": 2. Set that.' };
+  if (manifest.format === 1 && variableEndpointIn(manifest) !== undefined) {
+    yield {
+      pointer: '/format',
+      message: 'An endpoint with a variable needs "format": 2. Set that.',
+    };
+  }
+  yield* itemFaults('/launch/args', manifest.launch?.args, argumentFault);
   for (const [at, list] of endpointLists(manifest)) yield* itemFaults(at, list, endpointFault);
   for (const [at, { reads, writes, requests = [] }] of scopes(manifest)) {
     for (const [index, { endpoint }] of requests.entries()) {
@@ -130,7 +141,7 @@ function* keyFaults(
 
 function endpointFault(endpoint: string): string | undefined {
   try {
-    normaliseEndpoint(endpoint);
+    normaliseDeclared(endpoint);
     return undefined;
   } catch (error) {
     return messageOf(error);

@@ -4,7 +4,7 @@ import { resolve } from 'node:path';
 import { AcleError } from '../errors/errors.js';
 import { quote, suggest } from '../text/text.js';
 
-const VARIABLE = /\$\{([A-Za-z_][\w-]*)\}/g;
+export const VARIABLE = /\$\{([A-Za-z_][\w-]*)\}/g;
 
 /** Why a manifest can't declare this path, if it can't. */
 export function pathFault(path: string): string | undefined {
@@ -38,4 +38,13 @@ export function bindPaths(paths: readonly string[], vars: ReadonlyMap<string, st
       throw new AcleError('usage', `${cause} Add --var ${name}=PATH.${hint}`, { variable: name });
     });
   return paths.map((path) => resolve(bind(path)));
+}
+
+/** What some client or shell fills in: `$X`, `${env:X}`, `{env:X}`, `{file:F}`, `{{ x }}`, `%X%`. */
+const PLACEHOLDER = /\$[\w{(]|\{(env|file):|\{\{|%\w+%|\p{Cc}/u;
+
+/** Why a server can't be given this argument, if it can't. It ends up in a client's configuration. */
+export function argumentFault(argument: string): string | undefined {
+  if (!PLACEHOLDER.test(argument.replace(VARIABLE, 'x'))) return undefined;
+  return 'A client could take this argument for a placeholder. Write only text and ${name}.';
 }

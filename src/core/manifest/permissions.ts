@@ -158,6 +158,7 @@ function describeContent({ content = {} }: Grant): string {
 
 /** In capitals, so that the widest permission stands out without colour too. */
 export function describeEndpoint(endpoint: string): string {
+  if (endpoint.startsWith('${')) return `${endpoint} (one host, which you choose)`;
   return isAnyHost(endpoint) ? `${endpoint} (ANY PUBLIC HOST)` : endpoint;
 }
 

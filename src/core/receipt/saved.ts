@@ -4,7 +4,8 @@ import type { KeySet } from '../identity/jws.js';
 import { isObject, type Json, type JsonObject, objectOf } from '../json/json.js';
 import { META_RECEIPT, metaText } from '../mcp/acle-meta.js';
 import type { Answer } from '../mcp/message.js';
-import { answerDigest, RECEIPT, type ReceiptClaims } from './receipt.js';
+import { quote } from '../text/text.js';
+import { answerDigest, RECEIPT, type ReceiptClaims, requestDigest } from './receipt.js';
 
 /** A receipt as a user kept it, with the answer that it is for if that was kept too. */
 export interface SavedReceipt {
@@ -58,6 +59,26 @@ export function verifySavedReceipt(
   const { ok = outcome === 'ok', code = outcome } = ending;
   if (ok !== (outcome === 'ok') || code !== outcome) throw isForAnother('outcome');
   return receipt;
+}
+
+/** What a reader needs a receipt to be for. `manifest` is a digest. */
+export interface Demands {
+  readonly manifest?: string;
+  readonly tool?: string;
+  readonly args?: JsonObject;
+  readonly outcome?: string;
+}
+
+export function checkDemands(receipt: ReceiptClaims, demands: Demands): void {
+  for (const part of ['manifest', 'tool', 'outcome'] as const) {
+    const wanted = demands[part];
+    if (wanted === undefined || wanted === receipt[part]) continue;
+    const message = `The receipt's ${part} is ${quote(receipt[part])}, and not ${quote(wanted)}.`;
+    throw new AcleError('receipt_invalid', message);
+  }
+  if (demands.args && requestDigest(receipt.tool, demands.args) !== receipt.request) {
+    throw new AcleError('receipt_invalid', 'The receipt is for other arguments than those given.');
+  }
 }
 
 export function isForAnother(part: string): AcleError {

@@ -1,9 +1,10 @@
 import { type Static, type TSchema, Type } from '@sinclair/typebox';
 
 import { AcleError, isErrorCode } from '../errors/errors.js';
-import { type JsonObject, objectOf } from '../json/json.js';
+import { isArray, type JsonObject, objectOf, stringsOf } from '../json/json.js';
 import { Shape } from '../json/shape.js';
 import { describeRelease, type Release } from '../manifest/reference.js';
+import { quote } from '../text/text.js';
 import { Entry } from './entry.js';
 import {
   type Answer,
@@ -85,6 +86,20 @@ export class RegistryClient {
     }
     const cause = `The pages of ${this.url.href} loop, or run past ${MAX_PAGES}.`;
     throw new AcleError('protocol_mismatch', `${cause} Search for more exact text.`);
+  }
+
+  /** What the registry would refuse in a server.json. Nothing if it has no such check. */
+  async validate(server: JsonObject): Promise<string[]> {
+    const answer = await this.request('v0.1/validate', { method: 'POST', body: server });
+    if (answer.status === 422) return [describeAnswer(answer)];
+    const { valid, issues } = objectOf(jsonOf(answer));
+    if (answer.status !== 200 || valid !== false) return [];
+    const errors = (isArray(issues) ? issues.map(objectOf) : [])
+      .filter(({ severity = 'error' }) => severity === 'error')
+      .map(({ path, message }) =>
+        quote(stringsOf([path, message]).filter(Boolean).join(': '), 600),
+      );
+    return errors.length > 0 ? errors : ['It gives no reason.'];
   }
 
   /** Sends what changes the registry, or trades a credential. */

@@ -1,13 +1,13 @@
 import { hash } from 'node:crypto';
 
 import { AcleError, messageOf } from '../errors/errors.js';
-import { digestBytes, digestJson } from '../json/digest.js';
 import { isArray, type JsonObject, objectOf, stringifyJson, valueAt } from '../json/json.js';
 import type { DeclaredWorkload, Manifest } from '../manifest/format.js';
 import type { Release } from '../manifest/reference.js';
 import { openBundle } from '../signing/bundle.js';
 import type { Signer } from '../signing/signer.js';
 import { quote } from '../text/text.js';
+import { requirePacked } from './archive.js';
 import type { Entry } from './entry.js';
 import { describeAnswer, exchange, followable, jsonOf, parseUrl } from './http.js';
 
@@ -96,37 +96,12 @@ export async function verifyProvenance(
       return subject.some(({ digest }) => digest[algorithm] === hex);
     });
     if (!attested) throw new Error('It is about another tarball.');
-    if ((await digestPacked(tarball, workload.files)) !== workload.digest) {
-      throw new Error("The tarball's files are not the code that the manifest signs.");
-    }
+    await requirePacked(tarball, workload, 'the tarball');
     return { builder };
   } catch (error) {
     const cause = `The package's provenance doesn't hold. ${messageOf(error)}`;
     throw new AcleError('provenance_invalid', `${cause} Ask its author before running it.`);
   }
-}
-
-/** `workload.digest` of a tarball's files, below its top folder. Nothing is written to disk. */
-async function digestPacked(tarball: Buffer, files: readonly string[]): Promise<string> {
-  const { Parser } = await import('tar');
-  const wanted = new Set(files);
-  const listing = new Map<string, string>();
-  const parser = new Parser({
-    strict: true,
-    onReadEntry: (entry) => {
-      const path = entry.path.slice(entry.path.indexOf('/') + 1);
-      const chunks: Buffer[] = [];
-      if (!wanted.has(path)) entry.resume();
-      else
-        entry
-          .on('data', (chunk) => chunks.push(chunk))
-          .on('end', () => listing.set(path, digestBytes(Buffer.concat(chunks))));
-    },
-  });
-  await new Promise((resolve, reject) => {
-    parser.on('end', resolve).on('error', reject).end(tarball);
-  });
-  return digestJson(Object.fromEntries(listing));
 }
 
 /*
@@ -138,9 +113,9 @@ const SPEC = /^((?:@[\w~-][\w.~-]*\/)?[\w~-][\w.~-]*)(?:@(\w[\w.+-]*))?$/;
 
 /** The package that an operator named as NAME[@VERSION], or else the one that the manifest pins. */
 export function chosenRelease(manifest: Manifest, spec: string | undefined): Release | undefined {
-  const { workload } = manifest;
-  if (spec === undefined)
-    return workload?.package?.registry === 'npm' ? workload.package : undefined;
+  const { workload, launch } = manifest;
+  const named = workload?.package ?? (launch && { ...launch, name: launch.package });
+  if (spec === undefined) return named?.registry === 'npm' ? named : undefined;
   const [, name, version = manifest.version] = SPEC.exec(spec) ?? [];
   if (name !== undefined) return { name, version };
   throw new AcleError('usage', `${quote(spec)} is no npm package. Write NAME or NAME@VERSION.`);

@@ -1,3 +1,5 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+
 import { AcleError, messageOf } from '../errors/errors.js';
 import type { Log } from '../errors/log.js';
 import { type JsonObject, sameJson, stringifyJson } from '../json/json.js';
@@ -14,10 +16,15 @@ import { type Credentials, registryToken } from './credentials.js';
 import { findPointer, pointerTo } from './entry.js';
 import { isConfidential, parseUrl } from './http.js';
 import { download } from './pull.js';
-import { buildServerJson, readProject, versionFault } from './server-json.js';
+import { buildServerJson, readProject, versionFault, wouldRefuse } from './server-json.js';
 
 /** Places that mean the same on every machine. */
 const SYSTEM_PATH = /^\/(etc|usr|proc|sys|dev|lib|lib64|bin)(\/|$)|^\/(var\/)?tmp\/?$/;
+
+/** How the MCP registry says that an index doesn't show it a package, which it may not yet. */
+const NOT_VISIBLE =
+  /not found|status: 404|does not exist|not (yet )?(publicly )?(accessible|available|indexed)|wait and retry/i;
+const VISIBLE_WITHIN_MS = 300_000;
 
 export interface Publication {
   readonly intact: Intact;
@@ -30,6 +37,8 @@ export interface Publication {
   readonly credentials: Credentials;
   /** Only reads. What can't be reached yet is a warning, so it can run before the release. */
   readonly dryRun: boolean;
+  /** How long a package that the registry can't see yet is waited for. */
+  readonly waitMs?: number;
   readonly log: Log;
 }
 
@@ -49,6 +58,14 @@ export async function publish(publication: Publication): Promise<Published> {
   for (const path of localPaths(intact.manifest)) {
     log.warn(
       `The path ${quote(path)} may fit only this machine. Write \${name} for operators to bind.`,
+    );
+  }
+  const local = intact.manifest.launch?.args?.find(
+    (it) => /^(--?[\w-]+=)?(\.\.?\/|\/|~)/.test(it) && !SYSTEM_PATH.test(it),
+  );
+  if (local !== undefined) {
+    log.warn(
+      `The argument ${quote(local)} under "launch" may fit only this machine. Write \${name} there.`,
     );
   }
   const holds = await tentatively(publication, () => registry.holdsManifests());
@@ -81,6 +98,8 @@ async function point(publication: Publication): Promise<Published> {
     await readProject(serverJsonPath),
     owner,
   );
+  const faults = await tentatively(publication, () => registry.validate(server));
+  if (faults?.length) throw wouldRefuse(faults);
   await tentatively(publication, () => checkHosted(url, publication));
   const listed = await tentatively(publication, () => isListed(publication));
   const path = 'v0.1/publish';
@@ -88,13 +107,41 @@ async function point(publication: Publication): Promise<Published> {
   if (dryRun) return { outcome: 'dry-run', ...sent };
   if (listed) return { outcome: 'unchanged', ...sent };
 
-  const bearer = await registryToken(registry, intact.manifest.name, credentials);
-  await replaceFile(serverJsonPath, `${stringifyJson(server, 2)}\n`);
-  await registry.submit(path, { body: server, bearer }).catch(async (error: unknown) => {
+  // A new token for each try, since one lasts only minutes.
+  const submit = async (): Promise<void> => {
+    const bearer = await registryToken(registry, intact.manifest.name, credentials);
+    await replaceFile(serverJsonPath, `${stringifyJson(server, 2)}\n`);
+    await registry.submit(path, { body: server, bearer });
+  };
+  await onceVisible(submit, publication).catch(async (error: unknown) => {
     // The version may have been stored and only the answer lost.
     if (!(await isListed(publication).catch(() => false))) throw error;
   });
   return { outcome: 'published', ...sent };
+}
+
+async function onceVisible(
+  submit: () => Promise<void>,
+  { log, waitMs = VISIBLE_WITHIN_MS }: Publication,
+): Promise<void> {
+  const until = performance.now() + waitMs;
+  for (let pauseMs = 1000; ; pauseMs = Math.min(2 * pauseMs, 20_000)) {
+    try {
+      return await submit();
+    } catch (error) {
+      const isEarly =
+        error instanceof AcleError &&
+        error.details['status'] === 400 &&
+        /package|image/i.test(error.message) &&
+        NOT_VISIBLE.test(error.message);
+      if (!isEarly || performance.now() + pauseMs > until) throw error;
+      if (pauseMs === 1000)
+        log.info(
+          `The registry can't see the package yet. Trying again for ${Math.round(waitMs / 1000)} s.`,
+        );
+      await sleep(pauseMs);
+    }
+  }
 }
 
 function hostedUrl(text: string | undefined): URL {

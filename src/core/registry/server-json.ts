@@ -6,11 +6,14 @@ import { Type } from '@sinclair/typebox';
 import { jsonLocator, requireShape } from '../config/faults.js';
 import { parseUserJson, readUserText } from '../config/user-file.js';
 import { AcleError } from '../errors/errors.js';
-import { isArray, type Json, type JsonObject, objectOf, stringifyJson } from '../json/json.js';
+import { isArray, type Json, type JsonObject, objectOf, own, stringifyJson } from '../json/json.js';
 import { AnyObject, oneOf, Shape } from '../json/shape.js';
 import type { Manifest } from '../manifest/format.js';
+import { namesIn, stringOf, textOf } from '../platform/disk.js';
 import { quote } from '../text/text.js';
 import { type Pointer, PUBLISHER_META } from './entry.js';
+import { itemsOf, listingFaults } from './listing-rules.js';
+import { claimedNames, normalName, type PythonProject, readPythonProject } from './pyproject.js';
 
 export const SERVER_SCHEMA =
   'https://static.modelcontextprotocol.io/schemas/2025-12-11/server.schema.json';
@@ -45,6 +48,9 @@ const shape = new Shape(
 export interface Project {
   readonly serverJson: JsonObject;
   readonly packageJson: JsonObject;
+  readonly python?: PythonProject;
+  /** The texts in which other kinds of package claim the server's name, by kind. */
+  readonly claims?: Readonly<Record<string, string | undefined>>;
 }
 
 export async function readProject(serverJsonPath: string): Promise<Project> {
@@ -57,7 +63,19 @@ export async function readProject(serverJsonPath: string): Promise<Project> {
   const locate = async (pointer: string): Promise<string> =>
     `${serverJsonPath}:${(await jsonLocator(source))(pointer)}`;
   await requireShape(shape, serverJson, 'input_invalid', locate);
-  return { serverJson: objectOf(serverJson), packageJson: objectOf(packageJson) };
+  const folder = dirname(serverJsonPath);
+  const beside = (pattern: RegExp): string | undefined => {
+    const found = namesIn(folder).filter((it) => pattern.test(it));
+    return found.length > 0 ? found.map((it) => textOf(join(folder, it))).join('\n') : undefined;
+  };
+  const readme = beside(/^readme(\.\w+)?$/i);
+  const claims = {
+    nuget: beside(/\.[cf]sproj$/) && (readme ?? ''),
+    cargo: beside(/^Cargo\.toml$/) && (readme ?? ''),
+    oci: beside(/^(Docker|Container)file$/),
+  };
+  const python = await readPythonProject(folder);
+  return { serverJson: objectOf(serverJson), packageJson: objectOf(packageJson), python, claims };
 }
 
 /**
@@ -76,7 +94,7 @@ export function buildServerJson(
   const server = {
     $schema: SERVER_SCHEMA,
     name: manifest.name,
-    description: manifest.description ?? packageJson['description'],
+    description: manifest.description ?? packageJson['description'] ?? project.python?.description,
     ...given,
     version: manifest.version,
     ...(packages.length > 0 && { packages }),
@@ -84,12 +102,18 @@ export function buildServerJson(
   };
   const faults = [
     ...serverFaults(server, manifest),
-    ...packageFaults(manifest, packageJson),
+    ...listingFaults(server),
+    ...packageFaults(manifest, project),
+    ...itemsOf(packages).flatMap((item) => claimFault(item, manifest.name, project) ?? []),
     ...ownerFaults(manifest.name, githubOwner ?? repositoryOwner(packageJson)),
   ];
   if (faults.length === 0) return server;
+  throw wouldRefuse(faults);
+}
+
+export function wouldRefuse(faults: string[]): AcleError {
   const message = `The MCP registry would refuse this release:\n- ${faults.join('\n- ')}`;
-  throw new AcleError('publish_refused', message, { faults });
+  return new AcleError('publish_refused', message, { faults });
 }
 
 /** Why a registry can't hold this version, if it can't. */
@@ -99,22 +123,42 @@ export function versionFault(version: string): string | undefined {
   return `The version ${quote(version)} is not one exact version. Write one such as 1.2.0.`;
 }
 
-function packagesOf(manifest: Manifest, { serverJson, packageJson }: Project): readonly Json[] {
-  const listed = isArray(serverJson['packages']) ? serverJson['packages'] : [];
-  const release = releaseOf(manifest, packageJson);
-  if (!release) return listed;
+function packagesOf(manifest: Manifest, project: Project): readonly Json[] {
+  const { serverJson } = project;
+  const [release, was] = [releaseOf(manifest, project), stringOf(serverJson['version'])];
+  const isOurs = (item: JsonObject): boolean =>
+    item['registryType'] === release?.registry && isNamed(item, release?.name);
+  // A package that had the server's last version moves on with it.
+  const moved = (item: JsonObject): JsonObject => {
+    if (isOurs(item)) return { ...item, version: release?.version };
+    const { registryType: type, identifier, version } = item;
+    if (was === undefined || type === 'mcpb') return item;
+    if (type !== 'oci') return version === was ? { ...item, version: manifest.version } : item;
+    const [, image = '', tag] = /^(.*:v?)([^:/]+)$/.exec(stringOf(identifier) ?? '') ?? [];
+    return tag === was ? { ...item, identifier: image + manifest.version } : item;
+  };
+  const listed = itemsOf(serverJson['packages']);
+  if (!release || listed.some(isOurs)) return listed.map(moved);
   const { registry: registryType, name: identifier, version } = release;
-  const isOurs = (item: Json): boolean => objectOf(item)['identifier'] === identifier;
-  return listed.some(isOurs)
-    ? listed.map((item) => (isOurs(item) ? { ...objectOf(item), version } : item))
-    : [...listed, { registryType, identifier, version, transport: { type: 'stdio' } }];
+  return [
+    ...listed.map(moved),
+    { registryType, identifier, version, transport: { type: 'stdio' } },
+  ];
+}
+
+function isNamed({ registryType, identifier }: JsonObject, name: Json | undefined): boolean {
+  return (registryType === 'pypi' ? normalName(stringOf(identifier) ?? '') : identifier) === name;
 }
 
 function releaseOf(
-  { workload }: Manifest,
-  packageJson: JsonObject,
+  { workload, launch }: Manifest,
+  { packageJson, python }: Project,
 ): { registry: string; name: string; version: string } | undefined {
   if (!workload || workload.package) return workload?.package;
+  if (launch) return { ...launch, name: launch.package };
+  if (python?.version && !python.isPrivate && workload.files.some((it) => it.endsWith('.py'))) {
+    return { registry: 'pypi', name: python.name, version: python.version };
+  }
   const { name, version } = packageJson;
   const isPublished = packageJson['private'] !== true && workload.files.includes('package.json');
   return isPublished && typeof name === 'string' && typeof version === 'string'
@@ -158,15 +202,51 @@ function* serverFaults(server: JsonObject, { name, version }: Manifest): Generat
   }
 }
 
-function* packageFaults(manifest: Manifest, packageJson: JsonObject): Generator<string> {
-  const release = releaseOf(manifest, packageJson);
-  if (release?.registry !== 'npm' || release.name !== packageJson['name']) return;
-  if (packageJson['mcpName'] !== manifest.name) {
-    yield `package.json needs "mcpName": ${quote(manifest.name)}, case included, before "npm publish".`;
+function* packageFaults(manifest: Manifest, project: Project): Generator<string> {
+  const { name, version } = manifest;
+  const [release, was] = [releaseOf(manifest, project), stringOf(project.serverJson['version'])];
+  const [file, local] =
+    release?.registry === 'npm'
+      ? ['package.json', project.packageJson]
+      : ['pyproject.toml', project.python];
+  const isBeside = release !== undefined && release.name === local?.name;
+  if (isBeside && ((local.version ?? version) !== version || release.version !== version)) {
+    yield `${file} and the manifest must have the same version, ${quote(version)}.`;
   }
-  if (packageJson['version'] !== manifest.version || release.version !== manifest.version) {
-    yield `package.json and the manifest must have the same version, ${quote(manifest.version)}.`;
+  const isStale = ({ registryType, identifier }: JsonObject): boolean =>
+    registryType === 'mcpb' &&
+    was !== version &&
+    stringOf(identifier)?.includes(`${was}/`) === true;
+  if (itemsOf(project.serverJson['packages']).some(isStale)) {
+    yield `The mcpb package is still that of ${quote(was ?? '')}. Give the URL and fileSha256 of ${name} ${quote(version)}.`;
   }
+}
+
+/** Each package must name its server. That can be checked where its sources lie beside server.json. */
+function claimFault(
+  item: JsonObject,
+  name: string,
+  { packageJson, python, claims }: Project,
+): string | undefined {
+  const type = stringOf(item['registryType']) ?? '';
+  if (type === 'npm') {
+    if (!isNamed(item, packageJson['name']) || packageJson['mcpName'] === name) return undefined;
+    return `package.json needs "mcpName": ${quote(name)}, case included, before "npm publish".`;
+  }
+  const text = type === 'pypi' && isNamed(item, python?.name) ? python?.readme : own(claims, type);
+  if (text === undefined) return undefined;
+  if (type === 'oci') {
+    const [, label] =
+      /io\.modelcontextprotocol\.server\.name"?[= ]+["']?([^\s"']+)/.exec(text) ?? [];
+    if (label === name || label?.includes('$')) return undefined;
+    return `The image needs LABEL io.modelcontextprotocol.server.name=${quote(name)} before it is pushed.`;
+  }
+  if (claimedNames(text).includes(name)) return undefined;
+  const where =
+    type === 'pypi'
+      ? 'The README that pyproject.toml names as its "readme"'
+      : `The ${type} package's README`;
+  return `${where} needs the line "mcp-name: ${name}", case included, before the package is released.`;
 }
 
 function* ownerFaults(name: string, owner: string | undefined): Generator<string> {

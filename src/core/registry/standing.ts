@@ -1,7 +1,7 @@
 import { AcleError, messageOf } from '../errors/errors.js';
 import type { Log } from '../errors/log.js';
 import { homeSigners, isTrusted } from '../manifest/authenticate.js';
-import { revokedError, type VerifiedManifest } from '../manifest/load.js';
+import { revokedError } from '../manifest/load.js';
 import { openNotice, type SignedNotice } from '../manifest/notice.js';
 import {
   describeRelease,
@@ -24,7 +24,10 @@ const GRACE_MS = 86_400_000;
 const POLL_TIMEOUT_MS = 5000;
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
-type Subject = Pick<VerifiedManifest, 'manifest' | 'digest'>;
+interface Subject {
+  readonly manifest: Release;
+  readonly digest: string;
+}
 
 export interface StandingWatch {
   /** @throws `manifest_revoked`, or `unreachable` once an outage has outlasted the grace period */

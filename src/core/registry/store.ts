@@ -79,8 +79,8 @@ export class RegistryStore {
   }
 
   /** Newest first. */
-  versionsOf(name: string): Row[] {
-    return this.#rows('WHERE name = ? ORDER BY id DESC', name);
+  versionsOf(name: string, limit = -1): Row[] {
+    return this.#rows('WHERE name = ? ORDER BY id DESC LIMIT ?', name, limit);
   }
 
   files(digest: string): Files | undefined {

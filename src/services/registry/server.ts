@@ -14,6 +14,7 @@ import { openListener } from '../../core/mcp/http/listener.js';
 import { DEFAULT_LIMITS } from '../../core/mcp/limits.js';
 import { Intake, type IntakeRules } from '../../core/registry/intake.js';
 import type { RegistryStore } from '../../core/registry/store.js';
+import { servePage } from './pages/pages.js';
 import { readServers } from './read-api.js';
 
 /** Room for the largest manifest in base64, and its bundle. */
@@ -29,6 +30,8 @@ const STATUS: Partial<Record<ErrorCode, number>> = {
 const uploadShape = new Shape(closed({ manifest: Type.String(), bundle: Type.String() }));
 const noticeShape = new Shape(SignedNotice);
 
+const API_ROOTS = ['v0', 'v0.1', 'acle'];
+
 type Reply = JsonObject | Buffer | undefined;
 
 /** Serves a store over HTTP. An upload is acknowledged only once it is on disk. */
@@ -37,20 +40,27 @@ export async function serveRegistry(
   rules: IntakeRules,
   address: ListenAddress,
   log: Log,
+  publicUrl?: string,
 ): Promise<{ url: string; close(): void }> {
   const intake = new Intake(store, rules);
   const listener = await openListener(address, undefined, DEFAULT_LIMITS);
+  const answer = async (request: IncomingMessage, response: ServerResponse): Promise<void> => {
+    const { path, params } = targetOf(request);
+    if (isRead(request) && !API_ROOTS.includes(path[0] ?? '')) {
+      const registryUrl = publicUrl ?? askedOrigin(request) ?? listener.origin;
+      return servePage(store, { path, params, registryUrl }, response);
+    }
+    const reply = await route(request, store, intake);
+    send(response, reply ? 200 : 404, reply ?? { error: 'Not found' });
+  };
   listener.serve((request, response) => {
-    route(request, store, intake).then(
-      (reply) => send(response, reply ? 200 : 404, reply ?? { error: 'Not found' }),
-      (error: unknown) => {
-        const { code, message, exitStatus } = asAcleError(error);
-        if (exitStatus === 4) log.warn(message);
-        if (exitStatus === 4)
-          send(response, 500, { error: 'The registry failed. Its log says why.' });
-        else send(response, STATUS[code] ?? 400, { error: message, code });
-      },
-    );
+    answer(request, response).catch((error: unknown) => {
+      const { code, message, exitStatus } = asAcleError(error);
+      if (exitStatus === 4) log.warn(message);
+      if (exitStatus === 4)
+        send(response, 500, { error: 'The registry failed. Its log says why.' });
+      else send(response, STATUS[code] ?? 400, { error: message, code });
+    });
   });
   return { url: listener.origin, close: () => listener.close() };
 }
@@ -62,13 +72,12 @@ async function route(
 ): Promise<Reply> {
   const { path, params } = targetOf(request);
   const [root, second, ...rest] = path;
-  const isRead = request.method === 'GET' || request.method === 'HEAD';
-  if (isRead && (root === 'v0.1' || root === 'v0') && second === 'servers') {
+  if (isRead(request) && (root === 'v0.1' || root === 'v0') && second === 'servers') {
     return readServers(store, rest, params);
   }
   if (root !== 'acle' || second !== 'v1') return undefined;
   const resource = rest.join('/');
-  if (isRead) return resource === '' ? { format: 1 } : readFile(store, resource);
+  if (isRead(request)) return resource === '' ? { format: 1 } : readFile(store, resource);
   if (request.method !== 'POST') return undefined;
   if (resource === 'manifests') {
     const { manifest, bundle } = await readUpload(request, uploadShape);
@@ -77,6 +86,16 @@ async function route(
   if (resource !== 'notices') return undefined;
   await intake.addNotice(await readUpload(request, noticeShape));
   return {};
+}
+
+function isRead({ method }: IncomingMessage): boolean {
+  return method === 'GET' || method === 'HEAD';
+}
+
+/** The origin that a browser asked for, which a proxy in front may speak TLS for. */
+function askedOrigin({ headers }: IncomingMessage): string | undefined {
+  const scheme = headers['x-forwarded-proto'] === 'https' ? 'https' : 'http';
+  return /^[\w.:[\]-]+$/.test(headers.host ?? '') ? `${scheme}://${headers.host}` : undefined;
 }
 
 function targetOf({ url = '/' }: IncomingMessage): { path: string[]; params: URLSearchParams } {

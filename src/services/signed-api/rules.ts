@@ -1,7 +1,7 @@
 import type { Log } from '../../core/errors/log.js';
 import { describeDropped, noteProviderPolicy } from '../../core/ledger/dropped-policy.js';
 import { openEmbeddedLedger } from '../../core/ledger/embedded.js';
-import { loadManifest, type VerifiedManifest } from '../../core/manifest/load.js';
+import { loadManifest, type VerifiedManifest, withHosts } from '../../core/manifest/load.js';
 import { LivePolicy, loadPolicy, type Policy } from '../../core/policy/load.js';
 import type { Home } from '../../core/storage/home.js';
 
@@ -13,10 +13,14 @@ export interface ServiceRules {
 
 export async function loadServiceRules(
   home: Home,
-  files: { readonly manifest: string; readonly policy?: string },
+  files: { readonly manifest: string; readonly policy?: string; readonly var?: readonly string[] },
   log: Log,
 ): Promise<ServiceRules> {
-  const signed = await loadManifest(files.manifest, home);
+  const vars = (files.var ?? []).map((it): [string, string] => [
+    it.replace(/=.*/s, ''),
+    it.replace(/^[^=]*=?/, ''),
+  ]);
+  const signed = withHosts(await loadManifest(files.manifest, home), new Map(vars));
   const load = async (): Promise<Policy> => {
     const policy = await loadPolicy(files.policy, 'provider', signed.manifest);
     const ledger = await openEmbeddedLedger(home, Date.now);

@@ -30,7 +30,7 @@ export const targetFlags = inGroup('SERVER', {
     'NAME=PATH',
     "Where a secret's value is. Default: acle's own variable of that name.",
   ),
-  var: listFlag('NAME=PATH', "What ${NAME} means in the manifest's paths."),
+  var: listFlag('NAME=VALUE', "What ${NAME} means in the manifest: a path, or an endpoint's host."),
   resolve: listFlag('NAME=ADDRESS', 'Dial this address for this name, even if it is not public.'),
   ...proxyFlag,
   unconfined: Flags.boolean({
@@ -41,7 +41,7 @@ export const targetFlags = inGroup('SERVER', {
 /** What a gate takes wherever it runs. */
 export const gateFlags = {
   ...inGroup('GATE', {
-    manifest: valueFlag('F|NAME@VERSION', "The server's signed manifest."),
+    manifest: valueFlag('F|NAME[@VERSION]', "The server's signed manifest."),
     config: valueFlag('acle.yaml', 'Read the settings from a file. Flags override it.'),
   }),
   ...targetFlags,

@@ -10,8 +10,12 @@ import type { HostFlowOptions } from '../../core/host/flows.js';
 import type { Host } from '../../core/host/host.js';
 import { openHost } from '../../core/host/open.js';
 import { own } from '../../core/json/json.js';
+import { launchCommand } from '../../core/manifest/launch.js';
+import { loadManifest } from '../../core/manifest/load.js';
+import { variablesOf } from '../../core/manifest/variables.js';
 import { DEFAULT_LIMITS } from '../../core/mcp/limits.js';
 import { Home } from '../../core/storage/home.js';
+import { onceStarted } from '../gate-start.js';
 import { terminalLog, warn, withProgress } from '../output.js';
 import { type GateFlags, gateFlags, loadedFiles, settingsIn } from './gate.js';
 import { type HostFlags, identityIn, tokenIn } from './host.js';
@@ -30,6 +34,9 @@ interface Reaching {
   /** For denials, and for whatever a launched server prints. */
   readonly trafficLog?: Log;
   readonly retryMs?: number;
+  /** How long to wait for a gate that is starting. Without it, none is waited for. */
+  readonly waitMs?: number | 'default';
+  readonly home?: Home;
   readonly newWatch?: Shared['newWatch'];
   /** Whose marks a call sets, unless ACLE_AGENT says. The default is the principal. */
   readonly agent?: string;
@@ -40,10 +47,10 @@ interface Reaching {
 export async function reachGate(
   flags: GateFlags & HostFlags & { gate?: string; server?: string },
   command: readonly string[],
-  { trafficLog = silentLog, retryMs = 0, newWatch, refine, ...given }: Reaching = {},
+  { trafficLog = silentLog, retryMs = 0, newWatch, refine, waitMs, ...given }: Reaching = {},
 ): Promise<Reached> {
   const agent = namedAgent() ?? given.agent;
-  const home = await Home.open();
+  const home = given.home ?? (await Home.open());
   const caller = {
     home,
     log: terminalLog,
@@ -62,24 +69,24 @@ export async function reachGate(
         `--gate names a running gate, and ${what} is for starting one. Leave one of them out.`,
       );
     }
-    const host = await openHost({
-      ...caller,
-      url: parseGateUrl(flags.gate),
-      policy: flags['host-policy'],
-      flows: { agent },
-    });
+    const url = parseGateUrl(flags.gate);
+    const open = (): Promise<Host> =>
+      openHost({ ...caller, url, policy: flags['host-policy'], flows: { agent } });
+    const host = await (waitMs === undefined ? open() : onceStarted(url, open, waitMs));
     const { caveats } = host.terms;
     caveats.forEach((caveat) => warn(caveat));
     const { messageBytes } = DEFAULT_LIMITS;
     return { host, caveats, messageBytes, close: () => host.close() };
   }
   if (flags.manifest === undefined && flags.config === undefined) {
-    const ways = '--gate URL for a running gate, or --manifest F and "-- COMMAND…" to start one';
+    const ways =
+      '--gate URL (or ACLE_GATE) for a running gate, or --manifest F and "-- COMMAND…" to start one';
     throw new AcleError('usage', `Say where the server is: ${ways}.`);
   }
 
   const hostPolicy = flags['host-policy'] && resolve(flags['host-policy']);
-  const settings = await embedded(await settingsIn(flags, command, { hostPolicy }), flags.server);
+  const chosen = await embedded(await settingsIn(flags, command, { hostPolicy }), flags.server);
+  const settings = await withLaunch(chosen, home);
   const { startGate } = await import('../../../gate-runtime/process/start.js');
   const options = {
     home,
@@ -115,6 +122,30 @@ export async function reachGate(
     await gate.close();
     throw error;
   }
+}
+
+/** With no command or URL, a server is started as its manifest says. */
+async function withLaunch(settings: Settings, home: Home): Promise<Settings> {
+  const { manifest, command, url } = settings;
+  if (manifest === undefined || (command ?? url) !== undefined) return settings;
+  const { typedVars } = await import('../../../gate-runtime/process/settings.js');
+  const signed = await loadManifest(manifest, home);
+  const kinds = variablesOf(signed.manifest);
+  const paths = Object.entries(settings.vars ?? {}).filter(([name]) => kinds.get(name) === 'path');
+  return {
+    ...settings,
+    command: launchCommand(signed.manifest, new Map([...typedVars(settings), ...paths])),
+  };
+}
+
+/** The flags, with ACLE_GATE as `--gate` if they name no server. */
+export function withDefaultGate<T extends GateFlags & { gate?: string }>(
+  flags: T,
+  command: readonly string[],
+): T {
+  const isNamed =
+    (flags.gate ?? flags.manifest ?? flags.config ?? flags.url ?? command[0]) !== undefined;
+  return isNamed ? flags : { ...flags, gate: process.env['ACLE_GATE'] || undefined };
 }
 
 /** This gate serves only its own process, whatever address the file gives `gate serve`. */

@@ -6,7 +6,7 @@ import type { LivePolicy } from '../../core/policy/load.js';
 import { listenFor, type Service } from '../../services/signed-api/server.js';
 import { warn } from '../output.js';
 import { stopSignal } from '../signals.js';
-import { valueFlag } from './define.js';
+import { listFlag, valueFlag } from './define.js';
 
 /** What `acle verifier serve` and `acle issuer serve` share. */
 export const serviceFlags = {
@@ -16,6 +16,7 @@ export const serviceFlags = {
     required: true,
   }),
   policy: valueFlag('F', "The provider's policy, the same as the gate's. SIGHUP reads it again."),
+  var: listFlag('NAME=HOST', "What ${NAME} means in the manifest's endpoints, as at the gate."),
   listen: Flags.string({
     description: 'Where to listen. Beyond loopback it needs TLS.',
     helpValue: 'HOST:PORT',

@@ -43,6 +43,12 @@ export const signingFlags = {
   }),
 };
 
+export const skipCodeFlag = {
+  'skip-code-check': Flags.boolean({
+    description: "The code beside the manifest is not this server's.",
+  }),
+};
+
 type SigningFlags = Partial<Interfaces.InferredFlags<typeof signingFlags>>;
 
 export async function attestFrom(flags: SigningFlags): Promise<Attest> {

@@ -65,7 +65,7 @@ sandboxed('learning notes a request that would stop the server between calls', a
   const atStart = `import { get } from 'node:http';
     await new Promise((done) => get('${web.url}', { headers: { host: 'other.test' } }, done));`;
   const manifest = { ...manifestWith(), server: { endpoints: [endpoint] } };
-  const proposal = new Proposal(manifest, new Map(), true);
+  const proposal = new Proposal(manifest, new Map(), { rulesForAll: true });
   await replay([], proposal, new Consent([], false), await targetWith(silentLog, atStart + SERVER));
   expect(proposal.rules.gaps).toEqual([
     { code: 'egress_undeclared', message: expect.stringMatching(/of the server.*Host header/) },
@@ -76,7 +76,7 @@ sandboxed('a live session warns before it answers, since a client may kill it', 
   const warnings: string[] = [];
   const target = await targetWith({ ...silentLog, warn: (text) => void warnings.push(text) });
   const [proposal, consent] = [
-    new Proposal(manifestWith(), new Map(), true),
+    new Proposal(manifestWith(), new Map(), { rulesForAll: true }),
     new Consent([], false),
   ];
   const parts = { proposal, consent, target, save: async () => undefined };
@@ -92,7 +92,7 @@ sandboxed('a live session warns before it answers, since a client may kill it', 
 
 sandboxed('learning notes what a gate would refuse', async () => {
   const target = await targetWith();
-  const proposal = new Proposal(manifestWith(), new Map(), true);
+  const proposal = new Proposal(manifestWith(), new Map(), { rulesForAll: true });
   const calls = [
     { url: `${web.url}/upload`, bytes: 101 },
     { url: `${web.url}/notes`, headers: { 'X-HTTP-Method-Override': 'DELETE' } },

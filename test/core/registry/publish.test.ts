@@ -124,8 +124,23 @@ describe('to the stand-in MCP registry', () => {
       expect.stringContaining('/home/me/fx'),
       expect.stringContaining('HTTP 404'),
     ]);
-    expect(mcp.requests.filter(({ method }) => method !== 'GET')).toEqual([]);
+    const posted = mcp.requests.filter(({ method }) => method !== 'GET');
+    expect(posted.map(({ url }) => url.pathname)).toEqual(['/v0.1/validate']);
     expect(existsSync(serverJsonPath)).toBe(false);
+  });
+
+  test("refuses what the registry's own check does", async () => {
+    const { mcp, run } = await release();
+    mcp.issues = [{ path: 'title', message: 'too dull', severity: 'error' }];
+    await expect(run({ dryRun: true })).rejects.toThrow(/would refuse[^]*title: too dull/);
+  });
+
+  test('waits for a package that the registry does not see yet, but not for ever', async () => {
+    const { mcp, run } = await release();
+    mcp.unseen = 2;
+    await expect(run({ waitMs: 0 })).rejects.toMatchObject({ code: 'publish_refused' });
+    expect((await run()).outcome).toBe('published');
+    expect(mcp.unseen).toBe(0);
   });
 
   test('proves a namespace in each way that the registry takes', async () => {
@@ -177,8 +192,77 @@ describe('server.json', async () => {
     expect(() => build(manifest, inPackage)).toThrow(message);
   });
 
+  const stdio = { transport: { type: 'stdio' } };
+  const image = { ...stdio, registryType: 'oci', identifier: 'ghcr.io/fx/fx:1.0.0' };
+  const asset = 'https://github.com/fx/fx/releases/download/v1/fx.mcpb';
+  const bundle = { ...stdio, registryType: 'mcpb', identifier: asset, fileSha256: 'a'.repeat(64) };
+  const remote = { type: 'sse', url: 'https://{team}.fx.test/mcp', variables: { team: {} } };
+  const repository = { source: 'github', url: 'https://github.com/fx/fx', subfolder: 'src/fx' };
+
+  test('takes each kind of package and remote when it is right', () => {
+    expect(
+      build({}, {}, { packages: [image, bundle], remotes: [remote], repository }).packages,
+    ).toHaveLength(3);
+  });
+
+  test.each([
+    [{ packages: [{ ...image, version: '1.0.0' }] }, /as the tag/],
+    [{ packages: [{ ...image, identifier: 'images.test/fx:1' }] }, /no image from/],
+    [{ packages: [{ ...image, registryType: 'gem' }] }, /registryType "gem"/],
+    [{ packages: [{ ...image, registryType: 'nuget' }] }, /needs a version/],
+    [{ packages: [{ ...bundle, fileSha256: undefined }] }, /needs its fileSha256/],
+    [{ packages: [{ ...bundle, identifier: 'https://fx.test/fx.mcpb' }] }, /release asset/],
+    [
+      { packages: [{ ...image, packageArguments: [{ type: 'named', name: '--port 80' }] }] },
+      /named argument/,
+    ],
+    [
+      { packages: [{ ...image, transport: { type: 'sse', url: 'http://localhost:{port}' } }] },
+      /nothing defines/,
+    ],
+    [{ remotes: [{ ...remote, variables: {} }] }, /nothing defines/],
+    [{ remotes: [{ type: 'sse', url: 'https://localhost/mcp' }] }, /others can reach/],
+    [{ repository: { ...repository, source: 'gitlab' } }, /repository needs/],
+    [{ repository: { ...repository, subfolder: '../fx' } }, /subfolder/],
+    [{ websiteUrl: 'http://fx.test' }, /websiteUrl/],
+    [{ icons: [{ src: 'data:,' }] }, /icon/],
+  ])('refuses %j', (serverJson, message) => {
+    expect(() => build({}, {}, serverJson)).toThrow(message);
+  });
+
+  test('a PyPI package must claim the whole name, and moves to the new version', () => {
+    const listed = { ...stdio, registryType: 'pypi', identifier: 'Fx_Py', version: '0.9.0' };
+    const inPython = (readme: string) =>
+      buildServerJson(sampleManifest({ workload: { ...workload, files: ['fx.py'] } }), pointer, {
+        serverJson: {
+          version: '0.9.0',
+          packages: [listed, { ...image, identifier: 'fx/fx:0.9.0' }],
+        },
+        packageJson: {},
+        python: {
+          name: 'fx-py',
+          version: '1.0.0',
+          description: 'Rates.',
+          readme,
+          scripts: new Map(),
+          isPrivate: false,
+        },
+      });
+    expect(inPython('<!-- mcp-name: com.example/fx-->').packages).toMatchObject([
+      { version: '1.0.0' },
+      { identifier: 'fx/fx:1.0.0' },
+    ]);
+    expect(() => inPython('mcp-name: com.example/fx-pro')).toThrow(/mcp-name: com.example\/fx"/);
+  });
+
   test("keeps the author's fields, and moves the versions on", () => {
-    const listed = { registryType: 'npm', identifier: 'fx', version: '0.9.0', runtimeHint: 'npx' };
+    const listed = {
+      ...stdio,
+      registryType: 'npm',
+      identifier: 'fx',
+      version: '0.9.0',
+      runtimeHint: 'npx',
+    };
     const given = {
       version: '0.9.0',
       description: '💱'.repeat(100),
