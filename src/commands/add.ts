@@ -93,13 +93,19 @@ export default class Add extends AcleCommand {
 }
 
 function showAdded(release: string, entry: PlannedEntry | undefined): void {
-  if (entry === undefined) return print('Nothing was added.');
+  if (entry === undefined) {
+    print('Nothing was added.');
+    return;
+  }
   const {
     config,
     name,
     words: [command, ...args],
   } = entry;
-  if (config) return print(`Added ${release} as ${quote(name)}. Restart your client to use it.`);
+  if (config) {
+    print(`Added ${release} as ${quote(name)}. Restart your client to use it.`);
+    return;
+  }
   print(`Installed ${release}. No client's configuration was found, so give your client this:`);
   print(stringifyJson({ mcpServers: { [name]: { command, args } } }, 2));
 }

@@ -154,7 +154,10 @@ export default class Invoke extends AcleCommand {
     const { result, error } = await within(endsAt, exchange, () =>
       askServer(host, method, params, exchange),
     );
-    if (result) return this.report({ result }, () => printResult(featureText(result)));
+    if (result) {
+      this.report({ result }, () => printResult(featureText(result)));
+      return;
+    }
     process.exitCode = 1;
     if (this.json) printJson({ ok: false, code: 'tool_error', message: errorText(error), error });
     else say(`The server reported an error:\n${errorText(error)}`);

@@ -91,7 +91,7 @@ export function showPermissions(manifest: Manifest, stream: Stream = process.std
 }
 
 /** Every text that the model will read. None is cut short. */
-export function showModelTexts(manifest: Manifest, stream: Stream = process.stdout): void {
+function showModelTexts(manifest: Manifest, stream: Stream = process.stdout): void {
   writeLine(stream, 0, 'The model will read:', 'bold');
   for (const { subject, texts } of modelTextsOf(manifest)) {
     writeLine(stream, 2, subject);

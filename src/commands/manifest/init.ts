@@ -110,6 +110,11 @@ export default class Init extends AcleCommand {
     const manifest = old
       ? {
           ...refreshManifest(old, drafted),
+          // A launch that was written by hand follows its package too.
+          ...(old.launch &&
+            !drafted.launch && {
+              launch: { ...old.launch, version: packageVersion ?? old.launch.version },
+            }),
           name: name ?? old.name,
           version: version ?? nextVersion(old, packageVersion),
         }

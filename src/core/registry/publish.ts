@@ -127,7 +127,8 @@ async function onceVisible(
   const until = performance.now() + waitMs;
   for (let pauseMs = 1000; ; pauseMs = Math.min(2 * pauseMs, 20_000)) {
     try {
-      return await submit();
+      await submit();
+      return;
     } catch (error) {
       const isEarly =
         error instanceof AcleError &&

@@ -28,7 +28,10 @@ export async function servePage(
   page: PageRequest,
   response: ServerResponse,
 ): Promise<void> {
-  if (page.path.join('/') === 'style.css') return send(response, 200, 'text/css', STYLE);
+  if (page.path.join('/') === 'style.css') {
+    send(response, 200, 'text/css', STYLE);
+    return;
+  }
   const root = rootOf(response.req);
   const search = printable((page.params.get('q') ?? '').trim().slice(0, 200));
   const view =
