@@ -47,7 +47,7 @@ export async function launchConfined(launch: Launch, declared: Declared): Promis
   const guardWrites = declared.writes.length > 0 && (await loadGuard(launch, plan));
   const { privateHome } = plan.layout;
   if (privateHome) prepareHome(privateHome, [...plan.inHome, ...plan.links]);
-  const claim = privateHome && claimHome(privateHome);
+  const claim = privateHome && claimHome(privateHome, plan.inHome);
   const building = build(launch, plan, plan.programs.find('nft') !== undefined);
   void building
     .then((it) => it.ended)

@@ -98,8 +98,12 @@ export function prepareHome({ at, folder }: PrivateHome, mountPoints: readonly s
 /**
  * Notes that an instance uses a stored home, until `release` is called. If no other does, the locks
  * that a browser left there are removed. They name a process id, which the next sandbox gives out again.
+ * So is the empty file on which bwrap mounted an earlier grant, which would pass for the user's file.
  */
-export function claimHome({ folder }: PrivateHome): { release(): void } | undefined {
+export function claimHome(
+  { at, folder }: PrivateHome,
+  mountPoints: readonly string[],
+): { release(): void } | undefined {
   if (folder === undefined) return undefined;
   const claims = `${folder}.in-use`;
   const own = join(claims, `${process.pid}-${randomId()}`);
@@ -110,7 +114,12 @@ export function claimHome({ folder }: PrivateHome): { release(): void } | undefi
   const waiting = others.length === ended.length ? [folder] : [];
   for (const path of waiting) {
     if (PROCESS_LOCK.test(linkAt(path) ?? '')) rmSync(path, { force: true });
-    if (!entryAt(path)?.isDirectory()) continue;
+    const entry = entryAt(path);
+    if (entry?.isFile() && entry.size === 0 && (entry.mode & 0o222) === 0) {
+      const point = join(at, relative(folder, path));
+      if (entryAt(point) && !mountPoints.includes(point)) rmSync(path, { force: true });
+    }
+    if (!entry?.isDirectory()) continue;
     const names = namesIn(path).slice(0, Math.max(0, MAX_SEARCHED - waiting.length));
     waiting.push(...names.map((name) => join(path, name)));
   }
