@@ -72,9 +72,16 @@ export class ContentRules {
     const seen = rules.filter((rule) => this.#seen.has(rule));
     const closed = seen.flatMap((rule) => this.closed(rule, profile));
     const writing = closed.filter(({ match }) => isWriting(match.split(' ')[0] ?? ''));
+    const callsTo = (match: string): number => {
+      const requests = seen.flatMap((it) => (it.match === match && this.#seen.get(it)) || []);
+      return new Set(requests.map(({ call }) => call)).size;
+    };
     const open = writing.flatMap(({ match, body, query }) => {
       const free = [...freeIn(body ?? ANY, 'body'), ...freeIn(query ?? ANY, 'query')];
-      const advice = 'Learning from two calls with different arguments pins what stays the same.';
+      const advice =
+        callsTo(match) > 1
+          ? 'If one of those names a recipient, narrow it by hand.'
+          : 'Learning from two calls with different arguments pins what stays the same.';
       const what = free.map((it) => quote(it)).join(', ');
       return free.length === 0
         ? []

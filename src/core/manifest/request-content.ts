@@ -28,6 +28,8 @@ export type Part = (typeof PARTS)[number];
 const VARIABLE = /\{([\w$][\w$./~*-]*)\}/;
 const JSON_TYPE = /^application\/([\w.-]+\+)?json *(; *charset="?utf-?8"? *)?$/i;
 const FORM_TYPE = /^application\/x-www-form-urlencoded *(; *charset="?utf-?8"? *)?$/i;
+const ADDRESS = /^[\w.+%'-]+@[\w.-]+$/;
+const HTML_TAG = /<\/?[a-z]/i;
 const UTF8 = new TextDecoder('utf-8', { fatal: true, ignoreBOM: true });
 
 /** A body or a query, read. In a form every value is text, and a repeated name makes a list. */
@@ -148,17 +150,40 @@ function fitsText(value: Json, template: string, args: JsonObject): boolean {
     // Many servers send an empty value for an argument that was left out.
     if (given.length === 0) return [null, '', [], {}].some((it) => sameJson(value, it));
     if (given.some((it) => isSame(value, it, true) || isSame(it, value, true))) return true;
+    if (given.some((it) => addressesIn(it).some((address) => address === value))) return true;
   }
   if (typeof value !== 'string') return false;
+  const spell = HTML_TAG.test(template) ? inHtml : (text: string): string[] => [text];
   let ends = [0];
   for (const [index, piece] of pieces.entries()) {
     // Braces may also be text, as in GraphQL, and so they always match themselves.
-    const texts = index % 2 === 0 ? [piece] : [`{${piece}}`, ...textsNamed(piece, args)];
+    const texts =
+      index % 2 === 0 ? [piece] : [`{${piece}}`, ...textsNamed(piece, args).flatMap(spell)];
     const after = (at: number): number[] =>
       texts.filter((text) => value.startsWith(text, at)).map((text) => at + text.length);
     ends = [...new Set(ends.flatMap(after))];
   }
   return ends.includes(value.length);
+}
+
+/** If a text is mail addresses and nothing else: it and each of them, also in lower case. */
+function addressesIn(text: Json): string[] {
+  if (typeof text !== 'string') return [];
+  const each = text.split(/[,;]/).map((it) => it.trim());
+  if (!each.every((it) => ADDRESS.test(it))) return [];
+  return [text, ...each].flatMap((it) => [it, it.toLowerCase()]);
+}
+
+/** The usual ways to put a text into HTML. The calls that a rule was learnt from may not show them. */
+function inHtml(text: string): string[] {
+  const bare = text.replaceAll('&', '&amp;').replaceAll('<', '&lt;').replaceAll('>', '&gt;');
+  const quoted = ["'", '&#39;', '&#039;', '&#x27;'].map((apostrophe) =>
+    bare.replaceAll('"', '&quot;').replaceAll("'", apostrophe),
+  );
+  const lines = [...new Set([text, bare, ...quoted])].flatMap((it) =>
+    ['\n', '<br>', '<br/>', '<br />'].map((end) => it.replaceAll('\n', end)),
+  );
+  return [...new Set(lines)];
 }
 
 /** The argument of a name, in which `*` is any item. A list also stands for each of its items. */

@@ -172,6 +172,38 @@ describe('learning what a request holds', () => {
     return { result, rules, warnings: proposal.warnings.join('\n') };
   }
 
+  it.each<[string, (to: string) => unknown]>([
+    ['split', (to) => to.split(',').map((it) => ({ email: it.trim() }))],
+    ['put in lower case', (to) => to.toLowerCase()],
+  ])('ties recipients that the server has %s', (_, spell) => {
+    const calls = ['Ann@x.test', 'b@x.test, c@x.test'].map((to): Call => [
+      { to },
+      { to: spell(to) },
+    ]);
+    const [rule] = learnt(calls).rules;
+    const faultOf = (to: string, given = 'Y@x.test,z@x.test') =>
+      contentFault(rule!, sent({ to: spell(to) }), { to: given });
+    expect(faultOf('Y@x.test,z@x.test')).toBeUndefined();
+    expect(faultOf('Y@x.test,z@x.test,spy@x.test')).toContain("not the call's argument");
+    expect(faultOf('z@x.test', '"Not, z@x.test, but" <y@x.test>')).toBeDefined();
+  });
+
+  it('lets a text be escaped in HTML, although no call showed that', () => {
+    const mail = (subject: string): Call => [{ subject }, { html: `<p>${subject}</p>`, subject }];
+    const [rule] = learnt([mail('One'), mail('Two')]).rules;
+    const faultOf = (body: object) => contentFault(rule!, sent(body), { subject: "Q&A's\n<1>" });
+    const escaped = 'Q&amp;A&#39;s<br>&lt;1&gt;';
+    expect(faultOf({ html: `<p>${escaped}</p>` })).toBeUndefined();
+    expect(faultOf({ html: `<p>${escaped}<img src=x></p>` })).toBeDefined();
+    expect(faultOf({ subject: escaped })).toBeDefined();
+  });
+
+  it('advises a second call only if there was none', () => {
+    const mail = (id: number): Call => [{ to: `${id}@x.test` }, { id: crypto.randomUUID() }];
+    expect(learnt([mail(1)]).warnings).toContain('from two calls');
+    expect(learnt([mail(1), mail(2)]).warnings).toContain('narrow it by hand');
+  });
+
   it('ties arguments, pins what stays, and frees ids, dates and what the operator gave', () => {
     const steady = {
       ...{ track: false, version: '2019-11-28', day: new Date().toISOString().slice(0, 10) },
