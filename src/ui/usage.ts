@@ -31,6 +31,14 @@ export function unknownCommand(argv: readonly string[], config: Config): AcleErr
   if (first.startsWith('-')) return new AcleError('usage', `Put the command first. ${advice}`);
   const ids = config.commands.filter(({ hidden }) => !hidden).map(({ id }) => id.split(':'));
   const inTopic = ids.filter(([topic]) => topic === first).flatMap((id) => id.slice(1));
+  // oclif takes a stray word for a part of the name of a command that has no arguments.
+  const own = ids.find((id) => id.every((word, at) => word === argv[at]));
+  const stray = own && argv[own.length];
+  if (own && stray !== undefined) {
+    const name = `acle ${own.join(' ')}`;
+    const cause = `"${name}" takes no argument such as ${quote(stray)}.`;
+    return new AcleError('usage', `${cause} Run "${name} --help" for its flags.`);
+  }
   if (second !== undefined && inTopic.length > 0) {
     const cause = `"acle ${first}" has no command ${quote(second)}.${suggest(second, inTopic)}`;
     return new AcleError('usage', `${cause} Run "acle ${first} --help" for its commands.`);

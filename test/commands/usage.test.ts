@@ -9,6 +9,7 @@ describe('a mistyped command line', () => {
   it.each([
     ['manfest sign f.json', 'There is no command "manfest". Did you mean "manifest"?'],
     ['manifest sgn f.json', '"acle manifest" has no command "sgn". Did you mean "sign"'],
+    ['flow clear nightly', '"acle flow clear" takes no argument such as "nightly".'],
     ['sign f.json', 'Did you mean "manifest sign"?'],
     ['--json invoke', 'Put the command first.'],
   ])('%s', async (line, expected) => {
