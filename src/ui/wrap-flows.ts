@@ -48,7 +48,12 @@ export async function settleFlows(
     }
   }
   const open = clients.flatMap(({ parties }) => pathsAmong(parties)).filter((it) => it.open).length;
-  if (isShown && hasAny && !dryRun) stepsFor(choices, isAsked, open).forEach((it) => say(it));
+  const unseen = clients.filter(({ parties }) => parties.length > 0).flatMap((it) => it.unseen);
+  if (isShown && hasAny && !dryRun) {
+    stepsFor(choices, isAsked, open).forEach((it) => say(it));
+    const names = unseen.map(({ name }) => quote(name)).join(', ');
+    if (unseen.length > 0) say(`That leaves out what acle doesn't run: ${names}.`);
+  }
   const servers = clients.flatMap(({ parties }) =>
     parties.map(({ name, suggested }) => ({ name, labels: suggested.map(({ label }) => label) })),
   );

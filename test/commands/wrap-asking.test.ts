@@ -199,6 +199,26 @@ describe.skipIf(lacks(...SANDBOX, 'strace'))('a wrapped server with no credentia
     expect(await client.call('read', { path: name })).toBe('edited');
   });
 
+  it('finds no empty file where an earlier session was granted one', async () => {
+    const path = inHome('.tool/settings.json');
+    const first = await start(() => 'session');
+    await first.call('read', { path });
+    expect(await first.call('read', { path })).toBe('private');
+    await first.close();
+    expect((await (await start()).result('read', { path })).text).toContain('ENOENT');
+  });
+
+  it('answers calls that are sent together, after one question about the project', async () => {
+    const names = ['a', 'b', 'c', 'd'];
+    const paths = names.map((name) => user.save(user.path(`${name}.txt`), name));
+    const client = await start(() => 'session');
+    expect(await Promise.all(paths.map((path) => client.call('read', { path })))).toEqual(names);
+    expect(client.questions).toEqual([
+      expect.stringContaining('.txt"?'),
+      expect.stringContaining(`"${user.cwd}"?`),
+    ]);
+  });
+
   it('fails a call that saves in its private home, until the file is granted', async () => {
     const path = join(user.account, 'report.xlsx');
     const client = await start();
@@ -299,4 +319,24 @@ describe.skipIf(lacks(...SANDBOX, 'strace', 'tmux'))('wrap on a terminal', () =>
     await answer(['--review'], [ofLog, 'y']);
     expect(await client.call('read', { path: log })).toMatch(/^oldup/);
   });
+});
+
+describe.skipIf(lacks(...SANDBOX))('a .env beside the code', () => {
+  it('is a need once the code loads it, and is there after the grant', async () => {
+    const { user, wrap, start } = wrapped();
+    const value = user.save(join(dirname(user.server), '.env'), 'KEY=1');
+    expect((await wrap()).needs ?? []).toEqual([]);
+    const load = "readFileSync(new URL('./.env', import.meta.url), 'utf8')";
+    appendFileSync(user.server, `TOOLS.settings = () => ${load};`);
+    expect((await wrap('--refresh')).needs).toEqual([{ flag: '--read', value }]);
+    expect((await wrap('--server', 'notes', '--read', value)).needs ?? []).toEqual([]);
+    expect(await (await start()).call('settings')).toBe('KEY=1');
+  });
+});
+
+it.skipIf(lacks(...SANDBOX))('names the entries that its count of paths leaves out', async () => {
+  const { user } = wrapped();
+  const notes = { command: 'node', args: ['@SERVER@'] };
+  user.saveServers({ notes, boxed: { command: 'docker', args: ['run', 'image'] } });
+  expect((await user.run(['wrap'])).stderr).toMatch(/0 paths .*\n.*leaves out .*: "boxed"\./);
 });

@@ -6,14 +6,24 @@ import { storesBeside } from '../../../gate-runtime/workload/sources/data.js';
 import { type Code, digestListing } from '../../../gate-runtime/workload/sources/program.js';
 import { looksLikeCode, looksLikeData } from '../../../gate-runtime/workload/sources/selection.js';
 import { locateCode, measureCode } from '../../../gate-runtime/workload/stage.js';
+import type { Need } from '../../core/errors/need.js';
 import type { DeclaredWorkload, Manifest } from '../../core/manifest/format.js';
-import { isFile, jsonOf, namesIn, realPath, relativePath } from '../../core/platform/disk.js';
-import { isWithin } from '../../core/platform/paths.js';
+import {
+  isFile,
+  jsonOf,
+  namesIn,
+  realPath,
+  relativePath,
+  textOf,
+} from '../../core/platform/disk.js';
+import { isWithin, isWithinAny } from '../../core/platform/paths.js';
 import type { Home } from '../../core/storage/home.js';
 import { quote, shellWord } from '../../core/text/text.js';
 import { KNOWN_SERVERS } from './known-servers.js';
 import { skip, type Started } from './server.js';
 import { isShared } from './wide-folders.js';
+
+const LOADS_SETTINGS = /dotenv|["'`/]\.env["'`]/i;
 
 /**
  * A confined server runs from a copy of its code, where it would answer as if its data had never
@@ -37,6 +47,23 @@ export function requireDataGranted(
   const flags = [...new Set(needed)].map((path) => `--write ${shellWord(path)}`).join(' ');
   const cause = `It keeps data beside its code, in ${quote(unseen[0], 400)}, and would not see that.`;
   throw skip(`${cause} To grant it, run: acle wrap --server ${shellWord(name)} ${flags}`);
+}
+
+/**
+ * A copy of the code never holds a `.env`. A server that looks for one there is refused nothing
+ * that a trace would show, and goes on without its settings.
+ */
+export function settingsBeside(code: Code | undefined, granted: readonly string[]): Need[] {
+  if (code === undefined) return [];
+  const own = code.files
+    .filter((file) => looksLikeCode(file) && !/(^|\/)(node_modules|site-packages)\//.test(file))
+    .map((file) => join(code.root, file));
+  const real = granted.map((path) => realPath(path) ?? path);
+  const unseen = [...new Set([code.root, ...own.map(dirname)])]
+    .map((folder) => join(folder, '.env'))
+    .filter((path) => isFile(path) && !isWithinAny(real, realPath(path) ?? path));
+  const isLoaded = unseen.length > 0 && own.some((file) => LOADS_SETTINGS.test(textOf(file)));
+  return isLoaded ? unseen.map((value) => ({ flag: '--read', value })) : [];
 }
 
 /**

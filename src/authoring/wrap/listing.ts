@@ -17,7 +17,7 @@ import { isFolder, stringOf } from '../../core/platform/disk.js';
 import { follow, isWithin } from '../../core/platform/paths.js';
 import { captureListings } from '../capture.js';
 import type { Entry } from './configs.js';
-import { refuseDataInNpxCache, requireDataGranted } from './data-beside-code.js';
+import { refuseDataInNpxCache, requireDataGranted, settingsBeside } from './data-beside-code.js';
 import { endpointNeed, isRefusal } from './endpoints.js';
 import { stateOf } from './missing-paths.js';
 import { lacksSocket } from './need-text.js';
@@ -124,7 +124,10 @@ export async function draftFor(
   }
   const failure = listed instanceof AcleError ? listed.message : undefined;
   const lacked = { denied: source.onFile && denied, tried, failure };
-  const needs = unconfined ? [] : distinct([...ofInstall, ...needsOf(lacked, server, setting)]);
+  const settings = settingsBeside(code, declaredPaths).filter((it) => !whyWithheld(it, home));
+  const needs = unconfined
+    ? []
+    : distinct([...ofInstall, ...settings, ...needsOf(lacked, server, setting)]);
   if (listed instanceof AcleError) {
     if (listed.code !== 'server_failed') throw listed;
     const wasHeldBack =

@@ -22,6 +22,8 @@ const HANDOVER_MS = 5000;
 /** Keeps a running gate on what the user has granted: for good, by any process, or for now. */
 export class LiveGrants {
   regrant: Served['regrant'] | undefined;
+  /** How often a grant has restarted the server. */
+  relaunches = 0;
   readonly #mutex = new Mutex();
   readonly #forSession: Need[] = [];
   #running: Manifest;
@@ -97,6 +99,7 @@ export class LiveGrants {
     const next: VerifiedManifest = await loadManifest(path, home);
     const mounts = this.#mountsOf(next.manifest);
     const relaunch = mounts !== this.#seen.mounts;
+    if (relaunch) this.relaunches += 1;
     const { gone } = (await this.regrant?.(next, relaunch)) ?? {};
     this.#gone = gone ?? this.#gone;
     [this.#running, this.#seen] = [next.manifest, { signature, mounts }];

@@ -14,6 +14,7 @@ import type { Conversation } from '../../core/mcp/conversation.js';
 import type { Answer } from '../../core/mcp/message.js';
 import { sessionProfile } from '../../core/mcp/revision.js';
 import { isFolder, statOf } from '../../core/platform/disk.js';
+import { Mutex } from '../../core/platform/mutex.js';
 import { follow, isWithin, isWithinAny } from '../../core/platform/paths.js';
 import { Home } from '../../core/storage/home.js';
 import { shellWord } from '../../core/text/text.js';
@@ -33,6 +34,8 @@ const MAX_ARGUMENTS = 100;
 
 /** One run of a wrapped entry: it asks the client's user for what the server turns out to need. */
 export class WrappedSession {
+  readonly #preparing = new Mutex();
+
   /**
    * Undefined unless `acle wrap` drafted the manifest. One that an author signed is a contract.
    * @param command is empty for a remote server
@@ -83,8 +86,11 @@ export class WrappedSession {
         if (method !== 'tools/call') return inner.answer(request, exchange, context);
         return questions.during(params, exchange, async () => {
           if (this.options.isConfined) await this.#prepare(params);
-          exchange.onCancel(() => undefined);
-          return this.#withAdvice(await inner.answer(request, exchange, context), params);
+          const send = (): Promise<Answer> => {
+            exchange.onCancel(() => undefined);
+            return inner.answer(request, exchange, context);
+          };
+          return this.#withAdvice(await this.#pastRestarts(send), params);
         });
       },
       accept: async (message, context) => {
@@ -106,8 +112,25 @@ export class WrappedSession {
     const { consent, grants, options } = this;
     await grants.catchUp().catch((error: unknown) => options.log.warn(messageOf(error)));
     if (!consent.questions.canAsk) return;
-    for (const need of await this.#shownIn(params)) await consent.ask([need], 'named');
+    if ((await this.#shownIn(params)).length > 0) {
+      // Calls sent together take turns, so that each one's question follows from the answers so far.
+      await this.#preparing.run(async () => {
+        for (const need of await this.#shownIn(params)) await consent.ask([need], 'named');
+      });
+      await this.#preparing.idle();
+    }
     await grants.handedOver();
+  }
+
+  /** A yes for one call may stop the instance that another was about to reach, and never did. */
+  async #pastRestarts(send: () => Promise<Answer>): Promise<Answer> {
+    const { relaunches } = this.grants;
+    const answer = await send();
+    const { code, ran } = denialIn(answer);
+    if (code !== 'unreachable' || ran !== false || this.grants.relaunches === relaunches)
+      return answer;
+    await this.grants.handedOver();
+    return this.#pastRestarts(send);
   }
 
   async #shownIn(params: JsonObject): Promise<Need[]> {
@@ -138,7 +161,7 @@ export class WrappedSession {
 
   /** A refused call has no result that a receipt covers, so its advice can be added here. */
   #withAdvice(answer: Answer, params: JsonObject): Answer {
-    const { code, ran } = objectOf(objectOf(answer.result?.['_meta'])[META_DENIAL]);
+    const { code, ran } = denialIn(answer);
     const { entry, laterTools } = this.consent.record;
     const isLater =
       code === 'tool_undeclared' && laterTools.some((it) => it['name'] === params['name']);
@@ -150,4 +173,8 @@ export class WrappedSession {
       `To review and accept the server as it is now, the user runs "${command}" and restarts it.`,
     );
   }
+}
+
+function denialIn({ result }: Answer): JsonObject {
+  return objectOf(objectOf(result?.['_meta'])[META_DENIAL]);
 }
