@@ -1,5 +1,7 @@
+import { posix } from 'node:path';
+
 import { newerError } from '../../src/core/config/format-version.js';
-import { textOf } from '../../src/core/json/json.js';
+import { isArray, type Json, textOf } from '../../src/core/json/json.js';
 import type { Home } from '../../src/core/storage/home.js';
 import { auditFolder, type ChainFiles, type Line, linesOf, listChains, startOf } from './files.js';
 import { type Entry, MAX_DISORDER_MS, opensNewer, parseEntry } from './format.js';
@@ -66,6 +68,9 @@ export interface Filter {
   readonly until?: number | undefined;
   readonly subject?: string | undefined;
   readonly tool?: string | undefined;
+  /** Its manifest's name, or its name in the configuration. */
+  readonly server?: string | undefined;
+  readonly object?: string | undefined;
   /** An outcome, or the code of a denial. */
   readonly outcome?: string | undefined;
   readonly event?: string | undefined;
@@ -173,11 +178,24 @@ class EarlierIntents {
   }
 }
 
-function matches(row: ChainEntry, { since, until, outcome, ...exact }: Filter): boolean {
+function matches(
+  row: ChainEntry,
+  { since, until, outcome, server, subject, object, ...exact }: Filter,
+): boolean {
+  if (server !== undefined && row['server'] !== server && row['route'] !== server) return false;
+  if (subject !== undefined && row['subject'] !== subject && row['name'] !== subject) return false;
+  if (object !== undefined && !namesObject(row['object'], object)) return false;
   if (since !== undefined && Date.parse(row.time) < since) return false;
   if (until !== undefined && Date.parse(textOf(row, 'began') ?? row.time) > until) return false;
   if (outcome !== undefined && row['outcome'] !== outcome && row['code'] !== outcome) return false;
   return Object.entries<string | undefined>(exact).every(
     ([name, value]) => value === undefined || row[name] === value,
   );
+}
+
+/** A caller may spell one path in many ways, and must not drop out of an answer by it. */
+function namesObject(logged: Json | undefined, wanted: string): boolean {
+  if (isArray(logged)) return logged.some((item) => namesObject(item, wanted));
+  if (typeof logged !== 'string') return logged !== undefined && JSON.stringify(logged) === wanted;
+  return posix.join(logged, '.') === posix.join(wanted, '.');
 }

@@ -127,6 +127,7 @@ export class Calls {
     // Before anything is used up for a call that could not be logged.
     options.audit.check();
     client.reportLoss();
+    const lend = options.userSecrets && (await options.userSecrets.of(caller.principal));
     let obtained: Instance | undefined;
     const instances: Instances<Instance> = {
       leased: (id) => pool.leased(poolKey, id),
@@ -134,11 +135,13 @@ export class Calls {
     };
     try {
       // No spread: on Node 20, adding to one takes longer than most checks.
-      const { body, lease, arrivedAt } = presented;
+      const { body, arrivedAt, host } = presented;
+      const lease = context.leaseFor ? await context.leaseFor(tool, args) : presented.lease;
       const manifest = metaText(params, META_MANIFEST);
-      const call = { body, lease, arrivedAt, tool, arguments: args, manifest };
+      const call = { body, lease, arrivedAt, host, tool, arguments: args, manifest };
       const admitted = await admit(caller, call, instances, options.trust, trace);
       const instance = client.use(admitted.instance);
+      lend?.(instance);
       client.noteCall(instance);
       const running = new Call(admitted, options.openRecord(admitted), options, () => {
         this.#running.delete(running);

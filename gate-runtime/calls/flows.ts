@@ -1,5 +1,6 @@
 import { LRUCache } from 'lru-cache';
 
+import { WAYS_TO_A_LEASE } from '../../src/core/admission/check-bounds.js';
 import type { CallFlows, Trust } from '../../src/core/admission/context.js';
 import { AcleError } from '../../src/core/errors/errors.js';
 import { principalAgent } from '../../src/core/flows/agent.js';
@@ -52,9 +53,8 @@ export class GateFlows implements CallFlows {
     const marks = this.#mayClose(act) ? await this.#guard.marksOf(agent) : undefined;
     const { rule } = (marks && this.#guard.check(marks, act)) ?? {};
     if (rule !== undefined && !this.#takeApproval(call)) {
-      const advice = 'Call through "acle invoke" or "acle connect", which ask for one.';
       const cause = 'This call needs approval, which comes with a lease for it alone.';
-      throw new AcleError('lease_required', `${cause} Rule: ${rule}. ${advice}`, { rule });
+      throw new AcleError('lease_required', `${cause} Rule: ${rule}. ${WAYS_TO_A_LEASE}`, { rule });
     }
     await this.#guard.mark(agent, act, marks);
   }
@@ -77,13 +77,15 @@ export class GateFlows implements CallFlows {
     const { _meta, ...shown } = request.params ?? {};
     const asked = {
       subject: principal.subject,
+      principal: principal.id,
+      name: principal.name,
       tool: by,
       arguments: shown,
       endpoints: act.reach,
       effects: {},
     };
     const ask = async ({ rule }: FlowQuestion): Promise<void> => {
-      await approvals.ask({ ...asked, rule }, serving[0]);
+      await approvals.ask({ ...asked, rule }, serving[0], request);
     };
     return this.#guard.around(this.#agent(principal), request, act, ask, serving);
   }

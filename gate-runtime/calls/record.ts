@@ -2,11 +2,11 @@ import type { Admitted } from '../../src/core/admission/admit.js';
 import type { Serving, Trust } from '../../src/core/admission/context.js';
 import type { SigningKey } from '../../src/core/identity/keys.js';
 import { digestBytes } from '../../src/core/json/digest.js';
-import { type JsonObject, jsonParts } from '../../src/core/json/json.js';
+import { type Json, type JsonObject, jsonParts } from '../../src/core/json/json.js';
 import { holdsLarge, weightOf } from '../../src/core/json/large.js';
 import type { Answer } from '../../src/core/mcp/message.js';
 import { lanes, QUICK_WEIGHT } from '../../src/core/platform/workers.js';
-import { isAudited } from '../../src/core/policy/settings.js';
+import { keepsResults, keptArguments } from '../../src/core/policy/settings.js';
 import {
   answerDigest,
   RECEIPT,
@@ -19,10 +19,17 @@ import { digestKey, keyedDigest } from '../audit/keyed.js';
 /** The largest answer that the audit log holds whole. */
 const MAX_ANSWER_BYTES = 2 ** 20;
 
+/** As long as any path. */
+const MAX_OBJECT_LENGTH = 4096;
+
 export interface RecordOptions {
   readonly trust: Trust;
   readonly audit: AuditLog;
   readonly receiptKey: SigningKey;
+  /** The yes that a lease was issued on, if it needed one. */
+  readonly approvalOf: (lease: string) => JsonObject | undefined;
+  /** By the key before it, for Hosts that have pinned that one. */
+  readonly endorsement: string | undefined;
 }
 
 /** What the guards saw while a call ran. */
@@ -59,12 +66,16 @@ export class CallRecord {
     audit.append('intent', {
       call: claim.call,
       subject: principal.subject,
+      name: principal.name,
       tool,
+      object: keptObject(boundary.object?.value),
+      ...(lease && this.options.approvalOf(lease.jws)),
       risk: boundary.risk,
       lease: lease?.claims.jti,
+      host: this.admitted.host,
       instance: instance.id,
       request: keyedDigest(this.#auditKey, this.request),
-      arguments: isAudited(trust.policy(), 'arguments', tool) ? this.admitted.arguments : undefined,
+      arguments: keptArguments(trust.policy(), tool, this.admitted.arguments),
     });
     if (boundary.risk === 'high') await audit.sync();
   }
@@ -89,14 +100,20 @@ export class CallRecord {
       call: claim.call,
       outcome,
       result: result && keyedDigest(this.#auditKey, result),
-      ...(answer && isAudited(trust.policy(), 'results', tool) && keptAnswer(answer)),
+      ...(answer && keepsResults(trust.policy(), tool) && keptAnswer(answer)),
       contacted: seen.egress.contacted.length > 0 ? seen.egress.contacted : undefined,
       truncated: seen.egress.truncated,
       unsettled,
     });
-    return sign
-      ? RECEIPT.sign({ ...this.#claims(seen), outcome, result, audit: place }, receiptKey)
-      : undefined;
+    if (!sign) return undefined;
+    const header = { kid: receiptKey.id, endorsement: this.options.endorsement };
+    const claims = { ...this.#claims(seen), outcome, result, audit: place };
+    const receipt = RECEIPT.sign(claims, receiptKey, header);
+    // A plain client has no Host to keep it.
+    const { host, principal } = this.admitted;
+    if (host)
+      audit.append('receipt', { call: claim.call, subject: principal.subject, tool, receipt });
+    return receipt;
   }
 
   #claims(seen: Observed): Omit<ReceiptClaims, 'outcome' | 'audit'> {
@@ -113,6 +130,7 @@ export class CallRecord {
       tool,
       risk: boundary.risk,
       lease: lease && { id: lease.claims.jti, digest: digestBytes(lease.jws) },
+      host: this.admitted.host,
       appraisal: appraisal.digest,
       manifest,
       regranted: trust.signed.digest === manifest ? undefined : trust.signed.digest,
@@ -145,4 +163,9 @@ async function digestOf(answer: Answer): Promise<string> {
 function keptAnswer(answer: Answer): JsonObject {
   const bytes = jsonParts(answer).reduce((sum, part) => sum + Buffer.byteLength(part), 0);
   return bytes > MAX_ANSWER_BYTES ? { answerBytes: bytes } : { answer };
+}
+
+function keptObject(value: Json | undefined): Json | undefined {
+  if (typeof value === 'string') return value.slice(0, MAX_OBJECT_LENGTH);
+  return weightOf(value) > MAX_OBJECT_LENGTH ? undefined : value;
 }

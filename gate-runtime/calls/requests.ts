@@ -26,7 +26,7 @@ export class Requests {
   #warnedOfInstructions = false;
 
   constructor(
-    private readonly options: ServingOptions,
+    private readonly options: ServingOptions & { readonly reloads: boolean },
     private readonly pool: Pool,
     private readonly tasks: Tasks,
     private readonly relay: Relay,
@@ -57,9 +57,12 @@ export class Requests {
       // A workload that the provider's policy won't have is not asked anything.
       await instance.appraisal(RISK_TABLE.low.freshness, context.presented.arrivedAt);
       if (admits === 'signedPrompt') await checkPrompt(instance, request);
-      if (guards === 'greeting') return { result: this.#greeting(instance, output) };
+      if (guards === 'greeting') return { result: this.#greeting(instance, output, context) };
       if (guards === 'tools' || guards === 'prompts' || guards === 'resourceTemplates') {
         return await this.#list(instance, guards, output, context);
+      }
+      if (this.options.userSecrets && featureOf(request)) {
+        (await this.options.userSecrets.of(context.caller.principal))(instance);
       }
       const answer = await this.#forward(instance, request, output, context);
       if (answer.result) context.client.remember(request);
@@ -71,7 +74,14 @@ export class Requests {
     }
   }
 
-  #greeting({ greeting: { result } }: Instance, output: OutputGuard): JsonObject {
+  #greeting({ greeting }: Instance, output: OutputGuard, { client }: RequestContext): JsonObject {
+    const offered = objectOf(greeting.result['capabilities']);
+    // Whatever the server says of itself, a reload can change its tools.
+    const tools = { ...objectOf(offered['tools']), listChanged: true };
+    const mayChange = this.options.reloads && client.hasSession && offered['tools'];
+    const result: JsonObject = mayChange
+      ? { ...greeting.result, capabilities: { ...offered, tools } }
+      : greeting.result;
     const { instructions } = this.options.trust.signed.manifest;
     if ((result['instructions'] ?? undefined) !== instructions && !this.#warnedOfInstructions) {
       this.#warnedOfInstructions = true;

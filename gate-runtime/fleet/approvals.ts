@@ -1,3 +1,4 @@
+import { createHmac } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 
 import { compactDecrypt } from 'jose/jwe/compact/decrypt';
@@ -61,6 +62,25 @@ export class FleetApprovals {
       if (waiting?.['id'] === id) found.push(waiting);
     }
     return found;
+  }
+
+  /** Keeps a yes for a call that may be made again at any replica. */
+  async keep(server: string, call: string, decision: Decision, expiresAt: number): Promise<void> {
+    const id = this.#idOf(call);
+    await this.shared.ask(`${server} kept`, { id, expiresAt, question: {} });
+    await this.shared.decide(`${server} kept`, id, decision);
+  }
+
+  /** Gives a kept yes once. */
+  async take(server: string, call: string): Promise<Decision | undefined> {
+    const [board, id] = [`${server} kept`, this.#idOf(call)];
+    const state = await this.shared.state(board, id);
+    return state === 'gone' || state === 'pending' ? undefined : this.shared.close(board, id);
+  }
+
+  /** Keyed, so that whoever reads Redis can't test a guess at the arguments. */
+  #idOf(call: string): string {
+    return createHmac('sha256', this.#secret).update(call).digest('base64url');
   }
 
   decide(server: string, id: string, decision: Decision): Promise<boolean> {

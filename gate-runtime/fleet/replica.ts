@@ -5,7 +5,6 @@ import { networkInterfaces } from 'node:os';
 
 import { LRUCache } from 'lru-cache';
 
-import type { Trust } from '../../src/core/admission/context.js';
 import { asAcleError } from '../../src/core/errors/errors.js';
 import type { Log } from '../../src/core/errors/log.js';
 import { listen, parseListenAddress } from '../../src/core/http/listen.js';
@@ -16,7 +15,7 @@ import { Limits } from '../../src/core/mcp/limits.js';
 import { printable } from '../../src/core/text/text.js';
 import { FleetApprovals } from './approvals.js';
 import { type Forwarded, Hop, hopServer } from './hop.js';
-import { type FleetMember, type Local, type OpenCall, Router } from './router.js';
+import { type FleetMember, type Local, type OpenCall, type Routed, Router } from './router.js';
 
 const ANNOUNCE_MS = 1000;
 const LISTED_MS = 30_000;
@@ -58,8 +57,8 @@ export class Replica implements FleetMember {
     this.#timer = setInterval(() => void announce().catch(() => undefined), ANNOUNCE_MS).unref();
   }
 
-  router(trust: Trust, limits: Limits, local: Local): Router {
-    return new Router(this, trust, limits, local);
+  router(target: () => Routed, limits: Limits, local: Local): Router {
+    return new Router(this, target, limits, local);
   }
 
   /** From now on it takes from the others only what its open calls need. */

@@ -4,7 +4,7 @@ import { tokenIn } from '../../src/core/admission/check-token.js';
 import type { Trust } from '../../src/core/admission/context.js';
 import { AcleError, orUndefined } from '../../src/core/errors/errors.js';
 import { LEASE } from '../../src/core/lease/lease.js';
-import { META_LEASE, metaText } from '../../src/core/mcp/acle-meta.js';
+import { META_LEASE, META_MANIFEST, metaText } from '../../src/core/mcp/acle-meta.js';
 import { Allowances, type Share } from '../../src/core/mcp/http/allowances.js';
 import { SESSION_HEADER } from '../../src/core/mcp/http/headers.js';
 import { HttpRefusal, readBody, sendFailure } from '../../src/core/mcp/http/incoming.js';
@@ -19,11 +19,24 @@ export type Local = (request: IncomingMessage, out: ServerResponse, body?: Buffe
 /** A gate's URL, a principal, and a task's id or a round's key. */
 export type OpenCall = readonly [string, string, string];
 
+/** What a route leads to now. */
+export interface Routed {
+  readonly trust: Trust;
+  /** Absent at the combined endpoint. */
+  readonly manifest?: Trust['signed'];
+  /** There: each server that a request may be for, by its URL, with the request as it gets it. */
+  readonly asServed?: (message: Request) => (readonly [string, Request])[];
+}
+
+/** How often a replica that gets requests says which manifest it has, and how long that counts. */
+const MANIFEST_MS = { every: 1000, lasts: 30_000 };
+
 /** What a router needs of its replica. */
 export interface FleetMember {
   readonly id: string;
   readonly isLeaving: boolean;
   wasForwarded(request: IncomingMessage): boolean;
+  hold(call: OpenCall, lifetimeMs: number): Promise<void>;
   holderOf(call: OpenCall): Promise<string | undefined>;
   forward(replica: string, request: Forwarded, out: ServerResponse): Promise<boolean>;
 }
@@ -43,19 +56,21 @@ export class Router {
   readonly #url: URL;
   /** Its own, since what it reads and forwards never reaches this replica's endpoint. */
   readonly #allowances: Allowances;
+  #told = { digest: '', at: 0 };
 
   constructor(
     private readonly replica: FleetMember,
-    private readonly trust: Trust,
+    private readonly target: () => Routed,
     private readonly limits: Limits,
     private readonly local: Local,
   ) {
-    this.#url = new URL(trust.urls[0]);
+    this.#url = new URL(target().trust.urls[0]);
     this.#allowances = new Allowances(limits);
   }
 
   /** Never rejects. */
   async handle(request: IncomingMessage, out: ServerResponse): Promise<void> {
+    this.#tellManifest();
     const wasForwarded = this.replica.wasForwarded(request);
     if (wasForwarded && !this.replica.isLeaving) return this.local(request, out);
     // A stranger's body is not read, and goes no further.
@@ -86,7 +101,8 @@ export class Router {
   }
 
   async #principalOf({ headers }: IncomingMessage): Promise<string> {
-    return (await this.trust.authority.verify(tokenIn(headers.authorization).token)).principal.id;
+    return (await this.target().trust.authority.verify(tokenIn(headers.authorization).token))
+      .principal.id;
   }
 
   async #route(arrived: Arrived, message: Request | undefined, who: string): Promise<boolean> {
@@ -102,9 +118,34 @@ export class Router {
       headers[SESSION_HEADER] = session;
     }
     if (session !== undefined || ofLease !== undefined) return this.#forward(ofSession, arrived);
-    const open = message && continuedCall(message);
-    if (open === undefined) return false;
-    return this.#forward(await this.replica.holderOf([this.trust.urls[0], who, open]), arrived);
+    return message !== undefined && this.#forward(await this.#holderOf(message, who), arrived);
+  }
+
+  async #holderOf(message: Request, who: string): Promise<string | undefined> {
+    const { trust, manifest, asServed } = this.target();
+    if (continuedCall(message) === undefined) {
+      // During a rollout, a Host is served by a replica that has the manifest which it has checked.
+      const wanted = metaText(message.params, META_MANIFEST);
+      if (wanted === undefined || wanted === (manifest?.digest ?? wanted)) return undefined;
+      return this.replica.holderOf([trust.urls[0], 'manifest', wanted]);
+    }
+    for (const [url, served] of asServed?.(message) ?? [[trust.urls[0], message]]) {
+      const holder = await this.replica.holderOf([url, who, continuedCall(served) ?? '']);
+      if (holder !== undefined) return holder;
+    }
+    return undefined;
+  }
+
+  #tellManifest(): void {
+    const [{ trust, manifest }, at] = [this.target(), performance.now()];
+    if (manifest === undefined) return;
+    const { digest } = manifest;
+    if (digest === this.#told.digest && at - this.#told.at < MANIFEST_MS.every) return;
+    this.#told = { digest, at };
+    // The ledger itself reports an outage.
+    this.replica
+      .hold([trust.urls[0], 'manifest', digest], MANIFEST_MS.lasts)
+      .catch(() => undefined);
   }
 
   async #forward(owner: string | undefined, { request, out, body }: Arrived): Promise<boolean> {

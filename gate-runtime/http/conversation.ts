@@ -3,11 +3,17 @@ import type { Caller, Credentials, Trust } from '../../src/core/admission/contex
 import { type LeaseContext, requestLease } from '../../src/core/admission/request-lease.js';
 import { AcleError, asAcleError } from '../../src/core/errors/errors.js';
 import type { Log } from '../../src/core/errors/log.js';
-import { objectOf, own, textOf } from '../../src/core/json/json.js';
+import { type JsonObject, objectOf, own, textOf } from '../../src/core/json/json.js';
 import { largeValue } from '../../src/core/json/large.js';
 import type { Principal } from '../../src/core/identity/access-token.js';
 import type { Issuer } from '../../src/core/lease/lease.js';
-import { LEASE_METHOD, META_LEASE, META_STEP_UP, metaText } from '../../src/core/mcp/acle-meta.js';
+import {
+  LEASE_METHOD,
+  META_LEASE,
+  META_MANIFEST,
+  META_STEP_UP,
+  metaText,
+} from '../../src/core/mcp/acle-meta.js';
 import type { Channel, Conversation, Exchange, Outlet } from '../../src/core/mcp/conversation.js';
 import type { Visitor } from '../../src/core/mcp/http/endpoint.js';
 import {
@@ -32,6 +38,8 @@ import type { Approvals } from '../calls/approvals.js';
 import type { Calls } from '../calls/calls.js';
 import type { RequestContext, ServingOptions } from '../calls/context.js';
 import type { GateFlows } from '../calls/flows.js';
+import type { PlainHost } from '../calls/plain.js';
+import type { Yes } from '../calls/questions.js';
 import { type Requests, targetOf } from '../calls/requests.js';
 import type { Tasks } from '../calls/tasks.js';
 import type { Prelude, Trace, Tracer } from '../calls/trace.js';
@@ -60,6 +68,8 @@ export interface GateParts extends ServingOptions {
   readonly requests: Requests;
   readonly approvals: Approvals;
   readonly issuer: Issuer;
+  /** Only with `plainClients`. */
+  readonly plainHost: PlainHost | undefined;
   /** As `trust.flows`, with what only a gate asks of them. */
   readonly flows: () => Promise<GateFlows>;
   /** @throws once the manifest's registry has revoked it, or has been silent too long */
@@ -91,9 +101,12 @@ export class GateConversation implements Conversation<Arrival> {
   #profile: ClientProfile;
   #principal: Principal | undefined;
 
-  /** Until `initialize`, and outside a session, the client has `revision` and no capabilities. */
+  /**
+   * Until `initialize`, and outside a session, the client has `revision` and no capabilities.
+   * `current` gives other parts after a reload, which the session outlives.
+   */
   constructor(
-    private readonly parts: GateParts,
+    private readonly current: () => GateParts,
     channel: Channel | undefined,
     revision: string | undefined,
   ) {
@@ -103,6 +116,15 @@ export class GateConversation implements Conversation<Arrival> {
     };
     this.#client = new Client(marking);
     this.#profile = sessionProfile({ protocolVersion: revision });
+  }
+
+  private get parts(): GateParts {
+    return this.current();
+  }
+
+  /** For a session whose `initialize` the combined endpoint has answered. */
+  assume(profile: ClientProfile): void {
+    this.#profile = profile;
   }
 
   async answer(request: Request, exchange: Exchange, arrival: Arrival): Promise<Answer> {
@@ -117,7 +139,11 @@ export class GateConversation implements Conversation<Arrival> {
       if (error instanceof AcleError && error.ran !== true) {
         this.#recordDenial(error, request, arrival.caller);
       }
-      throw error instanceof AcleError ? this.#screened(error, request) : error;
+      if (!(error instanceof AcleError)) throw error;
+      const failure = this.#screened(error, request);
+      if (error.code !== 'manifest_changed' || !stepsUp(request)) throw failure;
+      // Asked for apart, the manifest might come from a replica that has another.
+      throw failure.with({ published: publishedManifest(this.parts.trust.signed) });
     }
   }
 
@@ -142,20 +168,39 @@ export class GateConversation implements Conversation<Arrival> {
     { caller, body, arrivedAt }: Arrival,
     trace: Trace | undefined,
   ): Promise<Answer> {
-    const { calls, tasks, requests, checkManifest, checkPolicy } = this.parts;
+    const { parts } = this;
+    const { calls, tasks, requests, checkManifest, checkPolicy } = parts;
     checkManifest();
     const poolKey = this.#poolKey(request, caller);
     const rule = this.#rule(request.method, poolKey.profile);
-    const presented = { body, arrivedAt, lease: metaText(request.params, META_LEASE) };
+    const lease = metaText(request.params, META_LEASE);
+    const plainHost =
+      rule.admits === 'admission' && !isFromHost(request) ? parts.plainHost : undefined;
+    const presented = { body, arrivedAt, lease, host: plainHost && ('gate' as const) };
     if (checkPolicy) {
-      await checkPolicy(presented.lease !== undefined || rule.admits === 'proof');
+      await checkPolicy((lease ?? plainHost) !== undefined || rule.admits === 'proof');
     }
     if (rule.admits === 'admission' || rule.admits === 'proof') await this.#scanAhead(request);
     const client = this.#client;
-    const context: RequestContext = { caller, presented, poolKey, client, exchange, trace };
+    const leaseFor: RequestContext['leaseFor'] =
+      plainHost &&
+      (async (tool, args) => {
+        const asked = await plainHost({ tool, arguments: args, principal: caller.principal });
+        return asked && this.#lease(parts, asked, request, context);
+      });
+    const context: RequestContext = {
+      caller,
+      presented,
+      poolKey,
+      client,
+      exchange,
+      trace,
+      leaseFor,
+    };
     switch (rule.admits) {
       case 'admission':
         return this.#released(
+          parts,
           request,
           caller,
           await acrossRestart(context, () => calls.serve(request, context)),
@@ -163,32 +208,33 @@ export class GateConversation implements Conversation<Arrival> {
       case 'sameCall':
         return tasks.serve(request, context);
       case 'proof':
-        return { result: { lease: await this.#lease(request, context) } };
+        return { result: { lease: await this.#lease(parts, request.params, request, context) } };
       default: {
         const serve = (through: Exchange): Promise<Answer> =>
           acrossRestart(context, () =>
             requests.serve(request, rule, { ...context, exchange: through }),
           );
-        if (!this.parts.trust.policy().usesFlows) return serve(exchange);
-        const flows = await this.parts.flows();
-        return flows.around(request, caller.principal, this.parts.approvals, [exchange, serve]);
+        if (!parts.trust.policy().usesFlows) return serve(exchange);
+        const flows = await parts.flows();
+        return flows.around(request, caller.principal, parts.approvals, [exchange, serve]);
       }
     }
   }
 
   /** A call's answer, once it has marked the agent. */
   async #released(
+    parts: GateParts,
     { params = {} }: Request,
     { principal }: Caller,
     answer: Answer,
   ): Promise<Answer> {
-    if (!this.parts.trust.policy().usesFlows) return answer;
+    if (!parts.trust.policy().usesFlows) return answer;
     const call = {
       tool: textOf(params, 'name') ?? '',
       arguments: objectOf(params['arguments']),
       principal,
     };
-    await (await this.parts.flows()).release(call).catch((error: unknown) => {
+    await (await parts.flows()).release(call).catch((error: unknown) => {
       throw asAcleError(error).with({ ran: true });
     });
     return answer;
@@ -196,12 +242,16 @@ export class GateConversation implements Conversation<Arrival> {
 
   /** What a server sends outside any request marks the session's agent too. */
   #marking(send: Outlet): Outlet {
-    let outlet: Promise<Outlet> | undefined;
+    const outlets = new WeakMap<GateParts, Promise<Outlet>>();
     return (message) => {
-      const principal = this.parts.trust.policy().usesFlows ? this.#principal : undefined;
-      outlet ??= principal && this.parts.flows().then((it) => it.marking(send, principal));
-      if (outlet === undefined) send(message);
-      else void outlet.then((it) => it(message));
+      const { parts } = this;
+      const principal = parts.trust.policy().usesFlows ? this.#principal : undefined;
+      const outlet =
+        outlets.get(parts) ??
+        (principal && parts.flows().then((it) => it.marking(send, principal)));
+      if (outlet === undefined) return send(message);
+      outlets.set(parts, outlet);
+      void outlet.then((it) => it(message));
     };
   }
 
@@ -214,18 +264,25 @@ export class GateConversation implements Conversation<Arrival> {
     return scans ? scanAhead(args) : undefined;
   }
 
-  #lease({ params }: Request, context: RequestContext): Promise<string> {
-    const { pool, approvals, issuer, trust } = this.parts;
+  async #lease(
+    { pool, approvals, issuer, trust }: GateParts,
+    params: JsonObject | undefined,
+    request: Request,
+    context: RequestContext,
+  ): Promise<string> {
     const { caller, presented, poolKey, exchange, trace } = context;
+    let yes: Yes | undefined;
     const gate: LeaseContext<Instance> = {
       issuer,
       isPerCall: pool.isPerCall,
-      approve: (question) => approvals.ask(question, exchange),
+      approve: async (question) => void (yes = await approvals.ask(question, exchange, request)),
       obtain: (tool) => pool.obtain(poolKey, tool),
       keep: (instance, until) =>
         until === undefined ? pool.release(instance, 'unused') : pool.hold(instance, until),
     };
-    return requestLease(caller, presented, params, gate, trust, trace);
+    const lease = await requestLease(caller, presented, params, gate, trust, trace);
+    if (yes) approvals.byLease.set(lease, yes);
+    return lease;
   }
 
   #poolKey({ method, params }: Request, { principal }: Caller): PoolKey {
@@ -274,9 +331,17 @@ export class GateConversation implements Conversation<Arrival> {
     const name = target.prompt === undefined ? params?.['name'] : undefined;
     const tool = typeof name === 'string' ? name.slice(0, 200) : undefined;
     const { rule } = details;
-    const facts = { subject, method: method.slice(0, 200), tool, ...target, code, rule };
+    const facts = {
+      subject,
+      name: caller.principal.name,
+      method: method.slice(0, 200),
+      tool,
+      ...target,
+      code,
+      rule,
+    };
     // This is how a Host learns the provider's terms. Anyone can claim to be one, so it is kept.
-    if (code === 'lease_required' && objectOf(params?.['_meta'])[META_STEP_UP] === true) {
+    if (code === 'lease_required' && stepsUp(request)) {
       audit.append('step_up', { subject, tool, rule });
       return;
     }
@@ -301,4 +366,17 @@ function acrossRestart(
     if (error.details['restarted'] !== true || error.ran !== false) throw error;
     return serve();
   });
+}
+
+function stepsUp({ params }: Request): boolean {
+  return objectOf(params?.['_meta'])[META_STEP_UP] === true;
+}
+
+function isFromHost({ params }: Request): boolean {
+  const meta = objectOf(params?.['_meta']);
+  return [META_LEASE, META_STEP_UP, META_MANIFEST].some((key) => meta[key] !== undefined);
+}
+
+export function publishedManifest({ bytes, bundle, hosts }: Trust['signed']): JsonObject {
+  return { manifest: Buffer.from(bytes).toString('base64'), bundle, hosts };
 }

@@ -51,7 +51,7 @@ export class InProcessConnection implements GateConnection {
   /** With no channel, the session is for one request. */
   begin(channel: Channel | undefined, revision: string | undefined): Session<Arrival> {
     if (this.#closed) throw new AcleError('unreachable', 'The gate has stopped.', { ran: false });
-    const conversation = new GateConversation(this.parts, channel, revision);
+    const conversation = new GateConversation(() => this.parts, channel, revision);
     const session = new Session(conversation, this.parts.log);
     this.#sessions.add(session);
     return session;

@@ -87,6 +87,8 @@ export class Instance implements Serving {
   /** How many requests and unfinished calls it has. */
   uses = 0;
   readonly watch: InstanceWatch | undefined;
+  /** Its own copies, which no other instance sees. */
+  readonly secrets: readonly HeldSecret[];
 
   readonly #appraiser: Appraiser;
   readonly #catalogs = new Map<ListKind, Catalog>();
@@ -103,6 +105,7 @@ export class Instance implements Serving {
     private readonly options: InstanceOptions,
   ) {
     this.id = options.newId();
+    this.secrets = options.secrets.map((secret) => ({ ...secret }));
     this.watch = options.newWatch?.();
     this.ended = new Promise((resolve) => (this.#announceEnd = resolve));
     this.#appraiser = new Appraiser(() => this.#measure(), options.attestation);
@@ -291,7 +294,8 @@ export class Instance implements Serving {
   }
 
   async #launch(events: InstanceEvents): Promise<RunningServer> {
-    const { source, secrets, routing, limits, log, trafficLog, trust } = this.options;
+    const { source, routing, limits, log, trafficLog, trust } = this.options;
+    const { secrets } = this;
     const { manifest } = trust.signed;
     if (isConfined(source) && (needsInspection(manifest) || tracesFiles(trust.policy()))) {
       this.#monitors = new (await import('./monitors.js')).CallMonitors({

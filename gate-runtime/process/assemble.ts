@@ -2,6 +2,7 @@ import { randomId } from '../../src/core/json/digest.js';
 import { digestKey } from '../audit/keyed.js';
 import { Approvals } from '../calls/approvals.js';
 import { Calls } from '../calls/calls.js';
+import type { ApprovalOptions } from '../calls/questions.js';
 import { CallRecord } from '../calls/record.js';
 import { Relay, type RelayOptions } from '../calls/relay.js';
 import { Requests } from '../calls/requests.js';
@@ -15,9 +16,14 @@ import type { Roles } from './roles.js';
 
 export interface AssemblyOptions
   extends
-    Pick<GateParts, 'trust' | 'checkManifest' | 'checkPolicy' | 'tracer' | 'flows'>,
+    Pick<
+      GateParts,
+      'trust' | 'checkManifest' | 'checkPolicy' | 'tracer' | 'flows' | 'plainHost' | 'userSecrets'
+    >,
     Omit<InstanceOptions, 'trust' | 'attestation' | 'launchKey' | 'newId'> {
   readonly roles: Roles;
+  readonly notify: ApprovalOptions['notify'];
+  readonly reloads: boolean;
   readonly vars: PathOptions['vars'];
   readonly replica: Replica | undefined;
 }
@@ -27,8 +33,8 @@ export function assembleParts(options: AssemblyOptions): GateParts {
   const { trust, audit, log, trafficLog, limits, replica, checkManifest, checkPolicy, tracer } =
     options;
   const { source, secrets, routing, vars, isolation, shareInstances } = options;
-  const { attestation, issuer, receiptKey } = options.roles;
-  const serving = { trust, audit, log };
+  const { attestation, issuer, receiptKey, endorsements } = options.roles;
+  const serving = { trust, audit, log, userSecrets: options.userSecrets };
 
   const tasks = new Tasks(trust, limits, shareInstances);
   const onTask: RelayOptions['onTask'] = (from, message, via) => tasks.notified(from, message, via);
@@ -53,7 +59,13 @@ export function assembleParts(options: AssemblyOptions): GateParts {
   };
   const pool = new Pool({ instances, paths, clock: trust.clock, checkManifest }, relay);
 
-  const openRecord = CallRecord.opener({ trust, audit, receiptKey });
+  const openRecord = CallRecord.opener({
+    trust,
+    audit,
+    receiptKey,
+    endorsement: endorsements[0],
+    approvalOf: (lease) => approvals.byLease.get(lease),
+  });
   const calls = new Calls({
     ...serving,
     relay,
@@ -64,7 +76,7 @@ export function assembleParts(options: AssemblyOptions): GateParts {
     openRecord,
     replica,
   });
-  const requests = new Requests(serving, pool, tasks, relay);
+  const requests = new Requests({ ...serving, reloads: options.reloads }, pool, tasks, relay);
   const approvals = new Approvals({
     url: trust.urls[0],
     clock: trust.clock,
@@ -72,6 +84,7 @@ export function assembleParts(options: AssemblyOptions): GateParts {
     audit,
     log: trafficLog,
     shared: replica?.approvals,
+    notify: options.notify,
   });
   return {
     ...serving,
@@ -82,6 +95,7 @@ export function assembleParts(options: AssemblyOptions): GateParts {
     approvals,
     issuer,
     flows: options.flows,
+    plainHost: options.plainHost,
     checkManifest,
     checkPolicy,
     tracer,

@@ -30,6 +30,7 @@ import type { RoleSettings } from './role-settings.js';
 export interface RoleContext extends Pick<Trust, 'urls' | 'signed' | 'policy' | 'clock'> {
   readonly home: Home;
   readonly log: Log;
+  readonly combinedUrls?: readonly string[] | undefined;
 }
 
 /** Everyone whom one gate relies on. */
@@ -41,6 +42,8 @@ export interface Roles {
   readonly receiptKey: SigningKey;
   /** What the gate publishes. The key that signs receipts now comes first. */
   readonly published: GateKeys;
+  /** Each earlier receipt key's word for its successor, newest first. */
+  readonly endorsements: readonly string[];
   close(): void;
 }
 
@@ -62,6 +65,13 @@ export async function openRoles(settings: RoleSettings, context: RoleContext): P
   const { home, policy, clock } = context;
   const authority = cachedAuthority(await authorityOf(settings, context), clock);
   const receiptKey = await homeKey(home, 'gate');
+  const gateKeys = await publishedKeys(home, 'gate');
+  const endorsements =
+    gateKeys.length > 1
+      ? await (
+          await import('../../src/core/identity/endorsement.js')
+        ).endorsementsOf(home, receiptKey)
+      : [];
   const { attester, ...verifier } = await verifierOf(settings, receiptKey, context);
   const issuer = await issuerOf(settings, authority, verifier.keys, context).catch(
     (error: unknown) => {
@@ -81,11 +91,8 @@ export async function openRoles(settings: RoleSettings, context: RoleContext): P
     issuer: issuer.service,
     issuerKeys: issuer.keys,
     receiptKey,
-    published: {
-      gate: await publishedKeys(home, 'gate'),
-      issuer: issuer.published,
-      verifier: verifier.published,
-    },
+    endorsements,
+    published: { gate: gateKeys, issuer: issuer.published, verifier: verifier.published },
     close() {
       for (const player of [issuer, verifier]) player.close?.();
     },
@@ -110,15 +117,21 @@ function checkCombination(settings: RoleSettings): void {
   }
 }
 
-async function authorityOf(
+export async function authorityOf(
   { oauth }: RoleSettings,
-  { home, urls, clock }: RoleContext,
+  {
+    home,
+    urls,
+    combinedUrls = [],
+    clock,
+  }: Pick<RoleContext, 'home' | 'urls' | 'combinedUrls' | 'clock'>,
 ): Promise<TokenAuthority> {
   if (oauth?.issuer === undefined) {
-    return builtInAuthority(await homeKey(home, 'authority'), urls, clock);
+    return builtInAuthority(await homeKey(home, 'authority'), [...urls, ...combinedUrls], clock);
   }
   const { oidcAuthority } = await import('../../src/core/identity/oauth/provider.js');
-  return oidcAuthority({ ...oauth, issuer: oauth.issuer }, urls[0], clock);
+  const { issuer, audiences = [urls[0], ...combinedUrls.slice(0, 1)] } = oauth;
+  return oidcAuthority({ ...oauth, issuer, audiences }, urls[0], clock);
 }
 
 async function verifierOf(

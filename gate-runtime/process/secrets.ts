@@ -9,7 +9,7 @@ import { quote, suggest } from '../../src/core/text/text.js';
 import type { HeldSecret } from '../guards/inspect/secrets.js';
 import type { LaunchedSource } from '../instances/server.js';
 import { systemPaths } from '../sandbox/system.js';
-import { givenPaths, type TargetSettings } from './settings.js';
+import { givenPaths, type ServerSettings, type TargetSettings } from './settings.js';
 import { placeholderOf } from './target.js';
 
 /** A shorter value could not be taken out of answers without spoiling them. */
@@ -18,7 +18,7 @@ const LONGEST = 16 * 1024;
 
 /** The values of a manifest's secrets. @throws if one is missing, or the server could read it */
 export async function loadSecrets(
-  settings: TargetSettings,
+  settings: TargetSettings & Pick<ServerSettings, 'perUser'>,
   manifest: Manifest,
   source: Pick<LaunchedSource, 'env' | 'sandbox'>,
 ): Promise<HeldSecret[]> {
@@ -31,6 +31,11 @@ export async function loadSecrets(
   if (source.sandbox === 'unconfined') return checkHandedOver(settings, Object.keys(secrets));
   const held: HeldSecret[] = [];
   for (const [name, secret] of Object.entries(secrets)) {
+    if (settings.perUser?.secrets.includes(name)) {
+      // Until a caller's own value is put in, the placeholder stands for itself.
+      held.push({ ...secret, name, value: placeholderOf(name), placeholder: placeholderOf(name) });
+      continue;
+    }
     const file = own(settings.secretFiles, name);
     if (file !== undefined && isVisible(file, settings, manifest)) {
       const cause = `The server could read ${quote(file, 400)}, which holds the secret ${name}.`;
@@ -72,11 +77,7 @@ async function valueOf(
     const advice = `Set that variable for acle, or give --secret-file ${name}=PATH.`;
     throw new AcleError('input_unreadable', `${cause} ${advice}`, { secret: name });
   }
-  if (value.length < SHORTEST || value.length > LONGEST || /\p{Cc}|\p{Cs}/u.test(value)) {
-    const cause = `The secret ${name} is not one line of ${SHORTEST} to ${LONGEST} characters.`;
-    const advice = 'Correct it. What no header can carry belongs under server.env.';
-    throw new AcleError('input_invalid', `${cause} ${advice}`, { secret: name });
-  }
+  checkSecretValue(name, value);
   return value;
 }
 
@@ -105,4 +106,12 @@ async function readSecretFile(name: string, file: string): Promise<string> {
     throw new AcleError('input_invalid', message, { secret: name });
   }
   return text;
+}
+
+export function checkSecretValue(name: string, value: string): void {
+  if (value.length < SHORTEST || value.length > LONGEST || /\p{Cc}|\p{Cs}/u.test(value)) {
+    const cause = `The secret ${name} is not one line of ${SHORTEST} to ${LONGEST} characters.`;
+    const advice = 'Correct it. What no header can carry belongs under server.env.';
+    throw new AcleError('input_invalid', `${cause} ${advice}`, { secret: name });
+  }
 }

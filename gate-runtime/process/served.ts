@@ -2,6 +2,7 @@ import { Appraiser } from '../../src/core/attestation/appraisal.js';
 import type { WorkloadClaims } from '../../src/core/attestation/evidence.js';
 import { AcleError, asAcleError, type ErrorCode } from '../../src/core/errors/errors.js';
 import { type Log, withFacts } from '../../src/core/errors/log.js';
+import { toJwks } from '../../src/core/identity/keys.js';
 import { describeDropped, noteProviderPolicy } from '../../src/core/ledger/dropped-policy.js';
 import type { Ledger } from '../../src/core/ledger/ledger.js';
 import { loadManifest, type VerifiedManifest, withHosts } from '../../src/core/manifest/load.js';
@@ -33,6 +34,8 @@ const DOWN: readonly ErrorCode[] = ['unreachable', 'server_failed', 'timeout'];
 /** What the servers of one gate process share. */
 export interface Shared {
   readonly home: Home;
+  /** The home, unless the gate's state is thrown away. */
+  readonly state: Home;
   readonly ledger: Ledger;
   readonly replica: Replica | undefined;
   readonly audit: AuditChain;
@@ -47,6 +50,8 @@ export interface Shared {
   readonly onDroppedPolicy: 'refuse' | 'accept' | 'warn';
   /** False for a gate that only its own process calls. */
   readonly listens: boolean;
+  /** With `combined`, the URLs of that endpoint. A token for it is good at every server. */
+  readonly combinedUrls?: readonly [string, ...string[]] | undefined;
   readonly newWatch?: InstanceOptions['newWatch'];
   /** For such a gate, the agent that all its calls are for. */
   readonly agent: string | undefined;
@@ -63,6 +68,8 @@ export interface Served
   readonly route: string;
   readonly signed: VerifiedManifest;
   readonly gate: Gate;
+  /** The id of the key that signs its receipts. */
+  readonly keyId: string;
   readonly limits: Limits;
   /** What acle does not enforce on this server, in sentences. */
   readonly caveats: readonly string[];
@@ -109,10 +116,15 @@ export async function openServed(
   const routing = routingOf(settings);
   const loaded = [...shared.loaded, ...signed.files];
   const around = { home, log, loaded, manifestPath: settings.manifest };
+  const userSecrets =
+    settings.perUser &&
+    (await (
+      await import('./user-secrets.js')
+    ).openUserSecrets(configured, settings, manifest, urls[0], shared));
   const { source, secrets } = await openSource(settings, manifest, around);
   const standing = await watchRegistry(settings, signed, shared);
   const clock = Date.now;
-  const roleContext = { home, urls, signed, policy, clock, log };
+  const roleContext = { home, urls, combinedUrls: shared.combinedUrls, signed, policy, clock, log };
   const roles = await openRoles(settings, roleContext);
   const { authority, issuerKeys, attestation } = roles;
   const audit = auditOf(name, manifest.name, shared);
@@ -153,8 +165,23 @@ export async function openServed(
     clock,
     proofWindowMs,
   };
+  const { approvalWebhook: webhook } = settings;
   const parts = assembleParts({
     flows: trust.flows,
+    plainHost: settings.plainClients
+      ? await (await import('../calls/plain.js')).openPlainHost(trust)
+      : undefined,
+    reloads: shared.listens,
+    userSecrets,
+    notify:
+      webhook === undefined
+        ? undefined
+        : (await import('../calls/webhook.js')).approvalWebhook(
+            webhook,
+            urls[0],
+            roles.receiptKey,
+            log,
+          ),
     trust,
     roles,
     audit,
@@ -175,8 +202,10 @@ export async function openServed(
   });
   const { pool, calls, tasks, approvals } = parts;
   const caveats = (): string[] => caveatsOf(source, trust);
-  const gate = new Gate(parts, { limits, keys: roles.published, caveats, replica });
-  if (shared.listens) await gate.openEndpoint();
+  const { published, endorsements } = roles;
+  const keys = { ...toJwks(published), ...(endorsements.length > 0 && { endorsements }) };
+  const gate = new Gate(parts, { limits, keys, caveats, replica });
+  if (shared.listens) await gate.openRoute();
   let measured: WorkloadClaims | undefined;
   return {
     ...parts,
@@ -185,6 +214,7 @@ export async function openServed(
     gate,
     limits,
     url: urls[0],
+    keyId: roles.receiptKey.id,
     route: new URL(urls.at(-1) ?? urls[0]).pathname,
     caveats: caveats(),
     reloadPolicy: reload,

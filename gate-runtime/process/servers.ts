@@ -3,6 +3,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import { resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { AcleError, asAcleError, messageOf } from '../../src/core/errors/errors.js';
+import { homeKey } from '../../src/core/identity/keys.js';
 import { canonicalJson } from '../../src/core/json/json.js';
 import type { Manifest } from '../../src/core/manifest/format.js';
 import { loadManifest } from '../../src/core/manifest/load.js';
@@ -11,6 +12,7 @@ import { follow, isWithinAny } from '../../src/core/platform/paths.js';
 import { quote } from '../../src/core/text/text.js';
 import { openServed, type Served, type Shared } from './served.js';
 import { givenPaths, ServerSettings, serversOf, type Settings } from './settings.js';
+import type { WholeGate } from './whole-gate.js';
 
 const DRAIN_POLL_MS = 20;
 const RETRY_MS = { first: 1000, longest: 30_000 };
@@ -28,6 +30,8 @@ export class Servers {
   /** Those that a reload replaced, until their calls have ended. */
   readonly #retiring = new Map<Entry, Promise<void>>();
   #closed = false;
+  /** Only where the servers have names. */
+  #whole: WholeGate | undefined;
 
   constructor(
     private readonly urlsOf: (name: string) => readonly [string, ...string[]],
@@ -45,6 +49,7 @@ export class Servers {
   }
 
   async open(settings: Settings, acceptsNoPolicy = false): Promise<void> {
+    await this.#configureWhole(settings);
     const onDroppedPolicy = acceptsNoPolicy ? 'accept' : this.shared.onDroppedPolicy;
     for (const [name, server] of serversOf(settings)) {
       this.#entries.set(name, await this.#open(name, server, gateFiles(settings), onDroppedPolicy));
@@ -60,6 +65,7 @@ export class Servers {
   }
 
   handle(request: IncomingMessage, out: ServerResponse): void {
+    if (this.#whole?.answers(request, out)) return;
     const entry = this.#entryFor(request);
     if (entry === undefined) {
       sendFailure(out, refusal(404, 'No server has this route. Each is at /NAME/mcp.'), null);
@@ -70,11 +76,13 @@ export class Servers {
       entry.open += 1;
       out.once('close', () => (entry.open -= 1));
     }
-    entry.served.gate.handle(request, out);
+    entry.served.gate.route?.handle(request, out);
   }
 
   /** False if a server kept its old terms. The log then says why. */
   async reload(settings: Settings): Promise<boolean> {
+    await this.#configureWhole(settings);
+    const before = new Map(this.all.map((served) => [served.name, listedTerms(served)]));
     const wanted = new Map(serversOf(settings));
     const isRenaming = [...this.#entries.keys()].some((name) => !wanted.has(name));
     let taken = true;
@@ -95,6 +103,10 @@ export class Servers {
       this.#entries.delete(name);
       this.#retire(entry);
     }
+    const changed = this.all.filter((served) => before.get(served.name) !== listedTerms(served));
+    for (const { gate, signed } of changed)
+      gate.route?.announce(signed.manifest.prompts ? ['tools', 'prompts'] : ['tools']);
+    if (changed.length > 0 || before.size !== this.#entries.size) this.#whole?.announce();
     return taken;
   }
 
@@ -106,11 +118,19 @@ export class Servers {
   async close(): Promise<void> {
     this.#closed = true;
     await Promise.all([...this.all.map((served) => served.close()), ...this.#retiring.values()]);
+    await this.#whole?.close();
+  }
+
+  async #configureWhole(settings: Settings): Promise<void> {
+    if (!settings.servers && !settings.combined) return;
+    const { WholeGate } = await import('./whole-gate.js');
+    this.#whole ??= new WholeGate(this.#entries, this.urlsOf(''), this.shared);
+    await this.#whole.configure(settings);
   }
 
   #entryFor(request: IncomingMessage): Entry | undefined {
     for (const entry of this.#entries.values()) {
-      if (this.#entries.size === 1 || entry.served.gate.serves(request)) return entry;
+      if (this.#entries.size === 1 || entry.served.gate.route?.serves(request)) return entry;
     }
     return undefined;
   }
@@ -126,6 +146,7 @@ export class Servers {
     const served = await openServed(name, settings, this.urlsOf(name), shared);
     try {
       checkHidden(files, settings, served.signed.manifest);
+      this.#whole?.checkNames(name, served);
       return { served, terms: termsOf(settings, files, served.signed.manifest), open: 0 };
     } catch (error) {
       await served.close();
@@ -133,7 +154,7 @@ export class Servers {
     }
   }
 
-  /** With the same settings and manifest, a server keeps its instances and sessions. */
+  /** With the same settings, manifest and key, a server keeps its instances. Sessions always stay. */
   async #renew(
     name: string,
     settings: ServerSettings,
@@ -143,7 +164,9 @@ export class Servers {
     const old = this.#entries.get(name);
     if (old && old.terms === termsOf(settings, files, old.served.signed.manifest)) {
       const { digest } = await loadManifest(settings.manifest ?? '', this.shared.home);
-      if (digest === old.served.signed.digest) return old.served.reloadPolicy();
+      const { id: keyId } = await homeKey(this.shared.home, 'gate');
+      if (digest === old.served.signed.digest && keyId === old.served.keyId)
+        return old.served.reloadPolicy();
     }
     const entry = await this.#open(name, settings, files);
     const { caveats, audit, trust, log, signed } = entry.served;
@@ -158,6 +181,7 @@ export class Servers {
       throw error;
     }
     this.#entries.set(name, entry);
+    if (old) entry.served.gate.succeed(old.served.gate);
     if (old) this.#retire(old);
     if (failure) void this.#awaitReturn(entry.served, failure);
     for (const caveat of caveats) log.warn(caveat);
@@ -176,6 +200,7 @@ export class Servers {
       if ((await served.warm().catch(asAcleError)) === undefined) break;
     }
     log.info(`The server ${name} is back.`, { event: 'server_up' });
+    this.#whole?.announce();
   }
 
   #retire(entry: Entry): void {
@@ -190,6 +215,11 @@ export class Servers {
     const deadline = performance.now() + this.shared.limits.drainSeconds * 1000;
     while (!done() && !this.#closed && performance.now() < deadline) await sleep(DRAIN_POLL_MS);
   }
+}
+
+/** What decides the lists that a caller sees. */
+function listedTerms({ signed, trust }: Served): string {
+  return signed.digest + trust.policy().ref.digest;
 }
 
 /** A call may outlast its request: it is a task, or its caller has left. */

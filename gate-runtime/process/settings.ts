@@ -67,6 +67,16 @@ const server = {
   shareInstances: Type.Optional(
     Type.Boolean({ description: 'Let one instance serve different principals.' }),
   ),
+  plainClients: Type.Optional(
+    Type.Boolean({ description: 'Act as the Host for callers who bring only a token.' }),
+  ),
+  approvalWebhook: text('A URL that is told of each call that waits for approval.'),
+  perUser: Type.Optional(
+    closed(
+      { secrets: Type.Array(Type.String(), { minItems: 1 }) },
+      'The secrets that each caller stores for themselves.',
+    ),
+  ),
   revocationPoll: duration("How often the manifest's registry is asked. Default 60s."),
   revocationGrace: duration('How long that registry may be unreachable. Default 1d.'),
   ...RoleSettings.properties,
@@ -96,6 +106,9 @@ export const Config = closed({
   ledger: text('A Redis URL, for a fleet. The default ledger is a file in the home.'),
   limits: Type.Optional(Type.Partial(Limits)),
   hostPolicy: text("The Host's policy, for acle invoke and acle connect."),
+  combined: Type.Optional(
+    Type.Boolean({ description: 'Also serve all servers at /mcp, as SERVER__NAME.' }),
+  ),
   ...server,
   servers: Type.Optional(
     Type.Record(Type.String({ pattern: '^[a-z0-9][a-z0-9_-]*$' }), ServerSettings, {

@@ -3,7 +3,7 @@ import { Manifest } from '../../src/core/manifest/format.js';
 import type { Home } from '../../src/core/storage/home.js';
 import type { HeldSecret } from '../guards/inspect/secrets.js';
 import type { Source } from '../instances/server.js';
-import { givenPaths, TargetSettings } from './settings.js';
+import { givenPaths, type ServerSettings } from './settings.js';
 import { builderOf, commandOf, launchOf, remoteOf, routingOf } from './target.js';
 
 export interface SourceOptions {
@@ -16,7 +16,7 @@ export interface SourceOptions {
 
 /** Holds a server's code to its manifest and loads its secrets, or else prepares to reach it remotely. */
 export async function openSource(
-  settings: TargetSettings,
+  settings: ServerSettings,
   manifest: Manifest,
   { home, log, loaded, manifestPath }: SourceOptions,
 ): Promise<{ source: Source; secrets: HeldSecret[] }> {

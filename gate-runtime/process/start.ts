@@ -35,6 +35,8 @@ export interface GateOptions {
   readonly inProcessOnly?: boolean;
   /** `--no-policy`. It holds for the start, and for no reload. */
   readonly acceptsNoPolicy?: boolean;
+  /** Where the ledger, the audit log and users' secrets are, if not in the home. */
+  readonly scratch?: Home | undefined;
   readonly newWatch?: Shared['newWatch'];
   readonly agent?: Shared['agent'];
 }
@@ -46,6 +48,7 @@ export interface RunningGate {
   readonly metricsUrl: string | undefined;
   /** As they were at the start. */
   readonly servers: readonly [Served, ...Served[]];
+  readonly isCombined: boolean;
   readonly lifecycle: Lifecycle;
   close(): Promise<void>;
 }
@@ -94,7 +97,11 @@ async function assemble(
   onClose(() => listener?.close());
   const origin = listener?.origin ?? `https://${randomId().slice(0, 8)}.acle.invalid`;
   const shared = await openShared(settings, { ...options, limits }, onClose);
-  const servers = new Servers((name) => urlsOf(name, origin, settings.publicUrl), shared);
+  const combinedUrls = settings.combined ? urlsOf('', origin, settings.publicUrl) : undefined;
+  const servers = new Servers((name) => urlsOf(name, origin, settings.publicUrl), {
+    ...shared,
+    combinedUrls,
+  });
   onClose(() => servers.close());
   await servers.open(settings, options.acceptsNoPolicy);
 
@@ -117,6 +124,7 @@ async function assemble(
     adminUrl: admin.url,
     metricsUrl: monitor && `${monitor.origin}/metrics`,
     servers: servers.all as [Served, ...Served[]],
+    isCombined: settings.combined === true,
     lifecycle: new Lifecycle(parts),
   };
 }
@@ -126,19 +134,20 @@ async function openShared(
   given: GateOptions & Pick<Shared, 'limits'>,
   onClose: OnClose,
 ): Promise<Shared> {
-  const { home, log, trafficLog, limits, isService, loaded = [] } = given;
+  const { home, log, trafficLog, limits, isService, loaded = [], scratch: state = home } = given;
   const telemetry = await openTelemetry(isService ? settings : undefined, log);
   onClose(() => telemetry.close());
-  const ledger = await openLedger(home, settings.ledger, Date.now, log);
+  const ledger = await openLedger(state, settings.ledger, Date.now, log);
   onClose(() => ledger.close());
   const replica = isService ? await replicaFor(settings, ledger, home, log) : undefined;
   onClose(() => replica?.close());
   const about = { acle: VERSION, pid: process.pid, replica: replica?.id };
-  const audit = await AuditChain.open(home, about, Date.now, { log });
+  const audit = await AuditChain.open(state, about, Date.now, { log });
   onClose(() => audit.close());
   const onDroppedPolicy = isService ? 'refuse' : 'warn';
   return {
     home,
+    state,
     ledger,
     replica,
     audit,
@@ -211,6 +220,7 @@ const FIXED = [
   'listen',
   'publicUrl',
   'allowOrigins',
+  'combined',
   'adminListen',
   'metricsListen',
   'peerListen',

@@ -54,7 +54,15 @@ export default class Connect extends AcleCommand {
       refine: this.refine,
       newWatch: this.session?.newWatch,
     };
-    const reached = await reachGate(flags, this.serverCommand, options);
+    const reached = await reachGate(flags, this.serverCommand, options).catch(
+      async (error: unknown) => {
+        const isForClient =
+          flags.gate !== undefined && flags.listen === undefined && !process.stdin.isTTY;
+        if (isForClient)
+          await (await import('../services/unprepared.js')).tellClient(error, terminalLog);
+        throw error;
+      },
+    );
     const front = openFront(reached.host, 'as-tool-errors', terminalLog);
     try {
       if (flags.listen === undefined) await this.#onStdio(front, reached);

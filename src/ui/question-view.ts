@@ -22,7 +22,7 @@ export function questionRows(question: Confirmation): [string, string][] {
 export function waitingRows(waiting: Waiting): [string, string][] {
   return [
     ['server', printable(waiting.server)],
-    ['caller', printable(waiting.subject)],
+    ['caller', printable(waiting.subject + (waiting.name ? ` (${waiting.name})` : ''))],
     ...questionRows(waiting),
   ];
 }

@@ -14,6 +14,7 @@ import { benchRegistry } from './registry.js';
 import { benchSoak } from './soak.js';
 import { openStage, type Stage } from './stage.js';
 import { benchStart } from './start.js';
+import { benchTeam } from './team.js';
 
 const staged = (bench: (stage: Stage) => Promise<string>) => async () => {
   const stage = openStage();
@@ -27,6 +28,7 @@ const PARTS: Record<string, () => Promise<string>> = {
   fairness: withBulk(benchFairness),
   soak: withBulk(benchSoak),
   flows: staged(benchFlows),
+  team: staged(benchTeam),
   launch: benchLaunch,
   inspection: benchInspection,
   registry: benchRegistry,

@@ -17,7 +17,8 @@ const BASIC = /^(Basic +)([A-Za-z\d+/]+=*)$/i;
 /** A secret of the manifest's, with its value and what the server has in its place. */
 export interface HeldSecret extends Secret {
   readonly name: string;
-  readonly value: string;
+  /** For a secret that is each caller's own, it is set in the copy that the caller's instance has. */
+  value: string;
   readonly placeholder: string;
 }
 
@@ -80,11 +81,18 @@ const SHORTEST_ENCODED = 8;
 
 /** Takes secrets out of what comes back. Text is Latin-1, a character for each byte. */
 export class Scrubber {
-  /** Each form of each secret, longest first, with what stands in for it. */
-  readonly #forms: readonly (readonly [form: string, standIn: string])[];
+  readonly #values = new Set<string>();
+  #known: readonly (readonly [form: string, standIn: string])[] = [];
 
-  constructor(secrets: readonly HeldSecret[]) {
-    this.#forms = [...new Map(secrets.flatMap(formsOf))].sort(([a], [b]) => b.length - a.length);
+  constructor(private readonly secrets: readonly HeldSecret[]) {}
+
+  /** Each form of each value that a secret has had, longest first, with what stands in for it. */
+  get #forms(): readonly (readonly [form: string, standIn: string])[] {
+    const added = this.secrets.filter(({ value }) => !this.#values.has(value));
+    if (added.length === 0) return this.#known;
+    for (const { value } of added) this.#values.add(value);
+    const forms = new Map([...this.#known, ...added.flatMap(formsOf)]);
+    return (this.#known = [...forms].sort(([a], [b]) => b.length - a.length));
   }
 
   text(text: string): string {
@@ -96,11 +104,11 @@ export class Scrubber {
    * like a secret would let whoever feeds the stream guess one a character at a time.
    */
   stream(): Transform {
-    const longest = this.#forms[0]?.[0].length ?? 0;
     let held = '';
     return new Transform({
       transform: (chunk: Buffer, _encoding, done) => {
         const text = this.text(held + chunk.toString('latin1'));
+        const longest = this.#forms[0]?.[0].length ?? 0;
         const cut = Math.max(text.lastIndexOf('\n') + 1, text.length - longest);
         held = text.slice(cut);
         done(null, Buffer.from(text.slice(0, cut), 'latin1'));

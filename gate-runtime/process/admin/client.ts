@@ -8,7 +8,7 @@ import { homeKey, type SigningKey } from '../../../src/core/identity/keys.js';
 import { isArray, type JsonObject, objectOf, stringifyJson } from '../../../src/core/json/json.js';
 import type { Revocation } from '../../../src/core/ledger/ledger.js';
 import type { Home } from '../../../src/core/storage/home.js';
-import type { Pending } from '../../calls/approvals.js';
+import type { Pending } from '../../calls/questions.js';
 import type { Happening } from '../telemetry/activity.js';
 import { adminCredential, type Listing, runningGates } from './directory.js';
 import type { Status } from './status.js';

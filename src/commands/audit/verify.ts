@@ -1,12 +1,16 @@
 import { Flags } from '@oclif/core';
 
+import { verifyExtract } from '../../../gate-runtime/audit/extract.js';
 import { verifyAudit } from '../../../gate-runtime/audit/verify.js';
 import { readWitnesses } from '../../../gate-runtime/audit/witnesses.js';
+import { parseUserJson, readUserText } from '../../core/config/user-file.js';
 import { AcleError } from '../../core/errors/errors.js';
 import { type KeySet, keySet } from '../../core/identity/jws.js';
 import { homeKey, publishedKeys } from '../../core/identity/keys.js';
 import { readGateKeys } from '../../core/identity/trusted-keys.js';
+import { stringifyJson } from '../../core/json/json.js';
 import { Home } from '../../core/storage/home.js';
+import { describeEntry } from '../../ui/audit-view.js';
 import { AcleCommand } from '../../ui/command.js';
 import { auditFlags, chosenFolder } from '../../ui/flags/audit.js';
 import { print, warn } from '../../ui/output.js';
@@ -31,6 +35,11 @@ export default class Verify extends AcleCommand {
     }),
     checkpoint: Flags.string({ ...FILES, description: 'Checkpoints that the log must reach.' }),
     receipt: Flags.string({ ...FILES, description: 'Receipts whose entries the log must hold.' }),
+    extract: Flags.string({
+      description: 'Check what "acle audit export" wrote, in place of a log.',
+      helpValue: 'FILE',
+      exclusive: ['dir', 'checkpoint', 'receipt', 'partial'],
+    }),
     partial: Flags.boolean({ description: 'Accept a log whose older files were archived.' }),
   };
 
@@ -38,6 +47,7 @@ export default class Verify extends AcleCommand {
     const { flags } = await this.parse(Verify);
     const folder = await chosenFolder(flags.dir);
     const keys = await gateKeys(flags.key);
+    if (flags.extract !== undefined) return this.#extract(flags.extract, keys);
     const witnesses = [];
     for (const kind of ['checkpoint', 'receipt'] as const) {
       for (const path of flags[kind] ?? []) witnesses.push(await readWitnesses(path, kind, keys));
@@ -68,6 +78,22 @@ export default class Verify extends AcleCommand {
       }
       const count = unsigned > 0 ? `${entries - unsigned} of ${entries}` : entries;
       print(`Verified ${count} entries in ${chains} chain${chains === 1 ? '' : 's'}.`);
+    });
+  }
+
+  async #extract(path: string, keys: KeySet): Promise<void> {
+    const extract = verifyExtract(
+      await parseUserJson(await readUserText(path, 'extract'), path),
+      keys,
+    );
+    const { entries, filter, time, unsigned } = extract;
+    this.report({ ...extract }, () => {
+      for (const entry of entries) print(describeEntry(entry));
+      if (unsigned > 0)
+        warn(`When this was signed, ${unsigned} entries of the log could not be verified.`);
+      print(
+        `Verified ${entries.length} entries, signed at ${time} as all that match ${stringifyJson(filter)}.`,
+      );
     });
   }
 }

@@ -42,6 +42,12 @@ export default class Serve extends AcleCommand {
       description: 'The form of the log on stderr. Default: text.',
       options: ['text', 'json'] as const,
     })(),
+    'plain-clients': Flags.boolean({
+      description: 'Act as the Host for callers who bring only a token.',
+    }),
+    combined: Flags.boolean({
+      description: "Also serve all of the configuration's servers at /mcp.",
+    }),
     'no-policy': Flags.boolean({
       description: 'Start a server with no policy although it ran under one. Needed once.',
       exclusive: ['policy'],
@@ -77,7 +83,8 @@ export default class Serve extends AcleCommand {
     caveats.forEach((caveat) => log.warn(caveat));
     await lifecycle.warm();
     const stopped = stopSignal();
-    const urls = servers.map(({ route }) => origin + route);
+    const routes = servers.map(({ route }) => route);
+    const urls = [...(gate.isCombined ? ['/mcp'] : []), ...routes].map((route) => origin + route);
     if (metrics) log.info(`Metrics are at ${metrics}.`);
     this.report({ url: urls[0], urls, admin, metrics, caveats }, () => print(urls.join('\n')));
     await stopped;
@@ -94,6 +101,8 @@ function ownSettings(flags: Interfaces.InferredFlags<typeof Serve.flags>): Setti
     listen,
     tls: cert === undefined || key === undefined ? undefined : { cert, key },
     allowOrigins: flags['allow-origin'],
+    plainClients: flags['plain-clients'],
+    combined: flags.combined,
     peerListen: flags['peer-listen'],
     metricsListen: flags['metrics-listen'],
     otlp,

@@ -6,6 +6,7 @@ import { Home } from '../../core/storage/home.js';
 import { issuerService } from '../../services/issuer/service.js';
 import { loadServiceRules } from '../../services/signed-api/rules.js';
 import { AcleCommand } from '../../ui/command.js';
+import { needManifest, rulesIn } from '../../ui/flags/gate.js';
 import { oauthFlags, oauthFrom, readOauthSettings } from '../../ui/flags/oauth.js';
 import { proxyFlag } from '../../ui/flags/proxy.js';
 import { serveUntilStopped, serviceFlags } from '../../ui/flags/service.js';
@@ -32,7 +33,8 @@ export default class Serve extends AcleCommand {
     }),
     ...oauthFlags,
     config: Flags.string({
-      description: 'A copy of the gate\'s acle.yaml, of which only "oauth" is read.',
+      description:
+        'A copy of the gate\'s acle.yaml, for "oauth". Without --manifest, also for that and the policy.',
       helpValue: 'F',
       helpGroup: 'OAUTH',
     }),
@@ -47,7 +49,10 @@ export default class Serve extends AcleCommand {
       const cause = "A separate Issuer can't check the tokens of a gate's built-in authority.";
       throw new AcleError('usage', `${cause} Give both the same --oauth-issuer.`);
     }
-    const rules = await loadServiceRules(home, flags, log);
+    const { manifest, policy } = await rulesIn(
+      flags.manifest === undefined ? flags : { ...flags, config: undefined },
+    );
+    const rules = await loadServiceRules(home, { manifest: needManifest(manifest), policy }, log);
     const setup = { home, gate: flags.gate, oauth: { issuer, ...checks }, clock: Date.now, log };
     const service = await issuerService({ ...rules, ...setup });
     const ready = (url: string): void => this.report({ url }, () => print(url));

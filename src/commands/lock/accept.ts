@@ -6,6 +6,7 @@ import { acceptRuntime } from '../../../gate-runtime/workload/prepare.js';
 import { loadManifest } from '../../core/manifest/load.js';
 import { Home } from '../../core/storage/home.js';
 import { AcleCommand } from '../../ui/command.js';
+import { configFlags, configuredServer, needManifest } from '../../ui/flags/gate.js';
 import { print, say, terminalLog, withProgress } from '../../ui/output.js';
 
 export default class LockAccept extends AcleCommand {
@@ -19,7 +20,8 @@ export default class LockAccept extends AcleCommand {
     '<%= config.bin %> lock accept --dry-run --manifest time.json -- uvx mcp-server-time',
   ];
   static override flags = {
-    manifest: Flags.string({ description: "The server's signed manifest.", required: true }),
+    manifest: Flags.string({ description: "The server's signed manifest." }),
+    ...configFlags,
     'dry-run': Flags.boolean({ description: 'Show what changed, and accept nothing.' }),
   };
 
@@ -27,11 +29,24 @@ export default class LockAccept extends AcleCommand {
     const { flags } = await this.parse(LockAccept);
     const dryRun = flags['dry-run'];
     const home = await Home.open();
-    const { manifest } = await loadManifest(flags.manifest, home);
-    const builder = builderOf(routingOf({}), manifest.server?.endpoints);
-    const surroundings = { home, cwd: process.cwd(), env: process.env, log: terminalLog, builder };
+    const server = await configuredServer(flags, this.serverCommand, [
+      'manifest',
+      'command',
+      'cwd',
+      'resolve',
+      'proxy',
+    ]);
+    const { manifest } = await loadManifest(needManifest(server.manifest), home);
+    const builder = builderOf(routingOf(server), manifest.server?.endpoints);
+    const surroundings = {
+      home,
+      cwd: server.cwd ?? process.cwd(),
+      env: process.env,
+      log: terminalLog,
+      builder,
+    };
     const { changes, pins } = await withProgress('Measuring the server', () =>
-      acceptRuntime(this.serverCommand, manifest, surroundings, { dryRun }),
+      acceptRuntime(server.command?.map(String) ?? [], manifest, surroundings, { dryRun }),
     );
     this.report({ accepted: !dryRun, changes }, () => {
       for (const change of changes) print(describeChange(change));

@@ -6,6 +6,7 @@ import { loadPolicy, type Owner } from '../../core/policy/load.js';
 import { readPolicy } from '../../core/policy/read.js';
 import { checkAgreement, policyWarnings } from '../../core/policy/review.js';
 import { AcleCommand } from '../../ui/command.js';
+import { configFlags, rulesIn } from '../../ui/flags/gate.js';
 import { hostPolicyFlag, manifestToTry } from '../../ui/flags/policy.js';
 import { print, warn } from '../../ui/output.js';
 
@@ -23,18 +24,19 @@ export default class Check extends AcleCommand {
   static override flags = {
     manifest: Flags.string({ description: 'Check names against this manifest.', helpValue: 'F' }),
     'host-policy': hostPolicyFlag,
+    ...configFlags,
   };
 
   async run(): Promise<void> {
     const { args, flags } = await this.parse(Check);
     const files: PolicyFile[] = [];
-    if (args.policy !== undefined) files.push({ owner: 'provider', path: args.policy });
-    if (flags['host-policy'] !== undefined)
-      files.push({ owner: 'host', path: flags['host-policy'] });
+    const given = await rulesIn({ ...flags, policy: args.policy });
+    if (given.policy !== undefined) files.push({ owner: 'provider', path: given.policy });
+    if (given.hostPolicy !== undefined) files.push({ owner: 'host', path: given.hostPolicy });
     if (files.length === 0) {
       throw new AcleError('usage', 'Name a policy file, as in "acle policy check policy.yaml".');
     }
-    const manifest = flags.manifest === undefined ? undefined : await manifestToTry(flags.manifest);
+    const manifest = given.manifest === undefined ? undefined : await manifestToTry(given.manifest);
     const policies = await Promise.all(
       files.map(async ({ owner, path }) => {
         const { id, version } = (await readPolicy(path, owner, manifest)).value;

@@ -7,6 +7,7 @@ import { loadPolicy } from '../../core/policy/load.js';
 import { printable } from '../../core/text/text.js';
 import { readCallArguments } from '../../ui/call-arguments.js';
 import { AcleCommand } from '../../ui/command.js';
+import { configFlags, needManifest, rulesIn } from '../../ui/flags/gate.js';
 import { hostPolicyFlag, manifestToTry } from '../../ui/flags/policy.js';
 import { print } from '../../ui/output.js';
 
@@ -23,9 +24,10 @@ export default class Explain extends AcleCommand {
   static override args = { tool: Args.string({ required: true }) };
   static override flags = {
     args: Flags.string({ description: "The call's arguments.", helpValue: 'JSON|@FILE|-' }),
-    manifest: Flags.string({ description: 'The manifest.', helpValue: 'F', required: true }),
+    manifest: Flags.string({ description: 'The manifest.', helpValue: 'F' }),
     policy: Flags.string({ description: "The provider's policy.", helpValue: 'F' }),
     'host-policy': hostPolicyFlag,
+    ...configFlags,
     subject: Flags.string({ ...claim, description: 'Who calls.', default: DEFAULT_SUBJECT }),
     tenant: Flags.string({ ...claim, description: "The caller's tenant." }),
     group: Flags.string({ ...claims, description: "One of the caller's groups." }),
@@ -34,9 +36,10 @@ export default class Explain extends AcleCommand {
 
   async run(): Promise<void> {
     const { args, flags } = await this.parse(Explain);
-    const manifest = await manifestToTry(flags.manifest);
-    const host = await loadPolicy(flags['host-policy'], 'host', manifest);
-    const provider = await loadPolicy(flags.policy, 'provider', manifest);
+    const given = await rulesIn(flags);
+    const manifest = await manifestToTry(needManifest(given.manifest));
+    const host = await loadPolicy(given.hostPolicy, 'host', manifest);
+    const provider = await loadPolicy(given.policy, 'provider', manifest);
     const { subject, tenant, group: groups = [], scope: scopes = [] } = flags;
     const principal = { id: principalId('', subject), issuer: '', subject, tenant, groups, scopes };
     const call = { tool: args.tool, arguments: await readCallArguments(flags.args), principal };

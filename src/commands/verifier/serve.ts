@@ -6,6 +6,7 @@ import { Home } from '../../core/storage/home.js';
 import { loadServiceRules } from '../../services/signed-api/rules.js';
 import { verifierService } from '../../services/verifier/service.js';
 import { AcleCommand } from '../../ui/command.js';
+import { needManifest, rulesIn } from '../../ui/flags/gate.js';
 import { serveUntilStopped, serviceFlags } from '../../ui/flags/service.js';
 import { print, terminalLog as log } from '../../ui/output.js';
 
@@ -31,7 +32,8 @@ export default class Serve extends AcleCommand {
     const [home, address] = [await Home.open(), parseListenAddress(flags.listen)];
     const file = flags['tpm-makers'];
     const makers = file === undefined ? [] : await readCertificates(file, 'list of TPM makers');
-    const rules = await loadServiceRules(home, flags, log);
+    const { manifest, policy } = await rulesIn(flags);
+    const rules = await loadServiceRules(home, { manifest: needManifest(manifest), policy }, log);
     const service = await verifierService({ ...rules, home, makers, clock: Date.now, log });
     const ready = (url: string): void => this.report({ url }, () => print(url));
     await serveUntilStopped(service, rules.policy, address, flags, ready);

@@ -37,6 +37,7 @@ export interface Admitted<I extends Serving> extends Permit {
   readonly definition: JsonObject;
   readonly boundary: Boundary;
   readonly claim: Claim;
+  readonly host: Presented['host'];
 }
 
 /** 1. Token. Every request passes this, before its body is read. */
@@ -59,9 +60,9 @@ export async function admit<I extends Serving>(
     call.lease === undefined ? undefined : await checkLease(call.lease, principal, trust);
   const granted = lease?.claims.boundary ?? unleasedBoundary(call, principal, trust);
 
-  // 3. Sender.
+  // 3. Sender. A lease that the gate got for a plain client has not left the gate.
   steps?.begin('sender');
-  if (lease) await checkSender(caller, call, lease, trust);
+  if (lease && !(call.host && lease.claims.host)) await checkSender(caller, call, lease, trust);
 
   // 4. Workload.
   steps?.begin('workload');
@@ -93,7 +94,7 @@ export async function admit<I extends Serving>(
 
   // 8. Execution under the guards, and the receipt, follow in the gate.
   const facts = { principal, tool, arguments: args, lease, instance, appraisal, definition };
-  return Object.assign(facts, { boundary, claim }) as Admitted<I>;
+  return Object.assign(facts, { boundary, claim, host: call.host }) as Admitted<I>;
 }
 
 /**
@@ -106,7 +107,8 @@ export async function readmit(
   { lease, instance, boundary, tool }: Admitted<Serving>,
   trust: Trust,
 ): Promise<void> {
-  if (lease) {
+  if (lease?.claims.host) await checkStanding(lease, caller.principal, trust);
+  else if (lease) {
     checkSameLease(presented.lease, lease);
     await checkStanding(lease, caller.principal, trust);
     await checkSender(caller, presented, lease, trust);

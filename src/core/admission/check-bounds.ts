@@ -7,6 +7,7 @@ import { Manifest } from '../manifest/format.js';
 import type { Boundary } from '../policy/boundary.js';
 import { checkBoundary, checkLinks } from '../policy/bounds.js';
 import { compileBoundary } from '../policy/compile.js';
+import { applies } from '../policy/conditions.js';
 import { intersectBoundaries } from '../policy/intersect.js';
 import type { ServerFolders } from '../policy/path-bound.js';
 import type { Policy } from '../policy/policy.js';
@@ -14,14 +15,19 @@ import { quote } from '../text/text.js';
 import { checkAssured } from './check-workload.js';
 import type { ToolCall, Trust } from './context.js';
 
+export const WAYS_TO_A_LEASE = `Call through "acle invoke" or "acle connect", which get one, or have the gate's operator set plainClients (--plain-clients).`;
+
 /** The provider's terms for a call that has no lease. @throws unless they let it go without */
 export function unleasedBoundary(call: ToolCall, principal: Principal, trust: Trust): Boundary {
   const boundary = providerBoundary(call, principal, trust);
   if (boundary.risk === 'low') return boundary;
   const cause = `This call of ${quote(call.tool)} is ${boundary.risk} risk, so it needs a lease.`;
-  const advice = 'Call through "acle invoke" or "acle connect", which get one.';
+
   const { risk, why: { risk: rule = "the manifest's risk for the tool" } = {} } = boundary;
-  throw new AcleError('lease_required', `${cause} Rule: ${rule}. ${advice}`, { risk, rule });
+  throw new AcleError('lease_required', `${cause} Rule: ${rule}. ${WAYS_TO_A_LEASE}`, {
+    risk,
+    rule,
+  });
 }
 
 /** A remote server may share this machine's disk, so its absolute paths are followed all the same. */
@@ -89,4 +95,19 @@ export function agreeBoundary(
 /** The rule whose demand for approval is still open, if any. */
 export function approvalOwed({ approval }: Boundary, request: LeaseRequest): string | undefined {
   return approval.provider ?? (request.confirmed ? undefined : approval.host);
+}
+
+/** @throws `lease_required` if a rule demands the caller's own Host for this call */
+export function checkGateMayHost(
+  request: LeaseRequest,
+  principal: Principal,
+  policy: Policy,
+): void {
+  const call = { tool: request.name, arguments: request.arguments, principal };
+  const found = policy.rules.get(call.tool)?.find((it) => it.terms.host && applies(it, call));
+  if (found === undefined) return;
+  const rule = policy.cite(`${found.at}/host`);
+  const advice = `Run "acle join" with the gate's URL, and call through "acle connect".`;
+  const message = `This call needs the caller's own Host and key. Rule: ${rule}. ${advice}`;
+  throw new AcleError('lease_required', message, { rule });
 }

@@ -14,9 +14,13 @@ export async function checkDiscovery(
     const why = 'The lease was issued for another manifest. Ask for a new one.';
     throw new AcleError('lease_invalid', why);
   }
-  if (manifest !== undefined && manifest !== signed.digest) {
-    const why = "The gate now serves another manifest than the caller's. Connect again.";
-    throw new AcleError('manifest_changed', why);
-  }
+  checkManifest(manifest, { signed });
   return instance.definitionOf(tool);
+}
+
+/** `digest` is of the manifest that the caller goes by, if it says. */
+export function checkManifest(digest: string | undefined, { signed }: Pick<Trust, 'signed'>): void {
+  if (digest === undefined || digest === signed.digest) return;
+  const why = "The gate now serves another manifest than the caller's. Connect again.";
+  throw new AcleError('manifest_changed', why);
 }

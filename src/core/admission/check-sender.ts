@@ -20,7 +20,7 @@ export async function checkSender(
 ): Promise<string> {
   const bodyHash = body.length > SMALL_BYTES ? await hashInSlices(body) : proofHash(body);
   const expect = ({ key, claims }: VerifiedProof): void => {
-    if (lease && key !== lease.claims.cnf.jkt) {
+    if (lease && (key !== lease.claims.cnf.jkt || lease.claims.host)) {
       throw mismatch('The lease is bound to another key. Use it from the home that asked for it.');
     }
     if (lease && claims.lth !== proofHash(lease.jws)) {

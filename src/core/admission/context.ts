@@ -55,6 +55,8 @@ export interface Presented {
   readonly body: Uint8Array;
   readonly lease: string | undefined;
   readonly arrivedAt: number;
+  /** Set by the gate, and by nothing in the request, when it acts as the Host of a plain client. */
+  readonly host?: 'gate' | undefined;
 }
 
 export interface ToolCall extends Presented {

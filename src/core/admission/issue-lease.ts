@@ -8,7 +8,7 @@ import { Application, type Issuer, ISSUER_PREFIX, LEASE } from '../lease/lease.j
 import type { VerifiedManifest } from '../manifest/load.js';
 import type { Clock } from '../platform/clock.js';
 import type { Policy } from '../policy/load.js';
-import { agreeBoundary, approvalOwed } from './check-bounds.js';
+import { agreeBoundary, approvalOwed, checkGateMayHost } from './check-bounds.js';
 
 export interface IssuerOptions {
   readonly key: SigningKey;
@@ -37,6 +37,7 @@ export class LocalIssuer implements Issuer {
     // 2. Bounds: what both policies allow.
     const policy = this.options.policy();
     const boundary = agreeBoundary(request, principal, policy, signed.manifest);
+    if (rest.host) checkGateMayHost(request, principal, policy);
 
     // 3. Approval, if a policy demands one.
     const rule = approvalOwed(boundary, request);
@@ -66,6 +67,7 @@ export class LocalIssuer implements Issuer {
         iat: now / 1000,
         exp: (now + boundary.lifetimeMs) / 1000,
         cnf: { jkt: sender },
+        host: rest.host,
         workload: { name, code, instance, state: appraisal.state },
         appraisal: appraisal.digest,
         manifest,

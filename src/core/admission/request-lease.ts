@@ -1,8 +1,11 @@
 import type { JsonObject } from '../json/json.js';
 import { type Issuer, type LeaseRequest, leaseRequestShape } from '../lease/lease.js';
+import { META_MANIFEST, metaText } from '../mcp/acle-meta.js';
 import { INVALID_PARAMS, RpcError } from '../mcp/message.js';
 import { withLeastCharges } from '../policy/budget.js';
-import { agreeBoundary, approvalOwed } from './check-bounds.js';
+import { approversOf } from '../policy/compile.js';
+import { agreeBoundary, approvalOwed, checkGateMayHost } from './check-bounds.js';
+import { checkManifest } from './check-discovery.js';
 import { checkSender } from './check-sender.js';
 import { checkAssured } from './check-workload.js';
 import type { Caller, Presented, Serving, Steps, Trust } from './context.js';
@@ -20,6 +23,11 @@ export type Question = {
   readonly endpoints: readonly string[];
   readonly effects: Readonly<Record<string, number>>;
   readonly rule: string;
+  /** The caller's id, and readable name. */
+  readonly principal: string;
+  readonly name?: string | undefined;
+  /** What another caller must meet to approve. Without it, only an administrator can. */
+  readonly by?: readonly JsonObject[] | undefined;
 };
 
 /** What the gate lends to one request for a lease. */
@@ -47,13 +55,18 @@ export async function requestLease<I extends Serving>(
 
   // 1. Sender: the key that the lease will be bound to.
   steps?.begin('sender');
-  const sender = await checkSender(caller, presented, undefined, trust);
+  const { host } = presented;
+  const sender = host
+    ? (caller.proof?.key ?? host)
+    : await checkSender(caller, presented, undefined, trust);
 
   // 2. Bounds: what both policies allow.
   steps?.begin('bounds');
+  checkManifest(metaText(params, META_MANIFEST), trust);
   const request = readRequest(params, gate.isPerCall);
   const { name: tool, arguments: args } = request;
   const boundary = agreeBoundary(request, principal, trust.policy(), manifest);
+  if (host) checkGateMayHost(request, principal, trust.policy());
 
   // 3. State: the Host's policy is current, and budgets and workflows would let the call through.
   steps?.begin('state');
@@ -76,6 +89,9 @@ export async function requestLease<I extends Serving>(
     const { effects } = boundary;
     await gate.approve({
       subject: principal.subject,
+      principal: principal.id,
+      name: principal.name,
+      by: ofFlow === undefined ? approversOf(trust.policy(), call) : undefined,
       tool,
       arguments: args,
       endpoints,
@@ -99,7 +115,7 @@ export async function requestLease<I extends Serving>(
     // 6. The Issuer checks for itself, in `issue-lease.ts`, and signs.
     steps?.begin('issue');
     const facts = { token, sender, appraisal: appraisal.jws, after, approved: rule !== undefined };
-    const lease = await gate.issuer.issue({ request, ...facts });
+    const lease = await gate.issuer.issue({ request, host, ...facts });
     until = trust.clock() + boundary.lifetimeMs;
     return lease;
   } finally {

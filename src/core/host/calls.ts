@@ -4,7 +4,14 @@ import { AcleError, asAcleError } from '../errors/errors.js';
 import type { KeySet } from '../identity/jws.js';
 import type { JsonObject } from '../json/json.js';
 import type { Lease } from '../lease/lease.js';
-import { META_LEASE, META_MANIFEST, META_STEP_UP, withoutAcleMeta } from '../mcp/acle-meta.js';
+import {
+  META_LEASE,
+  META_MANIFEST,
+  META_RECEIPT,
+  META_STEP_UP,
+  metaText,
+  withoutAcleMeta,
+} from '../mcp/acle-meta.js';
 import type { Exchange } from '../mcp/conversation.js';
 import { DEFAULT_LIMITS } from '../mcp/limits.js';
 import { type Answer, denialIn, type Request, toRpcError } from '../mcp/message.js';
@@ -28,6 +35,9 @@ import type { GateLink } from './connection.js';
 
 const KEPT = { max: 10_000, ttl: DEFAULT_LIMITS.callSeconds * 1000 };
 const MAY_HAVE_RUN = 'The tool may have run, so the call was not repeated.';
+
+/** `expect` may learn of a new key from a receipt that is about to be checked. */
+export type GateKeys = KeySet & { expect?(receipt: string | undefined): Promise<void> };
 
 export interface CallFacts {
   readonly tool: string;
@@ -62,7 +72,7 @@ export class HostCalls {
   /** Equal calls may wait for input side by side. */
   readonly #waiting = new LRUCache<string, OpenCall[]>(KEPT);
 
-  constructor(private readonly gateKeys: KeySet) {}
+  constructor(private readonly gateKeys: GateKeys) {}
 
   /** @throws the gate's denial, or `receipt_invalid` */
   begin(facts: CallFacts, request: Request, sender: Sender): Promise<CheckedAnswer> {
@@ -124,7 +134,7 @@ class OpenCall {
 
   constructor(
     readonly facts: CallFacts,
-    private readonly gateKeys: KeySet,
+    private readonly gateKeys: GateKeys,
   ) {}
 
   /** Sends one of the call's requests under its lease. @throws the gate's denial */
@@ -144,6 +154,10 @@ class OpenCall {
     });
     const denial = answer.error && denialIn(answer.error);
     if (denial) throw denial;
+    if (this.facts.owesReceipt) {
+      const { result, error } = (answer.result && answerInTask(answer.result)) ?? answer;
+      await this.gateKeys.expect?.(metaText(result ?? error, META_RECEIPT));
+    }
     if (request.method === 'tools/call' && needsInput(params, answer.result)) {
       this.#stream = extendStream(this.#stream, {
         method: 'input_required',

@@ -8,10 +8,17 @@ import {
 import type { KeySet } from '../identity/jws.js';
 import type { SigningKey } from '../identity/keys.js';
 import { makeProof } from '../identity/proof.js';
-import { isObject, type JsonObject, objectOf } from '../json/json.js';
+import { isObject, type Json, type JsonObject, objectOf } from '../json/json.js';
 import { type Lease, LEASE } from '../lease/lease.js';
 import { inputSchemasOf, withoutNullArguments } from '../manifest/pinned.js';
-import { LEASE_METHOD, META_LEASE, metaText, ownRequest } from '../mcp/acle-meta.js';
+import {
+  LEASE_METHOD,
+  META_LEASE,
+  META_MANIFEST,
+  META_STEP_UP,
+  metaText,
+  ownRequest,
+} from '../mcp/acle-meta.js';
 import type { Outlet } from '../mcp/conversation.js';
 import type { ClientCredentials } from '../mcp/http/client.js';
 import type { InputSchemas } from '../mcp/http/headers.js';
@@ -21,7 +28,7 @@ import type { Clock } from '../platform/clock.js';
 import type { Boundary } from '../policy/boundary.js';
 import { checkBoundary } from '../policy/bounds.js';
 import { compileBoundary } from '../policy/compile.js';
-import { type CheckedAnswer, HostCalls, type Sender } from './calls.js';
+import { type CheckedAnswer, type GateKeys, HostCalls, type Sender } from './calls.js';
 import type { Confirm } from './confirmation.js';
 import type { GateConnection, GateLink } from './connection.js';
 import type { FlowingCall, HostFlows } from './flows.js';
@@ -38,7 +45,6 @@ const RENEWABLE: readonly ErrorCode[] = [
   'lease_spent',
   'lease_invalid',
   'workload_mismatch',
-  'manifest_changed',
 ];
 
 /** The client that a call is made for. */
@@ -56,10 +62,10 @@ export interface HostParts {
   readonly tokens: TokenSource;
   readonly key: SigningKey;
   readonly clock: Clock;
-  readonly gateKeys: KeySet;
+  readonly gateKeys: GateKeys;
   readonly terms: HostTerms;
   /** Checks the gate's manifest again, which a restart may have changed. */
-  reloadTerms(): Promise<HostTerms>;
+  reloadTerms(published?: Json): Promise<HostTerms>;
   /** Nothing while no tool has a label and no policy a flow. */
   flows(terms: () => HostTerms): Promise<HostFlows> | undefined;
   closeFlows(): Promise<void>;
@@ -105,8 +111,8 @@ export class Host {
     return this.#claimed.principal;
   }
 
-  async reloadTerms(): Promise<void> {
-    this.#terms = await this.parts.reloadTerms();
+  async reloadTerms(published?: Json): Promise<void> {
+    this.#terms = await this.parts.reloadTerms(published);
   }
 
   /** A new lease for the `tools/call` with these params. */
@@ -124,6 +130,22 @@ export class Host {
    * @throws the gate's denial, or `receipt_invalid`
    */
   async call(sent: Request, caller: Caller): Promise<CheckedAnswer> {
+    for (let attempt = 1; ; attempt += 1) {
+      try {
+        return await this.#call(sent, caller);
+      } catch (error) {
+        if (!(error instanceof AcleError) || error.code !== 'manifest_changed') throw error;
+        if (error.ran !== false || attempt === MAX_ATTEMPTS)
+          throw error.with({ published: undefined });
+        await this.reloadTerms(error.details['published']).catch((failure: unknown) => {
+          throw asAcleError(failure).with({ ran: false });
+        });
+      }
+    }
+  }
+
+  /** The call under the manifest that the Host has now. */
+  async #call(sent: Request, caller: Caller): Promise<CheckedAnswer> {
     const request = this.#withoutNulls(sent);
     const { params = {} } = request;
     const resumed = this.calls.resume(request, caller);
@@ -161,7 +183,6 @@ export class Host {
         if (lease && (stale || error.code === 'lease_revoked')) this.#leases.drop(key, lease);
         if (!stale || attempt === MAX_ATTEMPTS) throw error;
         if (error.code === 'lease_required') this.#raised.add(boundary.tool);
-        if (error.code === 'manifest_changed') await this.reloadTerms();
       }
     }
   }
@@ -224,19 +245,26 @@ export class Host {
     flow: FlowingCall | undefined,
   ): Promise<Lease> {
     const { tool: name, arguments: args } = callIn(params);
+    const { digest } = this.#terms.signed;
     const confirmed = await this.#confirm(boundary, args, flow ?? caller);
     const request = { name, arguments: args, boundary, policy: this.#terms.policy.ref, confirmed };
     const { link, exchange } = caller;
     const profile = statelessProfile(params);
     const asked = profile ? paramsFor(profile, request) : request;
-    // The lease is a part of the call's trace.
-    const { traceparent, tracestate } = objectOf(params['_meta']);
-    const traced = traceparent === undefined ? asked : withMeta(asked, { traceparent, tracestate });
+    // The lease is a part of the call's trace, and the wait for a yes a part of its progress.
+    const { traceparent, tracestate, progressToken } = objectOf(params['_meta']);
+    const ours = { [META_MANIFEST]: digest, [META_STEP_UP]: true };
+    const traced = withMeta(asked, { traceparent, tracestate, progressToken, ...ours });
     const message = ownRequest(LEASE_METHOD, traced);
     const { result, error } = await link.request(message, exchange).catch((failure: unknown) => {
       throw failure instanceof AcleError ? failure.with({ ran: false }) : failure;
     });
-    if (error) throw failureIn(error);
+    if (error) {
+      const failure = failureIn(error);
+      throw failure instanceof AcleError && failure.code === 'manifest_changed'
+        ? failure.with({ ran: false })
+        : failure;
+    }
     const { lease: jws } = result;
     if (typeof jws !== 'string') throw new AcleError('lease_invalid', 'The gate sent no lease.');
     // The gate checks the signature. The Host reads the claims only to know what it is owed.

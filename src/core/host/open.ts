@@ -6,13 +6,16 @@ import { claimedPrincipal, fixedToken, type TokenSource } from '../identity/acce
 import { DEFAULT_SUBJECT, type Grant, mintedTokens } from '../identity/authority.js';
 import { homeKey } from '../identity/keys.js';
 import { storedLogin } from '../identity/oauth/stored-login.js';
+import type { Json } from '../json/json.js';
 import type { Ledger } from '../ledger/ledger.js';
 import type { VerifiedManifest } from '../manifest/load.js';
 import type { Home } from '../storage/home.js';
 import type { GateConnection } from './connection.js';
 import type { HostFlowOptions, HostFlows } from './flows.js';
 import { Host, type HostParts } from './host.js';
-import { fetchManifest, fetchReceiptKeys, type HostTerms, loadTerms } from './terms.js';
+import { joined } from './joined.js';
+import { ReceiptKeys } from './receipt-keys.js';
+import { fetchManifest, type HostTerms, loadTerms } from './terms.js';
 
 /** The default store is the home's ledger. */
 type FlowSettings = HostFlowOptions & { readonly store?: MarkStore };
@@ -49,14 +52,16 @@ export async function openHost(options: HostOptions): Promise<Host> {
     new (await import('./http-connection.js')).HttpConnection(url, retryMs, messageBytes, proxies);
   try {
     const tokens = await tokensFor(options);
-    const reloadTerms = async (): Promise<HostTerms> => {
+    const reloadTerms = async (document?: Json): Promise<HostTerms> => {
       const { signed, caveats = [] } = options;
-      const published = signed ? { signed, caveats } : await fetchManifest(connection, home);
+      const published = signed
+        ? { signed, caveats }
+        : await fetchManifest(connection, home, document);
       const principal = claimedPrincipal((await tokens.token()).value);
       return loadTerms(published, options.policy, principal, home);
     };
     const terms = await reloadTerms();
-    const gateKeys = await fetchReceiptKeys(connection, home, log);
+    const gateKeys = await ReceiptKeys.open(connection, home, log);
     const key = await homeKey(home, 'host');
     const flows = flowsOf(options);
     return new Host({
@@ -105,12 +110,18 @@ function flowsOf({
   };
 }
 
-async function tokensFor({ token, identity = {}, url, home }: HostOptions): Promise<TokenSource> {
+export async function tokensFor({
+  token,
+  identity = {},
+  url,
+  home,
+}: Pick<HostOptions, 'token' | 'identity' | 'url' | 'home'>): Promise<TokenSource> {
   if (token !== undefined) return typeof token === 'string' ? fixedToken(token) : token;
   const { subject = DEFAULT_SUBJECT } = identity;
   const grant = { ...identity, subject, audience: url.href };
   return (
     (await storedLogin(home, url.href)) ??
+    (await storedLogin(home, (await joined.get(home, url.href))?.login ?? '')) ??
     mintedTokens(grant, await homeKey(home, 'authority'), Date.now)
   );
 }

@@ -1,12 +1,9 @@
-import { AcleError } from '../errors/errors.js';
-import type { Log } from '../errors/log.js';
+import { AcleError, asAcleError } from '../errors/errors.js';
 import type { Principal } from '../identity/access-token.js';
-import { type KeySet, keySet } from '../identity/jws.js';
-import { homeKey } from '../identity/keys.js';
-import { keysForRole, pinKeys, trustedKeys } from '../identity/trusted-keys.js';
-import { objectOf, stringsOf } from '../json/json.js';
+import { type Json, type JsonObject, objectOf, stringsOf } from '../json/json.js';
 import { admitManifest, type VerifiedManifest, withHosts } from '../manifest/load.js';
 import { loadPolicy, type Policy } from '../policy/load.js';
+import type { Signed } from '../signing/bundle.js';
 import type { Home } from '../storage/home.js';
 import { quote } from '../text/text.js';
 import type { GateConnection } from './connection.js';
@@ -40,51 +37,51 @@ export async function loadTerms(
 
 /* What a gate publishes about itself, and what a Host must find true of it before any call. */
 
-/** The gate's manifest, if this home signed or accepted it, and what the gate does not enforce. */
+/**
+ * The gate's manifest, if this home signed, accepted or follows it, and what the gate does not
+ * enforce. `document` is what the gate has sent already.
+ */
 export async function fetchManifest(
   gate: GateConnection,
   home: Home,
+  document?: Json,
 ): Promise<{ signed: VerifiedManifest; caveats: string[] }> {
   const { url } = gate;
-  const { manifest, bundle, caveats, hosts } = objectOf(await gate.document('manifest'));
-  if (typeof manifest !== 'string' || typeof bundle !== 'string') throw notAGate(url, 200);
-  const found = { bytes: Buffer.from(manifest, 'base64'), bundle, source: `${url.href}/manifest` };
+  const published = objectOf(document ?? (await gate.document('manifest')));
+  const signed = await admitPublished(signedIn(published, url), url, home);
   // The gate's operator binds them. The Host's policy and the receipt then name those very hosts.
-  const bound = Object.entries(objectOf(hosts)).filter(
-    (it): it is [string, string] => typeof it[1] === 'string',
-  );
-  return {
-    signed: withHosts(await admitManifest(found, home), new Map(bound)),
-    caveats: stringsOf(caveats),
-  };
+const bound = Object.entries(objectOf(published['hosts'])).filter((it): it is [string, string] => typeof it[1] === 'string');
+return { signed: withHosts(signed, new Map(bound)), caveats: stringsOf(published['caveats']) };
 }
 
-/**
- * The keys whose receipts count for this gate: the home's own, and those pinned for its URL. A gate
- * that is met for the first time is pinned: a Host reaches it only by TLS or on this machine.
- */
-export async function fetchReceiptKeys(
-  gate: GateConnection,
-  home: Home,
-  log: Log,
-): Promise<KeySet> {
-  const { url } = gate;
-  const published = await keysForRole(await gate.document('keys'), 'gate', url.href);
-  const [own, pinned] = [await homeKey(home, 'gate'), await trustedKeys(home, 'gate', url.href)];
-  const known = keySet(own, ...pinned);
-  const [signing] = published;
-  if (signing && known.get(signing.id)) return known;
-
-  if (pinned.length === 0) {
-    await pinKeys(home, 'gate', published, url.href);
-    log.info(`Pinned the key of the gate at ${url.href} on first use: ${signing?.id ?? ''}`);
-    return keySet(...published);
+/** Unchecked. */
+export function signedIn({ manifest, bundle, combined }: JsonObject, url: URL): Signed {
+  if (combined === true) {
+    const advice = `Run "acle join ${url.href}", and use the URLs that it prints.`;
+    throw new AcleError(
+      'usage',
+      `${url.href} is for plain clients. A Host calls one server. ${advice}`,
+      { unjoined: true },
+    );
   }
-  const advice = `Get its "acle key show --gate" as F, then run "acle trust add --role gate --url ${url.href} F".`;
-  throw new AcleError(
-    'signer_untrusted',
-    `The key of the gate at ${url.href} is not the one pinned for it. ${advice}`,
-  );
+  if (typeof manifest !== 'string' || typeof bundle !== 'string') throw notAGate(url, 200);
+  return { bytes: Buffer.from(manifest, 'base64'), bundle, source: `${url.href}/manifest` };
+}
+
+async function admitPublished(found: Signed, url: URL, home: Home): Promise<VerifiedManifest> {
+  try {
+    return await admitManifest(found, home);
+  } catch (error) {
+    const { code, message, details } = asAcleError(error);
+    if (code !== 'manifest_unaccepted' && code !== 'signer_untrusted') throw error;
+    const { follow } = await import('./follow.js');
+    const { isAccepted, why = '' } =
+      code === 'manifest_unaccepted' ? await follow(found, url, home) : {};
+    if (isAccepted) return admitManifest(found, home);
+    // The usual advice names a file or a release, and this home has neither.
+    const cause = message.replace(/ (Review it with|If its author confirms) .*$/s, '');
+    throw new AcleError(code, `${cause}${why} Review it with "acle join ${url.href}".`, details);
+  }
 }
 
 export function notAGate({ href }: URL, status: number, said?: string): AcleError {

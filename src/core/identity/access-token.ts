@@ -15,6 +15,8 @@ export interface Principal {
   readonly id: string;
   readonly issuer: string;
   readonly subject: string;
+  /** For people to read. Nothing is decided by it. */
+  readonly name?: string;
   readonly client?: string;
   readonly scopes: readonly string[];
   readonly groups: readonly string[];

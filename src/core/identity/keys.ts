@@ -118,6 +118,7 @@ export async function rotateKey(
   home: Home,
   role: Role,
   reason: 'routine' | 'compromised',
+  endorse?: (rotation: { retired: SigningKey; current: PublicKey }) => Promise<void>,
 ): Promise<Rotation> {
   const path = await keyPath(home, role);
   return withLock(path, async () => {
@@ -128,6 +129,7 @@ export async function rotateKey(
       await replaceFile(join(folder, `${retired.id}.pem`), publicPem(retired), 0o600);
     }
     const current = await generateKey();
+    if (reason === 'routine') await endorse?.({ retired, current });
     await replaceFile(path, current.privateKey.export({ type: 'pkcs8', format: 'pem' }), 0o600);
     return { retired, current };
   });

@@ -41,7 +41,7 @@ export async function trustedKeys(
   role: TrustedRole,
   url?: string,
 ): Promise<PublicKey[]> {
-  const found = await listPins(home, role, url);
+  const found = url === undefined ? await listPins(home, role) : await gatePins(home, url);
   return Promise.all(
     found.map(({ jwk, id }) =>
       importPublicKey(jwk).catch(() => {
@@ -50,6 +50,13 @@ export async function trustedKeys(
       }),
     ),
   );
+}
+
+/** Those for a server's URL, and those for its whole gate: that URL without `/mcp` or `/NAME/mcp`. */
+export async function gatePins(home: Home, url: string): Promise<Pin[]> {
+  const own = gateName(url);
+  const places = [own, own.replace(/\/mcp$/, ''), own.replace(/(?<!\/)\/[^/]+\/mcp$/, '')];
+  return (await listPins(home, 'gate')).filter((pin) => places.includes(pin.url ?? ''));
 }
 
 export async function listPins(home: Home, role?: TrustedRole, url?: string): Promise<Pin[]> {

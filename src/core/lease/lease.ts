@@ -16,6 +16,8 @@ const LeaseClaims = closed({
   iat: Type.Number(),
   exp: Type.Number(),
   cnf: closed({ jkt: Type.String() }),
+  /** The gate acted as the Host. Such a lease never leaves it, and no request can present one. */
+  host: Type.Optional(Type.Literal('gate')),
   workload: closed({
     name: Type.String(),
     code: Type.Optional(Digest),
@@ -67,6 +69,7 @@ export const Application = closed({
   after: Type.Array(Type.String()),
   /** An administrator approved these exact arguments. */
   approved: Type.Boolean(),
+  host: Type.Optional(Type.Literal('gate')),
 });
 export type Application = Static<typeof Application>;
 

@@ -1,4 +1,5 @@
 import { digestJson } from '../json/digest.js';
+import { spenderOf } from '../policy/budget.js';
 import type { Spend } from './budgets.js';
 import type { Claim, MarkRow } from './ledger.js';
 
@@ -32,7 +33,7 @@ export function markIn(field: string, at: number): MarkRow {
 }
 
 export function spendField({ server, principal }: Scope, key: string): string {
-  return `spend:${short(server, principal)}/${short(key)}`;
+  return `spend:${short(server, spenderOf(principal, key))}/${short(key)}`;
 }
 
 export function spendsIn(text: string): Spend[] {

@@ -2,6 +2,7 @@ import { existsSync, statSync } from 'node:fs';
 import { writeFile } from 'node:fs/promises';
 
 import { AcleError } from '../errors/errors.js';
+import { spenderOf } from '../policy/budget.js';
 import { Database } from '../storage/sqlite.js';
 import { MAX_PER_PRINCIPAL, noRoom, type Spend } from './budgets.js';
 import type { Scope } from './fields.js';
@@ -61,13 +62,13 @@ export class Tables {
   spends({ server, principal }: Scope, key: string): Spend[] {
     const sql = `SELECT amount, expiresAt FROM spends
       WHERE server = ? AND principal = ? AND key = ?`;
-    return this.database.all<Spend>(sql, server, principal, key);
+    return this.database.all<Spend>(sql, server, spenderOf(principal, key), key);
   }
 
   addSpend({ server, principal }: Scope, key: string, { amount, expiresAt }: Spend): void {
     const sql = `INSERT INTO spends VALUES (?, ?, ?, ?, ?)
       ON CONFLICT DO UPDATE SET amount = amount + excluded.amount`;
-    this.database.run(sql, server, principal, key, expiresAt, amount);
+    this.database.run(sql, server, spenderOf(principal, key), key, expiresAt, amount);
   }
 
   run({ server, principal }: Scope, key: string): Run | undefined {

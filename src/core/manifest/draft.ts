@@ -1,5 +1,5 @@
 import { AcleError } from '../errors/errors.js';
-import { type Json, type JsonObject, objectOf, own } from '../json/json.js';
+import { type Json, type JsonObject, objectOf, own, stringsOf } from '../json/json.js';
 import {
   type DeclaredWorkload,
   formsOf,
@@ -147,10 +147,27 @@ function draftTool(pinned: Pinned, lowestRisk: Risk): ToolProfile {
     ...pinned,
     risk: higherRisk(annotated, lowestRisk),
     ...(annotated !== 'high' && { operation: annotated === 'low' ? 'read' : 'write' }),
+    ...draftedObject(pinned),
     endpoints: [],
     reads: [],
     writes: [],
   };
+}
+
+const PATH_ARGUMENT = /^(path|file|filename|(file|repo|notebook|document)_?path)$/i;
+
+/** A tool plainly acts on its one required path. With an optional one, a call might name nothing. */
+function draftedObject(pinned: Pinned): Pick<ToolProfile, 'object'> {
+  const found = formsOf(pinned).map(({ inputSchema }) => {
+    const { required, properties } = objectOf(inputSchema);
+    const paths = stringsOf(required).filter(
+      (name) =>
+        PATH_ARGUMENT.test(name) && objectOf(objectOf(properties)[name])['type'] === 'string',
+    );
+    return paths.length === 1 ? paths[0] : undefined;
+  });
+  const [name] = found;
+  return name !== undefined && found.every((it) => it === name) ? { object: `/${name}` } : {};
 }
 
 /** In MCP a tool counts as destructive unless it says otherwise. */

@@ -8,6 +8,13 @@ import { type Boundary, type Charge, narrow } from './boundary.js';
 import { parseDuration } from './duration.js';
 import type { Budget } from './format.js';
 
+const SHARED = ':shared';
+
+/** Whose allowance a charge draws on. No principal's id is `*`, and a Host can name no provider's key. */
+export function spenderOf(principal: string, key: string): string {
+  return key.startsWith('provider:') && key.endsWith(SHARED) ? '*' : principal;
+}
+
 /** Turns one budget into a lease's number of calls, or into charges on the principal. */
 export function applyBudget(
   draft: Boundary,
@@ -41,7 +48,7 @@ export function applyBudget(
     } else {
       const windowMs = parseDuration(budget.per);
       const named = unit === 'calls' ? rule : `${rule} for ${what}`;
-      const key = `${pool}:${unit}:${windowMs}`;
+      const key = `${pool}:${unit}:${windowMs}${budget.shared ? SHARED : ''}`;
       draft.charges.push({ key, amount, limit, windowMs, rule: named, ...(effect && { effect }) });
     }
   }

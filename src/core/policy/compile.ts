@@ -1,6 +1,6 @@
 import type { Principal } from '../identity/access-token.js';
 import { digestJson } from '../json/digest.js';
-import { childPointer, valueAt } from '../json/json.js';
+import { childPointer, type JsonObject, valueAt } from '../json/json.js';
 import { type Manifest, operationOf, profileOf, type ToolProfile } from '../manifest/format.js';
 import { printable, quote } from '../text/text.js';
 import {
@@ -62,6 +62,16 @@ export function callableBy(policy: Policy, principal: Principal): (tool: string)
   for (const rule of policy.denials)
     for (const tool of alwaysSelected(rule, principal)) denied.add(tool);
   return (tool) => !denied.has(tool);
+}
+
+/** The `by` of each rule that demands approval of this call, if all of them have one. */
+export function approversOf(policy: Policy, call: Call): JsonObject[] | undefined {
+  const rules =
+    policy.rules.get(call.tool)?.filter((it) => it.terms.approval && applies(it, call)) ?? [];
+  const by = rules.flatMap(({ terms: { approval } }) =>
+    typeof approval === 'object' ? approval.by : [],
+  );
+  return by.length > 0 && by.length === rules.length ? by : undefined;
 }
 
 function declaredBoundary(profile: ToolProfile, call: Call): Boundary {
@@ -129,6 +139,7 @@ function applyRule(
   for (const [place, budget] of itemsAt(`${at}/budget`, terms.budget)) {
     applyBudget(draft, budget, { pool, rule: policy.cite(place), profile });
   }
+  if (terms.host) narrow(draft, { risk: 'medium' }, () => cite('host'));
   if (terms.approval) draft.approval[policy.owner] ??= cite('approval');
   // These terms would be wrong for other arguments, so their lease must serve no others.
   if (byArguments && (terms.arguments ?? terms.budget ?? terms.endpoints)) {

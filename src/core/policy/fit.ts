@@ -20,7 +20,11 @@ export function* fitFaults(document: PolicyDocument, manifest: Manifest): Faults
     }
   }
   for (const [part, tools] of Object.entries(document.audit ?? {})) {
-    for (const [pointer, tool] of itemsAt(`/audit/${part}`, tools)) {
+    const at = `/audit/${part}`;
+    const named = Array.isArray(tools)
+      ? itemsAt(at, tools)
+      : Object.keys(tools).map((tool) => [childPointer(at, tool), tool] as const);
+    for (const [pointer, tool] of named) {
       yield* toolFaults(manifest, tool, pointer);
     }
   }

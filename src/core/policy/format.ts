@@ -77,10 +77,19 @@ const Condition = closed({
 });
 export type Condition = Static<typeof Condition>;
 
+const { subject, group, scope, tenant } = Condition.properties;
+const Approval = Type.Union([
+  Type.Boolean(),
+  closed({
+    by: closed({ subject, group, scope, tenant }, 'Callers who may approve with their own token.'),
+  }),
+]);
+
 const Budget = closed({
   calls: optional(Count, 'How many calls.'),
   effects: optional(mapOf(Count), 'How many of each side effect that the manifest declares.'),
   per: Type.String({ description: '"lease", or a sliding window such as 1h for each principal.' }),
+  shared: optional(Type.Boolean(), 'One allowance for all callers together.'),
 });
 export type Budget = Static<typeof Budget>;
 
@@ -102,7 +111,8 @@ const Terms = closed({
   ),
   budget: optional(oneOrMore(Budget), 'Limits on calls and side effects.'),
   endpoints: optional(Type.Array(Word), "Of the tool's own endpoints, only these stay open."),
-  approval: optional(Type.Boolean(), 'A person must say yes to the exact arguments.'),
+  approval: optional(Approval, 'A person must say yes to the exact arguments.'),
+  host: optional(Type.Literal('caller'), "The caller's own Host and key must make the call."),
   receipt: optional(Type.Boolean(), 'The gate must sign a receipt.'),
   lifetime: optional(Duration, 'The longest life of a lease.'),
   data: optional(
@@ -197,7 +207,13 @@ export const ProviderPolicy = closed(
     ),
     audit: optional(
       closed({
-        arguments: optional(Type.Array(Word), 'Tools whose arguments the audit log holds.'),
+        arguments: optional(
+          Type.Union([
+            Type.Array(Word),
+            mapOf(Type.Array(Type.String({ pattern: '^/' }), { minItems: 1 })),
+          ]),
+          'Tools whose arguments the audit log holds, or by tool the JSON Pointers of those that it holds.',
+        ),
         results: optional(Type.Array(Word), 'Tools whose results the audit log holds.'),
       }),
       'By default the audit log holds only digests.',

@@ -54,7 +54,7 @@ export function* policyFaults(document: PolicyDocument, owner: Owner): Faults {
   }
   const { freshness } = document.workload ?? {};
   yield* durationFaults(freshness, '/workload/freshness', 0, RISK_TABLE.low.freshness);
-  for (const { terms, at } of entriesOf(document)) yield* termsFaults(terms, at);
+  for (const { terms, at } of entriesOf(document)) yield* termsFaults(terms, at, owner);
   yield* workflowFaults(document);
   for (const { at, settings } of guardSections(document)) {
     for (const [pointer, id] of itemsAt(`${at}/waive`, settings.waive)) {
@@ -65,10 +65,12 @@ export function* policyFaults(document: PolicyDocument, owner: Owner): Faults {
   }
 }
 
-function* termsFaults(terms: Terms, at: string): Faults {
+function* termsFaults(terms: Terms, at: string, owner: Owner): Faults {
   const { when, unless, ...demands } = terms;
   yield* conditionFaults(when, `${at}/when`);
   yield* conditionFaults(unless, `${at}/unless`);
+  if (typeof terms.approval === 'object')
+    yield* conditionFaults(terms.approval.by, `${at}/approval/by`);
   // Rules only narrow, so `deny: false` under a condition would be an exception that isn't one.
   if ((when ?? unless) && Object.values(demands).every((term) => term === false)) {
     const advice = 'To refuse calls, add "deny: true". To exempt some, use "unless" on that rule.';
@@ -77,11 +79,19 @@ function* termsFaults(terms: Terms, at: string): Faults {
   yield* boundsFaults(terms.arguments, `${at}/arguments`);
   yield* durationFaults(terms.lifetime, `${at}/lifetime`, 1000, RISK_TABLE.low.lifetime);
   yield* durationFaults(terms.freshness, `${at}/freshness`, 0, RISK_TABLE.low.freshness);
-  for (const [pointer, { calls, effects = {}, per }] of itemsAt(`${at}/budget`, terms.budget)) {
+  for (const [pointer, { calls, effects = {}, per, shared }] of itemsAt(
+    `${at}/budget`,
+    terms.budget,
+  )) {
     if (calls === undefined && Object.keys(effects).length === 0) {
       yield { pointer, message: 'This budget limits nothing. Add "calls" or "effects".' };
     }
-    if (per !== 'lease') yield* durationFaults(per, `${pointer}/per`, 1, MAX_WINDOW_MS);
+    if (shared && per === 'lease')
+      yield { pointer, message: 'Nobody shares a lease. Give "per" a time, such as 1h.' };
+    if (shared && owner === 'host') {
+yield { pointer, message: "A Host's budget is its own. Move this to the provider's policy." };
+}
+if (per !== 'lease') yield* durationFaults(per, `${pointer}/per`, 1, MAX_WINDOW_MS);
   }
   yield* endpointFaults(terms.endpoints, `${at}/endpoints`);
 }

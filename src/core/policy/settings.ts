@@ -1,4 +1,4 @@
-import { childPointer, own } from '../json/json.js';
+import { childPointer, type JsonObject, own, valueAt } from '../json/json.js';
 import type { Risk } from '../manifest/format.js';
 import {
   type Confinement,
@@ -71,9 +71,21 @@ export function allowsMethod(policy: Policy, method: string): boolean {
   return policy.document.methods?.includes(method) ?? false;
 }
 
-/** Whether the audit log holds this tool's arguments or results themselves. */
-export function isAudited(policy: Policy, part: 'arguments' | 'results', tool: string): boolean {
-  return policy.document.audit?.[part]?.includes(tool) ?? false;
+/** Whether the audit log holds this tool's results themselves. */
+export function keepsResults(policy: Policy, tool: string): boolean {
+  return policy.document.audit?.results?.includes(tool) ?? false;
+}
+
+/** What the audit log holds of a call's arguments: all, some by their JSON Pointers, or nothing. */
+export function keptArguments(
+  policy: Policy,
+  tool: string,
+  args: JsonObject,
+): JsonObject | undefined {
+  const kept = policy.document.audit?.arguments;
+  if (Array.isArray(kept)) return kept.includes(tool) ? args : undefined;
+  const pointers = own(kept, tool);
+  return pointers && Object.fromEntries(pointers.map((at) => [at, valueAt(args, at)]));
 }
 
 /** Why the policy won't have this workload serve at all, if it won't. */

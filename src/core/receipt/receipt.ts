@@ -50,6 +50,8 @@ const ReceiptClaims = Type.Object({
   /** `ok`, `tool_error`, or the code of what stopped the call. */
   outcome: Text,
   lease: Type.Optional(closed({ id: Text, digest: Digest })),
+  /** `gate` if the gate acted as the Host, so that no key of the caller's was proved. */
+  host: Type.Optional(Text),
   request: Digest,
   /** Absent if the answer was withheld or never came. */
   result: Type.Optional(Digest),

@@ -97,6 +97,7 @@ export async function settingsIn(
   flags: GateFlags & { server?: string },
   command: readonly string[],
   more: Settings = {},
+  leftOut: readonly string[] = [],
 ): Promise<Settings> {
   const { overlay } = await import('../../../gate-runtime/process/settings.js');
   const { manifest, policy, isolation, ledger } = flags;
@@ -112,7 +113,8 @@ export async function settingsIn(
     ...more,
   };
   const isUnused = (pointer: string): boolean => {
-    const [top, name] = pointerSegments(pointer);
+    const [top = '', name, key = ''] = pointerSegments(pointer);
+    if (leftOut.includes(top === 'servers' ? key : top)) return true;
     if (top === 'servers') return name !== undefined && name !== (flags.server ?? name);
     return typeof valueAt(given, pointer) === 'string';
   };
@@ -144,4 +146,48 @@ function pairs(
     return [entry.slice(0, found.index).trim(), entry.slice(found.index + found[0].length)];
   };
   return entries && Object.fromEntries(entries.map(split));
+}
+
+/** For a command that takes only a part of a gate's settings. */
+export const configFlags = {
+  config: valueFlag('acle.yaml', 'Take what no flag gives from this file.'),
+  server: serverFlag,
+};
+
+/** The server that `--config` and `--server` name, under the flags. Only `keys` need their variables. */
+export async function configuredServer(
+  flags: GateFlags & { server?: string },
+  command: readonly string[],
+  keys: readonly string[],
+): Promise<Settings> {
+  const { chosenServer, Config } = await import('../../../gate-runtime/process/settings.js');
+  const leftOut = Object.keys(Config.properties).filter(
+    (key) => key !== 'servers' && !keys.includes(key),
+  );
+  return chosenServer(await settingsIn(flags, command, {}, leftOut), flags.server);
+}
+
+/** The manifest and the policies: those of the flags, or else of `--config`. */
+export async function rulesIn(flags: {
+  config?: string;
+  server?: string;
+  manifest?: string;
+  policy?: string;
+  'host-policy'?: string;
+}): Promise<Pick<Settings, 'manifest' | 'policy' | 'hostPolicy'>> {
+  const { config, server } = flags;
+  const saved =
+    config === undefined
+      ? {}
+      : await configuredServer({ config, server }, [], ['manifest', 'policy', 'hostPolicy']);
+  return {
+    manifest: flags.manifest ?? saved.manifest,
+    policy: flags.policy ?? saved.policy,
+    hostPolicy: flags['host-policy'] ?? saved.hostPolicy,
+  };
+}
+
+export function needManifest(manifest: string | undefined): string {
+  if (manifest !== undefined) return manifest;
+  throw new AcleError('usage', 'Name the manifest: --manifest F, or --config F.');
 }

@@ -13,11 +13,16 @@ export const identityFlags = inGroup('CALLER', {
   scope: listFlag('NAME', "One of that token's scopes."),
 });
 
+/** Who calls a gate. */
+export const tokenFlags = inGroup('CALLER', {
+  token: valueFlag('TOKEN', 'An access token. Other users can see a flag, so prefer ACLE_TOKEN.'),
+  ...identityFlags,
+});
+
 /** What a Host takes wherever it runs. */
 export const hostFlags = inGroup('CALLER', {
   'host-policy': valueFlag('F', "The Host's policy."),
-  token: valueFlag('TOKEN', 'An access token. Other users can see a flag, so prefer ACLE_TOKEN.'),
-  ...identityFlags,
+  ...tokenFlags,
 });
 
 export type HostFlags = Partial<Interfaces.InferredFlags<typeof hostFlags>>;

@@ -1,4 +1,7 @@
-import { resolve } from 'node:path';
+import { rmSync } from 'node:fs';
+import { mkdtemp } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join, resolve } from 'node:path';
 
 import type { Served, Shared } from '../../../gate-runtime/process/served.js';
 import type { Settings } from '../../../gate-runtime/process/settings.js';
@@ -19,6 +22,19 @@ import { onceStarted } from '../gate-start.js';
 import { terminalLog, warn, withProgress } from '../output.js';
 import { type GateFlags, gateFlags, loadedFiles, settingsIn } from './gate.js';
 import { type HostFlags, identityIn, tokenIn } from './host.js';
+
+/** What `--config F --subject S` does without, so that it needs no login and touches nothing shared. */
+const OF_PRODUCTION = [
+  'oauth',
+  'verifier',
+  'issuer',
+  'serviceCa',
+  'ledger',
+  'approvalWebhook',
+  'publicUrl',
+  'listen',
+  'otlp',
+];
 
 export interface Reached {
   readonly host: Host;
@@ -84,12 +100,21 @@ export async function reachGate(
     throw new AcleError('usage', `Say where the server is: ${ways}.`);
   }
 
+  const isTrial =
+    flags.config !== undefined && flags.subject !== undefined && flags.token === undefined;
+  const leftOut = isTrial ? OF_PRODUCTION : [];
   const hostPolicy = flags['host-policy'] && resolve(flags['host-policy']);
-  const chosen = await embedded(await settingsIn(flags, command, { hostPolicy }), flags.server);
+  const chosen = await embedded(
+    await settingsIn(flags, command, { hostPolicy }, leftOut),
+    flags.server,
+    leftOut,
+  );
   const settings = await withLaunch(chosen, home);
-  const { startGate } = await import('../../../gate-runtime/process/start.js');
+const { startGate } = await import('../../../gate-runtime/process/start.js');
+  const scratch = isTrial ? await scratchHome() : undefined;
   const options = {
     home,
+    scratch,
     log: terminalLog,
     trafficLog,
     loaded: loadedFiles(flags),
@@ -105,6 +130,8 @@ export async function reachGate(
     const connection = await served.gate.connect();
     const host = await openHost({
       ...caller,
+      // Neither ACLE_TOKEN nor a login stands in for the subject that is tried.
+      ...(isTrial && { token: undefined }),
       url: connection.url,
       connection,
       get signed() {
@@ -149,14 +176,27 @@ export function withDefaultGate<T extends GateFlags & { gate?: string }>(
 }
 
 /** This gate serves only its own process, whatever address the file gives `gate serve`. */
-async function embedded(settings: Settings, chosen: string | undefined): Promise<Settings> {
+async function embedded(
+  settings: Settings,
+  chosen: string | undefined,
+  leftOut: readonly string[],
+): Promise<Settings> {
   const { chosenServer } = await import('../../../gate-runtime/process/settings.js');
   return {
     ...settings,
     ...chosenServer(settings, chosen),
+    ...Object.fromEntries(leftOut.map((key) => [key, undefined])),
     servers: undefined,
+    combined: undefined,
     listen: undefined,
     tls: undefined,
     adminListen: undefined,
   };
+}
+
+async function scratchHome(): Promise<Home> {
+  warn('As another subject, this uses a throw-away ledger and log. Its calls are real.');
+  const folder = await mkdtemp(join(tmpdir(), 'acle-trial-'));
+  process.once('exit', () => rmSync(folder, { recursive: true, force: true }));
+  return Home.open(folder);
 }

@@ -7,14 +7,15 @@ import { listenFor, type Service } from '../../services/signed-api/server.js';
 import { warn } from '../output.js';
 import { stopSignal } from '../signals.js';
 import { listFlag, valueFlag } from './define.js';
+import { configFlags } from './gate.js';
 
 /** What `acle verifier serve` and `acle issuer serve` share. */
 export const serviceFlags = {
   manifest: Flags.string({
     description: "The gate's manifest, as a file or NAME@VERSION. This home must have accepted it.",
     helpValue: 'F',
-    required: true,
   }),
+  ...configFlags,
   policy: valueFlag('F', "The provider's policy, the same as the gate's. SIGHUP reads it again."),
   var: listFlag('NAME=HOST', "What ${NAME} means in the manifest's endpoints, as at the gate."),
   listen: Flags.string({

@@ -56,7 +56,9 @@ export function oidcAuthority(
     const [tenant] = stringsOf([claim(claims, settings.tenantClaim ?? 'tid')]);
     const id = principalId(issuer, subject);
     const groupsUnknown = leavesOutGroups(claims, settings.groupsClaim) || undefined;
-    const principal = { id, issuer, subject, client, scopes, groups, groupsUnknown, tenant };
+    const name =
+      settings.nameClaim && stringsOf([claim(claims, settings.nameClaim)])[0]?.slice(0, 200);
+    const principal = { id, issuer, subject, name, client, scopes, groups, groupsUnknown, tenant };
     return { principal, expiresAt, boundKey };
   }
 
@@ -72,6 +74,13 @@ function checkSettings(settings: unknown): void {
   if (!settingsShape.matches(settings)) {
     const cause = `The OAuth settings are wrong at ${settingsShape.explain(settings)}.`;
     throw new AcleError('usage', `${cause} Correct the --oauth flags, or "oauth" in acle.yaml.`);
+  }
+  const own = [settings.scopes, settings.advertisedScopes]
+    .flat()
+    .find((it) => /^acle:(approve|account)$/.test(it ?? ''));
+  if (own !== undefined) {
+    const cause = `Every MCP client would be told to ask for ${own}, and no agent may hold it.`;
+    throw new AcleError('usage', `${cause} Take it out of the OAuth settings.`);
   }
   const { search, hash, pathname } = secureUrl(settings.issuer, '--oauth-issuer');
   if (search || hash || pathname.includes('/.well-known/')) {

@@ -22,6 +22,11 @@ export const OauthSettings = closed(
     groupsClaim: Type.Optional(
       Type.String({ description: 'A claim name or JSON Pointer. The default is `groups`.' }),
     ),
+    nameClaim: Type.Optional(
+      Type.String({
+        description: 'The claim name or JSON Pointer of a readable name, for the log.',
+      }),
+    ),
     tenantClaim: Type.Optional(
       Type.String({ description: 'A claim name or JSON Pointer. The default is `tid`.' }),
     ),

@@ -9,7 +9,8 @@ export interface SharedApproval {
   readonly question: JsonObject;
 }
 
-export type Decision = 'approved' | 'denied';
+/** After the colon comes who decided, in base64url, unless an administrator did. */
+export type Decision = `${'approved' | 'denied'}${'' | `:${string}`}`;
 
 /** Calls that wait for a person. The gate that holds the call asks, and any gate may decide. */
 export class SharedApprovals {
@@ -49,5 +50,6 @@ function boardOf(server: string): string {
 }
 
 function decisionOf(notice: Notice | undefined): Decision | undefined {
-  return notice?.answer === 'approved' || notice?.answer === 'denied' ? notice.answer : undefined;
+  const answer = notice?.answer ?? '';
+  return /^(approved|denied)(:[\w-]+)?$/.test(answer) ? (answer as Decision) : undefined;
 }

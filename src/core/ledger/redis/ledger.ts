@@ -65,12 +65,13 @@ export interface FleetStatus {
 export class RedisLedger implements Ledger {
   readonly approvals: SharedApprovals;
   readonly replicas: Replicas;
+  readonly board: RedisBoard;
   readonly #claims: Claims;
   readonly #proofs: UseCounts;
   readonly #leases: UseCounts;
 
   private constructor(private readonly store: Store) {
-    const board = new RedisBoard(store);
+    const board = (this.board = new RedisBoard(store));
     this.approvals = new SharedApprovals(board);
     this.replicas = new Replicas(board, store.clock);
     this.#claims = new Claims(store);

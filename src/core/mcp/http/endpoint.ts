@@ -73,6 +73,10 @@ export class McpEndpoint<Context> {
     }
   }
 
+  broadcast(message: rpc.Notification): void {
+    this.#sessions.broadcast(message);
+  }
+
   close(): Promise<void> {
     return this.#sessions.closeAll();
   }

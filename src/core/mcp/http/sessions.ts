@@ -27,12 +27,14 @@ export class HttpSession<Context> {
     private readonly log: Log,
   ) {
     this.session = begin({
-      send: (message) => {
-        if (this.#stream) this.#stream.send(message);
-        else if (!this.#isClosed) this.#keep(message);
-      },
+      send: (message) => this.send(message),
       isListening: () => this.#stream !== undefined,
     });
+  }
+
+  send(message: Message): void {
+    if (this.#stream) this.#stream.send(message);
+    else if (!this.#isClosed) this.#keep(message);
   }
 
   get inUse(): boolean {
@@ -111,6 +113,10 @@ export class Sessions<Context> {
   async close(kept: HttpSession<Context>): Promise<void> {
     this.#byId.delete(kept.id);
     await kept.close();
+  }
+
+  broadcast(message: Message): void {
+    for (const kept of this.#byId.values()) kept.send(message);
   }
 
   async closeAll(): Promise<void> {
