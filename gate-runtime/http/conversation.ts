@@ -1,6 +1,6 @@
 import { authenticate } from '../../src/core/admission/admit.js';
 import type { Caller, Credentials, Trust } from '../../src/core/admission/context.js';
-import { type LeaseContext, requestLease } from '../../src/core/admission/request-lease.js';
+import type * as Leasing from '../../src/core/admission/request-lease.js';
 import { AcleError, asAcleError } from '../../src/core/errors/errors.js';
 import type { Log } from '../../src/core/errors/log.js';
 import { type JsonObject, objectOf, own, textOf } from '../../src/core/json/json.js';
@@ -52,6 +52,9 @@ import { CLIENT_NOTIFICATIONS, type MethodRule, NAMED_BY_POLICY, ruleFor } from 
 
 /** A server may ask things of a client that declares one of these. */
 const ANSWERABLE = ['sampling', 'elicitation', 'roots'];
+
+/** Loaded with the first request for a lease, which a gate of low-risk tools never gets. */
+let leasing: typeof Leasing | undefined;
 
 /** An authenticated request. */
 export interface Arrival {
@@ -272,7 +275,7 @@ export class GateConversation implements Conversation<Arrival> {
   ): Promise<string> {
     const { caller, presented, poolKey, exchange, trace } = context;
     let yes: Yes | undefined;
-    const gate: LeaseContext<Instance> = {
+    const gate: Leasing.LeaseContext<Instance> = {
       issuer,
       isPerCall: pool.isPerCall,
       approve: async (question) => void (yes = await approvals.ask(question, exchange, request)),
@@ -280,7 +283,8 @@ export class GateConversation implements Conversation<Arrival> {
       keep: (instance, until) =>
         until === undefined ? pool.release(instance, 'unused') : pool.hold(instance, until),
     };
-    const lease = await requestLease(caller, presented, params, gate, trust, trace);
+    leasing ??= await import('../../src/core/admission/request-lease.js');
+    const lease = await leasing.requestLease(caller, presented, params, gate, trust, trace);
     if (yes) approvals.byLease.set(lease, yes);
     return lease;
   }

@@ -13,7 +13,6 @@ import { LocalVerifier } from '../../src/core/attestation/verifier.js';
 import { AcleError } from '../../src/core/errors/errors.js';
 import type { Log } from '../../src/core/errors/log.js';
 import type { TokenAuthority } from '../../src/core/identity/access-token.js';
-import { builtInAuthority } from '../../src/core/identity/authority.js';
 import { keySet, type KeySet } from '../../src/core/identity/jws.js';
 import {
   type GateKeys,
@@ -127,6 +126,7 @@ export async function authorityOf(
   }: Pick<RoleContext, 'home' | 'urls' | 'combinedUrls' | 'clock'>,
 ): Promise<TokenAuthority> {
   if (oauth?.issuer === undefined) {
+    const { builtInAuthority } = await import('../../src/core/identity/authority.js');
     return builtInAuthority(await homeKey(home, 'authority'), [...urls, ...combinedUrls], clock);
   }
   const { oidcAuthority } = await import('../../src/core/identity/oauth/provider.js');

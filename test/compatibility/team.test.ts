@@ -30,7 +30,9 @@ test('an endorsement, which counts only for those who trust its signer', async (
   const stranger = await generateKey();
   expect(await endorsedKeys(chain, keySet(stranger))).toEqual([]);
   const [header, , signature] = chain[0].split('.');
-  const claims = Buffer.from(JSON.stringify({ format: 1, next: stranger.jwk })).toString('base64url');
+  const claims = Buffer.from(JSON.stringify({ format: 1, next: stranger.jwk })).toString(
+    'base64url',
+  );
   expect(await endorsedKeys([`${header}.${claims}.${signature}`], old)).toEqual([]);
 });
 
@@ -41,8 +43,14 @@ test('a joined gate, and an extract', async () => {
 });
 
 test("a user's secret, after the gate's key was rotated", async () => {
-  const manifest = { name: 'com.example/api', server: { secrets: { KEY: { endpoints: ['api.test:443'] } } } };
-  const stored = await openUserSecrets('api', { perUser: { secrets: ['KEY'] } }, manifest, '', { state: home, ledger: {} });
+  const manifest = {
+    name: 'com.example/api',
+    server: { secrets: { KEY: { endpoints: ['api.test:443'] } } },
+  };
+  const stored = await openUserSecrets('api', { perUser: { secrets: ['KEY'] } }, manifest, '', {
+    state: home,
+    ledger: {},
+  });
   const secrets = [{ name: 'KEY', value: '' }];
   (await stored.of({ id: 'ben' }))({ secrets });
   expect(secrets[0].value).toBe('a-throwaway-value');

@@ -52,7 +52,11 @@ export default class Serve extends AcleCommand {
     const { manifest, policy } = await rulesIn(
       flags.manifest === undefined ? flags : { ...flags, config: undefined },
     );
-    const rules = await loadServiceRules(home, { manifest: needManifest(manifest), policy }, log);
+    const rules = await loadServiceRules(
+      home,
+      { ...flags, manifest: needManifest(manifest), policy },
+      log,
+    );
     const setup = { home, gate: flags.gate, oauth: { issuer, ...checks }, clock: Date.now, log };
     const service = await issuerService({ ...rules, ...setup });
     const ready = (url: string): void => this.report({ url }, () => print(url));

@@ -33,7 +33,11 @@ export default class Serve extends AcleCommand {
     const file = flags['tpm-makers'];
     const makers = file === undefined ? [] : await readCertificates(file, 'list of TPM makers');
     const { manifest, policy } = await rulesIn(flags);
-    const rules = await loadServiceRules(home, { manifest: needManifest(manifest), policy }, log);
+    const rules = await loadServiceRules(
+      home,
+      { ...flags, manifest: needManifest(manifest), policy },
+      log,
+    );
     const service = await verifierService({ ...rules, home, makers, clock: Date.now, log });
     const ready = (url: string): void => this.report({ url }, () => print(url));
     await serveUntilStopped(service, rules.policy, address, flags, ready);

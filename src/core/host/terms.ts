@@ -50,8 +50,10 @@ export async function fetchManifest(
   const published = objectOf(document ?? (await gate.document('manifest')));
   const signed = await admitPublished(signedIn(published, url), url, home);
   // The gate's operator binds them. The Host's policy and the receipt then name those very hosts.
-const bound = Object.entries(objectOf(published['hosts'])).filter((it): it is [string, string] => typeof it[1] === 'string');
-return { signed: withHosts(signed, new Map(bound)), caveats: stringsOf(published['caveats']) };
+  const bound = Object.entries(objectOf(published['hosts'])).filter(
+    (it): it is [string, string] => typeof it[1] === 'string',
+  );
+  return { signed: withHosts(signed, new Map(bound)), caveats: stringsOf(published['caveats']) };
 }
 
 /** Unchecked. */

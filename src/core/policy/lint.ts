@@ -89,9 +89,9 @@ function* termsFaults(terms: Terms, at: string, owner: Owner): Faults {
     if (shared && per === 'lease')
       yield { pointer, message: 'Nobody shares a lease. Give "per" a time, such as 1h.' };
     if (shared && owner === 'host') {
-yield { pointer, message: "A Host's budget is its own. Move this to the provider's policy." };
-}
-if (per !== 'lease') yield* durationFaults(per, `${pointer}/per`, 1, MAX_WINDOW_MS);
+      yield { pointer, message: "A Host's budget is its own. Move this to the provider's policy." };
+    }
+    if (per !== 'lease') yield* durationFaults(per, `${pointer}/per`, 1, MAX_WINDOW_MS);
   }
   yield* endpointFaults(terms.endpoints, `${at}/endpoints`);
 }

@@ -110,7 +110,7 @@ export async function reachGate(
     leftOut,
   );
   const settings = await withLaunch(chosen, home);
-const { startGate } = await import('../../../gate-runtime/process/start.js');
+  const { startGate } = await import('../../../gate-runtime/process/start.js');
   const scratch = isTrial ? await scratchHome() : undefined;
   const options = {
     home,

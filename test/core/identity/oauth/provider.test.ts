@@ -169,17 +169,17 @@ describe("other providers' dialects, from a stand-in", () => {
   });
 
   test('a readable name comes from the claim that the settings choose', async () => {
-const token = await mint({ email: 'ana@x.test' });
-expect((await verify(token, { nameClaim: 'email' })).principal.name).toBe('ana@x.test');
-expect((await verify(token)).principal.name).toBeUndefined();
-});
+    const token = await mint({ email: 'ana@x.test' });
+    expect((await verify(token, { nameClaim: 'email' })).principal.name).toBe('ana@x.test');
+    expect((await verify(token)).principal.name).toBeUndefined();
+  });
 
-test("acle's own scopes can't be advertised", async () => {
-const settings = { advertisedScopes: ['read', 'acle:approve'] };
-await expect(async () => verify(mint(), settings)).rejects.toThrow(/no agent may hold it/);
-});
+  test("acle's own scopes can't be advertised", async () => {
+    const settings = { advertisedScopes: ['read', 'acle:approve'] };
+    await expect(async () => verify(mint(), settings)).rejects.toThrow(/no agent may hold it/);
+  });
 
-test('a missing scope is asked for by its advertised name, if nothing else is wrong', async () => {
+  test('a missing scope is asked for by its advertised name, if nothing else is wrong', async () => {
     const settings = { scopes: ['read'], advertisedScopes: ['api://x/read'], clients: ['app'] };
     const details = (claims) => verify(mint(claims), settings).catch((error) => error.details);
     expect(authority(settings).scopes).toEqual(['api://x/read']);
