@@ -69,6 +69,7 @@ export class Activity {
   constructor(private readonly onHappening?: (happening: Happening) => void) {}
 
   note(server: string, event: string, facts: JsonObject): void {
+    if (event === 'receipt') return;
     if (event === 'outcome') {
       this.#end(server, facts);
       return;
