@@ -21,6 +21,7 @@ import { compileBoundary } from '../../src/core/policy/compile.js';
 import { Home } from '../../src/core/storage/home.js';
 import { onTestFinished } from 'vitest';
 
+import { GateFlows } from '../../gate-runtime/calls/flows.js';
 import { scratch } from './cli.js';
 import { signedManifest } from './manifests.js';
 import { DESK, policyOf } from './policy.js';
@@ -82,7 +83,9 @@ export async function openDesk(providerRules = '', hostRules = '') {
   const trust: { -readonly [K in keyof Trust]: Trust[K] } = {
     ...{ urls: [GATE], authority, issuerKeys, signed, policy, ledger, clock },
     ...{ schemas: new ToolSchemas(DESK), proofWindowMs: 60_000 },
+    flows: async () => flows,
   };
+  const flows = new GateFlows(trust, { isConfined: true, agent: undefined });
   const instance: Serving = {
     id: world.claims.instance,
     isUnchanged: () => world.unchanged,

@@ -6,10 +6,10 @@ import { toSignedEntity, toTrustMaterial, type TrustMaterial, Verifier } from '@
 
 import { parseUserJson, readUserText } from '../config/user-file.js';
 import { AcleError, messageOf } from '../errors/errors.js';
-import { type Json, type JsonObject, objectOf } from '../json/json.js';
+import { type Json, type JsonObject, objectOf, sameJson } from '../json/json.js';
 import { homeLocation } from '../storage/home.js';
 import { quote } from '../text/text.js';
-import { publicRoot } from './public-root.js';
+import { publicRoot, shippedRoot } from './public-root.js';
 import { keylessSigner, type Signer } from './signer.js';
 
 const ISSUER_V1 = '1.3.6.1.4.1.57264.1.1';
@@ -65,7 +65,8 @@ export async function certifiedSigner(
       issuer: identity?.extensions?.issuer ?? '',
     };
   } catch (error) {
-    const root = trustedRoot ? 'the given trusted root' : "the public Sigstore's trusted root";
+    const isPublic = !trustedRoot || sameJson(trustedRoot, await shippedRoot());
+    const root = isPublic ? "the public Sigstore's trusted root" : 'the given trusted root';
     const cause = `${source} does not verify against ${root}: ${quote(messageOf(error))}.`;
     const advice = 'For a private Sigstore, or newer keys, give its root with --trusted-root.';
     const stale =
