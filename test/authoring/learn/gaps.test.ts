@@ -146,7 +146,7 @@ describe('the end of learning', () => {
     for (const stream of [process.stdout, process.stderr]) {
       vi.spyOn(stream, 'write').mockImplementation((text) => ((shown += String(text)), true));
     }
-    const empty = { changes: [], outcomes: [], unasked: [], warnings: [], gaps: [] };
+    const empty = { changes: [], outcomes: [], uncalled: [], unasked: [], warnings: [], gaps: [] };
     try {
       endLearning({ file: 'm.json', dryRun: false, ...empty, ...given }, output);
       return { shown };
