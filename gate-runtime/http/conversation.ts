@@ -252,9 +252,9 @@ export class GateConversation implements Conversation<Arrival> {
       const outlet =
         outlets.get(parts) ??
         (principal && parts.flows().then((it) => it.marking(send, principal)));
-      if (outlet === undefined) return send(message);
-      outlets.set(parts, outlet);
-      void outlet.then((it) => it(message));
+      if (outlet) outlets.set(parts, outlet);
+      if (outlet === undefined) send(message);
+      else void outlet.then((it) => it(message));
     };
   }
 

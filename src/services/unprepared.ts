@@ -18,14 +18,14 @@ export async function tellClient(error: unknown, log: Log): Promise<void> {
   if (!(error instanceof AcleError)) return;
   if (!MENDED_BY_JOINING.includes(error.code) && error.details['unjoined'] !== true) return;
   const { stdin: input, stdout: output } = process;
-  const timer = setTimeout(() => input.destroy(), SILENCE_MS);
+  const timer = setTimeout(() => input.destroy(), SILENCE_MS).unref();
   const conversation: Conversation<void> = {
     answer() {
       clearTimeout(timer);
       return Promise.reject(error.with({ ran: false }));
     },
     accept: () => Promise.resolve(),
-    close: () => Promise.resolve(clearTimeout(timer)),
+    close: () => Promise.resolve(),
   };
   await serveStdio(() => conversation, {
     input,

@@ -71,7 +71,10 @@ export default class Export extends AcleCommand {
     }
     const extract = signExtract(entries, { filter: { ...filter }, unsigned }, gateKey);
     const text = stringifyJson(extract, 2);
-    if (flags.out === undefined) return this.report(extract, () => print(text));
+    if (flags.out === undefined) {
+      this.report(extract, () => print(text));
+      return;
+    }
     await replaceFile(flags.out, `${text}\n`, 0o600);
     this.report({ out: flags.out, entries: entries.length }, () =>
       say(`Signed ${entries.length} entries in ${flags.out}.`),
