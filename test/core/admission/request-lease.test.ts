@@ -127,6 +127,7 @@ describe('a request that needs approval', () => {
       {
         ...{ subject: 'ana', tool: 'update', arguments: { id: 'T-17' }, endpoints },
         ...{ effects: { 'ticket.update': 2 }, rule: expect.stringContaining('update') },
+        principal: expect.stringContaining('"ana"'),
       },
     ]);
 
