@@ -38,6 +38,20 @@ describe('the Issuer', () => {
     expect(await outcome(() => lease('update', { id: 'T-18' }))).toBe('out_of_bounds');
   });
 
+  it('gives a gate no lease for a call that a rule keeps for Hosts', async () => {
+    const { lease } = await openDesk('tools: { update: { host: caller } }');
+    expect(await outcome(() => lease(...UPDATE, { host: 'gate' }))).toBe('lease_required');
+    expect(await outcome(() => lease(...UPDATE))).toBe('ok');
+  });
+
+  it("marks a gate's own lease, which no request can then present", async () => {
+    const { lease, present } = await openDesk();
+    const presenting = async (host?: 'gate') =>
+      present(...UPDATE, { lease: await lease(...UPDATE, { host }) });
+    expect(await outcome(() => presenting('gate'))).toBe('sender_mismatch');
+    expect(await outcome(() => presenting())).toBe('ok');
+  });
+
   it('checks the token itself', async () => {
     const { lease, tokenFor } = await openDesk();
     const token = tokenFor({}, KEYS.stranger);
