@@ -122,3 +122,8 @@ describe("a secret's file", () => {
     await expect(read(content)).rejects.toThrow(new RegExp(`^(?!.*hunter).*has ${words} in it`));
   });
 });
+
+test.each(['""', '{"text": ""}', '{"text": null}'])('a call may not expect %s', async (given) => {
+  const line = `{"name": "list", "expect": ${given}}`;
+  await expect(readAs('calls', line)).rejects.toThrow(/Call 1 .* expects no text/);
+});

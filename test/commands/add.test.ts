@@ -190,6 +190,13 @@ test(
     expect(read(join(ben.notes, 'a'))).toBe('saved');
     await first.close();
 
+    // A shell gets the entry's values, but no kept secret goes with values of its own.
+    const open = (...flags: string[]) => ben.json(['invoke', 'open', '--manifest', NAME, ...flags]);
+    expect(await open()).toMatchObject({ result: { content: [{ text: 'seen with the key' }] } });
+    expect((await open(...data, '--var', 'site=localhost')).message).toMatch(
+      /TRACKER_KEY is not set/,
+    );
+
     const second = SOURCE.replace('release one', 'release two');
     await update('1.0.1', second);
     expect(await ben.must(['update'])).toMatchObject({

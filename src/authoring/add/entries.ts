@@ -80,14 +80,13 @@ export async function planEntries(manifest: Manifest, placing: Placing): Promise
     name: string,
     old?: Entry,
   ): Promise<PlannedEntry> => {
-    const { route, ours = [] } = (old && readWrapped(old.fields)) ?? {};
+    const { ours = [] } = (old && readWrapped(old.fields)) ?? {};
     const id = hash('sha256', JSON.stringify([manifest.name, name, config?.path]), 'hex').slice(
       0,
       32,
     );
-    const kept = ours.includes('--config') ? ours[ours.indexOf('--config') + 1] : undefined;
-    const before = route && { vars: new Map(route.vars.map(pairOf)), env: await savedEnv(kept) };
-    const values = await valuesFor(manifest, given, before, prompt);
+    const before = old && (await valuesOf(old));
+    const values = await valuesFor(manifest, given, before, prompt, entryName !== undefined);
     const [settings, server] = [join(homeRoot, 'added', `${id}.yaml`), serverOf(manifest, values)];
     // Flags that the user has put in stay.
     const flags = ours.slice(ours.indexOf('connect') + 1);
@@ -142,6 +141,13 @@ export function settingsText({ env }: Values): string {
     ([name, value]) => [name, value.replaceAll('${', () => '$${')] as const,
   );
   return `${stringifyJson({ format: 1, env: Object.fromEntries(escaped) }, 2)}\n`;
+}
+
+/** What an entry that `add` wrote gives its server. */
+export async function valuesOf({ fields }: Entry): Promise<Values> {
+  const { route, ours = [] } = readWrapped(fields) ?? {};
+  const kept = ours.includes('--config') ? ours[ours.indexOf('--config') + 1] : undefined;
+  return { vars: new Map(route?.vars.map(pairOf)), env: await savedEnv(kept) };
 }
 
 async function savedEnv(path: string | undefined): Promise<Map<string, string>> {

@@ -44,18 +44,33 @@ export function checkGiven(
   throw new AcleError('usage', `The manifest has no variable or secret ${quote(stray)}.${advice}`);
 }
 
-/** A value for each `${name}` and secret: from the flags, or as before, or else by asking. */
+/**
+ * A value for each `${name}` and secret: from the flags, or as before, or else by asking.
+ * With `renews`, an answer or a secret in the environment comes ahead of the value from before.
+ */
 export async function valuesFor(
   manifest: Manifest,
   given: Given,
   before: Values | undefined,
   prompt: Prompt,
+  renews = false,
 ): Promise<Values> {
+  const choose = async (
+    old: string | undefined,
+    fresh: (hint: string) => Promise<string> | string | undefined,
+  ): Promise<string | undefined> => {
+    if (old === undefined) return fresh('');
+    const answer = renews ? await fresh(' (Enter keeps it)') : undefined;
+    return answer?.trim() ? answer : old;
+  };
   const vars = new Map<string, string>();
   for (const [name, kind] of variablesOf(manifest)) {
-    const question = `The ${kind === 'text' ? 'value' : kind} for \${${name}}: `;
+    const question = `The ${kind === 'text' ? 'value' : kind} for \${${name}}`;
     const value =
-      own(given.vars, name) ?? before?.vars.get(name) ?? (await prompt?.(question, false))?.trim();
+      own(given.vars, name) ??
+      (await choose(before?.vars.get(name), (hint) =>
+        prompt?.(`${question}${hint}: `, false).then((it) => it.trim()),
+      ));
     if (!value) {
       const advice = `Add --var ${name}=${kind === 'text' ? 'VALUE' : kind.toUpperCase()}.`;
       throw new AcleError('usage', `${manifest.name} needs a value for \${${name}}. ${advice}`, {
@@ -77,14 +92,18 @@ export async function valuesFor(
       file === undefined
         ? (own(given.env, name) ?? own(given.vars, name))?.toString()
         : (await readUserText(file, 'secret')).trim();
-    const mayAsk = !LOADER.test(name) && (isSecret || before === undefined);
-    const question = isSecret ? `The secret ${name}: ` : `The variable ${name} (Enter for none): `;
+    const mayAsk = !LOADER.test(name) && (isSecret || renews || before === undefined);
+    const question = (hint: string): string =>
+      isSecret
+        ? `The secret ${name}${hint}: `
+        : `The variable ${name}${hint || ' (Enter for none)'}: `;
     const inherited = isSecret && mayAsk && !prompt ? process.env[name] : undefined;
     const value =
       stated ??
-      before?.env.get(name) ??
-      inherited ??
-      (mayAsk ? await prompt?.(question, true) : undefined);
+      (await choose(
+        before?.env.get(name),
+        (hint) => inherited ?? (mayAsk ? prompt?.(question(hint), true) : undefined),
+      ));
     if (value) env.set(name, value);
     else if (isSecret) {
       const advice = `Set that variable for this command, or add --secret-file ${name}=PATH.`;

@@ -74,7 +74,14 @@ function expectationIn(given: Json, place: string): Expectation {
       `${place} expects ${quote(code)}, which is no code.${advice}`,
     );
   }
-  const part = text ?? (typeof error === 'string' ? error : undefined);
+  const part = text === undefined && typeof error === 'string' ? error : text;
+  if (part === '' || part === null) {
+    const advice = 'Give a part of the result, or leave it out.';
+    throw new AcleError(
+      'input_invalid',
+      `${place} expects no text, which any result has. ${advice}`,
+    );
+  }
   const isKnown =
     (typeof given === 'string' || isObject(given)) &&
     Object.keys(others).length === 0 &&

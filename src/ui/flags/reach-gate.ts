@@ -13,6 +13,7 @@ import type { HostFlowOptions } from '../../core/host/flows.js';
 import type { Host } from '../../core/host/host.js';
 import { openHost } from '../../core/host/open.js';
 import { own } from '../../core/json/json.js';
+import type { Manifest } from '../../core/manifest/format.js';
 import { launchCommand } from '../../core/manifest/launch.js';
 import { loadManifest } from '../../core/manifest/load.js';
 import { variablesOf } from '../../core/manifest/variables.js';
@@ -109,7 +110,7 @@ export async function reachGate(
     flags.server,
     leftOut,
   );
-  const settings = await withLaunch(chosen, home);
+  const settings = await withLaunch(chosen, home, flags.config === undefined);
   const { startGate } = await import('../../../gate-runtime/process/start.js');
   const scratch = isTrial ? await scratchHome() : undefined;
   const options = {
@@ -152,17 +153,31 @@ export async function reachGate(
 }
 
 /** With no command or URL, a server is started as its manifest says. */
-async function withLaunch(settings: Settings, home: Home): Promise<Settings> {
-  const { manifest, command, url } = settings;
-  if (manifest === undefined || (command ?? url) !== undefined) return settings;
+async function withLaunch(given: Settings, home: Home, isFromFlags: boolean): Promise<Settings> {
+  const { manifest, command, url } = given;
+  if (manifest === undefined || (command ?? url) !== undefined) return given;
   const { typedVars } = await import('../../../gate-runtime/process/settings.js');
   const signed = await loadManifest(manifest, home);
+  const isByName = manifest.split('@')[0] === signed.manifest.name;
+  const settings = isFromFlags && isByName ? await asAdded(given, signed.manifest, home) : given;
   const kinds = variablesOf(signed.manifest);
   const paths = Object.entries(settings.vars ?? {}).filter(([name]) => kinds.get(name) === 'path');
   return {
     ...settings,
     command: launchCommand(signed.manifest, new Map([...typedVars(settings), ...paths])),
   };
+}
+
+/** With the values from `acle add`. Any --var turns that off, so a kept secret goes to no other host. */
+async function asAdded(settings: Settings, manifest: Manifest, home: Home): Promise<Settings> {
+  if (Object.keys(settings.vars ?? {}).length > 0) return settings;
+  const { keptValues } = await import('../../authoring/add/kept.js');
+  const kept = await keptValues(manifest, home);
+  if (kept === undefined) return settings;
+  const env = Object.entries(kept.env).filter(
+    ([name]) => !process.env[name] && own(settings.secretFiles, name) === undefined,
+  );
+  return { ...settings, vars: kept.vars, env: { ...Object.fromEntries(env), ...settings.env } };
 }
 
 /** The flags, with ACLE_GATE as `--gate` if they name no server. */
