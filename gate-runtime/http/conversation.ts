@@ -139,6 +139,8 @@ export class GateConversation implements Conversation<Arrival> {
       return answer;
     } catch (error) {
       trace?.end(error instanceof RpcError ? String(error.code) : asAcleError(error).code);
+      if (error instanceof AcleError && request.method === 'tools/call')
+        this.#client.noteFailure(error);
       if (error instanceof AcleError && error.ran !== true) {
         this.#recordDenial(error, request, arrival.caller);
       }

@@ -32,6 +32,7 @@ export class Client implements InstanceClient {
   #asked: PendingRequests<{ instance: Instance; id: RequestId }> | undefined;
   #used: Set<Instance> | undefined;
   /** Those that have run a tool for it, and so may hold state of its own. */
+  sawFailure = false;
   #called: WeakSet<Instance> | undefined;
   #loss: AcleError | undefined;
 
@@ -72,7 +73,15 @@ export class Client implements InstanceClient {
   }
 
   noteCall(instance: Instance): void {
+    this.sawFailure = false;
     if (this.channel) (this.#called ??= new WeakSet()).add(instance);
+  }
+
+  /** A call that the server left unanswered has told the session as much as a loss would. */
+  noteFailure({ code, details }: AcleError): void {
+    const isHung = details['limit'] === 'silenceSeconds';
+    if (code === 'timeout' || isHung) this.sawFailure = true;
+    if (isHung) this.#loss = undefined;
   }
 
   hasCalled(instance: Instance): boolean {

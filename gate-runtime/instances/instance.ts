@@ -45,6 +45,8 @@ export interface InstanceEvents {
 export interface InstanceClient {
   readonly id: string;
   readonly closed: boolean;
+  /** Whether the server left the session's latest call unanswered, and the session was told. */
+  readonly sawFailure: boolean;
   isListening(): boolean;
   hasCalled(instance: Instance): boolean;
   /** The gate is stopping the instance. If the session has called it, its next call gets `loss`. */

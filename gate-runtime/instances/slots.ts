@@ -42,7 +42,10 @@ export class Slots<S extends Slot> {
 
   add(slot: S): void {
     this.#byId.set(slot.instance.id, slot);
-    void slot.instance.ended.then(() => this.stop(slot, 'It has ended.'));
+    void slot.instance.ended.then(({ details }) => {
+      if (details['limit'] === 'silenceSeconds') this.#evict(slot, 'silenceSeconds', 'It hung');
+      else this.stop(slot, 'It has ended.');
+    });
   }
 
   /** No request gets the instance from now on. It is stopped once `after` has settled. */
@@ -107,12 +110,13 @@ export class Slots<S extends Slot> {
     await Promise.all(this.#leaving);
   }
 
-  #evict(slot: S, limit: 'instances' | 'idleSeconds', why: string): void {
+  #evict(slot: S, limit: keyof Limits, why: string): void {
     const cause = `${why} (limits.${limit}).`;
     const effect =
       'What it kept in memory is gone, and this call did not run. Call again to start afresh.';
     const message = `The server's instance was stopped since this session's last call. ${cause} ${effect}`;
     for (const client of slot.instance.clients) {
+      if (limit === 'silenceSeconds' && client.sawFailure) continue;
       client.lose(slot.instance, new AcleError('limit_exceeded', message, { ran: false }));
     }
     this.stop(slot, cause, undefined, limit);

@@ -1,6 +1,6 @@
 import { AcleError } from '../../src/core/errors/errors.js';
 import type { HttpResponse } from '../../src/core/http/client.js';
-import { busyReason, retryAfter } from '../../src/core/http/failure.js';
+import { busyReason, ingressAdvice, retryAfter } from '../../src/core/http/failure.js';
 import { challengeParameters, stepUpAdvice } from '../../src/core/identity/oauth/challenge.js';
 import { shownUrl } from '../../src/core/text/text.js';
 
@@ -16,7 +16,9 @@ export function noAnswer(url: URL, response: HttpResponse): AcleError {
     return new AcleError('server_failed', `${where} ${busy}`, facts);
   }
   const cause = `${where} answered HTTP ${status} with no MCP answer.`;
-  const advice = status >= 500 ? 'Try again later.' : 'Check the URL, its path included.';
+  const advice =
+    ingressAdvice(status) ??
+    (status >= 500 ? 'Try again later.' : 'Check the URL, its path included.');
   return new AcleError('server_failed', `${cause} ${advice}`, { status });
 }
 

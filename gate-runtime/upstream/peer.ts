@@ -78,8 +78,8 @@ export class Peer {
   #tasks: LRUCache<number, Open> | undefined;
   readonly #sweep = setInterval(() => this.#expire(), SWEEP_MS).unref();
   #closed: AcleError | undefined;
-  /** Set from a ping until anything is heard of the server. */
-  #pingedAt: number | undefined;
+  /** When the server counts as hung. Set from a ping until anything is heard of it. */
+  #hungAt: number | undefined;
 
   constructor(
     connect: (events: LinkEvents) => Link,
@@ -111,7 +111,7 @@ export class Peer {
   #request(method: string, params: JsonObject | undefined, asker?: Asker): Promise<Answer> {
     return new Promise((resolve, reject) => {
       if (this.#closed) throw this.#closed.with({ ran: false });
-      asker?.exchange.onCancel(() => this.#giveUp(id, cancellation()));
+      asker?.exchange.onCancel(() => this.#cancelled(id));
       const { progressToken } = objectOf(params?.['_meta']);
       const now = performance.now();
       const times = { startedAt: now, heardAt: now };
@@ -161,7 +161,7 @@ export class Peer {
 
   #receive(message: Message, origin: RequestId | undefined): void {
     if (this.#closed) return;
-    this.#pingedAt = undefined;
+    this.#hungAt = undefined;
     if (message.kind === 'response') {
       // An answer that nobody waits for is dropped.
       const open = this.#open.take(message.id);
@@ -203,6 +203,13 @@ export class Peer {
       this.#open.take(key)?.reject(failure);
   }
 
+  /** Most clients give up long before `silenceSeconds`, which must not hide a server that hangs. */
+  #cancelled(id: RequestId): void {
+    if (!this.#open.has(id)) return;
+    this.#giveUp(id, cancellation());
+    this.#ping(this.limits.silenceSeconds);
+  }
+
   #giveUp(id: RequestId, error: AcleError): void {
     if (!this.#open.has(id)) return;
     this.#fail(error, id);
@@ -213,10 +220,10 @@ export class Peer {
   #expire(): void {
     const now = performance.now();
     const { silenceSeconds, callSeconds } = this.limits;
-    const patience = Math.min(PING_SECONDS, silenceSeconds);
-    if (this.#pingedAt !== undefined && now - this.#pingedAt > patience * 1000) {
-      const cause = `The server let a request time out, and then ignored a ping for ${patience} s.`;
-      void this.close(new AcleError('server_failed', `${cause} The next call starts it anew.`));
+    if (this.#hungAt !== undefined && now > this.#hungAt) {
+      const cause = 'The server left a request unanswered, and then ignored a ping.';
+      const message = `${cause} The next call starts it anew.`;
+      void this.close(new AcleError('server_failed', message, { limit: 'silenceSeconds' }));
     }
     for (const [id, { method, startedAt, heardAt }] of this.#open) {
       if (method === 'subscriptions/listen') continue;
@@ -224,17 +231,18 @@ export class Peer {
         this.#giveUp(Number(id), tooSlow(`took over ${callSeconds} s`, 'callSeconds'));
       } else if (now - heardAt > silenceSeconds * 1000) {
         this.#giveUp(Number(id), tooSlow(`was silent for ${silenceSeconds} s`, 'silenceSeconds'));
-        if (method !== 'ping') this.#ping(now);
+        if (method !== 'ping') this.#ping(Math.min(PING_SECONDS, silenceSeconds));
       }
     }
   }
 
   /** Any answer will do, also the error of a server that has no such method. */
-  #ping(now: number): void {
-    if (this.#pingedAt !== undefined) return;
-    this.#pingedAt = now;
+  #ping(withinSeconds: number): void {
+    const before = this.#hungAt;
+    this.#hungAt = Math.min(before ?? Infinity, performance.now() + withinSeconds * 1000);
+    if (before !== undefined) return;
     this.#request('ping', undefined).catch((error: unknown) => {
-      if (asAcleError(error).code !== 'timeout') this.#pingedAt = undefined;
+      if (asAcleError(error).code !== 'timeout') this.#hungAt = undefined;
     });
   }
 }

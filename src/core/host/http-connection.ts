@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 
 import { AcleError } from '../errors/errors.js';
 import { HttpClient, type HttpResponse } from '../http/client.js';
-import { busyReason, retryAfter } from '../http/failure.js';
+import { busyReason, ingressAdvice, retryAfter } from '../http/failure.js';
 import { isThisMachine } from '../http/listen.js';
 import type { ProxyVariables } from '../http/proxy.js';
 import { type Json, type JsonObject, objectOf } from '../json/json.js';
@@ -63,6 +63,10 @@ export class HttpConnection implements GateConnection {
           : error;
       });
     const document = tryParseJson(body);
+    const advice = document === undefined ? ingressAdvice(status) : undefined;
+    if (advice !== undefined) {
+      throw new AcleError('unreachable', `${shownUrl(gate)} answered HTTP ${status}. ${advice}`);
+    }
     if (document === undefined) throw notAGate(gate, status);
     if (status === 200) return document;
     const { message } = objectOf(objectOf(document)['error']);
@@ -240,7 +244,7 @@ function noAnswer({ origin, pathname }: URL, response: HttpResponse): AcleError 
   const { status } = response;
   const why =
     busyReason(response) ??
-    `answered HTTP ${status} with no MCP answer. Check that it is a running acle gate.`;
+    `answered HTTP ${status} with no MCP answer. ${ingressAdvice(status) ?? 'Check that it is a running acle gate.'}`;
   const ran = status < 300 || (status >= 500 && !saysComeBack(response));
   return new AcleError('unreachable', `${origin}${pathname} ${why}`, {
     ran,

@@ -221,7 +221,7 @@ class Receiver implements Dispatcher.DispatchHandler {
     const what = sent ? 'The connection broke to' : "Can't reach";
     const why = plainReason(messageOf(error)) || (systemCode(error) ?? 'the connection failed');
     const isProxys = this.proxy && (!sent || why.includes('407'));
-    const advice = tlsAdvice(why) ?? (isProxys ? proxyAdvice(why, this.proxy) : undefined);
+    const advice = isProxys ? proxyAdvice(why, this.proxy) : tlsAdvice(why);
     const cause = `${what} ${shownUrl(this.request.url)} (${why}).`;
     const message = `${cause} ${advice ?? 'Check that it is running.'}`;
     return new HttpFailure('unreachable', message, sent, why, advice);

@@ -41,10 +41,30 @@ export function tlsAdvice(reason: string, authorities = 'NODE_EXTRA_CA_CERTS'): 
 }
 
 /** The next step after a failure on the way through a proxy. */
-export function proxyAdvice(reason: string, { host }: URL): string {
-  return /\b407\b/.test(reason)
-    ? `The proxy ${host} wants a login. Write its URL as http://USER:PASSWORD@${host}.`
-    : `The way there is the proxy ${host}. Check --proxy or HTTPS_PROXY, or add the host to NO_PROXY.`;
+export function proxyAdvice(reason: string, { host, protocol, username }: URL): string {
+  if (/\b407\b/.test(reason)) {
+    return username === ''
+      ? `The proxy ${host} wants a login. Write its URL as ${protocol}//USER:PASSWORD@${host}.`
+      : `The proxy ${host} refused the login in its URL. Check it, and that the proxy takes Basic authentication.`;
+  }
+  const tls = tlsAdvice(reason);
+  if (tls !== undefined && protocol === 'https:') {
+    return `${tls} That may be the proxy ${host}, whose URL says https://. Most proxies take http://.`;
+  }
+  return (
+    tls ??
+    `The way there is the proxy ${host}. Check --proxy or HTTPS_PROXY, or add the host to NO_PROXY.`
+  );
+}
+
+/** The next step, if the status is one that a reverse proxy gives in its server's place. */
+export function ingressAdvice(status: number): string | undefined {
+  if (status === 413) {
+    return "The request is too large for it, or for a proxy in front of it. Send less, or raise that limit, such as nginx's client_max_body_size.";
+  }
+  return status === 502 || status === 504
+    ? 'A proxy in front of it got no answer from it. Check that it is running, and try again.'
+    : undefined;
 }
 
 interface Head {

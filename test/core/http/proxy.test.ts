@@ -2,7 +2,7 @@ import { expect, it, vi } from 'vitest';
 
 import { findRoute } from '../../../gate-runtime/guards/egress/dial.js';
 import { proxyAt, routingFor } from '../../../gate-runtime/guards/egress/server-proxies.js';
-import { tlsAdvice } from '../../../src/core/http/failure.js';
+import { proxyAdvice, tlsAdvice } from '../../../src/core/http/failure.js';
 import { proxyFor } from '../../../src/core/http/proxy.js';
 
 vi.mock('node:dns/promises', () => ({
@@ -82,4 +82,14 @@ it.each([
   ['wrong version number', /scheme and port/],
 ])('the TLS failure "%s" has its own next step', (reason, advice) => {
   expect(tlsAdvice(reason)).toMatch(advice);
+});
+
+it.each([
+  ['Proxy response (407)', 'http://p:1', 'wants a login'],
+  ['Proxy response (407)', 'http://ana:hunter2@p:1', 'refused the login'],
+  ['wrong version number', 'https://ana:hunter2@p:1', 'may be the proxy p:1'],
+  ['self-signed certificate', 'http://p:1', 'NODE_EXTRA_CA_CERTS'],
+])('advises on "%s" through %s, without the password', (reason, proxy, advice) => {
+  expect(proxyAdvice(reason, new URL(proxy))).toContain(advice);
+  expect(proxyAdvice(reason, new URL(proxy))).not.toContain('hunter2');
 });

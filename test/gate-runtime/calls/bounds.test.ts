@@ -161,6 +161,40 @@ test('a server that lets a call time out is replaced only if it ignores a ping t
   expect((await caller.post(calling('low'))).result).toEqual(said('1'));
 });
 
+test('a server that hangs is replaced although its callers cancel before the limit', async () => {
+  const script = new Script().hold();
+  const { url, logged } = await gateFor(script, { limits: { silenceSeconds: 2 } });
+  const giveUp = async (count: number) => {
+    const { abort } = new HttpCaller(url).begin(calling('low'));
+    const { launch } = await script.got('tools/call', count);
+    abort();
+    await script.got('ping', count);
+    return launch;
+  };
+  await giveUp(1);
+  await new Promise((resolve) => setTimeout(resolve, 2500));
+  script.hold('ping');
+  expect(await giveUp(2)).toBe(0);
+  await until(() => logged.some((line) => line.includes('ignored a ping')));
+  script.on['tools/call'] = ({ launch }) => said(`${launch}`);
+  expect((await new HttpCaller(url).post(calling('low'))).result).toEqual(said('1'));
+});
+
+test('a session is told once if its server was replaced for hanging under another', async () => {
+  const script = new Script();
+  const { url, logged } = await gateFor(script, { limits: { silenceSeconds: 1 } });
+  const [quiet, timedOut, cutOff] = [await session(url), await session(url), await session(url)];
+  await served(quiet);
+  script.hold().hold('ping');
+  await timedOut.post(calling('low'));
+  await new Promise((resolve) => setTimeout(resolve, 400));
+  await cutOff.post(calling('low'));
+  await until(() => logged.some((line) => line.includes('ignored a ping')));
+  script.on['tools/call'] = () => said('anew');
+  expect((await quiet.post(calling('low'))).error).toMatchObject(past('limits.silenceSeconds'));
+  for (const caller of [quiet, timedOut, cutOff]) await served(caller);
+});
+
 test('an unused session keeps no ended instance in memory', async () => {
   setFlagsFromString('--expose-gc');
   const collect = runInNewContext('gc');

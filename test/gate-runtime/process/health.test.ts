@@ -51,7 +51,8 @@ describe('readiness', () => {
       expect(await ledger('status')).toMatchObject({ exitCode: 0 });
       await redis.command('CONFIG', 'SET', 'maxmemory', 1);
       await becomes(failing('ledger'));
-      expect(await ledger('status')).toMatchObject({ exitCode: 4 });
+      const full = expect.stringMatching(/'maxmemory'\. Calls .* Raise its maxmemory/);
+      expect(await ledger('status')).toMatchObject({ exitCode: 4, message: full });
       await redis.command('CONFIG', 'SET', 'maxmemory', 0);
       await becomes(READY);
       await redis.command('FLUSHALL');

@@ -161,6 +161,8 @@ describe('a remote server', () => {
     [[503, '', DATED], /unavailable.*in 120 s/],
     [[429, LIMITED, { 'retry-after': '7' }], /Slow down.*in 7 s/],
     [[429, '', { 'retry-after': 'soon' }], /Try again later/],
+    [[413, '<html>'], /client_max_body_size/],
+    [[502, '<html>'], /A proxy in front of it/],
     [
       [403, '', { 'www-authenticate': 'Bearer error="insufficient_scope", scope="a b:c"' }],
       /"acle login \S+ --add-scope a --add-scope b:c"/,

@@ -69,8 +69,10 @@ export class Link {
       return reply;
     } catch (error) {
       if (this.#client instanceof Cluster) this.#client.refreshSlotsCache();
-      const cause = `The ledger at ${this.address.shown} is unavailable: ${this.#reason(error)}.`;
-      const message = `${cause} Calls that need it are denied until it is back.`;
+      const reason = this.#reason(error).replace(/\.? script: .*/, '');
+      const cause = `The ledger at ${this.address.shown} is unavailable: ${reason}.`;
+      const until = reason.startsWith('OOM') ? 'it has room. Raise its maxmemory' : 'it is back';
+      const message = `${cause} Calls that need it are denied until ${until}.`;
       if (!this.#down) this.log.warn(message);
       this.#down = true;
       throw new AcleError('unreachable', message);
