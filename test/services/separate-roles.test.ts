@@ -275,7 +275,9 @@ describe.skipIf(lacks('openssl'))('TLS', () => {
 
   test('a certificate for another host is refused', async () => {
     const service = await start('verifier', { tls: await selfSigned('DNS:other.test') });
-    await expect(appraise(service)).rejects.toMatchObject(refused('unreachable', /for another name/));
+    await expect(appraise(service)).rejects.toMatchObject(
+      refused('unreachable', /for another name/),
+    );
   });
 
   test('plain HTTP is neither served nor called beyond loopback', async () => {
