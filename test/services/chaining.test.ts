@@ -96,7 +96,7 @@ describe.skipIf(lacks(...SANDBOX))('a gate in front of another gate', () => {
     expect([failed.exitCode, nestedIn(failed.receipt).outcome]).toEqual([1, 'tool_error']);
   });
 
-  test('denies while the inner gate is down, recovers, and refuses a new key', async () => {
+  test('denies while the inner gate is down, recovers, and refuses a key that is not endorsed', async () => {
     await inner.stop();
     expect(await invoke('count')).toMatchObject({ exitCode: 4, code: 'unreachable' });
     inner = await startRole(back, innerArgs);
@@ -104,6 +104,11 @@ describe.skipIf(lacks(...SANDBOX))('a gate in front of another gate', () => {
 
     await inner.stop();
     await back.must(['key', 'rotate', 'gate']);
+    inner = await startRole(back, innerArgs);
+    expect(await invoke('count')).toMatchObject({ ok: true });
+
+    await inner.stop();
+    await back.must(['key', 'rotate', 'gate', '--compromised']);
     inner = await startRole(back, innerArgs);
     expect(await invoke('count')).toMatchObject({ exitCode: 3, code: 'receipt_invalid' });
     expect(await invoke('count')).toMatchObject({ code: 'signer_untrusted', ran: false });
