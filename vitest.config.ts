@@ -27,6 +27,7 @@ export default defineConfig({
         test: { ...limits, name: 'interop', env: offline, include: ['test/interop/**/*.test.ts'] },
       },
     ],
-    maxWorkers: 2,
+    // One more than two cores, since tests often wait for a process, a timer or a download.
+    maxWorkers: 3,
   },
 });
