@@ -5,7 +5,6 @@ import { leaseFacts } from '../../src/core/admission/check-lease.js';
 import type { Instances } from '../../src/core/admission/context.js';
 import { AcleError, asAcleError } from '../../src/core/errors/errors.js';
 import { isObject, type JsonObject } from '../../src/core/json/json.js';
-import { withoutNullArguments } from '../../src/core/manifest/pinned.js';
 import { META_MANIFEST, metaText } from '../../src/core/mcp/acle-meta.js';
 import type { Limits } from '../../src/core/mcp/limits.js';
 import { type Answer, INVALID_PARAMS, type Request, RpcError } from '../../src/core/mcp/message.js';
@@ -16,6 +15,7 @@ import type { Instance } from '../instances/instance.js';
 import type { Pool } from '../instances/pool.js';
 import { Call, type CallOptions } from './call.js';
 import type { RequestContext } from './context.js';
+import { leaveOutNulls } from './null-arguments.js';
 import { OpenCalls } from './open-calls.js';
 import type { CallRecord } from './record.js';
 import type { Tasks } from './tasks.js';
@@ -53,7 +53,8 @@ export class Calls {
     // A Host has done this itself, and expects a receipt for the very arguments that it sent.
     const isFromHost = (context.presented.lease ?? metaText(given, META_MANIFEST)) !== undefined;
     const { manifest } = this.options.trust.signed;
-    const params = isFromHost ? given : withoutNullArguments(given, manifest);
+    const kept = isFromHost ? given : leaveOutNulls(given, manifest);
+    const params = kept instanceof Promise ? await kept : kept;
     const request = params === given ? sent : { ...sent, params };
     const resumed = isNextRound(params) ? await this.#resume(params, context) : undefined;
     const call = resumed ?? (await this.#admit(params, context));

@@ -135,5 +135,5 @@ export class GateFlows implements CallFlows {
 }
 
 function keyOf({ principal, tool, arguments: args }: Call): string {
-  return digestJson([principal.id, tool, args]);
+  return digestJson([principal.id, tool, digestJson(args)]);
 }

@@ -13,7 +13,7 @@ import {
   textOf,
 } from '../../src/core/json/json.js';
 import { parseJson } from '../../src/core/json/parse-json.js';
-import { cutIntoPieces, type Findings } from '../../src/core/json/pieces.js';
+import { type Cut, cutIntoPieces, type Findings } from '../../src/core/json/pieces.js';
 import { type SchemaJob, schemaFault } from '../../src/core/manifest/tool-schemas.js';
 import {
   checkFrame,
@@ -24,7 +24,6 @@ import {
 import {
   type Answer,
   MalformedMessage,
-  type Message,
   parseMessage,
   toWire,
   writeMessage,
@@ -32,6 +31,8 @@ import {
 import type { Job } from '../../src/core/platform/lane.js';
 import { answerDigest, requestDigest } from '../../src/core/receipt/receipt.js';
 import { scanForEachRule } from '../../src/core/scan/scan.js';
+import { holdsNull, withoutOptionalNulls } from '../../src/core/schema/argument.js';
+import type { NullsJob } from '../calls/null-arguments.js';
 import { type Credential, Redactor } from '../upstream/redactor.js';
 
 /* A gate's worker thread. It does what would keep other callers waiting, and decides nothing. */
@@ -50,6 +51,7 @@ function run({ name, input, bytes }: Job): unknown {
   const value = parseJson(buffer.toString(), Infinity);
   if (name === 'answerDigest') return answerDigest(value as Answer);
   if (name === 'scan') return scanForEachRule(value);
+  if (name === 'nulls') return leaveOutNulls(objectOf(value), input as NullsJob);
   const { kind, schema, limitMs } = input as SchemaJob;
   return schemaFault(kind, schemas.memo(schema), value, limitMs);
 }
@@ -62,7 +64,8 @@ function read(bytes: Buffer, { from, credentials = [] }: Sender): Reading {
     const holdsCredential =
       credentials.length > 0 &&
       writeMessage(redactor.message(message, false)) !== writeMessage(message);
-    const study = from === 'caller' ? studyOfCall(message) : studyOfOutput;
+    const params = message.kind === 'request' ? objectOf(message.params) : {};
+    const study = from === 'caller' ? studyOfCall(params) : studyOfOutput;
     return { kind: message.kind, pieces: cutIntoPieces(toWire(message), study), holdsCredential };
   } catch (error) {
     if (!(error instanceof MalformedMessage)) throw error;
@@ -71,13 +74,19 @@ function read(bytes: Buffer, { from, credentials = [] }: Sender): Reading {
   }
 }
 
-function studyOfCall(message: Message): (value: Json) => Findings {
-  const params = message.kind === 'request' ? objectOf(message.params) : {};
+/** The call's params, unless its arguments stay as they are. */
+function leaveOutNulls(sent: JsonObject, { tool, schema }: NullsJob): Cut | undefined {
+  const params = { name: tool, arguments: withoutOptionalNulls(schemas.memo(schema), sent) };
+  if (params.arguments === sent) return undefined;
+  return { pieces: cutIntoPieces(params, studyOfCall(params)) };
+}
+
+function studyOfCall(params: JsonObject): (value: Json) => Findings {
   const tool = textOf(params, 'name');
   return (value) => {
     if (value !== params['arguments'] || tool === undefined) return {};
     const request = { tool, digest: requestDigest(tool, objectOf(value)) };
-    return { digest: digestJson(value), request };
+    return { digest: digestJson(value), request, holdsNull: holdsNull(value) };
   };
 }
 
@@ -90,7 +99,7 @@ if (process.platform === 'linux') orUndefined(() => setPriority(5));
 
 parentPort?.on('message', (job: Job) => {
   const result = run(job);
-  const { pieces } = (result ?? {}) as Partial<Extract<Reading, { pieces: unknown }>>;
+  const { pieces } = (result ?? {}) as Partial<Cut>;
   const moved = pieces ? [pieces.text.buffer, pieces.steps.buffer] : [];
   parentPort?.postMessage(result, moved as ArrayBuffer[]);
 });

@@ -9,7 +9,7 @@ import {
   type JsonObject,
   objectOf,
 } from '../../src/core/json/json.js';
-import { weightOf } from '../../src/core/json/large.js';
+import { largeValue, weightOf } from '../../src/core/json/large.js';
 import { withNote } from '../../src/core/mcp/acle-meta.js';
 import type { Answer } from '../../src/core/mcp/message.js';
 import type { Home } from '../../src/core/storage/home.js';
@@ -83,7 +83,7 @@ export class SandboxFiles {
       finish: async (answer, manifestName) => {
         const { result, error } = answer;
         const isWrapped = manifestName.startsWith('local.wrap/');
-        const unsaved = inHome?.failure(asked(), isWrapped);
+        const unsaved = inHome?.failure(asked, isWrapped);
         if (unsaved) throw unsaved;
         const hasFailed = result === undefined || result['isError'] === true;
         const parts = result ? result['content'] : [{ text: error['message'] }];
@@ -101,7 +101,7 @@ export class SandboxFiles {
         const notes = [
           explain?.(stale, failures, isWrapped),
           saved,
-          inHome?.noteOn([...asked(), ...textsIn(result)]),
+          inHome?.noteOn([args, result].flatMap((it) => (mayNameDotPath(it) ? textsIn(it) : []))),
         ];
         return notes.filter((note) => note !== undefined).reduce(withNote, answer);
       },
@@ -172,6 +172,11 @@ export class SandboxFiles {
 function usageOf(descriptor: number): string {
   const { bfree, ffree } = statfsSync(`/proc/self/fd/${descriptor}`);
   return `${bfree} ${ffree}`;
+}
+
+/** Saves the walk of a large value, whose text is at hand. */
+function mayNameDotPath(value: Json | undefined): boolean {
+  return largeValue(value)?.text.includes('/.') ?? true;
 }
 
 function textsIn(value: Json | undefined): string[] {

@@ -14,6 +14,7 @@ const KINDS = {
   quotes: '64 MiB of escaped quotes',
   keys: 'Half a million escaped keys',
   rows: '333,000 rows, sent back',
+  nulls: '333,000 rows and a null to leave out',
   result: 'A result of 63 MiB',
   pattern: 'A pattern that never ends',
   light: 'The most that the main thread takes',

@@ -18,6 +18,7 @@ const KINDS = {
   keys: () =>
     call('ping', `{"more":{${list(499_900, (at) => `"${'\\u0061'.repeat(16)}${at}":1`)}}}`),
   rows: () => call('mirror', `{"rows":[${list(333_000, (at) => `{"id":"row ${at}"}`)}]}`),
+  nulls: () => call('ping', `{"text":null,"rows":[${list(333_000, (at) => `{"id":${at}}`)}]}`),
   result: () => call('say', `{"bytes":${63 * MB}}`),
   pattern: () => call('ping', `{"word":"${'a'.repeat(50)}!"}`),
   // Just light enough to stay on the main thread.

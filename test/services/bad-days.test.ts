@@ -94,6 +94,16 @@ describe("what a gate's worker threads take on", () => {
     ).toContain('appears twice');
   });
 
+  test('optional nulls are left out of large arguments, and other nulls stay', async () => {
+    const sent = { rows: [...rows, { id: null }], text: null };
+    const { headers, body } = ana.write('tool_0', sent, { key: null });
+    expect((await ana.send({ headers, body })).code).toBe('ok');
+    expect((await ana.present('ping', { rows: [...rows, null], text: null })).pointer).toBe('/rows/20000');
+    expect((await ana.present('ping', { rows: [...rows, { id: null }] })).code).toBe('ok');
+    const key = `ghp_${'a1B2c3D4e5F6'.repeat(3)}`;
+    expect((await ana.present('tool_0', { ...sent, key })).code).toBe('data_flow_violation');
+  });
+
   test('a message is refused if it is large outside its arguments', async () => {
     expect((await ana.present('ping', {}, { params: { rows } })).message).toContain(
       'outside its arguments',

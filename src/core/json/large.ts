@@ -11,6 +11,7 @@ export interface LargeValue {
   readonly digest?: string;
   /** For a call's arguments, the digest that a receipt gives the request. */
   readonly request?: { readonly tool: string; readonly digest: string };
+  readonly holdsNull?: boolean;
   /** What the scan finds with nothing waived. */
   readonly findings?: readonly { readonly rule: string; readonly pointer: string }[];
 }

@@ -35,6 +35,11 @@ export interface Pieces {
   readonly facts: readonly Omit<LargeValue, 'text'>[];
 }
 
+/** A job's result that holds pieces, whose memory is moved and not copied. */
+export interface Cut {
+  readonly pieces: Pieces;
+}
+
 /** `study` is asked about each large value near the top, after those within it. */
 export function cutIntoPieces(
   root: JsonObject,

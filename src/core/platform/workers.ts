@@ -12,6 +12,11 @@ export interface Lanes {
 /** Only a gate that serves others has any. With one caller, there is nobody to keep waiting. */
 export let lanes: Lanes | undefined;
 
+/** The thread for a job on a value of this weight. */
+export function laneOf(weight: number): Lane | undefined {
+  return weight > QUICK_WEIGHT ? lanes?.slow : lanes?.quick;
+}
+
 export function useWorkers(given: Lanes): void {
   lanes = given;
 }

@@ -1,6 +1,6 @@
 import { childPointer, isArray, isObject, type Json, type JsonObject } from '../json/json.js';
 import { largeValue, noteLarge, weightOf } from '../json/large.js';
-import { lanes, QUICK_WEIGHT } from '../platform/workers.js';
+import { laneOf } from '../platform/workers.js';
 import { addDecoded, type Encoded } from './encoded.js';
 import { Matcher } from './matcher.js';
 import { addMatch, type Match } from './matches.js';
@@ -64,8 +64,8 @@ export function scanForEachRule(value: Json): Finding[] {
 /** Scans a large value on another thread, so that {@link scanJson} need not. */
 export async function scanAhead(value: JsonObject): Promise<void> {
   const large = largeValue(value);
-  if (large === undefined || large.findings || lanes === undefined) return;
-  const lane = weightOf(value) > QUICK_WEIGHT ? lanes.slow : lanes.quick;
+  const lane = large && laneOf(weightOf(value));
+  if (large === undefined || large.findings || lane === undefined) return;
   noteLarge(value, { ...large, findings: await lane.run<Finding[]>('scan', null, [large.text]) });
 }
 

@@ -42,20 +42,28 @@ export function describeArgument(
  */
 export function withoutOptionalNulls(root: JsonObject, args: JsonObject): JsonObject {
   const visit = (value: Json | undefined, schemas: readonly Json[]): Json | undefined => {
-    if (!holdsNull(value)) return value;
+    if (schemas.length === 0 || !(isArray(value) || isObject(value))) return value;
     const forms = schemas.flatMap((schema) => alternatives(root, schema));
     const inside = (key: string): Json[] => forms.flatMap((form) => childrenOf(form, key));
-    if (isArray(value)) return value.map((it, at) => visit(it, inside(String(at))) ?? null);
-    if (!isObject(value)) return value;
+    const within = (member: Json | undefined, key: string | number): Json | undefined =>
+      isArray(member) || isObject(member) ? visit(member, inside(String(key))) : member;
+    if (isArray(value)) {
+      const items = value.map((it, at) => within(it, at) ?? null);
+      return items.every((it, at) => it === value[at]) ? value : items;
+    }
     const isLeftOut = (key: string): boolean => {
       const named = forms.flatMap(({ properties }) => own(objectOf(properties), key) ?? []);
       const kinds = named.flatMap((schema) => alternatives(root, schema));
       return kinds.length > 0 && !kinds.some(allowsNull) && !forms.some((it) => insists(it, key));
     };
-    const kept = Object.entries(value).filter(([key, it]) => it !== null || !isLeftOut(key));
-    return Object.fromEntries(kept.map(([key, it]) => [key, visit(it, inside(key))]));
+    const keys = Object.keys(value);
+    const kept = keys
+      .filter((key) => value[key] !== null || !isLeftOut(key))
+      .map((key) => [key, within(value[key], key)] as const);
+    const isSame = kept.length === keys.length && kept.every(([key, it]) => it === value[key]);
+    return isSame ? value : Object.fromEntries(kept);
   };
-  return objectOf(visit(args, [root]));
+  return holdsNull(args) ? objectOf(visit(args, [root])) : args;
 }
 
 /** The arguments as a server has them once it has filled in its schema's defaults. */
@@ -67,9 +75,9 @@ export function withDefaults(root: JsonObject, args: JsonObject): JsonObject {
   return defaults.length === 0 ? args : { ...Object.fromEntries(defaults), ...args };
 }
 
-function holdsNull(value: Json | undefined): boolean {
+export function holdsNull(value: Json | undefined): boolean {
   if (isArray(value)) return value.some(holdsNull);
-  return isObject(value) ? Object.values(value).some(holdsNull) : value === null;
+  return isObject(value) ? Object.keys(value).some((key) => holdsNull(value[key])) : value === null;
 }
 
 function allowsNull({ type, nullable, enum: values, const: only }: JsonObject): boolean {

@@ -105,6 +105,8 @@ describe('an argument', () => {
   ])('of the schema %j keeps a null at any depth: %s', (a, isKept) => {
     const root = { $defs: { text }, properties: { rows: { items: { properties: { a } } } } };
     const row = isKept ? { a: null, unnamed: null } : { unnamed: null };
+    const unchanged = { rows: [{ unnamed: null }, null] };
+    expect(withoutOptionalNulls(root, unchanged)).toBe(unchanged);
     expect(withoutOptionalNulls(root, { rows: [{ a: null, unnamed: null }, null] })).toEqual({
       rows: [row, null],
     });
