@@ -43,6 +43,8 @@ export class Call {
   taskId: string | undefined;
   /** Told of the answer that the call keeps from its end on. */
   onResult: ((answer: Answer) => void) | undefined;
+  /** What the gate adds to the call's answer. */
+  note: string | undefined;
   readonly #monitor: CallMonitor | undefined;
   readonly #files: CallFiles | undefined;
   readonly #watch: CallWatch | undefined;
@@ -197,7 +199,8 @@ export class Call {
     if (answer.result) await schemas.prepareResult(tool, definition, answer.result);
     const checked = answer.result && this.output.checkResult(schemas, definition, answer.result);
     const passed = checked ? { result: checked } : answer;
-    const noted = this.#files ? await this.#files.finish(passed, signed.manifest.name) : passed;
+    const saved = this.#files ? await this.#files.finish(passed, signed.manifest.name) : passed;
+    const noted = this.note === undefined ? saved : withNote(saved, this.note);
     const lacking = this.#watch && (await this.#watch.explain(noted, this.#egress));
     if (!lacking) return this.output.screenAnswer(noted);
     const { note, needs } = lacking;

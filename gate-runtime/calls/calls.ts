@@ -69,6 +69,7 @@ export class Calls {
       return call.abort(resumed ? asAcleError(error).with({ ran: true }) : error);
     }
     context.trace?.begin('result');
+    call.note ??= context.client.takeCrashNote();
     const task = createdTask(params, answer.result);
     if (!answer.result || (task === undefined && !needsInput(params, answer.result))) {
       return call.finish(answer);

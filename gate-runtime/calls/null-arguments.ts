@@ -23,9 +23,7 @@ export function leaveOutNulls(
   const tool = textOf(params, 'name');
   if (tool === undefined || large.holdsNull === false) return params;
   const schema = stringifyJson(objectOf(inputSchemasOf(manifest)(tool)));
-  const job = lane.run<Cut | undefined>('nulls', { tool, schema } satisfies NullsJob, [
-    large.text,
-  ]);
+  const job = lane.run<Cut | undefined>('nulls', { tool, schema } satisfies NullsJob, [large.text]);
   return job.then(async (cut) => {
     if (cut === undefined) return params;
     const args = objectOf((await runInSlices(joinPieces(cut.pieces)))['arguments']);

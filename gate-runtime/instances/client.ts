@@ -31,10 +31,11 @@ export class Client implements InstanceClient {
   /** The servers' open requests, by the id that the client was given. */
   #asked: PendingRequests<{ instance: Instance; id: RequestId }> | undefined;
   #used: Set<Instance> | undefined;
-  /** Those that have run a tool for it, and so may hold state of its own. */
   sawFailure = false;
+  /** Those that have run a tool for it, and so may hold state of its own. */
   #called: WeakSet<Instance> | undefined;
   #loss: AcleError | undefined;
+  #hasMissedCrash = false;
 
   /** With no channel, the client is here for one request. */
   constructor(private readonly channel: Channel | undefined) {}
@@ -81,6 +82,7 @@ export class Client implements InstanceClient {
   noteFailure({ code, details }: AcleError): void {
     const isHung = details['limit'] === 'silenceSeconds';
     if (code === 'timeout' || isHung) this.sawFailure = true;
+    if (code === 'server_failed') this.#hasMissedCrash = false;
     if (isHung) this.#loss = undefined;
   }
 
@@ -90,6 +92,17 @@ export class Client implements InstanceClient {
 
   lose(instance: Instance, loss: AcleError): void {
     if (this.hasCalled(instance)) this.#loss = loss;
+  }
+
+  noteCrash(instance: Instance): void {
+    this.#hasMissedCrash ||= this.hasCalled(instance);
+  }
+
+  /** Given once. It fails no call, since most servers keep nothing that a restart would lose. */
+  takeCrashNote(): string | undefined {
+    if (!this.#hasMissedCrash) return undefined;
+    this.#hasMissedCrash = false;
+    return "The server's instance ended after this session's last call. What it kept in memory is gone.";
   }
 
   /** @throws once after the gate has stopped an instance that the session had called */

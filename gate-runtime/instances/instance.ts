@@ -51,6 +51,8 @@ export interface InstanceClient {
   hasCalled(instance: Instance): boolean;
   /** The gate is stopping the instance. If the session has called it, its next call gets `loss`. */
   lose(instance: Instance, loss: AcleError): void;
+  /** The server has failed. If the session has called it, its next answer says so. */
+  noteCrash(instance: Instance): void;
   forget(ended: Instance): void;
   follows(uri: Json | undefined): boolean;
   deliver(message: Request | Notification, from: Instance, via?: Outlet): void;
@@ -335,6 +337,7 @@ export class Instance implements Serving {
       log,
       serverLog: trafficLog,
       mayQuoteOutput: () => !this.options.shareInstances || this.#greeting === undefined,
+      hasStarted: () => this.#greeting !== undefined,
       events: {
         unprompted: (message, askers) => events.unprompted(this, message, askers),
         closed: (reason) => void this.end(reason, 'kill'),

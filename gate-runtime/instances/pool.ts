@@ -121,6 +121,7 @@ export class Pool {
     if (slot === undefined) {
       const wait = this.#backOff.remainingMs(principal);
       if (wait > 0) return sleep(wait).then(() => this.obtain(poolKey, tool));
+      this.#slots.checkShare(principal);
       slot = this.#find('spare', fit)[0] ?? this.#launch(poolKey, permissions);
       slot.principal = principal;
       slot.state = once ? 'reserved' : 'kept';

@@ -1,3 +1,5 @@
+import { LRUCache } from 'lru-cache';
+
 import { AcleError } from '../../src/core/errors/errors.js';
 import type { Limits } from '../../src/core/mcp/limits.js';
 import type { Clock } from '../../src/core/platform/clock.js';
@@ -21,6 +23,8 @@ export interface Slot {
 export class Slots<S extends Slot> {
   readonly #byId = new Map<string, S>();
   readonly #leaving = new Set<Promise<unknown>>();
+  /** When the latest two principals asked for an instance. */
+  readonly #askedAt = new LRUCache<string, number>({ max: 2 });
 
   constructor(
     private readonly limits: Limits,
@@ -42,9 +46,12 @@ export class Slots<S extends Slot> {
 
   add(slot: S): void {
     this.#byId.set(slot.instance.id, slot);
-    void slot.instance.ended.then(({ details }) => {
+    void slot.instance.ended.then(({ code, details }) => {
+      const { instance } = slot;
       if (details['limit'] === 'silenceSeconds') this.#evict(slot, 'silenceSeconds', 'It hung');
-      else this.stop(slot, 'It has ended.');
+      else if (code === 'server_failed' && this.#byId.has(instance.id))
+        instance.clients.forEach((it) => it.noteCrash(instance));
+      this.stop(slot, 'It has ended.');
     });
   }
 
@@ -65,6 +72,25 @@ export class Slots<S extends Slot> {
     const left = Promise.allSettled([after ? after.then(end) : end(), started]);
     this.#leaving.add(left);
     void left.then(() => this.#leaving.delete(left));
+  }
+
+  /**
+   * Before a principal gets one more instance. While others use the server, the last place that is
+   * not busy is kept from a principal who keeps over half of them busy.
+   *
+   * @throws `limit_exceeded`
+   */
+  checkShare(principal: string): void {
+    const [now, { instances, idleSeconds }] = [this.clock(), this.limits];
+    this.#askedAt.set(principal, now);
+    const isShared =
+      [...this.#askedAt].some(([who, at]) => who !== principal && now - at < idleSeconds * 1000) ||
+      this.all().some((slot) => slot.state === 'kept' && slot.principal !== principal);
+    const busy = this.all().filter((slot) => slot.state !== 'spare' && !this.#isIdle(slot));
+    const held = busy.filter((slot) => slot.principal === principal).length;
+    if (!isShared || busy.length < instances - 1 || 2 * held <= instances) return;
+    const why = `This caller keeps ${held} of the ${instances} instances busy, and the last is for others.`;
+    throw new AcleError('limit_exceeded', `${why} Try again, or raise limits.instances.`);
   }
 
   /**

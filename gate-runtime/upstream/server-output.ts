@@ -17,6 +17,8 @@ export interface OutputOptions {
   readonly serverLog: Log;
   /** False if what the server last printed may be about another caller than the one who is told. */
   readonly mayQuoteOutput?: () => boolean;
+  /** Whether it has answered its greeting, so that its command is not at fault. */
+  readonly hasStarted?: () => boolean;
 }
 
 /**
@@ -67,8 +69,10 @@ export class ServerOutput {
     const quoted = tail === '' ? 'It printed nothing.' : `It last printed:${tail}`;
     const isPrivate = this.options.mayQuoteOutput?.() === false;
     const printed = isPrivate ? "What it printed is in the gate's log." : quoted;
-    const advice =
-      'Check its command, and that the manifest declares the files and variables it needs.';
+    const needs = 'that the manifest declares the files and variables it needs.';
+    const advice = this.options.hasStarted?.()
+      ? `The next call starts it again. If this recurs, check ${needs}`
+      : `Check its command, and ${needs}`;
     return new AcleError('server_failed', `The server ${what}. ${advice} ${printed}`);
   }
 }

@@ -2,7 +2,7 @@ import { PassThrough } from 'node:stream';
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 
-import { describe, expect, test } from 'vitest';
+import { describe, expect, onTestFinished, test } from 'vitest';
 
 import { silentLog } from '../../../src/core/errors/log.js';
 import type { Channel } from '../../../src/core/mcp/conversation.js';
@@ -194,6 +194,45 @@ test('a session is told once if its server was replaced for hanging under anothe
   expect((await quiet.post(calling('low'))).error).toMatchObject(past('limits.silenceSeconds'));
   for (const caller of [quiet, timedOut, cutOff]) await served(caller);
 });
+
+test('a session that missed a crash is told once, and its call is served', async () => {
+  const script = new Script();
+  const { url, servers } = await gateFor(script);
+  const [quiet, cutOff, unused] = [await session(url), await session(url), await session(url)];
+  await served(quiet);
+  script.on['tools/call'] = ({ exit }) => exit();
+  const { error } = await cutOff.post(calling('low'));
+  expect(error.message).toContain('The next call starts it again');
+  await until(() => servers[0].pool.instances().length === 0);
+  script.on['tools/call'] = () => said('anew');
+  expect((await quiet.post(calling('low'))).result.content).toMatchObject([
+    { text: 'anew' },
+    { text: expect.stringContaining('What it kept in memory is gone') },
+  ]);
+  for (const caller of [quiet, cutOff, unused])
+    expect((await caller.post(calling('low'))).result).toEqual(said('anew'));
+});
+
+test.each([true, false])(
+  'the last instance is kept for others, if there are any: %s',
+  async (isShared) => {
+    const script = new Script();
+    const { url } = await gateFor(script, { isolation: 'per-call', limits: { instances: 3 } });
+    const [ana, bo] = [new HttpCaller(url, 'ana'), new HttpCaller(url, 'bo')];
+    if (isShared) await served(bo);
+    script.hold();
+    const before = script.all('tools/call').length;
+    for (let held = 1; held <= (isShared ? 2 : 3); held += 1) {
+      const { abort } = ana.begin(calling('low'));
+      onTestFinished(abort);
+      await script.got('tools/call', before + held);
+    }
+    const { error } = await ana.post(calling('low'));
+    expect(error).toMatchObject(past(isShared ? 'the last is for others' : 'All 3 instances'));
+    script.on['tools/call'] = () => said('yours');
+    if (isShared) await served(bo);
+  },
+);
 
 test('an unused session keeps no ended instance in memory', async () => {
   setFlagsFromString('--expose-gc');
