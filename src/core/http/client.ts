@@ -2,7 +2,7 @@ import type { IncomingHttpHeaders } from 'node:http';
 import { StringDecoder } from 'node:string_decoder';
 
 import { createParser, type EventSourceMessage } from 'eventsource-parser';
-import { Agent, type Dispatcher, ProxyAgent } from 'undici';
+import { Agent, type buildConnector, type Dispatcher, Pool, ProxyAgent } from 'undici';
 
 import { AcleError, cancellation, messageOf, systemCode } from '../errors/errors.js';
 import { VERSION } from '../platform/package.js';
@@ -138,12 +138,22 @@ export class HttpClient {
         headers: { 'user-agent': USER_AGENT },
         requestTls: typeof connect === 'function' ? undefined : connect,
         connections,
+        clientFactory: proxyPool,
         // Proxies commonly allow a tunnel only to port 443, so plain HTTP goes as a request.
         proxyTunnel: false,
       });
     this.#proxied.set(proxy.href, agent);
     return agent;
   }
+}
+
+/** undici would send even a proxy's IP address as the TLS server name, which RFC 6066 forbids. */
+function proxyPool(proxy: URL, options: object): Dispatcher {
+  const { connect } = options as { connect: buildConnector.connector };
+  return new Pool(proxy, {
+    connect: (target, done) =>
+      connect({ ...target, host: proxy.host, servername: undefined }, done),
+  });
 }
 
 class Receiver implements Dispatcher.DispatchHandler {

@@ -1,7 +1,12 @@
-import { expect, it, vi } from 'vitest';
+import { once } from 'node:events';
+import type { AddressInfo } from 'node:net';
+import { createServer } from 'node:tls';
+
+import { expect, it, onTestFinished, vi } from 'vitest';
 
 import { findRoute } from '../../../gate-runtime/guards/egress/dial.js';
 import { proxyAt, routingFor } from '../../../gate-runtime/guards/egress/server-proxies.js';
+import { HttpClient } from '../../../src/core/http/client.js';
 import { proxyAdvice, tlsAdvice } from '../../../src/core/http/failure.js';
 import { proxyFor } from '../../../src/core/http/proxy.js';
 
@@ -92,4 +97,21 @@ it.each([
 ])('advises on "%s" through %s, without the password', (reason, proxy, advice) => {
   expect(proxyAdvice(reason, new URL(proxy))).toContain(advice);
   expect(proxyAdvice(reason, new URL(proxy))).not.toContain('hunter2');
+});
+
+it.each([
+  ['127.0.0.1', []],
+  ['localhost', ['localhost']],
+])('an https proxy at %s is greeted with the server names %j', async (host, expected) => {
+  const names: string[] = [];
+  // With no certificate it ends each handshake, so nothing goes further.
+  const proxy = createServer({ SNICallback: (name, done) => (names.push(name), done(null)) });
+  const greeted = once(proxy, 'tlsClientError');
+  await once(proxy.listen(0, '127.0.0.1'), 'listening');
+  onTestFinished(() => void proxy.close());
+  const HTTPS_PROXY = `https://${host}:${(proxy.address() as AddressInfo).port}`;
+  const client = new HttpClient({ maxBytes: 100, proxies: { HTTPS_PROXY } });
+  await expect(client.send({ url: new URL('https://a.test'), method: 'GET' })).rejects.toThrow();
+  await greeted;
+  expect(names).toEqual(expected);
 });
