@@ -61,7 +61,8 @@ async function checkIntact(home: Home, partial: boolean): Promise<void> {
   const options = { keys, gateKey: await homeKey(home, 'gate'), partial };
   const [fault] = (await verifyAudit(auditFolder(home), options)).faults;
   if (fault === undefined) return;
-  const advice = 'Run "acle audit verify", and move the chains that it names out of the folder.';
+  const advice =
+    'Run "acle audit verify". If it only misses files that were deleted or archived, prune with --partial. Otherwise move the chains that it names out of the folder.';
   throw new AcleError(
     'audit_invalid',
     `Nothing was removed, since the log does not verify.\n${fault}\n${advice}`,

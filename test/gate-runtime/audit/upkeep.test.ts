@@ -108,6 +108,16 @@ describe('acle audit prune', () => {
     expect(await calls()).toEqual(['1', 'newest']);
   });
 
+  test('brings back a log that verifies, after its folder was deleted under a gate', async () => {
+    const { folder, lasting, prune, verify } = await aged();
+    fs.rmSync(folder, { recursive: true });
+    await lasting.sync();
+    await lasting.close();
+    expect((await prune('84h')).message).toContain('prune with --partial');
+    expect(await prune('84h', '--partial')).toMatchObject({ exitCode: 0 });
+    expect((await verify()).faults).toEqual([]);
+  });
+
   test('cuts within a file, and removes the chain of a gate that crashed', async () => {
     const user = new User();
     const log = await auditLog(user.home);
