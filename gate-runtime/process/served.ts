@@ -263,7 +263,10 @@ function auditOf(name: string, server: string, { audit, telemetry }: Shared): Au
   };
 }
 
-async function verifiedManifest(settings: ServerSettings, home: Home): Promise<VerifiedManifest> {
+export async function verifiedManifest(
+  settings: ServerSettings,
+  home: Home,
+): Promise<VerifiedManifest> {
   if (settings.manifest === undefined) {
     const advice = 'Give --manifest F. "acle manifest init" drafts one.';
     throw new AcleError('usage', `A gate needs the server's signed manifest. ${advice}`);

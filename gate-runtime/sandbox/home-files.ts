@@ -26,7 +26,8 @@ export class HomeFiles {
   /** The call's failure, if it left a file outside the dot-paths that is new or that it names. */
   failure(asked: () => readonly string[], isWrapped: boolean): AcleError | undefined {
     let texts: readonly string[] | undefined;
-    const isNamed = (path: string): boolean => (texts ??= asked()).some((it) => it.includes(basename(path)));
+    const isNamed = (path: string): boolean =>
+      (texts ??= asked()).some((it) => it.includes(basename(path)));
     const left = [...this.#visible()]
       .filter(([path, changedAt]) => {
         const before = this.#before.get(path);

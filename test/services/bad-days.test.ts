@@ -98,7 +98,9 @@ describe("what a gate's worker threads take on", () => {
     const sent = { rows: [...rows, { id: null }], text: null };
     const { headers, body } = ana.write('tool_0', sent, { key: null });
     expect((await ana.send({ headers, body })).code).toBe('ok');
-    expect((await ana.present('ping', { rows: [...rows, null], text: null })).pointer).toBe('/rows/20000');
+    expect((await ana.present('ping', { rows: [...rows, null], text: null })).pointer).toBe(
+      '/rows/20000',
+    );
     expect((await ana.present('ping', { rows: [...rows, { id: null }] })).code).toBe('ok');
     const key = `ghp_${'a1B2c3D4e5F6'.repeat(3)}`;
     expect((await ana.present('tool_0', { ...sent, key })).code).toBe('data_flow_violation');
@@ -234,6 +236,27 @@ test('doctor names a home that is read-only, and too few descriptors', async () 
       { works: false, fix: expect.stringContaining('ulimit -n') },
     ],
   ]);
+});
+
+test('doctor --config fails for a policy, a manifest or a limit that a gate would not take', async () => {
+  const doctor = (settings: object) =>
+    user.json(['doctor', '--config', save('checked.yaml', settings)]);
+  const fitting = { ...server, limits: { connections: 16 } };
+  expect(await doctor(fitting)).toMatchObject({ exitCode: 0, servers: [{ works: true }] });
+  const policy = save('misfit.yaml', { id: 'p', version: 1, tools: { pnig: { risk: 'high' } } });
+  const servers = { a: { ...server, policy }, b: { ...server, manifest: 'lost.json' }, c: server };
+  expect(await doctor({ servers, limits: fitting.limits })).toMatchObject({
+    exitCode: 4,
+    servers: [
+      { works: false, detail: expect.stringMatching(/^a: .*pnig/s) },
+      { works: false, detail: expect.stringMatching(/^b: .*lost\.json/s) },
+      { works: true },
+    ],
+  });
+  expect(await doctor({ ...server, limits: { connections: 2 ** 30 } })).toMatchObject({
+    exitCode: 4,
+    machine: [{ works: true }, { works: false }],
+  });
 });
 
 test("wrap removes a killed run's draft, and --undo needs no room in the home", async () => {
