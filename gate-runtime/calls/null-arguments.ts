@@ -1,6 +1,6 @@
 import { type JsonObject, objectOf, stringifyJson, textOf } from '../../src/core/json/json.js';
 import { largeValue, noteLarge } from '../../src/core/json/large.js';
-import { type Cut, joinPieces } from '../../src/core/json/pieces.js';
+import type { Cut } from '../../src/core/json/pieces.js';
 import type { Manifest } from '../../src/core/manifest/format.js';
 import { inputSchemasOf, withoutNullArguments } from '../../src/core/manifest/pinned.js';
 import { runInSlices } from '../../src/core/platform/turn.js';
@@ -26,6 +26,7 @@ export function leaveOutNulls(
   const job = lane.run<Cut | undefined>('nulls', { tool, schema } satisfies NullsJob, [large.text]);
   return job.then(async (cut) => {
     if (cut === undefined) return params;
+    const { joinPieces } = await import('../../src/core/json/pieces.js');
     const args = objectOf((await runInSlices(joinPieces(cut.pieces)))['arguments']);
     const facts = largeValue(args);
     // Only nulls have gone, so a scan would find the same.

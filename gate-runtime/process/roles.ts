@@ -1,6 +1,5 @@
 import { cachedAuthority } from '../../src/core/admission/check-token.js';
 import type { Trust } from '../../src/core/admission/context.js';
-import { LocalIssuer } from '../../src/core/admission/issue-lease.js';
 import type { Attestation } from '../../src/core/attestation/appraisal.js';
 import {
   type Attester,
@@ -192,7 +191,13 @@ async function issuerOf(
     },
   };
   const published = await publishedKeys(home, 'issuer');
-  return { service: new LocalIssuer(issuing), keys: keySet(key), published };
+  // Loaded with the first lease, which a gate of low-risk tools never issues.
+  let local: Issuer | undefined;
+  const issue: Issuer['issue'] = async (application) => {
+    local ??= new (await import('../../src/core/admission/issue-lease.js')).LocalIssuer(issuing);
+    return local.issue(application);
+  };
+  return { service: { issue }, keys: keySet(key), published };
 }
 
 /** Only the keys that the operator pinned count, and not the home's own key for that role. */

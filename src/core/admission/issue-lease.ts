@@ -8,7 +8,7 @@ import { Application, type Issuer, ISSUER_PREFIX, LEASE } from '../lease/lease.j
 import type { VerifiedManifest } from '../manifest/load.js';
 import type { Clock } from '../platform/clock.js';
 import type { Policy } from '../policy/load.js';
-import { agreeBoundary, approvalOwed, checkGateMayHost } from './check-bounds.js';
+import { agreeBoundary, approvalOwed, checkGateMayHost } from './lease-terms.js';
 
 export interface IssuerOptions {
   readonly key: SigningKey;

@@ -4,11 +4,11 @@ import { META_MANIFEST, metaText } from '../mcp/acle-meta.js';
 import { INVALID_PARAMS, RpcError } from '../mcp/message.js';
 import { withLeastCharges } from '../policy/budget.js';
 import { approversOf } from '../policy/compile.js';
-import { agreeBoundary, approvalOwed, checkGateMayHost } from './check-bounds.js';
 import { checkManifest } from './check-discovery.js';
 import { checkSender } from './check-sender.js';
 import { checkAssured } from './check-workload.js';
 import type { Caller, Presented, Serving, Steps, Trust } from './context.js';
+import { agreeBoundary, approvalOwed, checkGateMayHost } from './lease-terms.js';
 
 /*
  * The order of checks before a gate asks its Issuer for a lease. It is the paper's attested step-up.
