@@ -50,7 +50,7 @@ function checkpointPlace(jws: string, keys: KeySet): Signed {
   return { chain, seq, hash };
 }
 
-/** A receipt with no `auditKey` is from a gate that logged plain digests. */
+/** A receipt with no `auditKey` has its digests as the log does: it is the log's copy, or both are plain. */
 function receiptPlace(jws: string, keys: KeySet): Signed {
   const { audit, auditKey, jti, request, result } = RECEIPT.verify(jws, keys);
   const logged = (digest: string): string => (auditKey ? keyedDigest(auditKey, digest) : digest);

@@ -2,8 +2,9 @@ import type { Admitted } from '../../src/core/admission/admit.js';
 import type { Serving, Trust } from '../../src/core/admission/context.js';
 import type { SigningKey } from '../../src/core/identity/keys.js';
 import { digestBytes } from '../../src/core/json/digest.js';
-import { type Json, type JsonObject, jsonParts } from '../../src/core/json/json.js';
+import { type Json, type JsonObject, jsonParts, textOf } from '../../src/core/json/json.js';
 import { holdsLarge, weightOf } from '../../src/core/json/large.js';
+import { destinationsOf } from '../../src/core/manifest/moves.js';
 import type { Answer } from '../../src/core/mcp/message.js';
 import { lanes, QUICK_WEIGHT } from '../../src/core/platform/workers.js';
 import { keepsResults, keptArguments } from '../../src/core/policy/settings.js';
@@ -68,7 +69,7 @@ export class CallRecord {
       subject: principal.subject,
       name: principal.name,
       tool,
-      object: keptObject(boundary.object?.value),
+      object: loggedObject(this.admitted),
       ...(lease && this.options.approvalOf(lease.jws)),
       risk: boundary.risk,
       lease: lease?.claims.jti,
@@ -108,12 +109,32 @@ export class CallRecord {
     if (!sign) return undefined;
     const header = { kid: receiptKey.id, endorsement: this.options.endorsement };
     const claims = { ...this.#claims(seen), outcome, result, audit: place };
-    const receipt = RECEIPT.sign(claims, receiptKey, header);
     // A plain client has no Host to keep it.
     const { host, principal } = this.admitted;
-    if (host)
+    if (host) {
+      const receipt = RECEIPT.sign(this.#forLog(claims), receiptKey, header);
       audit.append('receipt', { call: claim.call, subject: principal.subject, tool, receipt });
-    return receipt;
+    }
+    return RECEIPT.sign(claims, receiptKey, header);
+  }
+
+  /** With nothing that shows arguments or results, or lets a reader test a guess at them. */
+  #forLog({
+    auditKey,
+    upstream,
+    files,
+    request,
+    result,
+    stream,
+    ...rest
+  }: ReceiptClaims): ReceiptClaims {
+    const keyed = (digest: string): string => keyedDigest(this.#auditKey, digest);
+    return {
+      ...rest,
+      request: keyed(request),
+      result: result && keyed(result),
+      stream: stream && keyed(stream),
+    };
   }
 
   #claims(seen: Observed): Omit<ReceiptClaims, 'outcome' | 'audit'> {
@@ -163,6 +184,20 @@ async function digestOf(answer: Answer): Promise<string> {
 function keptAnswer(answer: Answer): JsonObject {
   const bytes = jsonParts(answer).reduce((sum, part) => sum + Buffer.byteLength(part), 0);
   return bytes > MAX_ANSWER_BYTES ? { answerBytes: bytes } : { answer };
+}
+
+/** A move changes two places, and an auditor may ask about either. */
+function loggedObject({
+  boundary: { object },
+  tool,
+  arguments: args,
+}: Admitted<Serving>): Json | undefined {
+  if (object === undefined) return undefined;
+  const kept = keptObject(object.value);
+  const others = destinationsOf(tool, object.pointer.slice(1)).flatMap(
+    (name) => keptObject(textOf(args, name)) ?? [],
+  );
+  return kept === undefined || others.length === 0 ? kept : [kept, ...others];
 }
 
 function keptObject(value: Json | undefined): Json | undefined {

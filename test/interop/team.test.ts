@@ -12,6 +12,7 @@ import { ROOT, User } from '../support/cli.js';
 import { gateProcess } from '../support/gate-process.js';
 import { browse, serve, startProvider } from '../support/oidc.js';
 import { lacks, SANDBOX } from '../support/programs.js';
+import { plainClient } from '../support/team.js';
 import { pythonEnv } from '../support/tools.js';
 
 describe.skipIf(lacks('python3', ...SANDBOX))('a client with no acle', { timeout: 900_000 }, () => {
@@ -19,7 +20,7 @@ describe.skipIf(lacks('python3', ...SANDBOX))('a client with no acle', { timeout
   const [notes, memory] = [ana.path('notes'), ana.path('memory')];
   let provider: Awaited<ReturnType<typeof startProvider>>;
   let gate: Awaited<ReturnType<typeof gateProcess>>;
-  let [url, redirect] = ['', ''];
+  let [url, redirect, accessToken] = ['', '', ''];
   const calls = (text: string): [string, Record<string, unknown>][] => [
     ['files__write_file', { path: join(notes, 'a.txt'), content: text }],
     ['memory__delete_entities', { entityNames: [text] }],
@@ -111,7 +112,20 @@ describe.skipIf(lacks('python3', ...SANDBOX))('a client with no acle', { timeout
     for (const [name, args] of calls('ts'))
       results.push(await client.callTool({ name, arguments: args }));
     await client.close();
+    accessToken = kept.tokens['access_token'];
     expectServed(results, 'ts');
+  });
+
+  it('is named in the log for both ends of a move', async () => {
+    const [source, destination] = [join(notes, 'old.txt'), join(notes, 'new.txt')];
+    writeFileSync(source, '');
+    const { call, client } = await plainClient(url, accessToken);
+    expect((await call('files__move_file', { source, destination })).code).toBeUndefined();
+    await client.close();
+    for (const path of [source, destination]) {
+      const { entries } = await ana.must(['audit', 'show', '--object', path]);
+      expect(entries).toMatchObject([{ tool: 'move_file', subject: 'tester' }]);
+    }
   });
 
   it('does the same with the Python SDK', async () => {

@@ -10,6 +10,7 @@ import {
   type Risk,
   type ToolProfile,
 } from './format.js';
+import { destinationsOf } from './moves.js';
 import { differingParts, isSameDefinition, type ListKind, LISTS, varyingIn } from './pinned.js';
 
 /** What a server listed in one protocol era, to a client with one set of capabilities. */
@@ -156,14 +157,19 @@ function draftTool(pinned: Pinned, lowestRisk: Risk): ToolProfile {
 
 const PATH_ARGUMENT = /^(path|file|filename|(file|repo|notebook|document)_?path)$/i;
 
-/** A tool plainly acts on its one required path. With an optional one, a call might name nothing. */
+/**
+ * A tool plainly acts on its one required path, and a move on its source. With an optional one, a
+ * call might name nothing.
+ */
 function draftedObject(pinned: Pinned): Pick<ToolProfile, 'object'> {
-  const found = formsOf(pinned).map(({ inputSchema }) => {
+  const found = formsOf(pinned).map(({ name: tool, inputSchema }) => {
     const { required, properties } = objectOf(inputSchema);
-    const paths = stringsOf(required).filter(
-      (name) =>
-        PATH_ARGUMENT.test(name) && objectOf(objectOf(properties)[name])['type'] === 'string',
+    const texts = stringsOf(required).filter(
+      (name) => objectOf(objectOf(properties)[name])['type'] === 'string',
     );
+    const isSource = (name: string): boolean =>
+      typeof tool === 'string' && destinationsOf(tool, name).some((it) => texts.includes(it));
+    const paths = texts.filter((name) => PATH_ARGUMENT.test(name) || isSource(name));
     return paths.length === 1 ? paths[0] : undefined;
   });
   const [name] = found;

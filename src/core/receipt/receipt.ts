@@ -15,6 +15,8 @@ import { Confinement, EvidenceKind } from '../policy/boundary.js';
 import { quote } from '../text/text.js';
 
 const Text = Type.String();
+/** Keyed only in the copy of a receipt that an audit log keeps. */
+const CallDigest = Type.String({ pattern: '^(hmac-)?sha256:[0-9a-f]{64}$' });
 
 /** What a call sent to inspected endpoints. It names rules, and never a request's own words. */
 export const ObservedRequests = Type.Object({
@@ -52,10 +54,10 @@ const ReceiptClaims = Type.Object({
   lease: Type.Optional(closed({ id: Text, digest: Digest })),
   /** `gate` if the gate acted as the Host, so that no key of the caller's was proved. */
   host: Type.Optional(Text),
-  request: Digest,
+  request: CallDigest,
   /** Absent if the answer was withheld or never came. */
-  result: Type.Optional(Digest),
-  stream: Type.Optional(Digest),
+  result: Type.Optional(CallDigest),
+  stream: Type.Optional(CallDigest),
   appraisal: Digest,
   manifest: Digest,
   /** The manifest in force when the call ended, if the user granted more while it ran. */

@@ -76,6 +76,10 @@ export function checkDemands(receipt: ReceiptClaims, demands: Demands): void {
     const message = `The receipt's ${part} is ${quote(receipt[part])}, and not ${quote(wanted)}.`;
     throw new AcleError('receipt_invalid', message);
   }
+  if (demands.args && receipt.request.startsWith('hmac-')) {
+    const cause = "This is the audit log's copy, against which no arguments can be tested.";
+    throw new AcleError('input_invalid', `${cause} Use the receipt that the caller got.`);
+  }
   if (demands.args && requestDigest(receipt.tool, demands.args) !== receipt.request) {
     throw new AcleError('receipt_invalid', 'The receipt is for other arguments than those given.');
   }

@@ -1,5 +1,6 @@
 import { afterAll, beforeAll, describe, expect, it } from 'vitest';
 
+import { RECEIPT } from '../../../src/core/receipt/receipt.js';
 import { Deployment, type GateProcess, policy, until } from '../../support/deployment.js';
 import { plainClient, tokenFor } from '../../support/team.js';
 
@@ -33,6 +34,22 @@ describe('a plain client', () => {
     );
     expect(kept).toMatchObject({ call: receipt.jti, receipt: expect.stringMatching(/^ey/) });
     expect(await at.audit({ event: 'call' })).toMatchObject([{ host: 'gate', subject: 'ana' }]);
+  });
+
+  it("leaves nothing in the log to test a guess against, and the log's copy verifies", async () => {
+    const { receipt } = await (await plain('ida')).call('run', { job: 'guessable' });
+    const [kept] = await at.audit({ event: 'receipt', subject: 'ida' });
+    const copy = RECEIPT.peek(String(kept.receipt));
+    const readable = JSON.stringify([copy, await at.audit()]);
+    for (const part of [receipt.request, receipt.result, receipt.auditKey])
+      expect(readable).not.toContain(part.slice(-22));
+    const [{ request, result }] = await at.audit({ event: 'call', subject: 'ida' });
+    expect(copy).toMatchObject({ request, result, jti: receipt.jti, host: 'gate' });
+    const file = at.write('kept.jws', String(kept.receipt));
+    await at.must(['receipt', 'verify', file]);
+    await at.must(['audit', 'verify', '--receipt', file]);
+    const guessing = at.must(['receipt', 'verify', file, '--args', '{"job":"guessable"}']);
+    await expect(guessing).rejects.toThrow(/audit log's copy/);
   });
 
   it('is held to bounds and budgets', async () => {
