@@ -5,6 +5,7 @@ import { type Dispatcher, Pool } from 'undici';
 
 import { AcleError, messageOf } from '../../src/core/errors/errors.js';
 import { deriveSecret, type SigningKey } from '../../src/core/identity/keys.js';
+import type { FleetKeys } from './keys.js';
 
 /*
  * The hop between replicas is TLS with a pre-shared key (RFC 7905), derived from the gate key and
@@ -37,10 +38,14 @@ export interface Forwarded {
   readonly body: Buffer | undefined;
 }
 
-export function hopServer(key: SigningKey, replica: string): Server {
-  const psk = deriveSecret(key, `hop to ${replica}`);
+/** The other side names its key by id. One that names none of `keys` is held to the newest. */
+export function hopServer(keys: FleetKeys, replica: string): Server {
+  const pskCallback = (_: unknown, identity: string): Buffer => {
+    const { all } = keys;
+    return deriveSecret(all.find(({ id }) => id === identity) ?? all[0], `hop to ${replica}`);
+  };
   const times = { handshakeTimeout: 2 * CONNECT_MS, keepAliveTimeout: 2 * IDLE_MS };
-  return createServer({ ...TLS, ...times, pskCallback: () => psk });
+  return createServer({ ...TLS, ...times, pskCallback });
 }
 
 /** The way to one other replica. */
@@ -55,7 +60,7 @@ export class Hop {
     const psk = deriveSecret(key, `hop to ${replica}`);
     const connect = {
       ...TLS,
-      pskCallback: () => ({ psk, identity: 'acle' }),
+      pskCallback: () => ({ psk, identity: key.id }),
       // There is no certificate to hold a name to.
       checkServerIdentity: () => undefined,
       maxCachedSessions: 0,

@@ -15,6 +15,7 @@ import { Limits } from '../../src/core/mcp/limits.js';
 import { printable } from '../../src/core/text/text.js';
 import { FleetApprovals } from './approvals.js';
 import { type Forwarded, Hop, hopServer } from './hop.js';
+import { FleetKeys } from './keys.js';
 import { type FleetMember, type Local, type OpenCall, type Routed, Router } from './router.js';
 
 const ANNOUNCE_MS = 1000;
@@ -24,6 +25,7 @@ const LISTED_MS = 30_000;
 export class Replica implements FleetMember {
   readonly id = randomBytes(8).toString('hex');
   readonly approvals: FleetApprovals;
+  readonly keys: FleetKeys;
   readonly #server: Server;
   readonly #forwarded = new WeakSet<IncomingMessage>();
   readonly #hops = new LRUCache<string, Hop>({ max: 1000, dispose: (hop) => hop.retire() });
@@ -33,11 +35,12 @@ export class Replica implements FleetMember {
 
   constructor(
     private readonly boards: Pick<RedisLedger, 'approvals' | 'replicas'>,
-    private readonly key: SigningKey,
+    key: SigningKey,
     private readonly log: Log,
   ) {
-    this.approvals = new FleetApprovals(boards.approvals, key);
-    this.#server = hopServer(key, this.id);
+    this.keys = new FleetKeys(key, Date.now);
+    this.approvals = new FleetApprovals(boards.approvals, this.keys);
+    this.#server = hopServer(this.keys, this.id);
   }
 
   /** Listens for the other replicas, and tells them where. */
@@ -95,18 +98,24 @@ export class Replica implements FleetMember {
    * @throws `unreachable` if the ledger can't say where it is, or it went away with the request
    */
   async forward(replica: string, request: Forwarded, out: ServerResponse): Promise<boolean> {
-    const hop = this.#hops.get(replica) ?? (await this.#find(replica));
-    try {
-      return (await hop?.forward(request, out)) ?? false;
-    } catch (error) {
-      const { message, details } = asAcleError(error);
-      if (details.ran !== false) throw error;
-      this.#hops.delete(replica);
-      const advice = 'If it still runs, check its --peer-listen and that it has the same keys.';
-      if (!this.#warnedOf.has(replica)) this.log.warn(printable(`${message} ${advice}`));
-      this.#warnedOf.set(replica, true);
-      return false;
+    let cause = '';
+    // The other replica may not have taken the newest key yet.
+    for (const key of this.keys.all) {
+      const name = `${replica} ${key.id}`;
+      const hop = this.#hops.get(name) ?? (await this.#find(name, replica, key));
+      try {
+        return (await hop?.forward(request, out)) ?? false;
+      } catch (error) {
+        const { message, details } = asAcleError(error);
+        if (details.ran !== false) throw error;
+        this.#hops.delete(name);
+        cause = message;
+      }
     }
+    const advice = 'If it still runs, check its --peer-listen and that it has the same keys.';
+    if (!this.#warnedOf.has(replica)) this.log.warn(printable(`${cause} ${advice}`));
+    this.#warnedOf.set(replica, true);
+    return false;
   }
 
   async close(): Promise<void> {
@@ -116,11 +125,11 @@ export class Replica implements FleetMember {
     await Promise.allSettled([...closing, this.boards.replicas.withdraw(this.id)]);
   }
 
-  async #find(replica: string): Promise<Hop | undefined> {
+  async #find(name: string, replica: string, key: SigningKey): Promise<Hop | undefined> {
     const url = await this.boards.replicas.urlOf(replica);
     if (url === undefined || !URL.canParse(url)) return undefined;
-    const hop = this.#hops.get(replica) ?? new Hop(this.key, replica, url);
-    this.#hops.set(replica, hop);
+    const hop = this.#hops.get(name) ?? new Hop(key, replica, url);
+    this.#hops.set(name, hop);
     return hop;
   }
 }

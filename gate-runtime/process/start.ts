@@ -1,6 +1,6 @@
 import { AcleError, messageOf } from '../../src/core/errors/errors.js';
 import type { Log } from '../../src/core/errors/log.js';
-import { homeKey } from '../../src/core/identity/keys.js';
+import { homeKey, publishedKeys } from '../../src/core/identity/keys.js';
 import { randomId } from '../../src/core/json/digest.js';
 import { sameJson } from '../../src/core/json/json.js';
 import type { Ledger } from '../../src/core/ledger/ledger.js';
@@ -307,6 +307,8 @@ class Lifecycle {
       await listener?.renewCertificate(settings.tls);
       await admin.renewCertificate(settings.tls);
     }
+    const { home, replica } = shared;
+    replica?.keys.renew(await homeKey(home, 'gate'), await publishedKeys(home, 'gate'));
     const taken = await servers.reload(settings);
     await admin.announce();
     return taken;

@@ -13,7 +13,7 @@ import { ownRequest } from '../../src/core/mcp/acle-meta.js';
 import { Exchange } from '../../src/core/mcp/conversation.js';
 import { Home } from '../../src/core/storage/home.js';
 import { BIN, User } from '../support/cli.js';
-import { Deployment, type GateProcess, until } from '../support/deployment.js';
+import { Deployment, type GateProcess, policy, until } from '../support/deployment.js';
 import { startFleet } from '../support/fleet.js';
 import { outcomeOf } from '../support/gate-process.js';
 import { browse, startProvider } from '../support/oidc.js';
@@ -202,6 +202,40 @@ it('fails no call of ten callers while two replicas are upgraded and their key i
     expect(told.map(({ changes }) => changes)).toEqual([1, 1, 1, 1, 1]);
   } finally {
     for (const close of closers) await close();
+    await fleet.close();
+  }
+}, 180_000);
+
+it('keeps a fleet together while it takes a new key, and when one replica then restarts', async () => {
+  const rules = at.write('asking.yaml', policy(1, { tools: { deploy: { approval: true } } }));
+  const fleet = await startFleet(at, 2, [{ plainClients: true, policy: rules }]);
+  const token = await tokenFor(at, fleet.url, 'ana');
+  const worksAcross = async (step: string) => {
+    // The load balancer takes turns, so each replica forwards and each is asked.
+    for (const other of fleet.gates) {
+      const { client, call } = await plainClient(fleet.url, token);
+      for (const job of ['a', 'b']) expect((await call('note', { job })).text).toBe(`did ${job}`);
+      const calling = call('deploy', { job: step });
+      const listed = (home: string) =>
+        until(async () => (await at.must(['approve', '--list'], home)).pending[0]);
+      const [{ id }] = await Promise.all(fleet.gates.map(({ home }) => listed(home)));
+      await at.must(['approve', id], other.home);
+      expect((await calling).text).toBe(`did ${step}`);
+      await client.close();
+    }
+  };
+  try {
+    await at.must(['key', 'rotate', 'gate']);
+    for (const { home } of fleet.gates)
+      cpSync(join(at.home, 'keys'), join(home, 'keys'), { recursive: true });
+    await fleet.gates[0].reload();
+    await worksAcross('one reloaded');
+    await fleet.gates[1].reload();
+    await fleet.gates[0].stop();
+    await fleet.restart(0);
+    await worksAcross('one restarted');
+    expect(fleet.gates.map((gate) => gate.log()).join('')).not.toContain("Can't reach");
+  } finally {
     await fleet.close();
   }
 }, 180_000);
