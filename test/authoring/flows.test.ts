@@ -139,4 +139,26 @@ describe.skipIf(lacks(...SANDBOX))('wrapped entries', () => {
       { open: 0, agents: [{ paths: [{ open: false }] }] },
     ]);
   });
+
+  it('stay open at a gate while any call can go unmarked', async () => {
+    const { args } = user.entry(path, 'notes');
+    const manifest = args[args.indexOf('--manifest') + 1];
+    const [tool] = Object.keys(JSON.parse(readFileSync(manifest, 'utf8')).tools);
+    const flows = [{ after: { data: '*', untrusted: true }, only: [] }];
+    const [data, untrusted] = [{ data: 'private' }, { untrusted: true }];
+    const openUnder = async (rules: object[], key = 'policy') => {
+      const policy = JSON.stringify({ format: 1, id: 'p', version: 1, rules, flows });
+      const settings = { format: 1, manifest, [key]: user.save(user.path('p.yaml'), policy) };
+      user.save(user.path('acle.yaml'), JSON.stringify(settings));
+      return (await user.must(['flow', 'report', '--config', 'acle.yaml'])).open;
+    };
+    const one = { ...data, when: { tool } };
+    expect(await openUnder([data, untrusted])).toBe(0);
+    expect(await openUnder([one, untrusted, { deny: true, unless: { tool } }])).toBe(0);
+    expect(await openUnder([one, untrusted])).toBe(1);
+    expect(await openUnder([data, { ...untrusted, when: { tool } }])).toBe(1);
+    expect(await openUnder([{ ...data, when: { subject: 'ben' } }, untrusted])).toBe(1);
+    expect(await openUnder([data, { ...untrusted, unless: { group: 'leads' } }])).toBe(1);
+    expect(await openUnder([data, untrusted], 'hostPolicy')).toBe(1);
+  });
 });

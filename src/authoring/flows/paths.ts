@@ -12,7 +12,7 @@ export interface Party {
   readonly name: string;
   /** What it marks an agent with. */
   readonly labels: readonly string[];
-  /** What it probably should, and doesn't. */
+  /** What it probably should, and doesn't on every call. */
   readonly unmarked: readonly Suggestion[];
   readonly acts: readonly Pick<Act, 'by' | 'isRead' | 'reach'>[];
   /** Each policy that holds its calls. */
@@ -62,7 +62,7 @@ function pathOf(holder: Party, stranger: Party, sender: Party): Path {
   // Each class of data must be held, since an agent may have read that one alone.
   const classes = holder.labels.filter(isData).map((label) => [label]);
   if (holder.unmarked.some(({ label }) => label === PRIVATE)) classes.push([]);
-  const misled = stranger.labels.filter((it) => it === UNTRUSTED);
+  const misled = stranger.unmarked.some(({ label }) => label === UNTRUSTED) ? [] : [UNTRUSTED];
   const rulesFor = (act: Party['acts'][number]): (string | undefined)[] =>
     classes.map((read) => ruleFor([...read, ...misled], act, sender));
   const acts = sender.acts.filter(canSend);

@@ -186,6 +186,11 @@ function selects(condition: Condition, manifest: Manifest, tool: string): boolea
   );
 }
 
+/** Whether a rule applies to every call of one of its tools, whoever makes it. */
+export function alwaysApplies({ terms: { when = {} }, exemptible }: Rule, tool: string): boolean {
+  return !looksAtCall(when) && !exemptible.includes(tool);
+}
+
 function looksAtCall({ subject, group, scope, tenant, arguments: bounds }: Condition): boolean {
   return (subject ?? group ?? scope ?? tenant ?? bounds) !== undefined;
 }
