@@ -1,6 +1,6 @@
 import { type Static, Type } from '@sinclair/typebox';
 
-import { AcleError } from '../../src/core/errors/errors.js';
+import { AcleError, messageOf } from '../../src/core/errors/errors.js';
 import { type KeySet, TokenKind } from '../../src/core/identity/jws.js';
 import type { SigningKey } from '../../src/core/identity/keys.js';
 import { digestJson } from '../../src/core/json/digest.js';
@@ -46,7 +46,13 @@ export function verifyExtract(
       'That is no extract. Give what "acle audit export" wrote.',
     );
   }
-  const claims = EXTRACT.verify(jws, keys);
+  let claims: Static<typeof Claims>;
+  try {
+    claims = EXTRACT.verify(jws, keys);
+  } catch (error) {
+    const advice = 'Give --key what "acle key show --gate" prints at the gate now.';
+    throw new AcleError('audit_invalid', `${messageOf(error)} ${advice}`);
+  }
   if (claims.entries === digestJson(entries)) return { ...claims, entries: entries.map(objectOf) };
   throw new AcleError(
     'audit_invalid',

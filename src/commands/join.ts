@@ -13,6 +13,7 @@ import { requireClean } from '../core/manifest/lint/lint.js';
 import { describeRelease } from '../core/manifest/reference.js';
 import { describeSigner } from '../core/signing/signer.js';
 import { Home } from '../core/storage/home.js';
+import { printable } from '../core/text/text.js';
 import { askYes, canAsk } from '../ui/ask.js';
 import { AcleCommand } from '../ui/command.js';
 import { valueFlag } from '../ui/flags/define.js';
@@ -102,7 +103,16 @@ export default class Join extends AcleCommand {
 function show(servers: readonly Offered[]): void {
   for (const id of new Set(servers.map(({ keys }) => keys[0]?.id)))
     print(`The gate's key is ${id ?? ''}\n`);
-  for (const { url, intact, isSignerTrusted, isAccepted, changes, findings, caveats } of servers) {
+  for (const {
+    url,
+    intact,
+    isSignerTrusted,
+    isAccepted,
+    changes,
+    findings,
+    caveats,
+    hosts,
+  } of servers) {
     print(
       `${describeRelease(intact.manifest)} at ${url.href}${isAccepted ? ' (accepted before)' : ''}`,
     );
@@ -115,6 +125,7 @@ function show(servers: readonly Offered[]): void {
       showChanges(changes);
     }
     if (!isAccepted) showPermissions(intact.manifest);
+    for (const [name, host] of hosts) print(printable(`At this gate, \${${name}} is ${host}`));
     if (!isAccepted) showFindings(findings, process.stdout);
     caveats.forEach((caveat) => warn(caveat));
     print('');

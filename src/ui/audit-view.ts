@@ -16,6 +16,10 @@ export function describeEntry(row: JsonObject): string {
   );
 }
 
+export function countEntries(count: number): string {
+  return count === 1 ? '1 entry' : `${count} entries`;
+}
+
 /** Quoted unless plain, so that a caller's text can't pass for another member. */
 function word(value: Json): string {
   return typeof value === 'string' && /^[\w.:@/-]+$/.test(value) ? value : stringifyJson(value);

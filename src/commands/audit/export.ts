@@ -7,6 +7,7 @@ import { homeKey, publishedKeys } from '../../core/identity/keys.js';
 import { stringifyJson } from '../../core/json/json.js';
 import { Home } from '../../core/storage/home.js';
 import { replaceFile } from '../../core/storage/write-file.js';
+import { countEntries } from '../../ui/audit-view.js';
 import { AcleCommand } from '../../ui/command.js';
 import {
   auditFlags,
@@ -77,7 +78,7 @@ export default class Export extends AcleCommand {
     }
     await replaceFile(flags.out, `${text}\n`, 0o600);
     this.report({ out: flags.out, entries: entries.length }, () =>
-      say(`Signed ${entries.length} entries in ${flags.out}.`),
+      say(`Signed ${countEntries(entries.length)} in ${flags.out}.`),
     );
   }
 }

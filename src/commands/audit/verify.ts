@@ -10,7 +10,7 @@ import { homeKey, publishedKeys } from '../../core/identity/keys.js';
 import { readGateKeys } from '../../core/identity/trusted-keys.js';
 import { stringifyJson } from '../../core/json/json.js';
 import { Home } from '../../core/storage/home.js';
-import { describeEntry } from '../../ui/audit-view.js';
+import { countEntries, describeEntry } from '../../ui/audit-view.js';
 import { AcleCommand } from '../../ui/command.js';
 import { auditFlags, chosenFolder } from '../../ui/flags/audit.js';
 import { print, warn } from '../../ui/output.js';
@@ -92,7 +92,7 @@ export default class Verify extends AcleCommand {
       if (unsigned > 0)
         warn(`When this was signed, ${unsigned} entries of the log could not be verified.`);
       print(
-        `Verified ${entries.length} entries, signed at ${time} as all that match ${stringifyJson(filter)}.`,
+        `Verified ${countEntries(entries.length)}, signed at ${time} as all that match ${stringifyJson(filter)}.`,
       );
     });
   }

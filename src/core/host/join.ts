@@ -19,7 +19,7 @@ import type { Home } from '../storage/home.js';
 import { HttpConnection } from './http-connection.js';
 import { joined } from './joined.js';
 import { ReceiptKeys } from './receipt-keys.js';
-import { signedIn } from './terms.js';
+import { hostsIn, signedIn } from './terms.js';
 
 /** One server of a gate, as a caller must see it before saying yes. */
 export interface Offered {
@@ -33,6 +33,8 @@ export interface Offered {
   readonly changes: Change[] | undefined;
   readonly findings: ReturnType<typeof lintManifest>;
   readonly caveats: string[];
+  /** What the gate's operator has put for each variable in an endpoint. */
+  readonly hosts: ReadonlyMap<string, string>;
   /** The one that signs comes first. */
   readonly keys: PublicKey[];
   readonly isPinned: boolean;
@@ -102,6 +104,7 @@ async function readServer(
     changes: newest && !isAccepted ? compareManifests(newest, manifest) : undefined,
     findings: lintManifest(manifest),
     caveats: stringsOf(published['caveats']),
+    hosts: hostsIn(published),
     keys,
     isPinned: unpinned.length === 0,
   };

@@ -49,11 +49,19 @@ export async function fetchManifest(
   const { url } = gate;
   const published = objectOf(document ?? (await gate.document('manifest')));
   const signed = await admitPublished(signedIn(published, url), url, home);
-  // The gate's operator binds them. The Host's policy and the receipt then name those very hosts.
-  const bound = Object.entries(objectOf(published['hosts'])).filter(
-    (it): it is [string, string] => typeof it[1] === 'string',
+  return {
+    signed: withHosts(signed, hostsIn(published)),
+    caveats: stringsOf(published['caveats']),
+  };
+}
+
+/** The gate's operator binds them. The Host's policy and the receipt then name those very hosts. */
+export function hostsIn({ hosts }: JsonObject): Map<string, string> {
+  return new Map(
+    Object.entries(objectOf(hosts)).filter(
+      (it): it is [string, string] => typeof it[1] === 'string',
+    ),
   );
-  return { signed: withHosts(signed, new Map(bound)), caveats: stringsOf(published['caveats']) };
 }
 
 /** Unchecked. */

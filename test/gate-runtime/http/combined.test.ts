@@ -5,8 +5,12 @@ import { ListRootsRequestSchema } from '@modelcontextprotocol/sdk/types.js';
 import { afterAll, beforeAll, describe, expect, it } from 'vitest';
 
 import { combinedName } from '../../../gate-runtime/http/combined/names.js';
+import { STATELESS_REVISION } from '../../../src/core/mcp/revision.js';
 import { Deployment, type GateProcess, policy, until } from '../../support/deployment.js';
+import { serve } from '../../support/oidc.js';
+import { Script } from '../../support/script.js';
 import { plainClient, tokenFor } from '../../support/team.js';
+import { STATELESS } from '../../support/wire.js';
 
 let at: Deployment;
 let gate: GateProcess;
@@ -18,6 +22,27 @@ const shelf = (SHELF: string) => ({
 });
 const plain = async (subject: string, client?: Client) =>
   plainClient(gate.url, await tokenFor(at, gate.url, subject), client);
+
+/** One request outside any session. */
+async function stateless(method: string, params: { name?: string; [key: string]: unknown } = {}) {
+  const response = await fetch(gate.url, {
+    method: 'POST',
+    headers: {
+      authorization: `Bearer ${await tokenFor(at, gate.url, 'ana')}`,
+      'content-type': 'application/json',
+      'mcp-protocol-version': STATELESS_REVISION,
+      'mcp-method': method,
+      ...(params.name && { 'mcp-name': params.name }),
+    },
+    body: JSON.stringify({
+      jsonrpc: '2.0',
+      id: 1,
+      method,
+      params: { ...params, _meta: STATELESS },
+    }),
+  });
+  return { status: response.status, ...(await response.json()) };
+}
 
 beforeAll(async () => {
   at = await Deployment.open();
@@ -105,6 +130,15 @@ describe('the combined endpoint', () => {
     );
   });
 
+  it('tells a stateless client to use a session while one server knows no other era', async () => {
+    for (const method of ['server/discover', 'tools/list']) {
+      expect(await stateless(method)).toMatchObject({
+        status: 400,
+        error: { data: { code: 'protocol_mismatch' } },
+      });
+    }
+  });
+
   it('keeps its sessions when a server changes or goes, and tells them', async () => {
     const ana = await plain('ana');
     await ana.tools();
@@ -129,6 +163,75 @@ describe('the combined endpoint', () => {
     expect((await cy.call('jobs__run', { job: 'before' })).text).toBe('did before');
     await cy.client.readResource({ uri: 'shelf:///a' });
     expect((await cy.call('jobs__run', { job: 'after' })).code).toBe('data_flow_violation');
+  });
+
+  it('serves a stateless client, over several rounds too', async () => {
+    await gate.reload({ servers: { jobs: servers.jobs } });
+    expect((await stateless('server/discover')).result.supportedVersions).toEqual([
+      STATELESS_REVISION,
+    ]);
+    const { tools } = (await stateless('tools/list')).result;
+    expect(tools).toContainEqual(expect.objectContaining({ name: 'jobs__run' }));
+    const ran = await stateless('tools/call', { name: 'jobs__run', arguments: { job: 'alone' } });
+    expect(ran.result.content).toMatchObject([{ text: 'did alone' }]);
+    const { requestState } = (await stateless('tools/call', { name: 'jobs__ask' })).result;
+    const answered = await stateless('tools/call', { name: 'jobs__ask', requestState });
+    expect(answered.result.content).toMatchObject([{ text: 'answered' }]);
+  });
+
+  it('serves the rest while one server is down, and says when it is back', async () => {
+    let isUp = true;
+    const script = new Script();
+    const origin = await serve(async (request, response) => {
+      const body = (await request.toArray()).join('');
+      if (!isUp) return void request.socket.destroy();
+      if (!body.includes('"id"')) return void response.writeHead(body ? 202 : 405).end();
+      const write = (text: string) =>
+        void response.setHeader('content-type', 'application/json').end(text);
+      script.take(body, { launch: 0, write, exit: () => undefined });
+    });
+    const down = { manifest: 'far.json', url: `${origin}/mcp` };
+    await at.must([
+      'manifest',
+      'init',
+      '--name',
+      'com.example/far',
+      '--out',
+      'far.json',
+      '--url',
+      down.url,
+    ]);
+    await at.must(['manifest', 'sign', 'far.json']);
+    isUp = false;
+    const ana = await plain('ana');
+    expect(await gate.reload({ servers: { jobs: servers.jobs, far: down } })).toContain('is down');
+    expect(await ana.tools()).toContain('jobs__run');
+    expect(await ana.tools()).not.toContain('far__low');
+    expect((await ana.call('far__low')).code).toBe('unreachable');
+    expect((await ana.call('jobs__run', { job: 'up' })).text).toBe('did up');
+    const { changes } = ana.told;
+    isUp = true;
+    await until(() => ana.told.changes > changes);
+    expect(await ana.tools()).toContain('far__low');
+    expect((await ana.call('far__low')).code).toBeUndefined();
+  });
+
+  it("holds a plain client and a joined Host to the host that the gate's variable names", async () => {
+    const site = new URL(await serve((_, response) => response.end('fetched')));
+    await at.sign((manifest) => {
+      manifest.format = 2;
+      manifest.tools.download.endpoints = [`\${site}:${site.port}`];
+    });
+    await gate.reload({ servers: { jobs: { ...servers.jobs, vars: { site: site.hostname } } } });
+    const [home, token] = [at.path('homes', 'joined'), await tokenFor(at, gate.url, 'ana')];
+    const args = { url: site.href };
+    const { text, receipt } = await (await plain('ana')).call('jobs__download', args);
+    expect([text, receipt?.egress.contacted]).toEqual(['fetched', [site.host]]);
+    const { stdout } = await at.run(['join', gate.url, '--yes', '--token', token], home);
+    expect(stdout).toContain('${site} is 127.0.0.1');
+    const calling = ['--args', JSON.stringify(args), '--gate', gate.urls[1], '--token', token];
+    const { result } = await at.must(['invoke', 'download', ...calling], home);
+    expect(result.content).toMatchObject([{ text: 'fetched' }]);
   });
 
   it('refuses a clash of names at the start', async () => {
