@@ -11,6 +11,7 @@ export class Approvals {
   /** The yes that each lease was issued on, for as long as a lease lives. */
   readonly byLease = new LRUCache<string, Yes>({ max: 1000, ttl: 60_000 });
   #questions: Questions | undefined;
+  #isReplaced = false;
 
   constructor(private readonly options: ApprovalOptions) {}
 
@@ -30,8 +31,18 @@ export class Approvals {
   }
 
   /** Settles on a yes. `request` is the client's. @throws `approval_required` otherwise */
-  async ask(question: Question, exchange: Exchange, request: Request): Promise<Yes> {
-    return (await this.#load()).ask(question, exchange, request);
+  ask(question: Question, exchange: Exchange, request: Request): Promise<Yes> {
+    // A call that ran unheard would run twice, since its client will make it again.
+    return exchange.whileConnected(async () =>
+      (await this.#load()).ask(question, exchange, request),
+    );
+  }
+
+  /** Takes over the questions and the kept answers of the server that a reload replaces. */
+  succeed(old: Approvals): void {
+    [this.#questions, old.#questions] = [old.#questions, undefined];
+    old.#isReplaced = true;
+    this.#questions?.handOver(this.options);
   }
 
   close(): void {
@@ -39,7 +50,8 @@ export class Approvals {
   }
 
   async #load(): Promise<Questions> {
-    const { Questions } = await import('./questions.js');
+    const { Questions, reloaded } = await import('./questions.js');
+    if (this.#isReplaced) throw reloaded();
     return (this.#questions ??= new Questions(this.options));
   }
 }

@@ -41,6 +41,8 @@ export class Call {
   readonly output: OutputGuard;
   /** Set once the server has made a task of the call. */
   taskId: string | undefined;
+  /** Set once it is a task, or has asked for input. */
+  outlastsRequest = false;
   /** Told of the answer that the call keeps from its end on. */
   onResult: ((answer: Answer) => void) | undefined;
   /** What the gate adds to the call's answer. */

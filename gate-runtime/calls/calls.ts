@@ -48,12 +48,21 @@ export class Calls {
     return this.#running.size;
   }
 
+  /** Whether a call is a task or waits for input, and so outlasts its first request. */
+  get hasOpenCalls(): boolean {
+    return [...this.#running].some((call) => call.outlastsRequest);
+  }
+
+  /** Whether a request is the next round of a call that waits here. */
+  async awaits({ params: given = {} }: Request, context: RequestContext): Promise<boolean> {
+    if (!isNextRound(given)) return false;
+    const params = await this.#withoutNulls(given, context);
+    return this.#waiting.find(waitingKey(context, roundKey(params, params))) !== undefined;
+  }
+
   async serve(sent: Request, context: RequestContext): Promise<Answer> {
     const { params: given = {} } = sent;
-    // A Host has done this itself, and expects a receipt for the very arguments that it sent.
-    const isFromHost = (context.presented.lease ?? metaText(given, META_MANIFEST)) !== undefined;
-    const { manifest } = this.options.trust.signed;
-    const kept = isFromHost ? given : leaveOutNulls(given, manifest);
+    const kept = this.#withoutNulls(given, context);
     const params = kept instanceof Promise ? await kept : kept;
     const request = params === given ? sent : { ...sent, params };
     const resumed = isNextRound(params) ? await this.#resume(params, context) : undefined;
@@ -74,6 +83,7 @@ export class Calls {
     if (!answer.result || (task === undefined && !needsInput(params, answer.result))) {
       return call.finish(answer);
     }
+    call.outlastsRequest = true;
     try {
       await this.#hold(task ?? roundKey(params, answer.result), context);
       if (task !== undefined)
@@ -90,6 +100,15 @@ export class Calls {
   close(): Promise<void> {
     this.#isClosed = true;
     return this.#waiting.close();
+  }
+
+  /** A Host has done this itself, and expects a receipt for the very arguments that it sent. */
+  #withoutNulls(
+    given: JsonObject,
+    { presented }: RequestContext,
+  ): JsonObject | Promise<JsonObject> {
+    const isFromHost = (presented.lease ?? metaText(given, META_MANIFEST)) !== undefined;
+    return isFromHost ? given : leaveOutNulls(given, this.options.trust.signed.manifest);
   }
 
   /** Asks the ledger, because another process or replica may have taken the revocation. */

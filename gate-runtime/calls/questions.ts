@@ -45,6 +45,8 @@ interface Open {
   /** Equal for the same call by the same caller under the same rules. */
   readonly call: string;
   readonly end: (ending: Ending) => void;
+  /** How often progress was sent. */
+  told: number;
   /** The request that waits for the answer. There is none once its client has given up. */
   asker?: { resolve(ending: Ending): void; reject(error: unknown): void } | undefined;
 }
@@ -55,7 +57,7 @@ export class Questions {
   /** Each yes that came after its client had left, by the call that it covers. */
   readonly #kept: LRUCache<string, Decision>;
 
-  constructor(private readonly options: ApprovalOptions) {
+  constructor(private options: ApprovalOptions) {
     this.#kept = new LRUCache({ max: 10_000, ttl: Math.ceil(options.seconds * 1000) });
   }
 
@@ -76,19 +78,30 @@ export class Questions {
     return open !== undefined;
   }
 
+  /** The questions stay open, and each request that waits must be checked under the new terms. */
+  handOver(options: ApprovalOptions): void {
+    this.options = options;
+    for (const open of this.#open.values()) {
+      open.asker?.reject(reloaded());
+      open.asker = undefined;
+    }
+  }
+
   close(): void {
     for (const { end } of this.#open.values()) end('stopped');
   }
 
   async ask(question: Question, exchange: Exchange, request: Request): Promise<Yes> {
-    const { shared, url, seconds } = this.options;
-    const { principal, tool, rule, endpoints } = question;
-    const call = digestJson([principal, tool, question.arguments, rule, endpoints]);
+    const { options } = this;
+    const { shared, url, seconds } = options;
+    const { principal, tool, rule, endpoints, effects, by = null } = question;
+    const call = digestJson([principal, tool, question.arguments, rule, endpoints, effects, by]);
     const kept = shared ? await shared.take(url, call) : this.#kept.get(call);
     this.#kept.delete(call);
     if (kept) return { approval: '', ...approverIn(kept) };
 
     if (exchange.cancelled) throw cancellation();
+    if (this.options !== options) throw reloaded();
     const left = [...this.#open.values()].find((it) => it.call === call && !it.asker);
     const open = left ?? this.#put(question, call);
     const ending = await this.#await(open, exchange, request);
@@ -116,7 +129,7 @@ export class Questions {
     const fail = (error: unknown): void => open.asker?.reject(error);
     const end = (ending: Ending): void =>
       void (remove() && this.#conclude(open, ending).catch(fail));
-    const open: Open = { pending, call, end };
+    const open: Open = { pending, call, end, told: 0 };
     const timer = setTimeout(end, seconds * 1000, 'expired');
     this.#open.set(pending.id, open);
     shared?.ask(url, pending, ended.signal).then(
@@ -147,12 +160,11 @@ export class Questions {
   async #await(open: Open, exchange: Exchange, { method, params }: Request): Promise<Ending> {
     const { id, rule } = open.pending;
     const { progressToken } = objectOf(params?.['_meta']);
-    let count = 0;
     const tell = (): void => {
       // Progress must rise, and the tool's own comes after this.
       const progress = {
         progressToken,
-        progress: (count += 1) / 1e6,
+        progress: (open.told += 1) / 1e6,
         message: `Waiting for approval ${id}`,
       };
       if (progressToken !== undefined)
@@ -207,6 +219,12 @@ function approverIn(decision: string): Approver & Partial<Yes> {
     approverName: textOf(by, 'approverName'),
     ...(approval && { approval }),
   };
+}
+
+/** A Host asks again on this code. For any other client, the gate does. */
+export function reloaded(): AcleError {
+  const message = 'The server was reloaded while this waited for approval. Ask again.';
+  return new AcleError('manifest_changed', message, { ran: false, reloaded: true });
 }
 
 function refuse(rule: string, why: string): AcleError {

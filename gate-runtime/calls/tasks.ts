@@ -60,10 +60,14 @@ export class Tasks {
     return this.#guardState(call, created);
   }
 
+  /** The caller's own task that a request names. */
+  find({ params }: Request, context: RequestContext): Task | undefined {
+    const taskId = params?.['taskId'];
+    return typeof taskId === 'string' ? this.#byOwner.find(ownerKey(context, taskId)) : undefined;
+  }
+
   async serve(request: Request, context: RequestContext): Promise<Answer> {
-    const { taskId } = request.params ?? {};
-    const task =
-      typeof taskId === 'string' ? this.#byOwner.find(ownerKey(context, taskId)) : undefined;
+    const task = this.find(request, context);
     if (task === undefined) throw noSuchTask(request);
     const { call } = task;
     try {

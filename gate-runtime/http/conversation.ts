@@ -106,12 +106,14 @@ export class GateConversation implements Conversation<Arrival> {
 
   /**
    * Until `initialize`, and outside a session, the client has `revision` and no capabilities.
-   * `current` gives other parts after a reload, which the session outlives.
+   * `current` gives other parts after a reload, which the session outlives. `replaced` gives the
+   * earlier ones that still finish their calls.
    */
   constructor(
     private readonly current: () => GateParts,
     channel: Channel | undefined,
     revision: string | undefined,
+    private readonly replaced: () => GateParts[] = () => [],
   ) {
     const marking = channel && {
       isListening: () => channel.isListening(),
@@ -131,7 +133,8 @@ export class GateConversation implements Conversation<Arrival> {
   }
 
   async answer(request: Request, exchange: Exchange, arrival: Arrival): Promise<Answer> {
-    const trace = this.parts.tracer?.(request, arrival.prelude);
+    const { parts } = this;
+    const trace = parts.tracer?.(request, arrival.prelude);
     this.#principal = arrival.caller.principal;
     try {
       const answer = await this.#dispatch(request, exchange, arrival, trace);
@@ -139,6 +142,15 @@ export class GateConversation implements Conversation<Arrival> {
       return answer;
     } catch (error) {
       trace?.end(error instanceof RpcError ? String(error.code) : asAcleError(error).code);
+      // A Host's proof is used up, so a Host must ask again itself.
+      const mayRepeat = parts !== this.parts && request.method !== LEASE_METHOD;
+      if (
+        mayRepeat &&
+        error instanceof AcleError &&
+        error.ran === false &&
+        error.details['reloaded']
+      )
+        return this.answer(request, exchange, arrival);
       if (error instanceof AcleError && request.method === 'tools/call')
         this.#client.noteFailure(error);
       if (error instanceof AcleError && error.ran !== true) {
@@ -174,7 +186,7 @@ export class GateConversation implements Conversation<Arrival> {
     trace: Trace | undefined,
   ): Promise<Answer> {
     const { parts } = this;
-    const { calls, tasks, requests, checkManifest, checkPolicy } = parts;
+    const { requests, checkManifest, checkPolicy } = parts;
     checkManifest();
     const poolKey = this.#poolKey(request, caller);
     const rule = this.#rule(request.method, poolKey.profile);
@@ -203,15 +215,20 @@ export class GateConversation implements Conversation<Arrival> {
       leaseFor,
     };
     switch (rule.admits) {
-      case 'admission':
+      case 'admission': {
+        let holder = parts;
+        for (const it of this.replaced()) if (await it.calls.awaits(request, context)) holder = it;
         return this.#released(
-          parts,
+          holder,
           request,
           caller,
-          await acrossRestart(context, () => calls.serve(request, context)),
+          await acrossRestart(context, () => holder.calls.serve(request, context)),
         );
-      case 'sameCall':
-        return tasks.serve(request, context);
+      }
+      case 'sameCall': {
+        const holder = [parts, ...this.replaced()].find((it) => it.tasks.find(request, context));
+        return (holder ?? parts).tasks.serve(request, context);
+      }
       case 'proof':
         return { result: { lease: await this.#lease(parts, request.params, request, context) } };
       default: {

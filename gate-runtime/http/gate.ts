@@ -59,10 +59,12 @@ export class Gate implements RouteTarget {
     this.route = new Route<Gate>(this, { limits, replica, log, trafficLog });
   }
 
-  /** Takes over the route of the gate that it replaces, with the sessions there. */
+  /** Takes over the route of the gate that it replaces, with the sessions and questions there. */
   succeed(old: Gate): void {
     this.route = old.route;
     if (this.route) this.route.target = this;
+    this.route?.replaced.add(old);
+    this.parts.approvals.succeed(old.parts.approvals);
   }
 
   /** The way in for a Host in this process. */
@@ -81,15 +83,17 @@ export class Gate implements RouteTarget {
   }
 
   async close(): Promise<void> {
+    this.route?.replaced.delete(this);
     if (this.route?.target === this) await this.route.close();
   }
 }
 
 /** Apart from the class, so that a session keeps no replaced gate in memory. */
 function conversationAt(
-  route: { readonly target: Gate },
+  route: { readonly target: Gate; readonly replaced?: ReadonlySet<Gate> },
   channel: Channel | undefined,
   revision: string | undefined,
 ): GateConversation {
-  return new GateConversation(() => route.target.parts, channel, revision);
+  const replaced = (): GateParts[] => [...(route.replaced ?? [])].map(({ parts }) => parts);
+  return new GateConversation(() => route.target.parts, channel, revision, replaced);
 }

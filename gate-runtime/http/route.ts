@@ -42,6 +42,8 @@ const METADATA = '/.well-known/oauth-protected-resource';
 
 /** One URL of a gate: its MCP endpoint with the sessions there, and the documents beside it. */
 export class Route<Target extends RouteTarget> {
+  /** Earlier targets that still finish their calls. */
+  readonly replaced = new Set<Target>();
   readonly #endpoint: McpEndpoint<Arrival>;
   readonly #router: Router | undefined;
   readonly #hosts: ReadonlySet<string>;

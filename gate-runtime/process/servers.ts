@@ -182,7 +182,7 @@ export class Servers {
     }
     this.#entries.set(name, entry);
     if (old) entry.served.gate.succeed(old.served.gate);
-    if (old) this.#retire(old);
+    if (old) this.#retire(old, this.shared.limits.callSeconds);
     if (failure) void this.#awaitReturn(entry.served, failure);
     for (const caveat of caveats) log.warn(caveat);
     log.info(`${signed.manifest.name} ${signed.manifest.version} runs on its new terms.`);
@@ -203,16 +203,18 @@ export class Servers {
     this.#whole?.announce();
   }
 
-  #retire(entry: Entry): void {
+  /** `openSeconds` is how much longer its tasks and rounds get, if callers can still reach them. */
+  #retire(entry: Entry, openSeconds = 0): void {
     const closing = this.#until(() => unfinishedIn(entry) === 0)
+      .then(() => this.#until(() => !entry.served.calls.hasOpenCalls, openSeconds))
       .then(() => entry.served.close())
       .catch((error: unknown) => this.shared.log.warn(messageOf(error)))
       .finally(() => this.#retiring.delete(entry));
     this.#retiring.set(entry, closing);
   }
 
-  async #until(done: () => boolean): Promise<void> {
-    const deadline = performance.now() + this.shared.limits.drainSeconds * 1000;
+  async #until(done: () => boolean, seconds = this.shared.limits.drainSeconds): Promise<void> {
+    const deadline = performance.now() + seconds * 1000;
     while (!done() && !this.#closed && performance.now() < deadline) await sleep(DRAIN_POLL_MS);
   }
 }

@@ -21,7 +21,9 @@ export function terminalCaller(
   const profile = defaultProfile(host.terms.signed.manifest.revisions);
   const exchange = new Exchange(({ method }) => {
     if (method === APPROVAL_PENDING)
-      say('This call waits for approval. Run "acle approve" where the gate runs.');
+      say(
+        'This call waits for approval. Have an approver or the gate\'s operator run "acle approve".',
+      );
   });
   const caller = {
     link: host.link(profile.revision),

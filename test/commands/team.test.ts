@@ -45,6 +45,10 @@ describe.each(['its own ledger', 'Redis'])('a team at a gate with %s', (kind) =>
       await tokenFor(at, url, subject, more),
     ]);
   const waiting = () => until(async () => (await approve(['--list'])).pending[0]);
+  const logged = (outcome: string, id: string) =>
+    until(async () =>
+      (await at.audit({ outcome }, gate.home)).some(({ approval }) => approval === id),
+    );
 
   beforeAll(async () => {
     // It never answers, as a webhook that is down.
@@ -122,13 +126,9 @@ describe.each(['its own ledger', 'Redis'])('a team at a gate with %s', (kind) =>
     const { id } = await waiting();
     leaving.abort();
     await first;
-    const logged = (outcome: string) =>
-      until(async () =>
-        (await at.audit({ outcome }, gate.home)).some(({ approval }) => approval === id),
-      );
-    await logged('withdrawn');
+    await logged('withdrawn', id);
     await approve([id]);
-    await logged('approved');
+    await logged('approved', id);
     const isAskedAgain = async (who: typeof ben, job: string) => {
       const calling = who.call('deploy', { job });
       await approve([(await waiting()).id, '--deny']);
@@ -139,6 +139,44 @@ describe.each(['its own ledger', 'Redis'])('a team at a gate with %s', (kind) =>
     expect((await ben.call('deploy', { job: kind })).text).toBe(`did ${kind}`);
     await isAskedAgain(ben, kind);
     expect(at.ran().filter((job) => job === kind)).toHaveLength(1);
+  });
+
+  it('runs no call whose connection has gone, and keeps the yes for its next try', async () => {
+    const { client } = await plain('ben');
+    const [job, leaving] = [`gone ${kind}`, new AbortController()];
+    const params = { name: 'deploy', arguments: { job } };
+    const first = fetch(url, {
+      method: 'POST',
+      signal: leaving.signal,
+      headers: {
+        authorization: `Bearer ${await tokenFor(at, url, 'ben')}`,
+        'content-type': 'application/json',
+        'mcp-session-id': String(client.transport?.sessionId),
+      },
+      body: JSON.stringify({ jsonrpc: '2.0', id: 'gone', method: 'tools/call', params }),
+    }).catch(() => undefined);
+    const { id } = await waiting();
+    leaving.abort();
+    await first;
+    await logged('withdrawn', id);
+    await approve([id]);
+    await logged('approved', id);
+    expect(at.ran()).not.toContain(job);
+    expect((await client.callTool(params)).content).toMatchObject([{ text: `did ${job}` }]);
+    expect(at.ran().filter((it) => it === job)).toHaveLength(1);
+  });
+
+  it('keeps a question over a reload, for a plain client and for a Host', async () => {
+    const callers = { plain: await plain('ben'), host: await at.client(url, 'ben') };
+    for (const [job, caller] of Object.entries(callers)) {
+      const calling = caller.call('deploy', { job });
+      const { id } = await waiting();
+      const env = { ...at.server.env, ROUND: job };
+      expect(await gate.reload({ env })).toContain('runs on its new terms');
+      expect((await approve(['--list'])).pending).toMatchObject([{ id }]);
+      await approve([id]);
+      expect((await calling).text).toBe(`did ${job}`);
+    }
   });
 
   it('has one budget for everyone', async () => {
@@ -183,6 +221,14 @@ describe.each(['its own ledger', 'Redis'])('a team at a gate with %s', (kind) =>
         .split('\n')
         .map((line) => JSON.parse(line).arguments),
     ).toEqual([{ '/job': 'one' }, { '/job': 'two' }]);
+  });
+
+  it('holds a waiting call to the terms that a reload brings', async () => {
+    const calling = (await plain('ben')).call('deploy', { job: 'barred' });
+    await waiting();
+    at.write('policy.yaml', policy(2, { tools: { deploy: { deny: true } } }));
+    await gate.reload({ env: { ...at.server.env, ROUND: 'last' } });
+    expect((await calling).code).toBe('out_of_bounds');
   });
 });
 

@@ -27,12 +27,19 @@ export interface Channel {
   isListening(): boolean;
 }
 
+interface ExchangeState {
+  cancelled: boolean;
+  onCancel?: () => void;
+  isDisconnected?: true;
+  needsClient?: boolean;
+}
+
 /** One request while it is open. An AbortController would cost more than the call's checks. */
 export class Exchange {
   /** `emit` sends what belongs to this request, ahead of its answer. */
   constructor(
     readonly emit: Outlet,
-    private readonly state: { cancelled: boolean; onCancel?: () => void } = { cancelled: false },
+    private readonly state: ExchangeState = { cancelled: false },
   ) {}
 
   /** The same request, with another way out for its messages. */
@@ -43,6 +50,24 @@ export class Exchange {
   cancel(): void {
     this.state.cancelled = true;
     this.state.onCancel?.();
+  }
+
+  /** The client can no longer get the answer. In a session, MCP makes that no cancellation. */
+  disconnect(): void {
+    this.state.isDisconnected = true;
+    if (this.state.needsClient) this.cancel();
+  }
+
+  /** Makes a disconnect a cancellation until `wait` settles, even one that came before. */
+  async whileConnected<T>(wait: () => Promise<T>): Promise<T> {
+    if (this.state.isDisconnected) this.cancel();
+    if (this.state.cancelled) throw cancellation();
+    this.state.needsClient = true;
+    try {
+      return await wait();
+    } finally {
+      this.state.needsClient = false;
+    }
   }
 
   get cancelled(): boolean {

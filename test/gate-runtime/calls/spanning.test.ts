@@ -1,9 +1,12 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+
 import { decodeJwt } from 'jose';
 import { describe, expect, it, vi } from 'vitest';
 
 import { ownRequest } from '../../../src/core/mcp/acle-meta.js';
 import { Exchange } from '../../../src/core/mcp/conversation.js';
 import { withMeta } from '../../../src/core/mcp/revision.js';
+import { until } from '../../support/deployment.js';
 import { gateFor, type Loose, Script, tool } from '../../support/script.js';
 import { asking, calling, connectTo, denialOf, HttpCaller, STATELESS } from '../../support/wire.js';
 
@@ -185,6 +188,45 @@ describe('a task of the session era', () => {
     expect((await other.post(fetch)).error.code).toBe(-32602);
     expect(denialOf(await owner.post(fetch)).code).toMatch(/^lease_/);
     expect(script.all('tasks/result')).toEqual([]);
+  });
+});
+
+describe('a reload that replaces the server', () => {
+  const replacing = async () => {
+    const made = await shaped({ limits: { drainSeconds: 0.05 } });
+    const { lifecycle, settings, logged, servers } = made.gate;
+    const reload = async () => {
+      await lifecycle.reload(() => Promise.resolve({ ...settings, shareInstances: true }));
+      expect(logged.join()).toContain('runs on its new terms');
+      // Well past the time that a call with a request gets.
+      await sleep(300);
+    };
+    const oldOneEnds = () => until(() => servers[0].pool.instances().length === 0);
+    return { ...made, reload, oldOneEnds };
+  };
+
+  it('lets a task be fetched, and then ends the old server', async () => {
+    const { script, client, reload, oldOneEnds } = await replacing();
+    script.on['tools/call'] = () => ({ task: { taskId: 't', status: 'working' } });
+    script.on['tasks/result'] = () => GOOD;
+    await client.initialize();
+    await client.ask(calling('high', {}, undefined, { task: {} }));
+    await reload();
+    const { result } = await client.ask(asking('tasks/result', { taskId: 't' }));
+    expect(receiptOf(result).outcome).toBe('ok');
+    await oldOneEnds();
+  });
+
+  it('lets a call have its next round', async () => {
+    const { script, client, reload, oldOneEnds } = await replacing();
+    script.on['tools/call'] = ({ params }) =>
+      params.requestState ? GOOD : { resultType: 'input_required', requestState: 's' };
+    const round = (more: Loose) =>
+      client.ask(asking('tools/call', { name: 'high', ...more, _meta: STATELESS }));
+    const { requestState } = (await round({})).result;
+    await reload();
+    expect(receiptOf((await round({ requestState })).result).outcome).toBe('ok');
+    await oldOneEnds();
   });
 });
 

@@ -104,8 +104,9 @@ export class McpEndpoint<Context> {
     const reply = new Reply(out, share.unread, this.options.log);
     const exchange = new Exchange((related) => reply.send(related));
     // In a session, a disconnect is no cancellation. Outside one, it is the only kind there is.
-    if (!kept && out.destroyed) exchange.cancel();
-    if (!kept) out.once('close', () => out.writableFinished || exchange.cancel());
+    const leave = (): void => (kept ? exchange.disconnect() : exchange.cancel());
+    if (out.destroyed) leave();
+    out.once('close', () => out.writableFinished || leave());
     const response = await session.request(message, exchange, context);
     if (opened && response?.answer.result === undefined) {
       if (!out.headersSent) out.removeHeader(SESSION_HEADER);
