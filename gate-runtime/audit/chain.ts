@@ -20,7 +20,7 @@ import {
   type Place,
 } from './format.js';
 import { withMac } from './keyed.js';
-import { mark, openChains, recoverChain, RENEW_MS, unmark } from './recovery.js';
+import { mark, openChains, RENEW_MS, unmark } from './recovery.js';
 import { type Damage, Segment } from './segment.js';
 
 export interface AuditOptions {
@@ -197,6 +197,7 @@ export class AuditChain {
   }
 
   async #recover(chain: string): Promise<void> {
+    const { recoverChain } = await import('./crashed-chain.js');
     const found = await recoverChain(this.folder, chain, this.key);
     if (found === undefined) return;
     this.append('recovered', found);
