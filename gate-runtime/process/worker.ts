@@ -17,6 +17,7 @@ import { type Cut, cutIntoPieces, type Findings } from '../../src/core/json/piec
 import { type SchemaJob, schemaFault } from '../../src/core/manifest/tool-schemas.js';
 import {
   checkFrame,
+  checkKeys,
   MAX_FRAME,
   type Reading,
   type Sender,
@@ -60,6 +61,7 @@ function read(bytes: Buffer, { from, credentials = [] }: Sender): Reading {
   try {
     const message = parseMessage(from === 'server' ? bytes.toString() : bytes);
     if (from === 'caller') checkFrame(message);
+    checkKeys(message);
     const redactor = new Redactor(credentials as Credential[]);
     const holdsCredential =
       credentials.length > 0 &&

@@ -13,6 +13,7 @@ const KINDS = {
   numbers: 'A million numbers such as 1.0',
   quotes: '64 MiB of escaped quotes',
   keys: 'Half a million escaped keys',
+  wide: '150,000 arguments, sent back',
   rows: '333,000 rows, sent back',
   nulls: '333,000 rows and a null to leave out',
   result: 'A result of 63 MiB',

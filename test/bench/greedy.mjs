@@ -8,6 +8,8 @@ const MB = 2 ** 20;
 const list = (count, item) => Array.from({ length: count }, (_, at) => item(at)).join();
 const call = (name, args) =>
   `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"${name}","arguments":${args},"_meta":{"progressToken":1}}}`;
+const keys = (count, part) =>
+  `{${list(count, (at) => `"${'\\u0061'.repeat(16)}${part}.${at}":1`)}}`;
 const greeting = (icon) =>
   `{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"a","version":"1","icons":[{"src":"${icon}"}]}}}`;
 
@@ -16,7 +18,8 @@ const KINDS = {
   numbers: () => call('ping', `{"more":[${list(999_900, () => '1.0')}]}`),
   quotes: () => call('ping', `{"text":"${'\\"'.repeat(32 * MB - 200)}"}`),
   keys: () =>
-    call('ping', `{"more":{${list(499_900, (at) => `"${'\\u0061'.repeat(16)}${at}":1`)}}}`),
+    call('ping', `{"more":[${list(4, (part) => keys(part < 3 ? 150_000 : 49_900, part))}]}`),
+  wide: () => call('mirror', keys(150_000, 0)),
   rows: () => call('mirror', `{"rows":[${list(333_000, (at) => `{"id":"row ${at}"}`)}]}`),
   nulls: () => call('ping', `{"text":null,"rows":[${list(333_000, (at) => `{"id":${at}}`)}]}`),
   result: () => call('say', `{"bytes":${63 * MB}}`),

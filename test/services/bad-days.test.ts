@@ -112,6 +112,15 @@ describe("what a gate's worker threads take on", () => {
     );
   });
 
+  test('one object may hold 150,000 keys', async () => {
+    const send = (length: number) =>
+      ana.present('ping', {
+        more: [Object.fromEntries(Array.from({ length }, (_, at) => [`k${at}`, 0]))],
+      });
+    expect((await send(150_000)).code).toBe('ok');
+    expect((await send(150_001)).message).toContain('one object may hold 150000 keys');
+  });
+
   test('others are served while a pattern takes all its time', async () => {
     let [isOver, served] = [false, 0];
     await bo.present('ping', {});

@@ -1,4 +1,4 @@
-import { type JsonObject, objectOf } from '../json/json.js';
+import { isArray, isObject, type Json, type JsonObject, objectOf } from '../json/json.js';
 import { VALUE_BYTES, weightOf } from '../json/large.js';
 import { parseJson } from '../json/parse-json.js';
 import { joinPieces, type Pieces } from '../json/pieces.js';
@@ -17,6 +17,8 @@ import {
 const LIGHT = 128 * 1024;
 /** All of a caller's message but its bulk. The main thread copies and compares that part. */
 export const MAX_FRAME = 1024 * 1024;
+/** V8 grows an object's table in one step. Past about this size, that takes 50 ms and more. */
+const MAX_KEYS = 150_000;
 const BULK = ['arguments', 'inputResponses', 'clientInfo'];
 const [COMMA, COLON, OPEN_ARRAY] = [0x2c, 0x3a, 0x5b];
 
@@ -78,12 +80,24 @@ export function checkFrame(message: Message): void {
       : toWire({ ...message, params: without(message.params) });
   if (weightOf(frame) <= MAX_FRAME) return;
   const why = `The message is refused: outside its arguments it may hold ${MAX_FRAME} bytes`;
+  throw refusal(message, `${why}, with ${VALUE_BYTES} for each key and value.`);
+}
+
+/** @throws MalformedMessage if the main thread could not build one of its objects in slices */
+export function checkKeys(message: Message): void {
+  const isTooWide = (value: Json | undefined): boolean => {
+    if (isArray(value)) return value.some(isTooWide);
+    if (!isObject(value)) return false;
+    const keys = Object.keys(value);
+    return keys.length > MAX_KEYS || keys.some((key) => isTooWide(value[key]));
+  };
+  if (!isTooWide(toWire(message))) return;
+  const why = `The message is refused: one object may hold ${MAX_KEYS} keys.`;
+  throw refusal(message, `${why} Split it, or use a list or a text.`);
+}
+
+function refusal(message: Message, why: string): MalformedMessage {
   const id = message.kind === 'notification' ? null : message.id;
   const meant = message.kind === 'response' ? 'response' : 'request';
-  throw new MalformedMessage(
-    INVALID_PARAMS,
-    `${why}, with ${VALUE_BYTES} for each key and value.`,
-    id,
-    meant,
-  );
+  return new MalformedMessage(INVALID_PARAMS, why, id, meant);
 }
