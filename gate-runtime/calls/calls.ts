@@ -5,6 +5,8 @@ import { leaseFacts } from '../../src/core/admission/check-lease.js';
 import type { Instances } from '../../src/core/admission/context.js';
 import { AcleError, asAcleError } from '../../src/core/errors/errors.js';
 import { isObject, type JsonObject } from '../../src/core/json/json.js';
+import { largeValue } from '../../src/core/json/large.js';
+import { withoutNullArguments } from '../../src/core/manifest/pinned.js';
 import { META_MANIFEST, metaText } from '../../src/core/mcp/acle-meta.js';
 import type { Limits } from '../../src/core/mcp/limits.js';
 import { type Answer, INVALID_PARAMS, type Request, RpcError } from '../../src/core/mcp/message.js';
@@ -15,7 +17,6 @@ import type { Instance } from '../instances/instance.js';
 import type { Pool } from '../instances/pool.js';
 import { Call, type CallOptions } from './call.js';
 import type { RequestContext } from './context.js';
-import { leaveOutNulls } from './null-arguments.js';
 import { OpenCalls } from './open-calls.js';
 import type { CallRecord } from './record.js';
 import type { Tasks } from './tasks.js';
@@ -108,7 +109,10 @@ export class Calls {
     { presented }: RequestContext,
   ): JsonObject | Promise<JsonObject> {
     const isFromHost = (presented.lease ?? metaText(given, META_MANIFEST)) !== undefined;
-    return isFromHost ? given : leaveOutNulls(given, this.options.trust.signed.manifest);
+    if (isFromHost) return given;
+    const { manifest } = this.options.trust.signed;
+    if (!largeValue(given['arguments'])) return withoutNullArguments(given, manifest);
+    return import('./null-arguments.js').then((it) => it.leaveOutNulls(given, manifest));
   }
 
   /** Asks the ledger, because another process or replica may have taken the revocation. */

@@ -1,6 +1,6 @@
 import { type JsonObject, objectOf, stringifyJson, textOf } from '../../src/core/json/json.js';
 import { largeValue, noteLarge } from '../../src/core/json/large.js';
-import type { Cut } from '../../src/core/json/pieces.js';
+import { type Cut, joinPieces } from '../../src/core/json/pieces.js';
 import type { Manifest } from '../../src/core/manifest/format.js';
 import { inputSchemasOf, withoutNullArguments } from '../../src/core/manifest/pinned.js';
 import { runInSlices } from '../../src/core/platform/turn.js';
@@ -13,24 +13,19 @@ export interface NullsJob {
 }
 
 /** {@link withoutNullArguments}, on a worker if the arguments are large. */
-export function leaveOutNulls(
-  params: JsonObject,
-  manifest: Manifest,
-): JsonObject | Promise<JsonObject> {
+export async function leaveOutNulls(params: JsonObject, manifest: Manifest): Promise<JsonObject> {
   const large = largeValue(params['arguments']);
   const lane = large && laneOf(large.overhead + large.text.length);
   if (!large || !lane) return withoutNullArguments(params, manifest);
   const tool = textOf(params, 'name');
   if (tool === undefined || large.holdsNull === false) return params;
   const schema = stringifyJson(objectOf(inputSchemasOf(manifest)(tool)));
-  const job = lane.run<Cut | undefined>('nulls', { tool, schema } satisfies NullsJob, [large.text]);
-  return job.then(async (cut) => {
-    if (cut === undefined) return params;
-    const { joinPieces } = await import('../../src/core/json/pieces.js');
-    const args = objectOf((await runInSlices(joinPieces(cut.pieces)))['arguments']);
-    const facts = largeValue(args);
-    // Only nulls have gone, so a scan would find the same.
-    if (facts && large.findings) noteLarge(args, { ...facts, findings: large.findings });
-    return { ...params, arguments: args };
-  });
+  const job: NullsJob = { tool, schema };
+  const cut = await lane.run<Cut | undefined>('nulls', job, [large.text]);
+  if (cut === undefined) return params;
+  const args = objectOf((await runInSlices(joinPieces(cut.pieces)))['arguments']);
+  const facts = largeValue(args);
+  // Only nulls have gone, so a scan would find the same.
+  if (facts && large.findings) noteLarge(args, { ...facts, findings: large.findings });
+  return { ...params, arguments: args };
 }

@@ -16,7 +16,6 @@ import { AcleError, systemCode } from '../errors/errors.js';
 import type { JsonObject } from '../json/json.js';
 import { Shape } from '../json/shape.js';
 import type { Home } from '../storage/home.js';
-import { withLock } from '../storage/lock.js';
 import { createFile, replaceFile } from '../storage/write-file.js';
 
 /** Every role has its own key, so that no role's signature can stand for another's. */
@@ -121,6 +120,7 @@ export async function rotateKey(
   endorse?: (rotation: { retired: SigningKey; current: PublicKey }) => Promise<void>,
 ): Promise<Rotation> {
   const path = await keyPath(home, role);
+  const { withLock } = await import('../storage/lock.js');
   return withLock(path, async () => {
     const retired = await homeKey(home, role);
     // First, so that a crash between the two writes loses no key.
