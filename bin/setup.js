@@ -43,6 +43,7 @@ const ROOT = dirname(dirname(fileURLToPath(import.meta.url)));
 const SOURCES = ['src', 'gate-runtime'];
 const TSC = 'node_modules/typescript/bin/tsc';
 const MANIFEST = 'bin/manifest.js';
+const BUNDLE = 'bin/bundle.js';
 const STAMP = 'dist/.built';
 
 function say(message) {
@@ -117,7 +118,7 @@ function build() {
   for (const path of SOURCES.flatMap((folder) => filesUnder(join('dist', folder)))) {
     if (!outputs.has(path)) fs.rmSync(path);
   }
-  const inputs = [...sources, 'package.json', 'tsconfig.json', TSC].map((path) => {
+  const inputs = [...sources, 'package.json', 'tsconfig.json', TSC, BUNDLE].map((path) => {
     const { mtimeMs, size } = fs.statSync(path);
     return [path, mtimeMs, size];
   });
@@ -135,6 +136,7 @@ function build() {
     compile();
   }
   if (!run([process.execPath, MANIFEST])) fail('listing the commands failed. See above.');
+  if (!run([process.execPath, BUNDLE])) fail('bundling failed. See above.');
   fs.writeFileSync(STAMP, JSON.stringify(inputs));
 }
 
