@@ -9,7 +9,7 @@ import { build } from 'esbuild';
 /** Left out: native code, and large libraries that a few commands load. */
 const OUTSIDE = [
   ...['libsql', 'sigstore', '@sigstore/*', '@opentelemetry/*', 'prom-client', 'ioredis', 'tar'],
-  ...['npm-packlist', 'execa', '@peculiar/x509', 'reflect-metadata', 'tough-cookie', 'entities'],
+  ...['npm-packlist', 'execa', '@peculiar/x509', 'reflect-metadata', 'tough-cookie'],
   ...['toml-eslint-parser', 'oauth4webapi', 'fflate', 'http-proxy-agent', 'https-proxy-agent'],
   // oclif would load this only for a command that is not built.
   'typescript',

@@ -18,6 +18,7 @@ const PARTS = [
     'audit workload sandbox guards upstream instances fleet calls http process',
   ),
   ...under('src', 'authoring services ui commands'),
+  'src/cli.ts',
   'src/index.ts',
 ];
 const NOT_IN_THE_GATE = /^(@oclif\/.*|oclif|ink|react|sigstore|@sigstore\/sign)$/;

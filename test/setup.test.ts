@@ -22,12 +22,12 @@ function checkout() {
     mkdirSync(dirname(at(path)), { recursive: true });
     writeFileSync(at(path), text, { mode: 0o755 });
   };
-  for (const path of ['bin/setup.js', 'bin/manifest.js', 'tsconfig.json']) {
+  for (const path of ['bin/setup.js', 'bin/manifest.js', 'bin/bundle.js', 'tsconfig.json']) {
     cpSync(join(ROOT, path), at(path));
   }
   symlinkSync(join(ROOT, 'node_modules'), at('node_modules'));
   write('package.json', '{"name":"sample","version":"1.0.0","type":"module"}');
-  for (const name of ['a', 'b']) write(`src/${name}.ts`, 'export const n: number = 1;');
+  for (const name of ['a', 'b', 'cli']) write(`src/${name}.ts`, 'export const n: number = 1;');
   write('path/apt-get', '#!/bin/sh\necho "$@" >> apt.log\n');
   const setup = (...args: string[]) =>
     execa(process.execPath, [at('bin/setup.js'), ...args], {

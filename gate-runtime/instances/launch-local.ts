@@ -5,7 +5,7 @@ import { messageParts } from '../../src/core/mcp/message.js';
 import { readInTurns, splitLines } from '../../src/core/mcp/stdio.js';
 import { EgressGuard } from '../guards/egress/guard.js';
 import { routingFor, withoutProxies } from '../guards/egress/server-proxies.js';
-import { Inspector, type InspectorOptions } from '../guards/inspect/inspector.js';
+import type { Inspector, InspectorOptions } from '../guards/inspect/inspector.js';
 import { launchWorkload } from '../sandbox/launch.js';
 import type { WorkloadProcess } from '../sandbox/process.js';
 import type { Link, LinkEvents } from '../upstream/link.js';

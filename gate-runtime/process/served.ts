@@ -6,13 +6,10 @@ import { toJwks } from '../../src/core/identity/keys.js';
 import { describeDropped, noteProviderPolicy } from '../../src/core/ledger/dropped-policy.js';
 import type { Ledger } from '../../src/core/ledger/ledger.js';
 import { loadManifest, type VerifiedManifest, withHosts } from '../../src/core/manifest/load.js';
-import { findAccepted } from '../../src/core/manifest/reference.js';
 import { ToolSchemas } from '../../src/core/manifest/tool-schemas.js';
 import type { Limits } from '../../src/core/mcp/limits.js';
 import { defaultProfile } from '../../src/core/mcp/revision.js';
-import { parseDuration } from '../../src/core/policy/duration.js';
 import { LivePolicy, loadPolicy, type Policy } from '../../src/core/policy/load.js';
-import type { StandingWatch } from '../../src/core/registry/standing.js';
 import type { Home } from '../../src/core/storage/home.js';
 import type { AuditChain, AuditLog } from '../audit/chain.js';
 import type { GateFlows } from '../calls/flows.js';
@@ -25,6 +22,7 @@ import { caveatsOf } from './caveats.js';
 import { openRoles } from './roles.js';
 import { type ServerSettings, typedVars } from './settings.js';
 import { openSource } from './source.js';
+import { watchRegistry } from './standing.js';
 import { commandOf, routingOf } from './target.js';
 import type { WatchedServer } from './telemetry/activity.js';
 import type { Telemetry } from './telemetry/telemetry.js';
@@ -52,6 +50,8 @@ export interface Shared {
   readonly listens: boolean;
   /** With `combined`, the URLs of that endpoint. A token for it is good at every server. */
   readonly combinedUrls?: readonly [string, ...string[]] | undefined;
+  /** For a gate of one server, its manifest, if that has been verified already. */
+  readonly signed?: VerifiedManifest | undefined;
   readonly newWatch?: InstanceOptions['newWatch'];
   /** For such a gate, the agent that all its calls are for. */
   readonly agent: string | undefined;
@@ -101,7 +101,7 @@ export async function openServed(
   urls: readonly [string, ...string[]],
   common: Shared,
 ): Promise<Served> {
-  const signed = await verifiedManifest(settings, common.home);
+  const signed = common.signed ?? (await verifiedManifest(settings, common.home));
   const { manifest } = signed;
   const name = configured || manifest.name;
   const log = withFacts(common.log, { server: name });
@@ -300,25 +300,4 @@ async function providerPolicy(
     log.warn(`${cause} If that is a mistake, pass --policy.`);
   }
   return policy;
-}
-
-/** Most manifests come from no registry, and their gates need not load its client. */
-async function watchRegistry(
-  { revocationPoll: poll, revocationGrace: grace }: ServerSettings,
-  signed: VerifiedManifest,
-  { home, log }: Shared,
-): Promise<StandingWatch | undefined> {
-  const [pollMs, graceMs] = [poll, grace].map((text) =>
-    text === undefined ? text : parseDuration(text),
-  );
-  if (Number.isNaN(graceMs) || !((pollMs ?? 1000) >= 100)) {
-    const advice = 'Write a time such as 30s, 15m or 1d; poll at most every 100ms.';
-    const cause = '--revocation-poll or --revocation-grace is not usable.';
-    throw new AcleError('usage', `${cause} ${advice}`);
-  }
-  if ((await findAccepted(signed.manifest, home))?.registry === undefined) return undefined;
-  const { watchStanding } = await import('../../src/core/registry/standing.js');
-  const watch = await watchStanding(signed, home, { pollMs, graceMs, log });
-  watch.check();
-  return watch;
 }

@@ -37,6 +37,7 @@ export interface GateOptions {
   readonly acceptsNoPolicy?: boolean;
   /** Where the ledger, the audit log and users' secrets are, if not in the home. */
   readonly scratch?: Home | undefined;
+  readonly signed?: Shared['signed'];
   readonly newWatch?: Shared['newWatch'];
   readonly agent?: Shared['agent'];
 }
@@ -158,6 +159,7 @@ async function openShared(
     loaded,
     onDroppedPolicy,
     listens: !given.inProcessOnly,
+    signed: given.signed,
     newWatch: given.newWatch,
     agent: given.agent,
   };

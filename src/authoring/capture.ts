@@ -1,9 +1,11 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+
 import { greet, offers, readList } from '../../gate-runtime/instances/handshake.js';
 import { launchServer, withinStart } from '../../gate-runtime/instances/launch.js';
 import type { LaunchOptions, RunningServer, Source } from '../../gate-runtime/instances/server.js';
 import { AcleError } from '../core/errors/errors.js';
 import { silentLog } from '../core/errors/log.js';
-import { type JsonObject, objectOf } from '../core/json/json.js';
+import { type JsonObject, objectOf, sameJson } from '../core/json/json.js';
 import { hasAlternates, type Listing } from '../core/manifest/draft.js';
 import type { ListKind } from '../core/manifest/pinned.js';
 import { type Answer, METHOD_NOT_FOUND, type Request } from '../core/mcp/message.js';
@@ -11,6 +13,7 @@ import {
   type ClientProfile,
   LATEST_SESSION_REVISION,
   META_SERVER,
+  paramsFor,
   STATELESS_REVISION,
   TASKS_EXTENSION,
 } from '../core/mcp/revision.js';
@@ -34,6 +37,13 @@ const CAPABILITIES: Readonly<Record<string, JsonObject>> = {
 
 /** Some older servers meet `server/discover` with silence. It gets this long, or three starts. */
 const PROBE_SECONDS = 3;
+const RESOURCES_MS = 1000;
+
+/** While a server is asked for its resources, what it tries is no part of its start. */
+interface Probe {
+  isOpen: boolean;
+  hasConnected: boolean;
+}
 
 export interface Captured {
   readonly listings: Listing[];
@@ -90,8 +100,14 @@ async function captureAs(
   options: Options,
   profile: ClientProfile,
 ): Promise<Captured> {
+  const probe: Probe = { isOpen: false, hasConnected: false };
+  const onAttempt: Options['egress']['onAttempt'] = (attempt) => {
+    if (probe.isOpen) probe.hasConnected = true;
+    else options.egress.onAttempt?.(attempt);
+  };
   const upstream: RunningServer = await launchServer(source, {
     ...options,
+    egress: { ...options.egress, onAttempt },
     inputSchemas: () => undefined,
     events: {
       unprompted: (message) => {
@@ -101,13 +117,17 @@ async function captureAs(
     },
   });
   try {
-    return await withinStart(list(upstream, profile), upstream, options.limits);
+    return await withinStart(list(upstream, profile, probe), upstream, options.limits);
   } finally {
     await upstream.end(new AcleError('cancelled', 'The listing is complete.'), 'stop');
   }
 }
 
-async function list({ peer }: RunningServer, profile: ClientProfile): Promise<Captured> {
+async function list(
+  { peer }: RunningServer,
+  profile: ClientProfile,
+  probe: Probe,
+): Promise<Captured> {
   const { revision, result } = await greet(peer, profile);
   const entries = async (kind: ListKind): Promise<JsonObject[]> =>
     offers(result, kind) ? (await readList(peer, profile, kind)).entries : [];
@@ -119,10 +139,30 @@ async function list({ peer }: RunningServer, profile: ClientProfile): Promise<Ca
     prompts: await entries('prompts'),
     resourceTemplates: await entries('resourceTemplates'),
   };
+  const hasNoResources =
+    listing.resourceTemplates.length === 0 &&
+    (!offers(result, 'resourceTemplates') || (await listsNoResources(peer, profile, probe)));
+  const { experimental } = objectOf(result['capabilities']);
+  const isExperimental = Object.keys(objectOf(experimental)).length > 0;
   return {
-    listings: [listing],
+    listings: [{ ...listing, hasNoResources, isExperimental }],
     about: result['serverInfo'] ?? objectOf(result['_meta'])[META_SERVER],
   };
+}
+
+/** A list that is slow, or that comes from another host, may well have resources later. */
+async function listsNoResources(
+  peer: RunningServer['peer'],
+  profile: ClientProfile,
+  probe: Probe,
+): Promise<boolean> {
+  probe.isOpen = true;
+  const { result } =
+    (await Promise.race([
+      peer.request('resources/list', paramsFor(profile)).catch(() => undefined),
+      sleep(RESOURCES_MS, undefined, { ref: false }),
+    ])) ?? {};
+  return sameJson(result?.['resources'], []) && !result?.['nextCursor'] && !probe.hasConnected;
 }
 
 function decline({ method }: Request): Answer {

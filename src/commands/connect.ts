@@ -2,7 +2,6 @@ import { Flags } from '@oclif/core';
 
 import type { WrappedSession } from '../authoring/wrap/session.js';
 import { clientAgent } from '../core/flows/agent.js';
-import { type Front, HostConversation, openFront } from '../core/host/conversation.js';
 import type { HostFlowOptions } from '../core/host/flows.js';
 import type { Channel, Conversation } from '../core/mcp/conversation.js';
 import { serveStdio } from '../core/mcp/stdio.js';
@@ -10,7 +9,7 @@ import { Home } from '../core/storage/home.js';
 import { AcleCommand } from '../ui/command.js';
 import { gateFlags, serverFlag } from '../ui/flags/gate.js';
 import { gateUrlFlag, hostFlags } from '../ui/flags/host.js';
-import { type Reached, reachGate } from '../ui/flags/reach-gate.js';
+import { openLazily, type OpenService, openService } from '../ui/flags/open-service.js';
 import { print, say, terminalLog } from '../ui/output.js';
 import { stopSignal } from '../ui/signals.js';
 
@@ -22,7 +21,8 @@ export default class Connect extends AcleCommand {
   static override description =
     "It does the Host's work on each call: boundary, lease, proof and receipt. It speaks stdio, " +
     'or with --listen Streamable HTTP on loopback, behind a bearer token.';
-  static override usage = 'connect [--listen H:P] (--gate URL | --manifest F -- COMMAND...)';
+  static override usage =
+    'connect [--listen H:P] (--gate URL | [--lazy] --manifest F -- COMMAND...)';
   static override examples = [
     '<%= config.bin %> connect --manifest files.json -- mcp-server-filesystem /notes',
     '<%= config.bin %> connect --gate http://127.0.0.1:8080/mcp',
@@ -34,6 +34,11 @@ export default class Connect extends AcleCommand {
       description:
         'Serve HTTP here. Clients send the token of "acle token --gate URL", or the value of ACLE_CONNECT_TOKEN.',
       helpValue: 'HOST:PORT',
+    }),
+    lazy: Flags.boolean({
+      description:
+        'Answer the greeting and the lists from the manifest, and launch the server when a request needs it.',
+      exclusive: ['gate'],
     }),
     server: serverFlag,
     ...hostFlags,
@@ -47,14 +52,15 @@ export default class Connect extends AcleCommand {
 
   async run(): Promise<void> {
     const { flags } = await this.parse(Connect);
-    const options = {
+    const reaching = {
       trafficLog: terminalLog,
       retryMs: RETRY_MS,
       agent: clientAgent(),
       refine: this.refine,
       newWatch: this.session?.newWatch,
     };
-    const reached = await reachGate(flags, this.serverCommand, options).catch(
+    const open = flags.lazy ? openLazily : openService;
+    const service = await open(flags, this.serverCommand, reaching).catch(
       async (error: unknown) => {
         const isForClient =
           flags.gate !== undefined && flags.listen === undefined && !process.stdin.isTTY;
@@ -63,32 +69,31 @@ export default class Connect extends AcleCommand {
         throw error;
       },
     );
-    const front = openFront(reached.host, 'as-tool-errors', terminalLog);
     try {
-      if (flags.listen === undefined) await this.#onStdio(front, reached);
-      else await this.#onHttp(front, flags.listen, reached.messageBytes);
+      if (flags.listen === undefined) await this.#onStdio(service);
+      else await this.#onHttp(service, flags.listen);
     } finally {
-      await reached.close();
+      await service.close();
     }
   }
 
-  async #onStdio(front: Front, { messageBytes: maxMessageBytes, regrant }: Reached): Promise<void> {
+  async #onStdio({ converse, messageBytes: maxMessageBytes, regrant }: OpenService): Promise<void> {
     const { stdin: input, stdout: output } = process;
     if (input.isTTY) say('This speaks MCP on stdio, for a client to launch. Press Ctrl-C to stop.');
     const options = { input, output, maxMessageBytes, log: terminalLog };
-    const converse = (channel: Channel): Conversation<unknown> => {
-      const conversation = new HostConversation(front, channel);
+    const asking = (channel: Channel): Conversation<unknown> => {
+      const conversation = converse(channel);
       return (regrant && this.session?.around(conversation, regrant)) ?? conversation;
     };
-    await Promise.race([serveStdio(converse, options), stopSignal()]);
+    await Promise.race([serveStdio(asking, options), stopSignal()]);
     input.destroy();
   }
 
-  async #onHttp(front: Front, address: string, messageBytes: number): Promise<void> {
+  async #onHttp(service: OpenService, address: string): Promise<void> {
     const { serveConnect } = await import('../services/connect.js');
-    const served = await serveConnect(front, address, await Home.open(), {
+    const served = await serveConnect(service, address, await Home.open(), {
       secret: process.env['ACLE_CONNECT_TOKEN'],
-      messageBytes,
+      log: terminalLog,
     });
     const stopped = stopSignal();
     this.report({ url: served.url }, () => print(served.url));

@@ -3,13 +3,15 @@ import type { IncomingMessage } from 'node:http';
 
 import { urlsOf } from '../../gate-runtime/process/addresses.js';
 import { AcleError, asAcleError } from '../core/errors/errors.js';
-import { type Front, HostConversation } from '../core/host/conversation.js';
+import type { Log } from '../core/errors/log.js';
 import { isLoopbackHost, parseListenAddress } from '../core/http/listen.js';
 import { bearerToken } from '../core/identity/access-token.js';
 import { builtInAuthority } from '../core/identity/authority.js';
 import { homeKey } from '../core/identity/keys.js';
 import { digestBytes } from '../core/json/digest.js';
+import type { Manifest } from '../core/manifest/format.js';
 import { inputSchemasOf } from '../core/manifest/pinned.js';
+import type { Channel, Conversation } from '../core/mcp/conversation.js';
 import { McpEndpoint, type Visitor } from '../core/mcp/http/endpoint.js';
 import { checkSite, HttpRefusal, refusal, sendFailure } from '../core/mcp/http/incoming.js';
 import { openListener } from '../core/mcp/http/listener.js';
@@ -18,15 +20,22 @@ import type { Home } from '../core/storage/home.js';
 
 const MIN_SECRET_LENGTH = 16;
 
+/** What `acle connect` serves, on stdio or here. */
+export interface Service {
+  readonly converse: (channel: Channel | undefined, revision?: string) => Conversation<unknown>;
+  readonly manifest: () => Manifest;
+  readonly messageBytes: number;
+}
+
 /**
  * A Host as a Streamable HTTP server. Whoever gets in acts with this Host's key and token, so it
  * listens on loopback only, and takes a token of the home's own authority or the fixed `secret`.
  */
 export async function serveConnect(
-  front: Front,
+  { converse, manifest, messageBytes }: Service,
   address: string,
   home: Home,
-  { secret, messageBytes }: { secret: string | undefined; messageBytes: number },
+  { secret, log }: { secret: string | undefined; log: Log },
 ): Promise<{ url: string; close(): Promise<void> }> {
   if (!isLoopbackHost(parseListenAddress(address).host)) {
     const advice = 'To serve other machines, run "acle gate serve" here and "acle connect" there.';
@@ -56,10 +65,10 @@ export async function serveConnect(
   };
   const endpoint = new McpEndpoint({
     authenticate,
-    converse: (channel, revision) => new HostConversation(front, channel, revision),
-    inputSchemas: (tool) => inputSchemasOf(front.host.terms.signed.manifest)(tool),
+    converse,
+    inputSchemas: (tool) => inputSchemasOf(manifest())(tool),
     limits: { ...DEFAULT_LIMITS, messageBytes },
-    log: front.log,
+    log,
   });
   const hosts = urls.map((url) => new URL(url).host);
   listener.serve((request, out) => {

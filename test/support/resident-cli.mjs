@@ -1,7 +1,5 @@
 // Runs the built CLI's entry point once for each message, and answers with what it printed.
-import { main } from '../../dist/src/ui/main.js';
-
-const ENTRY = new URL('../../bin/run.js', import.meta.url).href;
+import { cli } from '../../dist/src/cli.js';
 
 let printed;
 for (const name of ['stdout', 'stderr']) {
@@ -17,7 +15,7 @@ process.on('message', async ({ args, cwd, env }) => {
   process.chdir(cwd);
   process.argv = [...process.argv.slice(0, 2), ...args];
   process.exitCode = 0;
-  await main(ENTRY);
+  await cli();
   process.send({ ...printed, exitCode: process.exitCode });
 });
 process.on('disconnect', () => process.exit());

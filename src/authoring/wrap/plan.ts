@@ -244,7 +244,9 @@ function withTools(manifest: Manifest, other: Manifest | undefined): Manifest {
   const added = Object.entries(other?.tools ?? {}).filter(
     ([it]) => !Object.hasOwn(manifest.tools, it),
   );
-  return { ...manifest, tools: { ...manifest.tools, ...Object.fromEntries(added) } };
+  if (added.length === 0) return manifest;
+  // Only the server knows which of them it offers at a given time.
+  return { ...manifest, eager: true, tools: { ...manifest.tools, ...Object.fromEntries(added) } };
 }
 
 /** A tool that another switches on is in no first list, but this same code was seen to offer it. */

@@ -37,6 +37,7 @@ const OPTIONS = {
   ...{ home: one, project: one, expand: many, type: one, 'url-key': one, 'header-from': many },
   ...{ manifest: one, policy: one, var: many, env: many, resolve: many, url: one },
   unconfined: { type: 'boolean' },
+  lazy: { type: 'boolean' },
 } as const;
 
 /** Node and acle by their full paths, since a desktop application's PATH may have neither. */
@@ -54,6 +55,7 @@ function wordsOf(route: Route): string[] {
     ...['connect', ...each('manifest', route.manifest), ...each('policy', route.policy)],
     ...[...each('var', route.vars), ...each('env', route.env), ...each('resolve', route.resolve)],
     ...(route.unconfined ? ['--unconfined'] : []),
+    '--lazy',
   ];
 }
 

@@ -2,7 +2,7 @@ import { AcleError } from '../errors/errors.js';
 import type { Log } from '../errors/log.js';
 import type { Principal } from '../identity/access-token.js';
 import { isArray, type JsonObject, objectOf, own } from '../json/json.js';
-import { type ListKind, LISTS, signedForm } from '../manifest/pinned.js';
+import { type ListKind, listKindOf, LISTS, signedForm } from '../manifest/pinned.js';
 import { APPROVAL_PENDING, LEASE_METHOD, META_DENIAL, withoutAcleMeta } from '../mcp/acle-meta.js';
 import {
   type Channel,
@@ -28,12 +28,6 @@ import { ApprovalRounds, canElicit, Elicitations, InputRequired } from './elicit
 import type { Confirm, Confirmation, Said } from './confirmation.js';
 import type { Caller, Host } from './host.js';
 import type { HostTerms } from './terms.js';
-
-const KINDS: readonly ListKind[] = ['tools', 'prompts', 'resourceTemplates'];
-
-function listKindOf(method: string): ListKind | undefined {
-  return KINDS.find((kind) => LISTS[kind].method === method);
-}
 
 /**
  * A gate's list, held to the manifest that this Host accepted, and without the tools that its
@@ -218,7 +212,7 @@ export class HostConversation implements Conversation<unknown> {
   }
 }
 
-function toolError({ code, message, details }: AcleError, params: JsonObject): Answer {
+export function toolError({ code, message, details }: AcleError, params: JsonObject): Answer {
   const ran = details.ran === true;
   const what = ran
     ? 'acle failed this call after it reached the tool'

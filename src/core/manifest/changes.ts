@@ -107,6 +107,7 @@ function fieldsOf({ server = {}, tools, workload, waivers = [], ...rest }: Manif
     ...rest,
     // The format follows from the keys, which are compared themselves.
     format: undefined,
+    resourceTemplates: rest.resourceTemplates ?? {},
     workload: workload && { ...workload, files: set(workload.files) },
     server: { blocked: set(server.blocked) },
     tools: Object.fromEntries(Object.entries(tools).map(([name, it]) => [name, toolFields(it)])),

@@ -1,5 +1,12 @@
 import { AcleError } from '../errors/errors.js';
-import { type Json, type JsonObject, objectOf, own, stringsOf } from '../json/json.js';
+import {
+  canonicalJson,
+  type Json,
+  type JsonObject,
+  objectOf,
+  own,
+  stringsOf,
+} from '../json/json.js';
 import {
   type DeclaredWorkload,
   formsOf,
@@ -20,6 +27,10 @@ export interface Listing {
   tools: JsonObject[];
   prompts: JsonObject[];
   resourceTemplates: JsonObject[];
+  /** Set if it is known to have listed no resources. */
+  hasNoResources?: boolean;
+  /** Whether its greeting offered something that MCP has no name for. */
+  isExperimental?: boolean;
   /** What another launch listed to the same client. */
   again?: Listing;
 }
@@ -43,6 +54,7 @@ export function draftManifest(input: DraftInput): Manifest {
   const instructions = listings.find((listing) => listing.instructions)?.instructions;
   const prompts = pin(listings, 'prompts', 'name');
   const templates = pin(listings, 'resourceTemplates', 'uriTemplate');
+  const hasNoResources = listings.length > 0 && listings.every((it) => it.hasNoResources);
   return {
     format: 1,
     name,
@@ -51,12 +63,25 @@ export function draftManifest(input: DraftInput): Manifest {
     revisions: [...new Set(listings.map(({ revision }) => revision))],
     ...(workload && { workload }),
     ...(launch && { launch }),
+    ...(isEager(listings) && { eager: true }),
     server,
     ...(instructions !== undefined && { instructions }),
     tools: mapValues(pin(listings, 'tools', 'name'), (tool) => draftTool(tool, lowestRisk)),
     ...(Object.keys(prompts).length > 0 && { prompts }),
-    ...(Object.keys(templates).length > 0 && { resourceTemplates: templates }),
+    ...((Object.keys(templates).length > 0 || hasNoResources) && { resourceTemplates: templates }),
   };
+}
+
+/** Whether a client would lose something if it were answered from the manifest. */
+function isEager(listings: readonly Listing[]): boolean {
+  const namesIn = ({ tools, prompts, resourceTemplates }: Listing): string =>
+    JSON.stringify([tools, prompts, resourceTemplates].map((list) => list.map((it) => it['name'])));
+  const differsInEra = ({ revision }: Listing): boolean =>
+    hasAlternates(listings.filter((it) => it.revision === revision));
+  return (
+    new Set(listings.map(namesIn)).size > 1 ||
+    listings.some((it) => it.isExperimental === true || differsInEra(it))
+  );
 }
 
 /**
@@ -71,6 +96,7 @@ export function refreshManifest(old: Manifest, drafted: Manifest): Manifest {
     revisions,
     workload,
     launch: refreshLaunch(old, drafted),
+    eager: old.eager ?? drafted.eager,
     server: mergeServer(old.server ?? {}, drafted.server ?? {}),
     instructions,
     tools: mapValues(repin(old.tools, drafted.tools), (tool, name) =>

@@ -18,6 +18,7 @@ export const NEWEST_FORMAT = 2;
 /** The keys that came after format 1, as JSON Pointers in which `*` is any member or item. */
 const FORMAT_2_KEYS = [
   '/launch',
+  '/eager',
   '/workload/packageJson',
   '/server/state',
   '/server/unixSockets',
@@ -217,11 +218,16 @@ export const Manifest = closed({
   revisions: list('The MCP revisions that the server answered in when the manifest was drafted.'),
   workload: Type.Optional(Workload),
   launch: Type.Optional(Launch),
+  eager: Type.Optional(
+    Type.Boolean({ description: 'Whether `connect --lazy` must launch it at once. Format 2.' }),
+  ),
   server: Type.Optional(Server),
   instructions: Type.Optional(Type.String({ description: "The server's text for the model." })),
   tools: mapOf(ToolProfile, 'By name.'),
   prompts: Type.Optional(mapOf(Pinned, 'By name.')),
-  resourceTemplates: Type.Optional(mapOf(Pinned, 'By URI template.')),
+  resourceTemplates: Type.Optional(
+    mapOf(Pinned, 'By URI template. If it is empty, the server listed no resources either.'),
+  ),
   waivers: Type.Optional(Type.Array(Waiver)),
 });
 export type Manifest = Static<typeof Manifest>;

@@ -12,6 +12,10 @@ export const LISTS = {
 } as const;
 export type ListKind = keyof typeof LISTS;
 
+export function listKindOf(method: string): ListKind | undefined {
+  return (Object.keys(LISTS) as ListKind[]).find((kind) => LISTS[kind].method === method);
+}
+
 /** The revision that brought each field. A server may leave it out for an older client. */
 const INTRODUCED: Readonly<Record<string, string>> = {
   annotations: '2025-03-26',

@@ -11,7 +11,8 @@ import { namedAgent } from '../../core/flows/agent.js';
 import { parseGateUrl } from '../../core/host/connection.js';
 import type { HostFlowOptions } from '../../core/host/flows.js';
 import type { Host } from '../../core/host/host.js';
-import { openHost } from '../../core/host/open.js';
+import { openHost, tokensFor } from '../../core/host/open.js';
+import { claimedPrincipal, type Principal } from '../../core/identity/access-token.js';
 import { own } from '../../core/json/json.js';
 import type { Manifest } from '../../core/manifest/format.js';
 import { launchCommand } from '../../core/manifest/launch.js';
@@ -47,6 +48,8 @@ export interface Reached {
   close(): Promise<void>;
 }
 
+type ReachFlags = GateFlags & HostFlags & { gate?: string; server?: string };
+
 interface Reaching {
   /** For denials, and for whatever a launched server prints. */
   readonly trafficLog?: Log;
@@ -54,6 +57,9 @@ interface Reaching {
   /** How long to wait for a gate that is starting. Without it, none is waited for. */
   readonly waitMs?: number | 'default';
   readonly home?: Home;
+  /** From {@link ownGateSettings}, and the manifest that they name, if they have been read already. */
+  readonly settings?: Settings;
+  readonly signed?: Shared['signed'];
   readonly newWatch?: Shared['newWatch'];
   /** Whose marks a call sets, unless ACLE_AGENT says. The default is the principal. */
   readonly agent?: string;
@@ -62,7 +68,7 @@ interface Reaching {
 
 /** A Host for `--gate URL`, or for a gate that is started in this process for `--manifest`. */
 export async function reachGate(
-  flags: GateFlags & HostFlags & { gate?: string; server?: string },
+  flags: ReachFlags,
   command: readonly string[],
   { trafficLog = silentLog, retryMs = 0, newWatch, refine, waitMs, ...given }: Reaching = {},
 ): Promise<Reached> {
@@ -95,22 +101,8 @@ export async function reachGate(
     const { messageBytes } = DEFAULT_LIMITS;
     return { host, caveats, messageBytes, close: () => host.close() };
   }
-  if (flags.manifest === undefined && flags.config === undefined) {
-    const ways =
-      '--gate URL (or ACLE_GATE) for a running gate, or --manifest F and "-- COMMAND…" to start one';
-    throw new AcleError('usage', `Say where the server is: ${ways}.`);
-  }
-
-  const isTrial =
-    flags.config !== undefined && flags.subject !== undefined && flags.token === undefined;
-  const leftOut = isTrial ? OF_PRODUCTION : [];
-  const hostPolicy = flags['host-policy'] && resolve(flags['host-policy']);
-  const chosen = await embedded(
-    await settingsIn(flags, command, { hostPolicy }, leftOut),
-    flags.server,
-    leftOut,
-  );
-  const settings = await withLaunch(chosen, home, flags.config === undefined);
+  const settings = given.settings ?? (await ownGateSettings(flags, command, home));
+  const isTrial = triesSubject(flags);
   const { startGate } = await import('../../../gate-runtime/process/start.js');
   const scratch = isTrial ? await scratchHome() : undefined;
   const options = {
@@ -120,6 +112,7 @@ export async function reachGate(
     trafficLog,
     loaded: loadedFiles(flags),
     inProcessOnly: true,
+    signed: given.signed,
     newWatch,
     agent,
   };
@@ -150,6 +143,40 @@ export async function reachGate(
     await gate.close();
     throw error;
   }
+}
+
+/** The settings of the gate that {@link reachGate} would start. */
+export async function ownGateSettings(
+  flags: ReachFlags,
+  command: readonly string[],
+  home: Home,
+): Promise<Settings> {
+  if (flags.manifest === undefined && flags.config === undefined) {
+    const ways =
+      '--gate URL (or ACLE_GATE) for a running gate, or --manifest F and "-- COMMAND…" to start one';
+    throw new AcleError('usage', `Say where the server is: ${ways}.`);
+  }
+
+  const leftOut = triesSubject(flags) ? OF_PRODUCTION : [];
+  const hostPolicy = flags['host-policy'] && resolve(flags['host-policy']);
+  const chosen = await embedded(
+    await settingsIn(flags, command, { hostPolicy }, leftOut),
+    flags.server,
+    leftOut,
+  );
+  return withLaunch(chosen, home, flags.config === undefined);
+}
+
+/** Whom that gate's Host would call as. */
+export async function ownPrincipal(flags: ReachFlags, home: Home): Promise<Principal> {
+  const token = triesSubject(flags) ? undefined : tokenIn(flags);
+  const url = new URL('https://acle.invalid/mcp');
+  const tokens = await tokensFor({ token, identity: identityIn(flags), url, home });
+  return claimedPrincipal((await tokens.token()).value);
+}
+
+function triesSubject({ config, subject, token }: ReachFlags): boolean {
+  return config !== undefined && subject !== undefined && token === undefined;
 }
 
 /** With no command or URL, a server is started as its manifest says. */

@@ -17,7 +17,8 @@ const stranger = await generateKey();
 function connect({ has, home, path }: Arena, subject: string): StdioClientTransport {
   const weaker = has.receipts ? [] : ['--import', NO_RECEIPTS];
   const args = [...weaker, BIN, 'connect', '--gate', path.url, '--subject', subject];
-  const env = { ACLE_HOME: home.root };
+  // Only with ACLE_DEBUG does acle run from the separate files that such a hook can change.
+  const env = { ACLE_HOME: home.root, ...(!has.receipts && { ACLE_DEBUG: '1' }) };
   return new StdioClientTransport({ command: process.execPath, args, env, stderr: 'ignore' });
 }
 
