@@ -18,7 +18,7 @@ const OUTSIDE = [
 const root = fileURLToPath(new URL('..', import.meta.url));
 const dist = join(root, 'dist');
 
-/** bin/run.js gives the bundle `distUrl` and `importBuilt`. */
+/** bin/run.js gives the bundle `distUrl`, `importBuilt` and `loaded`. */
 const ownFiles = {
   name: 'own-files',
   setup({ onLoad }) {
@@ -31,7 +31,7 @@ const ownFiles = {
         .replaceAll('import.meta.url', `${url}.href`)
         // ink waits at its top level, which only a real module may do.
         .replace(/import\(('[^']*\/ui\/screen\/[^']*')\)/g, `importBuilt(new URL($1, ${url}))`);
-      return { contents };
+      return { contents: `${contents}\nloaded.files += 1;` };
     });
   },
 };
@@ -45,6 +45,8 @@ const { outputFiles, metafile } = await build({
   target: 'node20.19',
   supported: { 'dynamic-import': false },
   external: OUTSIDE,
+  // Its default form finds its own files at run time.
+  alias: { 'jsonc-parser': 'jsonc-parser/lib/esm/main.js' },
   plugins: [ownFiles],
   legalComments: 'none',
   metafile: true,
@@ -69,7 +71,7 @@ const escaped = (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')
 const code = outputFiles[0].text.replace(/[\u0080-\uffff]/g, escaped);
 const files = {
   'acle.licenses.txt': licences.join('\n\n'),
-  'acle.bundle.js': `(function (module, require, distUrl, importBuilt) {${code}})\n`,
+  'acle.bundle.js': `(function (module, require, distUrl, importBuilt, loaded) {${code}})\n`,
 };
 for (const [name, text] of Object.entries(files)) {
   // A command that starts meanwhile gets a whole file.

@@ -3,7 +3,7 @@
 // every lazy part of them.
 const fs = process.getBuiltinModule('node:fs');
 
-const SETTLED_MS = 3000;
+const KEEP_MS = 5000;
 const distUrl = new URL('../dist/', import.meta.url);
 
 /**
@@ -15,18 +15,22 @@ function codeCache(source) {
   const command = /^[a-z]+$/.exec(process.argv[2])?.[0];
   const file = new URL(`${command}.${process.version}.cache`, distUrl);
   // V8 notices neither another source of the same length nor damaged code.
-  const seal = (data) => crc32(data, crc32(source)).toString(16).padStart(8, '0');
+  const sealOf = (data) => crc32(data, crc32(source));
   return {
+    /** `files` is how many of acle's files that run had loaded. */
     read() {
       const kept = fs.readFileSync(file);
-      const data = kept.subarray(8);
-      return kept.toString('latin1', 0, 8) === seal(data) ? data : undefined;
+      const [seal, files, data] = [kept.readUInt32BE(0), kept.readUInt32BE(4), kept.subarray(8)];
+      return seal === sealOf(data) ? { data, files } : undefined;
     },
-    write(script) {
+    write(script, files) {
       fs.accessSync(distUrl, fs.constants.W_OK);
-      const [data, draft] = [script.createCachedData(), new URL(`${file}.${process.pid}`)];
+      const [head, data] = [Buffer.alloc(8), script.createCachedData()];
+      head.writeUInt32BE(sealOf(data), 0);
+      head.writeUInt32BE(files, 4);
+      const draft = new URL(`${file}.${process.pid}`);
       try {
-        fs.writeFileSync(draft, Buffer.concat([Buffer.from(seal(data)), data]), { mode: 0o644 });
+        fs.writeFileSync(draft, Buffer.concat([head, data]), { mode: 0o644 });
         fs.renameSync(draft, file);
       } finally {
         fs.rmSync(draft, { force: true });
@@ -49,13 +53,15 @@ function loadBundle() {
   const bundle = new URL('acle.bundle.js', distUrl);
   const source = fs.readFileSync(bundle, 'utf8');
   const cache = codeCache(source);
-  const script = new Script(source, { filename: bundle.href, cachedData: ifPossible(cache.read) });
-  const module = {};
-  script.runInThisContext()(module, createRequire(bundle), distUrl, (url) => import(url));
-  let isKept = script.cachedDataRejected === false;
+  const kept = ifPossible(cache.read);
+  const script = new Script(source, { filename: bundle.href, cachedData: kept?.data });
+  const [module, loaded] = [{}, { files: 0 }];
+  script.runInThisContext()(module, createRequire(bundle), distUrl, (url) => import(url), loaded);
+  let covered = script.cachedDataRejected === false ? kept.files : 0;
+  /** Keeps what was compiled, if this run has gone further than any before it. */
   const keep = () => {
-    if (!isKept) ifPossible(() => cache.write(script));
-    isKept = true;
+    if (loaded.files > covered) ifPossible(() => cache.write(script, loaded.files));
+    covered = Math.max(covered, loaded.files);
   };
   return { cli: module.exports.cli, keep };
 }
@@ -68,6 +74,6 @@ if (process.argv.length === 3 && process.argv[2] === '--help') {
   await (await import('../dist/src/cli.js')).cli();
 } else {
   const { cli, keep } = loadBundle();
-  setTimeout(keep, SETTLED_MS).unref();
+  setInterval(keep, KEEP_MS).unref();
   if ((await cli()) && !process.exitCode) keep();
 }

@@ -25,7 +25,7 @@ const calling = (name: string, lease?: string) =>
 const times = <T>(count: number, make: () => T) => Array.from({ length: count }, make);
 
 function expectResult(answer: Buffer | string) {
-  if (!answer.includes('"content"')) throw new Error(`A call failed: ${answer.toString()}`);
+  if (!answer.includes('"content"') || answer.includes('acle/denial')) throw new Error(`A call failed: ${answer.toString()}`);
 }
 
 /** One MCP session over kept-alive connections, the same for the gate and for each peer. */
@@ -71,17 +71,27 @@ export const plainCaller =
   async (count) =>
     times(count, () => () => call(calling(tool)));
 
-export function directCaller(stage: Stage): Caller {
-  const { stdin, stdout } = stage.start(stage.server);
+/** A greeted server on stdio, or `acle connect` in its place. */
+export async function openStdio(stage: Stage, command: string[]) {
+  const child = stage.start(command, 'ignore');
   const waiting: ((line: string) => void)[] = [];
-  createInterface({ input: stdout }).on('line', (line) => waiting.shift()!(line));
-  return async (count) =>
-    times(count, () => async () => {
-      const start = performance.now();
-      stdin.write(`${calling('low')}\n`);
-      expectResult(await new Promise<string>((resolve) => waiting.push(resolve)));
-      return performance.now() - start;
-    });
+  createInterface({ input: child.stdout }).on('line', (line) => waiting.shift()!(line));
+  const ask = (body: string) => {
+    child.stdin.write(`${body}\n`);
+    return new Promise<string>((resolve) => waiting.push(resolve));
+  };
+  await ask(message('initialize', GREETING));
+  child.stdin.write('{"jsonrpc":"2.0","method":"notifications/initialized"}\n');
+  const callerOf =
+    (tool: string): Caller =>
+    async (count) =>
+      times(count, () => async () => {
+        const start = performance.now();
+        const answer = await ask(calling(tool));
+        expectResult(answer);
+        return performance.now() - start;
+      });
+  return { child, ask, callerOf };
 }
 
 /** The times of these two leave out the making of proofs, which {@link proofMs} measures. */

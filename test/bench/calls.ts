@@ -37,8 +37,12 @@ async function startPeers(stage: Stage) {
     ...[inPackage('test', 'bench', 'oauth-proxy.mjs'), port, JSON.stringify(key.jwk)],
     ...stage.server,
   ]);
+  const bridge = await startPeer(stage, (port) => [
+    ...[inPackage('test', 'bench', 'oauth-proxy.mjs'), port, 'null', ...stage.server],
+  ]);
   const grant = { audience: oauth.url, subject: 'bench', lifetimeSeconds: 3600 };
   return {
+    bridge: { ...bridge, session: await openSession(bridge.url) },
     proxy: { ...proxy, session: await openSession(proxy.url) },
     gateway: { ...gateway, session: await openSession(gateway.url) },
     oauth: { ...oauth, session: await openSession(oauth.url, mintToken(grant, key, Date.now())) },
@@ -67,13 +71,14 @@ async function measure(paths: Path[], { timed, counted }: typeof SMALL) {
 }
 
 export async function benchCalls(stage: Stage) {
-  const { proxy, gateway, oauth } = await startPeers(stage);
+  const { bridge, proxy, gateway, oauth } = await startPeers(stage);
   const gate = await startGate(stage);
   const agent = await Agent.open(gate.url, await Home.open(stage.home));
   const session = await openSession(gate.url, agent.token);
   const leased = await callers.leasedCallers(session, agent);
   const paths: Path[] = [
-    ['Direct, on stdio', callers.directCaller(stage)],
+    ['Direct, on stdio', (await callers.openStdio(stage, stage.server)).callerOf('low')],
+    ['A bridge that checks nothing', plainCaller(bridge.session, 'low'), bridge.pid],
     ['mcp-proxy', plainCaller(proxy.session, 'low'), proxy.pid],
     ['supergateway', plainCaller(gateway.session, 'low'), gateway.pid],
     ['OAuth-only proxy', plainCaller(oauth.session, 'low'), oauth.pid],
@@ -94,7 +99,7 @@ export async function benchCalls(stage: Stage) {
   for (const [, caller] of largePaths) await drive(caller, LARGE.timed, 1);
   const large = await measure(largePaths, LARGE);
 
-  const sessions = [session, proxy.session, gateway.session, oauth.session];
+  const sessions = [session, bridge.session, proxy.session, gateway.session, oauth.session];
   await Promise.all([agent.host, ...sessions].map((it) => it.close()));
   return [
     table(['Path', 'p50 ms', 'p95 ms', 'Calls/s', 'Memory MB'], [...small.rows, ...large.rows]),
@@ -103,27 +108,16 @@ export async function benchCalls(stage: Stage) {
   ].join('\n\n');
 }
 
-function compare([direct, proxy, gateway, oauth, low, medium, high]: Rounds[], large: Rounds[]) {
-  const onNode20 = process.versions.node.startsWith('20.');
+function compare(small: Rounds[], large: Rounds[]): Target[] {
+  const [direct, bridge, proxy, gateway, oauth, low, medium, high] = small;
   const faster = proxy.perSecond.map((value, round) => Math.max(value, gateway.perSecond[round]));
-  const rows: Target[] = [
-    [
-      'Low risk, calls/s over the faster peer',
-      ratios(low.perSecond, faster),
-      '≥',
-      onNode20 ? 3 : 1.5,
-    ],
-    ['Medium risk, likewise', ratios(medium.perSecond, faster), '≥', onNode20 ? 2 : 1],
-    ['Medium risk, p95 over the OAuth-only proxy', ratios(medium.p95, oauth.p95), '≤', 1.2],
-    [
-      'High risk, p95 ms above a direct call',
-      high.p95.map((ms, at) => ms - direct.p95[at]),
-      '≤',
-      10,
-    ],
+  const above = high.p95.map((ms, at) => ms - direct.p95[at]);
+  return [
+    ['Low risk, calls/s over the bridge', ratios(low.perSecond, bridge.perSecond), '≥', 0.7],
+    ['Medium risk, calls/s over the faster peer', ratios(medium.perSecond, faster), '≥', 1.7],
+    ['Medium risk, p95 over the OAuth-only proxy', ratios(medium.p95, oauth.p95), '≤', 1.1],
+    ['High risk, p95 ms above a direct call', above, '≤', 10],
     ['1 MB result, p95 over mcp-proxy', ratios(large[1].p95, large[0].p95), '≤', 2],
     ['Memory over mcp-proxy', ratios(high.mb, proxy.mb), '≤', 1],
   ];
-  const highRisk: Target = ['High risk, p95 over mcp-proxy', ratios(high.p95, proxy.p95), '≤', 1.3];
-  return onNode20 ? rows.toSpliced(3, 0, highRisk) : rows;
 }

@@ -11,6 +11,7 @@ import { benchInspection } from './inspection.js';
 import { benchLaunch } from './launch.js';
 import { benchMillion } from './million.js';
 import { benchRegistry } from './registry.js';
+import { benchRelease } from './release.js';
 import { benchSoak } from './soak.js';
 import { openStage, type Stage } from './stage.js';
 import { benchStart } from './start.js';
@@ -24,6 +25,7 @@ const staged = (bench: (stage: Stage) => Promise<string>) => async () => {
 const PARTS: Record<string, () => Promise<string>> = {
   calls: staged(benchCalls),
   start: staged(benchStart),
+  release: staged(benchRelease),
   million: staged(benchMillion),
   fairness: withBulk(benchFairness),
   soak: withBulk(benchSoak),

@@ -1,5 +1,6 @@
 // The least that an OAuth-only proxy can do: verify each request's token with jose, and pass its
 // body to a stdio server. Usage: oauth-proxy.mjs PORT PUBLIC_JWK COMMAND...
+// With "null" for the key it checks nothing, and is the least that any bridge can do.
 import { spawn } from 'node:child_process';
 import { createServer } from 'node:http';
 import { createInterface } from 'node:readline';
@@ -7,7 +8,7 @@ import { createInterface } from 'node:readline';
 import { importJWK, jwtVerify } from 'jose';
 
 const [port, jwk, command, ...args] = process.argv.slice(2);
-const key = await importJWK(JSON.parse(jwk), 'ES256');
+const key = JSON.parse(jwk) && (await importJWK(JSON.parse(jwk), 'ES256'));
 const audience = `http://127.0.0.1:${port}/mcp`;
 const server = spawn(command, args, { stdio: ['pipe', 'pipe', 'inherit'] });
 const waiting = new Map();
@@ -21,7 +22,7 @@ createInterface({ input: server.stdout }).on('line', (line) => {
 });
 
 async function pass({ headers }, body, out) {
-  await jwtVerify(headers.authorization.slice('Bearer '.length), key, { audience });
+  if (key) await jwtVerify(headers.authorization.slice('Bearer '.length), key, { audience });
   const message = JSON.parse(body);
   if (message.id === undefined) return out.writeHead(202).end();
   waiting.set((nextId += 1), { id: message.id, out });

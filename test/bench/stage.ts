@@ -14,7 +14,7 @@ const MEGABYTE = 1024 * 1024;
 export type Stage = ReturnType<typeof openStage>;
 
 /** A folder with the echo server, its signed manifest and a home, and the processes run in it. */
-export function openStage() {
+export function openStage(bin = BIN) {
   const cwd = fs.realpathSync(fs.mkdtempSync(join(tmpdir(), 'acle-bench-')));
   // Node reads extra certificates at every start, which would flatter each ratio to it.
   const env = { ...process.env, ACLE_HOME: join(cwd, 'home'), NODE_EXTRA_CA_CERTS: undefined };
@@ -24,7 +24,7 @@ export function openStage() {
   const server = [process.execPath, script, text];
 
   const acle = (...args: string[]) =>
-    execFileSync(process.execPath, [BIN, ...args], { cwd, env, stdio: 'pipe' });
+    execFileSync(process.execPath, [bin, ...args], { cwd, env, stdio: 'pipe' });
   acle('manifest', 'init', '--name', 'com.example/echo', '--read', text, '--', ...server);
   const manifest = JSON.parse(fs.readFileSync(join(cwd, 'manifest.json'), 'utf8'));
   for (const name of Object.keys(manifest.tools)) {
@@ -34,8 +34,8 @@ export function openStage() {
   acle('manifest', 'sign', 'manifest.json');
 
   const children: ChildProcess[] = [];
-  function start([command, ...args]: string[]) {
-    const child = spawn(command!, args, { cwd, env, stdio: ['pipe', 'pipe', 'inherit'] });
+  function start([command, ...args]: string[], stderr: 'inherit' | 'ignore' = 'inherit') {
+    const child = spawn(command!, args, { cwd, env, stdio: ['pipe', 'pipe', stderr] });
     children.push(child);
     return child;
   }
@@ -43,9 +43,12 @@ export function openStage() {
     await Promise.all(children.map(stop));
     fs.rmSync(cwd, { recursive: true, force: true, maxRetries: 3 });
   }
-  const gate = [process.execPath, BIN, 'gate', 'serve', '--manifest', 'manifest.json'];
-  const help = [process.execPath, BIN, '--help'];
-  return { home: env.ACLE_HOME, server, gate: [...gate, '--', ...server], help, start, close };
+  const onServer = (...words: string[]) => [
+    ...[process.execPath, bin, ...words, '--manifest', 'manifest.json', '--'],
+    ...server,
+  ];
+  const [gate, help] = [onServer('gate', 'serve'), [process.execPath, bin, '--help']];
+  return { home: env.ACLE_HOME, server, onServer, gate, help, start, close };
 }
 
 export async function stop(child: ChildProcess) {

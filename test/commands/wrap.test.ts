@@ -154,8 +154,13 @@ describe.skipIf(lacks(...SANDBOX))('a wrapped server', () => {
     await user.must(['wrap']);
     appendFileSync(user.server, '// updated\n');
     const { command, args } = user.entry(path, 'notes');
-    const refused = await execa(command, args, { input: '', reject: false });
-    expect(refused.stderr).toContain('acle wrap --refresh');
+    const input = [
+      '{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"capabilities":{}}}',
+      '{"jsonrpc":"2.0","id":2,"method":"tools/call","params":{"name":"list"}}',
+    ].join('\n');
+    const refused = await execa(command, args, { input, reject: false });
+    expect(refused.stdout).toMatch(/workload_mismatch.*acle wrap --server notes --refresh/);
+    expect(refused).toMatchObject({ exitCode: 3, stderr: expect.stringContaining('acle wrap --refresh') });
     expect(statuses(await user.must(['wrap', '--refresh']))).toEqual(['notes updated']);
     expect(await (await user.start(path, 'notes')).call('list')).toBe('');
 
