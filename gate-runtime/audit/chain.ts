@@ -34,6 +34,8 @@ export interface AuditOptions {
 
 const DEFAULTS = { log: silentLog, segmentBytes: 64 * 2 ** 20, checkpointMs: 1000 };
 
+const OWN_MEMBERS = ['seq', 'prev', 'time', 'event', 'mac'];
+const WITHOUT_OWN = Object.fromEntries(OWN_MEMBERS.map((name) => [name, undefined]));
 const DAY_MS = 86_400_000;
 const DAMAGE: Readonly<Record<Damage, string>> = {
   removed: 'was removed while in use, and has been put back',
@@ -253,10 +255,12 @@ export class AuditChain {
 
   #entry(event: string, facts: JsonObject): Place {
     const [seq, prev, time] = [this.#nextSeq(), this.#last?.hash, this.#time()];
-    const own = { seq, prev, time, event, mac: undefined };
-    // Twice, so that these members come first and no fact replaces one.
-    const entry = Object.assign({ seq, prev, time, event }, facts, own);
-    const place = this.#write(withMac(stringifyJson(entry), this.key));
+    // These members come first, and no fact replaces one.
+    const clashes = OWN_MEMBERS.some((name) => facts[name] !== undefined);
+    const head = JSON.stringify({ seq, prev, time, event });
+    const rest = stringifyJson(clashes ? { ...facts, ...WITHOUT_OWN } : facts);
+    const entry = rest === '{}' ? head : `${head.slice(0, -1)},${rest.slice(1)}`;
+    const place = this.#write(withMac(entry, this.key));
     this.#unsigned += 1;
     return place;
   }

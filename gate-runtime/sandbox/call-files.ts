@@ -12,6 +12,7 @@ import {
 import { largeValue, weightOf } from '../../src/core/json/large.js';
 import { withNote } from '../../src/core/mcp/acle-meta.js';
 import type { Answer } from '../../src/core/mcp/message.js';
+import { TurnCache } from '../../src/core/platform/turn.js';
 import type { Home } from '../../src/core/storage/home.js';
 import { HomeFiles } from './home-files.js';
 import { O_PATH } from './paths.js';
@@ -54,6 +55,7 @@ export class SandboxFiles {
   readonly #recent: (CallTexts & { bytes: number; endedAt: number })[] = [];
   #saved: Promise<SavedFiles> | undefined;
   #checkedAt = 0;
+  readonly #looks = new TurnCache<'usage', number>();
 
   constructor(private readonly options: SandboxFilesOptions) {
     this.#folders = options.scratch.map((at) => {
@@ -88,7 +90,8 @@ export class SandboxFiles {
         const hasFailed = result === undefined || result['isError'] === true;
         const parts = result ? result['content'] : [{ text: error['message'] }];
         const failures = (isArray(parts) ? parts : [])
-          .flatMap((part) => textsIn(objectOf(part)['text']))
+          .map((part) => objectOf(part)['text'])
+          .filter((text) => typeof text === 'string')
           .filter((text) => hasFailed || (text.length < 4000 && READS_AS_FAILURE.test(text)));
         const saved = hasFailed
           ? undefined
@@ -119,9 +122,10 @@ export class SandboxFiles {
   }
 
   async #keep(call: CallTexts, bytes: number): Promise<string | undefined> {
-    this.#recent.push({ ...call, bytes, endedAt: Date.now() });
+    const { since, asked, said } = call;
+    this.#recent.push({ since, asked, said, bytes, endedAt: Date.now() });
     this.#trim();
-    if (this.#lastChange() === 0) return undefined;
+    if (this.#looks.get('usage', () => this.#lastChange()) === 0) return undefined;
     const saved = await this.#load();
     await saved.keep([call]);
     return saved.takeNote();

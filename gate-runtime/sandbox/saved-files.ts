@@ -30,8 +30,8 @@ export interface PrivateFolder {
 /** The texts of a call's arguments and of its result. */
 export interface CallTexts {
   readonly since: number;
-  asked(): readonly string[];
-  said(): readonly string[];
+  readonly asked: () => readonly string[];
+  readonly said: () => readonly string[];
 }
 
 /**

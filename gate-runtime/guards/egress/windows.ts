@@ -35,13 +35,9 @@ export type Report = (endpoint: string, reason: string, verdict?: Attempt['verdi
 
 /** Distinct attempts. Each verdict has its own bound, so that no flood can hide a violation. */
 export class AttemptSet {
-  readonly #byVerdict = {
-    violation: new Map<string, Attempt>(),
-    observed: new Map<string, Attempt>(),
-    blocked: new Map<string, Attempt>(),
-  };
-
-  readonly #overflowed = new Set<Attempt['verdict']>();
+  /** Made at the first attempt, which most calls never see. */
+  #byVerdict: Record<Attempt['verdict'], Map<string, Attempt>> | undefined;
+  readonly #overflowed: Attempt['verdict'][] = [];
 
   /** `onFull` hears of the first attempt of each verdict that is not kept. */
   constructor(
@@ -51,11 +47,12 @@ export class AttemptSet {
 
   /** Whether the attempt is new and was kept. */
   add(attempt: Attempt): boolean {
+    this.#byVerdict ??= { violation: new Map(), observed: new Map(), blocked: new Map() };
     const known = this.#byVerdict[attempt.verdict];
     const key = `${attempt.endpoint} ${attempt.reason}`;
-    if (known.has(key) || this.#overflowed.has(attempt.verdict)) return false;
+    if (known.has(key) || this.#overflowed.includes(attempt.verdict)) return false;
     if (known.size >= this.limit) {
-      this.#overflowed.add(attempt.verdict);
+      this.#overflowed.push(attempt.verdict);
       this.onFull?.(attempt.verdict);
       return false;
     }
@@ -64,6 +61,7 @@ export class AttemptSet {
   }
 
   list(): Attempt[] {
+    if (this.#byVerdict === undefined) return [];
     return Object.values(this.#byVerdict).flatMap((known) => [...known.values()]);
   }
 }

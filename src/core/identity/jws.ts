@@ -1,5 +1,6 @@
 import { isUtf8 } from 'node:buffer';
-import { sign, verify } from 'node:crypto';
+import { sign, verify, type VerifyKeyObjectInput } from 'node:crypto';
+import { promisify } from 'node:util';
 
 import type { Static, TSchema } from '@sinclair/typebox';
 
@@ -10,6 +11,13 @@ import { parseJson } from '../json/parse-json.js';
 import { Shape } from '../json/shape.js';
 import { quote } from '../text/text.js';
 import type { PublicKey, SigningKey } from './keys.js';
+
+/** How many of its own latest tokens of a kind a process knows again. */
+const MAX_SIGNED = 64;
+const ALTERED = 'was altered: its signature does not match';
+
+type Verification = ['sha256', Buffer, VerifyKeyObjectInput, Buffer];
+const verifyOnPool = promisify(verify);
 
 /** The keys that are trusted for one role, by thumbprint. */
 export interface KeySet {
@@ -26,6 +34,8 @@ export function keySet(...keys: readonly PublicKey[]): KeySet {
  */
 export class TokenKind<T extends TSchema> {
   readonly #shape: Shape<T>;
+  /** By signature. Text that this process signed with a key needs no arithmetic to show that. */
+  readonly #signed = new Map<string, { jws: string; key: string }>();
 
   constructor(
     readonly typ: string,
@@ -41,7 +51,11 @@ export class TokenKind<T extends TSchema> {
     const header = { alg: 'ES256', typ: this.typ, ...(keyHeader ?? { kid: key.id }) };
     const signed = `${encode(header)}.${encode(claims)}`;
     const options = { key: key.privateKey, dsaEncoding: 'ieee-p1363' } as const;
-    return `${signed}.${sign('sha256', Buffer.from(signed), options).toString('base64url')}`;
+    const signature = sign('sha256', Buffer.from(signed), options).toString('base64url');
+    const jws = `${signed}.${signature}`;
+    if (this.#signed.size >= MAX_SIGNED) this.#signed.delete(this.#signed.keys().next().value ?? '');
+    this.#signed.set(signature, { jws, key: key.id });
+    return jws;
   }
 
   /** Checks type, signature and shape. What the claims say, expiry included, is not checked. */
@@ -66,22 +80,38 @@ export class TokenKind<T extends TSchema> {
   }
 
   /** For a caller that took the key from {@link header}. */
-  verifyWith(jws: string, { publicKey }: PublicKey): Static<T> {
-    const [header, payload, encoded] = this.#segments(jws);
-    const signature = Buffer.from(encoded, 'base64url');
-    const options = { key: publicKey, dsaEncoding: 'ieee-p1363' } as const;
-    // Node decodes base64url leniently, which would let a changed last character pass.
-    const valid =
-      signature.toString('base64url') === encoded &&
-      verify('sha256', Buffer.from(`${header}.${payload}`), options, signature);
-    if (!valid) throw this.#refuse('was altered: its signature does not match');
-    return this.#claims(payload);
+  verifyWith(jws: string, key: PublicKey): Static<T> {
+    const { payload, check } = this.#signature(jws, key);
+    return this.#checked(payload, check === undefined || verify(...check));
+  }
+
+  /** The same on another thread, which frees this one and takes longer. */
+  async verifyAside(jws: string, key: PublicKey): Promise<Static<T>> {
+    const { payload, check } = this.#signature(jws, key);
+    return this.#checked(payload, check === undefined || (await verifyOnPool(...check)));
   }
 
   /** The claims with no check of the signature: for display, never for a decision. */
   peek(jws: string): Static<T> {
     this.header(jws);
     return this.#claims(this.#segments(jws)[1]);
+  }
+
+  /** `check` is what must be verified, unless this process made that very token with that key. */
+  #signature(jws: string, key: PublicKey): { payload: string; check?: Verification } {
+    const [header, payload, encoded] = this.#segments(jws);
+    const own = this.#signed.get(encoded);
+    if (own?.jws === jws && own.key === key.id) return { payload };
+    const signature = Buffer.from(encoded, 'base64url');
+    // Node decodes base64url leniently, which would let a changed last character pass.
+    if (signature.toString('base64url') !== encoded) throw this.#refuse(ALTERED);
+    const options = { key: key.publicKey, dsaEncoding: 'ieee-p1363' } as const;
+    return { payload, check: ['sha256', Buffer.from(`${header}.${payload}`), options, signature] };
+  }
+
+  #checked(payload: string, isValid: boolean): Static<T> {
+    if (!isValid) throw this.#refuse(ALTERED);
+    return this.#claims(payload);
   }
 
   #claims(segment: string): Static<T> {

@@ -36,8 +36,9 @@ export interface SchemaJob {
 
 /** By the arguments or the result that was checked ahead. */
 const verdicts = new WeakMap<JsonObject, { schema: Json; verdict: Verdict }>();
-/** Schemas that have once kept the main thread too long. */
-const costly = new WeakSet<JsonObject>();
+/** Until when a schema that kept the main thread too long stays off it. A mere pause can do that. */
+const costlyUntil = new WeakMap<JsonObject, number>();
+const COSTLY_MS = 2000;
 
 /** A string says why the schema can't be used. */
 const validators = new WeakMap<JsonObject, Validator | string>();
@@ -144,10 +145,10 @@ function checkAhead(
   if (lanes === undefined || !isObject(schema) || value === undefined) return undefined;
   const isFinal = (verdict: Verdict): boolean =>
     typeof verdict !== 'object' || !verdict.isTooCostly;
-  if (!holdsLarge(whole) && !costly.has(schema)) {
+  if (!holdsLarge(whole) && performance.now() > (costlyUntil.get(schema) ?? 0)) {
     const verdict = schemaFault(kind, schema, value, TIME_MS.main);
     if (isFinal(verdict)) return void verdicts.set(whole, { schema, verdict });
-    costly.add(schema);
+    costlyUntil.set(schema, performance.now() + COSTLY_MS);
   }
   const threads = lanes;
   const on = (lane: keyof Lanes): Promise<Verdict> => {
