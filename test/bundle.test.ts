@@ -12,7 +12,8 @@ function install() {
   const parts = ['bin/run.js', 'dist/acle.bundle.js', 'package.json', 'oclif.manifest.json'];
   for (const part of parts) fs.cpSync(join(ROOT, part), join(root, part));
   const env = { ACLE_HOME: join(root, 'home') };
-  const run = (...args) => execa(process.execPath, [join(root, 'bin/run.js'), ...args], { env, reject: false });
+  const run = (...args) =>
+    execa(process.execPath, [join(root, 'bin/run.js'), ...args], { env, reject: false });
   const caches = () => fs.readdirSync(join(root, 'dist')).filter((it) => it.includes('.cache'));
   return { root, run, caches, cache: join(root, 'dist', `trust.${process.version}.cache`) };
 }
@@ -25,7 +26,10 @@ describe('the bundle', () => {
     expect(caches()).toEqual([]);
     const first = await run('trust', 'list', '--json');
     const { ino } = fs.statSync(cache);
-    expect(await run('trust', 'list', '--json')).toMatchObject({ exitCode: 0, stdout: first.stdout });
+    expect(await run('trust', 'list', '--json')).toMatchObject({
+      exitCode: 0,
+      stdout: first.stdout,
+    });
     expect([caches().length, fs.statSync(cache).ino]).toEqual([1, ino]);
   });
 
@@ -48,7 +52,9 @@ describe('the bundle', () => {
   it('credits each library that it holds', () => {
     const code = fs.readFileSync(join(ROOT, 'dist/acle.bundle.js'), 'utf8');
     const credits = fs.readFileSync(join(ROOT, 'dist/acle.licenses.txt'), 'utf8');
-    const held = [...code.matchAll(/^\/\/ .*node_modules\/((?:@[^/]+\/)?[^/]+)/gm)].map(([, name]) => name);
+    const held = [...code.matchAll(/^\/\/ .*node_modules\/((?:@[^/]+\/)?[^/]+)/gm)].map(
+      ([, name]) => name,
+    );
     expect(held).toContain('ajv');
     expect(held.filter((name) => !credits.includes(`# ${name} `))).toEqual([]);
   });
@@ -56,7 +62,10 @@ describe('the bundle', () => {
   it('gives a stack trace that names the files, with ACLE_DEBUG', async () => {
     const user = new User();
     const broken = 'process.stdout.write=()=>{throw new Error("broken")}';
-    const env = { ACLE_DEBUG: '1', NODE_OPTIONS: `--import=data:text/javascript,${encodeURIComponent(broken)}` };
+    const env = {
+      ACLE_DEBUG: '1',
+      NODE_OPTIONS: `--import=data:text/javascript,${encodeURIComponent(broken)}`,
+    };
     const { stderr } = await user.run(['key', 'show'], { env });
     expect(stderr).toMatch(/at .*dist\/src\/commands\/key\/show\.js:\d+/);
   });

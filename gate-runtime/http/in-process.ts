@@ -26,6 +26,7 @@ import { type Arrival, GateConversation, type GateParts, visitorWith } from './c
  * each message crosses as text, with its token and proof, and within the same limits as over HTTP.
  */
 export class InProcessConnection implements GateConnection {
+  readonly isInProcess = true;
   readonly #allowances: Allowances;
   readonly #sessions = new Set<Session<Arrival>>();
   #closed = false;

@@ -103,7 +103,7 @@ async function captureAs(
   const probe: Probe = { isOpen: false, hasConnected: false };
   const onAttempt: Options['egress']['onAttempt'] = (attempt) => {
     if (probe.isOpen) probe.hasConnected = true;
-    else options.egress.onAttempt?.(attempt);
+    else options.egress.onAttempt(attempt);
   };
   const upstream: RunningServer = await launchServer(source, {
     ...options,

@@ -25,7 +25,8 @@ const calling = (name: string, lease?: string) =>
 const times = <T>(count: number, make: () => T) => Array.from({ length: count }, make);
 
 function expectResult(answer: Buffer | string) {
-  if (!answer.includes('"content"') || answer.includes('acle/denial')) throw new Error(`A call failed: ${answer.toString()}`);
+  if (!answer.includes('"content"') || answer.includes('acle/denial'))
+    throw new Error(`A call failed: ${answer.toString()}`);
 }
 
 /** One MCP session over kept-alive connections, the same for the gate and for each peer. */

@@ -54,7 +54,8 @@ export async function benchRelease(stage: Stage) {
     await compare('CPU time of one high-risk invoke', 0.35, invokeCpuMs);
     await compare('Time to the first list of tools', 0.25, firstListMs);
     const sessions = new Map<Stage, Awaited<ReturnType<typeof openStdio>>>();
-    for (const it of [baseline, stage]) sessions.set(it, await openStdio(it, it.onServer('connect')));
+    for (const it of [baseline, stage])
+      sessions.set(it, await openStdio(it, it.onServer('connect')));
     for (const risk of RISKS) {
       for (const { callerOf } of sessions.values()) await drive(callerOf(risk), WARM_UP, 1);
       await compare(`Median ${risk}-risk call through connect`, 0.5, async (it) =>

@@ -160,7 +160,10 @@ describe.skipIf(lacks(...SANDBOX))('a wrapped server', () => {
     ].join('\n');
     const refused = await execa(command, args, { input, reject: false });
     expect(refused.stdout).toMatch(/workload_mismatch.*acle wrap --server notes --refresh/);
-    expect(refused).toMatchObject({ exitCode: 3, stderr: expect.stringContaining('acle wrap --refresh') });
+    expect(refused).toMatchObject({
+      exitCode: 3,
+      stderr: expect.stringContaining('acle wrap --refresh'),
+    });
     expect(statuses(await user.must(['wrap', '--refresh']))).toEqual(['notes updated']);
     expect(await (await user.start(path, 'notes')).call('list')).toBe('');
 

@@ -10,6 +10,7 @@ import { quote } from '../text/text.js';
 export interface GateConnection {
   /** What tokens, proofs and leases name as their audience. */
   readonly url: URL;
+  readonly isInProcess?: true;
   /** What the gate publishes. The caller must verify it. */
   document(name: 'manifest' | 'keys'): Promise<Json>;
   link(options: LinkOptions): GateLink;

@@ -317,7 +317,8 @@ export function hostBoundary(
 }
 
 /** The token for every request, and a proof of the Host's key for those that need one. */
-function hostCredentials({ tokens, key, clock }: HostParts): ClientCredentials {
+function hostCredentials({ tokens, key, clock, connection }: HostParts): ClientCredentials {
+  const staysHere = connection.isInProcess;
   return {
     async headers(method, url, sent): Promise<Record<string, string>> {
       const { value: token, scheme } = await tokens.token();
@@ -327,7 +328,7 @@ function hostCredentials({ tokens, key, clock }: HostParts): ClientCredentials {
       const isProved = lease !== undefined || request?.method === LEASE_METHOD || scheme === 'DPoP';
       if (!isProved) return { authorization };
       const dpop = makeProof(
-        { method, url: url.href, token, lease, body: sent?.body },
+        { method, url: url.href, token, lease, body: sent?.body, staysHere },
         key,
         clock(),
       );

@@ -1,5 +1,12 @@
 import { isUtf8 } from 'node:buffer';
-import { sign, verify, type VerifyKeyObjectInput } from 'node:crypto';
+import {
+  createHmac,
+  randomBytes,
+  sign,
+  timingSafeEqual,
+  verify,
+  type VerifyKeyObjectInput,
+} from 'node:crypto';
 import { promisify } from 'node:util';
 
 import type { Static, TSchema } from '@sinclair/typebox';
@@ -19,6 +26,9 @@ const ALTERED = 'was altered: its signature does not match';
 type Verification = ['sha256', Buffer, VerifyKeyObjectInput, Buffer];
 const verifyOnPool = promisify(verify);
 
+/** Only a process whose Host and gate talk to each other has one. */
+let ownSecret: Buffer | undefined;
+
 /** The keys that are trusted for one role, by thumbprint. */
 export interface KeySet {
   get(id: string): PublicKey | undefined;
@@ -35,7 +45,9 @@ export function keySet(...keys: readonly PublicKey[]): KeySet {
 export class TokenKind<T extends TSchema> {
   readonly #shape: Shape<T>;
   /** By signature. Text that this process signed with a key needs no arithmetic to show that. */
-  readonly #signed = new Map<string, { jws: string; key: string }>();
+  readonly #signed = new Map<string, { jws: string; key: string; claims?: Static<T> }>();
+  /** One signer's header never changes. */
+  #lastHeader: { segment: string; header: JsonObject } | undefined;
 
   constructor(
     readonly typ: string,
@@ -48,14 +60,20 @@ export class TokenKind<T extends TSchema> {
 
   /** `keyHeader` says how the verifier finds the key. */
   sign(claims: Static<T> & JsonObject, key: SigningKey, keyHeader?: JsonObject): string {
-    const header = { alg: 'ES256', typ: this.typ, ...(keyHeader ?? { kid: key.id }) };
-    const signed = `${encode(header)}.${encode(claims)}`;
+    const signed = this.#input(claims, keyHeader ?? { kid: key.id });
     const options = { key: key.privateKey, dsaEncoding: 'ieee-p1363' } as const;
     const signature = sign('sha256', Buffer.from(signed), options).toString('base64url');
     const jws = `${signed}.${signature}`;
-    if (this.#signed.size >= MAX_SIGNED) this.#signed.delete(this.#signed.keys().next().value ?? '');
+    if (this.#signed.size >= MAX_SIGNED)
+      this.#signed.delete(this.#signed.keys().next().value ?? '');
     this.#signed.set(signature, { jws, key: key.id });
     return jws;
+  }
+
+  /** Like {@link sign}, for a token that never leaves this process. No other will accept it. */
+  signForSelf(claims: Static<T> & JsonObject, key: SigningKey, keyHeader: JsonObject): string {
+    const signed = this.#input(claims, keyHeader);
+    return `${signed}.${ownMac((ownSecret ??= randomBytes(32)), key, signed).toString('base64url')}`;
   }
 
   /** Checks type, signature and shape. What the claims say, expiry included, is not checked. */
@@ -68,7 +86,9 @@ export class TokenKind<T extends TSchema> {
 
   /** The protected header, once its algorithm and type are known to be this kind's. */
   header(jws: string): JsonObject {
-    const header = this.#decode(this.#segments(jws)[0]);
+    const [segment] = this.#segments(jws);
+    if (this.#lastHeader?.segment === segment) return this.#lastHeader.header;
+    const header = this.#decode(segment);
     const { alg, typ, crit } = header;
     if (alg !== 'ES256') throw this.#refuse('is not signed with ES256');
     if (typ !== this.typ) {
@@ -76,42 +96,52 @@ export class TokenKind<T extends TSchema> {
       throw this.#refuse(`is another kind of token: its typ is ${actual}, not "${this.typ}"`);
     }
     if (crit !== undefined) throw this.#refuse('demands a header extension that is unknown');
+    this.#lastHeader = { segment, header };
     return header;
   }
 
   /** For a caller that took the key from {@link header}. */
   verifyWith(jws: string, key: PublicKey): Static<T> {
-    const { payload, check } = this.#signature(jws, key);
-    return this.#checked(payload, check === undefined || verify(...check));
+    const check = this.#toVerify(jws, key);
+    if (check && !verify(...check)) throw this.#refuse(ALTERED);
+    return this.#claimsOf(jws);
   }
 
   /** The same on another thread, which frees this one and takes longer. */
   async verifyAside(jws: string, key: PublicKey): Promise<Static<T>> {
-    const { payload, check } = this.#signature(jws, key);
-    return this.#checked(payload, check === undefined || (await verifyOnPool(...check)));
+    const check = this.#toVerify(jws, key);
+    if (check && !(await verifyOnPool(...check))) throw this.#refuse(ALTERED);
+    return this.#claimsOf(jws);
   }
 
   /** The claims with no check of the signature: for display, never for a decision. */
   peek(jws: string): Static<T> {
     this.header(jws);
-    return this.#claims(this.#segments(jws)[1]);
+    return this.#claimsOf(jws);
   }
 
-  /** `check` is what must be verified, unless this process made that very token with that key. */
-  #signature(jws: string, key: PublicKey): { payload: string; check?: Verification } {
+  #input(claims: JsonObject, keyHeader: JsonObject): string {
+    return `${encode({ alg: 'ES256', typ: this.typ, ...keyHeader })}.${encode(claims)}`;
+  }
+
+  /** Nothing if this process made that very token with that key. */
+  #toVerify(jws: string, key: PublicKey): Verification | undefined {
     const [header, payload, encoded] = this.#segments(jws);
     const own = this.#signed.get(encoded);
-    if (own?.jws === jws && own.key === key.id) return { payload };
-    const signature = Buffer.from(encoded, 'base64url');
+    if (own?.jws === jws && own.key === key.id) return undefined;
+    const [signed, signature] = [`${header}.${payload}`, Buffer.from(encoded, 'base64url')];
     // Node decodes base64url leniently, which would let a changed last character pass.
     if (signature.toString('base64url') !== encoded) throw this.#refuse(ALTERED);
+    const mac = ownSecret && ownMac(ownSecret, key, signed);
+    if (mac?.length === signature.length && timingSafeEqual(mac, signature)) return undefined;
     const options = { key: key.publicKey, dsaEncoding: 'ieee-p1363' } as const;
-    return { payload, check: ['sha256', Buffer.from(`${header}.${payload}`), options, signature] };
+    return ['sha256', Buffer.from(signed), options, signature];
   }
 
-  #checked(payload: string, isValid: boolean): Static<T> {
-    if (!isValid) throw this.#refuse(ALTERED);
-    return this.#claims(payload);
+  #claimsOf(jws: string): Static<T> {
+    const [, payload, encoded] = this.#segments(jws);
+    const own = this.#signed.get(encoded);
+    return own?.jws === jws ? (own.claims ??= this.#claims(payload)) : this.#claims(payload);
   }
 
   #claims(segment: string): Static<T> {
@@ -145,6 +175,10 @@ export class TokenKind<T extends TSchema> {
   #refuse(why: string): AcleError {
     return new AcleError(this.code, `The ${this.noun} ${why}.`);
   }
+}
+
+function ownMac(secret: Buffer, { id }: PublicKey, signed: string): Buffer {
+  return createHmac('sha256', secret).update(`${id}.${signed}`).digest();
 }
 
 function encode(value: JsonObject): string {

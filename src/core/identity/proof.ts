@@ -31,6 +31,8 @@ export interface ProofSubject {
   readonly body?: string | Uint8Array;
   /** For a remote server that demands one. A gate never does. */
   readonly nonce?: string;
+  /** Set for a gate in this process, which needs no signature to know who made the proof. */
+  readonly staysHere?: boolean | undefined;
 }
 
 export function makeProof(subject: ProofSubject, key: SigningKey, now: number): string {
@@ -45,7 +47,7 @@ export function makeProof(subject: ProofSubject, key: SigningKey, now: number): 
     bdh: body === undefined ? undefined : proofHash(body),
     nonce,
   };
-  return PROOF.sign(claims, key, { jwk: key.jwk });
+  return PROOF[subject.staysHere ? 'signForSelf' : 'sign'](claims, key, { jwk: key.jwk });
 }
 
 export interface VerifiedProof {

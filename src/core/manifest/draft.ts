@@ -1,6 +1,5 @@
 import { AcleError } from '../errors/errors.js';
 import {
-  canonicalJson,
   type Json,
   type JsonObject,
   objectOf,

@@ -2,11 +2,11 @@ import { createHmac } from 'node:crypto';
 
 import { Type } from '@sinclair/typebox';
 import { CompactSign, compactVerify, EmbeddedJWK, jwtVerify } from 'jose';
-import { describe, expect, it } from 'vitest';
+import { describe, expect, it, vi } from 'vitest';
 
 import { keySet, TokenKind } from '../../../src/core/identity/jws.js';
 import { generateKey } from '../../../src/core/identity/keys.js';
-import { makeProof } from '../../../src/core/identity/proof.js';
+import { makeProof, verifyProof } from '../../../src/core/identity/proof.js';
 
 const KIND = new TokenKind('t+jwt', Type.Object({ n: Type.Number() }), 'token', 'token_invalid');
 const key = await generateKey();
@@ -62,5 +62,59 @@ describe('a JWS', () => {
   ])('is refused with the header %j and the claims %s', async (header, claims, words) => {
     const jws = await byJose(header, claims);
     expect(() => KIND.verify(jws, keys)).toThrow(words);
+  });
+});
+
+describe('a token of this process', () => {
+  it('counts only for the key that made it, and only as it was made', async () => {
+    const other = await generateKey();
+    for (const make of ['sign', 'signForSelf'] as const) {
+      const [one, two] = [1, 2].map((n) => KIND[make]({ n }, key, { kid: key.id }));
+      expect(KIND.verify(one, keys)).toEqual({ n: 1 });
+      expect(() => KIND.verifyWith(one, other)).toThrow('altered');
+      const swapped = one.split('.').with(1, two.split('.')[1]).join('.');
+      expect(() => KIND.verify(swapped, keys)).toThrow('altered');
+      expect(KIND.peek(swapped)).toEqual({ n: 2 });
+    }
+  });
+
+  it('is still good once many others have followed it', () => {
+    const [first] = Array.from({ length: 200 }, (_, n) => KIND.sign({ n }, key));
+    expect(KIND.verify(first, keys)).toEqual({ n: 0 });
+  });
+
+  it('is good in another process only if it was signed', async () => {
+    const [signed, own] = [
+      KIND.sign({ n: 1 }, key),
+      KIND.signForSelf({ n: 1 }, key, { kid: key.id }),
+    ];
+    // A second copy of the module stands in for that process.
+    vi.resetModules();
+    const elsewhere = await import('../../../src/core/identity/jws.js');
+    const kind = new elsewhere.TokenKind(
+      't+jwt',
+      Type.Object({ n: Type.Number() }),
+      'token',
+      'token_invalid',
+    );
+    expect(() => kind.verify(own, keys)).toThrow('altered');
+    kind.signForSelf({ n: 1 }, key, { kid: key.id });
+    expect(() => kind.verify(own, keys)).toThrow('altered');
+    expect(kind.verify(signed, keys)).toEqual({ n: 1 });
+  });
+});
+
+describe('proofs that arrive together', () => {
+  it('are each verified, also those that go to other threads', async () => {
+    const subject = { method: 'POST', url: 'https://gate.test/mcp', token: 't' };
+    const expected = { ...subject, urls: [subject.url], now: Date.now(), windowMs: 60_000 };
+    const made = Array.from({ length: 100 }, () => makeProof(subject, key, Date.now()));
+    const withClaimsOf = (jws, other) => jws.split('.').with(1, other.split('.')[1]).join('.');
+    await verifyProof(made[0], expected);
+    const sent = made.slice(0, 8).map((jws, at) => (at % 2 ? withClaimsOf(jws, made[9]) : jws));
+    const outcomes = await Promise.allSettled(sent.map((jws) => verifyProof(jws, expected)));
+    expect(outcomes.map(({ status }) => status)).toEqual(
+      Array(4).fill(['fulfilled', 'rejected']).flat(),
+    );
   });
 });
