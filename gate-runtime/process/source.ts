@@ -4,7 +4,7 @@ import type { Home } from '../../src/core/storage/home.js';
 import type { HeldSecret } from '../guards/inspect/secrets.js';
 import type { Source } from '../instances/server.js';
 import { givenPaths, type ServerSettings } from './settings.js';
-import { builderOf, commandOf, launchOf, remoteOf, routingOf } from './target.js';
+import { builderOf, commandOf, launchOf, routingOf } from './target.js';
 
 export interface SourceOptions {
   readonly home: Home;
@@ -21,7 +21,10 @@ export async function openSource(
   { home, log, loaded, manifestPath }: SourceOptions,
 ): Promise<{ source: Source; secrets: HeldSecret[] }> {
   const command = commandOf(settings);
-  if (command === undefined) return { source: await remoteOf(settings, home, log), secrets: [] };
+  if (command === undefined) {
+    const { remoteOf } = await import('./remote.js');
+    return { source: await remoteOf(settings, home, log), secrets: [] };
+  }
   const { server = {} } = manifest;
   const { prepareWorkload } = await import('../workload/prepare.js');
   const workload = await prepareWorkload(command, manifest, {

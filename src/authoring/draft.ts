@@ -8,13 +8,8 @@ import {
   type Settings,
   type TargetSettings,
 } from '../../gate-runtime/process/settings.js';
-import {
-  builderOf,
-  commandOf,
-  launchOf,
-  remoteOf,
-  routingOf,
-} from '../../gate-runtime/process/target.js';
+import { remoteOf } from '../../gate-runtime/process/remote.js';
+import { builderOf, commandOf, launchOf, routingOf } from '../../gate-runtime/process/target.js';
 import { draftWorkload } from '../../gate-runtime/workload/prepare.js';
 import type { About } from '../../gate-runtime/workload/sources/program.js';
 import { type Log, silentLog, withoutRepeats } from '../core/errors/log.js';

@@ -1,6 +1,7 @@
 import type { Attempt } from '../../../gate-runtime/guards/egress/journal.js';
 import type { Source } from '../../../gate-runtime/instances/server.js';
-import { builderOf, launchOf, remoteOf } from '../../../gate-runtime/process/target.js';
+import { remoteOf } from '../../../gate-runtime/process/remote.js';
+import { builderOf, launchOf } from '../../../gate-runtime/process/target.js';
 import { separatesSockets } from '../../../gate-runtime/sandbox/landlock.js';
 import type { FileAccess } from '../../../gate-runtime/sandbox/options.js';
 import { privateHomeOf } from '../../../gate-runtime/sandbox/private-home.js';

@@ -1,11 +1,5 @@
 import { AcleError } from '../errors/errors.js';
-import {
-  type Json,
-  type JsonObject,
-  objectOf,
-  own,
-  stringsOf,
-} from '../json/json.js';
+import { type Json, type JsonObject, objectOf, own, stringsOf } from '../json/json.js';
 import {
   type DeclaredWorkload,
   formsOf,

@@ -8,7 +8,6 @@ import { systemCode } from '../errors/errors.js';
 export const LIMIT_MS = 2000;
 
 const TICK_MS = 10;
-const FRESH_MS = 2;
 
 /** The watchdog knows only the clock. Its runs get these multiples of the time that is left. */
 const PATIENCE = [1, 2, 4, 8];
@@ -26,7 +25,6 @@ class NeedsWatchdog extends Error {}
 let deadline = Infinity;
 /** The clock is much cheaper to read, and the deadline can't come before this time on it. */
 let soonest = Infinity;
-let reading = { at: -Infinity, ms: 0 };
 let isWatched = false;
 let runner: { script: Script; context: Context } | undefined;
 
@@ -90,11 +88,8 @@ function watched<T>(check: () => T, onStop: (() => void) | undefined): T {
 }
 
 function allow(ms: number): void {
-  const now = performance.now();
-  // A reading of a moment ago will do, and saves most checks a system call.
-  if (now - reading.at > FRESH_MS) reading = { at: now, ms: processorMs() };
-  deadline = reading.ms + (now - reading.at) + ms;
-  soonest = now + ms;
+  deadline = processorMs() + ms;
+  soonest = performance.now() + ms;
 }
 
 function leftMs(): number {
