@@ -161,4 +161,24 @@ describe.skipIf(lacks(...SANDBOX))('wrapped entries', () => {
     expect(await openUnder([data, { ...untrusted, unless: { group: 'leads' } }])).toBe(1);
     expect(await openUnder([data, untrusted], 'hostPolicy')).toBe(1);
   });
+
+  it("stay open under an entry's own policy while any call can go unmarked", async () => {
+    const { args, ...entry } = user.entry(path, 'notes');
+    const policy = user.path('host.yaml');
+    const edited = args.toSpliced(args.indexOf('--manifest'), 0, '--host-policy', policy);
+    const config = user.save(
+      user.path('own.json'),
+      JSON.stringify({ mcpServers: { notes: { ...entry, args: edited } } }),
+    );
+    const openUnder = async (rules: object[]) => {
+      const flows = [{ after: { data: '*', untrusted: true }, only: [] }];
+      user.save(policy, JSON.stringify({ format: 1, id: 'h', version: 1, rules, flows }));
+      return (await user.must(['flow', 'report', config])).open;
+    };
+    await user.must(['wrap', '--no-flows']);
+    expect(await openUnder([{ data: 'private' }, { untrusted: true }])).toBe(0);
+    expect(
+      await openUnder([{ data: 'private', when: { tool: 'list' } }, { untrusted: true }]),
+    ).toBe(1);
+  });
 });

@@ -5,6 +5,7 @@ import { loadManifest } from '../../core/manifest/load.js';
 import { stringOf } from '../../core/platform/disk.js';
 import { loadPolicy } from '../../core/policy/load.js';
 import type { Home } from '../../core/storage/home.js';
+import { missingLabels } from '../flows/missing-labels.js';
 import type { Party } from '../flows/paths.js';
 import type { Suggestion } from '../flows/suggest.js';
 import { type Config, entriesOf, type Entry, readConfig } from './configs.js';
@@ -86,7 +87,7 @@ async function partyOf(
     id: manifest.name,
     suggested,
     labels: [...new Set([...signed, ...(isOn ? suggested.map(({ label }) => label) : [])])],
-    unmarked: isOn ? [] : suggested.filter(({ label }) => !signed.includes(label)),
+    unmarked: isOn ? [] : missingLabels(manifest, policies, suggested),
     acts,
     policies: policies.map(({ document, cite }) => ({ flows: document.flows ?? [], cite })),
   };

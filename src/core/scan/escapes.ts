@@ -10,6 +10,8 @@ const [LOWER_U, LOWER_X, TO_LOWER] = [0x75, 0x78, 0x20];
 const MAX_BACKSLASHES = 4;
 const PARSERS_ONLY = [0x08, 0x0c, BACKSLASH];
 const LONGEST_ENTITY = 32;
+/** Fewer bytes than this are copied faster one by one. */
+const SHORT_RUN = 32;
 const LAST_POINT = 0x10ffff;
 
 const DIGITS = Int8Array.from({ length: 128 }, (_, code) => {
@@ -123,14 +125,21 @@ function isAlphanumeric(unit: number): boolean {
 
 /** The bytes with one layer of URL, JSON and HTML escapes undone. Undefined if they have none. */
 export function unescaped(bytes: Buffer): Buffer | undefined {
-  if (![PERCENT, AMPERSAND, BACKSLASH].some((lead) => bytes.includes(lead))) return undefined;
-  const reader = new EscapeReader(new Uint16Array(bytes), true);
-  const plain = Buffer.allocUnsafe(bytes.length);
-  let length = 0;
-  for (let at = 0; at < bytes.length; at = reader.end) {
+  const text = bytes.toString('latin1');
+  const leads = /[%&\\]/g;
+  let [reader, plain]: [EscapeReader?, Buffer?] = [];
+  let [length, copied] = [0, 0];
+  while (leads.test(text)) {
+    const at = leads.lastIndex - 1;
+    reader ??= new EscapeReader(new Uint16Array(bytes), true);
     const point = reader.read(at);
+    if (reader.end === at + 1) continue;
+    plain ??= Buffer.allocUnsafe(bytes.length);
+    if (at - copied > SHORT_RUN) length += bytes.copy(plain, length, copied, at);
+    else while (copied < at) plain[length++] = bytes[copied++] ?? 0;
     if (point < 0x80 || reader.end - at <= 3) plain[length++] = point;
     else length += plain.write(String.fromCodePoint(point), length);
+    copied = leads.lastIndex = reader.end;
   }
-  return length < bytes.length ? plain.subarray(0, length) : undefined;
+  return plain?.subarray(0, length + bytes.copy(plain, length, copied));
 }
