@@ -11,22 +11,6 @@ import { CAPTURE_PORT, capturedPort } from './network.js';
 import type { Egress } from './options.js';
 import type { Programs } from './programs.js';
 
-/**
- * Runs in the sandbox's network before the workload does. It opens the listeners, hands them to
- * the gate and exits; a socket stays in the network that it was made in. Its arguments are the
- * TCP ports.
- */
-export const LISTEN_SCRIPT = `
-const [net, dgram, fs] = ['net', 'dgram', 'fs'].map(require);
-const [host, udp] = fs.existsSync('/proc/net/if_inet6') ? ['::', 'udp6'] : ['0.0.0.0', 'udp4'];
-const give = (role, socket) => new Promise((done) =>
-  socket.on('listening', () => process.send(role, socket, done)));
-Promise.all([
-  give('dns', dgram.createSocket('udp4').bind(53)),
-  give('udp', dgram.createSocket(udp).bind(${CAPTURE_PORT})),
-  ...process.argv.slice(1).map((port) => give('tcp', net.createServer().listen(+port, host))),
-]).then(() => process.send('done', () => process.exit()));`;
-
 /** The gate's ends of a sandbox's network. They lead all that arrives to the egress guard. */
 export class Listeners {
   readonly #open: (Server | Datagrams)[] = [];
@@ -138,7 +122,10 @@ export class Loopback {
   listening(): number[] {
     const read = (...names: string[]): string =>
       names.map((name) => textOf(`/proc/${this.pid}/net/${name}`)).join('');
-    const census = String(read('sockstat', 'sockstat6').match(/^TCP6?: inuse \d+/gm));
+    const counts = read('sockstat', 'sockstat6').match(/(?<=^TCP6?: inuse )\d+/gm) ?? [];
+    // One socket is always the gate's.
+    if (counts.reduce((sum, count) => sum + Number(count), 0) === 1) return [];
+    const census = String(counts);
     if (census !== this.#listening.census) {
       const rows = read('tcp', 'tcp6').matchAll(/^ *\d+: \w+:(\w{4}) \w+:0000 0A /gm);
       const ports = new Set([...rows].map(([, hex = '']) => parseInt(hex, 16)));

@@ -2,7 +2,7 @@ import { type ChildProcess, spawn, type StdioOptions } from 'node:child_process'
 import { openSync, readdirSync, readFileSync } from 'node:fs';
 import { orUndefined } from '../../src/core/errors/errors.js';
 import { pipeOf } from './child.js';
-import { LISTEN_SCRIPT } from './loopback.js';
+import { listenCommand } from './listen-command.js';
 import { captureRules, ROUTES } from './network.js';
 import type { Programs } from './programs.js';
 import { HOSTNAME, USER } from './system.js';
@@ -28,7 +28,7 @@ const ISOLATION = [
  * capabilities and could change their modes, so it gets them through a read-only mount.
  */
 const SETUP_SCRIPT = `
-"$node" -e "$listen" $ports </dev/null >/dev/null ${FD.control}>&- ${FD.info}>&- &
+"$program" -e "$script" $ports </dev/null >/dev/null ${FD.control}>&- ${FD.info}>&- &
 exec ${FD.ipc}>&-
 [ -z "$mount" ] || "$mount" -o remount,bind,ro /dev || exit
 echo "$routes" | "$ip" -batch - 2>/dev/null || "$ip" link set lo up || exit
@@ -64,8 +64,7 @@ export function spawnSandbox(setup: Setup): ChildProcess {
   const { programs } = setup;
   const isRoot = process.getuid?.() === 0;
   const env = {
-    node: process.execPath,
-    listen: LISTEN_SCRIPT,
+    ...listenCommand(programs.system('perl')),
     ports: setup.listenOn.join(' '),
     mount: isRoot ? programs.need('mount') : '',
     ip: programs.need('ip'),

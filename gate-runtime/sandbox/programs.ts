@@ -47,7 +47,7 @@ export class Programs {
       .filter((folder) => isAbsolute(folder) && !folder.includes('/node_modules/'))
       .map((folder) => join(folder, name))
       .find((path) => isExecutable(path) && !this.#isWritable(path));
-    return onPath ?? systemCopy(name);
+    return onPath ?? this.system(name);
   }
 
   need(name: Program): string {
@@ -58,17 +58,17 @@ export class Programs {
 
   /** The system's own copy, for a program that runs inside the sandbox. */
   needInside(name: Program): string {
-    return systemCopy(name) ?? this.need(name);
+    return this.system(name) ?? this.need(name);
+  }
+
+  system(name: Program): string | undefined {
+    return SYSTEM_FOLDERS.map((folder) => join(folder, name)).find(isExecutable);
   }
 
   #isWritable(path: string): boolean {
     const { real, links } = follow(path);
     return [real, ...links].some((it) => isWithinAny(this.writable, it));
   }
-}
-
-function systemCopy(name: Program): string | undefined {
-  return SYSTEM_FOLDERS.map((folder) => join(folder, name)).find(isExecutable);
 }
 
 export function installAdvice(name: Program): string {

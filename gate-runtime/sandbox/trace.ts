@@ -24,12 +24,16 @@ interface Call {
 
 const LAST_LINES_MS = 2000;
 
+const KERNEL_VIEWS = ['/proc', '/dev', '/sys'];
+
 const LINE = /^(\d+) +(\w+)\((.*)\) += -?\d+(?: (E[A-Z]+))?/;
 /** Any other failure, such as readlink's on a folder, would be the same with no sandbox. */
 const DENIALS = ['ENOENT', 'EROFS', 'EACCES', 'EXDEV', 'EBUSY'];
 /** A path, after the folder that it is relative to if the call takes one. */
 const PATH = /(?:<((?:\\x\w\w)*)>, )?"((?:\\x\w\w)*)"/g;
-const WORKING_FOLDER = /AT_FDCWD<((?:\\x\w\w)*)>/;
+const WORKING_FOLDER = /AT_FDCWD<([^>]*)>/;
+/** The calls that take one path, and change nothing unless they open it to write. */
+const LOOKS = /^(?:open|l?stat|newfstat|f?access|readlink)(?:at2?|x)?$/;
 const CHANGES =
   /^(?:creat|mkdir|mknod|rmdir|unlink|rename|link|symlink|truncate|[fl]?ch[mo]|f?utim)/;
 const REMOVES = /^(?:rmdir|unlink|rename)/;
@@ -41,7 +45,7 @@ const OPENS_TO_WRITE = /O_WRONLY|O_RDWR|O_CREAT|O_TRUNC/;
  */
 export function tracerCommand(strace: string, descriptor: number): string[] {
   const what = ['-e', 'trace=%file', '-e', 'status=successful,failed', '-e', 'signal=none'];
-  const how = ['-D', '-f', '--seccomp-bpf', '-qq', '-y', '-xx'];
+  const how = ['-D', '-f', '--seccomp-bpf', '-qq', '-y', '-xx', '-e', 'verbose=none'];
   return [strace, ...what, ...how, '-o', `|${relayCommand(descriptor)}`];
 }
 
@@ -54,7 +58,11 @@ export function traceFiles(
     onFile,
   }: { program: string; layout: Layout; onFile: (it: FileAccess) => void },
 ): TraceMark {
-  const judge = judgeFor(layout);
+  const files = systemFiles().map(([path]) => path);
+  const system = [...KERNEL_VIEWS, ...systemPaths(), ...files, ...trustPaths()];
+  const judge = judgeFor(layout, system);
+  const isRoutine = routineIn([...system, ...layout.code.map(({ target }) => target)]);
+  /** Each process's working folder, as strace writes it. */
   const folders = new LRUCache<string, string>({ max: 4096 });
   const seen = new LRUCache<string, true>({ max: 50_000 });
   let hasStarted = false;
@@ -66,13 +74,16 @@ export function traceFiles(
       seen.clear();
       return;
     }
+    if (!hasStarted && !line.includes(' execve(')) return;
     const [, pid = '', name = '', args = '', error = ''] = LINE.exec(line) ?? [];
     const shown = WORKING_FOLDER.exec(args)?.[1];
-    if (hasStarted && shown !== undefined) folders.set(pid, decode(shown));
-    const call = readCall(name, args, folders.get(pid) ?? layout.cwd, error);
+    if (hasStarted && shown !== undefined) folders.set(pid, shown);
+    if (isRoutine(name, args)) return;
+    const folder = folders.get(pid);
+    const call = readCall(name, args, folder === undefined ? layout.cwd : decode(folder), error);
     hasStarted ||= name === 'execve' && call.paths[0] === resolve(program);
     if (!hasStarted) return;
-    if (name === 'chdir' && error === '') folders.set(pid, call.paths[0] ?? layout.cwd);
+    if (name === 'chdir' && error === '') folders.set(pid, encode(call.paths[0] ?? layout.cwd));
     // A declared path is a mount of its own, so only a declared folder lets it be replaced.
     const isStuck = (path: string): boolean =>
       call.isDenied && REMOVES.test(name) && layout.declared.writes.includes(path);
@@ -95,6 +106,18 @@ export async function traceEnd(output: Readable): Promise<void> {
   await finished(output, { writable: false, signal }).catch(() => undefined);
 }
 
+/**
+ * A server starts with thousands of reads in its own code and the system's, and of looks at files
+ * that it has open. None is reported, so they are told apart before anything is decoded.
+ */
+function routineIn(folders: readonly string[]): (name: string, args: string) => boolean {
+  const starts = folders.map((it) => encode(`${it}/`).replaceAll('\\', '\\\\'));
+  const inside = new RegExp(`^[^"]*"(?:"|${starts.join('|')})`);
+  const upwards = encode('/..');
+  return (name, args) =>
+    LOOKS.test(name) && inside.test(args) && !args.includes(upwards) && !OPENS_TO_WRITE.test(args);
+}
+
 function readCall(name: string, args: string, cwd: string, error: string): Call {
   const strings = [...args.matchAll(PATH)];
   // Other strings are a program's arguments, a link's text or an attribute's value.
@@ -108,17 +131,18 @@ function readCall(name: string, args: string, cwd: string, error: string): Call 
 }
 
 /** An access is worth reporting if it is to a declared path, or if declaring one would change it. */
-function judgeFor(layout: Layout): (path: string, call: Call) => FileAccess | undefined {
+function judgeFor(
+  layout: Layout,
+  system: readonly string[],
+): (path: string, call: Call) => FileAccess | undefined {
   const { declared, readOnly, hidden, code, privateHome } = layout;
-  const system = [...systemPaths(), ...systemFiles().map(([path]) => path), ...trustPaths()];
   const isCode = (path: string): boolean =>
     code.some(
       ({ source, target }) =>
         isWithinAny([target], path) && entryAt(source + path.slice(target.length)) !== undefined,
     );
   return (path, { mode, isDenied, error, opens }) => {
-    if (path === '/tmp' || isWithinAny(['/proc', '/dev', '/sys', ...system], path))
-      return undefined;
+    if (path === '/tmp' || isWithinAny(system, path)) return undefined;
     if (isCode(path)) return undefined;
     const { real } = follow(path);
     const writable = isWithinAny(declared.writes, real) && !isWithinAny(readOnly, real);
@@ -151,6 +175,10 @@ function isStandIn(path: string, { cwd, privateHome }: Layout): boolean {
   const isEmpty = (it: string): boolean =>
     entryAt(it)?.isDirectory() ? namesIn(it).length === 0 : !entryAt(it)?.size;
   return (stored === undefined || isEmpty(stored)) && !isEmpty(path);
+}
+
+function encode(text: string): string {
+  return Buffer.from(text).toString('hex').replace(/../g, '\\x$&');
 }
 
 function decode(escaped: string): string {

@@ -106,6 +106,7 @@ describe.skipIf(lacks(...SANDBOX, 'strace'))('a confined server', () => {
     await act('read', { path: site.path('in/file') });
     await act('write', { path: site.path('in/file') });
     await act('read', { path: site.path('hidden "é"') });
+    await act('read', { path: `/usr/..${site.path('out/file')}` });
     await act('read', { path: site.path('nowhere') });
     await act('write', { path: join('/tmp', 'scratch') });
     await act('shell', { script: `cd '${site.path('in')}' && echo > ../out/new` });
@@ -115,6 +116,7 @@ describe.skipIf(lacks(...SANDBOX, 'strace'))('a confined server', () => {
     expect(seen.filter(({ allowed }) => !allowed)).toEqual([
       { path: site.path('in/file'), mode: 'write', allowed: false },
       { path: site.path('hidden "é"'), mode: 'read', allowed: false },
+      { path: site.path('out/file'), mode: 'read', allowed: false },
       { path: site.path('out/new'), mode: 'write', allowed: false },
     ]);
   });

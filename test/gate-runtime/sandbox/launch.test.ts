@@ -7,6 +7,7 @@ import { text } from 'node:stream/consumers';
 import { execa } from 'execa';
 import { afterEach, describe, expect, it, vi } from 'vitest';
 
+import { Programs } from '../../../gate-runtime/sandbox/programs.js';
 import { ROOT, scratch } from '../../support/cli.js';
 import { lacks, SANDBOX } from '../../support/programs.js';
 import { FIXTURE, launched, listener, obedient, processesWith } from '../../support/sandbox.js';
@@ -49,6 +50,21 @@ describe.skipIf(lacks(...SANDBOX, 'strace', 'perl'))('a launch', () => {
       'failed: ECONNREFUSED',
     ]);
     expect(undeclared.connections).toBe(0);
+  });
+
+  it.each(['perl', 'node'])('opens its listeners on a machine with no %s', async (missing) => {
+    const [workload, { execPath }] = [obedient(), process];
+    const { system } = Programs.prototype;
+    const spy = vi
+      .spyOn(Programs.prototype, 'system')
+      .mockImplementation((name) => (name === missing ? undefined : system(name)));
+    if (missing === 'node') process.execPath = '/bin/false';
+    const { port } = await listener();
+    const { act } = await launched({ workload }, { always: [`localhost:${port}`] }).finally(() => {
+      process.execPath = execPath;
+      spy.mockRestore();
+    });
+    expect(await act('exchange', { host: '127.0.0.1', port, bytes: '\0' })).toBe('heard');
   });
 
   it('refuses a variable that would add options to bubblewrap', async () => {
