@@ -22,6 +22,8 @@ import {
 
 /** How long the last words of a server that has exited may take to arrive. */
 const LAST_OUTPUT_MS = 30;
+/** A first launch this soon after the code was measured doesn't measure it again. */
+const JUST_MEASURED_MS = 1000;
 
 /** Starts a server on this machine, behind its guards. */
 export async function launchLocal(
@@ -37,7 +39,7 @@ export async function launchLocal(
     ...(source.sandbox === 'confined' ? withoutProxies(source.env) : source.env),
     ...inspector?.trust.env,
   };
-  await source.workload.confirm();
+  await source.workload.confirm(JUST_MEASURED_MS);
   const resources = { memoryMb: limits.memoryMb, processes: limits.processes, tmpMb: limits.tmpMb };
   const running = await launchWorkload({
     ...source,

@@ -157,7 +157,14 @@ function workloadOf(
     const cause = "The server's files were rearranged on disk since they were measured.";
     throw new AcleError('workload_mismatch', `${cause} Start acle again.`);
   };
-  return { digest, runtimeDigest: digestJson(pins), confined, unconfined, confirm: batched(check) };
+  const checkAgain = batched(check);
+  let measuredAt = performance.now();
+  const confirm = (withinMs = 0): Promise<void> => {
+    const isFresh = performance.now() - measuredAt < withinMs;
+    measuredAt = -Infinity;
+    return isFresh ? Promise.resolve() : checkAgain();
+  };
+  return { digest, runtimeDigest: digestJson(pins), confined, unconfined, confirm };
 }
 
 /** Callers share a check, but only one that starts after they asked. */

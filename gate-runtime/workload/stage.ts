@@ -67,7 +67,7 @@ export async function stage(
   const files = [...new Map(all.map((file) => [file.path, file])).values()];
   const [interpreterDigest, shared] = await Promise.all([
     interpreter && digestInterpreter(interpreter, home),
-    privateCopy({ files, links, compiler }, home, log),
+    privateCopy({ files, links, compiler, isShared: !options.unconfined }, home, log),
   ]);
   const extras = [...(runtime.extras ?? []), ...builtBeside(code, program.built ?? [])];
   const own = await copyCode(code, { ...runtime, extras }, shared, options);
@@ -118,7 +118,11 @@ async function copyCode(
   ]);
   const { texts, compiler } = runtime;
   const origin = unconfined ? code.root : undefined;
-  const copy = await privateCopy({ files, links, texts, compiler, origin }, home, log);
+  const copy = await privateCopy(
+    { files, links, texts, compiler, origin, isShared: !unconfined },
+    home,
+    log,
+  );
   // Looked for again, since replacing an altered copy moves its data out first.
   if (unconfined) shareData(dirname(copy.folder), code.root, dataBeside(code), log);
   return copy;
@@ -200,7 +204,7 @@ export async function measureCode({ root, files }: Code, home: Home): Promise<Li
     throw new AcleError('workload_mismatch', `${cause} ${NEXT_STEP}`, { files: absent });
   }
   const sources = files.map((path) => ({ path, source: join(root, path) }));
-  return measure(sources, home);
+  return (await measure(sources, home)).listing;
 }
 
 /** Whether the code around a program's entry is the code that a manifest signs. */
@@ -254,7 +258,7 @@ const STORES = ['/nix/store', '/gnu/store', '/home/linuxbrew/.linuxbrew'];
 async function digestInterpreter({ path, library }: Interpreter, home: Home): Promise<string> {
   const files = [{ path: 'executable', source: path }];
   if (library !== undefined) files.push({ path: 'library', source: library });
-  return digestListing(await measure(files, home));
+  return digestListing((await measure(files, home)).listing);
 }
 
 /** What an interpreter from nvm, pyenv, uv or conda needs besides the system's own folders. */
@@ -264,7 +268,7 @@ async function interpreterMounts(interpreter: Interpreter, home: Home): Promise<
   const mounts = shown.map((path) => ({ source: path, target: path }));
   for (const target of interpreter.hidden ?? []) {
     if (!isFolder(target) || !shown.some((folder) => isWithin(folder, target))) continue;
-    const empty = await privateCopy({ files: [] }, home, silentLog);
+    const empty = await privateCopy({ files: [], isShared: false }, home, silentLog);
     mounts.push({ source: empty.folder, target });
   }
   return mounts;

@@ -23,6 +23,9 @@ export interface Workload {
   readonly confined: Invocation & { readonly mounts: readonly Mount[] };
   /** With no sandbox, and still from the private copy. */
   readonly unconfined: Invocation;
-  /** @throws `workload_mismatch` if the files on disk are no longer the measured ones */
-  confirm(): Promise<void>;
+  /**
+   * @param withinMs the first caller may rely on the first measurement, if it is no older than this
+   * @throws `workload_mismatch` if the files on disk are no longer the measured ones
+   */
+  confirm(withinMs?: number): Promise<void>;
 }

@@ -13,6 +13,7 @@ import {
   type WorkloadOptions,
 } from '../sources/program.js';
 import { hold, keepNote, publish, readNote, shelf, withDraft } from '../store/cache-folders.js';
+import { shareFiles, unshareFiles } from '../store/shared-files.js';
 import { buildRecordOf } from './build.js';
 
 /** A release's number, and nothing that an installer could take for a range, URL or flag. */
@@ -55,6 +56,7 @@ export async function installed(
     workload,
   );
   hold(folder);
+  if (workload.unconfined) await unshareFiles(folder);
   const { files: built, refused } = buildRecordOf(folder);
   return {
     ...(await order.programIn(folder)),
@@ -62,6 +64,16 @@ export async function installed(
     built,
     refused,
   };
+}
+
+/** Moves a finished install into place. Its copies will then take no further room. */
+export async function publishInstall(
+  draft: string,
+  place: string,
+  { home, unconfined }: WorkloadOptions,
+): Promise<void> {
+  if (!unconfined) await shareFiles(draft, shelf(home, 'shared'));
+  await publish(draft, place);
 }
 
 function keyOf({ registry, name, options }: Order, version: string): string {
@@ -115,7 +127,7 @@ async function obtain(
   try {
     const version = await withDraft(home, async (draft) => {
       const got = await order.install(draft, known);
-      await publish(draft, folderOf(order, known ?? got, workload));
+      await publishInstall(draft, folderOf(order, known ?? got, workload), workload);
       return known ?? got;
     });
     await keepNote(home, note, version);

@@ -165,6 +165,8 @@ export interface Contents {
   readonly compiler?: Compiler | undefined;
   /** For the code of an unconfined server, which can write in its copy: the original's folder. */
   readonly origin?: string | undefined;
+  /** Whether it may share files with other copies: only if no server can write in it. */
+  readonly isShared: boolean;
 }
 
 /** The digest of each file's bytes, by path. */

@@ -11,6 +11,7 @@ import { isAlive } from '../../../src/core/platform/process.js';
 import type { Home } from '../../../src/core/storage/home.js';
 import { replaceFile } from '../../../src/core/storage/write-file.js';
 import { holdsWrites } from './seal.js';
+import { dropUnused } from './shared-files.js';
 
 const DAY_MS = 86_400_000;
 const USERS = '.users';
@@ -20,7 +21,7 @@ const KEEP = '.keep';
 /** The folders under `workloads/` in the home, and how many days each keeps what goes unused. */
 const DAYS_KEPT = { drafts: 1, copies: 7, notes: 30, installs: 90 } as const;
 
-export function shelf(home: Home, name: keyof typeof DAYS_KEPT | 'altered'): string {
+export function shelf(home: Home, name: keyof typeof DAYS_KEPT | 'altered' | 'shared'): string {
   const path = join(home.root, 'workloads', name);
   mkdirSync(path, { recursive: true, mode: 0o700 });
   return path;
@@ -102,20 +103,21 @@ export async function prune(home: Home): Promise<void> {
       await withDraft(home, (bin) => rename(place, join(bin, 'unused'))).catch(() => undefined);
     }
   }
+  await dropUnused(shelf(home, 'shared'));
 }
 
 const FORMAT = 1;
 
 /** A note only saves work or improves a message, so one that can't be read counts as absent. */
 export function readNote(home: Home, key: string): Json | undefined {
-  const note = jsonOf(pathOf(home, key));
+  const note = jsonOf(notePath(home, key));
   return note['format'] === FORMAT ? note['value'] : undefined;
 }
 
 export async function keepNote(home: Home, key: string, value: Json): Promise<void> {
-  await replaceFile(pathOf(home, key), JSON.stringify({ format: FORMAT, value }), 0o600);
+  await replaceFile(notePath(home, key), JSON.stringify({ format: FORMAT, value }), 0o600);
 }
 
-function pathOf(home: Home, key: string): string {
+export function notePath(home: Home, key: string): string {
   return join(shelf(home, 'notes'), `${hash('sha256', key, 'hex')}.json`);
 }

@@ -11,8 +11,9 @@ import type { Home } from '../../../src/core/storage/home.js';
 import { printable } from '../../../src/core/text/text.js';
 import { type Contents, type Listing, readSource } from '../sources/program.js';
 import { hold, prune, publish, setAside, shelf, withDraft } from './cache-folders.js';
-import { recall, remember, type Survey, survey } from './measure.js';
+import { measure, type Measured } from './measure.js';
 import { FORMAT, isIntact, seal, TREE } from './seal.js';
+import { copiedMode, shareFiles, writeShared } from './shared-files.js';
 import { moveWritten } from './written.js';
 
 export interface Copy {
@@ -26,15 +27,17 @@ export interface Copy {
 /** Finds the intact private copy of these contents, or makes it. */
 export async function privateCopy(contents: Contents, home: Home, log: Log): Promise<Copy> {
   try {
-    const seen = await survey(contents.files);
-    const listing = recall(seen, home);
-    const known = listing && describe(contents, seen, listing, home);
-    const usable = known && (await isIntact(dirname(known.folder)));
+    const measured = await measure(contents.files, home);
+    const known = describe(contents, measured, home);
+    const usable = await isIntact(dirname(known.folder));
     // Before the originals are read again, since this may bring one of them up to date.
-    if (known && !usable) moveWritten(dirname(known.folder), log);
-    const copy = usable ? known : await makeCopy(contents, seen, home, log);
+    if (!usable) moveWritten(dirname(known.folder), log);
+    const copy = usable ? known : await makeCopy(contents, measured.modes, home, log);
     hold(dirname(copy.folder));
-    if (!usable) await prune(home);
+    if (usable) return copy;
+    await prune(home);
+    // Linking moved the change times of an install's files. This spares the next launch reading them.
+    await measure(contents.files, home);
     return copy;
   } catch (error) {
     if (error instanceof AcleError) throw error;
@@ -43,24 +46,35 @@ export async function privateCopy(contents: Contents, home: Home, log: Log): Pro
   }
 }
 
-function describe(contents: Contents, seen: Survey, listing: Listing, home: Home): Copy {
-  const { links = [], texts = [], compiler, origin } = contents;
-  const files = seen.files.map(({ path, mode }) => [path, listing.get(path), copiedMode(mode)]);
+function describe(contents: Contents, { listing, modes }: Measured, home: Home): Copy {
+  const { links = [], texts = [], compiler, origin, isShared } = contents;
+  const files = contents.files.map(({ path }, at) => [
+    path,
+    listing.get(path),
+    copiedMode(modes[at] ?? 0),
+  ]);
   const everything =
-    JSON.stringify([FORMAT, files, [...links], [...texts], compiler?.id]) + (origin ?? '');
+    JSON.stringify([FORMAT, files, [...links], [...texts], compiler?.id]) +
+    (isShared ? 'shared' : (origin ?? ''));
   const id = hash('sha256', everything, 'hex').slice(0, 32);
   return { id, folder: join(shelf(home, 'copies'), id, TREE), listing };
 }
 
-async function makeCopy(contents: Contents, seen: Survey, home: Home, log: Log): Promise<Copy> {
+async function makeCopy(
+  contents: Contents,
+  modes: Measured['modes'],
+  home: Home,
+  log: Log,
+): Promise<Copy> {
+  const shared = contents.isShared ? shelf(home, 'shared') : undefined;
   return withDraft(home, async (draft) => {
-    const listing = await fill(join(draft, TREE), contents, seen);
-    await remember(seen, listing, home);
-    const copy = describe(contents, seen, listing, home);
+    const listing = await fill(join(draft, TREE), contents, modes, shared);
+    const copy = describe(contents, { listing, modes }, home);
     const place = dirname(copy.folder);
     if (await isIntact(place)) return copy;
     await contents.compiler?.run(join(draft, TREE));
-    await seal(draft, contents.origin);
+    if (shared && contents.compiler) await shareFiles(draft, shared);
+    await seal(draft, contents.origin, contents.isShared);
     while (!(await publish(draft, place)) && !(await isIntact(place))) {
       moveWritten(place, log);
       const aside = await setAside(place, home);
@@ -74,7 +88,12 @@ async function makeCopy(contents: Contents, seen: Survey, home: Home, log: Log):
 }
 
 /** Each file is read once, and those bytes are both hashed and written. */
-async function fill(tree: string, contents: Contents, seen: Survey): Promise<Listing> {
+async function fill(
+  tree: string,
+  contents: Contents,
+  modes: Measured['modes'],
+  shared: string | undefined,
+): Promise<Listing> {
   const listing = new Map<string, string>();
   const folders = new Set<string>();
   const placeFor = (path: string): string => {
@@ -85,10 +104,12 @@ async function fill(tree: string, contents: Contents, seen: Survey): Promise<Lis
     return place;
   };
   mkdirSync(tree, { mode: 0o755 });
-  await inSlices(seen.files, ({ path, source, mode }) => {
+  await inSlices(contents.files.entries(), ([at, { path, source }]) => {
     const bytes = readSource(source);
+    const mode = copiedMode(modes[at] ?? 0, bytes);
     listing.set(path, digestBytes(bytes));
-    writeFileSync(placeFor(path), bytes, { flag: 'wx', mode: copiedMode(mode, bytes) });
+    if (shared) writeShared(placeFor(path), bytes, mode, shared);
+    else writeFileSync(placeFor(path), bytes, { flag: 'wx', mode });
   });
   for (const [path, text] of contents.texts ?? []) {
     writeFileSync(placeFor(path), text, { flag: 'wx', mode: copiedMode(0, Buffer.from(text)) });
@@ -97,10 +118,4 @@ async function fill(tree: string, contents: Contents, seen: Survey): Promise<Lis
   const links = [...(contents.links ?? [])].map(([path, to]) => [to, placeFor(path)] as const);
   for (const [target, place] of links) symlinkSync(target, place, 'dir');
   return listing;
-}
-
-/** Archives lose the executable bit, and a launcher can't put it back in a read-only copy. */
-function copiedMode(mode: number, bytes?: Buffer): number {
-  const isProgram = /^(#!|.ELF)/.test(bytes?.toString('latin1', 0, 4) ?? '');
-  return isProgram || mode & 0o111 ? 0o555 : 0o444;
 }

@@ -7,10 +7,12 @@ import { inSlices, jsonOf, namesIn, stringOf } from '../../../src/core/platform/
 import { isWithin } from '../../../src/core/platform/paths.js';
 import { isDataIn } from '../sources/data.js';
 import { PACKAGE, stampOf } from '../sources/program.js';
+import { digestsOf, type Sighting, sighting } from './digests.js';
 
 /** Part of every copy's name, so versions of acle that differ on the format share no copy. */
 export const FORMAT = 1;
 export const SEAL = 'seal.json';
+const DIGESTS = 'digests.json';
 /** The folder of a copy that holds its contents. */
 export const TREE = 'files';
 /** In a copy: the folder of the server's own files. */
@@ -24,13 +26,19 @@ export interface Seal {
   /** The folders in which data may appear, and where their originals are. */
   readonly open: readonly string[];
   readonly origin: string | undefined;
+  /** Whether its files may be links to those of other copies. */
+  readonly isShared: boolean;
 }
 
 /**
  * Records how every entry looks. A folder's times change when anything is added to it, so with an
  * `origin` the server's own folders are listed apart.
  */
-export async function seal(place: string, origin: string | undefined): Promise<void> {
+export async function seal(
+  place: string,
+  origin: string | undefined,
+  isShared: boolean,
+): Promise<void> {
   const [entries, folders] = [[TREE], [TREE]];
   const open: string[] = [];
   await inSlices(folders, (folder) => {
@@ -41,13 +49,13 @@ export async function seal(place: string, origin: string | undefined): Promise<v
       if (entry.isDirectory()) folders.push(path);
     }
   });
-  const fingerprint = await fingerprintOf(place, entries);
-  const record = { format: FORMAT, fingerprint, entries, open, origin };
+  const fingerprint = await fingerprintOf(place, { entries, isShared });
+  const record = { format: FORMAT, fingerprint, entries, open, origin, isShared };
   writeFileSync(join(place, SEAL), JSON.stringify(record));
 }
 
 export function sealOf(place: string): Seal {
-  const { fingerprint, entries, open, origin } = jsonOf(join(place, SEAL));
+  const { fingerprint, entries, open, origin, isShared } = jsonOf(join(place, SEAL));
   const paths = (list: Json | undefined): string[] =>
     isArray(list) ? list.filter((path) => typeof path === 'string') : [];
   return {
@@ -55,13 +63,14 @@ export function sealOf(place: string): Seal {
     entries: paths(entries),
     open: paths(open),
     origin: stringOf(origin),
+    isShared: isShared === true,
   };
 }
 
 /** Whether the copy's code is as it was made. Data beside it doesn't count. */
 export async function isIntact(place: string): Promise<boolean> {
   const sealed = sealOf(place);
-  const now = await fingerprintOf(place, sealed.entries).catch(() => 'unreadable');
+  const now = await fingerprintOf(place, sealed).catch(() => 'unreadable');
   if (now !== sealed.fingerprint) return false;
   const inPlace = (path: string): string => join(place, path);
   const added = addedTo(place, sealed).map(inPlace);
@@ -89,10 +98,21 @@ export function addedTo(place: string, { entries, open, origin = '' }: Seal): st
     .filter((path) => !known.has(path) && !isOurLink(path));
 }
 
-async function fingerprintOf(place: string, entries: readonly string[]): Promise<string> {
+/** Each new link to a shared file moves its change time, so such a file counts by its bytes. */
+async function fingerprintOf(
+  place: string,
+  { entries, isShared }: Pick<Seal, 'entries' | 'isShared'>,
+): Promise<string> {
+  const files: Sighting[] = [];
+  const now = Date.now();
   let text = '';
   await inSlices(entries, (entry) => {
-    text += `${stampOf(lstatSync(`${place}/${entry}`))}\n`;
+    const path = `${place}/${entry}`;
+    const stats = lstatSync(path);
+    const byBytes = isShared && stats.isFile();
+    if (byBytes) files.push(sighting(path, stats, now));
+    text += `${byBytes ? stats.mode : stampOf(stats)}\n`;
   });
-  return hash('sha256', text, 'hex');
+  const digests = await digestsOf(files, join(place, DIGESTS));
+  return hash('sha256', text + digests.join(''), 'hex');
 }

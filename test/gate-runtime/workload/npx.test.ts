@@ -1,4 +1,5 @@
 import { appendFileSync, copyFileSync, existsSync, readdirSync, readFileSync } from 'node:fs';
+import { statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 
 import { describe, expect, it } from 'vitest';
@@ -42,6 +43,22 @@ describe.skipIf(lacks(...SANDBOX))('npx', () => {
     site.write({ '.npmrc': `@corp:registry=${own.url}/moved\n` });
     expect(await runConfined(await site.prepare(['npx', '@corp/fx'], declared))).toBe('private');
     await expect(run('--offline', '@corp/fx')).rejects.toThrow(/Couldn't install/);
+  });
+
+  it('keeps an install and its copy as one, until an unconfined server may write there', async () => {
+    const { registry, site } = await project();
+    registry.release('fx', '1.0.0', { ...says('require("./data.json")'), 'data.json': '1' });
+    const { code, workload } = await site.draft(['npx', 'fx']);
+    const installed = join(code.root, 'data.json');
+    const copied = join(workload.unconfined.argv[1]!, '../data.json');
+    expect(statSync(copied).ino).toBe(statSync(installed).ino);
+
+    site.unconfined = true;
+    await site.draft(['npx', 'fx']);
+    await workload.confirm();
+    expect(statSync(installed).mode & 0o200).toBe(0o200);
+    writeFileSync(installed, '2');
+    expect([await runConfined(workload), site.warnings]).toEqual(['1', []]);
   });
 
   it('takes the newest release that this Node can run, unless a tag is named', async () => {

@@ -24,7 +24,7 @@ describe('the private copy', () => {
     const script = (await site.draft(COMMAND)).workload.unconfined.argv[1]!;
     expect(script.startsWith(site.homeFolder)).toBe(true);
     expect(statSync(script).mode & 0o222).toBe(0);
-    expect(statSync(script).nlink).toBe(1);
+    expect(statSync(script).ino).not.toBe(statSync(site.path('s.js')).ino);
     expect(statSync(dirname(script)).mode & 0o700).toBe(0o700);
   });
 

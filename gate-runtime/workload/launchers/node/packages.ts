@@ -48,20 +48,22 @@ export async function packageClosure(
   wanted: Wanted,
   withCommands: boolean,
 ): Promise<Closure> {
-  const direct = wanted.flatMap(({ name, from }) => findPackage(name, from) ?? []);
+  const looked = new Map<string, string | undefined>();
+  const find = (name: string, from: string): Found | [] => findPackage(name, from, looked) ?? [];
+  const direct = wanted.flatMap(({ name, from }) => find(name, from));
   const folders = new Set(direct.map(({ real }) => real).filter((real) => real !== root));
   const packages = new Map<string, { descriptor: JsonObject; needs: Found[] }>();
   await inSlices(folders, (folder) => {
     const descriptor = jsonOf(join(folder, 'package.json'));
     const needs = declaredPackages(folder, descriptor)
-      .flatMap(({ name }) => findPackage(name, folder) ?? [])
+      .flatMap(({ name }) => find(name, folder))
       .filter(({ real }) => real !== root);
     packages.set(folder, { descriptor, needs });
     for (const { real } of needs) folders.add(real);
   });
 
   const edges = [...packages.values()].flatMap(({ needs }) => needs);
-  const holders = [...folders, ...edges.map(({ link }) => link)].map(holderOf);
+  const holders = [...new Set([...folders, ...edges.map(({ link }) => link)])].map(holderOf);
   const base = commonFolder(holders[0] ?? root, holders);
   const dependencies: Dependency[] = [];
   await inSlices(packages, ([folder, { descriptor }]) => {
@@ -72,9 +74,11 @@ export async function packageClosure(
     return JSON.stringify([name, version]);
   };
   // Code often imports a hoisted package that only one of its dependencies declares.
-  const hoisted = edges.flatMap(({ name }) => findPackage(name, root) ?? []);
+  const hoisted = [...new Set(edges.map(({ name }) => name))].flatMap((name) => find(name, root));
   const visible = [...hoisted.filter(({ real }) => folders.has(real)), ...direct];
-  const owners = withCommands ? [root, ...folders] : [];
+  const hasCommands = (folder: string): boolean =>
+    packages.get(folder)?.descriptor['bin'] !== undefined;
+  const owners = withCommands ? [root, ...[...folders].filter(hasCommands)] : [];
   return {
     dependencies,
     dependencyLinks: linksBetween(edges, base),
@@ -115,13 +119,20 @@ function commandLinks(folders: readonly string[], root: string, base: string): [
     );
 }
 
-/** Node's own search, from a folder upwards. */
-export function findPackage(name: string, from: string): Found | undefined {
-  for (const folder of ancestors(from)) {
-    const modules = join(folder, 'node_modules');
-    if (basename(folder) === 'node_modules' || !isFolder(join(modules, name))) continue;
-    const real = realPath(join(modules, name));
-    if (real !== undefined) return { name, link: join(modules, name), real };
+/**
+ * Node's own search, from a folder upwards.
+ * @param looked what earlier searches found at each place
+ */
+export function findPackage(
+  name: string,
+  from: string,
+  looked = new Map<string, string | undefined>(),
+): Found | undefined {
+  for (const folder of ancestors(from).filter((it) => basename(it) !== 'node_modules')) {
+    const link = join(folder, 'node_modules', name);
+    if (!looked.has(link)) looked.set(link, isFolder(link) ? realPath(link) : undefined);
+    const real = looked.get(link);
+    if (real !== undefined) return { name, link, real };
   }
   return undefined;
 }

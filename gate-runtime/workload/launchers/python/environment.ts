@@ -4,10 +4,12 @@ import { Type } from '@sinclair/typebox';
 
 import { AcleError } from '../../../../src/core/errors/errors.js';
 import { closed, Shape } from '../../../../src/core/json/shape.js';
-import { isFile, realPath, textOf } from '../../../../src/core/platform/disk.js';
+import { isFile, realPath, statOf, textOf } from '../../../../src/core/platform/disk.js';
 import { isWithin } from '../../../../src/core/platform/paths.js';
 import { quote } from '../../../../src/core/text/text.js';
 import type { Compiler, Interpreter, WorkloadOptions } from '../../sources/program.js';
+import { keepNote, readNote } from '../../store/cache-folders.js';
+import { sighting } from '../../store/digests.js';
 import { runTool, unsupported } from '../executable.js';
 
 /** Without these, Python would run the `.pth` files of installed packages, outside any sandbox. */
@@ -52,8 +54,9 @@ export interface PythonEnvironment {
 /** @param python as it was typed: a virtualenv is known by where the link is, not by its target */
 export async function pythonEnvironment(
   python: string,
-  { env, home }: WorkloadOptions,
+  options: WorkloadOptions,
 ): Promise<PythonEnvironment> {
+  const { home } = options;
   if (process.platform === 'win32') throw unsupported('Python on Windows', 'Run acle in WSL.');
   const venv = [dirname(python), dirname(dirname(python))].find((folder) =>
     isFile(join(folder, 'pyvenv.cfg')),
@@ -64,9 +67,7 @@ export async function pythonEnvironment(
   if (isWithin(realPath(join(home.root, 'workloads')) ?? home.root, path)) {
     throw unsupported('a package that brings its own Python', 'Use another package.');
   }
-  const place = { cwd: '/', env };
-  const answer = await runTool(path, [...ISOLATED, '-c', PROBE, venv ?? ''], place);
-  const facts: unknown = answer.startsWith('{') ? JSON.parse(answer) : undefined;
+  const facts = await probe(path, venv ?? '', options);
   if (!Facts.matches(facts)) {
     const message = `${quote(python)} did not answer as Python 3 does. Name a real interpreter.`;
     throw new AcleError('server_failed', message);
@@ -82,6 +83,19 @@ export async function pythonEnvironment(
     venvSite: `lib/${facts.folder}/site-packages`,
     compiler: { id: `${facts.tag} ${facts.version}`, run: (folder) => compile(path, folder) },
   };
+}
+
+/** An interpreter is asked once for each virtualenv, and again when it has been replaced. */
+async function probe(path: string, venv: string, { env, home }: WorkloadOptions): Promise<unknown> {
+  const stats = statOf(path);
+  const stamp = stats ? sighting(path, stats, Date.now()).stamp : '';
+  const key = JSON.stringify([PROBE, path, stamp, venv, env['HOME'], env['PYTHONUSERBASE']]);
+  const known = readNote(home, key);
+  if (Facts.matches(known)) return known;
+  const answer = await runTool(path, [...ISOLATED, '-c', PROBE, venv], { cwd: '/', env });
+  const facts: unknown = answer.startsWith('{') ? JSON.parse(answer) : undefined;
+  if (stamp !== '' && Facts.matches(facts)) await keepNote(home, key, facts);
+  return facts;
 }
 
 function baseInterpreter(python: string, venv: string | undefined, settings: string): string {

@@ -7,8 +7,9 @@ import { isFile, isFolder, textOf } from '../../../../src/core/platform/disk.js'
 import { ancestors } from '../../../../src/core/platform/paths.js';
 import { quote } from '../../../../src/core/text/text.js';
 import type { Program, WorkloadOptions } from '../../sources/program.js';
-import { hold, publish, shelf, withDraft } from '../../store/cache-folders.js';
+import { hold, shelf, withDraft } from '../../store/cache-folders.js';
 import { findScript, unsupported } from '../executable.js';
+import { publishInstall } from '../install.js';
 import { notInstalled } from '../install.js';
 import { anyFlag, either } from '../options.js';
 import { type PythonEnvironment, pythonEnvironment } from './environment.js';
@@ -131,7 +132,7 @@ async function installFor(uv: Uv, basis: Basis, python: string | undefined): Pro
     await withDraft(workload.home, async (draft) => {
       await fill(draft, uv, basis, python);
       // Named only now, since uv may have written the project's lock file.
-      await publish(draft, folderNow());
+      await publishInstall(draft, folderNow(), workload);
     });
   }
   hold(folderNow());
