@@ -3,6 +3,7 @@ import { availableParallelism } from 'node:os';
 import { benchKills, benchVerify } from './audit.js';
 import { withBulk } from './bulk-gate.js';
 import { benchCalls } from './calls.js';
+import { benchDesktop } from './desktop.js';
 import { benchFairness } from './fairness.js';
 import { benchFaults, benchLedgerOperations } from './fleet.js';
 import { benchFlows } from './flows.js';
@@ -32,6 +33,7 @@ const PARTS: Record<string, () => Promise<string>> = {
   flows: staged(benchFlows),
   team: staged(benchTeam),
   launch: benchLaunch,
+  desktop: benchDesktop,
   inspection: benchInspection,
   registry: benchRegistry,
   audit: benchVerify,
