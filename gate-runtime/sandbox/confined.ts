@@ -264,7 +264,7 @@ function planSandbox(launch: Launch, declared: Declared): Plan {
     throw new AcleError('input_invalid', "The server's command or a path holds a NUL. Remove it.");
   }
   const command = [programs.needInside('prlimit'), ...kernelLimits(limits), '--', ...argv];
-  const tracer = launch.onFile ? tracerCommand(programs.need('strace'), FD.trace) : [];
+  const tracer = launch.onFile ? tracerCommand(programs, FD.trace) : [];
   const shared = steps
     .filter((step) => 'source' in step && step.source === step.at)
     .map(({ at }) => at)

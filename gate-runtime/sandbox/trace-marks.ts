@@ -11,9 +11,24 @@ const RELAY = /^#relay (\d+)$/;
 const MARK = /#mark (\d+)$/;
 const PATIENCE_MS = 5000;
 
+/**
+ * A server's start is thousands of lines. Waking the relay and the gate for each one slows it more
+ * than the tracing does, so until the first mark they go on in batches, from a pipe that is made
+ * larger with F_SETPIPE_SZ.
+ */
+const BATCH_SCRIPT = `
+$| = 1;
+fcntl(STDIN, 1031, 1 << 18);
+while (sysread(STDIN, $_, 1 << 18)) {
+  print or exit;
+  exec "cat" if /#/;
+  select(undef, undef, undef, 0.005);
+}`;
+
 /** What strace pipes its lines into: a relay that first says which process it is. */
-export function relayCommand(descriptor: number): string {
-  return `exec >&${descriptor}; echo "#relay $$"; exec cat`;
+export function relayCommand(descriptor: number, perl: string | undefined): string {
+  const relay = perl === undefined ? 'cat' : `${perl} -e '${BATCH_SCRIPT}'`;
+  return `exec >&${descriptor}; echo "#relay $$"; exec ${relay}`;
 }
 
 /**

@@ -10,6 +10,7 @@ import type { Layout } from './mounts.js';
 import type { FileAccess } from './options.js';
 import { entryAt } from './paths.js';
 import { storedAt } from './private-home.js';
+import type { Programs } from './programs.js';
 import { systemFiles, systemPaths, trustPaths } from './system.js';
 import { relayCommand, type TraceMark, TraceMarks } from './trace-marks.js';
 
@@ -43,10 +44,11 @@ const OPENS_TO_WRITE = /O_WRONLY|O_RDWR|O_CREAT|O_TRUNC/;
  * strace runs outside the sandbox, where the server can't reach it, and as a grandchild, so that
  * bwrap is still the gate's child. It writes each call whole, with every string in hexadecimal.
  */
-export function tracerCommand(strace: string, descriptor: number): string[] {
+export function tracerCommand(programs: Programs, descriptor: number): string[] {
   const what = ['-e', 'trace=%file', '-e', 'status=successful,failed', '-e', 'signal=none'];
   const how = ['-D', '-f', '--seccomp-bpf', '-qq', '-y', '-xx', '-e', 'verbose=none'];
-  return [strace, ...what, ...how, '-o', `|${relayCommand(descriptor)}`];
+  const relay = relayCommand(descriptor, programs.system('perl'));
+  return [programs.need('strace'), ...what, ...how, '-o', `|${relay}`];
 }
 
 /** Reports each denial after `program` has been started, and each distinct access it allowed. */

@@ -52,19 +52,22 @@ describe.skipIf(lacks(...SANDBOX, 'strace', 'perl'))('a launch', () => {
     expect(undeclared.connections).toBe(0);
   });
 
-  it.each(['perl', 'node'])('opens its listeners on a machine with no %s', async (missing) => {
+  it.each(['perl', 'node'])('is connected and traced on a machine with no %s', async (missing) => {
     const [workload, { execPath }] = [obedient(), process];
     const { system } = Programs.prototype;
     const spy = vi
       .spyOn(Programs.prototype, 'system')
       .mockImplementation((name) => (name === missing ? undefined : system(name)));
     if (missing === 'node') process.execPath = '/bin/false';
-    const { port } = await listener();
-    const { act } = await launched({ workload }, { always: [`localhost:${port}`] }).finally(() => {
+    const [{ port }, onFile, path] = [await listener(), vi.fn(), join(ROOT, 'README.md')];
+    const { act } = await launched({ workload, onFile }, { always: [`localhost:${port}`] }).finally(() => {
       process.execPath = execPath;
       spy.mockRestore();
     });
     expect(await act('exchange', { host: '127.0.0.1', port, bytes: '\0' })).toBe('heard');
+    await act('read', { path });
+    const denial = { path, mode: 'read', allowed: false };
+    await vi.waitFor(() => expect(onFile).toHaveBeenCalledWith(denial), PATIENTLY);
   });
 
   it('refuses a variable that would add options to bubblewrap', async () => {
