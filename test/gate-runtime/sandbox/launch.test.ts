@@ -60,10 +60,12 @@ describe.skipIf(lacks(...SANDBOX, 'strace', 'perl'))('a launch', () => {
       .mockImplementation((name) => (name === missing ? undefined : system(name)));
     if (missing === 'node') process.execPath = '/bin/false';
     const [{ port }, onFile, path] = [await listener(), vi.fn(), join(ROOT, 'README.md')];
-    const { act } = await launched({ workload, onFile }, { always: [`localhost:${port}`] }).finally(() => {
-      process.execPath = execPath;
-      spy.mockRestore();
-    });
+    const { act } = await launched({ workload, onFile }, { always: [`localhost:${port}`] }).finally(
+      () => {
+        process.execPath = execPath;
+        spy.mockRestore();
+      },
+    );
     expect(await act('exchange', { host: '127.0.0.1', port, bytes: '\0' })).toBe('heard');
     await act('read', { path });
     const denial = { path, mode: 'read', allowed: false };
