@@ -1,6 +1,7 @@
 import { isUtf8 } from 'node:buffer';
 import {
   createHmac,
+  type KeyObject,
   randomBytes,
   sign,
   timingSafeEqual,
@@ -45,7 +46,7 @@ export function keySet(...keys: readonly PublicKey[]): KeySet {
 export class TokenKind<T extends TSchema> {
   readonly #shape: Shape<T>;
   /** By signature. Text that this process signed with a key needs no arithmetic to show that. */
-  readonly #signed = new Map<string, { jws: string; key: string; claims?: Static<T> }>();
+  readonly #signed = new Map<string, { jws: string; key: KeyObject; claims?: Static<T> }>();
   /** One signer's header never changes. */
   #lastHeader: { segment: string; header: JsonObject } | undefined;
 
@@ -66,14 +67,14 @@ export class TokenKind<T extends TSchema> {
     const jws = `${signed}.${signature}`;
     if (this.#signed.size >= MAX_SIGNED)
       this.#signed.delete(this.#signed.keys().next().value ?? '');
-    this.#signed.set(signature, { jws, key: key.id });
+    this.#signed.set(signature, { jws, key: key.privateKey });
     return jws;
   }
 
   /** Like {@link sign}, for a token that never leaves this process. No other will accept it. */
   signForSelf(claims: Static<T> & JsonObject, key: SigningKey, keyHeader: JsonObject): string {
     const signed = this.#input(claims, keyHeader);
-    return `${signed}.${ownMac((ownSecret ??= randomBytes(32)), key, signed).toString('base64url')}`;
+    return `${signed}.${ownMac((ownSecret ??= randomBytes(32)), key.privateKey, signed).toString('base64url')}`;
   }
 
   /** Checks type, signature and shape. What the claims say, expiry included, is not checked. */
@@ -128,11 +129,11 @@ export class TokenKind<T extends TSchema> {
   #toVerify(jws: string, key: PublicKey): Verification | undefined {
     const [header, payload, encoded] = this.#segments(jws);
     const own = this.#signed.get(encoded);
-    if (own?.jws === jws && own.key === key.id) return undefined;
+    if (own?.jws === jws && pointOf(own.key) === pointOf(key.publicKey)) return undefined;
     const [signed, signature] = [`${header}.${payload}`, Buffer.from(encoded, 'base64url')];
     // Node decodes base64url leniently, which would let a changed last character pass.
     if (signature.toString('base64url') !== encoded) throw this.#refuse(ALTERED);
-    const mac = ownSecret && ownMac(ownSecret, key, signed);
+    const mac = ownSecret && ownMac(ownSecret, key.publicKey, signed);
     if (mac?.length === signature.length && timingSafeEqual(mac, signature)) return undefined;
     const options = { key: key.publicKey, dsaEncoding: 'ieee-p1363' } as const;
     return ['sha256', Buffer.from(signed), options, signature];
@@ -177,8 +178,22 @@ export class TokenKind<T extends TSchema> {
   }
 }
 
-function ownMac(secret: Buffer, { id }: PublicKey, signed: string): Buffer {
-  return createHmac('sha256', secret).update(`${id}.${signed}`).digest();
+function ownMac(secret: Buffer, key: KeyObject, signed: string): Buffer {
+  return createHmac('sha256', secret)
+    .update(`${pointOf(key)}.${signed}`)
+    .digest();
+}
+
+const points = new WeakMap<KeyObject, string>();
+
+/** Equal for the two halves of one key, whatever id either goes by. */
+function pointOf(key: KeyObject): string {
+  let point = points.get(key);
+  if (point === undefined) {
+    const { x, y } = key.export({ format: 'jwk' });
+    points.set(key, (point = `${x ?? ''}.${y ?? ''}`));
+  }
+  return point;
 }
 
 function encode(value: JsonObject): string {

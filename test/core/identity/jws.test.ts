@@ -72,6 +72,12 @@ describe('a token of this process', () => {
       const [one, two] = [1, 2].map((n) => KIND[make]({ n }, key, { kid: key.id }));
       expect(KIND.verify(one, keys)).toEqual({ n: 1 });
       expect(() => KIND.verifyWith(one, other)).toThrow('altered');
+      const posing = KIND[make](
+        { n: 1 },
+        { ...key, privateKey: other.privateKey },
+        { kid: key.id },
+      );
+      expect(() => KIND.verify(posing, keys)).toThrow('altered');
       const swapped = one.split('.').with(1, two.split('.')[1]).join('.');
       expect(() => KIND.verify(swapped, keys)).toThrow('altered');
       expect(KIND.peek(swapped)).toEqual({ n: 2 });
