@@ -1,7 +1,7 @@
 #!/usr/bin/env node
 // Runs the bundle that the build made. Node's modules are got without `import`, which would load
 // every lazy part of them.
-const fs = process.getBuiltinModule('node:fs');
+const fs = process.getBuiltinModule?.('node:fs');
 
 const KEEP_MS = 5000;
 const distUrl = new URL('../dist/', import.meta.url);
@@ -66,12 +66,13 @@ function loadBundle() {
   return { cli: module.exports.cli, keep };
 }
 
-if (process.argv.length === 3 && process.argv[2] === '--help') {
+if (process.env.ACLE_DEBUG || !process.features.require_module) {
+  // A stack trace then names each file. And Node 21 to 22.11 can't require the ES modules that the
+  // bundle leaves out.
+  await (await import('../dist/src/cli.js')).cli();
+} else if (process.argv.length === 3 && process.argv[2] === '--help') {
   // The build has rendered the first page of help.
   console.log(fs.readFileSync(new URL('help.txt', distUrl), 'utf8').trimEnd());
-} else if (process.env.ACLE_DEBUG) {
-  // So that a stack trace names each file.
-  await (await import('../dist/src/cli.js')).cli();
 } else {
   const { cli, keep } = loadBundle();
   setInterval(keep, KEEP_MS).unref();

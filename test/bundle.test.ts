@@ -59,6 +59,15 @@ describe('the bundle', () => {
     expect(held.filter((name) => !credits.includes(`# ${name} `))).toEqual([]);
   });
 
+  it('is left aside by a Node that cannot require an ES module', async () => {
+    const user = new User();
+    const config = user.path('config.toml');
+    fs.writeFileSync(config, '[mcp_servers.box]\ncommand = "docker"\n');
+    const env = { NODE_OPTIONS: '--no-experimental-require-module' };
+    const { stdout, stderr } = await user.run(['wrap', '--dry-run', config], { env });
+    expect(stdout + stderr).toContain('It runs in a container');
+  });
+
   it('gives a stack trace that names the files, with ACLE_DEBUG', async () => {
     const user = new User();
     const broken = 'process.stdout.write=()=>{throw new Error("broken")}';
