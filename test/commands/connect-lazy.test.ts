@@ -106,6 +106,19 @@ describe('acle connect --lazy', () => {
     });
   });
 
+  it('answers a ping during a launch, and after one that failed', async () => {
+    const { user, argv } = await sleeper();
+    const waiting = await sdkClient('1', user, [...argv, 'hangs']);
+    waiting.callTool({ name: 'heard' }).catch(() => undefined);
+    await vi.waitFor(() => expect(waiting.printed()).toContain('is launched'), WAIT);
+    expect(await waiting.ping()).toEqual({});
+
+    const failed = await sdkClient('1', user, [...argv, 'crashes']);
+    expect((await failed.callTool({ name: 'heard' })).isError).toBe(true);
+    expect(await failed.ping()).toEqual({});
+    expect(failed.printed().match(/^\S+ sleeper is launched/gm)).toHaveLength(1);
+  });
+
   it('checks the signature and both policies before it answers', async () => {
     const { user, argv, hasGate } = await sleeper('resources');
     const policy = (id: string, rule: string) => {

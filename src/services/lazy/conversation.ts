@@ -43,6 +43,7 @@ export class LazyConversation implements Inner {
   #profile: ClientProfile;
   #inner: Inner | undefined;
   #waking: Promise<Inner> | undefined;
+  #isAwake = false;
   #isClosed = false;
   /** Whether any answer came from the manifest. */
   #stoodIn = false;
@@ -75,6 +76,8 @@ export class LazyConversation implements Inner {
       if (method === LISTEN && stateless && !asksOfResources(request))
         return this.#listen(request, exchange);
     }
+    // A client drops a server whose ping is late or fails, and a launch may be slow or tried again.
+    if (method === 'ping' && this.#said.has('initialize') && !this.#isAwake) return { result: {} };
     let inner: Inner;
     try {
       inner = await (this.#waking ??= this.#wake(exchange));
@@ -161,6 +164,7 @@ export class LazyConversation implements Inner {
         if (error && method === 'initialize') throw failureIn(error);
       }
       if (this.#said.size > 0 && this.#profile.capabilities['roots']) await this.#passRoots(ask);
+      this.#isAwake = true;
       void this.#correctLists(inner);
       return inner;
     } catch (error) {

@@ -35,7 +35,7 @@ const METHODS = {
 
 createInterface({ input: process.stdin }).on('line', (line) => {
   const { id, method, params } = JSON.parse(line);
-  if (id === undefined) return;
+  if (id === undefined || has('hangs')) return;
   if (METHODS[method]) send({ id, result: METHODS[method](params) });
   else send({ id, error: { code: -32601, message: 'Method not found' } });
 });
