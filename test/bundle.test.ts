@@ -5,6 +5,7 @@ import { execa } from 'execa';
 import { describe, expect, it } from 'vitest';
 
 import { ROOT, scratch, User } from './support/cli.js';
+import { identityToken, ISSUER, standInSigstore, WORKFLOW } from './support/sigstore.js';
 
 /** A copy of the package whose bundle can be changed. */
 function install() {
@@ -57,6 +58,21 @@ describe('the bundle', () => {
     );
     expect(held).toContain('ajv');
     expect(held.filter((name) => !credits.includes(`# ${name} `))).toEqual([]);
+  });
+
+  it('signs and verifies keyless, with the libraries that it leaves out', async () => {
+    const user = new User();
+    const { url, rootPath } = await standInSigstore();
+    const manifest = { format: 1, name: 'com.example/fx', version: '1.0.0', tools: {} };
+    fs.writeFileSync(user.path('fx.json'), JSON.stringify(manifest));
+    const services = ['--fulcio-url', url, '--rekor-url', url];
+    const signed = await user.run(['manifest', 'sign', 'fx.json', '--keyless', ...services], {
+      env: { SIGSTORE_ID_TOKEN: identityToken() },
+    });
+    expect(signed.exitCode, signed.stderr).toBe(0);
+    const signer = ['--identity', WORKFLOW, '--issuer', ISSUER, '--trusted-root', rootPath];
+    const { stdout } = await user.run(['manifest', 'verify', 'fx.json', ...signer]);
+    expect(stdout).toContain('Verified com.example/fx@1.0.0');
   });
 
   it('is left aside by a Node that cannot require an ES module', async () => {
