@@ -39,6 +39,7 @@ export default class Connect extends AcleCommand {
       description:
         'Answer the greeting and the lists from the manifest, and launch the server when a request needs it.',
       exclusive: ['gate'],
+      allowNo: true,
     }),
     server: serverFlag,
     ...hostFlags,

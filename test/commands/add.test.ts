@@ -199,9 +199,11 @@ test(
 
     const second = SOURCE.replace('release one', 'release two');
     await update('1.0.1', second);
+    ben.save(config, read(config).replace('"--lazy"', '"--no-lazy"'));
     expect(await ben.must(['update'])).toMatchObject({
       servers: [{ status: 'updated', version: '1.0.1' }],
     });
+    expect(read(config).match(/--(no-)?lazy/g)).toEqual(['--no-lazy']);
     const updated = await ben.start(config, 'tracker');
     expect([await updated.call('echo'), await updated.call('open')]).toEqual([
       'release two {}',

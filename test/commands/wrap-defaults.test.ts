@@ -333,3 +333,33 @@ describe.skipIf(lacks(...SANDBOX))("server-memory's graph", () => {
     }
   });
 });
+
+describe.skipIf(lacks(...SANDBOX))('when a wrapped server starts', () => {
+  it('changes for an older entry only with a fresh listing, and stays as its user set it', async () => {
+    const user = new EditorUser();
+    const path = user.saveServers({ notes: notes('@NOTES@') });
+    const flags = () => user.entry(path, 'notes').args?.filter((it) => it.endsWith('-lazy'));
+    await user.must(['wrap']);
+    const { args = [] } = user.entry(path, 'notes');
+    const file = args[args.indexOf('--manifest') + 1]!;
+    // As the first release left them.
+    const { resourceTemplates, ...older } = JSON.parse(text(file));
+    expect(resourceTemplates).toEqual({});
+    user.save(file, JSON.stringify(older));
+    await user.must(['manifest', 'sign', file, '--skip-code-check']);
+    user.save(path, text(path).replace('"--lazy",', ''));
+
+    await user.must(['wrap']);
+    expect(flags()).toEqual([]);
+    await user.must(['wrap', '--refresh']);
+    expect(flags()).toEqual(['--lazy']);
+    expect(JSON.parse(text(file)).resourceTemplates).toEqual({});
+
+    user.save(path, text(path).replace('--lazy', '--no-lazy'));
+    const { configs } = await user.must(['wrap', '--refresh']);
+    expect([configs[0].servers[0].status, flags()]).toEqual(['unchanged', ['--no-lazy']]);
+    expect(existsSync(join(user.home, 'audit'))).toBe(false);
+    await user.start(path, 'notes');
+    expect(existsSync(join(user.home, 'audit'))).toBe(true);
+  });
+});

@@ -98,7 +98,7 @@ export async function planEntries(manifest: Manifest, placing: Placing): Promise
       ...['connect', '--manifest', describeRelease(manifest), ...theirs],
       ...[...values.vars].flatMap((pair) => ['--var', pair.join('=')]),
       ...(values.env.size > 0 ? ['--config', settings] : []),
-      ...(theirs.includes('--lazy') ? [] : ['--lazy']),
+      ...(old ? [] : ['--lazy']),
       ...['--', ...server],
     ];
     return { config, name, values, settings, server, words };

@@ -38,6 +38,8 @@ export interface Plan extends Pick<Drafted, 'unlisted'> {
   readonly manifest: Manifest;
   /** Against the manifest that is in use, if there is one. */
   readonly changes: readonly Change[] | undefined;
+  /** Whether it differs from that one, also in a way that needs no review. */
+  readonly isChanged: boolean;
   readonly paths: readonly NamedPath[];
   /** What the server gets if it is started here and now. */
   readonly allowed: Declarations;
@@ -95,6 +97,8 @@ export async function planEntry(entry: Entry, options: Options, seen: SightingsO
   };
   const finish = (plan: Pick<Plan, 'route' | 'manifest' | 'paths'> & Partial<Plan>): Plan => {
     const changes = signed && compareManifests(signed, plan.manifest);
+    const isChanged =
+      changes?.length !== 0 || !signed?.resourceTemplates !== !plan.manifest.resourceTemplates;
     const places = placesOf(plan.paths, known, home);
     const allowed = withPlaces(plan.manifest.server ?? {}, plan.paths, places);
     const has = { ...allowed, ...bound(allowed, plan.paths), resolve: steering.resolve };
@@ -104,7 +108,7 @@ export async function planEntry(entry: Entry, options: Options, seen: SightingsO
     const offers = lacking(plan.offers ?? record.offers).filter(
       (it) => mode === 'enforce' && !isAmong(needs, it),
     );
-    const notes = { standIns: [], store: undefined, isListed: false };
+    const notes = { standIns: [], store: undefined, isListed: false, isChanged };
     const isRemote = readWrapped(entry.fields)?.url !== undefined;
     return { mode, sightings, changes, allowed, isRemote, ...notes, ...plan, needs, offers };
   };
@@ -143,6 +147,8 @@ export async function planEntry(entry: Entry, options: Options, seen: SightingsO
     vars: paths.map((it) => `${it.name}=${it.binding}`),
     env: store ? [`${store.variable}=${store.file}`] : fixedVariables(server.command),
     unconfined: server.url === undefined && (listed ?? setting).unconfined,
+    // Only a fresh listing shows whether the manifest can stand in for the server.
+    lazy: old?.lazy ?? (listed ? true : undefined),
   };
   const isRemote = server.url !== undefined;
   const mayNeedMore =
@@ -209,6 +215,7 @@ async function planAuthored(
           it.join('='),
         ),
         unconfined: options.unconfined || old?.unconfined === true,
+        lazy: old?.lazy ?? true,
       }
     : current;
   if (route === undefined) return undefined;
@@ -221,6 +228,7 @@ async function planAuthored(
     mode: 'enforce',
     allowed: manifest.server ?? {},
     changes: [],
+    isChanged: false,
     paths: [],
     needs: [],
     offers: [],

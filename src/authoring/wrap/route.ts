@@ -30,6 +30,8 @@ export interface Route {
   readonly env: readonly string[];
   readonly resolve: readonly string[];
   readonly unconfined: boolean;
+  /** `--lazy`, `--no-lazy`, or neither. */
+  readonly lazy?: boolean;
 }
 
 const [one, many] = [{ type: 'string' }, { type: 'string', multiple: true }] as const;
@@ -38,6 +40,7 @@ const OPTIONS = {
   ...{ manifest: one, policy: one, var: many, env: many, resolve: many, url: one },
   unconfined: { type: 'boolean' },
   lazy: { type: 'boolean' },
+  'no-lazy': { type: 'boolean' },
 } as const;
 
 /** Node and acle by their full paths, since a desktop application's PATH may have neither. */
@@ -55,7 +58,7 @@ function wordsOf(route: Route): string[] {
     ...['connect', ...each('manifest', route.manifest), ...each('policy', route.policy)],
     ...[...each('var', route.vars), ...each('env', route.env), ...each('resolve', route.resolve)],
     ...(route.unconfined ? ['--unconfined'] : []),
-    '--lazy',
+    ...(route.lazy === undefined ? [] : [route.lazy ? '--lazy' : '--no-lazy']),
   ];
 }
 
@@ -87,6 +90,7 @@ export function readWrapped({ args }: JsonObject): Wrapped | undefined {
     ...{ type: first('type'), urlKey: first('url-key'), headers: all('header-from') },
     ...{ manifest, policy, vars: all('var'), env: all('env'), resolve: all('resolve') },
     unconfined: values.unconfined === true,
+    lazy: values['no-lazy'] ? false : values.lazy ? true : undefined,
   };
   const isEdited =
     Object.keys(values).some((flag) => !(flag in OPTIONS)) || !route.env.every(isKnownVariable);

@@ -145,7 +145,7 @@ async function prepare(
   try {
     const { plan, declined } = await reviewed(entry, options, seen);
     const isRerouted = route(text, { entry, plan }) !== text;
-    const isResigned = plan.changes?.length !== 0 || plan.unlisted !== undefined;
+    const isResigned = plan.isChanged || plan.unlisted !== undefined;
     if (!options.dryRun) {
       await savePolicy(plan.mode, options.home);
       if (plan.store) await mkdir(dirname(plan.store.file), { recursive: true, mode: 0o700 });
