@@ -11,6 +11,7 @@ import { META_MANIFEST, metaText } from '../../src/core/mcp/acle-meta.js';
 import type { Limits } from '../../src/core/mcp/limits.js';
 import { type Answer, INVALID_PARAMS, type Request, RpcError } from '../../src/core/mcp/message.js';
 import { createdTask, isNextRound, needsInput, roundKey } from '../../src/core/mcp/spanning.js';
+import { BusyMap } from '../../src/core/platform/busy-map.js';
 import { nextTurn } from '../../src/core/platform/turn.js';
 import type { Replica } from '../fleet/replica.js';
 import type { Instance } from '../instances/instance.js';
@@ -37,7 +38,7 @@ export class Calls {
   /** Calls that answered `input_required`. */
   readonly #waiting: OpenCalls<{ call: Call }>;
   /** Those that were admitted and have not ended. */
-  readonly #running = new Set<Call>();
+  readonly #running = new BusyMap<string, Call>();
   #isClosed = false;
 
   constructor(private readonly options: CallsOptions) {
@@ -51,7 +52,7 @@ export class Calls {
 
   /** Whether a call is a task or waits for input, and so outlasts its first request. */
   get hasOpenCalls(): boolean {
-    return [...this.#running].some((call) => call.outlastsRequest);
+    return this.#running.values().some((call) => call.outlastsRequest);
   }
 
   /** Whether a request is the next round of a call that waits here. */
@@ -126,7 +127,7 @@ export class Calls {
     };
     while (!this.#isClosed) {
       // A ledger that is away denies new calls. It is no reason to end one that was admitted.
-      await Promise.allSettled([...this.#running].map(check));
+      await Promise.allSettled(this.#running.values().map(check));
       await sleep(REVOCATION_POLL_MS, undefined, { ref: false });
     }
   }
@@ -169,10 +170,10 @@ export class Calls {
       lend?.(instance);
       client.noteCall(instance);
       const running = new Call(admitted, options.openRecord(admitted), options, () => {
-        this.#running.delete(running);
+        this.#running.delete(admitted.claim.call);
         pool.release(instance, 'used');
       });
-      this.#running.add(running);
+      this.#running.set(admitted.claim.call, running);
       return running;
     } catch (error) {
       if (obtained) pool.release(obtained, 'unused');

@@ -191,7 +191,7 @@ export class Peer {
   }
 
   #askers(): Asker[] {
-    return [...this.#open.values()].flatMap(({ method, asker }) =>
+    return this.#open.values().flatMap(({ method, asker }) =>
       asker === undefined || method === 'subscriptions/listen' ? [] : asker,
     );
   }
@@ -199,7 +199,7 @@ export class Peer {
   #fail(error: AcleError, id?: RequestId): void {
     const { sent, ...details } = error.details;
     const failure = new AcleError(error.code, error.message, { ran: sent !== false, ...details });
-    for (const key of id === undefined ? [...this.#open.keys()] : [id])
+    for (const key of id === undefined ? this.#open.keys() : [id])
       this.#open.take(key)?.reject(failure);
   }
 

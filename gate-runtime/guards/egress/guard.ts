@@ -1,11 +1,12 @@
 import { isIP, type Socket } from 'node:net';
-import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
+import { setTimeout as sleep } from 'node:timers/promises';
 
 import { LRUCache } from 'lru-cache';
 
 import { messageOf, systemCode } from '../../../src/core/errors/errors.js';
 import type { Log } from '../../../src/core/errors/log.js';
 import { splitEndpoint } from '../../../src/core/manifest/endpoint.js';
+import { nextTurn } from '../../../src/core/platform/turn.js';
 import type { GuardMode } from '../../../src/core/policy/boundary.js';
 import { printable } from '../../../src/core/text/text.js';
 import { joinEndpoint } from '../../sandbox/address.js';

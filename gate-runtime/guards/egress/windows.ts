@@ -68,7 +68,7 @@ export class AttemptSet {
 
 /** The calls in flight in one instance. What is open is the union of what they open. */
 export class Windows {
-  readonly #calls = new Set<CallRecord>();
+  #calls: readonly CallRecord[] = [];
   readonly #told = new AttemptSet(ATTEMPT_LIMITS.instance, (verdict) =>
     this.standing.onTooMany?.(verdict, ATTEMPT_LIMITS.instance),
   );
@@ -87,7 +87,7 @@ export class Windows {
   get rules(): EgressRules {
     if (this.#rules) return this.#rules;
     const blocked = this.#blocked;
-    const calls = [...this.#calls];
+    const calls = this.#calls;
     const modes = calls.length === 0 ? [this.#mode] : calls.map((call) => call.mode);
     const open = [
       ...this.#always,
@@ -106,17 +106,17 @@ export class Windows {
   }
 
   begin(opens: CallRecord['opens'], mode: GuardMode): CallRecord {
-    const exact = this.#calls.size === 0;
+    const exact = this.#calls.length === 0;
     for (const other of this.#calls) other.exact = false;
     const attempts = new AttemptSet(ATTEMPT_LIMITS.call, () => (call.complete = false));
     const call: CallRecord = { opens, mode, exact, complete: true, contacted: new Set(), attempts };
-    this.#calls.add(call);
+    this.#calls = [...this.#calls, call];
     this.#rules = undefined;
     return call;
   }
 
   end(call: CallRecord): void {
-    this.#calls.delete(call);
+    this.#calls = this.#calls.filter((it) => it !== call);
     this.#rules = undefined;
   }
 
@@ -133,7 +133,7 @@ export class Windows {
 
   /** `misuse` is of an open endpoint, which no grant would put right. */
   reporter(of: 'undeclared' | 'misuse' = 'undeclared'): Report {
-    const calls = [...this.#calls];
+    const calls = this.#calls;
     const enforced = (of === 'undeclared' ? this.standing.undeclared : undefined) ?? 'violation';
     const usual = this.rules.observing ? 'observed' : enforced;
     return (endpoint, reason, verdict = usual) => {

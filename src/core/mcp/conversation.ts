@@ -1,5 +1,6 @@
 import { AcleError, cancellation } from '../errors/errors.js';
 import type { Log } from '../errors/log.js';
+import { BusyMap } from '../platform/busy-map.js';
 import { isHostId } from './acle-meta.js';
 import {
   type Answer,
@@ -82,7 +83,7 @@ export class Exchange {
 }
 
 /** The requests that this side has sent and that have no response yet, each under a new id. */
-export class PendingRequests<T> extends Map<unknown, T> {
+export class PendingRequests<T> extends BusyMap<unknown, T> {
   #count = 0;
 
   /** The default is to count from 1. */
@@ -120,7 +121,7 @@ export interface Conversation<Context> {
 
 /** A conversation with JSON-RPC's bookkeeping: open ids, cancellation, failures as answers. */
 export class Session<Context> {
-  readonly #open = new Map<string, Exchange>();
+  readonly #open = new BusyMap<string, Exchange>();
   readonly #cancelledEarly = new Set<RequestId>();
 
   constructor(
