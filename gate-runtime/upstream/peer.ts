@@ -191,9 +191,11 @@ export class Peer {
   }
 
   #askers(): Asker[] {
-    return this.#open.values().flatMap(({ method, asker }) =>
-      asker === undefined || method === 'subscriptions/listen' ? [] : asker,
-    );
+    return this.#open
+      .values()
+      .flatMap(({ method, asker }) =>
+        asker === undefined || method === 'subscriptions/listen' ? [] : asker,
+      );
   }
 
   #fail(error: AcleError, id?: RequestId): void {

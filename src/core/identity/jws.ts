@@ -6,9 +6,7 @@ import {
   sign,
   timingSafeEqual,
   verify,
-  type VerifyKeyObjectInput,
 } from 'node:crypto';
-import { promisify } from 'node:util';
 
 import type { Static, TSchema } from '@sinclair/typebox';
 
@@ -22,10 +20,6 @@ import type { PublicKey, SigningKey } from './keys.js';
 
 /** How many of its own latest tokens of a kind a process knows again. */
 const MAX_SIGNED = 64;
-const ALTERED = 'was altered: its signature does not match';
-
-type Verification = ['sha256', Buffer, VerifyKeyObjectInput, Buffer];
-const verifyOnPool = promisify(verify);
 
 /** Only a process whose Host and gate talk to each other has one. */
 let ownSecret: Buffer | undefined;
@@ -102,17 +96,9 @@ export class TokenKind<T extends TSchema> {
   }
 
   /** For a caller that took the key from {@link header}. */
-  verifyWith(jws: string, key: PublicKey): Static<T> {
-    const check = this.#toVerify(jws, key);
-    if (check && !verify(...check)) throw this.#refuse(ALTERED);
-    return this.#claimsOf(jws);
-  }
-
-  /** The same on another thread, which frees this one and takes longer. */
-  async verifyAside(jws: string, key: PublicKey): Promise<Static<T>> {
-    const check = this.#toVerify(jws, key);
-    if (check && !(await verifyOnPool(...check))) throw this.#refuse(ALTERED);
-    return this.#claimsOf(jws);
+  verifyWith(jws: string, { publicKey }: PublicKey): Static<T> {
+    if (this.#isSignedBy(jws, publicKey)) return this.#claimsOf(jws);
+    throw this.#refuse('was altered: its signature does not match');
   }
 
   /** The claims with no check of the signature: for display, never for a decision. */
@@ -125,18 +111,16 @@ export class TokenKind<T extends TSchema> {
     return `${encode({ alg: 'ES256', typ: this.typ, ...keyHeader })}.${encode(claims)}`;
   }
 
-  /** Nothing if this process made that very token with that key. */
-  #toVerify(jws: string, key: PublicKey): Verification | undefined {
+  #isSignedBy(jws: string, key: KeyObject): boolean {
     const [header, payload, encoded] = this.#segments(jws);
     const own = this.#signed.get(encoded);
-    if (own?.jws === jws && pointOf(own.key) === pointOf(key.publicKey)) return undefined;
+    if (own?.jws === jws && pointOf(own.key) === pointOf(key)) return true;
     const [signed, signature] = [`${header}.${payload}`, Buffer.from(encoded, 'base64url')];
     // Node decodes base64url leniently, which would let a changed last character pass.
-    if (signature.toString('base64url') !== encoded) throw this.#refuse(ALTERED);
-    const mac = ownSecret && ownMac(ownSecret, key.publicKey, signed);
-    if (mac?.length === signature.length && timingSafeEqual(mac, signature)) return undefined;
-    const options = { key: key.publicKey, dsaEncoding: 'ieee-p1363' } as const;
-    return ['sha256', Buffer.from(signed), options, signature];
+    if (signature.toString('base64url') !== encoded) return false;
+    const mac = ownSecret && ownMac(ownSecret, key, signed);
+    if (mac?.length === signature.length) return timingSafeEqual(mac, signature);
+    return verify('sha256', Buffer.from(signed), { key, dsaEncoding: 'ieee-p1363' }, signature);
   }
 
   #claimsOf(jws: string): Static<T> {

@@ -5,7 +5,6 @@ import { LRUCache } from 'lru-cache';
 
 import { AcleError } from '../errors/errors.js';
 import { isObject } from '../json/json.js';
-import { TurnCache } from '../platform/turn.js';
 import { quote } from '../text/text.js';
 import { TokenKind } from './jws.js';
 import { importPublicKey, type PublicKey, type SigningKey } from './keys.js';
@@ -72,7 +71,7 @@ export interface ProofExpectation {
 export async function verifyProof(jws: string, expected: ProofExpectation): Promise<VerifiedProof> {
   const header = jws.slice(0, jws.indexOf('.'));
   const key = keysByHeader.get(header) ?? (await importHeaderKey(jws, header));
-  const claims = isBusy() ? await aside(PROOF.verifyAside(jws, key)) : PROOF.verifyWith(jws, key);
+  const claims = PROOF.verifyWith(jws, key);
   if (claims.htm !== expected.method) throw refuse('was made for another HTTP method.');
   if (!expected.urls.includes(claims.htu) && !expected.urls.includes(withoutQuery(claims.htu))) {
     const urls = `${quote(claims.htu)}, and this gate is ${expected.urls[0] ?? ''}`;
@@ -85,19 +84,6 @@ export async function verifyProof(jws: string, expected: ProofExpectation): Prom
     throw refuse(`is dated ${times}. Correct the clock, or raise limits.proofWindowSeconds.`);
   }
   return { key: key.id, claims, expiresAt: madeAt + expected.windowMs + 1 };
-}
-
-const turn = new TurnCache<'proofs', { count: number }>();
-let pending = 0;
-
-/** Whether other proofs wait as well. One that is alone is verified sooner on this thread. */
-function isBusy(): boolean {
-  return (turn.get('proofs', () => ({ count: 0 })).count += 1) > 1 || pending > 0;
-}
-
-function aside<T>(work: Promise<T>): Promise<T> {
-  pending += 1;
-  return work.finally(() => (pending -= 1));
 }
 
 export function proofHash(data: string | Uint8Array): string {
