@@ -197,8 +197,8 @@ export class Call {
     await this.pause();
     if (this.#stream !== undefined && !this.#isUnchanged()) throw changedMidCall();
     const { schemas, signed } = this.options.trust;
-    const { tool, definition } = this.admitted;
-    if (answer.result) await schemas.prepareResult(tool, definition, answer.result);
+    const { tool, definition, principal } = this.admitted;
+    if (answer.result) await schemas.prepareResult(tool, definition, answer.result, principal.id);
     const checked = answer.result && this.output.checkResult(schemas, definition, answer.result);
     const passed = checked ? { result: checked } : answer;
     const saved = this.#files ? await this.#files.finish(passed, signed.manifest.name) : passed;

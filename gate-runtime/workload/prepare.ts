@@ -18,6 +18,7 @@ import {
 } from './sources/program.js';
 import { looksLikeCode } from './sources/selection.js';
 import { isSignedCode, locateCode, measureCode, stage, type Staged } from './stage.js';
+import { labelInstall } from './store/cache-folders.js';
 import { saveWritten } from './store/written.js';
 import type { Workload } from './workload.js';
 
@@ -53,6 +54,7 @@ export async function draftWorkload(
   const digest = digestListing(await measureCode(code, home));
   const restage = (): Promise<Staged> => stage(program, code, { digest }, around);
   const workload = workloadOf(digest, await restage(), restage, 'Run the command again.');
+  labelInstall(program.entry, digest);
   const { release, refused = [] } = program;
   const declared = { files: [...code.files], digest, ...(release && { package: release }) };
   return { declared, workload, about, code, entry: program.entry, refused };
@@ -110,6 +112,7 @@ async function inspect(
   });
   const code = locateCode(program.entry, workload.files);
   const around = withData(options, code, declaredPaths.map(followLinks));
+  labelInstall(program.entry, workload.digest);
   return {
     digest: workload.digest,
     code,

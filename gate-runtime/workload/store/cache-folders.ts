@@ -63,10 +63,31 @@ export function isHeldByOthers(place: string): boolean {
   return namesIn(join(place, USERS)).some((pid) => pid !== String(process.pid) && isAlive(+pid));
 }
 
+function installAround(path: string): string | undefined {
+  return /^.*[/\\]workloads[/\\]installs[/\\][0-9a-f]{32}(?=[/\\])/.exec(path)?.[0];
+}
+
 /** If a path lies in one of the home's installs, keeps that install for good. */
 export function keepInstall(path: string): void {
-  const install = /^.*[/\\]workloads[/\\]installs[/\\][0-9a-f]{32}(?=[/\\])/.exec(path)?.[0];
+  const install = installAround(path);
   if (install !== undefined) writeFileSync(join(install, KEEP), '');
+}
+
+/** If a server's entry lies in one of the home's installs, notes the digest of its code there. */
+export function labelInstall(entry: string, digest: string): void {
+  const install = installAround(entry);
+  if (install !== undefined) writeFileSync(join(install, labelOf(digest)), '');
+}
+
+/** Holds the installs of a server that is listed, though it may not be launched for months. */
+export function holdInstalls(home: Home, digest: string): void {
+  const all = join(home.root, 'workloads', 'installs');
+  for (const name of namesIn(all))
+    if (statOf(join(all, name, labelOf(digest)))) hold(join(all, name));
+}
+
+function labelOf(digest: string): string {
+  return `.${digest.replace(':', '-')}`;
 }
 
 /**

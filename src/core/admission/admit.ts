@@ -75,7 +75,7 @@ export async function admit<I extends Serving>(
 
   // 6. Bounds.
   steps?.begin('bounds');
-  await trust.schemas.prepareArguments(definition, call.arguments);
+  await trust.schemas.prepareArguments(definition, call.arguments, principal.id);
   const checked = { call, principal, lease, granted, definition, appraisal };
   const boundary = checkBounds(checked, trust, instance.folders);
   instance.checkUnredacted(call.arguments);

@@ -107,7 +107,7 @@ export async function requestLease<I extends Serving>(
   let until: number | undefined;
   try {
     const definition = await instance.definitionOf(tool);
-    await trust.schemas.prepareArguments(definition, args);
+    await trust.schemas.prepareArguments(definition, args, principal.id);
     trust.schemas.checkArguments(tool, definition, args);
     const appraisal = await instance.appraisal(boundary.assurance.freshnessMs, trust.clock());
     checkAssured(appraisal, boundary, trust);

@@ -1,3 +1,5 @@
+import { LRUCache } from 'lru-cache';
+
 import { AcleError, messageOf, orUndefined } from '../errors/errors.js';
 import {
   childPointer,
@@ -36,9 +38,8 @@ export interface SchemaJob {
 
 /** By the arguments or the result that was checked ahead. */
 const verdicts = new WeakMap<JsonObject, { schema: Json; verdict: Verdict }>();
-/** Until when a schema that kept the main thread too long stays off it. A mere pause can do that. */
-const costlyUntil = new WeakMap<JsonObject, number>();
-const COSTLY_MS = 2000;
+/** Callers whose last check kept the main thread too long. A mere pause can do that, so it wears off. */
+const costly = new LRUCache<string, true>({ max: 10_000, ttl: 2000 });
 
 /** A string says why the schema can't be used. */
 const validators = new WeakMap<JsonObject, Validator | string>();
@@ -79,9 +80,13 @@ export class ToolSchemas {
   }
 
   /** Does the work of {@link checkArguments} beforehand, on another thread if it is long. */
-  prepareArguments(definition: JsonObject, args: JsonObject): Promise<void> | undefined {
+  prepareArguments(
+    definition: JsonObject,
+    args: JsonObject,
+    caller: string,
+  ): Promise<void> | undefined {
     const schema = definition['inputSchema'];
-    return schema == null ? undefined : checkAhead('input', lenientOf(schema), args, args);
+    return schema == null ? undefined : checkAhead('input', lenientOf(schema), args, args, caller);
   }
 
   /** The same for {@link checkResult}. */
@@ -89,9 +94,10 @@ export class ToolSchemas {
     tool: string,
     definition: JsonObject,
     result: JsonObject,
+    caller: string,
   ): Promise<void> | undefined {
     const schema = this.#outputSchema(tool, definition);
-    return checkAhead('output', schema, result, result['structuredContent']);
+    return checkAhead('output', schema, result, result['structuredContent'], caller);
   }
 
   /** The schemas that can't be compiled. Only their own tools are refused. */
@@ -141,14 +147,15 @@ function checkAhead(
   schema: Json | undefined,
   whole: JsonObject,
   value: Json | undefined,
+  caller: string,
 ): Promise<void> | undefined {
   if (lanes === undefined || !isObject(schema) || value === undefined) return undefined;
   const isFinal = (verdict: Verdict): boolean =>
     typeof verdict !== 'object' || !verdict.isTooCostly;
-  if (!holdsLarge(whole) && performance.now() > (costlyUntil.get(schema) ?? 0)) {
+  if (!holdsLarge(whole) && !costly.has(caller)) {
     const verdict = schemaFault(kind, schema, value, TIME_MS.main);
     if (isFinal(verdict)) return void verdicts.set(whole, { schema, verdict });
-    costlyUntil.set(schema, performance.now() + COSTLY_MS);
+    costly.set(caller, true);
   }
   const threads = lanes;
   const on = (lane: keyof Lanes): Promise<Verdict> => {

@@ -1,6 +1,7 @@
 import { type Settings, typedVars } from '../../../gate-runtime/process/settings.js';
 import { watchRegistry } from '../../../gate-runtime/process/standing.js';
 import { commandOf } from '../../../gate-runtime/process/target.js';
+import { holdInstalls } from '../../../gate-runtime/workload/store/cache-folders.js';
 import { messageOf } from '../../core/errors/errors.js';
 import type { Log } from '../../core/errors/log.js';
 import type { Principal } from '../../core/identity/access-token.js';
@@ -36,6 +37,7 @@ export class LazyGate {
     commandOf(settings);
     const verified = withHosts(await loadManifest(settings.manifest, home), typedVars(settings));
     const { manifest } = verified;
+    if (manifest.workload) holdInstalls(home, manifest.workload.digest);
     const policies = [
       await loadPolicy(settings.policy, 'provider', manifest),
       await loadPolicy(settings.hostPolicy, 'host', manifest),

@@ -1,14 +1,17 @@
 import { appendFileSync, copyFileSync, existsSync, readdirSync, readFileSync } from 'node:fs';
-import { statSync, writeFileSync } from 'node:fs';
+import { rmSync, statSync, utimesSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 
 import { describe, expect, it } from 'vitest';
 
+import { prune } from '../../../gate-runtime/workload/store/cache-folders.js';
 import { EditorUser } from '../../support/editor.js';
 import { npmRegistry, serve } from '../../support/indexes.js';
+import { gated } from '../../support/peers.js';
 import { lacks, SANDBOX } from '../../support/programs.js';
 import { failure, runConfined, Site } from '../../support/workloads.js';
 
+const SLEEPER = new URL('../../support/servers/sleeper.mjs', import.meta.url);
 const says = (code: string) => ({ 'cli.js': `#!/usr/bin/env node\nconsole.log(${code});` });
 
 /** A project whose user's settings name a registry of the test's own. */
@@ -59,6 +62,26 @@ describe.skipIf(lacks(...SANDBOX))('npx', () => {
     expect(statSync(installed).mode & 0o200).toBe(0o200);
     writeFileSync(installed, '2');
     expect([await runConfined(workload), site.warnings]).toEqual(['1', []]);
+  });
+
+  it('keeps the install of a server that is listed and never called', async () => {
+    const { registry, site } = await project();
+    const user = new EditorUser();
+    Object.assign(user.env, { ACLE_HOME: site.homeFolder, npm_config_registry: registry.url });
+    const server = { 'cli.js': `#!/usr/bin/env node\n${readFileSync(SLEEPER, 'utf8')}` };
+    registry.release('listed', '1.0.0', server, { type: 'module' });
+    registry.release('unused', '1.0.0', says('1'));
+    await site.draft(['npx', 'unused']);
+    const argv = await gated(user, ['--', 'npx', 'listed']);
+    const installs = join(site.homeFolder, 'workloads', 'installs');
+    const all = () => readdirSync(installs).map((name) => join(installs, name));
+    for (const install of all()) {
+      rmSync(join(install, '.users'), { recursive: true });
+      utimesSync(install, 1, 1);
+    }
+    await user.run(argv.toSpliced(3, 0, '--lazy').slice(2), { input: '' });
+    await prune((await site.surroundings()).home);
+    expect(all().map((it) => existsSync(join(it, 'node_modules', 'listed')))).toEqual([true]);
   });
 
   it('takes the newest release that this Node can run, unless a tag is named', async () => {
