@@ -68,11 +68,16 @@ export async function cachedServers(): Promise<Record<string, string>> {
       ? ['npx', '-y', '--ignore-scripts', '--no-audit', '--package', args[1], '--call', 'true']
       : ['uvx', '--from', args[0], 'python', '--version'],
   );
-  const cache = await installOnce('desktop', fetches.map(String), async (folder) => {
-    for (const [program, ...args] of fetches) {
-      await execa(program, args, { cwd: tmpdir(), env: settings(folder) });
-    }
-  });
+  // npm chooses dependencies that this Node can run.
+  const cache = await installOnce(
+    'desktop',
+    [process.version, ...fetches.map(String)],
+    async (folder) => {
+      for (const [program, ...args] of fetches) {
+        await execa(program, args, { cwd: tmpdir(), env: settings(folder) });
+      }
+    },
+  );
   return {
     ...settings(cache),
     // npm's cache is keyed by the registry's address.

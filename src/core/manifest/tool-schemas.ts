@@ -38,7 +38,7 @@ export interface SchemaJob {
 
 /** By the arguments or the result that was checked ahead. */
 const verdicts = new WeakMap<JsonObject, { schema: Json; verdict: Verdict }>();
-/** Callers whose last check kept the main thread too long. A mere pause can do that, so it wears off. */
+/** Callers whose last check kept the main thread too long. */
 const costly = new LRUCache<string, true>({ max: 10_000, ttl: 2000 });
 
 /** A string says why the schema can't be used. */
@@ -153,8 +153,11 @@ function checkAhead(
   const isFinal = (verdict: Verdict): boolean =>
     typeof verdict !== 'object' || !verdict.isTooCostly;
   if (!holdsLarge(whole) && !costly.has(caller)) {
-    const verdict = schemaFault(kind, schema, value, TIME_MS.main);
-    if (isFinal(verdict)) return void verdicts.set(whole, { schema, verdict });
+    // Twice, since a garbage collection or the other threads' work can use up the first try's time.
+    for (let tries = 0; tries < 2; tries += 1) {
+      const verdict = schemaFault(kind, schema, value, TIME_MS.main);
+      if (isFinal(verdict)) return void verdicts.set(whole, { schema, verdict });
+    }
     costly.set(caller, true);
   }
   const threads = lanes;
